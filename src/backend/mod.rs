@@ -1,6 +1,6 @@
 //! What davit needs of a cloud.
 //!
-//! A backend only translates. It decides nothing about sizes, and it does not retry: the reconciler
+//! A backend only translates. It decides nothing about sizes, and retries only a page: the reconciler
 //! repeats any call that fails with a transient [`crate::model::Class`]. Any call may also be dropped
 //! at any await, or the process killed, so each must leave the cloud in a state from which a new
 //! backend with no memory can go on.
@@ -10,6 +10,8 @@ pub mod contract;
 mod interner;
 mod paging;
 mod plans;
+mod rows;
+mod scheduler;
 mod watch;
 
 use std::sync::Arc;
@@ -23,7 +25,9 @@ use crate::userdata::Rendered;
 pub use interner::Interner;
 pub use paging::{Page, Roster, read_all};
 pub use plans::Plans;
-pub use watch::Watch;
+pub use rows::{Row, Unreadable};
+pub use scheduler::{Priority, Scheduler};
+pub use watch::{Schedule, Watch};
 
 pub type Result<T> = std::result::Result<T, CloudError>;
 
@@ -32,7 +36,8 @@ pub trait Backend: Send + Sync {
     /// Looks up every name and price of the cloud's groups, and keeps the ids for later orders.
     ///
     /// Returns one offer for each pair of each group, keyed by member id. A fault of one group goes
-    /// into its offers; `Err` means that the cloud could not be asked. Changes nothing.
+    /// into its offers, and so does a failed call that not all groups need. `Err` means that the
+    /// cloud could not be asked. Changes nothing.
     async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(Text, Offer)>>;
 
     /// Lists every machine that is ours, those of groups that are no longer configured included.
@@ -41,9 +46,10 @@ pub trait Backend: Send + Sync {
     /// is confirmed with `find`. Changes nothing.
     async fn list(&self) -> Result<Listing>;
 
-    /// `list` for when nothing can scale until it has answered, so it may spend a reserve.
-    async fn list_urgently(&self) -> Result<Listing> {
-        self.list().await
+    /// Lists unmarked machines that a group of another name may once have adopted. They may as well
+    /// be another cluster's, so only commands ask. Changes nothing.
+    async fn unclaimed(&self) -> Result<Vec<Machine>> {
+        Ok(Vec::new())
     }
 
     /// Tells in a call or two whether machines have come or gone since the last `list`, other than
@@ -54,12 +60,21 @@ pub trait Backend: Send + Sync {
     /// guess from a failure. Changes nothing.
     async fn find(&self, key: Find<'_>) -> Result<Option<Machine>>;
 
+    /// Whether the cloud has a machine with this id at all, ours or not. Changes nothing.
+    async fn exists(&self, id: &str) -> Result<bool>;
+
     /// Asks for one machine, marked as ours by the same call, and returns once the cloud has
     /// accepted. The name is the idempotency key: if a machine of ours has it, that is the result.
     ///
     /// After `Unknown` the machine may exist, and the caller tries `find` before each repeat.
     /// After any other error this call has made no machine.
     async fn create(&self, order: &Order) -> Result<Machine>;
+
+    /// Does the first steps of `finish`, up to the last one that the cloud may refuse for lack of
+    /// room. It is only needed where the offer says [`Offer::attaches_later`].
+    async fn attach(&self, _machine: &Machine) -> Result<()> {
+        Ok(())
+    }
 
     /// Follows an unfinished machine until it has run, doing whatever steps remain, and returns it
     /// as it is then. Safe to repeat at any time and from another process. It never starts a
@@ -73,11 +88,11 @@ pub trait Backend: Send + Sync {
     /// that is gone already is a success, so it is safe to repeat.
     ///
     /// After an error that is not transient, the machine is still there.
-    async fn delete(&self, machine: &Machine) -> Result<()>;
+    async fn delete(&self, machine: &Machine, fence: &dyn Fence) -> Result<()>;
 
     /// Changes a [pool](Group::pool), in place of `create`, `finish` and `delete`. Returns the pool's
     /// machines once the change is complete. Safe to repeat, and the caller sends one at a time.
-    async fn resize(&self, group: &Group, _change: &Resize) -> Result<Vec<Machine>> {
+    async fn resize(&self, group: &Group, _: &Resize, _: &dyn Fence) -> Result<Vec<Machine>> {
         Err(invalid(format!("group {} is not a pool", group.name)))
     }
 
@@ -96,6 +111,25 @@ pub trait Backend: Send + Sync {
 
     /// The API budgets as the cloud last reported them.
     fn budgets(&self) -> Vec<Budget>;
+}
+
+/// The last check before a request that destroys a machine.
+///
+/// A backend asks it after every other wait, that for the API budget included, and sends the
+/// request at once. An error means that the request must not go out.
+#[async_trait]
+pub trait Fence: Send + Sync {
+    async fn check(&self) -> Result<()>;
+}
+
+/// For requests that destroy nothing, and for deletes that a person has confirmed.
+pub struct Unfenced;
+
+#[async_trait]
+impl Fence for Unfenced {
+    async fn check(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// For a failure to look at something, which must never pass for a verdict on it.
@@ -126,6 +160,9 @@ pub struct Operation(pub &'static str);
 #[derive(Debug, Default)]
 pub struct Listing {
     pub machines: Vec<Machine>,
+    /// Machines that davit made and can no longer call its own. `undeletable` says why.
+    pub disowned: Vec<Machine>,
+    pub unreadable: Vec<Unreadable>,
     /// The cloud is changing a pool, so machines are about to come or go.
     pub busy: bool,
 }

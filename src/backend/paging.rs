@@ -1,8 +1,10 @@
 //! Listings in clouds that page by offset over live data.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use super::Result;
 use crate::model::{Class, CloudError};
@@ -10,6 +12,10 @@ use crate::model::{Class, CloudError};
 const MAX_REPEATS: u32 = 2;
 /// Stops a server that always announces another page.
 const MAX_PAGES: u32 = 10_000;
+/// How often a page is asked for again after a failure, and while the budget is spent.
+const PAGE_RETRIES: u32 = 4;
+const THROTTLED_PAGE_RETRIES: u32 = 20;
+const LONGEST_PAGE_PAUSE: Duration = Duration::from_secs(15);
 
 pub struct Page<T> {
     /// The rows that the caller keeps.
@@ -32,7 +38,7 @@ where
         let mut items = Vec::new();
         let mut total = None;
         for number in 1..=MAX_PAGES {
-            let page = read_page(number).await?;
+            let page = read_patiently(number, &mut read_page).await?;
             if page.total.is_some() && page.total < total && repeats < MAX_REPEATS {
                 repeats += 1;
                 continue 'listing;
@@ -45,6 +51,30 @@ where
         }
         let message = format!("the listing did not end after {MAX_PAGES} pages");
         return Err(CloudError::new(Class::Unknown, message));
+    }
+}
+
+/// Repeats a page after a passing failure, so that the pages before it are not wasted.
+async fn read_patiently<T, F>(number: u32, read: &mut impl FnMut(u32) -> F) -> Result<Page<T>>
+where
+    F: Future<Output = Result<Page<T>>>,
+{
+    let mut failures = 0;
+    loop {
+        let error = match read(number).await {
+            Ok(page) => return Ok(page),
+            Err(error) => error,
+        };
+        let retries = match error.class {
+            Class::Throttled => THROTTLED_PAGE_RETRIES,
+            Class::Unknown => PAGE_RETRIES,
+            _ => 0,
+        };
+        if number == 1 || failures >= retries {
+            return Err(error);
+        }
+        sleep(LONGEST_PAGE_PAUSE.min(Duration::from_secs(1 << failures))).await;
+        failures += 1;
     }
 }
 
@@ -113,6 +143,26 @@ mod tests {
     #[tokio::test]
     async fn the_third_attempt_stands() {
         assert_eq!(list((1..=7).collect(), 9).await, (vec![3, 4, 6, 7], 6));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_listing_resumes_at_the_page_that_failed_until_its_retries_are_spent() {
+        for (failures, calls, is_whole) in [(2, 5, true), (9, 6, false)] {
+            let mut asked = Vec::new();
+            let listed = read_all(|number| {
+                asked.push(number);
+                std::future::ready(match number == 2 && asked.len() <= 1 + failures {
+                    true => Err(CloudError::new(Class::Unknown, "502")),
+                    false => Ok(Page {
+                        items: vec![number],
+                        total: Some(3),
+                        is_last: number == 3,
+                    }),
+                })
+            });
+            assert_eq!(listed.await.ok(), is_whole.then(|| vec![1, 2, 3]));
+            assert_eq!((asked.len(), asked[1..].contains(&1)), (calls, false));
+        }
     }
 
     #[test]

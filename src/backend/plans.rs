@@ -18,8 +18,17 @@ impl<P> Default for Plans<P> {
 }
 
 impl<P> Plans<P> {
-    pub fn replace(&self, plans: BTreeMap<Text, Result<Arc<P>>>) {
-        *self.0.lock() = plans;
+    /// A look-up that merely failed leaves a member the plan that it has.
+    pub fn replace(&self, mut plans: BTreeMap<Text, Result<Arc<P>>>) {
+        let mut known = self.0.lock();
+        for (member, plan) in &mut plans {
+            if plan.as_ref().is_err_and(|error| error.class.is_transient())
+                && let Some(Ok(old)) = known.get(member)
+            {
+                *plan = Ok(Arc::clone(old));
+            }
+        }
+        *known = plans;
     }
 
     pub fn of_member(&self, member: &str) -> Result<Arc<P>> {

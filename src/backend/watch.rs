@@ -4,21 +4,66 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep_until};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 use super::Result;
 use crate::model::{Class, CloudError};
 
-type Waiters<K, V> = BTreeMap<K, Vec<oneshot::Sender<Result<V>>>>;
+/// No machine boots faster, so an earlier poll would be wasted.
+const FIRST_BOOT_POLL: Duration = Duration::from_secs(8);
+/// The pause as a share of the machine's age, which is also how late it can be seen to run.
+const BOOT_PAUSE_SHARE: f64 = 0.275;
+const SHORTEST_BOOT_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_BOOT_PAUSE: Duration = Duration::from_secs(4 * 60);
+
+/// When a waiter wants polls.
+#[derive(Clone, Copy)]
+pub enum Schedule {
+    /// With this pause before each.
+    Every(Duration),
+    /// For a boot that began then. The pauses grow with it, so a slow boot costs few more calls.
+    Boot(Instant),
+}
+
+impl Schedule {
+    /// The schedule for a boot that has been under way for `age`.
+    pub fn boot_aged(age: Duration) -> Self {
+        let now = Instant::now();
+        Self::Boot(now.checked_sub(age).unwrap_or(now))
+    }
+
+    /// When the next poll is due, if the last one began at `last`.
+    fn next(self, last: Option<Instant>) -> Instant {
+        let now = Instant::now();
+        match (self, last) {
+            (Self::Every(pause), _) => now + pause,
+            (Self::Boot(began), None) => (began + FIRST_BOOT_POLL).max(now + SHORTEST_BOOT_PAUSE),
+            (Self::Boot(began), Some(last)) => {
+                let pause = (last - began).mul_f64(BOOT_PAUSE_SHARE);
+                let pause = pause.clamp(SHORTEST_BOOT_PAUSE, LONGEST_BOOT_PAUSE);
+                (last + pause).max(began + FIRST_BOOT_POLL)
+            }
+        }
+    }
+}
+
+struct Waiter<V> {
+    answer: oneshot::Sender<Result<V>>,
+    schedule: Schedule,
+    /// `None` while a poll is under way for it.
+    due: Option<Instant>,
+}
 
 /// A set of jobs, actions or machines that are being waited for.
 ///
 /// It has no task of its own: the waiters take turns to poll for all.
 pub struct Watch<K, V> {
-    waiters: Mutex<Waiters<K, V>>,
-    /// Held by the waiter whose turn it is. It holds the time of the next poll, once that is set.
-    turn: tokio::sync::Mutex<Option<Instant>>,
+    waiters: Mutex<BTreeMap<K, Vec<Waiter<V>>>>,
+    /// Held by the waiter whose turn it is.
+    turn: tokio::sync::Mutex<()>,
+    /// A new waiter may want a poll sooner than the others.
+    joined: Notify,
 }
 
 impl<K, V> Default for Watch<K, V> {
@@ -26,66 +71,78 @@ impl<K, V> Default for Watch<K, V> {
         Self {
             waiters: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
+            joined: Notify::new(),
         }
     }
 }
 
 impl<K: Ord + Clone, V: Clone> Watch<K, V> {
-    /// Waits until a poll that began after this call returns a value for `key`, with `pause` before
-    /// each poll.
+    /// Waits until a poll that began after this call returns a value for `key`.
     ///
     /// `poll` gets every key that is waited for and returns those that have come to an end.
     /// If it fails, the waits that it was for fail with it.
-    pub async fn wait<F>(&self, key: K, pause: Duration, poll: impl Fn(Vec<K>) -> F) -> Result<V>
+    pub async fn wait<F>(&self, key: K, schedule: Schedule, poll: impl Fn(Vec<K>) -> F) -> Result<V>
     where
         F: Future<Output = Result<Vec<(K, V)>>>,
     {
-        let (sender, mut receiver) = oneshot::channel();
-        self.waiters.lock().entry(key).or_default().push(sender);
+        let (answer, mut receiver) = oneshot::channel();
+        self.waiters.lock().entry(key).or_default().push(Waiter {
+            answer,
+            schedule,
+            due: Some(schedule.next(None)),
+        });
+        self.joined.notify_waiters();
         let answer = loop {
-            let mut next_poll = tokio::select! {
+            let _turn = tokio::select! {
                 biased;
                 answer = &mut receiver => break answer,
                 turn = self.turn.lock() => turn,
             };
-            sleep_until(*next_poll.get_or_insert_with(|| Instant::now() + pause)).await;
-            *next_poll = None;
-            let asked = self.count_waiters();
-            let end =
-                |key: &K, result| self.end(key, asked.get(key).copied().unwrap_or(0), &result);
-            match poll(asked.keys().cloned().collect()).await {
-                Ok(ended) => ended
-                    .into_iter()
-                    .for_each(|(key, value)| end(&key, Ok(value))),
-                Err(error) => asked.keys().for_each(|key| end(key, Err(error.clone()))),
-            }
+            while timeout_at(self.next_poll(), self.joined.notified())
+                .await
+                .is_ok()
+            {}
+            let began = Instant::now();
+            let result = poll(self.begin_poll()).await;
+            self.end_poll(began, result);
         };
         answer.unwrap_or_else(|_| Err(CloudError::new(Class::Unknown, "the wait was cut short")))
     }
 
-    fn count_waiters(&self) -> BTreeMap<K, usize> {
+    fn next_poll(&self) -> Instant {
         let mut waiters = self.waiters.lock();
-        waiters.retain(|_, senders| {
-            senders.retain(|sender| !sender.is_closed());
-            !senders.is_empty()
+        waiters.retain(|_, waiters| {
+            waiters.retain(|waiter| !waiter.answer.is_closed());
+            !waiters.is_empty()
         });
-        waiters
-            .iter()
-            .map(|(key, senders)| (key.clone(), senders.len()))
-            .collect()
+        // A waiter with no time is left from a poll that was dropped, which is made up for at once.
+        let earliest = waiters.values().flatten().map(|waiter| waiter.due).min();
+        earliest.flatten().unwrap_or_else(Instant::now)
     }
 
-    /// Answers the first `count` waiters. Later ones came while the poll was under way.
-    fn end(&self, key: &K, count: usize, result: &Result<V>) {
+    fn begin_poll(&self) -> Vec<K> {
         let mut waiters = self.waiters.lock();
-        let mut senders = waiters.remove(key).unwrap_or_default();
-        if senders.len() > count {
-            waiters.insert(key.clone(), senders.split_off(count));
+        for waiter in waiters.values_mut().flatten() {
+            waiter.due = None;
         }
-        for sender in senders {
-            // A waiter that has gone away needs no answer.
-            let _ = sender.send(result.clone());
-        }
+        waiters.keys().cloned().collect()
+    }
+
+    fn end_poll(&self, began: Instant, result: Result<Vec<(K, V)>>) {
+        let ended = result.map(BTreeMap::from_iter);
+        self.waiters.lock().retain(|key, waiters| {
+            let outcome = ended.as_ref().map(|ended| ended.get(key)).transpose();
+            if let Some(outcome) = outcome {
+                for waiter in waiters.extract_if(.., |waiter| waiter.due.is_none()) {
+                    // A waiter that has gone away needs no answer.
+                    let _ = waiter.answer.send(outcome.cloned().map_err(Clone::clone));
+                }
+            }
+            for waiter in waiters.iter_mut() {
+                (waiter.due).get_or_insert_with(|| waiter.schedule.next(Some(began)));
+            }
+            !waiters.is_empty()
+        });
     }
 }
 
@@ -94,6 +151,7 @@ mod tests {
     use super::*;
 
     const PAUSE: Duration = Duration::from_secs(5);
+    const EVERY: Schedule = Schedule::Every(PAUSE);
 
     #[tokio::test(start_paused = true)]
     async fn many_waiters_share_each_poll() {
@@ -105,7 +163,7 @@ mod tests {
                 .filter(|key| *key < start.elapsed().as_secs());
             std::future::ready(Ok(due.map(|key| (key, key * 2)).collect()))
         };
-        let waits = (0..12).map(|key| watch.wait(key, PAUSE, poll));
+        let waits = (0..12).map(|key| watch.wait(key, EVERY, poll));
         let values = futures::future::try_join_all(waits).await.unwrap();
         assert_eq!(values, (0..12).map(|key| key * 2).collect::<Vec<_>>());
         assert_eq!(*polls.lock(), [12, 7, 2]);
@@ -121,9 +179,9 @@ mod tests {
         };
         let late = async {
             tokio::time::sleep(PAUSE * 2).await;
-            watch.wait(1, PAUSE, slow_poll).await
+            watch.wait(1, EVERY, slow_poll).await
         };
-        let answers = tokio::join!(watch.wait(1, PAUSE, slow_poll), late);
+        let answers = tokio::join!(watch.wait(1, EVERY, slow_poll), late);
         assert_eq!(answers, (Ok(PAUSE), Ok(PAUSE * 4)));
     }
 
@@ -131,8 +189,8 @@ mod tests {
     async fn another_waiter_polls_when_the_first_is_dropped() {
         let watch = Watch::default();
         let poll = |keys: Vec<u32>| std::future::ready(Ok(vec![(2, keys)]));
-        let dropped = tokio::time::timeout(PAUSE / 2, watch.wait(1, PAUSE, poll));
-        let (first, second) = tokio::join!(dropped, watch.wait(2, PAUSE, poll));
+        let dropped = tokio::time::timeout(PAUSE / 2, watch.wait(1, EVERY, poll));
+        let (first, second) = tokio::join!(dropped, watch.wait(2, EVERY, poll));
         assert!(first.is_err());
         assert_eq!(second.unwrap(), [2]);
     }

@@ -23,6 +23,9 @@ pub trait Account: Send + Sync {
 
     fn endpoint(&self) -> &Url;
 
+    /// All that decides, beside the endpoint, which machines the cloud shows.
+    fn credentials(&self) -> Vec<&str>;
+
     fn trust(&self) -> Trust {
         Trust::System
     }

@@ -44,9 +44,12 @@ pub struct ConfigFile {
     node_groups: Vec<GroupFile>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubernetesFile {
+    /// Reads a Node's deletion taint just before its machine is deleted. Without the right to list
+    /// nodes, or with this off, a delete waits for the autoscaler's next call. Default: `true`.
+    pub read_taints: bool,
     /// Bases templates on the smallest memory and disk that real Nodes of a type and image have
     /// reported. Needs the right to list nodes.
     pub learn_capacity: bool,
@@ -61,6 +64,19 @@ pub struct KubernetesFile {
     /// Posts Events for stock-outs, machines that never joined and paused groups. Needs the right
     /// to create events in davit's namespace.
     pub events: bool,
+}
+
+impl Default for KubernetesFile {
+    fn default() -> Self {
+        Self {
+            read_taints: true,
+            learn_capacity: false,
+            learn_version: false,
+            label_drift: false,
+            delete_nodes: false,
+            events: false,
+        }
+    }
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

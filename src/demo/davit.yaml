@@ -5,6 +5,7 @@ clouds:
     hetzner: {tokenFile: token, endpoint: "HETZNER_ENDPOINT"}
   onprem:
     cloudstack: {configFile: cloud-config}
+kubernetes: {readTaints: false}
 defaults:
   userData: "#cloud-config\n"
 nodeGroups:

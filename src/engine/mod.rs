@@ -1,34 +1,35 @@
 //! Gives the fleet a clock, a lock and backends, and runs the reconciler.
 
+mod calls;
+mod fence;
 mod log;
 mod perform;
 mod reconcile;
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU32;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use async_trait::async_trait;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use crate::backend::{Backend, Context};
 use crate::clock::Clock;
 use crate::clouds::Account;
 use crate::config::Config;
-use crate::fleet::{CloudInfo, Event, Fleet, Layout, Refusal};
+use crate::fleet::{CloudInfo, Event, Fleet, Layout, NodeRef};
 use crate::model::{CloudError, Text};
 use crate::report::{Report, Times};
 use crate::transport::{HttpTransport, Transport, TransportError};
 use crate::userdata::JoinCredentials;
 
-/// How long IncreaseSize waits for the cloud's answer to the first create.
-const VERDICT_WAIT: Duration = Duration::from_secs(2);
-/// How long a call waits for a listing. The autoscaler's deadline is five seconds.
-const INVENTORY_WAIT: Duration = Duration::from_secs(3);
+/// With less, a request and its answer still fit into the autoscaler's deadline of five seconds.
+const STALL: Duration = Duration::from_millis(2500);
 
 /// Hears every event. It is called on the path of RPCs, so it must not block.
 pub trait Observer: Send + Sync {
@@ -47,6 +48,13 @@ pub trait Issuer: Send + Sync {
     ) -> Result<JoinCredentials, CloudError>;
 }
 
+/// Reads Nodes for the fence.
+#[async_trait]
+pub trait Witness: Send + Sync {
+    /// The Node, and the time of its deletion taint. `None` if there is none or it cannot be read.
+    async fn node(&self, name: &str) -> Option<(NodeRef, Option<Timestamp>)>;
+}
+
 /// Opens the way to the cloud with this name.
 pub type Connector =
     Arc<dyn Fn(&Text, &dyn Account) -> Result<Arc<dyn Transport>, TransportError> + Send + Sync>;
@@ -59,6 +67,7 @@ pub struct Wiring {
     pub connector: Connector,
     pub observers: Vec<Arc<dyn Observer>>,
     pub issuer: Option<Arc<dyn Issuer>>,
+    pub witness: Option<Arc<dyn Witness>>,
 }
 
 impl Wiring {
@@ -75,6 +84,7 @@ impl Wiring {
             }),
             observers: Vec::new(),
             issuer: None,
+            witness: None,
         }
     }
 
@@ -103,7 +113,7 @@ pub struct Engine {
     wiring: Wiring,
     /// Wakes the reconciler, which then reads all state afresh.
     nudge: Notify,
-    /// Wakes the calls that wait for an outcome.
+    /// Wakes the calls that wait for an outcome, or for the autoscaler's next call.
     progress: Notify,
 }
 
@@ -112,6 +122,10 @@ struct State {
     setup: Setup,
     /// A new config, which waits for the next Refresh.
     staged: Option<Setup>,
+    /// When the process was last seen to run.
+    heartbeat: Option<Instant>,
+    /// No more calls will come.
+    is_stopping: bool,
 }
 
 struct Setup {
@@ -130,8 +144,14 @@ impl Setup {
 
     fn layout(&self) -> Layout {
         let clouds = self.config.clouds.iter().map(|(name, cloud)| {
-            let (dialect, prices) = (cloud.account.dialect(), cloud.prices.clone());
-            (name.clone(), CloudInfo { dialect, prices })
+            let mut hasher = DefaultHasher::new();
+            (cloud.account.endpoint(), cloud.account.credentials()).hash(&mut hasher);
+            let info = CloudInfo {
+                dialect: cloud.account.dialect(),
+                prices: cloud.prices.clone(),
+                credentials: hasher.finish() as u32,
+            };
+            (name.clone(), info)
         });
         Layout {
             clouds: clouds.collect(),
@@ -159,6 +179,8 @@ impl Engine {
                 fleet,
                 setup,
                 staged: None,
+                heartbeat: None,
+                is_stopping: false,
             }),
             wiring,
             nudge: Notify::new(),
@@ -220,63 +242,20 @@ impl Engine {
         self.with_fleet(|fleet, now| fleet.machines(&Times::new(now, self.wiring.clock.now())))
     }
 
-    pub async fn refresh(&self) -> Result<(), Refusal> {
-        self.with_state(|state, now| {
-            state.apply_staged(now);
-            state.fleet.begin_refresh(now);
-        });
-        self.nudge.notify_one();
-        self.wait(INVENTORY_WAIT, |fleet, now, _| fleet.awaits_clouds(now))
-            .await;
-        self.with_fleet(Fleet::finish_refresh)
-    }
-
-    /// An autoscaler calls before its first Refresh, and must not be told that groups are empty.
-    pub async fn first_inventory(&self) -> Result<(), Refusal> {
-        if self.state.lock().fleet.is_published() {
-            return Ok(());
-        }
-        self.wait(INVENTORY_WAIT, |fleet, now, _| fleet.awaits_clouds(now))
-            .await;
-        self.with_fleet(Fleet::publish_first)
-    }
-
-    /// The orders stand even if the caller goes away during the wait.
-    pub async fn increase(&self, id: &str, delta: NonZeroU32) -> Result<(), Refusal> {
-        if let Some(scout) = self.change_fleet(|fleet, now| fleet.increase(id, delta, now))? {
-            self.wait(VERDICT_WAIT, |fleet, _, latest| {
-                fleet.awaits_verdict(scout, latest)
-            })
-            .await;
-        }
-        Ok(())
-    }
-
-    /// Waits for as long as `until` names a time ahead, asking it again after each outcome.
-    async fn wait(
-        &self,
-        longest: Duration,
-        until: impl Fn(&Fleet, Instant, Instant) -> Option<Instant>,
-    ) {
-        let latest = Instant::now() + longest;
-        loop {
-            let progress = self.progress.notified();
-            let Some(until) = until(&self.state.lock().fleet, Instant::now(), latest) else {
-                return;
-            };
-            if timeout_at(until.min(latest), progress).await.is_err() {
-                return;
-            }
-        }
-    }
-
     fn with_state<T>(&self, use_state: impl FnOnce(&mut State, Instant) -> T) -> T {
         let (result, events) = {
-            let mut state = self.state.lock();
-            (
-                use_state(&mut state, Instant::now()),
-                state.fleet.take_events(),
-            )
+            let (mut state, now) = (self.state.lock(), Instant::now());
+            // Whatever runs first after a stall has to learn of it before it acts.
+            if let Some(last) = state
+                .heartbeat
+                .as_mut()
+                .map(|it| std::mem::replace(it, now))
+                && last + STALL < now
+            {
+                state.fleet.note_stall(last, now);
+                self.nudge.notify_one();
+            }
+            (use_state(&mut state, now), state.fleet.take_events())
         };
         for event in &events {
             log::write(event);

@@ -7,10 +7,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::timeout;
 
-use super::Issuer;
-use crate::backend::{Backend, Find, Order, Result};
+use super::fence::DeleteFence;
+use super::{Engine, Issuer};
+use crate::backend::{Backend, Find, Order, Priority, Resize, Result, Unfenced};
 use crate::config::Config;
-use crate::fleet::{Action, Answer, Draft, Identity, Outcome, Step};
+use crate::fleet::{Action, Answer, Draft, Identity, Key, Outcome, Step};
 use crate::model::{Class, CloudError, Machine};
 use crate::redact::redact;
 use crate::userdata::Subject;
@@ -23,18 +24,21 @@ pub fn perform(
     action: Action,
     backend: Arc<dyn Backend>,
     config: &Config,
-    issuer: Option<Arc<dyn Issuer>>,
-) -> impl Future<Output = Outcome> + use<> {
+    engine: &Arc<Engine>,
+) -> BoxFuture<'static, Outcome> {
     let Action { cloud, stamp, step } = action;
+    let priority = priority_of(&step);
+    let issuer = engine.wiring.issuer.clone();
+    let fence = |keys| DeleteFence {
+        engine: Arc::clone(engine),
+        keys,
+    };
     let answer: BoxFuture<'static, Answer> = match step {
-        Step::Resolve { kubernetes_version } => {
-            async move { Answer::Resolved(backend.resolve(kubernetes_version.as_deref()).await) }
-                .boxed()
-        }
-        Step::List { urgent: true } => {
-            async move { Answer::Listed(backend.list_urgently().await) }.boxed()
-        }
-        Step::List { urgent: false } => async move { Answer::Listed(backend.list().await) }.boxed(),
+        Step::Resolve {
+            kubernetes_version, ..
+        } => async move { Answer::Resolved(backend.resolve(kubernetes_version.as_deref()).await) }
+            .boxed(),
+        Step::List { .. } => async move { Answer::Listed(backend.list().await) }.boxed(),
         Step::Probe => async move { Answer::Probed(backend.changed().await) }.boxed(),
         Step::Tidy => async move { Answer::Tidied(bounded(backend.tidy()).await) }.boxed(),
         Step::Survey => async move { Answer::Surveyed(backend.extras().await) }.boxed(),
@@ -45,6 +49,9 @@ pub fn perform(
             )
         }
         .boxed(),
+        Step::Attach { key, machine } => {
+            async move { Answer::Attached(key, bounded(backend.attach(&machine)).await) }.boxed()
+        }
         Step::Finish { key, machine } => {
             let group = config.groups.iter().find(|it| it.name == machine.group);
             let group = group.cloned();
@@ -59,36 +66,71 @@ pub fn perform(
             .boxed()
         }
         Step::Delete { key, machine } => {
-            async move { Answer::Deleted(key, bounded(backend.delete(&machine)).await) }.boxed()
+            let fence = fence(vec![key]);
+            async move { Answer::Deleted(key, bounded(backend.delete(&machine, &fence)).await) }
+                .boxed()
         }
-        Step::Confirm { key, identity } => async move {
-            let wanted = match &identity {
-                Identity::Id(id) => Find::Id(id),
-                Identity::Name(name) => Find::Name(name),
-            };
-            Answer::Confirmed(key, backend.find(wanted).await)
+        Step::Confirm { key, identity } => {
+            async move { confirm(&*backend, key, &identity).await }.boxed()
         }
-        .boxed(),
         // A pool's change lasts until its nodes are Ready, and the cloud bounds that.
         Step::Resize {
             keys,
             group,
             change,
-        } => async move {
-            let result = backend.resize(&group, &change).await;
-            Answer::Resized {
-                keys,
-                group: group.name.clone(),
-                result,
+        } => {
+            let fence = fence(keys.clone());
+            async move {
+                let result = match change {
+                    Resize::Grow { .. } => backend.resize(&group, &change, &Unfenced).await,
+                    Resize::Remove(_) => backend.resize(&group, &change, &fence).await,
+                };
+                Answer::Resized {
+                    keys,
+                    group: group.name.clone(),
+                    result,
+                }
             }
+            .boxed()
         }
-        .boxed(),
     };
-    answer.map(move |answer| Outcome {
+    let outcome = move |answer| Outcome {
         cloud,
         stamp,
         answer,
-    })
+    };
+    priority.scope(answer).map(outcome).boxed()
+}
+
+fn priority_of(step: &Step) -> Priority {
+    match step {
+        Step::Resolve { urgent: true, .. }
+        | Step::List { urgent: true }
+        | Step::Create { .. }
+        | Step::Attach { .. }
+        | Step::Resize { .. } => Priority::Order,
+        Step::Delete { .. } => Priority::Delete,
+        Step::Finish { .. } | Step::Confirm { .. } => Priority::Watch,
+        Step::Resolve { .. } | Step::List { .. } | Step::Probe | Step::Tidy | Step::Survey => {
+            Priority::Routine
+        }
+    }
+}
+
+async fn confirm(backend: &dyn Backend, key: Key, identity: &Identity) -> Answer {
+    let id = match identity {
+        Identity::Name(name) => {
+            return Answer::Confirmed(key, backend.find(Find::Name(name)).await);
+        }
+        Identity::Id(id) => id,
+    };
+    match backend.find(Find::Id(id)).await {
+        Ok(None) => match backend.exists(id).await {
+            Ok(true) => Answer::Disowned(key),
+            result => Answer::Confirmed(key, result.map(|_| None)),
+        },
+        found => Answer::Confirmed(key, found),
+    }
 }
 
 async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {

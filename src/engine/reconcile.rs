@@ -1,27 +1,57 @@
 //! The one loop that talks to the clouds: plan, start the calls, record what comes back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::{JoinError, JoinSet};
-use tokio::time::{Instant, sleep_until, timeout};
+use futures::future::{AbortHandle, Abortable, BoxFuture, abortable};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Engine;
 use super::perform::perform;
-use crate::fleet::Outcome;
+use crate::fleet::{Outcome, Step};
+use crate::model::Text;
 
 /// Inside a pod's default grace period of 30 s, with time left for the servers to close.
 const DRAIN: Duration = Duration::from_secs(20);
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+struct Calls {
+    running: FuturesUnordered<Abortable<BoxFuture<'static, Outcome>>>,
+    /// By cloud. A new listing ends the one before it.
+    listings: BTreeMap<Text, AbortHandle>,
+}
 
 impl Engine {
     /// Reconciles until `stop`, and then until the orders and deletes that were accepted have gone
     /// out. Dropping the future ends every call, as a crash would.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
-        let mut calls = JoinSet::new();
+        tokio::select! {
+            biased;
+            () = self.beat() => {}
+            () = self.reconcile(stop) => {}
+        }
+    }
+
+    /// Takes the lock at short intervals, so that a longer gap can only be a stall.
+    async fn beat(&self) {
+        self.state.lock().heartbeat = Some(Instant::now());
+        loop {
+            sleep(HEARTBEAT).await;
+            self.with_state(|_, _| {});
+        }
+    }
+
+    async fn reconcile(self: &Arc<Self>, stop: CancellationToken) {
+        let mut calls = Calls::default();
         while !stop.is_cancelled() {
             self.turn(&mut calls, stop.cancelled()).await;
         }
+        self.state.lock().is_stopping = true;
         let drained = async {
             while self.with_fleet(|fleet, now| fleet.has_writes_pending(now)) {
                 self.turn(&mut calls, std::future::pending()).await;
@@ -34,44 +64,40 @@ impl Engine {
         }
     }
 
-    async fn turn(&self, calls: &mut JoinSet<Outcome>, stop: impl Future<Output = ()>) {
+    async fn turn(self: &Arc<Self>, calls: &mut Calls, stop: impl Future<Output = ()>) {
         let wake = self.with_state(|state, now| {
             if !state.fleet.is_active(now) {
                 state.apply_staged(now);
             }
             let plan = state.fleet.plan(now);
             for action in plan.actions {
-                if let Some(backend) = state.setup.backends.get(&action.cloud) {
-                    calls.spawn(perform(
-                        action,
-                        Arc::clone(backend),
-                        &state.setup.config,
-                        self.wiring.issuer.clone(),
-                    ));
+                let Some(backend) = state.setup.backends.get(&action.cloud) else {
+                    continue;
+                };
+                let listed = matches!(action.step, Step::List { .. }).then(|| action.cloud.clone());
+                let call = perform(action, Arc::clone(backend), &state.setup.config, self);
+                let (call, handle) = abortable(call);
+                calls.running.push(call);
+                if let Some(earlier) = listed.and_then(|it| calls.listings.insert(it, handle)) {
+                    earlier.abort();
                 }
             }
             plan.wake
         });
-        // Planning can fail an order too.
+        // Planning can fail an order or cancel a delete too.
         self.progress.notify_waiters();
-        tokio::select! {
+        let mut ended = tokio::select! {
             biased;
-            () = stop => {}
-            Some(ended) = calls.join_next() => self.record(ended),
-            () = self.nudge.notified() => {}
-            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
-        }
-        while let Some(ended) = calls.try_join_next() {
-            self.record(ended);
-        }
-    }
-
-    fn record(&self, ended: Result<Outcome, JoinError>) {
-        match ended.map_err(JoinError::try_into_panic) {
-            Ok(outcome) => self.with_fleet(|fleet, now| fleet.record(outcome, now)),
-            // The call's entry would wait for ever, whereas a restart rebuilds everything.
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            Err(Err(_cancelled)) => {}
+            () = stop => None,
+            Some(ended) = calls.running.next() => Some(ended),
+            () = self.nudge.notified() => None,
+            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => None,
+        };
+        while let Some(result) = ended {
+            if let Ok(outcome) = result {
+                self.with_fleet(|fleet, now| fleet.record(outcome, now));
+            }
+            ended = calls.running.next().now_or_never().flatten();
         }
     }
 }

@@ -16,10 +16,12 @@ pub struct Action {
 
 #[derive(Debug)]
 pub enum Step {
+    /// It is `urgent` when orders wait for it.
     Resolve {
+        urgent: bool,
         kubernetes_version: Option<String>,
     },
-    /// It is `urgent` when the cloud's groups are hidden until it has answered.
+    /// It is `urgent` when a caller or an order waits for it. It then replaces a routine one.
     List {
         urgent: bool,
     },
@@ -32,6 +34,11 @@ pub enum Step {
         key: Key,
         draft: Draft,
         repeat: bool,
+    },
+    /// Attaches a canary to its networks, which the rest of its order waits for.
+    Attach {
+        key: Key,
+        machine: Machine,
     },
     Finish {
         key: Key,
@@ -82,9 +89,12 @@ pub enum Answer {
     Tidied(Result<()>),
     Surveyed(Result<Vec<Extra>>),
     Created(Key, Result<Machine>),
+    Attached(Key, Result<()>),
     Finished(Key, Result<Machine>),
     Deleted(Key, Result<()>),
     Confirmed(Key, Result<Option<Machine>>),
+    /// A read by id has found the machine, and it is no longer ours.
+    Disowned(Key),
     Resized {
         keys: Vec<Key>,
         group: Text,

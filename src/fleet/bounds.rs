@@ -3,7 +3,8 @@
 use tokio::time::Instant;
 
 use super::Fleet;
-use super::layout::GroupState;
+use super::entry::Entry;
+use super::layout::{GroupState, Member};
 use crate::model::Text;
 
 /// A member as the autoscaler sees it.
@@ -52,19 +53,27 @@ impl Fleet {
             .collect();
         let first_open = closed.iter().position(Option::is_none);
         let (min_size, _) = self.limits_of(group);
-        let shortfall = min_size.saturating_sub(self.live_in(group));
-        let mut unassigned = min_size - shortfall;
+        let mut unassigned = min_size.min(self.live_in(group));
+        // The autoscaler removes nothing from a member at its minimum, not even a machine that never
+        // joined. The minimum therefore goes to the machines with a Node first.
+        let joined = |member: &Member| member.joined.min(self.store.counts(&member.id).live);
+        let mut for_joined = unassigned.min(self.members_of(group).map(joined).sum());
+        unassigned -= for_joined;
         let mut views = Vec::with_capacity(closed.len());
         for (index, (member, closed)) in self.members_of(group).zip(closed).enumerate() {
             let size = self.store.counts(&member.id).live;
-            let mut min_size = size.min(unassigned);
-            unassigned -= min_size;
-            if index == first_open.unwrap_or(0) {
-                min_size += shortfall;
+            let first_share = joined(member).min(for_joined);
+            let second_share = (size - first_share).min(unassigned);
+            (for_joined, unassigned) = (for_joined - first_share, unassigned - second_share);
+            let mut min_size = first_share + second_share;
+            let may_fail = closed.is_none() || !member.withholds_failures;
+            if index == first_open.unwrap_or(0) && may_fail {
+                min_size += self.shortfall_of(group);
             }
             // With nowhere else to go, a refused member keeps its room, so that the autoscaler
             // reports a failure and not a full group.
-            let has_room = closed.is_none_or(|closed| closed.refused && first_open.is_none());
+            let has_room =
+                closed.is_none_or(|closed| closed.refused && first_open.is_none() && may_fail);
             views.push(GroupView {
                 id: member.id.clone(),
                 min_size,
@@ -72,6 +81,39 @@ impl Fleet {
             });
         }
         views
+    }
+
+    /// How many machines the group lacks for its minimum, as far as that is certain.
+    fn shortfall_of(&self, group: &GroupState) -> u32 {
+        let held = self.live_in(group) + self.strangers.orphans_of(&group.spec.name);
+        let cloud = self.clouds.get(&group.spec.cloud);
+        match cloud.is_some_and(|cloud| cloud.is_listed_after(self.duty.activated_at)) {
+            true => self.limits_of(group).0.saturating_sub(held),
+            false => 0,
+        }
+    }
+
+    /// Works out once in each loop what would take too long for each of its calls.
+    pub(super) fn review_members(&mut self, now: Instant) {
+        let current_loop = self.duty.current_loop;
+        let has_node =
+            |entry: &Entry| entry.state.is_live() && entry.node_in(current_loop).is_some();
+        let review = |member: &Member| {
+            let mut joined = 0;
+            if member.spec.min_size > 0 {
+                let entries = self.store.of_member(&member.id);
+                joined = entries.map(|(_, entry)| u32::from(has_node(entry))).sum();
+            }
+            let withholds = member.withholds_failures && self.awaits_machines(&member.id, now);
+            (joined, withholds)
+        };
+        let reviews: Vec<_> = self.members.values().map(review).collect();
+        for (member, review) in self.members.values_mut().zip(reviews) {
+            (member.joined, member.withholds_failures) = review;
+        }
+        for name in self.clouds.keys().cloned().collect::<Vec<_>>() {
+            self.review_project(&name);
+        }
     }
 
     /// The minimum and the maximum.
@@ -95,6 +137,7 @@ impl Fleet {
     pub(super) fn room_in(&self, group: &GroupState, now: Instant) -> u32 {
         let counts = group.members.iter().map(|id| self.store.counts(id));
         let held: u32 = counts.map(|counts| counts.live + counts.uncertain).sum();
+        let held = held + self.strangers.orphans_of(&group.spec.name);
         let room = self.limits_of(group).1.saturating_sub(held);
         room.min(
             group

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::retries::RetryBudget;
 use super::{CloudInfo, Fleet, Happening, Key, MAX_RETRY_PAUSE, Subject, backoff};
 use crate::backend::{Extra, Result};
 use crate::model::{CloudError, Text};
@@ -28,6 +29,22 @@ pub struct CloudState {
     pub survey: Chore,
     /// The stamp of the last whole listing.
     pub listed_at: Option<u64>,
+    /// The credentials that it was made with.
+    pub listed_with: u32,
+    /// It showed no machine.
+    pub listed_nothing: bool,
+    /// The first listing showed no machine, so the credentials may be another project's.
+    pub began_empty: bool,
+    /// See [`Fleet::seems_another_project`].
+    pub is_another_project: bool,
+    /// The stamp at which the last listing, probe or look-up came in.
+    pub heard_at: u64,
+    pub listing_is_urgent: bool,
+    /// Listings in a row that left many machines in question.
+    pub relistings: u32,
+    /// The rows of the last listing that could not be read.
+    pub unreadable: BTreeSet<String>,
+    pub retries: RetryBudget,
     /// When the cloud last confirmed the inventory.
     pub confirmed: Option<Instant>,
     /// The current backend has looked up the groups' names.
@@ -75,6 +92,15 @@ impl CloudState {
                 tidy: Chore::default(),
                 survey: Chore::default(),
                 listed_at: None,
+                listed_with: 0,
+                listed_nothing: false,
+                began_empty: false,
+                is_another_project: false,
+                heard_at: 0,
+                listing_is_urgent: false,
+                relistings: 0,
+                unreadable: BTreeSet::new(),
+                retries: RetryBudget::full(now),
                 confirmed: None,
                 resolved: false,
                 ever_resolved: false,
@@ -87,6 +113,7 @@ impl CloudState {
             },
         };
         (cloud.resolved, cloud.lookups_with_problems) = (false, 0);
+        cloud.retries = RetryBudget::full(now);
         cloud.survey.request(now);
         cloud.activate(now);
         cloud
@@ -192,8 +219,9 @@ impl Fleet {
         result: Result<T>,
         now: Instant,
     ) -> Option<T> {
-        let active = self.is_active(now);
+        let (active, heard_at) = (self.is_active(now), self.next_stamp());
         let cloud = self.clouds.get_mut(name)?;
+        cloud.heard_at = heard_at;
         let blocks_orders = !cloud.resolved || !cloud.is_listed_after(self.duty.activated_at);
         let error = cloud.error.clone();
         let chore = chore(cloud);

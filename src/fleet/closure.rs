@@ -9,7 +9,7 @@ use super::store::{Store, keys_where};
 use super::{Fleet, Happening, Key, Subject};
 use crate::model::{Class, CloudError, Text};
 
-/// Below the autoscaler's first backoff of five minutes, so that its next try is a real one.
+/// The chart gives the autoscaler's backoff the same length, so that its next try is a real one.
 pub const REFUSAL_PAUSE: Duration = Duration::from_secs(3 * 60);
 /// Machines in a row that never joined, after which a group slows down.
 const STRIKES: u32 = 3;
@@ -111,6 +111,11 @@ impl Fleet {
         if let Some(problem) = &offer.problem {
             return Some(Closed::for_reason("unresolved", &problem.message, None));
         }
+        if self.clouds.get(&member.spec.cloud)?.is_another_project {
+            let message = "the cloud's new credentials show none of its machines; check that they \
+                           are for the same project";
+            return Some(Closed::for_reason("other-project", message, None));
+        }
         if let Some(closure) = member
             .closure
             .as_ref()
@@ -172,9 +177,8 @@ impl Fleet {
                     refused,
                 });
             }
-            for key in keys_where(self.store.of_member(&id), |entry| entry.is_unsent()) {
-                self.fail(key, error, false, now);
-            }
+            let unsent = keys_where(self.store.of_member(&id), |entry| entry.is_unsent());
+            self.fail_all(&unsent, error, false, now);
         }
         // An id that was looked up may have gone stale.
         if let Some(cloud) = self

@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 
 use tokio::time::Instant;
 
-use super::entry::{Cause, Entry, State};
+use super::absence::Absence;
+use super::entry::{Ask, Cause, Entry, State};
 use super::layout::Member;
 use super::nodes::Identified;
 use super::store::keys_where;
-use super::{Fleet, Happening, Key, NodeRef, Refusal};
+use super::{Caller, Fleet, Happening, Key, NodeRef, Refusal};
+
+/// Keeps a refusal short enough for a log line and a gRPC trailer.
+const MAX_REASONS: usize = 5;
 
 impl Fleet {
     /// Deletes the machines of these Nodes.
@@ -17,15 +21,17 @@ impl Fleet {
     /// to pods. A refused fake Node does not hold up the others.
     pub fn delete_nodes(
         &mut self,
+        caller: Caller,
         id: &str,
         nodes: &[NodeRef],
         now: Instant,
     ) -> Result<(), Refusal> {
+        self.admit_change(caller, now)?;
         let mut doomed = BTreeSet::new();
         let mut reasons = Vec::new();
         let mut stop = false;
         for node in nodes {
-            let verdict = self.judge_delete(id, node);
+            let verdict = self.judge_delete(caller, id, node);
             match verdict.and_then(|key| self.judge_last_of_pool(key, &doomed).map(|()| key)) {
                 Ok(key) => doomed.extend(key.map(|key| (key, node.fake))),
                 Err(reason) => {
@@ -39,12 +45,16 @@ impl Fleet {
             stop = true;
         }
         if !stop {
-            doomed
-                .into_iter()
-                .for_each(|(key, fake)| self.release(key, fake, now));
+            for (key, fake) in doomed {
+                self.release(caller, key, fake, now);
+            }
         }
         if reasons.is_empty() {
             return Ok(());
+        }
+        if reasons.len() > MAX_REASONS {
+            let more = reasons.drain(MAX_REASONS..).count();
+            reasons.push(format!("and {more} more"));
         }
         let reason = reasons.join("; ");
         let subject = self
@@ -57,7 +67,12 @@ impl Fleet {
     }
 
     /// The entry to delete, `None` if there is nothing to do, or why not.
-    fn judge_delete(&mut self, id: &str, node: &NodeRef) -> Result<Option<Key>, String> {
+    fn judge_delete(
+        &mut self,
+        caller: Caller,
+        id: &str,
+        node: &NodeRef,
+    ) -> Result<Option<Key>, String> {
         if node.is_simulated() {
             return Err("it exists only in a simulation".to_owned());
         }
@@ -71,7 +86,10 @@ impl Fleet {
                 );
             }
             // Unknown means gone, unless the cloud has not been listed.
-            _ if self.members.get(id).is_some_and(|member| !member.published) => {
+            _ if self.members.get(id).is_some_and(|member| {
+                !member.published || !self.is_in_step(&member.spec.cloud)
+            }) =>
+            {
                 return Err("its cloud has not been listed yet".to_owned());
             }
             Identified::Stranger | Identified::Nobody => return Ok(None),
@@ -90,6 +108,14 @@ impl Fleet {
         };
         if !entry.state.is_live() {
             return Ok(Some(key));
+        }
+        if let Some(Absence::Disowned(reason)) = entry.absence.as_deref() {
+            return Err(reason.to_string());
+        }
+        if node.fake && entry.machine.is_some() && !self.is_leader(caller) {
+            return Err(
+                "another client is running the loop, so this one may not know its Node".to_owned(),
+            );
         }
         if node.fake {
             if let Some(stranger) = self
@@ -182,7 +208,7 @@ impl Fleet {
         Ok(())
     }
 
-    fn release(&mut self, key: Key, fake: bool, now: Instant) {
+    fn release(&mut self, caller: Caller, key: Key, fake: bool, now: Instant) {
         let Some(entry) = self.store.get(key) else {
             return;
         };
@@ -205,6 +231,14 @@ impl Fleet {
         }
         self.store.update(key, |entry| {
             entry.released = true;
+            // The word of a caller that has not drained the Node does not stand in for the drain.
+            if entry.awaits_delete() && !(fake && entry.drained) {
+                entry.ask = Some(Box::new(Ask {
+                    caller,
+                    at: now,
+                    needs_taint: false,
+                }));
+            }
             entry.drained |= !fake;
         });
     }

@@ -2,7 +2,8 @@
 
 use tokio::time::Instant;
 
-use super::Subject;
+use super::absence::Absence;
+use super::{Caller, Subject};
 use crate::model::{CloudError, Machine, Phase, Text};
 
 /// Loops without its Node after which a machine counts as having none.
@@ -50,6 +51,13 @@ pub struct Entry {
     pub doubt: Option<Instant>,
     /// It needs reading by id, as when a listing has missed it.
     pub suspect: bool,
+    /// The last listing contradicted its state.
+    pub missed: bool,
+    pub absence: Option<Box<Absence>>,
+    /// The cloud's credentials when its machine was last listed, or when it was ordered.
+    pub seen_with: u32,
+    /// The request that its delete rests on. A broken machine's has none.
+    pub ask: Option<Box<Ask>>,
     /// The autoscaler has been told that it is deleted.
     pub released: bool,
     /// It was released through its real Node, which the autoscaler drains first.
@@ -67,11 +75,21 @@ pub struct Entry {
     pub failures: u32,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Ask {
+    pub caller: Caller,
+    pub at: Instant,
+    /// The caller's word no longer clears the delete.
+    pub needs_taint: bool,
+}
+
 /// The calls in flight for an entry.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Calls {
     /// A create, delete or resize.
     pub write: bool,
+    /// The delete has passed the fence, and cannot be called back.
+    pub cleared: bool,
     pub finish: bool,
     pub read: bool,
 }
@@ -133,6 +151,10 @@ impl Entry {
             ordered: None,
             doubt: None,
             suspect: false,
+            missed: false,
+            absence: None,
+            seen_with: 0,
+            ask: None,
             released: false,
             drained: false,
             stamp: 0,
@@ -149,6 +171,7 @@ impl Entry {
         if self.state != state {
             self.released &= !state.is_live();
             self.drained &= self.released;
+            self.ask = None;
             (self.state, self.since, self.due, self.failures) = (state, now, now, 0);
         }
     }
@@ -178,13 +201,28 @@ impl Entry {
         self.state == State::Ordered && !self.calls.write && self.doubt.is_none()
     }
 
-    pub fn awaits_undrained_delete(&self) -> bool {
-        let is_ours = matches!(self.state, State::Deleting(Cause::Asked | Cause::Broken));
-        is_ours && !self.drained && !self.calls.write
+    pub fn awaits_delete(&self) -> bool {
+        matches!(self.state, State::Deleting(Cause::Asked | Cause::Broken))
+    }
+
+    /// Whether the cloud has to be asked what has become of its machine.
+    pub fn is_in_question(&self) -> bool {
+        let is_deleted_by_us = self.awaits_delete() && self.absence.is_none();
+        self.suspect && !is_deleted_by_us || self.state == State::Deleting(Cause::Outside)
+    }
+
+    /// The state for others to see. A machine whose Node has appeared runs, whatever a poll has shown.
+    pub fn shown_state(&self) -> &State {
+        match self.state {
+            State::Creating if self.node.is_some() => &State::Running,
+            _ => &self.state,
+        }
     }
 
     /// Whether the planner has to look at it.
     pub fn is_unsettled(&self) -> bool {
-        self.suspect || !matches!(self.state, State::Running | State::Stopped)
+        self.suspect
+            || self.absence.is_some()
+            || !matches!(self.state, State::Running | State::Stopped)
     }
 }

@@ -24,6 +24,10 @@ pub struct Subject {
 pub enum Happening {
     Active,
     Standby,
+    /// The process did not run for a while.
+    Stalled {
+        length: Duration,
+    },
     CloudDown(CloudError),
     CloudUp,
     /// A cloud's groups are hidden from the autoscaler until it has been listed.
@@ -73,6 +77,8 @@ pub enum Happening {
     DeleteFailed(CloudError),
     DeleteRefused(String),
     Vanished,
+    /// The machine has left the view, and the cloud has not said that it is gone.
+    Absent(String),
     NeverJoined,
     /// So many machines failed to join that the group orders none for a while.
     Paused {
@@ -114,7 +120,13 @@ impl fmt::Display for Happening {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Active => write!(f, "an autoscaler is calling: now active"),
-            Self::Standby => write!(f, "no autoscaler has called for a minute: now on standby"),
+            Self::Standby => write!(f, "the autoscaler has hung up: now on standby"),
+            Self::Stalled { length } => write!(
+                f,
+                "davit did not run for {} s, so it checks its deletes again; look at its CPU limit \
+                 and its node",
+                length.as_secs()
+            ),
             Self::CloudDown(error) => write!(f, "the cloud does not answer: {error}"),
             Self::CloudUp => write!(f, "the cloud answers again"),
             Self::LeftOut => write!(
@@ -165,6 +177,7 @@ impl fmt::Display for Happening {
             Self::DeleteFailed(error) => write!(f, "not deleted, so back in its group: {error}"),
             Self::DeleteRefused(reason) => write!(f, "delete refused: {reason}"),
             Self::Vanished => write!(f, "gone from the cloud, and not by davit's doing"),
+            Self::Absent(reason) => write!(f, "may still be billed, and is left alone: {reason}"),
             Self::NeverJoined => write!(
                 f,
                 "never joined the cluster; check the user data, the join token and the route to \

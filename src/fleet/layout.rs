@@ -22,6 +22,8 @@ pub struct Layout {
 pub struct CloudInfo {
     pub dialect: &'static Dialect,
     pub prices: Prices,
+    /// A hash of the endpoint and the credentials.
+    pub credentials: u32,
 }
 
 pub struct GroupState {
@@ -50,6 +52,10 @@ pub struct Member {
     pub published: bool,
     /// The highest maximum that it has reported in this loop.
     pub promised_max: u32,
+    /// How many of its machines had a Node in the last loop. It is counted where a minimum needs it.
+    pub joined: u32,
+    /// An order has failed and is not listed as such, because other machines are on their way.
+    pub withholds_failures: bool,
     pub gate: Option<Gate>,
     pub closure: Option<Closure>,
     /// Keys of labels on which a real Node has been found to contradict the template.
@@ -75,6 +81,8 @@ impl Member {
             recipe: None,
             published: false,
             promised_max: 0,
+            joined: 0,
+            withholds_failures: false,
             gate: None,
             closure: None,
             contradicted: BTreeSet::new(),
@@ -88,6 +96,10 @@ impl Member {
             member: self.id.clone(),
             machine: Text::default(),
         }
+    }
+
+    pub fn attaches_later(&self) -> bool {
+        self.offer.as_ref().is_some_and(|it| it.attaches_later)
     }
 
     /// Works out again all that follows from the group and the offer.
@@ -105,8 +117,7 @@ impl Member {
             own.machine_type.eq_ignore_ascii_case(&pair.machine_type)
                 && own.location.eq_ignore_ascii_case(&pair.location)
         };
-        (&self.spec.name, &self.spec.cloud) == (&spec.name, &spec.cloud)
-            && self.pair.as_ref().is_some_and(same)
+        self.spec.name == spec.name && self.pair.as_ref().is_some_and(same)
     }
 
     /// Whether this is the member for the leftover machines of that type and location.
@@ -125,6 +136,7 @@ impl Fleet {
     pub fn configure(&mut self, layout: Layout, now: Instant) {
         self.configured_at = self.next_stamp();
         self.duty.expect_news(now);
+        self.follow_renamed_clouds(&layout);
         let mut old_clouds = std::mem::take(&mut self.clouds);
         for (name, info) in layout.clouds {
             let old = old_clouds.remove(&name);
@@ -137,9 +149,10 @@ impl Fleet {
         let mut renamed = BTreeMap::new();
         self.order = layout.groups.iter().map(|spec| spec.name.clone()).collect();
         for spec in layout.groups {
-            let old = old_groups
-                .remove(&spec.name)
-                .filter(|old| old.spec.cloud == spec.cloud);
+            let old = old_groups.remove(&spec.name).filter(|old| {
+                let renamed = self.renamed_clouds.get(&old.spec.cloud);
+                *renamed.unwrap_or(&old.spec.cloud) == spec.cloud
+            });
             for pair in &spec.pairs {
                 let mut ids = old.iter().flat_map(|old| &old.members);
                 let is_same =
@@ -166,12 +179,45 @@ impl Fleet {
         self.publish_members();
     }
 
+    /// Moves what is known of a cloud to its new name. A cloud that goes is one that comes if they
+    /// have the same credentials, or a group in common.
+    fn follow_renamed_clouds(&mut self, layout: &Layout) {
+        let renamed = &mut self.renamed_clouds;
+        renamed.retain(|old, _| !layout.clouds.contains_key(old));
+        for (new, info) in &layout.clouds {
+            let had_group_of_new = |name: &Text| {
+                let specs = layout.groups.iter().filter(|spec| spec.cloud == *new);
+                let mut groups = specs.filter_map(|spec| self.groups.get(&spec.name));
+                groups.any(|group| group.spec.cloud == *name)
+            };
+            let old = self.clouds.iter().find(|(name, cloud)| {
+                !self.clouds.contains_key(new)
+                    && !layout.clouds.contains_key(*name)
+                    && cloud.info.dialect.kind == info.dialect.kind
+                    && (cloud.info.credentials == info.credentials || had_group_of_new(name))
+            });
+            let old = old.map(|(name, _)| name.clone());
+            let Some((old, cloud)) = old.and_then(|name| self.clouds.remove_entry(&name)) else {
+                continue;
+            };
+            self.clouds.insert(new.clone(), cloud);
+            for key in keys_where(self.store.iter(), |entry| entry.cloud == old) {
+                self.store.update(key, |entry| entry.cloud = new.clone());
+            }
+            for name in renamed.values_mut().filter(|name| **name == old) {
+                name.clone_from(new);
+            }
+            renamed.insert(old, new.clone());
+        }
+    }
+
     fn add_member(&mut self, spec: &Arc<Group>, pair: &Pair, carried: Option<Member>) {
         let fresh = Member::new(pair.member.clone(), spec, Some(pair.clone()));
         let mut member = match carried {
             Some(old) => Member {
                 offer: old.offer,
                 learned: old.learned,
+                withholds_failures: old.withholds_failures,
                 gate: old.gate,
                 // The new config may have mended anything but a shortage.
                 closure: old
@@ -194,7 +240,10 @@ impl Fleet {
             if !self.clouds.contains_key(&entry.cloud) {
                 self.store.remove(key);
             } else if entry.machine.is_some() {
-                self.rehome(key);
+                // An absent machine that has given up its place does not get it back.
+                if entry.absence.is_none() || entry.member.is_some() {
+                    self.rehome(key);
+                }
             } else {
                 let member = entry
                     .member
@@ -221,6 +270,9 @@ impl Fleet {
         let mut surplus = Vec::new();
         for group in self.groups.values() {
             let excess = self.live_in(group).saturating_sub(group.spec.max_size);
+            if excess == 0 {
+                continue;
+            }
             let entries = group.members.iter().flat_map(|id| self.store.of_member(id));
             let orders = keys_where(entries, |entry| entry.state == State::Ordered);
             surplus.extend(orders.into_iter().rev().take(excess as usize));

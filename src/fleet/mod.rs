@@ -4,15 +4,20 @@
 //! planner turns intent into actions ([`plan`]), and their outcomes come back in ([`outcome`],
 //! [`inventory`]). Whatever is worth telling is queued as an [`Event`].
 
+mod absence;
 mod action;
 mod bounds;
+mod callers;
 mod chores;
 mod closure;
 mod deletes;
 mod entry;
 mod event;
+mod failures;
+mod fence;
 mod inventory;
 mod layout;
+mod leadership;
 mod learning;
 mod nodes;
 mod offers;
@@ -22,9 +27,11 @@ mod pricing;
 mod refresh;
 mod report;
 mod requests;
+mod retries;
 mod store;
 #[cfg(test)]
 mod tests;
+mod unmatched;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -36,8 +43,11 @@ pub use action::{Action, Answer, Draft, Identity, Outcome, Step};
 pub use bounds::GroupView;
 use chores::CloudState;
 pub use event::{Event, Happening, Severity, Subject};
+pub use fence::{Clearance, Evidence};
 pub use layout::{CloudInfo, Layout};
 use layout::{GroupState, Member};
+pub use leadership::Caller;
+use leadership::Leadership;
 pub use learning::{Capacity, Fate, Lessons, Standing};
 pub use nodes::NodeRef;
 pub use pricing::Resources;
@@ -45,7 +55,7 @@ pub use requests::{Instance, InstanceState, Refusal};
 pub use store::Key;
 use store::Store;
 
-/// The longest pause between two tries of an order or a delete.
+/// The longest pause between two tries of an order.
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(15);
 
 pub struct Fleet {
@@ -55,8 +65,15 @@ pub struct Fleet {
     order: Vec<Text>,
     members: BTreeMap<Text, Member>,
     store: Store,
-    strangers: nodes::Strangers,
+    strangers: unmatched::Strangers,
+    leadership: Leadership,
     duty: refresh::Duty,
+    /// The last delete of a drained machine that came to the fence found its Node's taint.
+    reads_taints: bool,
+    /// A machine has joined a group, which may have taken it above its maximum.
+    may_exceed_maximum: bool,
+    /// The present names of renamed clouds, for the calls that began under the old ones.
+    renamed_clouds: BTreeMap<Text, Text>,
     /// Counts actions and outcomes, so that a read can be told from a write that came after it.
     stamp: u64,
     /// The stamp at which the backends were last replaced.
@@ -76,8 +93,12 @@ impl Fleet {
             order: Vec::new(),
             members: BTreeMap::new(),
             store: Store::default(),
-            strangers: nodes::Strangers::default(),
+            strangers: unmatched::Strangers::default(),
+            leadership: Leadership::default(),
             duty: refresh::Duty::new(now),
+            reads_taints: false,
+            may_exceed_maximum: false,
+            renamed_clouds: BTreeMap::new(),
             stamp: 0,
             configured_at: 0,
             kubernetes_version: None,

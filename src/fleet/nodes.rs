@@ -6,21 +6,16 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::closure::JoinRecord;
-use super::entry::{Entry, NODE_MEMORY_LOOPS, Sighting, State};
+use super::entry::{Entry, Sighting, State};
 use super::layout::Member;
 use super::store::keys_where;
-use super::{Fleet, GroupView, Happening, Key};
-use crate::model::{Claim, Class, CloudError, Text, names};
+use super::{Caller, Fleet, GroupView, Happening, Key};
+use crate::model::{Claim, Text, names};
 
 const PLACEHOLDER_SCHEME: &str = "davit://";
 const SIMULATED_PREFIX: &str = "template-node-for-";
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 /// Controller managers and CSI drivers label a Node some time after it has registered.
 const LABELS_SETTLE: Duration = Duration::from_secs(5 * 60);
-const MAX_STRANGERS: usize = 10_000;
-/// Kubernetes' limit on a Node's name.
-const MAX_NAME_BYTES: usize = 253;
 
 /// A Node as the autoscaler describes it.
 #[derive(Clone, Debug, Default)]
@@ -44,24 +39,6 @@ pub enum Identified {
     Nobody,
 }
 
-/// Worker Nodes that neither providerID nor name ties to a machine, by name.
-#[derive(Default)]
-pub struct Strangers(BTreeMap<String, Stranger>);
-
-struct Stranger {
-    first_seen: Instant,
-    seen_in: u64,
-    /// The groups whose labels it has.
-    fits: Vec<Text>,
-}
-
-impl Strangers {
-    pub fn forget_before(&mut self, current_loop: u64) {
-        self.0
-            .retain(|_, stranger| current_loop < stranger.seen_in + NODE_MEMORY_LOOPS);
-    }
-}
-
 impl NodeRef {
     /// Whether the autoscaler made it up for a simulation. It may carry a real Node's providerID.
     pub fn is_simulated(&self) -> bool {
@@ -77,21 +54,47 @@ impl NodeRef {
 }
 
 impl Fleet {
-    /// The member that a Node is in. A real Node is also remembered as seen.
-    pub fn node_group_for(&mut self, node: &NodeRef, now: Instant) -> Option<GroupView> {
+    /// The member that a Node is in. A real Node that the autoscaler shows is remembered as seen.
+    pub fn node_group_for(
+        &mut self,
+        caller: Caller,
+        node: &NodeRef,
+        now: Instant,
+    ) -> Option<GroupView> {
         let member = if node.is_simulated() {
             self.member_modelled_by(node)?.id.clone()
         } else if let Some((member, _)) = node.placeholder() {
             member.into()
         } else {
-            let key = self.recognise(node, now)?;
-            self.store
-                .get(key)
-                .filter(|entry| !entry.released)?
-                .member
-                .clone()?
+            self.member_of_node(caller, node, now)?
         };
         self.node_group(&member, now)
+    }
+
+    fn member_of_node(&mut self, caller: Caller, node: &NodeRef, now: Instant) -> Option<Text> {
+        let (identified, leads) = (self.identify(node), self.is_leader(caller));
+        if !node.fake {
+            self.leadership.note_scaling(caller);
+            if leads || !self.leadership.has_connected_leader() {
+                self.learn_from(node, &identified, now);
+            }
+        }
+        let Identified::Entry { key, .. } = identified else {
+            return self.member_by_name(caller, node);
+        };
+        let entry = self.store.get(key)?;
+        // An autoscaler that has yet to lead asks in order to reopen the Node to pods.
+        let is_leaving = entry.released || !leads && !entry.state.is_live();
+        entry.member.clone().filter(|_| !is_leaving)
+    }
+
+    /// While a listing is awaited, the name alone tells which group another replica made it for.
+    fn member_by_name(&self, caller: Caller, node: &NodeRef) -> Option<Text> {
+        let arrival = self.leadership.arrival_of(caller)?;
+        let group = self.group_named_in(&node.name)?;
+        let cloud = self.clouds.get(&group.spec.cloud)?;
+        let is_awaited = !self.is_leader(caller) && !cloud.is_listed_after(arrival.fresh_after);
+        group.members.first().filter(|_| is_awaited).cloned()
     }
 
     /// The member of a model Node, whose name is the prefix, the id, and suffixes after dashes.
@@ -182,23 +185,23 @@ impl Fleet {
         (!claims_an_id || entry.machine.is_none()) && (node.fake || !has_better)
     }
 
-    fn recognise(&mut self, node: &NodeRef, now: Instant) -> Option<Key> {
-        match self.identify(node) {
+    fn learn_from(&mut self, node: &NodeRef, identified: &Identified, now: Instant) {
+        match identified {
             Identified::Entry { key, by_id } => {
-                if !node.fake {
-                    self.sight(key, node, by_id, now);
-                    self.reprieve(key, now);
-                }
-                return Some(key);
+                self.sight(*key, node, *by_id, now);
+                self.spare_if_joined(*key, now);
             }
-            _ if node.fake => {}
-            Identified::Contested(keys) => keys
-                .into_iter()
-                .for_each(|key| self.contest(key, &node.name)),
+            Identified::Contested(keys) => {
+                for key in keys {
+                    self.contest(*key, &node.name);
+                }
+            }
+            Identified::Stranger | Identified::Nobody if names::is_machine_name(&node.name) => {
+                self.note_orphan(node);
+            }
             Identified::Stranger => self.note_stranger(node, now),
             Identified::Nobody => {}
         }
-        None
     }
 
     fn sight(&mut self, key: Key, node: &NodeRef, by_id: bool, now: Instant) {
@@ -222,10 +225,14 @@ impl Fleet {
             labels_settled,
         };
         let (name, group) = (sighting.name.clone(), entry.group.clone());
+        if entry.absence.is_some() && entry.member.is_none() {
+            self.rehome(key);
+        }
         if let Some(slot) = self.store.node_mut(key) {
             *slot = Some(sighting);
         }
         if is_first {
+            self.strangers.forget(&group, &node.name);
             let after = ordered.map(|ordered| now - ordered);
             self.tell_of(key, Happening::Joined { node: name, after });
             if let Some(group) = self.groups.get_mut(&group).filter(|_| ordered.is_some()) {
@@ -234,18 +241,6 @@ impl Fleet {
         }
         if compare {
             self.compare_labels(key, node, labels_settled);
-        }
-    }
-
-    /// Calls off the delete of a machine that was given up on and has a Node after all.
-    pub(super) fn reprieve(&mut self, key: Key, now: Instant) {
-        let entry = self
-            .store
-            .get(key)
-            .filter(|entry| entry.awaits_undrained_delete());
-        if entry.is_some_and(|entry| entry.node_in(self.duty.current_loop).is_some()) {
-            let error = CloudError::new(Class::Unknown, "it has joined the cluster after all");
-            self.undelete(key, error, now);
         }
     }
 
@@ -290,48 +285,5 @@ impl Fleet {
             );
             self.tell_of(key, Happening::Mismatch(text));
         }
-    }
-
-    fn note_stranger(&mut self, node: &NodeRef, now: Instant) {
-        let seen_in = self.duty.current_loop;
-        let known = self.strangers.0.remove(&node.name);
-        let first_seen = known.map_or(now, |known| known.first_seen);
-        let is_worker = node.labels.contains_key(HOSTNAME_LABEL)
-            && !node.labels.contains_key(CONTROL_PLANE_LABEL);
-        // A Node with one of our names and no machine is only waiting to be removed.
-        if !is_worker || names::is_machine_name(&node.name) || node.name.len() > MAX_NAME_BYTES {
-            return;
-        }
-        let has = |(label, value): (&String, &String)| node.labels.get(label) == Some(value);
-        let groups = self
-            .groups
-            .values()
-            .filter(|group| group.spec.node.labels.iter().all(has));
-        let fits = groups.map(|group| group.spec.name.clone()).collect();
-        if self.strangers.0.len() < MAX_STRANGERS {
-            self.strangers.0.insert(
-                node.name.clone(),
-                Stranger {
-                    first_seen,
-                    seen_in,
-                    fits,
-                },
-            );
-        }
-    }
-
-    /// A Node that could be this machine's: it has the group's labels, and where there are none to
-    /// go by, it appeared after the machine was ordered.
-    pub(super) fn stranger_like(&self, entry: &Entry, member: &Member) -> Option<String> {
-        let has_labels = !member.spec.node.labels.is_empty();
-        let mut strangers = self.strangers.0.iter();
-        let like = strangers.find(|(_, stranger)| {
-            let in_time = entry
-                .ordered
-                .map_or(has_labels, |ordered| ordered < stranger.first_seen);
-            in_time && stranger.fits.contains(&entry.group)
-        });
-        like.filter(|_| entry.node.is_none())
-            .map(|(name, _)| name.clone())
     }
 }

@@ -36,9 +36,17 @@ impl Fleet {
             return;
         };
         let has_problems = offers.iter().any(|(_, offer)| offer.problem.is_some());
-        offers
-            .into_iter()
-            .for_each(|(id, offer)| self.take_offer(&id, offer));
+        let has_looked_before = self.clouds.get(name).is_some_and(|cloud| cloud.resolved);
+        for (id, offer) in offers {
+            // The backend goes on with the ids that it has, if a look-up merely failed.
+            let has_failed = offer
+                .problem
+                .as_ref()
+                .is_some_and(|it| it.class.is_transient());
+            if !(has_failed && has_looked_before) {
+                self.take_offer(&id, offer);
+            }
+        }
         let Some(cloud) = self.clouds.get_mut(name) else {
             return;
         };

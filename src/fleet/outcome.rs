@@ -4,15 +4,23 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::entry::{Cause, Entry, State};
+use super::absence::Absence;
+use super::entry::{Cause, State};
+use super::fence::LONGEST_HOLD;
 use super::{Answer, Fleet, Happening, Key, MAX_RETRY_PAUSE, Outcome, backoff};
 use crate::backend::Result;
 use crate::model::{Class, CloudError, Machine, Text};
 
 /// How long after its reply was given up on a create may still reach the cloud.
 pub const DOUBT_SETTLES: Duration = Duration::from_secs(90);
-/// How often a machine that someone else is deleting is read.
+/// How soon a machine that someone else is deleting is read again.
 const LEAVING_POLL: Duration = Duration::from_secs(8);
+/// The longest pause between two tries of a delete or a read.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How long the rest of an order waits for its canary to be attached to a network.
+const ATTACH_PATIENCE: Duration = Duration::from_secs(90);
+const DISOWNED: &str = "it has lost this cluster's marks, or its group no longer adopts it; \
+                        restore that, or delete it by hand";
 
 impl Fleet {
     pub fn record(&mut self, outcome: Outcome, now: Instant) {
@@ -21,6 +29,7 @@ impl Fleet {
             stamp,
             answer,
         } = outcome;
+        let cloud = self.renamed_clouds.get(&cloud).cloned().unwrap_or(cloud);
         match answer {
             Answer::Resolved(result) => self.record_offers(&cloud, stamp, result, now),
             Answer::Listed(result) => self.record_listing(&cloud, stamp, result, now),
@@ -28,6 +37,9 @@ impl Fleet {
             Answer::Tidied(result) => self.record_tidying(&cloud, result, now),
             Answer::Surveyed(result) => self.record_survey(&cloud, result, now),
             Answer::Created(key, result) => self.record_create(&cloud, key, result, now),
+            Answer::Attached(key, Ok(())) => self.record_attachment(key, now),
+            Answer::Attached(key, Err(error)) => self.record_finish(key, Err(error), now),
+            Answer::Disowned(key) => self.record_disowned(key, stamp, now),
             Answer::Finished(key, result) => self.record_finish(key, result, now),
             Answer::Deleted(key, result) => self.record_delete(key, result, now),
             Answer::Confirmed(key, result) => self.record_read(key, stamp, result, now),
@@ -42,7 +54,7 @@ impl Fleet {
     /// Ends a write, and returns the state that the entry is in.
     fn end_write(&mut self, key: Key) -> Option<State> {
         self.store.update(key, |entry| {
-            entry.calls.write = false;
+            (entry.calls.write, entry.calls.cleared) = (false, false);
             entry.state.clone()
         })
     }
@@ -103,20 +115,34 @@ impl Fleet {
         let Some(entry) = self.store.get(key) else {
             return;
         };
-        let wait = self
-            .clouds
-            .get(&entry.cloud)
-            .map(|cloud| cloud.info.dialect.late_refusal);
-        let member = entry
-            .member
-            .as_ref()
-            .and_then(|id| self.members.get_mut(id));
-        if let Some(gate) = member
-            .and_then(|member| member.gate.as_mut())
-            .filter(|gate| gate.scout == key)
+        let cloud = self.clouds.get(&entry.cloud);
+        let late_refusal = cloud.map_or(Duration::ZERO, |it| it.info.dialect.late_refusal);
+        let member = entry.member.as_ref().and_then(|id| self.members.get(id));
+        let attaches =
+            entry.state == State::Creating && member.is_some_and(|it| it.attaches_later());
+        let wait = if attaches {
+            ATTACH_PATIENCE
+        } else {
+            late_refusal
+        };
+        self.open_gate_at(key, now + wait);
+    }
+
+    fn open_gate_at(&mut self, canary: Key, time: Instant) {
+        let id = self
+            .store
+            .get(canary)
+            .and_then(|entry| entry.member.as_ref());
+        if let Some(member) = id.and_then(|id| self.members.get_mut(id))
+            && let Some(gate) = member.gate.as_mut().filter(|gate| gate.scout == canary)
         {
-            gate.opens = Some(now + wait.unwrap_or_default());
+            gate.opens = Some(time);
         }
+    }
+
+    fn record_attachment(&mut self, key: Key, now: Instant) {
+        self.store.update(key, |entry| entry.calls.finish = false);
+        self.open_gate_at(key, now);
     }
 
     fn record_finish(&mut self, key: Key, result: Result<Machine>, now: Instant) {
@@ -154,7 +180,9 @@ impl Fleet {
                 .update(key, |entry| entry.enter(State::Running, now));
             return self.tell_of(key, Happening::Notice(text));
         }
-        if !self.is_active(now) || entry.ordered.is_none() && !self.has_seen_whole_loop(entry) {
+        let would_know_node =
+            entry.ordered >= Some(self.duty.led_since) || self.has_seen_whole_loop(entry);
+        if !(self.is_active(now) && self.leadership.is_led_by_autoscaler() && would_know_node) {
             self.store
                 .update(key, |entry| entry.due = now + MAX_RETRY_PAUSE);
             return;
@@ -167,43 +195,20 @@ impl Fleet {
             .for_each(|member| self.close(&member, &error, now));
     }
 
-    /// Lists a failed placeholder in the stead of an order or a broken machine.
-    pub(super) fn fail(&mut self, key: Key, error: &CloudError, tried: bool, now: Instant) {
-        let Some(entry) = self.store.get(key) else {
-            return;
-        };
-        let (subject, has_machine) = (entry.subject(), entry.machine.is_some());
-        if has_machine {
-            self.store.update(key, |entry| {
-                entry.enter(State::Deleting(Cause::Broken), now)
-            });
-        } else {
-            self.abandon(key, now);
-        }
-        let state = State::Failed(Box::new(error.clone()));
-        self.store.insert(Entry::new(
-            subject.clone(),
-            state,
-            self.duty.current_loop,
-            now,
-        ));
-        self.tell(
-            subject,
-            Happening::Failed {
-                error: error.clone(),
-                tried,
-            },
-        );
-    }
-
     fn record_delete(&mut self, key: Key, result: Result<()>, now: Instant) {
-        let Some(State::Deleting(cause)) = self.end_write(key) else {
+        let Some(State::Deleting(cause @ (Cause::Asked | Cause::Broken))) = self.end_write(key)
+        else {
             return;
         };
+        // A wrong token is often mended within minutes, and the Node has been drained for this.
+        let entry = self.store.get(key);
+        let is_recent = entry.is_some_and(|entry| now < entry.since + LONGEST_HOLD);
         match result {
-            Err(error) if error.class.is_transient() => {
+            Err(error)
+                if error.class.is_transient() || error.class == Class::Denied && is_recent =>
+            {
                 self.retry(key, "the delete", error, now);
-                self.reprieve(key, now);
+                self.spare_if_joined(key, now);
             }
             Err(error) if error.class != Class::Gone => self.undelete(key, error, now),
             _ => {
@@ -219,6 +224,7 @@ impl Fleet {
                     entry.cloud.clone(),
                     entry.node.as_ref().map(|node| node.name.clone()),
                 );
+                self.reward_retry(key, now);
                 self.bury(key, now);
                 self.tell_of(key, Happening::Deleted { id, node });
                 if cause == Cause::Asked {
@@ -240,11 +246,32 @@ impl Fleet {
                 machine.undeletable = Some(error.message.as_str().into());
             }
             // A try with an unknown outcome may have deleted it after all.
-            (entry.stamp, entry.suspect) = (stamp, error.class.is_transient());
+            entry.suspect |= error.class == Class::Unknown;
+            entry.stamp = stamp;
             entry.enter(if runs { State::Running } else { State::Stopped }, now);
         });
         self.tell_of(key, Happening::DeleteFailed(error));
-        self.trim_to_maximum(now);
+        self.may_exceed_maximum = true;
+    }
+
+    fn reward_retry(&mut self, key: Key, now: Instant) {
+        let entry = self.store.get(key).filter(|entry| entry.failures > 0);
+        if let Some(cloud) = entry.and_then(|entry| self.clouds.get_mut(&entry.cloud)) {
+            cloud.retries.reward(now);
+        }
+    }
+
+    fn record_disowned(&mut self, key: Key, stamp: u64, now: Instant) {
+        let is_news = self.store.update(key, |entry| {
+            entry.calls.read = false;
+            if entry.stamp < stamp && !entry.awaits_delete() && !entry.state.is_live() {
+                entry.enter(State::Running, now);
+            }
+            entry.stamp < stamp
+        });
+        if is_news == Some(true) {
+            self.note_absence(key, Absence::Disowned(DISOWNED.into()), now);
+        }
     }
 
     fn record_read(&mut self, key: Key, stamp: u64, result: Result<Option<Machine>>, now: Instant) {
@@ -253,6 +280,12 @@ impl Fleet {
             return;
         };
         let cloud = entry.cloud.clone();
+        if result.is_ok() && entry.state != State::Deleting(Cause::Outside) {
+            self.reward_retry(key, now);
+        }
+        let Some(entry) = self.store.get(key) else {
+            return;
+        };
         match (result, &entry.state) {
             (Err(error), _) => self.retry(key, "reading it", error, now),
             (Ok(Some(machine)), State::Ordered | State::Withdrawn) => {
@@ -263,7 +296,8 @@ impl Fleet {
                 self.refresh_entry(key, machine, stamp, now);
                 self.store.update(key, |entry| {
                     if entry.state == State::Deleting(Cause::Outside) {
-                        entry.due = now + LEAVING_POLL;
+                        entry.failures += 1;
+                        entry.due = now + LEAVING_POLL * entry.failures;
                     }
                 });
             }
@@ -278,7 +312,9 @@ impl Fleet {
             }
             // Our own delete is in flight, and its outcome ends the entry.
             (Ok(None), State::Deleting(Cause::Asked | Cause::Broken) | State::Gone) => {
-                self.store.update(key, |entry| entry.suspect = false);
+                self.store.update(key, |entry| {
+                    (entry.suspect, entry.missed, entry.absence) = (false, false, None);
+                });
             }
             // So does the call that follows its creation, which may also learn the cause.
             (Ok(None), State::Creating) if entry.calls.finish => {
@@ -338,7 +374,7 @@ impl Fleet {
                     }
                     self.order_not_filled(key, error, now);
                 }
-                _ => {}
+                _ => drop(self.end_write(key)),
             }
         }
         if let Some(group) = self.groups.get_mut(group) {
@@ -346,7 +382,7 @@ impl Fleet {
         }
     }
 
-    fn vanish(&mut self, key: Key, cause: &str, now: Instant) {
+    pub(super) fn vanish(&mut self, key: Key, cause: &str, now: Instant) {
         // An order that silently disappears looks like success, and the same member is asked again.
         let entry = self
             .store
@@ -367,7 +403,8 @@ impl Fleet {
         let stamp = self.next_stamp();
         self.store.update(key, |entry| {
             entry.enter(State::Gone, now);
-            (entry.stamp, entry.suspect) = (stamp, false);
+            (entry.stamp, entry.absence) = (stamp, None);
+            (entry.suspect, entry.missed) = (false, false);
         });
     }
 
@@ -383,7 +420,11 @@ impl Fleet {
         self.store.update(key, |entry| {
             if entry.is_unsettled() {
                 entry.failures += 1;
-                entry.due = now + backoff(entry.failures, MAX_RETRY_PAUSE, &mut self.random);
+                let longest = match entry.state {
+                    State::Ordered | State::Creating => MAX_RETRY_PAUSE,
+                    _ => LONGEST_PAUSE,
+                };
+                entry.due = now + backoff(entry.failures, longest, &mut self.random);
             }
         });
     }

@@ -6,22 +6,24 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::absence::MAX_READS;
 use super::chores::{BUSY_PROBE_EVERY, Chore};
 use super::entry::{Cause, Entry, State};
+use super::layout::Gate;
 use super::outcome::{DOUBT_SETTLES, overdue};
-use super::refresh::ACTIVE_FOR;
 use super::requests::is_ordered;
 use super::store::keys_where;
 use super::{Action, Draft, Fleet, Happening, Identity, Key, Step, Subject};
 use crate::backend::Resize;
-use crate::model::{Class, CloudError, Text};
+use crate::model::Text;
 
 /// Calls in flight for each cloud.
 const MAX_CREATES: usize = 16;
 const MAX_DELETES: usize = 64;
-const MAX_READS: usize = 8;
 /// The autoscaler deletes drained nodes one call each, and a pool should get them as one change.
 const GATHER_DELETES: Duration = Duration::from_secs(1);
+/// The pause before a listing that is to settle many machines. It doubles while they stay in question.
+const RELIST_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Plan {
     pub actions: Vec<Action>,
@@ -37,6 +39,8 @@ struct Load {
     creates: usize,
     deletes: usize,
     reads: usize,
+    /// The machines that a listing could settle.
+    in_question: usize,
 }
 
 impl Plan {
@@ -77,13 +81,28 @@ impl Fleet {
             stamp,
             load,
         };
-        let active = self
-            .duty
-            .active_until(now)
-            .is_some_and(|until| !plan.reached(until));
-        if !active {
-            self.stand_by(&mut plan);
+        if let Some(ends) = self.leadership.backlog_until(now) {
+            plan.reached(ends);
+            return plan;
         }
+        if let Some(lapse) = self.leadership.next_lapse(now) {
+            plan.reached(lapse);
+        }
+        self.cancel_lapsed_deletes(now);
+        if std::mem::take(&mut self.may_exceed_maximum) {
+            self.trim_to_maximum(now);
+        }
+        let active = self.is_active(now);
+        if active {
+            self.plan_entries(&mut plan);
+        } else {
+            self.stand_by(now);
+        }
+        self.plan_chores(active, &mut plan);
+        plan
+    }
+
+    fn plan_entries(&mut self, plan: &mut Plan) {
         let mut waiting = Vec::new();
         for (key, entry) in self.store.unsettled() {
             let (load, is_delete) = (
@@ -93,12 +112,16 @@ impl Fleet {
             load.creates += usize::from(entry.calls.write && !is_delete);
             load.deletes += usize::from(entry.calls.write && is_delete);
             load.reads += usize::from(entry.calls.read);
+            load.in_question += usize::from(entry.is_in_question() && entry.absence.is_none());
             if !entry.calls.write {
-                waiting.push(key);
+                // Orders go in the order of their keys, and retries take turns.
+                let is_retry = entry.machine.is_some() && entry.failures > 0;
+                waiting.push((is_retry.then_some(entry.due), key));
             }
         }
-        for key in waiting {
-            self.plan_entry(key, active, &mut plan);
+        waiting.sort_unstable();
+        for (_, key) in waiting {
+            self.plan_entry(key, plan);
         }
         let pools = self
             .groups
@@ -108,10 +131,8 @@ impl Fleet {
             .map(|group| group.spec.name.clone())
             .collect::<Vec<_>>()
         {
-            self.plan_pool(&name, active, &mut plan);
+            self.plan_pool(&name, plan);
         }
-        self.plan_chores(active, &mut plan);
-        plan
     }
 
     /// Whether a create or a delete is in flight or has yet to go out for the first time.
@@ -119,57 +140,59 @@ impl Fleet {
         self.store.unsettled().any(|(_, entry)| {
             let waits = match entry.state {
                 State::Ordered => self.is_active(now) && self.takes_orders(&entry.cloud),
-                State::Deleting(cause) => cause == Cause::Asked,
+                State::Deleting(cause) => cause == Cause::Asked && self.may_write_to(entry),
                 _ => false,
             };
             entry.calls.write || waits && entry.failures == 0
         })
     }
 
-    /// Drops what has not been sent, since another replica may be in charge by now. A request gets
-    /// a minute first, because a davit that has just started hears one before its first Refresh.
-    fn stand_by(&mut self, plan: &mut Plan) {
-        let now = plan.now;
+    /// Drops the orders that have not been sent, since another replica may be in charge by now.
+    fn stand_by(&mut self, now: Instant) {
         if std::mem::take(&mut self.duty.active) {
             self.tell(Subject::default(), Happening::Standby);
         }
-        let last_refresh = self.duty.last_refresh;
-        for key in keys_where(self.store.unsettled(), |entry| !entry.calls.write) {
-            let Some(entry) = self.store.get(key) else {
-                continue;
-            };
-            let is_stale = |plan: &mut Plan| {
-                let heard_while_active =
-                    last_refresh.is_some_and(|last| entry.since < last + ACTIVE_FOR);
-                heard_while_active && entry.machine.is_none()
-                    || plan.reached(entry.since + ACTIVE_FOR)
-            };
-            match entry.state {
-                State::Ordered | State::Withdrawn | State::Failed(_) if is_stale(plan) => {
-                    self.withdraw(key, now);
-                    self.store.remove(key);
-                }
-                State::Deleting(Cause::Asked | Cause::Broken) if is_stale(plan) => {
-                    let error =
-                        CloudError::new(Class::Unknown, "the autoscaler has stopped calling");
-                    self.undelete(key, error, now);
-                }
-                _ => {}
-            }
+        for key in keys_where(self.store.unsettled(), |entry| {
+            entry.machine.is_none() && !entry.calls.write
+        }) {
+            self.withdraw(key, now);
+            self.store.remove(key);
         }
     }
 
     fn plan_chores(&mut self, active: bool, plan: &mut Plan) {
         for (name, cloud) in &mut self.clouds {
-            // A standby takes one inventory, for its readiness and its status page.
+            // A standby takes one inventory for its readiness, and one for each new caller.
             if (active || !cloud.ever_resolved) && plan.start(&mut cloud.lookup) {
-                let kubernetes_version = self.kubernetes_version.clone();
-                plan.push(name, Step::Resolve { kubernetes_version });
+                let step = Step::Resolve {
+                    urgent: !cloud.resolved,
+                    kubernetes_version: self.kubernetes_version.clone(),
+                };
+                plan.push(name, step);
             }
-            if (active || !cloud.is_listed_after(0)) && plan.start(&mut cloud.listing) {
+            let wanted_after = self.duty.last_request.fresh_after;
+            let is_awaited = !cloud.is_listed_after(wanted_after);
+            let urgent = is_awaited || cloud.listed_with != cloud.info.credentials;
+            // A routine listing can wait a long time for the API budget.
+            if urgent && !cloud.listing_is_urgent && cloud.listing.due.is_some() {
+                cloud.listing.running = false;
+            }
+            if plan.load(name).in_question <= MAX_READS {
+                cloud.relistings = 0;
+            } else if !cloud.listing.running
+                && let Some(confirmed) = cloud.confirmed
+            {
+                let pause = RELIST_AFTER * (1 << cloud.relistings.min(10));
+                cloud.listing.request(confirmed + pause);
+            }
+            // A caller that has left again is not worth the retries.
+            let is_wanted = is_awaited && (self.leadership.has_callers() || cloud.error.is_none());
+            if (active || is_wanted || !cloud.is_listed_after(0)) && plan.start(&mut cloud.listing)
+            {
                 // The listing does the probe's job, and sets its next time.
                 cloud.probe.due = None;
-                let urgent = !cloud.is_listed_after(self.duty.activated_at);
+                cloud.listing_is_urgent = urgent;
+                cloud.relistings += u32::from(plan.load(name).in_question > MAX_READS);
                 plan.push(name, Step::List { urgent });
             }
             if !active || cloud.listing.running {
@@ -185,7 +208,7 @@ impl Fleet {
             if plan.start(&mut cloud.probe) {
                 plan.push(name, Step::Probe);
             }
-            if !cloud.resolved || !cloud.is_listed_after(self.duty.activated_at) {
+            if !cloud.resolved || urgent || cloud.is_another_project {
                 continue;
             }
             if plan.start(&mut cloud.tidy) {
@@ -197,7 +220,7 @@ impl Fleet {
         }
     }
 
-    fn plan_entry(&mut self, key: Key, active: bool, plan: &mut Plan) {
+    fn plan_entry(&mut self, key: Key, plan: &mut Plan) {
         let Some(entry) = self.store.get(key) else {
             return;
         };
@@ -205,29 +228,7 @@ impl Fleet {
             .groups
             .get(&entry.group)
             .is_some_and(|group| group.spec.pool);
-        let acts = active && self.is_in_step(&entry.cloud);
-        match (&entry.state, entry.machine.clone()) {
-            (State::Deleting(Cause::Asked), _) if entry.since < self.duty.caller_since => {
-                let error = CloudError::new(
-                    Class::Unknown,
-                    "the autoscaler has restarted since it asked",
-                );
-                self.undelete(key, error, plan.now);
-                self.plan_entry(key, active, plan);
-            }
-            (State::Deleting(Cause::Asked | Cause::Broken), _) if in_pool => {}
-            // The autoscaler has drained the Node, so a delete that it asks for goes out even on standby.
-            (State::Deleting(cause @ (Cause::Asked | Cause::Broken)), Some(machine)) => {
-                let allowed = active || *cause == Cause::Asked && entry.failures == 0;
-                if allowed
-                    && plan.load(&entry.cloud).deletes < MAX_DELETES
-                    && plan.reached(entry.due)
-                {
-                    plan.load(&entry.cloud).deletes += 1;
-                    self.send(key, Step::Delete { key, machine }, plan);
-                }
-            }
-            _ if !active => {}
+        match (&entry.state, &entry.machine) {
             (State::Ordered, _) => self.plan_order(key, plan),
             (State::Withdrawn, _) => match entry.doubt {
                 Some(doubt) if !plan.reached(doubt + DOUBT_SETTLES) => {}
@@ -236,33 +237,76 @@ impl Fleet {
                 }
                 _ => self.store.remove(key),
             },
-            (state, Some(machine))
-                if entry.suspect || *state == State::Deleting(Cause::Outside) =>
+            (_, None) => {}
+            (_, Some(machine)) if entry.is_in_question() => {
+                let is_left_to_listing =
+                    entry.absence.is_none() && plan.load(&entry.cloud).in_question > MAX_READS;
+                if !is_left_to_listing && self.has_credentials_for(entry) {
+                    self.plan_read(key, Identity::Id(machine.id.clone()), plan);
+                }
+            }
+            _ if !self.may_write_to(entry) => {}
+            (State::Deleting(_), Some(machine))
+                if !in_pool && plan.load(&entry.cloud).deletes < MAX_DELETES =>
             {
-                self.plan_read(key, Identity::Id(machine.id), plan);
+                let (cloud, machine) = (entry.cloud.clone(), machine.clone());
+                if self.has_turn(key, plan) {
+                    plan.load(&cloud).deletes += 1;
+                    self.send(key, Step::Delete { key, machine }, plan);
+                }
             }
             // Machines of groups that are not configured are reported and left alone.
             (State::Creating, Some(machine))
-                if acts
-                    && entry.member.is_some()
-                    && !entry.calls.finish
-                    && plan.reached(entry.due) =>
+                if self.is_in_step(&entry.cloud) && !entry.calls.finish =>
             {
-                self.send(key, Step::Finish { key, machine }, plan);
+                let member = entry.member.as_ref().and_then(|id| self.members.get(id));
+                let Some(member) = member.filter(|_| plan.reached(entry.due)) else {
+                    return;
+                };
+                let holds_gate = |gate: Gate| gate.scout == key && Some(plan.now) < gate.opens;
+                let machine = machine.clone();
+                let step = match member.attaches_later() && member.gate.is_some_and(holds_gate) {
+                    true => Step::Attach { key, machine },
+                    false => Step::Finish { key, machine },
+                };
+                self.send(key, step, plan);
             }
             _ => {}
         }
     }
 
+    fn may_write_to(&self, entry: &Entry) -> bool {
+        entry.absence.is_none() && self.has_credentials_for(entry)
+    }
+
+    /// Whether a delete or a read is due. A retry is charged to the cloud's budget for those.
+    fn has_turn(&mut self, key: Key, plan: &mut Plan) -> bool {
+        let Some(entry) = self.store.get(key).filter(|entry| plan.reached(entry.due)) else {
+            return false;
+        };
+        let can_wait = entry.absence.is_some();
+        let cloud = self.clouds.get_mut(&entry.cloud);
+        let Some(cloud) = cloud.filter(|_| entry.failures > 0 || can_wait) else {
+            return true;
+        };
+        let has_turn = plan.reached(cloud.retries.next(can_wait, plan.now));
+        if has_turn {
+            cloud.retries.spend(plan.now);
+        }
+        has_turn
+    }
+
     /// Whether the cloud has been listed since this davit became active.
-    fn is_in_step(&self, cloud: &str) -> bool {
+    pub(super) fn is_in_step(&self, cloud: &str) -> bool {
         self.clouds
             .get(cloud)
             .is_some_and(|cloud| cloud.is_listed_after(self.duty.activated_at))
     }
 
     fn takes_orders(&self, cloud: &str) -> bool {
-        self.is_in_step(cloud) && self.clouds.get(cloud).is_some_and(|cloud| cloud.resolved)
+        let state = self.clouds.get(cloud);
+        self.is_in_step(cloud)
+            && state.is_some_and(|it| it.resolved && it.listed_with == it.info.credentials)
     }
 
     fn plan_order(&mut self, key: Key, plan: &mut Plan) {
@@ -323,8 +367,9 @@ impl Fleet {
         let Some(entry) = self.store.get(key).filter(|entry| !entry.calls.read) else {
             return;
         };
-        if plan.load(&entry.cloud).reads < MAX_READS && plan.reached(entry.due) {
-            plan.load(&entry.cloud).reads += 1;
+        let cloud = entry.cloud.clone();
+        if plan.load(&cloud).reads < MAX_READS && self.has_turn(key, plan) {
+            plan.load(&cloud).reads += 1;
             self.send(key, Step::Confirm { key, identity }, plan);
         }
     }
@@ -332,16 +377,23 @@ impl Fleet {
     fn send(&mut self, key: Key, step: Step, plan: &mut Plan) {
         self.store.update(key, |entry| {
             match step {
-                Step::Finish { .. } => entry.calls.finish = true,
+                Step::Attach { .. } | Step::Finish { .. } => entry.calls.finish = true,
                 Step::Confirm { .. } => entry.calls.read = true,
                 _ => entry.calls.write = true,
+            }
+            if let Some(cloud) = self
+                .clouds
+                .get(&entry.cloud)
+                .filter(|_| entry.machine.is_none())
+            {
+                entry.seen_with = cloud.info.credentials;
             }
             plan.push(&entry.cloud, step);
         });
     }
 
     /// A pool takes one change at a time: all waiting deletes, or else all waiting orders.
-    fn plan_pool(&mut self, name: &Text, active: bool, plan: &mut Plan) {
+    fn plan_pool(&mut self, name: &Text, plan: &mut Plan) {
         let Some(group) = self.groups.get(name) else {
             return;
         };
@@ -371,8 +423,10 @@ impl Fleet {
             (deletes, Resize::Remove(ids), GATHER_DELETES)
         };
         let allowed = match change {
-            Resize::Grow { .. } => active && self.takes_orders(&spec.cloud),
-            Resize::Remove(_) => active || batch.iter().all(|(_, entry)| entry.failures == 0),
+            Resize::Grow { .. } => self.takes_orders(&spec.cloud),
+            Resize::Remove(_) => batch
+                .iter()
+                .all(|(_, entry)| self.has_credentials_for(entry)),
         };
         let due = batch
             .iter()
@@ -382,8 +436,11 @@ impl Fleet {
             return;
         }
         let keys: Vec<Key> = batch.into_iter().map(|(key, _)| key).collect();
+        let credentials = self.clouds.get(&spec.cloud).map(|it| it.info.credentials);
         for &key in &keys {
-            self.store.update(key, |entry| entry.calls.write = true);
+            self.store.update(key, |entry| {
+                (entry.calls.write, entry.seen_with) = (true, credentials.unwrap_or_default());
+            });
         }
         if let Some(group) = self.groups.get_mut(name) {
             group.resizing = true;

@@ -1,18 +1,15 @@
-//! The autoscaler's loop as a heartbeat: it makes this davit the active one, and ids change in it.
+//! The autoscaler's loop: what a caller waits for, and the ids that change in each Refresh.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::entry::State;
+use super::leadership::Arrival;
 use super::store::keys_where;
-use super::{Fleet, Happening, Refusal, Subject};
+use super::{Caller, Fleet, Happening, Refusal, Subject};
 use crate::model::Text;
 
-/// How long a Refresh keeps this davit active.
-pub const ACTIVE_FOR: Duration = Duration::from_secs(60);
-/// After a longer silence, what was known of Nodes counts for nothing.
-const LONGEST_LOOP: Duration = Duration::from_secs(10 * 60);
 /// How long one cloud may hold up the groups of the others.
 const GRACE: Duration = Duration::from_secs(10);
 /// How long a Refresh waits for the look-ups of a new config.
@@ -24,17 +21,20 @@ pub struct Duty {
     pub last_refresh: Option<Instant>,
     /// What was last announced.
     pub active: bool,
-    /// The number of Refreshes that succeeded.
+    /// The number of the leaders' Refreshes that succeeded.
     pub current_loop: u64,
-    /// The first loop since the start or a long silence.
+    /// The first loop of the present leader.
     pub first_loop: u64,
+    /// When it took the lead.
+    pub led_since: Instant,
     /// A listing counts as fresh if it began after this stamp.
     pub activated_at: u64,
-    /// Whether any ids have been given out.
-    pub published: bool,
-    /// Since when the autoscaler that calls now has been the one that calls.
-    pub caller_since: Instant,
+    /// When all clouds were last asked for a fresh listing.
+    pub last_request: Arrival,
+    /// The stamp at which ids were last given out.
+    published_at: Option<u64>,
     started: Instant,
+    /// Until then, one Refresh is refused if a listing is still missing.
     grace_ends: Instant,
     patience_ends: Instant,
 }
@@ -46,19 +46,27 @@ impl Duty {
             active: false,
             current_loop: 0,
             first_loop: 1,
+            led_since: now,
             activated_at: 0,
-            published: false,
-            caller_since: now,
+            last_request: Arrival {
+                at: now,
+                fresh_after: 0,
+            },
+            published_at: None,
             started: now,
-            grace_ends: now + GRACE,
-            patience_ends: now + GRACE,
+            grace_ends: now,
+            patience_ends: now,
         }
     }
 
-    pub fn active_until(&self, now: Instant) -> Option<Instant> {
-        self.last_refresh
-            .map(|last| last + ACTIVE_FOR)
-            .filter(|until| now < *until)
+    pub fn activate(&mut self, fresh_after: u64, now: Instant) {
+        self.activated_at = self.activated_at.max(fresh_after);
+        (self.grace_ends, self.patience_ends) = (now + GRACE, now + GRACE);
+    }
+
+    /// What earlier loops have shown of Nodes no longer counts as complete.
+    pub fn start_over(&mut self, now: Instant) {
+        (self.first_loop, self.led_since) = (self.current_loop + 1, now);
     }
 
     pub fn expect_news(&mut self, now: Instant) {
@@ -67,39 +75,18 @@ impl Duty {
 }
 
 impl Fleet {
-    pub fn is_active(&self, now: Instant) -> bool {
-        self.duty.active_until(now).is_some()
-    }
-
-    /// The first half of a Refresh. On becoming active, every cloud is listed afresh.
-    pub fn begin_refresh(&mut self, now: Instant) {
-        if !self.is_active(now) {
-            self.duty.activated_at = self.next_stamp();
-            self.duty.active = true;
-            self.note_new_autoscaler(now);
-            // An autoscaler with a long scan interval makes every Refresh an activation.
-            if self
-                .duty
-                .last_refresh
-                .is_none_or(|last| last + LONGEST_LOOP < now)
-            {
-                self.duty.first_loop = self.duty.current_loop + 1;
-            }
-            (self.duty.grace_ends, self.duty.patience_ends) = (now + GRACE, now + GRACE);
-            self.clouds
-                .values_mut()
-                .for_each(|cloud| cloud.activate(now));
-            self.tell(Subject::default(), Happening::Active);
+    /// The first half of a Refresh. Returns whether the caller leads: only then is this a loop.
+    pub fn begin_refresh(&mut self, caller: Caller, now: Instant) -> bool {
+        if !self.leadership.has_connected_leader() || self.leadership.outranks_leader(caller) {
+            self.take_lead(caller, now);
         }
-        self.duty.last_refresh = Some(now);
+        if self.is_leader(caller) {
+            self.duty.last_refresh = Some(now);
+        }
+        self.is_leader(caller)
     }
 
-    /// An autoscaler that starts may reopen drained Nodes to pods, so earlier deletes lapse.
-    pub fn note_new_autoscaler(&mut self, now: Instant) {
-        self.duty.caller_since = now;
-    }
-
-    /// Until when it is worth waiting for listings and look-ups before publishing, if at all.
+    /// Until when a leader's Refresh had better wait for listings and look-ups, if at all.
     pub fn awaits_clouds(&self, now: Instant) -> Option<Instant> {
         let since = self.duty.activated_at.max(self.configured_at);
         let in_step = self
@@ -109,29 +96,55 @@ impl Fleet {
         Some(self.duty.patience_ends).filter(|ends| !in_step && now < *ends)
     }
 
-    /// The second half of a Refresh.
+    /// Until when any other call had better wait for a listing, if at all.
+    pub fn awaits_view(&self, caller: Caller, now: Instant) -> Option<Instant> {
+        let arrival = self.leadership.arrival_of(caller)?;
+        let ends = arrival.at + GRACE;
+        // A leader's loop must not stall on each of its many calls.
+        let is_in_loop = self.is_leader(caller) && self.is_published();
+        let waits =
+            now < ends && !is_in_loop && !self.clouds_behind(arrival.fresh_after).is_empty();
+        waits.then_some(ends)
+    }
+
+    /// The second half of a leader's Refresh.
     pub fn finish_refresh(&mut self, now: Instant) -> Result<(), Refusal> {
-        self.publish(now)?;
+        let behind = self.clouds_behind(self.duty.activated_at);
+        if now < self.duty.grace_ends && !behind.is_empty() {
+            self.duty.grace_ends = now;
+            return Err(not_listed(&behind));
+        }
+        self.release_absent(now);
+        self.publish(now);
         self.duty.current_loop += 1;
         self.strangers.forget_before(self.duty.current_loop);
-        self.members
-            .values_mut()
-            .for_each(|member| member.promised_max = 0);
+        self.review_members(now);
+        for member in self.members.values_mut() {
+            member.promised_max = 0;
+        }
         self.node_groups(now);
         Ok(())
     }
 
-    pub fn is_published(&self) -> bool {
-        self.duty.published
+    fn is_published(&self) -> bool {
+        self.duty.published_at.is_some()
     }
 
-    /// For the calls that an autoscaler makes before its first Refresh.
-    pub fn publish_first(&mut self, now: Instant) -> Result<(), Refusal> {
-        if self.is_published() {
-            Ok(())
-        } else {
-            self.publish(now)
+    /// Gives out ids for the calls that come before a Refresh. Once a leader has had its ids, they
+    /// change in its Refresh alone.
+    pub fn prepare_view(&mut self, now: Instant) -> Result<(), Refusal> {
+        let is_current = self.duty.published_at.is_some_and(|stamp| {
+            let has_news = self.clouds.values().any(|cloud| cloud.heard_at > stamp);
+            !has_news || self.is_active(now)
+        });
+        if !is_current {
+            let behind = self.unready_clouds(now);
+            if !self.is_published() && !behind.is_empty() {
+                return Err(not_listed(&behind));
+            }
+            self.publish(now);
         }
+        Ok(())
     }
 
     /// The clouds that the first inventory is still waiting for. An outage ends the wait too.
@@ -150,17 +163,12 @@ impl Fleet {
         behind.map(|(name, _)| name.clone()).collect()
     }
 
-    fn publish(&mut self, now: Instant) -> Result<(), Refusal> {
-        let behind = self.clouds_behind(self.duty.activated_at);
-        if now < self.duty.grace_ends && !behind.is_empty() {
-            let behind = behind.join(", ");
-            return Err(Refusal::NotReady(format!(
-                "waiting for the first listing of: {behind}"
-            )));
-        }
+    fn publish(&mut self, now: Instant) {
         let mut left_out = Vec::new();
         for (name, cloud) in &mut self.clouds {
-            let is_out = !cloud.is_listed_after(self.duty.activated_at);
+            // A listing that is only slow hides nothing. Orders wait for it, and the rest goes on.
+            let is_silent = cloud.error.is_some() && !cloud.is_listed_after(self.duty.activated_at);
+            let is_out = is_silent || !cloud.is_listed_after(0);
             if is_out && !cloud.left_out {
                 left_out.push(name.clone());
             }
@@ -189,8 +197,7 @@ impl Fleet {
             .collect();
         moved.into_iter().for_each(|key| self.rehome(key));
         self.publish_members();
-        self.duty.published = true;
-        Ok(())
+        self.duty.published_at = Some(self.next_stamp());
     }
 
     fn forget_the_gone(&mut self, now: Instant) {
@@ -214,4 +221,11 @@ impl Fleet {
         };
         self.duty.current_loop > self.duty.first_loop.max(known_from)
     }
+}
+
+fn not_listed(clouds: &[Text]) -> Refusal {
+    Refusal::NotReady(format!(
+        "waiting for the first listing of: {}",
+        clouds.join(", ")
+    ))
 }

@@ -104,7 +104,7 @@ impl Fleet {
         let mut machines = BTreeMap::new();
         let mut billed = 0;
         for entry in self.shown_entries(member) {
-            *machines.entry(entry.state.name()).or_default() += 1;
+            *machines.entry(entry.shown_state().name()).or_default() += 1;
             billed += u32::from(entry.machine.is_some());
         }
         let offer = member.offer.clone().unwrap_or_default();
@@ -163,14 +163,15 @@ impl Fleet {
             id: machine.map(|machine| machine.id.clone()),
             group: entry.group.clone(),
             member: member.id.clone(),
-            state: entry.state.name().to_owned(),
+            state: entry.shown_state().name().to_owned(),
             since,
             node: node.map(|node| node.name.clone()),
             unjoined: entry.state == State::Running && node.is_none() && is_overdue && can_tell,
             mismatch: entry.is_contested_in(self.duty.current_loop),
             adopted: machine.is_some_and(|machine| machine.adopted),
-            problem: match &entry.state {
-                State::Failed(error) => Some(error.to_string()),
+            problem: match (&entry.state, &entry.absence) {
+                (State::Failed(error), _) => Some(error.to_string()),
+                (_, Some(absence)) => Some(absence.explain().to_owned()),
                 _ => machine
                     .and_then(|machine| machine.undeletable.as_deref())
                     .map(str::to_owned),
@@ -183,10 +184,9 @@ impl Fleet {
     }
 
     fn leftovers(&self) -> Vec<Leftover> {
-        let orphans = self
-            .store
-            .iter()
-            .filter(|(_, entry)| entry.member.is_none() && entry.state.is_live());
+        let orphans = self.store.iter().filter(|(_, entry)| {
+            entry.state.is_live() && (entry.member.is_none() || entry.absence.is_some())
+        });
         let machines = orphans.filter_map(|(_, entry)| {
             let machine = entry.machine.as_ref()?;
             let prices = &self.clouds.get(&entry.cloud)?.info.prices;

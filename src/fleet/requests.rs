@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::entry::{Cause, Entry, State};
 use super::layout::Gate;
-use super::{Fleet, Happening, Key, Subject};
+use super::{Caller, Fleet, Happening, Key, Subject};
 use crate::model::{CloudError, Options, Template, names};
 
 /// Twice the largest cluster that Kubernetes supports.
@@ -54,7 +54,7 @@ impl Fleet {
             return Vec::new();
         };
         let instance = |(_, entry): (Key, &Entry)| {
-            let state = match &entry.state {
+            let state = match entry.shown_state() {
                 State::Ordered | State::Creating => InstanceState::Creating,
                 State::Running | State::Stopped => InstanceState::Running,
                 State::Failed(error) => InstanceState::Failed((**error).clone()),
@@ -93,10 +93,12 @@ impl Fleet {
     /// Adds placeholders, and returns the first. A refusal changes nothing.
     pub fn increase(
         &mut self,
+        caller: Caller,
         id: &str,
         delta: NonZeroU32,
         now: Instant,
     ) -> Result<Option<Key>, Refusal> {
+        self.admit_change(caller, now)?;
         let asked = delta.get();
         let (granted, refusal) = self.judge_increase(id, asked, now)?;
         let Some(member) = self.members.get(id) else {
@@ -108,8 +110,7 @@ impl Fleet {
             .map(|_| self.place_order(&subject, now))
             .collect();
         if let Some(error) = refusal {
-            keys.into_iter()
-                .for_each(|key| self.fail(key, &error, false, now));
+            self.fail_all(&keys, &error, false, now);
             return Ok(None);
         }
         let Some(&scout) = keys.first() else {
@@ -119,10 +120,12 @@ impl Fleet {
             group.joins.latest = keys.last().copied();
         }
         // A gate that is still shut already has its scout out.
+        let is_shut = |gate: Gate| match gate.opens {
+            None => is_ordered(&self.store, gate.scout),
+            Some(opens) => now < opens && is_creating(&self.store, gate.scout),
+        };
         if let Some(member) = self.members.get_mut(id)
-            && member
-                .gate
-                .is_none_or(|gate| gate.opens.is_some() || !is_ordered(&self.store, gate.scout))
+            && !member.gate.is_some_and(is_shut)
         {
             member.gate = Some(Gate { scout, opens: None });
         }
@@ -155,6 +158,16 @@ impl Fleet {
             return Err(Refusal::Closed(format!(
                 "{id} takes no orders now: {}",
                 closed.message
+            )));
+        }
+        // The minimum that this loop reported did not yet count the Nodes that it went on to show.
+        if self
+            .strangers
+            .has_new_orphans(&group.spec.name, self.duty.current_loop)
+        {
+            return Err(Refusal::Closed(format!(
+                "{id} has Nodes whose machines the cloud does not show; check that its \
+                 credentials are for the right project, or delete those Nodes"
             )));
         }
         let counts = self.store.counts(id);
@@ -251,4 +264,9 @@ pub fn is_ordered(store: &super::Store, key: Key) -> bool {
     store
         .get(key)
         .is_some_and(|entry| entry.state == State::Ordered)
+}
+
+fn is_creating(store: &super::Store, key: Key) -> bool {
+    let entry = store.get(key);
+    entry.is_some_and(|entry| entry.state == State::Creating)
 }

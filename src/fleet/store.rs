@@ -38,6 +38,7 @@ impl Counts {
         match &entry.state {
             State::Failed(_) => Some(&mut self.failed),
             State::Withdrawn => Some(&mut self.uncertain),
+            State::Gone if entry.suspect => Some(&mut self.uncertain),
             State::Deleting(Cause::Asked) if entry.failures > 0 => Some(&mut self.uncertain),
             state => state.is_live().then_some(&mut self.live),
         }

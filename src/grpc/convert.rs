@@ -11,6 +11,7 @@ use crate::fleet::{GroupView, Instance, InstanceState, NodeRef};
 use crate::model::{Breakdown, Quantity, Template};
 
 const FAKE_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
+pub const MAX_ID_BYTES: usize = 1024;
 const OUT_OF_RESOURCES: i32 = 1;
 const OTHER_ERROR: i32 = 99;
 
@@ -33,19 +34,30 @@ pub fn node_group(view: &GroupView) -> wire::NodeGroup {
     }
 }
 
-pub fn node(node: wire::ExternalGrpcNode) -> NodeRef {
-    NodeRef {
+/// Ids and names are quoted in errors and kept in events, so their length has a bound.
+pub fn id(text: &str) -> Result<&str, Status> {
+    if text.len() > MAX_ID_BYTES {
+        return Err(Status::invalid_argument(format!(
+            "an id or a name has {} bytes, and the limit is {MAX_ID_BYTES}",
+            text.len()
+        )));
+    }
+    Ok(text)
+}
+
+pub fn node(node: wire::ExternalGrpcNode) -> Result<NodeRef, Status> {
+    id(&node.name)?;
+    id(&node.provider_id)?;
+    Ok(NodeRef {
         fake: node.annotations.contains_key(FAKE_NODE_ANNOTATION),
         name: node.name,
         provider_id: node.provider_id,
         labels: node.labels,
-    }
+    })
 }
 
 pub fn required_node(given: Option<wire::ExternalGrpcNode>) -> Result<NodeRef, Status> {
-    given
-        .map(node)
-        .ok_or_else(|| Status::invalid_argument("the request has no node"))
+    node(given.ok_or_else(|| Status::invalid_argument("the request has no node"))?)
 }
 
 pub fn instance(instance: Instance) -> wire::Instance {

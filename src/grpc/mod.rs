@@ -8,17 +8,21 @@ mod tests;
 pub mod wire;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::engine::Engine;
-use crate::fleet::{Fleet, Refusal};
+use crate::fleet::{Caller, Fleet, Refusal};
 use wire::cloud_provider_server::{CloudProvider, CloudProviderServer};
 
 /// Holds the largest pod twice over, as autoscaler 1.34 sends it.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+
+/// Lets the connection read a cancellation that lies right behind its request.
+const CANCELLATION_WAIT: Duration = Duration::from_millis(5);
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -42,10 +46,30 @@ pub async fn routes(engine: Arc<Engine>) -> Result<Routes, tonic_reflection::ser
 }
 
 impl Service {
-    async fn read<T>(&self, read: impl FnOnce(&mut Fleet, Instant) -> T) -> Result<T, Status> {
-        self.0.first_inventory().await?;
+    async fn read<T>(
+        &self,
+        caller: Caller,
+        read: impl FnOnce(&mut Fleet, Instant) -> T,
+    ) -> Result<T, Status> {
+        self.0.admit(caller).await?;
         Ok(self.0.with_fleet(read))
     }
+
+    /// The server drops a request that is cancelled while it waits here, and it then does nothing.
+    async fn admit_change(&self, caller: Caller) -> Result<(), Status> {
+        self.0.admit(caller).await?;
+        sleep(CANCELLATION_WAIT).await;
+        Ok(())
+    }
+}
+
+/// The server puts the caller into each request. Without a server, all requests are of one.
+fn caller_of<T>(request: &Request<T>) -> Caller {
+    request.extensions().get().copied().unwrap_or_default()
+}
+
+fn open<T>(request: Request<T>) -> (Caller, T) {
+    (caller_of(&request), request.into_inner())
 }
 
 impl From<Refusal> for Status {
@@ -61,8 +85,11 @@ impl From<Refusal> for Status {
 
 #[tonic::async_trait]
 impl CloudProvider for Service {
-    async fn refresh(&self, _: Request<wire::RefreshRequest>) -> Reply<wire::RefreshResponse> {
-        self.0.refresh().await?;
+    async fn refresh(
+        &self,
+        request: Request<wire::RefreshRequest>,
+    ) -> Reply<wire::RefreshResponse> {
+        self.0.refresh(caller_of(&request)).await?;
         Ok(wire::RefreshResponse {}.into())
     }
 
@@ -72,9 +99,9 @@ impl CloudProvider for Service {
 
     async fn node_groups(
         &self,
-        _: Request<wire::NodeGroupsRequest>,
+        request: Request<wire::NodeGroupsRequest>,
     ) -> Reply<wire::NodeGroupsResponse> {
-        let views = self.read(Fleet::node_groups).await?;
+        let views = self.read(caller_of(&request), Fleet::node_groups).await?;
         let node_groups = views.iter().map(convert::node_group).collect();
         Ok(wire::NodeGroupsResponse { node_groups }.into())
     }
@@ -83,9 +110,12 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupForNodeRequest>,
     ) -> Reply<wire::NodeGroupForNodeResponse> {
-        let node = convert::required_node(request.into_inner().node)?;
+        let (caller, request) = open(request);
+        let node = convert::required_node(request.node)?;
         let view = self
-            .read(|fleet, now| fleet.node_group_for(&node, now))
+            .read(caller, |fleet, now| {
+                fleet.node_group_for(caller, &node, now)
+            })
             .await?;
         let node_group = Some(view.as_ref().map(convert::node_group).unwrap_or_default());
         Ok(wire::NodeGroupForNodeResponse { node_group }.into())
@@ -95,8 +125,9 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupTargetSizeRequest>,
     ) -> Reply<wire::NodeGroupTargetSizeResponse> {
+        let (caller, request) = open(request);
         let size = self
-            .read(|fleet, _| fleet.target_size(&request.get_ref().id))
+            .read(caller, |fleet, _| fleet.target_size(&request.id))
             .await?;
         let target_size = convert::int32(size);
         Ok(wire::NodeGroupTargetSizeResponse { target_size }.into())
@@ -106,8 +137,9 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupNodesRequest>,
     ) -> Reply<wire::NodeGroupNodesResponse> {
+        let (caller, request) = open(request);
         let instances = self
-            .read(|fleet, _| fleet.instances(&request.get_ref().id))
+            .read(caller, |fleet, _| fleet.instances(&request.id))
             .await?;
         let instances = instances.into_iter().map(convert::instance).collect();
         Ok(wire::NodeGroupNodesResponse { instances }.into())
@@ -117,8 +149,9 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupTemplateNodeInfoRequest>,
     ) -> Reply<wire::NodeGroupTemplateNodeInfoResponse> {
-        let id = &request.get_ref().id;
-        let template = self.read(|fleet, _| fleet.template(id)).await?;
+        let (caller, request) = open(request);
+        let id = convert::id(&request.id)?;
+        let template = self.read(caller, |fleet, _| fleet.template(id)).await?;
         Ok(convert::template_node(id, &template).into())
     }
 
@@ -126,8 +159,10 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupAutoscalingOptionsRequest>,
     ) -> Reply<wire::NodeGroupAutoscalingOptionsResponse> {
-        let request = request.into_inner();
-        let overrides = self.read(|fleet, _| fleet.options(&request.id)).await?;
+        let (caller, request) = open(request);
+        let overrides = self
+            .read(caller, |fleet, _| fleet.options(&request.id))
+            .await?;
         let node_group_autoscaling_options = options::merge(overrides, request.defaults);
         Ok(wire::NodeGroupAutoscalingOptionsResponse {
             node_group_autoscaling_options,
@@ -139,10 +174,12 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupIncreaseSizeRequest>,
     ) -> Reply<wire::NodeGroupIncreaseSizeResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request);
         let delta = convert::count(request.delta.into(), "above")?;
-        self.0.first_inventory().await?;
-        self.0.increase(&request.id, delta).await?;
+        self.admit_change(caller).await?;
+        self.0
+            .increase(caller, convert::id(&request.id)?, delta)
+            .await?;
         Ok(wire::NodeGroupIncreaseSizeResponse {}.into())
     }
 
@@ -150,11 +187,13 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupDeleteNodesRequest>,
     ) -> Reply<wire::NodeGroupDeleteNodesResponse> {
-        let wire::NodeGroupDeleteNodesRequest { nodes, id } = request.into_inner();
-        let nodes: Vec<_> = nodes.into_iter().map(convert::node).collect();
-        self.0.first_inventory().await?;
+        let (caller, request) = open(request);
+        let id = convert::id(&request.id)?;
+        let nodes = request.nodes.into_iter().map(convert::node);
+        let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
+        self.admit_change(caller).await?;
         self.0
-            .change_fleet(|fleet, now| fleet.delete_nodes(&id, &nodes, now))?;
+            .change_fleet(|fleet, now| fleet.delete_nodes(caller, id, &nodes, now))?;
         Ok(wire::NodeGroupDeleteNodesResponse {}.into())
     }
 
@@ -162,9 +201,9 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupDecreaseTargetSizeRequest>,
     ) -> Reply<wire::NodeGroupDecreaseTargetSizeResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request);
         let count = convert::count(-i64::from(request.delta), "below")?;
-        self.0.first_inventory().await?;
+        self.admit_change(caller).await?;
         self.0
             .change_fleet(|fleet, now| fleet.decrease(&request.id, count, now));
         Ok(wire::NodeGroupDecreaseTargetSizeResponse {}.into())
@@ -174,13 +213,15 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::PricingNodePriceRequest>,
     ) -> Reply<wire::PricingNodePriceResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request);
         let hours = pricing::hours(
             request.start_timestamp.or(request.start_time),
             request.end_timestamp.or(request.end_time),
         )?;
         let node = convert::required_node(request.node)?;
-        let hourly = self.read(|fleet, _| fleet.node_price(&node)).await?;
+        let hourly = self
+            .read(caller, |fleet, _| fleet.node_price(&node))
+            .await?;
         let hourly =
             hourly.ok_or_else(|| Status::not_found("the node is in none of davit's groups"))?;
         Ok(wire::PricingNodePriceResponse {
@@ -193,7 +234,8 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::PricingPodPriceRequest>,
     ) -> Reply<wire::PricingPodPriceResponse> {
-        let request = request.into_inner();
+        let (caller, request) = open(request);
+        self.0.hear(caller);
         let hours = pricing::hours(
             request.start_timestamp.or(request.start_time),
             request.end_timestamp.or(request.end_time),
@@ -205,18 +247,22 @@ impl CloudProvider for Service {
         .into())
     }
 
-    async fn gpu_label(&self, _: Request<wire::GpuLabelRequest>) -> Reply<wire::GpuLabelResponse> {
-        // An autoscaler asks this once, as it starts, and gives no other sign of a restart.
-        self.0.change_fleet(Fleet::note_new_autoscaler);
+    async fn gpu_label(
+        &self,
+        request: Request<wire::GpuLabelRequest>,
+    ) -> Reply<wire::GpuLabelResponse> {
+        self.0.hear(caller_of(&request));
         let label = self.0.config().gpu_label.clone();
         Ok(wire::GpuLabelResponse { label }.into())
     }
 
     async fn get_available_gpu_types(
         &self,
-        _: Request<wire::GetAvailableGpuTypesRequest>,
+        request: Request<wire::GetAvailableGpuTypesRequest>,
     ) -> Reply<wire::GetAvailableGpuTypesResponse> {
-        let models = self.read(|fleet, _| fleet.gpu_types()).await?;
+        let models = self
+            .read(caller_of(&request), |fleet, _| fleet.gpu_types())
+            .await?;
         let gpu_types = models
             .into_iter()
             .map(|model| (model, Default::default()))

@@ -209,7 +209,7 @@ fn recorded_nodes_are_told_apart_as_real_and_fake() {
                 .unwrap()
                 .node
                 .unwrap();
-            let node = super::convert::node(node);
+            let node = super::convert::node(node).unwrap();
             assert_eq!(node.fake, node.name == node.provider_id, "{node:?}");
         }
     }

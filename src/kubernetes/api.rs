@@ -63,6 +63,8 @@ pub struct Node {
     pub reference: NodeRef,
     pub uid: String,
     pub created: Timestamp,
+    /// When the autoscaler set its deletion taint, if it has one.
+    pub tainted_for_deletion: Option<Timestamp>,
     pub capacity: Capacity,
     pub marks: Marks,
 }

@@ -25,6 +25,8 @@ const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-in
 const NODES_PER_PAGE: &str = "100";
 /// kubeadm lets this group read the cluster's settings and get a kubelet's certificate.
 const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
+/// Its value is the time in seconds since 1970.
+const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 const MAX_NOTE_BYTES: usize = 1024;
 
 /// Reads its credentials at the first request, so that it costs nothing while no feature is on.
@@ -283,6 +285,14 @@ struct Metadata {
 struct Spec {
     #[serde(rename = "providerID")]
     provider_id: String,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
+    value: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -298,7 +308,15 @@ impl From<NodeObject> for Node {
             let text = object.status.capacity.get(resource);
             text.and_then(|text| text.parse().ok()).unwrap_or_default()
         };
+        let taint = object
+            .spec
+            .taints
+            .iter()
+            .find(|it| it.key == DELETION_TAINT);
+        // A taint with no time is not known to be older than any request.
+        let time_of = |taint: &Taint| Timestamp::from_second(taint.value.parse().ok()?).ok();
         Self {
+            tainted_for_deletion: taint.map(|it| time_of(it).unwrap_or(Timestamp::MAX)),
             reference: NodeRef {
                 name: metadata.name,
                 provider_id: object.spec.provider_id,

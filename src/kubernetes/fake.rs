@@ -68,6 +68,16 @@ impl FakeCluster {
 }
 
 impl World {
+    /// Adds or replaces a Node, which may have had the autoscaler's deletion taint since `tainted`.
+    pub fn put_node(&mut self, name: &str, provider_id: &str, tainted: Option<jiff::Timestamp>) {
+        let mut node = Node {
+            tainted_for_deletion: tainted,
+            ..Node::default()
+        };
+        (node.reference.name, node.reference.provider_id) = (name.into(), provider_id.into());
+        self.nodes.insert(name.to_owned(), node);
+    }
+
     fn node_with(&mut self, name: &str, uid: &str) -> Result<&mut Node> {
         if self.shielded.contains(name) {
             return Err(Failure::Forbidden("403".to_owned()));

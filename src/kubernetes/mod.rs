@@ -13,6 +13,7 @@ pub mod fake;
 mod link;
 mod nodes;
 mod removals;
+mod taints;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -76,8 +77,9 @@ impl Steward {
         Ok(Self::attach_to(client, key, cluster, wiring))
     }
 
-    /// Becomes the wiring's issuer and observes it. Join tokens are as secret as `key`.
+    /// Becomes the wiring's issuer and witness, and observes it. Join tokens are as secret as `key`.
     fn attach_to(api: Arc<dyn Api>, key: hmac::Key, cluster: &str, wiring: &mut Wiring) -> Self {
+        wiring.witness = Some(Arc::new(taints::Taints::new(Arc::clone(&api))));
         let (link, clock) = (Arc::new(Link::new(api)), wiring.clock);
         let tokens = Arc::new(tokens::Tokens::new(Arc::clone(&link), clock, key, cluster));
         let removals = Arc::new(removals::Removals::new(clock));

@@ -17,20 +17,29 @@ pub fn member_id(group: &str, machine_type: &str, location: &str) -> String {
 
 /// A host name that both clouds accept: it starts with a letter and has at most 63 characters.
 pub fn machine_name(group: &str, random: u64) -> String {
+    let suffix = random >> (64 - 4 * SUFFIX_HEX_DIGITS);
+    format!("{}-{suffix:0SUFFIX_HEX_DIGITS$x}", stem(group))
+}
+
+/// What the names of a group's machines begin with.
+pub fn stem(group: &str) -> String {
     let mut stem = slug(group);
     if !stem.starts_with(|c: char| c.is_ascii_lowercase()) {
         stem.insert(0, 'n');
     }
     stem.truncate(MAX_LABEL_CHARS - 1 - SUFFIX_HEX_DIGITS);
-    let suffix = random >> (64 - 4 * SUFFIX_HEX_DIGITS);
-    format!("{stem}-{suffix:0SUFFIX_HEX_DIGITS$x}")
+    stem
 }
 
-/// Whether a host name, with or without a domain, has the form that `machine_name` gives.
+/// The stem of a host name, with or without a domain, that has the form that `machine_name` gives.
+pub fn stem_of(name: &str) -> Option<&str> {
+    let (stem, suffix) = name.split('.').next()?.rsplit_once('-')?;
+    let is_hex = suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
+    (suffix.len() == SUFFIX_HEX_DIGITS && is_hex).then_some(stem)
+}
+
 pub fn is_machine_name(name: &str) -> bool {
-    let host = name.split('.').next().unwrap_or_default();
-    let suffix = host.rsplit_once('-').map_or("", |(_, suffix)| suffix);
-    suffix.len() == SUFFIX_HEX_DIGITS && suffix.bytes().all(|byte| byte.is_ascii_hexdigit())
+    stem_of(name).is_some()
 }
 
 fn slug(text: &str) -> String {

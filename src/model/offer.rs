@@ -23,6 +23,8 @@ pub struct Offer {
     /// How much of each shared limit one machine takes. A refusal that names a limit also closes
     /// the cloud's other members that take as much of it or more.
     pub draws: BTreeMap<String, u64>,
+    /// A machine joins its network after the create, which the cloud may then still refuse.
+    pub attaches_later: bool,
     pub retirements: Vec<Retirement>,
     /// A minimum and maximum that the cloud holds for a pool, and that replace the group's.
     pub bounds: Option<(u32, u32)>,

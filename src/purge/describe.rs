@@ -32,6 +32,7 @@ impl Purge<'_> {
         for ((group, reason), count) in spared {
             lines.push(format!("Keeping {count} in group {group}: {reason}."));
         }
+        lines.extend(survey.unreadable.iter().cloned());
         for (cloud, _) in &survey.unlisted {
             lines.push(format!("Cloud {cloud} could not be listed."));
         }
@@ -78,7 +79,7 @@ fn total(items: &[Item]) -> String {
 impl Item {
     fn name(&self) -> &str {
         match &self.thing {
-            Thing::Machine(machine) => &machine.name,
+            Thing::Machine(machine) | Thing::Disowned(machine) => &machine.name,
             Thing::Extra(extra) => &extra.name,
         }
     }

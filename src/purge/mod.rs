@@ -14,7 +14,7 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::time::{sleep, timeout};
 
-use crate::backend::{Backend, Extra, Result};
+use crate::backend::{Backend, Extra, Result, Unfenced, Unreadable};
 use crate::config::Config;
 use crate::engine::Wiring;
 use crate::model::{Class, CloudError, Machine, Text};
@@ -43,7 +43,9 @@ pub struct Purge<'a> {
 pub struct Survey {
     pub doomed: Vec<Item>,
     /// Each with the reason.
-    spared: Vec<(Item, &'static str)>,
+    spared: Vec<(Item, String)>,
+    /// Rows of a listing that may be machines of ours.
+    unreadable: Vec<String>,
     unlisted: Vec<(Text, CloudError)>,
 }
 
@@ -56,6 +58,8 @@ pub struct Item {
 
 enum Thing {
     Machine(Machine),
+    /// Perhaps billed to this cluster, but not davit's to delete.
+    Disowned(Machine),
     Extra(Extra),
 }
 
@@ -81,36 +85,45 @@ impl<'a> Purge<'a> {
     async fn survey(&self) -> Survey {
         let listings = self.backends.keys().map(|cloud| self.list(cloud));
         let mut survey = Survey::default();
-        let mut seen = BTreeSet::new();
+        let mut items = Vec::new();
         for ((name, cloud), listing) in self.config.clouds.iter().zip(join_all(listings).await) {
-            let items = listing.unwrap_or_else(|error| {
-                survey.unlisted.push((name.clone(), error));
-                Vec::new()
-            });
-            for item in items {
-                let is_wanted = (self.scope.group.as_ref()).is_none_or(|it| it == item.group());
-                // Two configured clouds can be one project.
-                let (_, kind, id) = item.key();
-                if !is_wanted || !seen.insert((cloud.account.endpoint(), kind, id)) {
-                    continue;
+            match listing {
+                Ok((listed, unreadable)) => {
+                    items.extend(listed.into_iter().map(|it| (cloud.account.endpoint(), it)));
+                    let told = unreadable
+                        .iter()
+                        .map(|row| format!("In cloud {name}, {row}."));
+                    survey.unreadable.extend(told);
                 }
-                match self.reason_to_spare(&item) {
-                    Some(reason) => survey.spared.push((item, reason)),
-                    None => survey.doomed.push(item),
-                }
+                Err(error) => survey.unlisted.push((name.clone(), error)),
+            }
+        }
+        // Two configured clouds can be one project, and one may disown what the other has adopted.
+        items.sort_by_key(|(_, item)| matches!(item.thing, Thing::Disowned(_)));
+        let mut seen = BTreeSet::new();
+        for (endpoint, item) in items {
+            let is_wanted = (self.scope.group.as_ref()).is_none_or(|it| it == item.group());
+            let (_, kind, id) = item.key();
+            if !is_wanted || !seen.insert((endpoint, kind, id)) {
+                continue;
+            }
+            match self.reason_to_spare(&item) {
+                Some(reason) => survey.spared.push((item, reason)),
+                None => survey.doomed.push(item),
             }
         }
         survey
     }
 
-    async fn list(&self, name: &Text) -> Result<Vec<Item>> {
+    async fn list(&self, name: &Text) -> Result<(Vec<Item>, Vec<Unreadable>)> {
         let found = self.backends.get(name).zip(self.config.clouds.get(name));
         let Some((backend, cloud)) = found else {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         };
-        let machines = persist(LISTING_PAUSES, || backend.list()).await?.machines;
+        let listing = persist(LISTING_PAUSES, || backend.list()).await?;
+        let unclaimed = persist(LISTING_PAUSES, || backend.unclaimed()).await?;
         let extras = persist(LISTING_PAUSES, || backend.extras()).await?;
-        let machines = machines.into_iter().map(|machine| {
+        let machines = listing.machines.into_iter().map(|machine| {
             let group = self
                 .config
                 .groups
@@ -125,22 +138,31 @@ impl<'a> Purge<'a> {
             let hourly = extra.hourly.map(|hourly| hourly * cloud.prices.factor);
             (Thing::Extra(extra), hourly)
         });
-        let items = machines.chain(extras).map(|(thing, hourly)| Item {
-            cloud: name.clone(),
-            backend: Arc::clone(backend),
-            thing,
-            hourly,
-        });
-        Ok(items.collect())
+        let disowned = listing.disowned.into_iter().chain(unclaimed);
+        let disowned = disowned.map(|machine| (Thing::Disowned(machine), None));
+        let items = machines
+            .chain(extras)
+            .chain(disowned)
+            .map(|(thing, hourly)| Item {
+                cloud: name.clone(),
+                backend: Arc::clone(backend),
+                thing,
+                hourly,
+            });
+        Ok((items.collect(), listing.unreadable))
     }
 
-    fn reason_to_spare(&self, item: &Item) -> Option<&'static str> {
+    fn reason_to_spare(&self, item: &Item) -> Option<String> {
+        if let Thing::Disowned(machine) = &item.thing {
+            let reason = machine.undeletable.as_deref().unwrap_or_default();
+            return Some(format!("{:?} is {reason}", machine.name));
+        }
         let machine = item.machine().filter(|machine| machine.adopted)?;
         let mut pools = self.config.groups.iter().filter(|group| group.pool);
         if pools.any(|pool| pool.name == machine.group) {
-            Some("workers of a CKS cluster, which go with that cluster")
+            Some("workers of a CKS cluster, which go with that cluster".to_owned())
         } else if !self.scope.adopted {
-            Some("adopted, not made by davit; --include-adopted removes them")
+            Some("adopted, not made by davit; --include-adopted removes them".to_owned())
         } else {
             None
         }
@@ -221,14 +243,16 @@ const MACHINE: &str = "machine";
 impl Item {
     fn key(&self) -> Key {
         match &self.thing {
-            Thing::Machine(machine) => (self.cloud.clone(), MACHINE, machine.id.clone()),
+            Thing::Machine(machine) | Thing::Disowned(machine) => {
+                (self.cloud.clone(), MACHINE, machine.id.clone())
+            }
             Thing::Extra(extra) => (self.cloud.clone(), extra.kind, extra.id.clone()),
         }
     }
 
     fn group(&self) -> &str {
         match &self.thing {
-            Thing::Machine(machine) => &machine.group,
+            Thing::Machine(machine) | Thing::Disowned(machine) => &machine.group,
             Thing::Extra(extra) => &extra.group,
         }
     }
@@ -236,15 +260,15 @@ impl Item {
     fn machine(&self) -> Option<&Machine> {
         match &self.thing {
             Thing::Machine(machine) => Some(machine),
-            Thing::Extra(_) => None,
+            Thing::Disowned(_) | Thing::Extra(_) => None,
         }
     }
 
     async fn remove(&self) -> Result<()> {
         match &self.thing {
-            Thing::Machine(machine) => match &machine.undeletable {
+            Thing::Machine(machine) | Thing::Disowned(machine) => match &machine.undeletable {
                 Some(reason) => Err(CloudError::new(Class::Invalid, reason)),
-                None => self.backend.delete(machine).await,
+                None => self.backend.delete(machine, &Unfenced).await,
             },
             Thing::Extra(extra) => self.backend.release(extra).await,
         }

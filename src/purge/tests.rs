@@ -167,3 +167,19 @@ async fn it_gives_up_on_an_autoscaler_that_keeps_ordering() {
     assert!(said.contains("removed machine new-0"), "{said}");
     assert!(!succeeded && said.contains("an autoscaler running?"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_no_group_adopts_any_more_is_named_and_kept() {
+    let rig = Rig::new();
+    add(&rig.cloud, "left", &[("hcloud/node-group", "former")]);
+    let scope = Scope {
+        group: None,
+        adopted: true,
+    };
+    let (said, _) = rig.purge(scope).await;
+    assert!(
+        said.contains("Keeping 1 in group former: \"left\" is"),
+        "{said}"
+    );
+    assert_eq!(rig.names(), ["staging", "database", "left"]);
+}

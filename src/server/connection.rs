@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use http::{Request, Response};
@@ -20,13 +21,15 @@ use tower::{Service, ServiceExt};
 use super::gate::Gate;
 use super::listener::{Connection, Seat};
 use super::tls::Acceptor;
+use crate::engine::Engine;
+use crate::fleet::Caller;
 
 /// The autoscaler makes a dozen calls at once. A client holds back any beyond the limit.
 const MAX_STREAMS: u32 = 128;
 const MAX_HEADER_BYTES: u32 = 32 << 10;
 /// From connecting to the first request's headers, on either port.
 const FIRST_REQUEST: Duration = Duration::from_secs(10);
-/// The autoscaler calls every ten seconds, and connects again by itself.
+/// It does not bind the leader, whose scan interval may be longer.
 const IDLE: Duration = Duration::from_secs(10 * 60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
@@ -50,22 +53,27 @@ pub async fn http(connection: Connection, router: axum::Router) {
     }
 }
 
-pub async fn grpc<S>(connection: Connection, tls: Option<Arc<Acceptor>>, gate: Gate, service: S)
-where
+pub async fn grpc<S>(
+    connection: Connection,
+    tls: Option<Arc<Acceptor>>,
+    gate: Gate,
+    engine: Arc<Engine>,
+    service: S,
+) where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
     S: Clone + Send + 'static,
     S::Future: Send,
 {
     let Connection { stream, peer, seat } = connection;
     let result = match tls {
-        None => multiplex(stream, seat, gate, service).await,
+        None => multiplex(stream, seat, gate, &engine, service).await,
         Some(tls) => {
             let handshake = gate.closed.run_until_cancelled(tls.accept(stream, peer));
             let Some(stream) = handshake.await.flatten() else {
                 return;
             };
             seat.keep();
-            multiplex(stream, seat, gate, service).await
+            multiplex(stream, seat, gate, &engine, service).await
         }
     };
     if let Err(error) = result {
@@ -77,6 +85,7 @@ pub(super) async fn multiplex<S>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     seat: Seat,
     gate: Gate,
+    engine: &Engine,
     service: S,
 ) -> hyper::Result<()>
 where
@@ -84,11 +93,14 @@ where
     S: Clone + Send + 'static,
     S::Future: Send,
 {
+    static LAST_CALLER: AtomicU64 = AtomicU64::new(0);
+    let caller = Caller(LAST_CALLER.fetch_add(1, Ordering::Relaxed) + 1);
     let closed = gate.closed.clone();
     let idle_at = Arc::new(Mutex::new(Instant::now() + FIRST_REQUEST));
     let answer = service_fn({
         let idle_at = Arc::clone(&idle_at);
-        move |request: Request<Incoming>| {
+        move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(caller);
             seat.keep();
             *idle_at.lock() = Instant::now() + IDLE;
             let rpc = service.clone().oneshot(request.map(Body::new));
@@ -105,14 +117,22 @@ where
             .serve_connection(TokioIo::new(stream), answer)
     );
     loop {
-        let until = *idle_at.lock();
+        let mut until = *idle_at.lock();
         if until <= Instant::now() {
-            break;
+            if !engine.is_leader(caller) {
+                engine.hang_up(caller);
+                break;
+            }
+            until = Instant::now() + IDLE;
         }
         tokio::select! {
             biased;
+            // The caller has not left, so what it has asked for stands during the drain.
             () = closed.cancelled() => break,
-            result = &mut served => return result,
+            result = &mut served => {
+                engine.hang_up(caller);
+                return result;
+            }
             () = sleep_until(until) => {}
         }
     }

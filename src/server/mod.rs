@@ -84,8 +84,12 @@ pub async fn start(
     let (tls, gate) = (tls.transpose()?, running.gate.clone());
     let routes = grpc::routes(Arc::clone(&engine)).await?.prepare();
     let service = telemetry.rpc_layer().layer(routes);
-    let grpc = grpc_listener.run(gate.closed.clone(), move |accepted| {
-        connection::grpc(accepted, tls.clone(), gate.clone(), service.clone())
+    let grpc = grpc_listener.run(gate.closed.clone(), {
+        let engine = Arc::clone(&engine);
+        move |accepted| {
+            let (tls, gate, engine) = (tls.clone(), gate.clone(), Arc::clone(&engine));
+            connection::grpc(accepted, tls, gate, engine, service.clone())
+        }
     });
     let router = http::router(Arc::clone(&engine), telemetry);
     let http = http_listener.run(CancellationToken::new(), move |accepted| {

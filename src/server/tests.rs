@@ -24,13 +24,14 @@ use super::logging::Throttle;
 use super::{Options, Running, Source, TlsFiles, connection, start};
 use crate::clock::Clock;
 use crate::config::{Config, Inputs, Surroundings};
-use crate::engine::Wiring;
+use crate::engine::{Engine, Wiring};
 use crate::sim::hetzner::{self, Hetzner};
 use crate::sim::{Fault, Simulator};
 
 const CONFIG: &str = "
 version: 1
 cluster: test
+kubernetes: {readTaints: false}
 clouds: {main: {hetzner: {endpoint: 'http://127.0.0.1:1/v1'}}}
 nodeGroups:
   - {name: general, maxSize: 5, machineType: cx23, location: fsn1, image: ubuntu-24.04, userData: x}
@@ -40,7 +41,7 @@ const HELLO: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 /// `POST /` with no body, on stream 1.
 const REQUEST: &[u8] = b"\0\0\x03\x01\x05\0\0\0\x01\x83\x86\x84";
 
-async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
+fn site() -> (Config, Wiring, Simulator<Hetzner>) {
     let clock = Clock::simulated();
     let cloud = Simulator::new(Hetzner::new(clock));
     let transport = Arc::new(cloud.clone());
@@ -54,6 +55,11 @@ async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
         ..Surroundings::default()
     };
     let config = Config::parse(CONFIG, &surroundings, &Inputs::default()).unwrap();
+    (config, wiring, cloud)
+}
+
+async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
+    let (config, wiring, cloud) = site();
     let anywhere = ([127, 0, 0, 1], 0).into();
     let options = Options {
         listen: anywhere,
@@ -75,7 +81,9 @@ fn grpc_connection() -> DuplexStream {
     let (client, server) = duplex(1 << 16);
     let service = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
     let (seat, gate) = (Seat::default(), Gate::default());
-    tokio::spawn(connection::multiplex(server, seat, gate, service));
+    let (config, wiring, _) = site();
+    let engine = Engine::new(config, wiring).unwrap();
+    tokio::spawn(async move { connection::multiplex(server, seat, gate, &engine, service).await });
     client
 }
 
@@ -169,9 +177,11 @@ async fn silence_ends_a_tls_handshake_and_an_http_request() {
 #[tokio::test(start_paused = true)]
 async fn a_stuck_client_and_a_silent_cloud_together_hold_the_exit_under_25_s() {
     let (running, cloud) = running(None).await;
-    running.engine.refresh().await.unwrap();
+    running.engine.refresh(Default::default()).await.unwrap();
     cloud.inject("POST /servers", Fault::LateReply(Duration::from_secs(3600)));
-    let order = running.engine.increase("general", NonZeroU32::MIN);
+    let order = running
+        .engine
+        .increase(Default::default(), "general", NonZeroU32::MIN);
     order.await.unwrap();
     tokio::spawn(running.gate.clone().pass(pending()));
     tokio::task::yield_now().await;

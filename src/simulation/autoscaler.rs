@@ -3,26 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
-use tonic::{Request, Response, Status};
+use tokio::time::Instant;
+use tonic::{Code, Status};
 
 use super::checks::{self, ensure};
+use super::client::{call, decrease, delete, group_for, target_size};
 use super::cluster::Node;
 use super::world::World;
-use crate::grpc::Service;
 use crate::grpc::wire::cloud_provider_server::CloudProvider;
 use crate::grpc::wire::instance_status::InstanceState;
 use crate::grpc::wire::*;
 
-const PROVISION_TIME: Duration = Duration::from_secs(180);
 const INSTANCE_CACHE: Duration = Duration::from_secs(120);
 const BACKOFF: Duration = Duration::from_secs(300);
-const DEADLINE: Duration = Duration::from_secs(5);
+/// A davit that has just started refuses calls for ten seconds, and each waits for three.
+const MAX_REFUSED_REFRESHES: u32 = 4;
 
 /// All of it is lost when the autoscaler restarts.
 #[derive(Default)]
 pub struct Autoscaler {
-    knows_gpu_label: bool,
+    has_started: bool,
+    /// Refreshes in a row that one davit has refused, and the number of crashes before it.
+    refused: (u32, u32),
     /// By group id, with the time of reading.
     instances: BTreeMap<String, (Instant, Vec<Instance>)>,
     /// By group id: the deadline and the number asked for.
@@ -64,31 +66,6 @@ impl From<Status> for Exit {
     }
 }
 
-/// One RPC. Before it davit may crash, and during it the autoscaler may hang up.
-async fn call<T>(
-    world: &mut World,
-    rpc: impl AsyncFnOnce(&Service) -> Result<Response<T>, Status>,
-) -> Result<T, Status> {
-    let stormy = world.calm_since.is_none();
-    if stormy && world.random.u16(..1500) == 0 {
-        world.crash(world.leader);
-    }
-    let hangs_up = stormy && world.random.u8(..25) == 0;
-    let patience = if hangs_up {
-        Duration::from_millis(world.random.u64(..400))
-    } else {
-        DEADLINE
-    };
-    let reply = timeout(patience, rpc(&world.replicas[world.leader].service)).await;
-    assert!(
-        reply.is_ok() || hangs_up,
-        "an RPC outlasted the autoscaler's deadline"
-    );
-    reply
-        .unwrap_or(Err(Status::cancelled("hung up")))
-        .map(Response::into_inner)
-}
-
 fn real(node: &Node) -> ExternalGrpcNode {
     ExternalGrpcNode {
         name: node.name.clone(),
@@ -111,55 +88,39 @@ fn fake(id: &str, reason: &str) -> ExternalGrpcNode {
     }
 }
 
-async fn group_for(world: &mut World, node: ExternalGrpcNode) -> Result<String, Status> {
-    let request = Request::new(NodeGroupForNodeRequest { node: Some(node) });
-    let reply = call(world, async |davit| {
-        davit.node_group_for_node(request).await
-    })
-    .await?;
-    Ok(reply.node_group.unwrap_or_default().id)
+/// Some of the time that a loop spends between its calls.
+async fn compute(world: &mut World) -> Result<(), String> {
+    let share = world.random.f64() / 2.0;
+    world
+        .pass(world.conditions.loop_length.mul_f64(share))
+        .await
 }
 
-async fn target_size(world: &mut World, id: &str) -> Result<i32, Status> {
-    let request = Request::new(NodeGroupTargetSizeRequest { id: id.to_owned() });
-    Ok(call(world, async |davit| {
-        davit.node_group_target_size(request).await
-    })
-    .await?
-    .target_size)
-}
-
-async fn delete(world: &mut World, id: &str, nodes: Vec<ExternalGrpcNode>) -> Result<bool, String> {
-    let names: Vec<String> = nodes.iter().map(|node| node.name.clone()).collect();
-    let request = Request::new(NodeGroupDeleteNodesRequest {
-        id: id.to_owned(),
-        nodes,
+fn reopen(world: &mut World, machine: &str) {
+    world.cluster.change_node(machine, |node| {
+        if node.tainted.take().is_some() {
+            let name = &node.name;
+            world.trace.note(format_args!("autoscaler: reopen {name}"));
+        }
     });
-    let plan = world.scenario.group_with(id).clone();
-    let reply = call(world, async |davit| {
-        checks::delete(davit, &plan, request).await
+}
+
+/// What an autoscaler does once, before its first Refresh. An error counts as no group.
+async fn start(world: &mut World) {
+    let _ = call(world, GpuLabelRequest {}, async |davit, request| {
+        davit.gpu_label(request).await
     })
     .await;
-    world.trace.note(format_args!(
-        "autoscaler: delete {names:?} of {id}: {:?}",
-        reply.as_ref().err().map(Status::message)
-    ));
-    reply.map_or(Ok(false), |verdict| verdict.map(|()| true))
-}
-
-async fn decrease(world: &mut World, id: &str, count: i32) -> Result<(), Status> {
-    world
-        .trace
-        .note(format_args!("autoscaler: decrease {id} by {count}"));
-    let request = Request::new(NodeGroupDecreaseTargetSizeRequest {
-        id: id.to_owned(),
-        delta: -count,
-    });
-    call(world, async |davit| {
-        davit.node_group_decrease_target_size(request).await
-    })
-    .await
-    .map(drop)
+    for (machine, node) in world.cluster.nodes.clone() {
+        if node.tainted.is_some()
+            && (world.conditions.reopens_all
+                || group_for(world, real(&node))
+                    .await
+                    .is_ok_and(|id| !id.is_empty()))
+        {
+            reopen(world, &machine);
+        }
+    }
 }
 
 impl Autoscaler {
@@ -173,29 +134,23 @@ impl Autoscaler {
     }
 
     async fn iterate(&mut self, world: &mut World) -> Result<bool, Exit> {
-        if !self.knows_gpu_label {
-            call(world, async |davit| {
-                davit.gpu_label(Request::new(GpuLabelRequest {})).await
-            })
-            .await?;
-            self.knows_gpu_label = true;
+        if !std::mem::replace(&mut self.has_started, true) {
+            start(world).await;
         }
-
-        call(world, async |davit| {
-            davit.refresh(Request::new(RefreshRequest {})).await
-        })
-        .await?;
-        let request = Request::new(NodeGroupsRequest {});
-        let groups = call(world, async |davit| davit.node_groups(request).await)
-            .await?
-            .node_groups;
+        self.refresh(world).await?;
+        let groups = call(world, NodeGroupsRequest {}, async |davit, request| {
+            davit.node_groups(request).await
+        });
+        let groups = groups.await?.node_groups;
         checks::after_refresh(world, &groups)?;
         let mut seen = self.look(world, groups).await?;
+        compute(world).await?;
         for group in &mut seen {
             self.track(world, group).await?;
             self.clean_up(world, group).await?;
             self.correct_size(world, group).await?;
         }
+        compute(world).await?;
         let mut productive = false;
         for plan in world.scenario.groups.clone() {
             let members: Vec<&Seen> = seen
@@ -204,13 +159,32 @@ impl Autoscaler {
                 .collect();
             let nodes = world.cluster.nodes.values();
             let ready = nodes
-                .filter(|node| node.group == plan.name && node.ready && !node.drained)
+                .filter(|node| node.group == plan.name && node.ready && node.tainted.is_none())
                 .count();
             let missing = plan.demand as i32 - ready as i32;
             productive |= self.scale_up(world, &members, missing).await?;
             productive |= scale_down(world, &members, -missing).await?;
         }
         Ok(productive)
+    }
+
+    async fn refresh(&mut self, world: &mut World) -> Result<(), Exit> {
+        let reply = call(world, RefreshRequest {}, async |davit, request| {
+            davit.refresh(request).await
+        });
+        let reply = reply.await;
+        let (count, crashes) = &mut self.refused;
+        if reply.is_ok() || std::mem::replace(crashes, world.crashes) != world.crashes {
+            *count = 0;
+        }
+        *count += u32::from(
+            reply
+                .as_ref()
+                .is_err_and(|it| it.code() == Code::Unavailable),
+        );
+        ensure!(*count <= MAX_REFUSED_REFRESHES, "Refresh keeps failing");
+        reply?;
+        Ok(())
     }
 
     async fn look(&mut self, world: &mut World, groups: Vec<NodeGroup>) -> Result<Vec<Seen>, Exit> {
@@ -224,10 +198,11 @@ impl Autoscaler {
                 .get(&id)
                 .is_some_and(|(read, _)| now < *read + INSTANCE_CACHE);
             if !is_fresh || self.scale_ups.contains_key(&id) {
-                let request = Request::new(NodeGroupNodesRequest { id: id.clone() });
-                let reply =
-                    call(world, async |davit| davit.node_group_nodes(request).await).await?;
-                self.instances.insert(id, (now, reply.instances));
+                let request = NodeGroupNodesRequest { id: id.clone() };
+                let reply = call(world, request, async |davit, request| {
+                    davit.node_group_nodes(request).await
+                });
+                self.instances.insert(id, (now, reply.await?.instances));
             }
             seen.push(Seen {
                 group,
@@ -237,12 +212,22 @@ impl Autoscaler {
                 failed: Vec::new(),
             });
         }
+        let control_plane = ExternalGrpcNode {
+            name: "control-plane".to_owned(),
+            ..Default::default()
+        };
+        group_for(world, control_plane).await?;
         for (machine, node) in world.cluster.nodes.clone() {
             let id = group_for(world, real(&node)).await?;
-            let node = world.cluster.nodes.get_mut(&machine).unwrap();
-            node.shown.get_or_insert(now);
-            // A Node that is back in a group has its taint removed and takes pods again.
-            node.drained &= id.is_empty();
+            if !node.shown {
+                world
+                    .cluster
+                    .change_node(&machine, |node| node.shown = true);
+            }
+            // A real autoscaler leaves the taint until it restarts. This is the harder case.
+            if !id.is_empty() && node.tainted.is_some() {
+                reopen(world, &machine);
+            }
             match seen.iter_mut().find(|seen| seen.group.id == id) {
                 Some(group) => group.nodes.push(machine),
                 // A new process cannot know which ids the last one gave out.
@@ -297,7 +282,7 @@ impl Autoscaler {
         }
         if !arrived
             && deadline <= now
-            && world.scenario.modern
+            && world.conditions.modern
             && decrease(world, id, asked).await.is_ok()
         {
             seen.target = target_size(world, id).await?;
@@ -310,7 +295,7 @@ impl Autoscaler {
         let overdue = seen
             .unregistered
             .iter()
-            .filter(|id| self.is_long_unregistered(id));
+            .filter(|id| self.is_long_unregistered(id, world));
         let fakes = overdue.map(|id| fake(id, "unregistered"));
         let mut doomed = Vec::new();
         for node in fakes
@@ -329,10 +314,10 @@ impl Autoscaler {
         Ok(())
     }
 
-    fn is_long_unregistered(&self, id: &str) -> bool {
+    fn is_long_unregistered(&self, id: &str, world: &World) -> bool {
         self.unregistered
             .get(id)
-            .is_some_and(|since| since.elapsed() >= PROVISION_TIME)
+            .is_some_and(|since| since.elapsed() >= world.conditions.provision_time())
     }
 
     /// A correction skips the rest of the loop, so one that is repeated stalls all scaling.
@@ -351,7 +336,7 @@ impl Autoscaler {
         let since = known.map_or(Instant::now(), |known| known.2);
         self.mismatches
             .insert(id.clone(), (registered, target, since));
-        if since.elapsed() < PROVISION_TIME {
+        if since.elapsed() < world.conditions.provision_time() {
             return Ok(());
         }
         decrease(world, id, target - registered as i32).await?;
@@ -377,12 +362,12 @@ impl Autoscaler {
                 .is_some_and(|until| now < *until)
         };
         let upcoming = |seen: &&Seen| {
-            let counts = !world.scenario.modern
+            let counts = !world.conditions.modern
                 || self.scale_ups.contains_key(&seen.group.id) && !is_backed_off(seen);
             let lost = seen
                 .unregistered
                 .iter()
-                .filter(|id| self.is_long_unregistered(id))
+                .filter(|id| self.is_long_unregistered(id, world))
                 .count();
             if counts {
                 (seen.target - (seen.nodes.len() + lost) as i32).max(0)
@@ -407,12 +392,12 @@ impl Autoscaler {
         for seen in choices {
             let (id, delta) = (seen.group.id.clone(), wanted(seen));
             world.requested += delta as u32;
-            let request = Request::new(NodeGroupIncreaseSizeRequest {
+            let request = NodeGroupIncreaseSizeRequest {
                 id: id.clone(),
                 delta,
-            });
+            };
             let plan = world.scenario.group_with(&id).clone();
-            let reply = call(world, async |davit| {
+            let reply = call(world, request, async |davit, request| {
                 checks::increase(davit, &plan, request).await
             })
             .await;
@@ -427,7 +412,8 @@ impl Autoscaler {
                     break;
                 }
             }
-            self.scale_ups.insert(id, (now + PROVISION_TIME, delta));
+            self.scale_ups
+                .insert(id, (now + world.conditions.provision_time(), delta));
             productive = true;
         }
         Ok(productive)
@@ -440,14 +426,20 @@ async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> R
     for seen in members {
         let mut spare = seen.target - seen.group.min_size;
         for machine in &seen.nodes {
-            let node = world.cluster.nodes[machine].clone();
+            let Some(node) = world.cluster.nodes.get(machine).cloned() else {
+                continue;
+            };
             if spare <= 0 || node.ready && surplus <= 0 || world.random.bool() {
                 continue;
             }
+            let now = world.clouds.clock.now();
+            world
+                .cluster
+                .change_node(machine, |node| node.tainted = Some(now));
             if delete(world, &seen.group.id, vec![real(&node)]).await? {
-                let drained = world.cluster.nodes.get_mut(machine).unwrap();
-                (drained.drained, drained.drained_until) = (true, Some(Instant::now()));
                 (spare, surplus, productive) = (spare - 1, surplus - i32::from(node.ready), true);
+            } else {
+                reopen(world, machine);
             }
         }
     }

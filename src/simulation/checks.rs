@@ -1,20 +1,20 @@
 //! The invariants.
 
 use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tonic::{Request, Response, Status};
 
-use super::cluster::Node;
 use super::faults::LONGEST_DELAY;
 use super::scenario::{GroupPlan, Kind};
 use super::world::World;
 use crate::fleet::{Instance, InstanceState};
 use crate::grpc::wire::cloud_provider_server::CloudProvider;
 use crate::grpc::{Service, wire};
-use crate::sim::SimMachine;
+use crate::sim::{Api, SimMachine};
 
 /// `Err` describes a violation.
 pub type Verdict = Result<(), String>;
@@ -28,13 +28,12 @@ macro_rules! ensure {
 }
 pub(super) use ensure;
 
-/// A delete that has been sent cannot be called back, and a replica that has lost the autoscaler
-/// stays active for a minute.
-const DELETE_IN_FLIGHT: Duration = LONGEST_DELAY.saturating_add(Duration::from_secs(90));
+/// A delete that has been sent cannot be called back. It may be held up, and then has to run.
+const DELETE_IN_FLIGHT: Duration = LONGEST_DELAY.saturating_add(Duration::from_secs(45));
 
 const TOKEN_LIFE: Duration = Duration::from_secs(30 * 60);
 
-pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[Node]) -> Verdict {
+pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[String]) -> Verdict {
     for replica in &world.replicas {
         ensure!(!replica.reconciler.is_finished(), "a reconciler has died");
         world.may_exceed_maximum |= replica.log.undeleted.load(Ordering::Relaxed);
@@ -45,19 +44,8 @@ pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[Node]) -> 
             .any(|machine| machine.id == *id && machine.running);
         ensure!(is_intact, "foreign machine {id} was touched");
     }
-    for node in lost {
-        let was_asked_for = node
-            .drained_until
-            .is_some_and(|until| until.elapsed() <= DELETE_IN_FLIGHT);
-        let was_known = node
-            .shown
-            .is_some_and(|shown| shown.elapsed() > DELETE_IN_FLIGHT);
-        ensure!(
-            was_asked_for || !was_known,
-            "joined node {} was deleted unasked",
-            node.name
-        );
-    }
+    no_machine_is_deleted_under_a_pod(world, lost)?;
+    nothing_is_bought_in_another_project(world)?;
     let mut names = BTreeSet::new();
     for machine in machines {
         ensure!(
@@ -94,6 +82,43 @@ pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[Node]) -> 
     Ok(())
 }
 
+fn no_machine_is_deleted_under_a_pod(world: &World, lost: &[String]) -> Verdict {
+    let pods = world.clouds.pods.lock();
+    if let Some(id) = pods.deleted_under.first() {
+        return Err(format!("machine {id} was deleted under a pod"));
+    }
+    for id in lost {
+        let sent = pods.deletes.get(id);
+        ensure!(
+            sent.is_some_and(|sent| sent.elapsed() <= DELETE_IN_FLIGHT),
+            "machine {id} has stopped under a pod"
+        );
+    }
+    Ok(())
+}
+
+fn nothing_is_bought_in_another_project(world: &mut World) -> Verdict {
+    let orders = world.clouds.other_project.count("POST /servers");
+    world.clouds.other_project.reset_calls();
+    world.knows_better &= has_pods_on_hetzner(world);
+    ensure!(
+        orders == 0 || !world.knows_better,
+        "a machine was ordered in another project"
+    );
+    Ok(())
+}
+
+pub fn has_pods_on_hetzner(world: &World) -> bool {
+    let pods = world.clouds.pods.lock();
+    let runs = |id: &String| pods.hosts.contains(id) && !pods.deletes.contains_key(id);
+    world
+        .clouds
+        .hetzner
+        .machines()
+        .iter()
+        .any(|it| runs(&it.id))
+}
+
 pub fn after_refresh(world: &World, groups: &[wire::NodeGroup]) -> Verdict {
     for wire::NodeGroup {
         id,
@@ -125,8 +150,10 @@ pub fn after_refresh(world: &World, groups: &[wire::NodeGroup]) -> Verdict {
         let minimum = members
             .map(|group| group.min_size as u32)
             .reduce(|sum, more| sum + more);
+        // A shortfall is held back while it is uncertain. That it is made up is checked at the end.
+        let size = size_of(&world.replicas[world.leader].service, plan);
         ensure!(
-            minimum.is_none_or(|sum| sum == plan.min_size),
+            minimum.is_none_or(|sum| (size.min(plan.min_size)..=plan.min_size).contains(&sum)),
             "the minimums of {} add up to {minimum:?}",
             plan.name
         );
@@ -153,38 +180,43 @@ fn instances_of(davit: &Service, plan: &GroupPlan) -> Vec<Instance> {
     })
 }
 
+/// Runs an RPC, and returns the group's size before and after each of its steps that changed it.
+async fn size_changes<T>(
+    davit: &Service,
+    plan: &GroupPlan,
+    rpc: impl Future<Output = T>,
+) -> (T, Vec<(u32, u32)>) {
+    // Admitting a call may give out ids for the first time, which is no change of size.
+    let size = || {
+        let groups = davit.0.report().groups;
+        let group = groups.iter().find(|group| *group.name == *plan.name);
+        group.map_or(0, |group| group.size)
+    };
+    let (mut rpc, mut changes) = (pin!(rpc), Vec::new());
+    let reply = poll_fn(|context| {
+        let (before, poll, after) = (size(), rpc.as_mut().poll(context), size());
+        changes.extend((before != after).then_some((before, after)));
+        poll
+    });
+    (reply.await, changes)
+}
+
 /// IncreaseSize, and whether the group stayed within its maximum at the moment of the order.
 pub async fn increase(
     davit: &Service,
     plan: &GroupPlan,
     request: Request<wire::NodeGroupIncreaseSizeRequest>,
 ) -> Result<Response<Verdict>, Status> {
-    davit.0.first_inventory().await?;
-    let before = size_of(davit, plan);
-    let mut call = davit.node_group_increase_size(request);
-    let at_once = (&mut call).now_or_never();
-    let after = size_of(davit, plan);
-    let verdict = |reply: &Result<_, _>| {
-        ensure!(
-            after <= before.max(plan.max_size),
-            "an order took group {} to {after}, above its maximum",
-            plan.name
-        );
-        ensure!(
-            reply.is_ok() || after == before,
-            "a refused order changed group {}",
-            plan.name
-        );
-        Ok(())
+    let (reply, changes) = size_changes(davit, plan, davit.node_group_increase_size(request)).await;
+    let (name, max_size) = (plan.name, plan.max_size);
+    let verdict = match changes.iter().find(|(before, after)| before < after) {
+        Some(_) if reply.is_err() => Err(format!("a refused order changed group {name}")),
+        Some((_, after)) if *after > max_size => Err(format!(
+            "an order took group {name} to {after}, above its maximum"
+        )),
+        _ => reply.map(|_| Ok(()))?,
     };
-    let reply = match at_once {
-        Some(reply) => reply,
-        None => call.await,
-    };
-    match verdict(&reply) {
-        Ok(()) => reply.map(|_| Response::new(Ok(()))),
-        violation => Ok(Response::new(violation)),
-    }
+    Ok(Response::new(verdict))
 }
 
 /// DeleteNodes, and whether real Nodes left the group at its minimum or above.
@@ -193,15 +225,11 @@ pub async fn delete(
     plan: &GroupPlan,
     request: Request<wire::NodeGroupDeleteNodesRequest>,
 ) -> Result<Response<Verdict>, Status> {
-    davit.0.first_inventory().await?;
-    let are_real = request
-        .get_ref()
-        .nodes
-        .iter()
-        .all(|node| node.annotations.is_empty());
-    let floor = size_of(davit, plan).min(if are_real { plan.min_size } else { 0 });
-    davit.node_group_delete_nodes(request).await?;
-    let holds = size_of(davit, plan) >= floor;
+    let nodes = &request.get_ref().nodes;
+    let are_real = nodes.iter().all(|node| node.annotations.is_empty());
+    let (reply, changes) = size_changes(davit, plan, davit.node_group_delete_nodes(request)).await;
+    reply?;
+    let holds = !are_real || changes.iter().all(|(_, after)| *after >= plan.min_size);
     let violation = || format!("a delete took group {} below its minimum", plan.name);
     Ok(Response::new(holds.then_some(()).ok_or_else(violation)))
 }

@@ -1,13 +1,20 @@
 //! Kubelets and a controller manager: a Node for each running machine, for as long as it exists.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::conditions::Conditions;
+use super::pods::Pods;
 use super::replica::Trace;
 use super::scenario::Scenario;
+use super::world::Clouds;
+use crate::kubernetes::fake::FakeCluster;
 use crate::sim::SimMachine;
 
 #[derive(Clone, Debug)]
@@ -16,12 +23,11 @@ pub struct Node {
     pub provider_id: String,
     pub group: &'static str,
     pub ready: bool,
-    /// Since when the autoscaler has been showing it to davit.
-    pub shown: Option<Instant>,
-    /// The autoscaler has drained it, and davit has agreed to delete it.
-    pub drained: bool,
-    /// When it last counted as drained.
-    pub drained_until: Option<Instant>,
+    /// The autoscaler has shown it to davit. Before that, a delete of its machine as unregistered is a
+    /// race that nobody without Kubernetes access can win.
+    pub shown: bool,
+    /// Since when it has had the autoscaler's deletion taint.
+    pub tainted: Option<Timestamp>,
 }
 
 /// What the test knows of a machine of ours.
@@ -43,10 +49,14 @@ pub struct Cluster {
     /// The names of all machines that were made during the history.
     pub made: BTreeSet<String>,
     at_start: BTreeSet<String>,
+    provision_time: Duration,
+    api: Arc<FakeCluster>,
+    pods: Arc<Mutex<Pods>>,
 }
 
 impl Cluster {
-    pub fn new(machines: &[SimMachine], scenario: &Scenario) -> Self {
+    pub fn new(clouds: &Clouds, scenario: &Scenario, conditions: &Conditions) -> Self {
+        let machines = clouds.machines();
         let foreign = machines
             .iter()
             .filter(|machine| scenario.group_of(machine).is_none());
@@ -56,10 +66,36 @@ impl Cluster {
             foreign: foreign.map(|machine| machine.id.clone()).collect(),
             made: BTreeSet::new(),
             at_start: machines.iter().map(|machine| machine.id.clone()).collect(),
+            provision_time: conditions.provision_time(),
+            api: Arc::clone(&clouds.kubernetes),
+            pods: Arc::clone(&clouds.pods),
         }
     }
 
-    /// Returns the Ready Nodes whose machines davit has just deleted.
+    /// Changes the Node of a machine. An open Node gets a pod at once, and a tainted one is drained.
+    pub fn change_node(&mut self, machine: &str, change: impl FnOnce(&mut Node)) {
+        let Some(node) = self.nodes.get_mut(machine) else {
+            return;
+        };
+        change(node);
+        let api = &mut self.api.world();
+        api.put_node(&node.name, &node.provider_id, node.tainted);
+        let hosts = &mut self.pods.lock().hosts;
+        if node.ready && node.shown && node.tainted.is_none() {
+            hosts.insert(machine.to_owned());
+        } else {
+            hosts.remove(machine);
+        }
+    }
+
+    pub fn remove_node(&mut self, machine: &str) {
+        if let Some(node) = self.nodes.remove(machine) {
+            self.api.world().nodes.remove(&node.name);
+            self.pods.lock().hosts.remove(machine);
+        }
+    }
+
+    /// Returns the ids of the machines that have stopped under a pod, and not by an operator's hand.
     pub fn follow(
         &mut self,
         machines: &[SimMachine],
@@ -67,8 +103,8 @@ impl Cluster {
         calm: bool,
         random: &mut Rng,
         trace: &Trace,
-    ) -> Vec<Node> {
-        let now = Instant::now();
+    ) -> Vec<String> {
+        let (now, mut joined) = (Instant::now(), Vec::new());
         for machine in machines {
             let Some(group) = scenario.group_of(machine) else {
                 continue;
@@ -84,7 +120,7 @@ impl Cluster {
                 let delay = match random.u8(..20) {
                     0 if !calm => None,
                     // About when the autoscaler gives up on it.
-                    1 if !calm => Some(random.u64(150..250)),
+                    1 if !calm => Some(self.provision_time.as_secs() - 30 + random.u64(..100)),
                     _ => Some(random.u64(..30)),
                 };
                 Known {
@@ -105,30 +141,31 @@ impl Cluster {
                     provider_id: group.provider_id(machine),
                     group: group.name,
                     ready: true,
-                    shown: None,
-                    drained: false,
-                    drained_until: None,
+                    shown: false,
+                    tainted: None,
                 };
                 self.nodes.insert(machine.id.clone(), node);
+                joined.push(&machine.id);
             }
         }
 
         let mut lost = Vec::new();
-        self.nodes.retain(|id, node| {
-            let machine = machines.iter().find(|machine| machine.id == *id);
-            let known = self.machines.get(id);
+        for (id, node) in self.nodes.clone() {
+            let machine = machines.iter().find(|machine| machine.id == id);
+            let known = self.machines.get(&id);
             let by_hand = known.is_none_or(|known| known.removed_by_hand || known.stopped_by_hand);
             let running = machine.is_some_and(|machine| machine.running);
-            if node.ready && !running && !by_hand {
-                lost.push(node.clone());
+            if !running && !by_hand && self.pods.lock().hosts.contains(&id) {
+                lost.push(id.clone());
             }
-            node.ready = running;
-            if node.drained {
-                node.drained_until = Some(now);
+            if node.ready != running || joined.contains(&&id) {
+                self.change_node(&id, |node| node.ready = running);
             }
             // The controller manager takes its time.
-            machine.is_some() || random.u8(..3) > 0
-        });
+            if machine.is_none() && random.u8(..3) == 0 {
+                self.remove_node(&id);
+            }
+        }
         self.machines.retain(|id, known| {
             let exists = machines.iter().any(|machine| machine.id == *id);
             if !exists {

@@ -6,10 +6,11 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::autoscaler::Autoscaler;
-use super::checks::Verdict;
-use super::scenario::{CKS_CLUSTER, GroupPlan, Kind};
+use super::callers;
+use super::checks::{Verdict, has_pods_on_hetzner};
+use super::scenario::{CKS_CLUSTER, GroupPlan, Kind, OTHER_PROJECTS_TOKEN};
 use super::world::World;
-use crate::sim::hetzner::{Quota, RateBudget};
+use crate::sim::hetzner::{Hetzner, Quota, RateBudget, TOKEN};
 use crate::sim::{Api, Fault, SimMachine, Simulator, cloudstack};
 
 /// The longest that a request or a reply is held up. It is longer than davit waits.
@@ -22,7 +23,7 @@ const CLOUDSTACK_429: &str =
 
 pub fn begin(world: &mut World) {
     let percent = [0, 3, 10, 30][world.random.usize(..4)];
-    let latency = Duration::from_millis([20, 100, 1200][world.random.usize(..3)]);
+    let latency = world.conditions.latency;
     let trace = &world.trace;
     fn spoil<A: Api>(
         cloud: &Simulator<A>,
@@ -63,10 +64,10 @@ fn wire_fault(random: &mut Rng, throttled: &str) -> Fault {
 /// Perhaps does one thing to the cluster, to davit or to a cloud.
 pub async fn disturb(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict {
     let group = world.random.usize(..world.scenario.groups.len());
-    match world.random.u8(..40) {
-        0..=5 => {
+    match world.random.u8(..44) {
+        0..=5 | 22 | 23 => {
             let plan = &mut world.scenario.groups[group];
-            plan.demand = world.random.u32(..=5);
+            plan.demand = world.random.u32(..=plan.max_size + 1);
             world
                 .trace
                 .note(format_args!("group {} needs {}", plan.name, plan.demand));
@@ -77,24 +78,21 @@ pub async fn disturb(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict 
             world.pass(moment).await?;
             world.crash(number);
         }
-        8 => {
-            *autoscaler = Autoscaler::default();
-            world.leader = world.random.usize(..world.replicas.len());
-            world.interrupted = true;
-            world.trace.note(format_args!(
-                "the autoscaler restarts and calls davit {}",
-                world.leader
-            ));
-            // A new autoscaler reopens the Nodes that the last one had drained.
-            world
-                .cluster
-                .nodes
-                .values_mut()
-                .for_each(|node| node.drained = false);
-            for _ in 0..world.random.u8(..9) {
-                world.pass(super::LOOP).await?;
-            }
+        8 | 24 => callers::restart(world, autoscaler).await?,
+        25 => callers::lose_lease(world, autoscaler).await?,
+        26 => callers::reconnect(world),
+        27 | 28 => callers::stray(world).await,
+        29 => {
+            let number = world.random.usize(..world.replicas.len());
+            let length = Duration::from_millis(world.random.u64(1000..130_000));
+            world.freeze(number, length);
         }
+        30 if world.scenario.token == TOKEN && world.scenario.has(Kind::Hetzner) => {
+            let token = [OTHER_PROJECTS_TOKEN, "revoked"][world.random.usize(..2)];
+            change_token(world, token);
+        }
+        30..=33 if world.scenario.token != TOKEN => change_token(world, TOKEN),
+        34 | 35 => lock(world),
         9 => {
             world.scenario.groups[group].choose_pairs(&mut world.random);
             world.reload();
@@ -117,6 +115,24 @@ pub async fn disturb(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict 
         _ => {}
     }
     Ok(())
+}
+
+fn change_token(world: &mut World, token: &'static str) {
+    world.trace.note(format_args!("the token is now {token}"));
+    // A davit that has been replaced may not have listed the right project yet.
+    world.knows_better = !world.interrupted && has_pods_on_hetzner(world);
+    world.scenario.token = token;
+    world.reload();
+}
+
+/// The next deletes are refused for a while, so that they wait while other things happen.
+fn lock(world: &mut World) {
+    world.trace.note(format_args!("servers are locked"));
+    for _ in 0..world.random.u8(1..8) {
+        let (hetzner, cloudstack) = (&world.clouds.hetzner, &world.clouds.cloudstack);
+        hetzner.inject("DELETE /servers/{id}", Hetzner::refusal(423, "locked"));
+        cloudstack.inject("destroyVirtualMachine", Fault::Refuse(503, String::new()));
+    }
 }
 
 /// An operator does something to one of davit's machines or to its Node.
@@ -177,7 +193,7 @@ fn meddle(world: &mut World) {
             "marked for removal between two pages"
         }
         _ => {
-            world.cluster.nodes.remove(id);
+            world.cluster.remove_node(id);
             "robbed of its Node"
         }
     };
@@ -265,6 +281,9 @@ fn pair(kind: Kind, random: &mut Rng) -> (&'static str, &'static str) {
 pub fn end(world: &mut World) {
     world.trace.note(format_args!("the faults stop"));
     world.calm_since = Some(Instant::now());
+    if world.scenario.token != TOKEN {
+        change_token(world, TOKEN);
+    }
     world.clouds.kubernetes.world().down = false;
     for machine in world.clouds.machines() {
         protect(world, &machine, false);

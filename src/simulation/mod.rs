@@ -1,13 +1,17 @@
 //! Deterministic simulation: the real service, fleet, reconciler and backends on a paused clock,
 //! between the simulated clouds and a model of the autoscaler.
 //!
-//! A seed picks a [`scenario`] and its [`faults`]. The invariants are checked after every step and
-//! request; once the faults stop, everything has to settle and leave nothing behind.
+//! A seed picks a [`scenario`], its [`conditions`] and its [`faults`]. The invariants are checked
+//! after every step and request; once the faults stop, everything has to settle and leave nothing behind.
 
 mod autoscaler;
+mod callers;
 mod checks;
+mod client;
 mod cluster;
+mod conditions;
 mod faults;
+mod pods;
 mod replica;
 mod scenario;
 mod world;
@@ -19,10 +23,10 @@ use autoscaler::Autoscaler;
 use checks::Verdict;
 use world::World;
 
-/// The autoscaler's scan interval.
-const LOOP: Duration = Duration::from_secs(10);
 /// Enough for the autoscaler's longest backoff and for davit's first pauses after failed joins.
-const LOOPS_TO_SETTLE: u32 = 6 * 180;
+const TIME_TO_SETTLE: Duration = Duration::from_secs(3 * 3600);
+/// Where loops are rare, they count and not the time.
+const LOOPS_TO_SETTLE: u32 = 180;
 
 struct History {
     verdict: Verdict,
@@ -45,9 +49,13 @@ fn history(seed: u64, traced: bool) -> History {
 async fn live(world: &mut World) -> Verdict {
     let mut autoscaler = Autoscaler::default();
     faults::begin(world);
+    // With a short scan interval, machines need many loops to get anywhere.
+    let loops_per_fault = 10_u64.div_ceil(world.conditions.scan_interval.as_secs());
     for _ in 0..world.random.u32(10..50) {
         faults::disturb(world, &mut autoscaler).await?;
-        step(world, &mut autoscaler).await?;
+        for _ in 0..world.random.u64(1..=loops_per_fault) {
+            step(world, &mut autoscaler).await?;
+        }
     }
     faults::end(world);
     settle(world, &mut autoscaler, checks::meets_demand).await?;
@@ -63,7 +71,7 @@ async fn step(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict {
         .pass(if productive {
             Duration::from_millis(200)
         } else {
-            LOOP
+            world.conditions.scan_interval
         })
         .await
 }
@@ -73,7 +81,7 @@ async fn settle(
     autoscaler: &mut Autoscaler,
     goal: fn(&World) -> Verdict,
 ) -> Verdict {
-    let mut loops = 0;
+    let (mut loops, began) = (0, tokio::time::Instant::now());
     loop {
         faults::mend_cks(world);
         step(world, autoscaler).await?;
@@ -82,7 +90,7 @@ async fn settle(
         let Err(missing) = checks::is_quiet(world).and_then(|()| goal(world)) else {
             return Ok(());
         };
-        if loops == LOOPS_TO_SETTLE {
+        if loops >= LOOPS_TO_SETTLE && began.elapsed() >= TIME_TO_SETTLE {
             world
                 .trace
                 .note(format_args!("{:#?}", world.clouds.inventory()));

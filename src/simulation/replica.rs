@@ -1,12 +1,17 @@
 //! One davit process. Dropping it is a crash.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::ready;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::pods::Tap;
+use super::scenario::OTHER_PROJECTS_TOKEN;
 use super::world::Clouds;
 use crate::config::Config;
 use crate::engine::{Engine, Observer, Wiring};
@@ -17,6 +22,7 @@ pub struct Replica {
     pub service: Service,
     pub reconciler: AbortOnDropHandle<()>,
     pub log: Arc<Log>,
+    pub frozen_until: Arc<Mutex<Instant>>,
 }
 
 /// What happened, if anyone is going to read it.
@@ -35,7 +41,9 @@ pub struct Log {
 
 impl Replica {
     pub fn start(number: usize, config: Config, clouds: &Clouds, trace: &Trace, seed: u64) -> Self {
-        let (hetzner, cloudstack) = (clouds.hetzner.clone(), clouds.cloudstack.clone());
+        let hetzner = Arc::new(Tap(clouds.hetzner.clone(), clouds.pods.clone()));
+        let cloudstack = Arc::new(Tap(clouds.cloudstack.clone(), clouds.pods.clone()));
+        let other_project = Arc::new(clouds.other_project.clone());
         let log = Arc::new(Log {
             undeleted: false.into(),
             number,
@@ -44,26 +52,48 @@ impl Replica {
         let mut wiring = Wiring {
             clock: clouds.clock,
             seed,
-            connector: Arc::new(move |name, _| match &**name {
-                "hetzner" => Ok(Arc::new(hetzner.clone())),
-                _ => Ok(Arc::new(cloudstack.clone())),
+            connector: Arc::new(move |name, account| match &**name {
+                _ if account.credentials() == [OTHER_PROJECTS_TOKEN] => Ok(other_project.clone()),
+                "hetzner" => Ok(hetzner.clone()),
+                _ => Ok(cloudstack.clone()),
             }),
             observers: vec![log.clone()],
             issuer: None,
+            witness: None,
         };
         let steward = clouds.kubernetes.attach(&config.cluster, &mut wiring);
         let engine = Engine::new(config, wiring).unwrap();
         let running = Arc::clone(&engine);
-        let reconciler = tokio::spawn(async move {
+        let process = async move {
             let chores = steward.start(&running).await;
             futures::future::join(running.run(Default::default()), chores).await;
-        });
+        };
+        let frozen_until = Arc::new(Mutex::new(Instant::now()));
+        let reconciler = tokio::spawn(unless_frozen(Arc::clone(&frozen_until), process));
         Self {
             service: Service(engine),
             reconciler: AbortOnDropHandle::new(reconciler),
             log,
+            frozen_until,
         }
     }
+
+    pub fn thaws_at(&self) -> Option<Instant> {
+        Some(*self.frozen_until.lock()).filter(|until| Instant::now() < *until)
+    }
+}
+
+async fn unless_frozen(until: Arc<Mutex<Instant>>, process: impl Future<Output = ()>) {
+    let (mut process, mut thaw) = (pin!(process), pin!(sleep_until(Instant::now())));
+    poll_fn(|context| {
+        let until = *until.lock();
+        if Instant::now() < until {
+            thaw.as_mut().reset(until);
+            ready!(thaw.as_mut().poll(context));
+        }
+        process.as_mut().poll(context)
+    })
+    .await;
 }
 
 impl Trace {

@@ -1,7 +1,5 @@
 //! The config and the cluster that a seed starts from.
 
-use std::sync::OnceLock;
-
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -11,6 +9,7 @@ use crate::sim::{SimMachine, cloudstack, hetzner};
 pub const CLUSTER: &str = "sim";
 pub const CKS_CLUSTER: &str = "cks";
 pub const PRIMARY_IPS: [&str; 4] = ["egress-1", "egress-2", "egress-3", "egress-4"];
+pub const OTHER_PROJECTS_TOKEN: &str = "the-token-of-another-project";
 /// Nothing listens there: the simulators stand in for the transport.
 const ENDPOINT: &str = "http://127.0.0.1:9";
 
@@ -41,8 +40,8 @@ pub struct GroupPlan {
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub groups: Vec<GroupPlan>,
-    /// The autoscaler behaves as 1.36 does, and not as 1.31.
-    pub modern: bool,
+    /// The Hetzner token that the config holds.
+    pub token: &'static str,
 }
 
 impl Kind {
@@ -62,7 +61,7 @@ impl Kind {
 }
 
 impl Scenario {
-    pub fn new(random: &mut Rng) -> Self {
+    pub fn new(scale: u32, random: &mut Rng) -> Self {
         let kinds: &[Kind] = match random.u8(..8) {
             0..=2 => &[Kind::Hetzner, Kind::Hetzner],
             3..=5 => &[Kind::CloudStack, Kind::CloudStack],
@@ -72,9 +71,9 @@ impl Scenario {
         let groups = ["a", "b"].into_iter().zip(kinds).take(random.usize(1..=2));
         Self {
             groups: groups
-                .map(|(name, kind)| GroupPlan::new(name, *kind, random))
+                .map(|(name, kind)| GroupPlan::new(name, *kind, scale, random))
                 .collect(),
-            modern: random.bool(),
+            token: hetzner::TOKEN,
         }
     }
 
@@ -121,12 +120,17 @@ impl Scenario {
         let groups: Vec<Value> = self.groups.iter().map(GroupPlan::config).collect();
         let text =
             json!({"version": 1, "cluster": CLUSTER, "clouds": clouds, "nodeGroups": groups});
-        Config::parse(&text.to_string(), surroundings(), &Inputs::default()).unwrap()
+        let surroundings = Surroundings {
+            directory: std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join("src/simulation/files"),
+            variables: [("HCLOUD_TOKEN".to_owned(), self.token.to_owned())].into(),
+        };
+        Config::parse(&text.to_string(), &surroundings, &Inputs::default()).unwrap()
     }
 }
 
 impl GroupPlan {
-    fn new(name: &'static str, kind: Kind, random: &mut Rng) -> Self {
+    fn new(name: &'static str, kind: Kind, scale: u32, random: &mut Rng) -> Self {
         let (section, provider_ids): (Value, &[&str]) = match kind {
             Kind::Hetzner => (
                 match random.u8(..6) {
@@ -151,12 +155,17 @@ impl GroupPlan {
             ),
             Kind::Cks => (json!({"kubernetesCluster": CKS_CLUSTER}), &[""]),
         };
+        // These have only a few addresses, or a limit of their own.
+        let is_small = kind == Kind::Cks
+            || section.get("primaryIPs").is_some()
+            || section["anyPublicIP"] == true;
+        let scale = if is_small { 1 } else { scale };
         let mut group = Self {
             name,
             kind,
-            min_size: random.u32(..2).max(u32::from(kind == Kind::Cks)),
-            max_size: random.u32(2..=4),
-            demand: random.u32(1..=5),
+            min_size: random.u32(..=scale).max(u32::from(kind == Kind::Cks)),
+            max_size: random.u32(2..=4) * scale,
+            demand: random.u32(1..=5 * scale),
             types: Vec::new(),
             locations: Vec::new(),
             section,
@@ -211,12 +220,4 @@ impl GroupPlan {
             cloud: self.section,
         })
     }
-}
-
-fn surroundings() -> &'static Surroundings {
-    static SHARED: OnceLock<Surroundings> = OnceLock::new();
-    SHARED.get_or_init(|| Surroundings {
-        directory: std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/simulation/files"),
-        variables: [("HCLOUD_TOKEN".to_owned(), hetzner::TOKEN.to_owned())].into(),
-    })
 }

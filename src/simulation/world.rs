@@ -5,27 +5,40 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::checks::{self, Verdict};
 use super::cluster::Cluster;
+use super::conditions::Conditions;
+use super::pods::Pods;
 use super::replica::{Replica, Trace};
-use super::scenario::{CKS_CLUSTER, CLUSTER, Kind, PRIMARY_IPS, Scenario};
+use super::scenario::{CKS_CLUSTER, CLUSTER, Kind, OTHER_PROJECTS_TOKEN, PRIMARY_IPS, Scenario};
 use crate::clock::Clock;
+use crate::fleet::Caller;
 use crate::kubernetes::fake::FakeCluster;
 use crate::sim::cloudstack::{CloudStack, NewCluster, NewVm, Release};
-use crate::sim::hetzner::{Hetzner, NewServer};
+use crate::sim::hetzner::{Hetzner, NewServer, Quota, RateBudget};
 use crate::sim::{Api, SimMachine, Simulator};
+
+/// The cluster follows the clouds at least this often.
+const TICK: Duration = Duration::from_secs(20);
 
 pub struct World {
     pub random: Rng,
+    pub conditions: Conditions,
     pub scenario: Scenario,
     pub clouds: Clouds,
     pub cluster: Cluster,
     pub replicas: Vec<Replica>,
     /// The replica that the autoscaler calls.
     pub leader: usize,
+    /// The autoscaler's connection.
+    pub caller: Caller,
+    callers: u64,
     pub crashes: u32,
+    /// The calling davit has another project's token, and knows of Nodes in the right one.
+    pub knows_better: bool,
     pub trace: Trace,
     /// Since when there have been no new faults.
     pub calm_since: Option<Instant>,
@@ -43,26 +56,34 @@ pub struct Clouds {
     pub clock: Clock,
     pub hetzner: Simulator<Hetzner>,
     pub cloudstack: Simulator<CloudStack>,
-    /// Where join tokens are kept.
+    /// An empty project that refuses every order.
+    pub other_project: Simulator<Hetzner>,
+    pub pods: Arc<Mutex<Pods>>,
+    /// Where join tokens and the Nodes' taints are kept.
     pub kubernetes: Arc<FakeCluster>,
 }
 
 impl World {
     pub fn new(seed: u64, traced: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let scenario = Scenario::new(&mut random);
-        let clouds = Clouds::new(&scenario, &mut random);
+        let conditions = Conditions::new(&mut random);
+        let scenario = Scenario::new(conditions.fleet_scale, &mut random);
+        let clouds = Clouds::new(&scenario, &conditions, &mut random);
         let trace = Trace::new(traced);
-        trace.note(format_args!("{scenario:?}"));
+        trace.note(format_args!("{conditions:?} {scenario:?}"));
         let mut world = Self {
             before: clouds.inventory(),
-            cluster: Cluster::new(&clouds.machines(), &scenario),
+            cluster: Cluster::new(&clouds, &scenario, &conditions),
             random,
+            conditions,
             scenario,
             clouds,
             replicas: Vec::new(),
             leader: 0,
+            caller: Caller(1),
+            callers: 1,
             crashes: 0,
+            knows_better: false,
             trace,
             calm_since: None,
             requested: 0,
@@ -91,8 +112,28 @@ impl World {
         self.trace
             .note(format_args!("davit {number} is killed and starts again"));
         self.crashes += 1;
-        self.interrupted |= number == self.leader;
+        if number == self.leader {
+            self.interrupt();
+        }
         self.replicas[number] = self.start_replica(number);
+    }
+
+    pub fn interrupt(&mut self) {
+        (self.interrupted, self.knows_better) = (true, false);
+    }
+
+    pub fn freeze(&mut self, number: usize, length: Duration) {
+        let replica = &self.replicas[number];
+        if replica.thaws_at().is_none() {
+            self.trace
+                .note(format_args!("davit {number} freezes for {length:?}"));
+            *replica.frozen_until.lock() = Instant::now() + length;
+        }
+    }
+
+    pub fn new_caller(&mut self) -> Caller {
+        self.callers += 1;
+        Caller(self.callers)
     }
 
     pub fn reload(&mut self) {
@@ -105,7 +146,20 @@ impl World {
 
     /// Lets time pass, lets the cluster follow the clouds, and checks what came of it.
     pub async fn pass(&mut self, time: Duration) -> Verdict {
+        let end = Instant::now() + time;
+        while Instant::now() < end {
+            self.tick(TICK.min(end - Instant::now())).await?;
+        }
+        Ok(())
+    }
+
+    async fn tick(&mut self, time: Duration) -> Verdict {
         sleep(time).await;
+        if self.calm_since.is_none() {
+            let refill = f64::from(self.conditions.budget) * time.as_secs_f64() / 3600.0;
+            let calls = refill * self.conditions.neighbour + self.random.f64();
+            (self.clouds.hetzner).spend_budget(RateBudget::General, calls as u32);
+        }
         let machines = self.clouds.machines();
         let calm = self.calm_since.is_some();
         let lost = self.cluster.follow(
@@ -121,10 +175,20 @@ impl World {
 
 impl Clouds {
     /// Each cloud starts with machines that look nearly like ours.
-    fn new(scenario: &Scenario, random: &mut Rng) -> Self {
+    fn new(scenario: &Scenario, conditions: &Conditions, random: &mut Rng) -> Self {
         let clock = Clock::simulated();
         let hetzner = Simulator::new(Hetzner::new(clock));
         let cloudstack = Simulator::new(CloudStack::new(clock));
+        let other_project = Simulator::new(Hetzner::new(clock));
+        other_project.set_token(OTHER_PROJECTS_TOKEN);
+        other_project.set_quota(Quota::Servers, Some(0));
+        let kubernetes = Arc::<FakeCluster>::default();
+        if !conditions.has_witness {
+            kubernetes.world().forbidden.insert("node");
+        }
+        hetzner.set_boot_time(conditions.boot_time);
+        hetzner.set_rate_limit(RateBudget::General, conditions.budget);
+        cloudstack.configure(|settings| settings.boot_time = conditions.boot_time);
         if scenario.has(Kind::Hetzner) {
             let of_other = [("davit/cluster", "other"), ("davit/node-group", "a")];
             let of_in_tree = [("hcloud/node-group", "a")];
@@ -169,7 +233,9 @@ impl Clouds {
             clock,
             hetzner,
             cloudstack,
-            kubernetes: Arc::default(),
+            other_project,
+            pods: Arc::default(),
+            kubernetes,
         }
     }
 

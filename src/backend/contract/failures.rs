@@ -2,6 +2,7 @@
 
 use super::{Fixture, GROUP, Rig, Started, USER_DATA, persist};
 use crate::backend::Find;
+use crate::backend::Unfenced;
 use crate::model::{Class, CloudError, Machine, Phase};
 use crate::sim::Fault;
 
@@ -42,7 +43,7 @@ async fn errors(backend: &Started, machine: &Machine) -> Vec<CloudError> {
             backend.find(Find::Name(&machine.name)).await.err(),
         ),
         ("finish", backend.finish_in_time(machine).await.err()),
-        ("delete", backend.delete(machine).await.err()),
+        ("delete", backend.delete(machine, &Unfenced).await.err()),
     ];
     let expect =
         |(call, error): (_, Option<_>)| error.unwrap_or_else(|| panic!("{call} succeeded"));
@@ -87,7 +88,10 @@ pub async fn a_lost_reply_to_a_delete_is_repeated<F: Fixture>() {
         let backend = rig.connect();
         let machine = backend.listed().await.remove("m-1").unwrap();
         rig.cloud.inject(F::DELETE, fault.clone());
-        assert_eq!(persist(|| backend.delete(&machine)).await, Ok(()));
+        assert_eq!(
+            persist(|| backend.delete(&machine, &Unfenced)).await,
+            Ok(())
+        );
         assert_eq!(rig.machines(), [], "{fault:?}");
     }
 }
@@ -121,7 +125,9 @@ pub async fn any_one_call_may_fail<F: Fixture>() {
                 .await
                 .expect(&case);
             assert_eq!(rig.machines(), [("m-1".to_owned(), true)], "{case}");
-            persist(|| backend.delete(&machine)).await.expect(&case);
+            persist(|| backend.delete(&machine, &Unfenced))
+                .await
+                .expect(&case);
             persist(|| backend.list()).await.expect(&case);
             persist(|| backend.tidy()).await.expect(&case);
             assert_eq!(rig.inventory(), before, "{case}");

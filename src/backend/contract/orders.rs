@@ -7,6 +7,7 @@ use tokio::time::sleep;
 
 use super::{A_WHILE, CLUSTER, Fixture, GROUP, Rig, USER_DATA};
 use crate::backend::Find;
+use crate::backend::Unfenced;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
 use crate::model::{Class, Phase};
 use crate::sim::{Api, Fault};
@@ -33,7 +34,7 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     assert_eq!(machine.recipe, Some(order.user_data.fingerprint));
     assert_eq!(backend.listed().await["m-1"], machine);
 
-    backend.delete(&machine).await.unwrap();
+    backend.delete(&machine, &Unfenced).await.unwrap();
     assert_eq!(backend.find(Find::Id(&machine.id)).await, Ok(None));
     assert!(backend.listed().await.is_empty());
     assert_eq!(rig.inventory(), before);
@@ -54,7 +55,7 @@ pub async fn repeats_are_harmless<F: Fixture>() {
     }
     assert_eq!(rig.machines(), [("m-1".to_owned(), true)]);
     for backend in [&backend, &backend, &rig.connect()] {
-        assert_eq!(backend.delete(&accepted).await, Ok(()));
+        assert_eq!(backend.delete(&accepted, &Unfenced).await, Ok(()));
         assert_eq!(rig.machines(), []);
     }
 }
@@ -167,7 +168,7 @@ pub async fn a_vanished_machine_is_gone<F: Fixture>() {
     let error = backend.finish_in_time(&machine).await.unwrap_err();
     assert_eq!(error.class, Class::Gone, "{error}");
     assert_eq!(backend.find(Find::Id(&machine.id)).await, Ok(None));
-    assert_eq!(backend.delete(&machine).await, Ok(()));
+    assert_eq!(backend.delete(&machine, &Unfenced).await, Ok(()));
 }
 
 pub async fn a_machine_that_is_no_longer_ours_is_not_deleted<F: Fixture>() {
@@ -180,7 +181,7 @@ pub async fn a_machine_that_is_no_longer_ours_is_not_deleted<F: Fixture>() {
     // Success would have its Node removed from the cluster.
     assert!(
         !backend
-            .delete(&machine)
+            .delete(&machine, &Unfenced)
             .await
             .unwrap_err()
             .class
@@ -197,7 +198,7 @@ pub async fn a_protected_machine_stays<F: Fixture>() {
     let backend = rig.start().await;
     let machine = backend.listed().await.remove("m-1").unwrap();
     assert!(machine.undeletable.is_some());
-    let error = backend.delete(&machine).await.unwrap_err();
+    let error = backend.delete(&machine, &Unfenced).await.unwrap_err();
     assert!(!error.class.is_transient(), "{error}");
     assert_eq!(rig.machines(), [("m-1".to_owned(), true)]);
 }

@@ -2,6 +2,7 @@
 
 use super::{CLUSTER, Fixture, GROUP, Rig};
 use crate::backend::Find;
+use crate::backend::Unfenced;
 use crate::model::{Class, Phase};
 
 pub async fn every_member_gets_an_offer<F: Fixture>() {
@@ -95,7 +96,7 @@ pub async fn changes_by_others_are_noticed_cheaply<F: Fixture>() {
 
     let own = backend.launch(&backend.order("own")).await.unwrap();
     assert_eq!(backend.changed().await, Ok(false), "its own create");
-    backend.delete(&own).await.unwrap();
+    backend.delete(&own, &Unfenced).await.unwrap();
     assert_eq!(backend.changed().await, Ok(false), "its own delete");
 
     let changes: [&dyn Fn(); 3] = [

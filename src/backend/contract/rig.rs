@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use crate::backend::{Backend, Context, Order, Result};
+use crate::backend::{Backend, Context, Order, Result, Unfenced};
 use crate::clock::Clock;
 use crate::config::{Config, Faults, Inputs, Surroundings};
 use crate::model::{Machine, Offer, Text};
@@ -206,7 +206,7 @@ impl Started {
         let machine = self.create(order).await?;
         let finished = self.finish_in_time(&machine).await;
         if finished.as_ref().is_err_and(|it| !it.class.is_transient()) {
-            persist(|| self.delete(&machine)).await.unwrap();
+            persist(|| self.delete(&machine, &Unfenced)).await.unwrap();
         }
         finished
     }

@@ -149,6 +149,21 @@ impl Findings {
                 names(&strays)
             ));
         }
+        let mut disowned: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for machine in &survey.disowned {
+            let reason = machine.undeletable.as_deref().unwrap_or_default();
+            disowned.entry(reason).or_default().push(machine);
+        }
+        for (reason, machines) in disowned {
+            self.warnings.push(format!(
+                "cloud {name} has {} that davit does not manage ({}): {reason}",
+                count(machines.len(), "machine"),
+                names(&machines)
+            ));
+        }
+        for row in &survey.unreadable {
+            self.warnings.push(format!("in cloud {name}, {row}"));
+        }
         self.clouds.push(CloudFindings {
             name: name.clone(),
             kind: account.dialect().kind,

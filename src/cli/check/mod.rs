@@ -11,7 +11,7 @@ use futures::future::join_all;
 use super::ConfigSource;
 use super::lookup::Lookup;
 use super::output::{Format, print_json};
-use crate::backend::Backend;
+use crate::backend::{Backend, Unreadable};
 use crate::config::{Config, Faults, Inputs};
 use crate::model::{CloudError, Machine, Offer, Text};
 use crate::report::{printable, words};
@@ -36,6 +36,9 @@ pub struct Args {
 struct Survey {
     offers: BTreeMap<Text, Offer>,
     machines: Option<Vec<Machine>>,
+    /// Perhaps billed to this cluster, but not managed. `undeletable` says why.
+    disowned: Vec<Machine>,
+    unreadable: Vec<Unreadable>,
     error: Option<CloudError>,
 }
 
@@ -83,13 +86,43 @@ async fn survey_all(config: &Config, lookup: &Lookup) -> anyhow::Result<BTreeMap
         survey.error = survey.fill(backend.as_ref(), version).await.err();
         (name, survey)
     });
-    Ok(join_all(surveys).await.into_iter().collect())
+    let mut surveys = join_all(surveys).await.into_iter().collect();
+    leave_machines_to_their_clouds(config, &mut surveys);
+    Ok(surveys)
+}
+
+/// Two clouds of the config may be one project, and each then lists the other's machines.
+fn leave_machines_to_their_clouds(config: &Config, surveys: &mut BTreeMap<Text, Survey>) {
+    let identity = |machine: &Machine| (machine.id.clone(), machine.name.clone(), machine.created);
+    let clouds: BTreeMap<_, _> = config
+        .groups
+        .iter()
+        .map(|it| (&it.name, &it.cloud))
+        .collect();
+    let mut homes = BTreeMap::new();
+    for (name, survey) in surveys.iter() {
+        for machine in survey.machines.iter().flatten() {
+            if clouds.get(&machine.group) == Some(&name) {
+                homes.insert(identity(machine), name.clone());
+            }
+        }
+    }
+    for (name, survey) in surveys {
+        let is_here = |machine: &Machine| homes.get(&identity(machine)).is_none_or(|it| it == name);
+        survey.disowned.retain(is_here);
+        if let Some(machines) = &mut survey.machines {
+            machines.retain(is_here);
+        }
+    }
 }
 
 impl Survey {
     async fn fill(&mut self, from: &dyn Backend, version: Option<&str>) -> Result<(), CloudError> {
         self.offers = from.resolve(version).await?.into_iter().collect();
-        self.machines = Some(from.list().await?.machines);
+        let listing = from.list().await?;
+        self.machines = Some(listing.machines);
+        (self.disowned, self.unreadable) = (listing.disowned, listing.unreadable);
+        self.disowned.extend(from.unclaimed().await?);
         Ok(())
     }
 }

@@ -100,7 +100,7 @@ async fn read<T: DeserializeOwned, const N: usize>(
     let read_all = async {
         let mut rows = Vec::new();
         for call in calls {
-            rows.extend(client.list::<T>(&call).await?);
+            rows.extend(client.list_readable::<T>(&call).await?);
         }
         Ok(Arc::from(rows))
     };

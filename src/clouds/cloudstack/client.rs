@@ -18,7 +18,9 @@ use super::refusal::{Refusal, Source};
 use super::settings::Settings;
 use super::sign::{Keys, signed_body};
 use super::throttle::Throttle;
-use crate::backend::{Context, Operation, Page, Result, inconclusive, read_all};
+use crate::backend::{
+    Context, Fence, Operation, Page, Result, Row, Unfenced, inconclusive, read_all,
+};
 use crate::clock::Clock;
 use crate::redact::{HIDDEN, redact};
 use crate::transport::Transport;
@@ -28,8 +30,6 @@ use crate::transport::Transport;
 const PAGE_SIZE: u32 = 100;
 /// Within the 15 minutes that a strict server allows, with room for clocks that differ.
 const SIGNATURE_LIFETIME: Duration = Duration::from_secs(10 * 60);
-/// How often a throttled page is asked for again, so that the pages before it are not wasted.
-const PAGE_REPEATS: u32 = 3;
 const FIRST_JOB_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_JOB_PAUSE: Duration = Duration::from_secs(5);
 
@@ -109,11 +109,28 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: &Call) -> Answer<T> {
-        let command = call.command;
+        self.admit(call).await?;
+        self.exchange(call).await
+    }
+
+    /// For a call that destroys VMs. The outer error is the fence's, and then nothing was sent.
+    pub async fn send_fenced(&self, call: &Call, fence: &dyn Fence) -> Result<Answer<Accepted>> {
+        if let Err(refusal) = self.admit(call).await {
+            return Ok(Err(refusal));
+        }
+        fence.check().await?;
+        Ok(self.exchange(call).await)
+    }
+
+    async fn admit(&self, call: &Call) -> Answer<()> {
         self.throttle.admit().await.map_err(|wait| {
             let text = format!("the rate limit allows no call for {} s", wait.as_secs());
-            Refusal::wire(command, 429, text)
-        })?;
+            Refusal::wire(call.command, 429, text)
+        })
+    }
+
+    async fn exchange<T: DeserializeOwned>(&self, call: &Call) -> Answer<T> {
+        let command = call.command;
         let response = (self.transport.send(self.request(call)?).await)
             .map_err(|error| Refusal::wire(command, 0, error.0))?;
         decode(command, &response).map_err(|mut refusal| {
@@ -165,27 +182,29 @@ impl Client {
         T: DeserializeOwned,
     {
         let call = call.clone().with("page", number).with("pagesize", size);
-        let mut repeats = if number > 1 { PAGE_REPEATS } else { 0 };
-        loop {
-            match self.send::<Rows<T>>(&call).await {
-                Err(refusal) if refusal.retry_after().is_some() && repeats > 0 => repeats -= 1,
-                Err(refusal) => {
-                    if let Some(limit) = refusal.page_limit() {
-                        self.page_size.fetch_min(limit, Ordering::Relaxed);
-                    }
-                    return Err(refusal);
+        match self.send::<Rows<T>>(&call).await {
+            Err(refusal) => {
+                if let Some(limit) = refusal.page_limit() {
+                    self.page_size.fetch_min(limit, Ordering::Relaxed);
                 }
-                Ok(page) if number == 1 && page.count > 0 && page.rows.is_empty() => {
-                    let text = "the reply counts rows but holds none";
-                    return Err(Refusal::wire(call.command, 0, text));
-                }
-                Ok(page) => return Ok(page),
+                Err(refusal)
             }
+            Ok(page) if number == 1 && page.count > 0 && page.rows.is_empty() => {
+                let text = "the reply counts rows but holds none";
+                Err(Refusal::wire(call.command, 0, text))
+            }
+            Ok(page) => Ok(page),
         }
     }
 
+    /// Fails if any row cannot be read, so that absence is certain.
     pub async fn list<T: DeserializeOwned>(&self, call: &Call) -> Result<Vec<T>> {
         self.list_as(call, |row| row).await
+    }
+
+    pub async fn list_readable<T: DeserializeOwned>(&self, call: &Call) -> Result<Vec<T>> {
+        let rows = self.list_as(call, |row: Row<T>| row.or_warn(call.command));
+        Ok(rows.await?.into_iter().flatten().collect())
     }
 
     /// Reads all pages, and holds the rows of only one at a time. An unknown id matches nothing.
@@ -255,7 +274,11 @@ impl Client {
 
     /// Sends an asynchronous command and follows its job.
     pub async fn run(&self, call: &Call) -> Result<Answer<()>> {
-        match self.send::<Accepted>(call).await {
+        self.run_fenced(call, &Unfenced).await
+    }
+
+    pub async fn run_fenced(&self, call: &Call, fence: &dyn Fence) -> Result<Answer<()>> {
+        match self.send_fenced(call, fence).await? {
             Ok(accepted) => self.follow(call.command, &accepted.jobid).await,
             Err(refusal) => Ok(Err(refusal)),
         }

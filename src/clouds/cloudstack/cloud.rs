@@ -10,13 +10,14 @@ use super::addresses::Addresses;
 use super::client::Client;
 use super::finish::Probes;
 use super::inventory::Looks;
+use super::is_uuid;
 use super::ownership::Deploys;
 use super::pool::Digest;
 use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
 use crate::backend::{
-    Backend, Budget, Context, Extra, Find, Listing, Order, Plans, Resize, Result, Roster,
+    Backend, Budget, Context, Extra, Fence, Find, Listing, Order, Plans, Resize, Result, Roster,
 };
 use crate::clock::Clock;
 use crate::model::{Group, Machine, Offer, Text};
@@ -78,6 +79,10 @@ impl Backend for CloudStack {
         self.find_machine(key).await
     }
 
+    async fn exists(&self, id: &str) -> Result<bool> {
+        Ok(is_uuid(id) && !self.read_vms(&[id.into()]).await?.is_empty())
+    }
+
     async fn create(&self, order: &Order) -> Result<Machine> {
         self.deploy(order).await
     }
@@ -86,12 +91,17 @@ impl Backend for CloudStack {
         self.see_through(machine).await
     }
 
-    async fn delete(&self, machine: &Machine) -> Result<()> {
-        self.destroy(machine).await
+    async fn delete(&self, machine: &Machine, fence: &dyn Fence) -> Result<()> {
+        self.destroy(machine, fence).await
     }
 
-    async fn resize(&self, group: &Group, change: &Resize) -> Result<Vec<Machine>> {
-        self.scale(group, change).await
+    async fn resize(
+        &self,
+        group: &Group,
+        change: &Resize,
+        fence: &dyn Fence,
+    ) -> Result<Vec<Machine>> {
+        self.scale(group, change, fence).await
     }
 
     async fn tidy(&self) -> Result<()> {

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::api::{Accepted, Vm};
+use super::api::Vm;
 use super::client::{Answer, Call, JobState};
 use super::cloud::CloudStack;
 use super::inventory::Pace;
-use crate::backend::{Interner, Result, inconclusive, invalid};
+use crate::backend::{Fence, Interner, Result, inconclusive, invalid};
 use crate::model::{Machine, Text};
 
 const DESTROY: &str = "destroyVirtualMachine";
 
 impl CloudStack {
-    pub async fn destroy(&self, machine: &Machine) -> Result<()> {
+    pub async fn destroy(&self, machine: &Machine, fence: &dyn Fence) -> Result<()> {
         let name = &machine.name;
         if machine.adopted {
             return Err(invalid(format!(
@@ -24,7 +24,7 @@ impl CloudStack {
         let vm = self.clear_for_destroy(machine).await;
         let vm = vm.inspect_err(|_| self.addresses.note_staying(&machine.id, earlier))?;
         if vm.is_some() {
-            self.destroy_as_allowed(&machine.id).await?;
+            self.destroy_as_allowed(&machine.id, fence).await?;
         }
         self.roster.remove(&machine.id);
         self.deploys.forget(name);
@@ -56,12 +56,12 @@ impl CloudStack {
     }
 
     /// Expunges if the key may, since a destroyed VM keeps its disk and address for a day.
-    async fn destroy_as_allowed(&self, id: &Text) -> Result<()> {
+    async fn destroy_as_allowed(&self, id: &Text, fence: &dyn Fence) -> Result<()> {
         let expunge = self.may_expunge.load(Ordering::Relaxed);
-        let mut answer = self.run_destroy(id, expunge).await?;
+        let mut answer = self.run_destroy(id, expunge, fence).await?;
         if expunge && answer.as_ref().is_err_and(|it| it.says("expung")) {
             self.may_expunge.store(false, Ordering::Relaxed);
-            answer = self.run_destroy(id, false).await?;
+            answer = self.run_destroy(id, false, fence).await?;
         }
         match answer {
             Err(refusal) if refusal.class().is_transient() => Err(refusal.into()),
@@ -72,10 +72,10 @@ impl CloudStack {
     }
 
     /// Watches the VM, which is done in batches, and asks the job only when the VM stays.
-    async fn run_destroy(&self, id: &Text, expunge: bool) -> Result<Answer<()>> {
+    async fn run_destroy(&self, id: &Text, expunge: bool, fence: &dyn Fence) -> Result<Answer<()>> {
         let call = Call::new(DESTROY).with("id", id);
         let call = call.with_some("expunge", expunge.then_some(true));
-        let job = match self.client.send::<Accepted>(&call).await {
+        let job = match self.client.send_fenced(&call, fence).await? {
             Ok(accepted) => accepted.jobid,
             Err(refusal) => return Ok(Err(refusal)),
         };

@@ -26,6 +26,12 @@ const EARLY_LOOKS: [u64; 4] = [500, 1200, 2200, 3500];
 #[derive(Default)]
 pub struct Probes(Mutex<BTreeSet<(Text, Text)>>);
 
+/// What the first looks at a deploy job have shown of its VM.
+enum Early {
+    Booting,
+    Unknown,
+}
+
 struct Probe<'a>(&'a Probes, (Text, Text));
 
 impl Probes {
@@ -70,11 +76,13 @@ impl CloudStack {
     }
 
     async fn await_boot(&self, machine: &Machine) -> Result<(Arc<Vm>, Machine)> {
-        let mut pace = self.look_early(machine).await?;
+        let mut next = match self.look_early(machine).await? {
+            Early::Booting => self.await_change(machine).await?,
+            Early::Unknown => self.look(&machine.id, Pace::AtOnce).await?,
+        };
         loop {
-            let vm = self.look(&machine.id, pace).await?;
-            pace = Pace::Booting;
-            let seen = vm.and_then(|vm| Some((self.recognise(&vm, &mut Interner::default())?, vm)));
+            let seen =
+                next.and_then(|vm| Some((self.recognise(&vm, &mut Interner::default())?, vm)));
             let Some((seen, vm)) = seen else {
                 let message = format!("VM {} was deleted before it ran", machine.name);
                 return Err(CloudError::new(Class::Gone, message));
@@ -93,19 +101,20 @@ impl CloudStack {
             if has_settled {
                 return Ok((vm, seen));
             }
+            next = self.await_change(machine).await?;
         }
     }
 
-    /// Catches a stock-out before the rest of a batch is sent. Returns how soon to look at the VM.
-    async fn look_early(&self, machine: &Machine) -> Result<Pace> {
+    /// Catches a stock-out before the rest of a batch is sent.
+    async fn look_early(&self, machine: &Machine) -> Result<Early> {
         let deploy = self.deploys.get(&machine.name).filter(|it| it.is_own);
         let Some((since, job)) = deploy.and_then(|it| Some((it.since, it.job?))) else {
-            return Ok(Pace::AtOnce);
+            return Ok(Early::Unknown);
         };
         let Some(_probe) = self.probes.start(machine) else {
-            return Ok(Pace::Booting);
+            return Ok(Early::Booting);
         };
-        let mut pace = Pace::AtOnce;
+        let mut found = Early::Unknown;
         for after in EARLY_LOOKS.map(Duration::from_millis) {
             if since.elapsed() > after {
                 continue;
@@ -116,11 +125,11 @@ impl CloudStack {
                 Ok(JobState::Failed(refusal)) if refusal.class().is_shortage() => {
                     return Err(self.verdict(machine, refusal));
                 }
-                Ok(JobState::Pending) | Err(_) => pace = Pace::Booting,
-                Ok(_) => return Ok(Pace::AtOnce),
+                Ok(JobState::Pending) | Err(_) => found = Early::Booting,
+                Ok(_) => return Ok(Early::Unknown),
             }
         }
-        Ok(pace)
+        Ok(found)
     }
 
     /// Tells a VM between two attempts to start from one that was stopped. Fails if the job has.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::api::Vm;
+use super::api::{Vm, VmState};
 use super::client::Call;
 use super::cloud::CloudStack;
 use super::is_uuid;
 use super::tags::Backlog;
-use crate::backend::{Find, Interner, Listing, Result, Watch, inconclusive};
-use crate::model::{Machine, Text};
+use crate::backend::{Find, Interner, Listing, Result, Row, Schedule, Watch, inconclusive};
+use crate::model::{Machine, Phase, Text};
 
 const LISTING_DETAILS: &str = "servoff,tmpl";
 const CLOSE_UP_DETAILS: &str = "servoff,tmpl,nics";
@@ -22,7 +22,6 @@ const CLOSE_UP_DETAILS: &str = "servoff,tmpl,nics";
 pub enum Pace {
     AtOnce,
     Stopping,
-    Booting,
 }
 
 #[derive(Default)]
@@ -40,11 +39,23 @@ impl CloudStack {
 
     pub async fn list_machines(&self) -> Result<Listing> {
         let shared = Mutex::new((Interner::default(), Backlog::default()));
-        let keep = |vm: Vm| {
+        let (disowned, unreadable) = (Mutex::new(BTreeMap::new()), Mutex::new(BTreeMap::new()));
+        let keep = |Row(row): Row<Vm>| {
+            let vm = match row {
+                Ok(vm) => vm,
+                // It stays in the roster, or every probe would find a change.
+                Err(odd) => {
+                    let id = Text::from(odd.id.to_ascii_lowercase());
+                    unreadable.lock().insert(id.clone(), odd);
+                    return (id, None);
+                }
+            };
             let (interner, backlog) = &mut *shared.lock();
             let machine = self.recognise(&vm, interner);
             if let Some(machine) = &machine {
                 backlog.add(self.missing_tags(&vm, machine), &vm.id);
+            } else if let Some(renamed) = self.renamed(&vm, interner) {
+                disowned.lock().insert(vm.id.clone(), renamed);
             }
             (vm.id, machine)
         };
@@ -55,6 +66,8 @@ impl CloudStack {
         let rows = rows.into_iter().filter(|(id, _)| ids.insert(id.clone()));
         let mut listing = Listing {
             machines: rows.filter_map(|(_, machine)| machine).collect(),
+            disowned: disowned.into_inner().into_values().collect(),
+            unreadable: unreadable.into_inner().into_values().collect(),
             busy: false,
         };
 
@@ -72,8 +85,11 @@ impl CloudStack {
             return Ok(true);
         };
         let call = self.vms("min").with("state", "Present");
-        let page = self.client.page::<Vm>(&call, count.max(1), 1).await?;
-        let newest = page.rows.first().map(|vm| &vm.id);
+        let page = self.client.page::<Row<Vm>>(&call, count.max(1), 1).await?;
+        let newest = page
+            .rows
+            .first()
+            .and_then(|row| Some(&row.0.as_ref().ok()?.id));
         Ok(self.roster.differs(page.count, newest))
     }
 
@@ -109,17 +125,38 @@ impl CloudStack {
         let (watch, pause) = match pace {
             Pace::AtOnce => (&self.looks.at_once, Duration::from_millis(20)),
             Pace::Stopping => (&self.looks.stopping, Duration::from_millis(1500)),
-            Pace::Booting => (&self.looks.booting, Duration::from_secs(4)),
         };
-        let poll = |ids: Vec<Text>| async move {
-            let mut vms = self.read_vms(&ids).await?;
-            let seen = ids.into_iter().map(|id| {
-                let vm = vms.remove(&id).map(Arc::new);
-                (id, vm)
-            });
-            Ok(seen.collect())
+        let poll = |ids| self.poll_vms(ids);
+        watch.wait(id.clone(), Schedule::Every(pause), poll).await
+    }
+
+    /// The VM once a shared poll shows something other than a boot that needs nothing of davit.
+    pub async fn await_change(&self, machine: &Machine) -> Result<Option<Arc<Vm>>> {
+        let age = self.clock.now().duration_since(machine.created);
+        let schedule = Schedule::boot_aged(age.try_into().unwrap_or_default());
+        let is_booting = |vm: &Arc<Vm>| {
+            let seen = self.recognise(vm, &mut Interner::default());
+            vm.state != VmState::Error
+                && seen.is_some_and(|seen| {
+                    seen.phase == Phase::Unfinished && self.missing_tags(vm, &seen).is_empty()
+                })
         };
-        watch.wait(id.clone(), pause, poll).await
+        let poll = |ids| async move {
+            let mut vms = self.poll_vms(ids).await?;
+            vms.retain(|(_, vm)| !vm.as_ref().is_some_and(is_booting));
+            Ok(vms)
+        };
+        let booting = &self.looks.booting;
+        booting.wait(machine.id.clone(), schedule, poll).await
+    }
+
+    async fn poll_vms(&self, ids: Vec<Text>) -> Result<Vec<(Text, Option<Arc<Vm>>)>> {
+        let mut vms = self.read_vms(&ids).await?;
+        let seen = ids.into_iter().map(|id| {
+            let vm = vms.remove(&id).map(Arc::new);
+            (id, vm)
+        });
+        Ok(seen.collect())
     }
 
     /// Those of `ids` that are not deleted. Each call fits one page, so absence is certain.

@@ -17,6 +17,8 @@ use crate::model::{Machine, Phase, Text};
 /// Holds the VM's own name. Details pass from a VM to a template and on to its copies.
 pub const NAME_MARK: &str = "davit/name";
 pub const PROTECTED: &str = "it has delete protection; lift that with `updateVirtualMachine`";
+const RENAMED: &str = "renamed since davit made it, so davit leaves it alone; give it its old name \
+    back, delete it yourself, or remove its `davit/*` tags";
 pub const HIDDEN_DETAILS: &str = "the cloud hides davit's VM details, so a crash just after a \
     deploy can leave a VM that davit does not recognise; ask the operator to take `davit/*` out \
     of `user.vm.denied.details`";
@@ -104,20 +106,38 @@ impl CloudStack {
         if let (Phase::Unfinished, Some(job)) = (phase, &vm.jobid) {
             self.deploys.saw_job(&vm.name, job);
         }
+        Some(self.describe(vm, group, shared))
+    }
+
+    /// A VM that davit made and someone has renamed. Unlike details, tags never pass to a copy.
+    pub fn renamed(&self, vm: &Vm, shared: &mut Interner) -> Option<Machine> {
+        let is_tagged = vm.tags.get(CLUSTER_MARK) == Some(&*self.cluster);
+        let is_foreign = (vm.details.cluster.as_deref()).is_some_and(|it| it != &*self.cluster);
+        if !is_tagged || is_foreign || !vm.is_present() {
+            return None;
+        }
+        let group = shared.text(vm.tags.get(GROUP_MARK)?);
         Some(Machine {
+            undeletable: Some(shared.text(RENAMED)),
+            ..self.describe(vm, group, shared)
+        })
+    }
+
+    fn describe(&self, vm: &Vm, group: Text, shared: &mut Interner) -> Machine {
+        Machine {
             id: vm.id.clone(),
             name: vm.name.clone(),
             group,
             machine_type: shared.named(&vm.serviceofferingid, &vm.serviceofferingname),
             location: shared.named(&vm.zoneid, &vm.zonename),
-            phase,
+            phase: self.phase_of(vm),
             created: vm.created.unwrap_or_else(|| self.clock.now()),
             image: vm.templateid.as_deref().map(|id| shared.text(id)),
             recipe: vm.details.recipe.as_deref().map(|it| shared.text(it)),
             hourly: None,
             undeletable: vm.deleteprotection.then(|| shared.text(PROTECTED)),
             adopted: false,
-        })
+        }
     }
 
     /// Details decide. Where they are hidden or were replaced, tags and the name together do.

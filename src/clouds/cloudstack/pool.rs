@@ -10,7 +10,7 @@ use super::ownership::is_hex;
 use super::settings::{GroupSection, GroupSettings};
 use super::sizing::{GIB, MIB, gpu_of};
 use super::{is_uuid, labels};
-use crate::backend::{Interner, Listing, Resize, Result, inconclusive, invalid};
+use crate::backend::{Fence, Interner, Listing, Resize, Result, inconclusive, invalid};
 use crate::model::{Class, CloudError, Group, Machine, Named, Offer, Phase, Shape, Text};
 
 const CLUSTER: &str = "CKS cluster";
@@ -286,7 +286,12 @@ impl CloudStack {
         cluster.obstacle().map_or(Ok(()), |it| Err(invalid(it)))
     }
 
-    pub async fn scale(&self, group: &Group, change: &Resize) -> Result<Vec<Machine>> {
+    pub async fn scale(
+        &self,
+        group: &Group,
+        change: &Resize,
+        fence: &dyn Fence,
+    ) -> Result<Vec<Machine>> {
         let settings = self.settings.groups.get(&group.name);
         let wanted = (settings.and_then(GroupSettings::cluster))
             .ok_or_else(|| invalid(format!("group {} is not a pool", group.name)))?;
@@ -297,7 +302,7 @@ impl CloudStack {
         }
         if let Some(call) = cluster.scale_call(change)? {
             cluster.check_ready()?;
-            match self.client.run(&call).await? {
+            match self.client.run_fenced(&call, fence).await? {
                 // It has changed since it was read, and the repeat will see how.
                 Err(it)
                     if it.says("state and can not be scaled") || it.says("invalid node ids") =>

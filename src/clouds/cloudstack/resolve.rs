@@ -65,14 +65,18 @@ impl CloudStack {
                     offer.problem = plan.as_ref().err().cloned();
                     plan
                 };
-                if let Some(error) = offer.problem.take_if(|it| it.class.is_transient()) {
-                    return Err(error);
-                }
                 plans.insert(pair.member.clone(), plan);
                 offers.push((pair.member.clone(), offer));
             }
         }
-        self.warn_of_unusable_addresses(&plans, &mut offers).await?;
+        // A failure that every member has met is the cloud's, and is retried sooner as such.
+        let failure =
+            |(_, offer): &(Text, Offer)| offer.problem.clone().filter(|it| it.class.is_transient());
+        let failures: Option<Vec<CloudError>> = offers.iter().map(failure).collect();
+        if let Some(failure) = failures.and_then(|mut all| all.pop()) {
+            return Err(failure);
+        }
+        self.warn_of_unusable_addresses(&plans, &mut offers).await;
         self.plans.replace(plans);
         Ok(offers)
     }

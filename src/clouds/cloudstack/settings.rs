@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
@@ -244,6 +245,11 @@ impl Account for Settings {
 
     fn endpoint(&self) -> &Url {
         &self.endpoint
+    }
+
+    fn credentials(&self) -> Vec<&str> {
+        let project = self.project.as_deref().unwrap_or_default();
+        vec![self.keys.api.expose_secret(), project]
     }
 
     fn trust(&self) -> Trust {

@@ -9,7 +9,7 @@ use super::api::Vm;
 use super::client::Call;
 use super::cloud::CloudStack;
 use super::ownership::shows_marks;
-use crate::backend::{Result, Watch};
+use crate::backend::{Result, Schedule, Watch};
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
 use crate::model::{Machine, Phase, Text};
 
@@ -96,7 +96,10 @@ impl CloudStack {
             Ok(keys.into_iter().map(|key| (key, ())).collect())
         };
         let sending = &self.tagging.sending;
-        if let Err(error) = sending.wait((tags, id.clone()), GATHER_TIME, send).await {
+        if let Err(error) = sending
+            .wait((tags, id.clone()), Schedule::Every(GATHER_TIME), send)
+            .await
+        {
             tracing::debug!(vm = %id, %error, "tags are left for the next listing");
         }
     }

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-/// A call that would have to wait longer than this fails as throttled.
-const MAX_WAIT: Duration = Duration::from_secs(10);
+use crate::backend::Scheduler;
+
 /// Bounds what a server can make davit wait for or remember.
 const MAX_INTERVAL: Duration = Duration::from_secs(3600);
 /// How much of an announced limit davit uses.
@@ -15,8 +15,7 @@ const SHARE_PERCENT: u64 = 80;
 
 #[derive(Default)]
 pub struct Throttle {
-    /// Callers pass in the order in which they came.
-    queue: tokio::sync::Mutex<()>,
+    scheduler: Scheduler,
     state: Mutex<State>,
 }
 
@@ -31,15 +30,8 @@ struct State {
 impl Throttle {
     /// Waits until a call may go. `Err` holds a wait that is too long to sit out.
     pub async fn admit(&self) -> Result<(), Duration> {
-        let _turn = self.queue.lock().await;
-        loop {
-            let wait = self.state.lock().take_slot(Instant::now());
-            match wait {
-                Duration::ZERO => return Ok(()),
-                wait if wait > MAX_WAIT => return Err(wait),
-                wait => sleep(wait).await,
-            }
-        }
+        let take = || self.state.lock().take_slot(Instant::now());
+        self.scheduler.admit(take).await
     }
 
     /// Takes the limit that the cloud announces, as calls and seconds.

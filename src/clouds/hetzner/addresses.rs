@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::api::{self, Id, PrimaryIp, Server};
-use super::budget::Urgency;
 use super::client::{Call, Client};
 use super::limits::ADDRESS_POOL;
 use crate::backend::Result;
@@ -43,17 +42,11 @@ impl Addresses {
     /// Returns the addresses among `references` that exist, and some others to suggest.
     ///
     /// Every server has Primary IPs of its own, so the whole list can be hundreds of pages.
-    pub async fn look_up(
-        &self,
-        references: BTreeSet<&str>,
-        urgency: Urgency,
-    ) -> Result<Vec<PrimaryIp>> {
+    pub async fn look_up(&self, references: BTreeSet<&str>) -> Result<Vec<PrimaryIp>> {
         if references.is_empty() {
             return Ok(Vec::new());
         }
-        let call = Call::new("GET /primary_ips")
-            .oldest_first()
-            .urgency(urgency);
+        let call = Call::new("GET /primary_ips").oldest_first();
         let first = self.client.page::<PrimaryIp>(&call, 1).await?;
         let mut found = first.items;
         for reference in references {
@@ -61,7 +54,7 @@ impl Addresses {
                 continue;
             }
             if let Some(id) = api::parse_id(reference) {
-                found.extend(self.read(id, urgency).await?);
+                found.extend(self.read(id).await?);
                 continue;
             }
             let key = reference.parse::<Ipv4Addr>().map_or("name", |_| "ip");
@@ -85,7 +78,7 @@ impl Addresses {
                 addresses: self,
                 id,
             };
-            match self.read(id, Urgency::Urgent).await? {
+            match self.read(id).await? {
                 Some(address) if address.assignee_id.is_none() && !address.blocked => {
                     self.keep(&address).await?;
                     return Ok(claim);
@@ -107,7 +100,7 @@ impl Addresses {
         };
         let is_borrowed = server.labels.get(ADDRESS_MARK) == Some(&id.to_string());
         if (is_borrowed || !pool.is_empty())
-            && let Some(address) = self.read(id, Urgency::Urgent).await?
+            && let Some(address) = self.read(id).await?
             && (is_borrowed || pool.iter().any(|reference| address.is(reference)))
         {
             self.keep(&address).await?;
@@ -135,8 +128,8 @@ impl Addresses {
         Ok(())
     }
 
-    async fn read(&self, id: Id, urgency: Urgency) -> Result<Option<PrimaryIp>> {
-        let call = Call::new("GET /primary_ips/{id}").id(id).urgency(urgency);
+    async fn read(&self, id: Id) -> Result<Option<PrimaryIp>> {
+        let call = Call::new("GET /primary_ips/{id}").id(id);
         self.client.one("primary ip", call).await
     }
 }

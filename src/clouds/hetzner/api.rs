@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use crate::model::Named;
 
@@ -17,6 +19,20 @@ pub type Labels = BTreeMap<String, String>;
 pub fn parse_id(text: &str) -> Option<Id> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse().ok().filter(|_| is_digits)
+}
+
+/// The API has several ways to say "none": null, and an empty list or map in place of the other.
+fn or_empty<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned + Default,
+{
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(T::default()),
+        Value::Array(items) if items.is_empty() => Ok(T::default()),
+        Value::Object(entries) if entries.is_empty() => Ok(T::default()),
+        value => T::deserialize(value).map_err(serde::de::Error::custom),
+    }
 }
 
 #[derive(Deserialize)]
@@ -97,15 +113,17 @@ pub struct Server {
     pub name: String,
     pub status: String,
     pub created: Timestamp,
+    #[serde(deserialize_with = "or_empty")]
     pub labels: Labels,
     pub server_type: ServerTypeInUse,
     pub location: Identity,
     pub image: Option<Reference>,
     pub placement_group: Option<PlacementGroup>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub protection: Protection,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub public_net: PublicNet,
+    #[serde(deserialize_with = "or_empty")]
     pub private_net: Vec<Interface>,
 }
 
@@ -199,7 +217,7 @@ pub struct Deprecation {
 }
 
 #[derive(Clone, Default, Deserialize)]
-pub struct Prices(Vec<Price>);
+pub struct Prices(Option<Vec<Price>>);
 
 #[derive(Clone, Deserialize)]
 struct Price {
@@ -215,7 +233,11 @@ struct Amount {
 impl Prices {
     /// Without VAT.
     pub fn hourly(&self, location: &str) -> Option<f64> {
-        let price = self.0.iter().find(|price| price.location == location)?;
+        let price = self
+            .0
+            .iter()
+            .flatten()
+            .find(|price| price.location == location)?;
         let net: f64 = price.price_hourly.net.parse().ok()?;
         (net.is_finite() && net >= 0.0).then_some(net)
     }
@@ -271,6 +293,7 @@ impl Image {
 pub struct Network {
     pub id: Id,
     pub name: String,
+    #[serde(deserialize_with = "or_empty")]
     pub subnets: Vec<Subnet>,
 }
 
@@ -286,7 +309,9 @@ pub struct Subnet {
 pub struct PlacementGroup {
     pub id: Id,
     pub name: String,
+    #[serde(deserialize_with = "or_empty")]
     pub labels: Labels,
+    #[serde(deserialize_with = "or_empty")]
     pub servers: Vec<Id>,
 }
 

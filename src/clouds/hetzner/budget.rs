@@ -4,30 +4,22 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::backend::{Budget, Result};
+use crate::backend::{Budget, Priority, Result, Scheduler};
 use crate::model::{Class, CloudError};
 
 const HOUR_SECONDS: f64 = 3600.0;
-/// A call that would have to wait longer is given back to the caller.
-const MAX_WAIT: Duration = Duration::from_secs(10);
 const MIN_WAIT: Duration = Duration::from_millis(100);
 const FIRST_HOLD: Duration = Duration::from_secs(1);
 const MAX_HOLD: Duration = Duration::from_secs(8);
 /// Keeps a reserve as large as the budget from stopping routine work for good.
 const MAX_RESERVED_SHARE: f64 = 0.9;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Urgency {
-    /// Leaves the reserve alone.
-    Routine,
-    Urgent,
-}
-
 pub struct Pacer {
     name: &'static str,
     reserve: u32,
+    scheduler: Scheduler,
     state: Mutex<State>,
 }
 
@@ -36,6 +28,8 @@ struct State {
     report: Option<Report>,
     /// Calls that are sent and that no report accounts for yet.
     in_flight: u32,
+    /// Calls that have a permit and are not sent yet, such as deletes that wait at their fence.
+    admitted: u32,
     /// Set from a 429 until the next other reply.
     hold: Option<Hold>,
 }
@@ -54,31 +48,34 @@ struct Hold {
 }
 
 /// Leave for one call.
-pub struct Permit<'a>(&'a Pacer);
+pub struct Permit<'a> {
+    pacer: &'a Pacer,
+    is_sent: bool,
+}
 
 impl Pacer {
     pub fn new(name: &'static str, reserve: u32) -> Self {
         Self {
             name,
             reserve,
+            scheduler: Scheduler::default(),
             state: Mutex::default(),
         }
     }
 
-    pub async fn admit(&self, urgency: Urgency) -> Result<Permit<'_>> {
-        let reserve = match urgency {
-            Urgency::Routine => self.reserve,
-            Urgency::Urgent => 0,
+    pub async fn admit(&self) -> Result<Permit<'_>> {
+        let priority = Priority::current();
+        let reserve = match priority {
+            Priority::Routine => self.reserve,
+            _ => 0,
         };
-        let deadline = Instant::now() + MAX_WAIT;
-        loop {
-            let Some(wait) = self.state.lock().take(reserve) else {
-                return Ok(Permit(self));
-            };
-            if Instant::now() + wait > deadline {
-                return Err(self.exhausted(reserve));
-            }
-            sleep(wait).await;
+        let take = || self.state.lock().take(priority, reserve);
+        match self.scheduler.admit(take).await {
+            Ok(()) => Ok(Permit {
+                pacer: self,
+                is_sent: false,
+            }),
+            Err(_) => Err(self.exhausted(reserve)),
         }
     }
 
@@ -103,14 +100,18 @@ impl Pacer {
 }
 
 impl State {
-    /// Counts a call in, or says how long it has to wait.
-    fn take(&mut self, reserve: u32) -> Option<Duration> {
-        let wait = self.held().max(self.shortfall(reserve));
+    /// Counts a call in and returns zero, or returns how long it has to wait.
+    fn take(&mut self, priority: Priority, reserve: u32) -> Duration {
+        let ahead = match priority {
+            Priority::Order => self.in_flight,
+            _ => self.in_flight + self.admitted,
+        };
+        let wait = self.held().max(self.shortfall(ahead, reserve));
         if wait.is_zero() {
-            self.in_flight += 1;
-            return None;
+            self.admitted += 1;
+            return wait;
         }
-        Some(wait.max(MIN_WAIT))
+        wait.max(MIN_WAIT)
     }
 
     /// After a 429, one call finds out for all whether it is over.
@@ -123,7 +124,7 @@ impl State {
     }
 
     /// The budget refills evenly. `RateLimit-Reset` only tells when it will be full.
-    fn shortfall(&self, reserve: u32) -> Duration {
+    fn shortfall(&self, ahead: u32, reserve: u32) -> Duration {
         let Some(report) = self.report else {
             return Duration::ZERO;
         };
@@ -132,15 +133,22 @@ impl State {
         let refilled = report.at.elapsed().as_secs_f64() * per_second;
         let left = (f64::from(report.remaining) + refilled).min(limit);
         let kept = f64::from(reserve).min((limit * MAX_RESERVED_SHARE).floor());
-        let lacking = kept + f64::from(self.in_flight) + 1.0 - left;
+        let lacking = kept + f64::from(ahead) + 1.0 - left;
         Duration::from_secs_f64((lacking / per_second).clamp(0.0, HOUR_SECONDS))
     }
 }
 
 impl Permit<'_> {
+    pub fn note_sent(&mut self) {
+        let mut state = self.pacer.state.lock();
+        state.admitted -= 1;
+        state.in_flight += 1;
+        self.is_sent = true;
+    }
+
     pub fn settle(self, status: StatusCode, headers: &HeaderMap) {
         let number = |name: &str| headers.get(name)?.to_str().ok()?.trim().parse::<u32>().ok();
-        let (state, now) = (&mut *self.0.state.lock(), Instant::now());
+        let (state, now) = (&mut *self.pacer.state.lock(), Instant::now());
         if let (Some(limit @ 1..), Some(remaining)) =
             (number("ratelimit-limit"), number("ratelimit-remaining"))
         {
@@ -166,6 +174,10 @@ impl Permit<'_> {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().in_flight -= 1;
+        let mut state = self.pacer.state.lock();
+        match self.is_sent {
+            true => state.in_flight -= 1,
+            false => state.admitted -= 1,
+        }
     }
 }

@@ -12,10 +12,10 @@ use serde_json::Value;
 use url::Url;
 
 use super::api::{Id, One, Rows};
-use super::budget::{Pacer, Urgency};
+use super::budget::Pacer;
 use super::refusal::Refusal;
 use super::settings::Access;
-use crate::backend::{Budget, Operation, Page, Result, read_all};
+use crate::backend::{Budget, Fence, Operation, Page, Result, Row, Unfenced, read_all};
 use crate::model::{Class, CloudError};
 use crate::transport::Transport;
 
@@ -30,7 +30,6 @@ pub struct Call {
     id: Id,
     query: Vec<(&'static str, String)>,
     body: Option<Value>,
-    urgency: Urgency,
 }
 
 impl Call {
@@ -41,7 +40,6 @@ impl Call {
             id: 0,
             query: Vec::new(),
             body: None,
-            urgency: Urgency::Urgent,
         }
     }
 
@@ -66,10 +64,6 @@ impl Call {
     pub fn body(self, body: Value) -> Self {
         let body = Some(body);
         Self { body, ..self }
-    }
-
-    pub fn urgency(self, urgency: Urgency) -> Self {
-        Self { urgency, ..self }
     }
 }
 
@@ -98,13 +92,19 @@ impl Client {
     }
 
     /// Returns a reply with a status of success, whatever its body.
-    pub async fn exchange(&self, call: Call) -> std::result::Result<Response<Bytes>, Refusal> {
+    pub async fn exchange(
+        &self,
+        call: Call,
+        fence: &dyn Fence,
+    ) -> std::result::Result<Response<Bytes>, Refusal> {
         let operation = call.operation;
         let pacer = match operation.contains("/actions") {
             true => &self.actions,
             false => &self.requests,
         };
-        let permit = pacer.admit(call.urgency).await?;
+        let mut permit = pacer.admit().await?;
+        fence.check().await?;
+        permit.note_sent();
         let response = self.transport.send(self.request(call)?).await;
         let response = response.map_err(|error| {
             let message = format!("no reply to {operation}: {error}");
@@ -118,8 +118,16 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, call: Call) -> std::result::Result<T, Refusal> {
+        self.send_fenced(call, &Unfenced).await
+    }
+
+    pub async fn send_fenced<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        fence: &dyn Fence,
+    ) -> std::result::Result<T, Refusal> {
         let operation = call.operation;
-        let response = self.exchange(call).await?;
+        let response = self.exchange(call, fence).await?;
         serde_json::from_slice(response.body())
             .map_err(|error| unreadable(operation, &error).into())
     }
@@ -148,8 +156,13 @@ impl Client {
         })
     }
 
+    /// Every row that can be read.
     pub async fn all<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>> {
-        read_all(|number| self.page(&call, number)).await
+        let rows = read_all(|number| self.page::<Row<T>>(&call, number)).await?;
+        let readable = rows
+            .into_iter()
+            .filter_map(|row| row.or_warn(call.operation));
+        Ok(readable.collect())
     }
 
     fn request(&self, call: Call) -> Result<Request<Bytes>> {

@@ -6,11 +6,11 @@ use super::api::{self, Acted, Id};
 use super::client::Call;
 use super::project::Project;
 use super::refusal;
-use crate::backend::Result;
+use crate::backend::{Fence, Result};
 use crate::model::{Class, CloudError, Machine};
 
 impl Project {
-    pub async fn delete_server(&self, machine: &Machine) -> Result<()> {
+    pub async fn delete_server(&self, machine: &Machine, fence: &dyn Fence) -> Result<()> {
         let Some(id) = api::parse_id(&machine.id) else {
             return Ok(());
         };
@@ -35,7 +35,7 @@ impl Project {
 
         // The server is gone with the reply. Should the action fail later, `changed` shows it.
         let call = Call::new("DELETE /servers/{id}").id(id);
-        match self.client.send(call).await {
+        match self.client.send_fenced(call, fence).await {
             Ok(Acted { action }) if action.status == Status::Error => {
                 return Err(refusal::of_action(&action));
             }

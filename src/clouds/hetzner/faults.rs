@@ -15,7 +15,25 @@ impl Faults {
         result.map_err(|fault| self.0.push(fault)).ok()
     }
 
+    /// A list that could not be read is a fault only for a member that names something in it.
+    pub fn list<'a, T>(&mut self, all: &'a Result<T>, wanted: &[String]) -> Option<&'a T> {
+        match wanted {
+            [] => all.as_ref().ok(),
+            _ => self.take(all.as_ref().map_err(Clone::clone)),
+        }
+    }
+
     pub fn find_each<'a, T: Resource>(
+        &mut self,
+        noun: &str,
+        all: &'a Result<Vec<T>>,
+        of: &[String],
+    ) -> Vec<&'a T> {
+        let all = self.list(all, of);
+        all.map_or_else(Vec::new, |all| self.find_among(noun, all, of))
+    }
+
+    pub fn find_among<'a, T: Resource>(
         &mut self,
         noun: &str,
         all: &'a [T],

@@ -4,47 +4,49 @@
 //! on, and a crash in between leaves it `off`, just like one that an operator stopped. Its history
 //! tells the two apart, and in doubt it stays off.
 
-use std::time::Duration;
-
 use hcloud::models::AttachServerToNetworkRequest;
 use serde_json::json;
-use tokio::time::timeout;
+use tokio::time::Instant;
 
 use super::api::{self, Acted, Id, Server};
-use super::budget::Urgency;
 use super::client::Call;
 use super::networks::{Attachment, attachments};
 use super::project::Project;
 use super::refusal::Refusal;
-use crate::backend::{Result, inconclusive};
+use crate::backend::{Priority, Result, Schedule, inconclusive};
 use crate::model::{Class, CloudError, Machine, Phase};
 
-/// A failed action can leave a server booting for ever, so actions are read this often meanwhile.
-const PATIENCE: Duration = Duration::from_secs(45);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// It is in its networks, and has been told to start.
+    Attached,
+    Running,
+}
 
 enum Step {
     Done,
     /// Something is under way. Wait, then look again.
     Taken,
+    PoweredOn,
 }
 
 impl Project {
-    pub async fn finish_server(&self, machine: &Machine) -> Result<Machine> {
+    pub async fn finish_server(&self, machine: &Machine, goal: Goal) -> Result<Machine> {
         let id = api::parse_id(&machine.id).ok_or_else(|| gone(machine))?;
-        let finished = self.follow(id, machine).await;
+        let finished = self.follow(id, machine, goal).await;
         finished.map_err(|error| match self.plan_of(machine) {
             Some(plan) => plan.draws.bind(error),
             None => error,
         })
     }
 
-    async fn follow(&self, id: Id, wanted: &Machine) -> Result<Machine> {
+    async fn follow(&self, id: Id, wanted: &Machine, goal: Goal) -> Result<Machine> {
+        let mut schedule = self.first_schedule(wanted);
         loop {
-            let Ok(rested) = timeout(PATIENCE, self.await_rest(id)).await else {
-                match self.failure_so_far(id).await? {
-                    Some(failure) => return Err(failure),
-                    None => continue,
-                }
+            let rested = tokio::select! {
+                biased;
+                rested = self.await_rest(id, schedule) => rested,
+                failure = self.await_failure(id) => return Err(failure),
             };
             let Some(server) = rested? else {
                 // Hetzner removes a server that it could not place.
@@ -57,22 +59,36 @@ impl Project {
             if machine.phase == Phase::Deleting {
                 return Err(gone_after(self.failure_so_far(id).await?, wanted));
             }
-            self.await_actions(id).await?;
+            // A server that runs in all its networks shows that its actions went well.
+            if machine.phase != Phase::Running || self.lacks_network(&server, &machine) {
+                self.await_actions(id).await?;
+            }
             let step = match machine.phase {
-                Phase::Unfinished => self.start(&server, &machine).await?,
+                // Until it is started, this is still the order.
+                Phase::Unfinished => Priority::Order.scope(self.start(&server, &machine)).await?,
                 Phase::Running if wanted.phase == Phase::Unfinished && !machine.adopted => {
                     self.complete(&server, &machine).await?
                 }
                 _ => Step::Done,
             };
-            if let Step::Done = step {
-                self.progress.note_run(id);
-                return match machine.phase {
-                    Phase::Running => Ok(machine),
-                    _ => self.reread(id, wanted).await,
-                };
+            match step {
+                Step::Taken => {}
+                Step::PoweredOn if goal == Goal::Attached => return Ok(machine),
+                Step::PoweredOn => schedule = Schedule::Boot(Instant::now()),
+                Step::Done => {
+                    self.progress.note_run(id);
+                    return match machine.phase {
+                        Phase::Running => Ok(machine),
+                        _ => self.reread(id, wanted).await,
+                    };
+                }
             }
         }
+    }
+
+    fn lacks_network(&self, server: &Server, machine: &Machine) -> bool {
+        let settings = self.groups.get(&machine.group);
+        settings.is_some_and(|settings| server.private_net.len() < settings.networks.len())
     }
 
     /// A server that was seen `off` may have started since.
@@ -85,7 +101,7 @@ impl Project {
 
     /// Attaches and powers on a server that is off, if it has never run.
     async fn start(&self, server: &Server, machine: &Machine) -> Result<Step> {
-        let history = self.history(server.id, Urgency::Urgent).await?;
+        let history = self.history(server.id).await?;
         if !history.shows_unstarted(self.awaits_subnet(server)) {
             return Ok(Step::Done);
         }
@@ -102,45 +118,50 @@ impl Project {
             let message = format!("it never started, and group {group} is no longer configured");
             CloudError::new(Class::Invalid, message)
         })?;
-        let networks = self.networks(Urgency::Urgent).await.map_err(inconclusive)?;
+        let networks = self.networks().await.map_err(inconclusive)?;
         for attachment in attachments(settings, &networks)? {
             if !server.is_in(attachment.network)
-                && !self.attach(machine, server, attachment).await?
+                && !self.join_network(machine, server, attachment).await?
             {
                 return Ok(Step::Taken);
             }
         }
         let call = Call::new("POST /servers/{id}/actions/poweron");
         self.act(machine, server, call).await?;
-        Ok(Step::Taken)
+        Ok(Step::PoweredOn)
     }
 
     /// A server can start although an attachment failed, and without the reply to the create,
     /// only the missing interface shows that.
     async fn complete(&self, server: &Server, machine: &Machine) -> Result<Step> {
         let settings = self.groups.get(&machine.group).filter(|settings| {
-            server.private_net.len() < settings.networks.len()
+            self.lacks_network(server, machine)
                 && self.age(server) < settings.group.provision_time()
         });
         let Some(settings) = settings else {
             return Ok(Step::Done);
         };
-        let history = self.history(server.id, Urgency::Urgent).await?;
+        let history = self.history(server.id).await?;
         if !history.reaches_creation() || history.was_interrupted() {
             return Ok(Step::Done);
         }
-        let networks = self.networks(Urgency::Urgent).await.map_err(inconclusive)?;
+        let networks = self.networks().await.map_err(inconclusive)?;
         // A fault in the config is no reason to give up a server that runs.
         let mut wanted = attachments(settings, &networks).into_iter().flatten();
         match wanted.find(|attachment| !server.is_in(attachment.network)) {
-            Some(missing) => self.attach(machine, server, missing).await?,
+            Some(missing) => self.join_network(machine, server, missing).await?,
             None => return Ok(Step::Done),
         };
         Ok(Step::Taken)
     }
 
     /// `false` if an earlier call has asked for the same, which may still be under way.
-    async fn attach(&self, machine: &Machine, server: &Server, to: Attachment) -> Result<bool> {
+    async fn join_network(
+        &self,
+        machine: &Machine,
+        server: &Server,
+        to: Attachment,
+    ) -> Result<bool> {
         let body = AttachServerToNetworkRequest {
             network: to.network.cast_signed(),
             ip_range: to.subnet.map(|subnet| subnet.to_string()),
@@ -150,7 +171,7 @@ impl Project {
         match self.act(machine, server, call).await {
             Ok(()) => self.await_actions(server.id).await.map(|()| true),
             Err(refusal) if refusal.code == "server_already_attached" => Ok(false),
-            Err(refusal) => Err(refusal.into()),
+            Err(refusal) => Err(refusal.of_attachment()),
         }
     }
 

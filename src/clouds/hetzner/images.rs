@@ -1,12 +1,10 @@
 //! Finds an image by id, name, label selector or snapshot description.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use jiff::Timestamp;
 
 use super::api::{self, Id, Image, ServerType};
-use super::budget::Urgency;
 use super::client::{Call, Client};
 use crate::backend::Result;
 use crate::model::{Class, CloudError, names, nearest};
@@ -23,28 +21,25 @@ enum Search {
 /// Makes each search once, however many groups share it.
 pub struct Images<'a> {
     client: &'a Client,
-    urgency: Urgency,
     now: Timestamp,
-    found: BTreeMap<Search, Vec<Image>>,
+    found: BTreeMap<Search, Result<Vec<Image>>>,
 }
 
 impl<'a> Images<'a> {
-    pub fn new(client: &'a Client, urgency: Urgency, now: Timestamp) -> Self {
+    pub fn new(client: &'a Client, now: Timestamp) -> Self {
         Self {
             client,
-            urgency,
             now,
             found: BTreeMap::new(),
         }
     }
 
-    /// The newest usable image of the first reference that has one. The inner error is the
-    /// group's fault; the outer one means that the cloud could not be asked.
+    /// The newest usable image of the first reference that has one.
     pub async fn choose(
         &mut self,
         references: &[String],
         server_type: &ServerType,
-    ) -> Result<Result<Image>> {
+    ) -> Result<Image> {
         let (now, mut objection) = (self.now, None);
         for reference in references {
             for search in searches(reference) {
@@ -56,7 +51,7 @@ impl<'a> Images<'a> {
                 found.sort_by_key(|image| std::cmp::Reverse((image.created, image.id)));
                 for image in found {
                     match objection_to(image, server_type, now) {
-                        None => return Ok(Ok(image.clone())),
+                        None => return Ok(image.clone()),
                         // One for the right architecture is the likelier to be meant.
                         Some(reason) if image.architecture == server_type.architecture => {
                             objection = Some(format!("image {reference:?} {reason}"));
@@ -72,7 +67,7 @@ impl<'a> Images<'a> {
             Some(objection) => objection,
             None => self.describe_miss(references).await?,
         };
-        Ok(Err(CloudError::new(Class::Invalid, message)))
+        Err(CloudError::new(Class::Invalid, message))
     }
 
     async fn describe_miss(&mut self, references: &[String]) -> Result<String> {
@@ -91,18 +86,20 @@ impl<'a> Images<'a> {
     }
 
     async fn search(&mut self, search: Search) -> Result<&[Image]> {
-        let vacant = match self.found.entry(search) {
-            Entry::Occupied(known) => return Ok(known.into_mut()),
-            Entry::Vacant(vacant) => vacant,
-        };
-        let list = Call::new("GET /images")
-            .oldest_first()
-            .urgency(self.urgency);
-        let call = match vacant.key() {
+        if !self.found.contains_key(&search) {
+            let found = self.read(&search).await;
+            self.found.insert(search.clone(), found);
+        }
+        let found = self.found.get(&search);
+        found.map_or(Ok(&[]), |found| found.as_deref().map_err(Clone::clone))
+    }
+
+    async fn read(&self, search: &Search) -> Result<Vec<Image>> {
+        let list = Call::new("GET /images").oldest_first();
+        let call = match search {
             Search::Id(id) => {
-                let call = Call::new("GET /images/{id}").id(*id).urgency(self.urgency);
-                let image = self.client.one("image", call).await?;
-                return Ok(vacant.insert(Vec::from_iter(image)));
+                let call = Call::new("GET /images/{id}").id(*id);
+                return Ok(Vec::from_iter(self.client.one("image", call).await?));
             }
             Search::Name(name) => list.with("name", name).with("include_deprecated", true),
             Search::Selector(labels) => {
@@ -111,15 +108,11 @@ impl<'a> Images<'a> {
             Search::Snapshots => list.with("type", "snapshot"),
             Search::System => list.with("type", "system"),
         };
-        let images = match self.client.all(call).await {
+        match (self.client.all(call).await, search) {
             // The text only looked like a selector.
-            Err(error) if error.class == Class::Invalid => match vacant.key() {
-                Search::Selector(_) => Vec::new(),
-                _ => return Err(error),
-            },
-            images => images?,
-        };
-        Ok(vacant.insert(images))
+            (Err(error), Search::Selector(_)) if error.class == Class::Invalid => Ok(Vec::new()),
+            (images, _) => images,
+        }
     }
 }
 

@@ -2,24 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::api::{self, Id, Reference, Server};
-use super::budget::Urgency;
 use super::client::{Call, PARALLEL_READS};
 use super::ownership::{ADOPTION_LABEL, Sieve};
 use super::project::Project;
 use super::settings::Settings;
-use crate::backend::{Find, Page, Result, Roster, read_all};
+use crate::backend::{self, Find, Listing, Page, Result, Roster, Unreadable, read_all};
 use crate::model::names::CLUSTER_MARK;
 use crate::model::{Machine, Phase, Text};
+
+/// How long a poll of booting servers answers for a probe. It spans the pauses of a slow boot.
+const POLL_STANDS_FOR: Duration = Duration::from_secs(50);
 
 /// The servers that one label selector matches. A selector cannot say "or", so adoption adds one.
 pub struct Scope {
     selector: String,
     pub roster: Roster<Id>,
+    /// When a poll last showed that no server had come or gone.
+    polled_unchanged: Mutex<Option<Instant>>,
 }
 
 /// All that is kept of a listed server.
@@ -36,6 +42,7 @@ impl Scope {
         Self {
             selector: format!("{CLUSTER_MARK}={cluster}"),
             roster: Roster::default(),
+            polled_unchanged: Mutex::default(),
         }
     }
 
@@ -45,7 +52,14 @@ impl Scope {
         (!names.is_empty()).then(|| Self {
             selector: format!("{ADOPTION_LABEL} in ({}),!{CLUSTER_MARK}", names.join(",")),
             roster: Roster::default(),
+            polled_unchanged: Mutex::default(),
         })
+    }
+
+    /// A first page of the newest servers tells as much as a probe does.
+    pub fn note_poll(&self, total: Option<u64>, newest: Option<&Id>) {
+        let is_unchanged = total.is_some_and(|total| !self.roster.differs(total, newest));
+        *self.polled_unchanged.lock() = is_unchanged.then(Instant::now);
     }
 
     pub fn call(&self) -> Call {
@@ -58,12 +72,14 @@ impl Project {
         std::iter::once(&self.marked).chain(&self.adoptable)
     }
 
-    pub async fn list_servers(&self, urgency: Urgency) -> Result<Vec<Machine>> {
-        let sieve = Mutex::new(Sieve::new(self, urgency).await?);
+    pub async fn list_servers(&self) -> Result<Listing> {
+        let sieve = Mutex::new(Sieve::new(self).await?);
+        let unreadable = Mutex::new(BTreeMap::new());
         let (mut rows, mut rosters) = (Vec::new(), Vec::new());
         for scope in self.scopes() {
-            let call = scope.call().oldest_first().urgency(urgency);
-            let listed = read_all(|number| self.list_page(&call, number, &sieve)).await?;
+            let call = scope.call().oldest_first();
+            let listed =
+                read_all(|number| self.list_page(&call, number, &sieve, &unreadable)).await?;
             let ids: Vec<Id> = listed.iter().map(|row| row.id).collect();
             rosters.push((&scope.roster, ids));
             // The larger listing is not copied, which would double it for a moment.
@@ -77,7 +93,7 @@ impl Project {
         rows.dedup_by_key(|row| row.id);
 
         let unclear = rows.iter_mut().filter(|row| row.is_unclear);
-        let unclear: Vec<_> = unclear.map(|row| self.clarify(row, urgency)).collect();
+        let unclear: Vec<_> = unclear.map(|row| self.clarify(row)).collect();
         stream::iter(unclear)
             .for_each_concurrent(PARALLEL_READS, |check| check)
             .await;
@@ -89,7 +105,25 @@ impl Project {
         let is_listed = |id: Id| rows.binary_search_by_key(&id, |row| row.id).is_ok();
         self.progress.prune(is_listed);
         self.spread.note_listing(is_listed);
-        Ok(rows.into_iter().filter_map(|row| row.machine).collect())
+        Ok(Listing {
+            machines: rows.into_iter().filter_map(|row| row.machine).collect(),
+            unreadable: unreadable.into_inner().into_values().collect(),
+            ..Listing::default()
+        })
+    }
+
+    pub async fn list_unclaimed(&self) -> Result<Vec<Machine>> {
+        let selector = format!("{ADOPTION_LABEL},!{CLUSTER_MARK}");
+        let call = Call::new("GET /servers").with("label_selector", selector);
+        let servers: Vec<Server> = self.client.all(call.oldest_first()).await?;
+        if servers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut sieve = Sieve::with_networks(self, self.networks().await?);
+        Ok(servers
+            .iter()
+            .filter_map(|it| sieve.unclaimed(it))
+            .collect())
     }
 
     async fn list_page(
@@ -97,14 +131,28 @@ impl Project {
         call: &Call,
         number: u32,
         sieve: &Mutex<Sieve<'_>>,
+        unreadable: &Mutex<BTreeMap<String, Unreadable>>,
     ) -> Result<Page<Row>> {
-        let page: Page<Server> = self.client.page(call, number).await?;
-        let row = |server: &Server| {
-            self.spread.note_server(server);
-            self.row(server, sieve.lock().machine(server))
+        let page: Page<backend::Row<Server>> = self.client.page(call, number).await?;
+        let row = |backend::Row(server)| match server {
+            Ok(server) => {
+                self.spread.note_server(&server);
+                Some(self.row(&server, sieve.lock().machine(&server)))
+            }
+            // It stays in the roster, or every probe would find a change.
+            Err(odd) => {
+                let id = api::parse_id(&odd.id);
+                unreadable.lock().insert(odd.id.clone(), odd);
+                Some(Row {
+                    id: id?,
+                    is_unclear: false,
+                    awaits_subnet: false,
+                    machine: None,
+                })
+            }
         };
         Ok(Page {
-            items: page.items.iter().map(row).collect(),
+            items: page.items.into_iter().filter_map(row).collect(),
             total: page.total,
             is_last: page.is_last,
         })
@@ -124,9 +172,9 @@ impl Project {
 
     /// When the history cannot be read, the machine stays unfinished, and `finish` asks again
     /// before it does anything.
-    async fn clarify(&self, row: &mut Row, urgency: Urgency) {
+    async fn clarify(&self, row: &mut Row) {
         if let Some(machine) = &mut row.machine
-            && let Ok(history) = self.history(row.id, urgency).await
+            && let Ok(history) = self.history(row.id).await
             && !history.shows_unstarted(row.awaits_subnet)
         {
             self.progress.note_run(row.id);
@@ -139,8 +187,12 @@ impl Project {
             if scope.roster.count().is_none() {
                 return Ok(true);
             }
+            let polled = scope.polled_unchanged.lock().take();
+            if polled.is_some_and(|at| at.elapsed() < POLL_STANDS_FOR) {
+                continue;
+            }
             let call = scope.call().newest_first().with("per_page", 1);
-            let page: Page<Reference> = self.client.rows(call.urgency(Urgency::Routine)).await?;
+            let page: Page<Reference> = self.client.rows(call).await?;
             let newest = page.items.first().map(|server| &server.id);
             if (page.total).is_none_or(|total| scope.roster.differs(total, newest)) {
                 return Ok(true);
@@ -167,14 +219,14 @@ impl Project {
     pub async fn examine(&self, server: &Server) -> Result<Option<Machine>> {
         let mut row = self.row(server, self.own(server).await?);
         if row.is_unclear {
-            self.clarify(&mut row, Urgency::Urgent).await;
+            self.clarify(&mut row).await;
         }
         Ok(row.machine)
     }
 
     /// Like `examine`, with the phase as far as the server itself shows it.
     pub async fn own(&self, server: &Server) -> Result<Option<Machine>> {
-        Ok(Sieve::new(self, Urgency::Urgent).await?.machine(server))
+        Ok(Sieve::new(self).await?.machine(server))
     }
 
     pub async fn server(&self, id: Id) -> Result<Option<Server>> {

@@ -31,6 +31,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use secrecy::ExposeSecret;
 use url::Url;
 
 use super::{Account, GroupSections};
@@ -68,6 +69,10 @@ impl Account for HetznerAccount {
 
     fn endpoint(&self) -> &Url {
         &self.access.endpoint
+    }
+
+    fn credentials(&self) -> Vec<&str> {
+        vec![self.access.token.expose_secret()]
     }
 
     fn add_group(&mut self, group: &Arc<Group>, sections: &GroupSections, at: &Place<'_>) {

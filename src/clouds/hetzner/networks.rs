@@ -44,7 +44,7 @@ impl Attachment {
 /// The group's networks in order, with the chosen subnet on the first one that has it.
 pub fn attachments(settings: &Settings, all: &[Network]) -> Result<Vec<Attachment>> {
     let mut faults = Faults::default();
-    let networks = faults.find_each("network", all, &settings.networks);
+    let networks = faults.find_among("network", all, &settings.networks);
     if let Some(problem) = faults.into_problem() {
         return Err(problem);
     }

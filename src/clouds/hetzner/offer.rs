@@ -20,16 +20,16 @@ use crate::model::{self, Arch, Class, CloudError, Named, Offer, Pair, Retirement
 const GIBIBYTE: f64 = (1u64 << 30) as f64;
 const GIGABYTE: f64 = 1e9;
 
-/// What one `resolve` has read.
+/// What one `resolve` has read. A list that could not be read holds up only the groups that use it.
 pub struct Catalogue {
     pub now: Timestamp,
     pub server_types: Vec<ServerType>,
     pub locations: Vec<Location>,
-    pub networks: Arc<[Network]>,
-    pub firewalls: Vec<Identity>,
-    pub ssh_keys: Vec<Identity>,
-    pub placement_groups: Vec<PlacementGroup>,
-    pub primary_ips: Vec<PrimaryIp>,
+    pub networks: Result<Arc<[Network]>>,
+    pub firewalls: Result<Vec<Identity>>,
+    pub ssh_keys: Result<Vec<Identity>>,
+    pub placement_groups: Result<Vec<PlacementGroup>>,
+    pub primary_ips: Result<Vec<PrimaryIp>>,
     pub pricing: Result<Arc<Pricing>>,
 }
 
@@ -63,6 +63,7 @@ impl Catalogue {
             machine_type: server_type.map_or(as_written(&pair.machine_type), Resource::named),
             location: location.map_or(as_written(&pair.location), Resource::named),
             shape: server_type.and_then(|it| faults.take(shape_of(it))),
+            attaches_later: settings.subnet.is_some(),
             ..Offer::default()
         };
         offer.labels = node_labels(&offer, settings.zone_label);
@@ -75,7 +76,8 @@ impl Catalogue {
             describe_image(&mut offer, image);
         }
 
-        let networks = faults.take(attachments(settings, &self.networks));
+        let all_networks = faults.list(&self.networks, &settings.networks);
+        let networks = all_networks.and_then(|all| faults.take(attachments(settings, all)));
         let networks = networks.unwrap_or_default();
         let firewalls = faults.find_each("firewall", &self.firewalls, &settings.firewalls);
         let ssh_keys = faults.find_each("SSH key", &self.ssh_keys, &settings.ssh_keys);
@@ -95,7 +97,7 @@ impl Catalogue {
         };
         if let (Some(server_type), Some(location)) = (server_type, location) {
             for attachment in &networks {
-                faults.take(attachment.check_zone(&self.networks, location));
+                faults.take(attachment.check_zone(all_networks.map_or(&[], |all| all), location));
             }
             let addresses = faults.take(self.pool(settings, location));
             plan.addresses = addresses.unwrap_or_default();
@@ -152,9 +154,10 @@ impl Catalogue {
     fn pool(&self, settings: &Settings, location: &Location) -> Result<Vec<Id>> {
         let mut pool = BTreeSet::new();
         for reference in &settings.primary_ips {
-            let address = match self.primary_ips.iter().find(|it| it.ip == *reference) {
+            let all = self.primary_ips.as_ref().map_err(Clone::clone)?;
+            let address = match all.iter().find(|it| it.ip == *reference) {
                 Some(address) => address,
-                None => find("Primary IP", &self.primary_ips, reference)?,
+                None => find("Primary IP", all, reference)?,
             };
             if address.family != "ipv4" {
                 let message = format!("Primary IP {reference:?} is not IPv4; remove it");

@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use super::api::{self, Labels, Network, Pricing, Server};
-use super::budget::Urgency;
 use super::project::Project;
+use super::settings::Settings;
 use crate::backend::{Interner, Result};
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK, RECIPE_MARK};
 use crate::model::{Machine, Named};
@@ -15,6 +15,8 @@ use crate::model::{Machine, Named};
 pub const ADOPTION_LABEL: &str = "hcloud/node-group";
 const PROTECTED: &str = "the server is protected against deletion; turn that off in Hetzner's \
                          console, or with `hcloud server disable-protection`";
+const UNCLAIMED: &str = "labelled by the in-tree provider, and no group adopts it; if it is this \
+                         cluster's, configure a group of that name with `hetzner.adopt`";
 
 /// The group that these labels mark something for, if it is in this cluster.
 pub fn marked_group<'a>(labels: &'a Labels, cluster: &str) -> Option<&'a str> {
@@ -37,18 +39,37 @@ pub struct Sieve<'a> {
 }
 
 impl<'a> Sieve<'a> {
-    pub async fn new(project: &'a Project, urgency: Urgency) -> Result<Self> {
+    pub async fn new(project: &'a Project) -> Result<Self> {
         let mut groups = project.groups.values();
         let needs_networks = groups.any(|group| group.adopt && !group.networks.is_empty());
         let networks = match needs_networks {
-            true => project.networks(urgency).await?,
+            true => project.networks().await?,
             false => Arc::default(),
         };
-        Ok(Self {
+        Ok(Self::with_networks(project, networks))
+    }
+
+    pub fn with_networks(project: &'a Project, networks: Arc<[Network]>) -> Self {
+        Self {
             project,
             networks,
             pricing: project.pricing.lock().clone(),
             shared: Interner::default(),
+        }
+    }
+
+    /// A server with the in-tree provider's label that no group adopts. Where all groups name a
+    /// network, one outside those is taken for another cluster's.
+    pub fn unclaimed(&mut self, server: &Server) -> Option<Machine> {
+        let group = server.labels.get(ADOPTION_LABEL)?;
+        let groups = &self.project.groups;
+        let is_near = groups.is_empty() || groups.values().any(|it| self.is_inside(server, it));
+        if !is_near || self.adopting_group(server).is_some() {
+            return None;
+        }
+        Some(Machine {
+            undeletable: Some(self.shared.text(UNCLAIMED)),
+            ..self.describe(server, group, true)
         })
     }
 
@@ -56,10 +77,13 @@ impl<'a> Sieve<'a> {
     pub fn machine(&mut self, server: &Server) -> Option<Machine> {
         let marked = marked_group(&server.labels, &self.project.cluster);
         let group = marked.or_else(|| self.adopting_group(server))?;
-        let adopted = marked.is_none();
+        Some(self.describe(server, group, marked.is_none()))
+    }
+
+    fn describe(&mut self, server: &Server, group: &str, adopted: bool) -> Machine {
         let recipe = server.labels.get(RECIPE_MARK);
         let location = &server.location;
-        Some(Machine {
+        Machine {
             id: server.id.to_string().into(),
             name: server.name.as_str().into(),
             group: self.shared.text(group),
@@ -77,7 +101,7 @@ impl<'a> Sieve<'a> {
                 .delete
                 .then(|| self.shared.text(PROTECTED)),
             adopted,
-        })
+        }
     }
 
     fn adopting_group<'s>(&self, server: &'s Server) -> Option<&'s str> {
@@ -85,11 +109,14 @@ impl<'a> Sieve<'a> {
         let settings = self.project.groups.get(name).filter(|group| group.adopt)?;
         let cluster = server.labels.get(CLUSTER_MARK);
         let is_unclaimed = cluster.is_none_or(|cluster| **cluster == *self.project.cluster);
-        // Two clusters in one project often have groups of the same name.
-        let is_inside = settings.networks.first().is_none_or(|network| {
+        (is_unclaimed && self.is_inside(server, settings)).then_some(name)
+    }
+
+    /// Two clusters in one project often have groups of the same name, but not one network.
+    fn is_inside(&self, server: &Server, group: &Settings) -> bool {
+        group.networks.first().is_none_or(|network| {
             api::pick(&self.networks, network).is_some_and(|network| server.is_in(network.id))
-        });
-        (is_unclaimed && is_inside).then_some(name)
+        })
     }
 
     fn hourly(&self, server: &Server) -> Option<f64> {

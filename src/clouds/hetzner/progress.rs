@@ -9,21 +9,26 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hcloud::models::Action;
 use hcloud::models::action::Status;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::api::{Actions, Id, Server};
-use super::budget::Urgency;
 use super::client::{Call, PARALLEL_READS};
 use super::ownership::marked_group;
 use super::project::Project;
 use super::refusal;
-use crate::backend::{Result, Watch, inconclusive};
-use crate::model::{CloudError, Phase};
+use crate::backend::{Result, Row, Schedule, Watch, inconclusive};
+use crate::model::{CloudError, Machine, Phase};
 
 /// A page shows 50 booting servers, whose 150 actions take six calls. So servers are polled, and
-/// their actions are read once they have come to rest. The two pauses add up to well under 10 s.
-const SERVER_PAUSE: Duration = Duration::from_secs(4);
-const ACTION_PAUSE: Duration = Duration::from_secs(2);
+/// their actions are read only when a server does not end up as it should.
+const ACTION_POLLS: Schedule = Schedule::Every(Duration::from_secs(2));
+/// Long enough for the waiters of one batch to share a search for failed actions.
+const FAILURE_POLLS: Schedule = Schedule::Every(Duration::from_secs(10));
+/// How long a server takes to come to rest if it is not started.
+const REST_TIME: Duration = Duration::from_secs(4);
+/// Before the first search for a failed action, and before each later one.
+const FAILURE_SEARCH_PAUSES: (Duration, Duration) =
+    (Duration::from_secs(35), Duration::from_secs(200));
 /// As many as Hetzner's own client asks for.
 const ACTIONS_PER_CALL: usize = 25;
 /// Keeps a listing that lags from costing a call for each new server in each poll.
@@ -40,6 +45,8 @@ pub struct Progress {
     /// `None` is a server that is gone.
     servers: Watch<Id, Option<Arc<Server>>>,
     actions: Watch<Id, Result<()>>,
+    /// By server.
+    failures: Watch<Id, Option<CloudError>>,
 }
 
 impl Progress {
@@ -155,17 +162,27 @@ impl Project {
         age.try_into().unwrap_or_default()
     }
 
-    pub async fn history(&self, server: Id, urgency: Urgency) -> Result<History> {
+    pub async fn history(&self, server: Id) -> Result<History> {
         let call = Call::new("GET /servers/{id}/actions").id(server);
-        let actions = self.client.all(call.oldest_first().urgency(urgency)).await;
+        let actions = self.client.all(call.oldest_first()).await;
         actions.map(History).map_err(inconclusive)
     }
 
     /// Waits until the server is no longer booting. What it returns may be a few seconds old.
-    pub async fn await_rest(&self, server: Id) -> Result<Option<Arc<Server>>> {
+    pub async fn await_rest(&self, server: Id, schedule: Schedule) -> Result<Option<Arc<Server>>> {
         let poll = |ids| self.poll_servers(ids);
-        let rested = self.progress.servers.wait(server, SERVER_PAUSE, poll).await;
+        let rested = self.progress.servers.wait(server, schedule, poll).await;
         rested.map_err(inconclusive)
+    }
+
+    /// When to look at a new server that davit has not powered on.
+    pub fn first_schedule(&self, machine: &Machine) -> Schedule {
+        let age = self.clock.now().duration_since(machine.created);
+        let age: Duration = age.try_into().unwrap_or_default();
+        let settings = self.groups.get(&machine.group);
+        // One that is created unstarted rests after about half the time of the quickest boot.
+        let is_unstarted = settings.is_some_and(|it| it.subnet.is_some());
+        Schedule::boot_aged(if is_unstarted { age + REST_TIME } else { age })
     }
 
     async fn poll_servers(&self, ids: Vec<Id>) -> Result<Vec<(Id, Option<Arc<Server>>)>> {
@@ -176,11 +193,16 @@ impl Project {
         let (mut ahead, mut wasted, mut number) = (unseen.len(), 0, 0);
         while ahead > wasted + 1 {
             number += 1;
-            let page = self.client.page::<Server>(&call, number).await?;
-            let oldest = page.items.last().filter(|_| !page.is_last);
+            let page = self.client.page::<Row<Server>>(&call, number).await?;
+            let servers = Vec::from_iter(page.items.into_iter().filter_map(|row| row.0.ok()));
+            if number == 1 {
+                let newest = servers.first().map(|server| &server.id);
+                self.marked.note_poll(page.total, newest);
+            }
+            let oldest = servers.last().filter(|_| !page.is_last);
             ahead = oldest.map_or(0, |oldest| unseen.range(..oldest.id).count());
             let before = unseen.len();
-            let wanted = page.items.into_iter().filter(|it| unseen.remove(&it.id));
+            let wanted = servers.into_iter().filter(|it| unseen.remove(&it.id));
             let rested = wanted.filter(|server| !server.is_booting());
             seen.extend(rested.map(|server| (server.id, Some(Arc::new(server)))));
             wasted += usize::from(unseen.len() == before);
@@ -200,7 +222,7 @@ impl Project {
     pub async fn await_actions(&self, server: Id) -> Result<()> {
         let open = self.progress.open_actions(server);
         let poll = |ids| self.poll_actions(ids);
-        let wait = |id: &Id| self.progress.actions.wait(*id, ACTION_PAUSE, poll);
+        let wait = |id: &Id| self.progress.actions.wait(*id, ACTION_POLLS, poll);
         let outcomes = try_join_all(open.iter().map(wait)).await?;
         // A later action fails for the first one's reason, and may not say so.
         outcomes.into_iter().collect::<Result<()>>()?;
@@ -213,6 +235,44 @@ impl Project {
         let open = self.progress.open_actions(server);
         let ended = self.poll_actions(open).await?;
         Ok(ended.into_iter().find_map(|(_, outcome)| outcome.err()))
+    }
+
+    /// Ends only when one of the server's open actions has failed, which can leave it booting for
+    /// ever. One call finds the failures of all servers.
+    pub async fn await_failure(&self, server: Id) -> CloudError {
+        let (mut pause, longest) = FAILURE_SEARCH_PAUSES;
+        loop {
+            sleep(pause).await;
+            pause = longest;
+            let poll = |servers| self.poll_failures(servers);
+            // The poll of the server itself reports a cloud that does not answer.
+            if let Ok(Some(failure)) = self
+                .progress
+                .failures
+                .wait(server, FAILURE_POLLS, poll)
+                .await
+            {
+                return failure;
+            }
+        }
+    }
+
+    async fn poll_failures(&self, servers: Vec<Id>) -> Result<Vec<(Id, Option<CloudError>)>> {
+        let call = Call::new("GET /servers/actions").with("status", "error");
+        let failed = self
+            .client
+            .page::<Action>(&call.newest_first(), 1)
+            .await?
+            .items;
+        let failure_of = |server: Id| {
+            let open = self.progress.open_actions(server);
+            // A later action fails for the first one's reason, and may not say so.
+            let first = failed
+                .iter()
+                .rfind(|it| open.contains(&it.id.cast_unsigned()));
+            (server, first.map(refusal::of_action))
+        };
+        Ok(servers.into_iter().map(failure_of).collect())
     }
 
     async fn poll_actions(&self, ids: Vec<Id>) -> Result<Vec<(Id, Result<()>)>> {

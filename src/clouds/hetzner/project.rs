@@ -4,21 +4,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::addresses::Addresses;
-use super::api::{Id, Network, Pricing};
-use super::budget::Urgency;
+use super::api::{self, Id, Network, Pricing};
 use super::client::{Call, Client};
+use super::finish::Goal;
 use super::inventory::Scope;
 use super::offer::Plan;
 use super::progress::Progress;
 use super::settings::{Access, Settings};
 use super::spread::Spread;
-use crate::backend::{Backend, Budget, Context, Extra, Find, Listing, Order, Plans, Result};
+use crate::backend::{Backend, Budget, Context, Extra, Fence, Find, Listing, Order, Plans, Result};
 use crate::clock::Clock;
 use crate::model::{Machine, Offer, Text};
 
@@ -39,8 +38,6 @@ pub struct Project {
     /// The id of each server type that was seen, since a retired one can only be read by id.
     pub type_ids: Mutex<BTreeMap<String, Id>>,
     networks: tokio::sync::Mutex<Option<Arc<[Network]>>>,
-    has_listed: AtomicBool,
-    has_resolved: AtomicBool,
 }
 
 impl Project {
@@ -56,8 +53,6 @@ impl Project {
             pricing: Mutex::default(),
             type_ids: Mutex::default(),
             networks: tokio::sync::Mutex::default(),
-            has_listed: AtomicBool::default(),
-            has_resolved: AtomicBool::default(),
             cluster: context.cluster,
             clock: context.clock,
             groups,
@@ -66,58 +61,38 @@ impl Project {
     }
 
     /// The project's networks as last read. Adoption and `finish` need them before any `resolve`.
-    pub async fn networks(&self, urgency: Urgency) -> Result<Arc<[Network]>> {
+    pub async fn networks(&self) -> Result<Arc<[Network]>> {
         let mut known = self.networks.lock().await;
         match &*known {
             Some(networks) => Ok(Arc::clone(networks)),
-            None => Ok(Arc::clone(known.insert(self.read_networks(urgency).await?))),
+            None => Ok(Arc::clone(known.insert(self.read_networks().await?))),
         }
     }
 
-    pub async fn refresh_networks(&self, urgency: Urgency) -> Result<Arc<[Network]>> {
-        let networks = self.read_networks(urgency).await?;
+    pub async fn refresh_networks(&self) -> Result<Arc<[Network]>> {
+        let networks = self.read_networks().await?;
         *self.networks.lock().await = Some(Arc::clone(&networks));
         Ok(networks)
     }
 
-    async fn read_networks(&self, urgency: Urgency) -> Result<Arc<[Network]>> {
-        let call = Call::new("GET /networks").oldest_first().urgency(urgency);
+    async fn read_networks(&self) -> Result<Arc<[Network]>> {
+        let call = Call::new("GET /networks").oldest_first();
         Ok(self.client.all(call).await?.into())
     }
-}
-
-/// Nothing scales before the first listing and the first look-up, so those are not routine.
-async fn urgent_until_done<T, F>(done: &AtomicBool, work: impl FnOnce(Urgency) -> F) -> Result<T>
-where
-    F: Future<Output = Result<T>>,
-{
-    let urgency = match done.load(Ordering::Relaxed) {
-        true => Urgency::Routine,
-        false => Urgency::Urgent,
-    };
-    let value = work(urgency).await?;
-    done.store(true, Ordering::Relaxed);
-    Ok(value)
 }
 
 #[async_trait]
 impl Backend for Project {
     async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(Text, Offer)>> {
-        let work = |urgency| self.resolve_groups(kubernetes_version, urgency);
-        urgent_until_done(&self.has_resolved, work).await
+        self.resolve_groups(kubernetes_version).await
     }
 
     async fn list(&self) -> Result<Listing> {
-        let work = |urgency| self.list_servers(urgency);
-        Ok(Listing {
-            machines: urgent_until_done(&self.has_listed, work).await?,
-            busy: false,
-        })
+        self.list_servers().await
     }
 
-    async fn list_urgently(&self) -> Result<Listing> {
-        self.has_listed.store(false, Ordering::Relaxed);
-        self.list().await
+    async fn unclaimed(&self) -> Result<Vec<Machine>> {
+        self.list_unclaimed().await
     }
 
     async fn changed(&self) -> Result<bool> {
@@ -128,16 +103,27 @@ impl Backend for Project {
         self.find_server(key).await
     }
 
+    async fn exists(&self, id: &str) -> Result<bool> {
+        match api::parse_id(id) {
+            Some(id) => Ok(self.server(id).await?.is_some()),
+            None => Ok(false),
+        }
+    }
+
     async fn create(&self, order: &Order) -> Result<Machine> {
         self.create_server(order).await
     }
 
-    async fn finish(&self, machine: &Machine) -> Result<Machine> {
-        self.finish_server(machine).await
+    async fn attach(&self, machine: &Machine) -> Result<()> {
+        self.finish_server(machine, Goal::Attached).await.map(drop)
     }
 
-    async fn delete(&self, machine: &Machine) -> Result<()> {
-        self.delete_server(machine).await
+    async fn finish(&self, machine: &Machine) -> Result<Machine> {
+        self.finish_server(machine, Goal::Running).await
+    }
+
+    async fn delete(&self, machine: &Machine, fence: &dyn Fence) -> Result<()> {
+        self.delete_server(machine, fence).await
     }
 
     async fn tidy(&self) -> Result<()> {

@@ -45,6 +45,17 @@ impl Refusal {
         }
     }
 
+    /// Hetzner does not document how it says that a network is full, so any refusal of an
+    /// attachment counts as that, unless it is known to mean a fault in the request.
+    pub fn of_attachment(self) -> CloudError {
+        let faults = ["invalid_input", "networks_overlap", "unsupported_error"];
+        let is_fault = faults.contains(&&*self.code) || self.words.contains("not found");
+        if self.error.class != Class::Invalid || is_fault || self.code.is_empty() {
+            return self.error;
+        }
+        CloudError::new(Class::NetworkFull, self.error.message).on_limit(limits::SUBNET)
+    }
+
     /// A wrong path has the same code, with the words `api route not found`.
     pub fn is_absence_of(&self, noun: &str) -> bool {
         let words = self.words.replace('_', " ");

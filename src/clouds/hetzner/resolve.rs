@@ -6,29 +6,27 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::api::{self, Id, Image, One, Pricing, Resource, Server, ServerType};
-use super::budget::Urgency;
 use super::client::Call;
 use super::images::Images;
 use super::offer::{self, Catalogue};
 use super::project::Project;
 use super::settings::Settings;
-use crate::backend::Result;
+use crate::backend::{Result, Row};
 use crate::model::{Offer, Pair, Text};
 
 impl Project {
     pub async fn resolve_groups(
         &self,
         cluster_version: Option<&str>,
-        urgency: Urgency,
     ) -> Result<Vec<(Text, Offer)>> {
-        let catalogue = self.read_catalogue(urgency).await?;
-        let mut images = Images::new(&self.client, urgency, catalogue.now);
+        let catalogue = self.read_catalogue().await?;
+        let mut images = Images::new(&self.client, catalogue.now);
         let (mut offers, mut plans) = (Vec::new(), BTreeMap::new());
         for settings in self.groups.values() {
             let version = settings.group.kubernetes_version.as_deref();
             for pair in &settings.group.pairs {
                 let version = version.or(cluster_version);
-                let image = choose_image(&mut images, &catalogue, settings, pair, version).await?;
+                let image = choose_image(&mut images, &catalogue, settings, pair, version).await;
                 let (offer, plan) = catalogue.offer(settings, pair, image);
                 offers.push((pair.member.clone(), offer));
                 plans.insert(pair.member.clone(), plan.map(Arc::new));
@@ -38,30 +36,30 @@ impl Project {
         Ok(offers)
     }
 
-    async fn read_catalogue(&self, urgency: Urgency) -> Result<Catalogue> {
+    async fn read_catalogue(&self) -> Result<Catalogue> {
         // One call goes first, so that the others know the budget and a bad token costs just one.
-        let call = Call::new("GET /server_types").urgency(urgency);
+        let call = Call::new("GET /server_types");
         let mut server_types = self.client.all(call).await?;
 
         let any = |uses: fn(&Settings) -> bool| self.groups.values().any(|it| uses(it));
         let places = any(|group| group.spread || group.placement_group.is_some());
         let pools = self.groups.values().flat_map(|group| &group.primary_ips);
         let pools = pools.map(String::as_str).collect();
-        let (locations, networks, firewalls, ssh_keys, placement_groups, primary_ips, pricing) = tokio::try_join!(
+        let (locations, networks, firewalls, ssh_keys, placement_groups, primary_ips, pricing) = tokio::join!(
             biased;
-            self.read_list("GET /locations", urgency),
-            only_if(any(|it| !it.networks.is_empty()), self.refresh_networks(urgency)),
-            only_if(any(|it| !it.firewalls.is_empty()), self.read_list("GET /firewalls", urgency)),
-            only_if(any(|it| !it.ssh_keys.is_empty()), self.read_list("GET /ssh_keys", urgency)),
-            only_if(places, self.spread.read_all(urgency)),
-            self.addresses.look_up(pools, urgency),
-            async { Ok(self.read_pricing(urgency).await) },
-        )?;
-        self.add_retired_types(&mut server_types, urgency).await?;
+            self.read_list("GET /locations"),
+            only_if(any(|it| !it.networks.is_empty()), self.refresh_networks()),
+            only_if(any(|it| !it.firewalls.is_empty()), self.read_list("GET /firewalls")),
+            only_if(any(|it| !it.ssh_keys.is_empty()), self.read_list("GET /ssh_keys")),
+            only_if(places, self.spread.read_all()),
+            self.addresses.look_up(pools),
+            self.read_pricing(),
+        );
+        self.add_retired_types(&mut server_types).await?;
         Ok(Catalogue {
             now: self.clock.now(),
             server_types,
-            locations,
+            locations: locations?,
             networks,
             firewalls,
             ssh_keys,
@@ -71,18 +69,14 @@ impl Project {
         })
     }
 
-    async fn read_list<T: DeserializeOwned>(
-        &self,
-        operation: &'static str,
-        urgency: Urgency,
-    ) -> Result<Vec<T>> {
-        let call = Call::new(operation).oldest_first().urgency(urgency);
+    async fn read_list<T: DeserializeOwned>(&self, operation: &'static str) -> Result<Vec<T>> {
+        let call = Call::new(operation).oldest_first();
         self.client.all(call).await
     }
 
     /// Orders do not depend on it, so a failure falls back on the last reading.
-    async fn read_pricing(&self, urgency: Urgency) -> Result<Arc<Pricing>> {
-        let call = Call::new("GET /pricing").urgency(urgency);
+    async fn read_pricing(&self) -> Result<Arc<Pricing>> {
+        let call = Call::new("GET /pricing");
         let reply = self.client.send::<One<Pricing>>(call).await;
         let mut known = self.pricing.lock();
         match reply {
@@ -92,7 +86,7 @@ impl Project {
     }
 
     /// A retired type is no longer listed, but its servers still need a template.
-    async fn add_retired_types(&self, types: &mut Vec<ServerType>, urgency: Urgency) -> Result<()> {
+    async fn add_retired_types(&self, types: &mut Vec<ServerType>) -> Result<()> {
         let listed = types.iter().map(|it| (it.name.clone(), it.id));
         self.type_ids.lock().extend(listed);
         let pairs = self.groups.values().flat_map(|it| &it.group.pairs);
@@ -102,22 +96,24 @@ impl Project {
             .collect();
         let id_of = |name: &String| api::parse_id(name).or(self.type_ids.lock().get(name).copied());
         if self.marked.roster.count().is_none() && missing.iter().any(|it| id_of(it).is_none()) {
-            self.learn_types_from_oldest_servers(urgency).await?;
+            self.learn_types_from_oldest_servers().await?;
         }
         let ids: Vec<Id> = missing.iter().filter_map(id_of).collect();
         for id in ids {
-            let call = Call::new("GET /server_types/{id}").id(id).urgency(urgency);
+            let call = Call::new("GET /server_types/{id}").id(id);
             types.extend(self.client.one("server type", call).await?);
         }
         Ok(())
     }
 
     /// Stands in for the first listing, which may not have ended yet.
-    async fn learn_types_from_oldest_servers(&self, urgency: Urgency) -> Result<()> {
+    async fn learn_types_from_oldest_servers(&self) -> Result<()> {
         for scope in self.scopes() {
-            let call = scope.call().oldest_first().urgency(urgency);
-            let servers = self.client.page::<Server>(&call, 1).await?.items;
-            let types = servers.into_iter().map(|server| server.server_type);
+            let call = scope.call().oldest_first();
+            let servers = self.client.page::<Row<Server>>(&call, 1).await?.items;
+            let types = servers
+                .into_iter()
+                .filter_map(|row| Some(row.0.ok()?.server_type));
             self.type_ids
                 .lock()
                 .extend(types.map(|it| (it.name, it.id)));
@@ -133,17 +129,17 @@ async fn choose_image(
     settings: &Settings,
     pair: &Pair,
     version: Option<&str>,
-) -> Result<Option<Result<Image>>> {
+) -> Option<Result<Image>> {
     let server_type = api::pick(&catalogue.server_types, &pair.machine_type);
     let location = api::pick(&catalogue.locations, &pair.location);
     let arch = server_type.and_then(offer::arch_of);
     let (Some(server_type), Some(location), Some(_)) = (server_type, location, arch) else {
-        return Ok(None);
+        return None;
     };
     let choice = &settings.group.image;
     match choice.references(arch, &location.named(), version) {
-        Ok(references) => images.choose(&references, server_type).await.map(Some),
-        Err(fault) => Ok(Some(Err(fault))),
+        Ok(references) => Some(images.choose(&references, server_type).await),
+        Err(fault) => Some(Err(fault)),
     }
 }
 

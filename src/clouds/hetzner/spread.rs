@@ -7,12 +7,11 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::api::{self, Id, One, PlacementGroup, Server};
-use super::budget::Urgency;
 use super::client::{Call, Client};
 use super::ownership::{marked_group, marks};
 use super::refusal::Refusal;
 use super::settings::PLACEMENT_GROUP_SIZE;
-use crate::backend::{Extra, Result};
+use crate::backend::{Extra, Result, Unfenced};
 use crate::model::{Class, CloudError, Text};
 
 const KIND: &str = "placement-group";
@@ -55,11 +54,11 @@ impl Spread {
     }
 
     /// Reads all of the project's placement groups, and brings the ledger up to date.
-    pub async fn read_all(&self, urgency: Urgency) -> Result<Vec<PlacementGroup>> {
+    pub async fn read_all(&self) -> Result<Vec<PlacementGroup>> {
         let servers = |(id, entry): (&Id, &Entry)| (*id, entry.servers.clone());
         let before: BTreeMap<_, _> = self.ledger.lock().iter().map(servers).collect();
         let call = Call::new("GET /placement_groups").oldest_first();
-        let all: Vec<PlacementGroup> = self.client.all(call.urgency(urgency)).await?;
+        let all: Vec<PlacementGroup> = self.client.all(call).await?;
 
         // What orders have added during the call is newer than its reply.
         let is_ours = |id: Id| all.iter().any(|it| it.id == id && self.owner(it).is_some());
@@ -80,7 +79,7 @@ impl Spread {
         if let Some(seat) = self.free_seat(group) {
             return Ok(seat);
         }
-        let all = self.read_all(Urgency::Urgent).await?;
+        let all = self.read_all().await?;
         if let Some(seat) = self.free_seat(group) {
             return Ok(seat);
         }
@@ -141,7 +140,7 @@ impl Spread {
             (entry.servers.remove(&server) && entry.servers.is_empty()).then_some(*id)
         });
         if let Some(id) = emptied
-            && let Err(error) = self.remove_if_empty(id, Urgency::Urgent).await
+            && let Err(error) = self.remove_if_empty(id).await
         {
             tracing::debug!(id, %error, "an empty placement group stays for now");
         }
@@ -153,7 +152,7 @@ impl Spread {
         };
         let suspects: Vec<Id> = self.ledger.lock().iter().filter_map(suspect).collect();
         for id in suspects {
-            self.remove_if_empty(id, Urgency::Routine).await?;
+            self.remove_if_empty(id).await?;
         }
         Ok(())
     }
@@ -169,13 +168,13 @@ impl Spread {
                 hourly: Some(0.0),
             })
         };
-        let all = self.read_all(Urgency::Routine).await?;
+        let all = self.read_all().await?;
         Ok(all.iter().filter_map(extra).collect())
     }
 
     pub async fn release(&self, extra: &Extra) -> Result<()> {
         if let Some(id) = api::parse_id(&extra.id).filter(|_| extra.kind == KIND)
-            && self.remove_if_empty(id, Urgency::Urgent).await?
+            && self.remove_if_empty(id).await?
         {
             return Ok(());
         }
@@ -184,12 +183,12 @@ impl Spread {
     }
 
     /// Returns whether it is gone.
-    async fn remove_if_empty(&self, id: Id, urgency: Urgency) -> Result<bool> {
+    async fn remove_if_empty(&self, id: Id) -> Result<bool> {
         let _turn = self.turn.lock().await;
         if self.ledger.lock().get(&id).is_some_and(|it| it.claims > 0) {
             return Ok(false);
         }
-        let call = |operation| Call::new(operation).id(id).urgency(urgency);
+        let call = |operation| Call::new(operation).id(id);
         let current = self.client.one(NOUN, call("GET /placement_groups/{id}"));
         let current: Option<PlacementGroup> = current.await?;
         if let Some(current) = current {
@@ -199,7 +198,9 @@ impl Spread {
                 self.enter(ledger, &current);
                 return Ok(false);
             }
-            let deleted = self.client.exchange(call("DELETE /placement_groups/{id}"));
+            let deleted = self
+                .client
+                .exchange(call("DELETE /placement_groups/{id}"), &Unfenced);
             match deleted.await {
                 Err(refusal) if !refusal.is_absence_of(NOUN) => return Err(refusal.into()),
                 _ => {}

@@ -13,6 +13,7 @@ fn a_standby_takes_one_inventory_and_then_neither_polls_nor_repairs() {
 #[test]
 fn becoming_active_lists_afresh_before_refresh_succeeds() {
     let mut rig = Rig::new([simple()], vec![]);
+    rig.hang_up();
     rig.idle(2 * MINUTE);
     rig.cloud = running(2);
     rig.down = true;
@@ -42,7 +43,8 @@ fn after_the_grace_a_silent_clouds_groups_are_left_out_until_it_answers() {
 fn on_standby_unsent_orders_are_dropped_and_sent_ones_are_followed() {
     let mut rig = Rig::new([simple()], vec![]);
     rig.increase("a", 3).unwrap();
-    rig.idle(MINUTE);
+    rig.hang_up();
+    rig.idle(10);
     rig.accept("create");
     assert_eq!(rig.ids("a"), ["test://101"]);
     assert!(rig.calls.is_empty());
@@ -52,6 +54,7 @@ fn on_standby_unsent_orders_are_dropped_and_sent_ones_are_followed() {
 fn a_standby_gives_up_a_delete_because_the_new_leader_may_reuse_the_node() {
     let mut rig = Rig::new([simple()], running(1));
     rig.delete("a", &[node_of("1")]).unwrap();
+    rig.hang_up();
     rig.idle(MINUTE);
     rig.refuse("delete", error(Class::Throttled));
     rig.idle(MINUTE);
@@ -60,17 +63,10 @@ fn a_standby_gives_up_a_delete_because_the_new_leader_may_reuse_the_node() {
 }
 
 #[test]
-fn an_order_heard_before_the_first_refresh_waits_for_it() {
-    for (pause, sent) in [(10, 1), (61, 0)] {
-        let mut rig = Rig::standby([simple()], vec![]);
-        rig.settle();
-        rig.fleet.publish_first(rig.now).unwrap();
-        rig.increase("a", 1).unwrap();
-        rig.idle(pause);
-        assert!(rig.calls.is_empty());
-        rig.refresh().unwrap();
-        assert_eq!(rig.calls.len(), sent);
-    }
+fn an_order_that_comes_before_the_first_refresh_goes_out_at_once() {
+    let mut rig = Rig::standby([simple()], vec![]);
+    rig.increase("a", 1).unwrap();
+    assert_eq!(rig.in_flight(), ["create"]);
 }
 
 #[test]
@@ -78,9 +74,71 @@ fn a_delete_is_not_repeated_after_the_autoscaler_has_restarted() {
     let mut rig = Rig::new([simple()], running(1));
     rig.delete("a", &[node_of("1")]).unwrap();
     rig.idle(1);
-    rig.fleet.note_new_autoscaler(rig.now);
+    rig.hang_up();
+    rig.idle(1);
     rig.refuse("delete", error(Class::Throttled));
     rig.run(MINUTE, &[]);
     assert!(rig.calls.is_empty());
     assert_eq!(rig.states("a"), ["running"]);
+}
+
+#[test]
+fn with_any_scan_interval_a_cloud_that_is_down_costs_one_refresh() {
+    for interval in [1, 10, MINUTE, 5 * MINUTE, 30 * MINUTE] {
+        let mut rig = Rig::standby([simple()], running(1));
+        rig.down = true;
+        assert!(rig.refresh().is_err());
+        for _ in 0..3 {
+            rig.idle(interval);
+            rig.refresh().unwrap();
+        }
+        assert_eq!(rig.told(|it| *it == Happening::Standby), 0);
+    }
+}
+
+#[test]
+fn a_new_leader_is_told_the_group_of_a_machine_that_the_old_one_made() {
+    let made = Machine {
+        name: "a-0123456789ab".into(),
+        ..machine("7", "a", "c2", "x")
+    };
+    for down in [false, true] {
+        let mut rig = Rig::standby([simple()], vec![]);
+        rig.idle(MINUTE);
+        (rig.cloud, rig.down) = (vec![made.clone()], down);
+        let group = rig.group_of(&node(&made.name, "test://7"));
+        assert_eq!(group.as_deref(), Some("a"), "down: {down}");
+    }
+}
+
+#[test]
+fn a_new_leader_is_not_invited_to_reopen_the_node_of_a_machine_that_is_being_deleted() {
+    let mut rig = Rig::standby([simple()], running(1));
+    rig.idle(MINUTE);
+    rig.cloud[0].phase = Phase::Deleting;
+    assert_eq!(rig.group_of(&node_of("1")), None);
+}
+
+#[test]
+fn a_second_clients_refreshes_are_no_loops() {
+    let mut rig = Rig::new([simple()], running(1));
+    rig.group_of(&node("host-1", "other"));
+    rig.caller = Caller(9);
+    for _ in 0..5 {
+        rig.refresh().unwrap();
+    }
+    assert!(rig.delete("a", &[fake("test://1")]).is_err());
+    rig.caller = Caller(1);
+    assert!(rig.delete("a", &[fake("test://1")]).is_err());
+    assert!(rig.calls.is_empty());
+}
+
+#[test]
+fn the_autoscaler_takes_the_lead_from_a_client_that_only_refreshes() {
+    let mut rig = Rig::new([simple()], running(1));
+    rig.caller = Caller(9);
+    rig.run(10, &[node_of("1")]);
+    assert!(!rig.fleet.is_leader(Caller(9)));
+    rig.refresh().unwrap();
+    assert!(rig.fleet.is_leader(Caller(9)));
 }

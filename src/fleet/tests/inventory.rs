@@ -52,7 +52,7 @@ fn a_listing_cannot_overrule_a_write_that_came_after_its_start() {
         &old,
         Answer::Listed(Ok(Listing {
             machines: running(1),
-            busy: false,
+            ..Listing::default()
         })),
     );
     rig.settle();

@@ -26,10 +26,16 @@ static DIALECT: Dialect = Dialect {
 pub struct Rig {
     pub fleet: Fleet,
     pub now: Instant,
+    /// The connection that calls come on.
+    pub caller: Caller,
+    /// The Nodes that the Kubernetes API shows, each with the time of its deletion taint.
+    pub api: Vec<(NodeRef, Option<Instant>)>,
     /// What the cloud has.
     pub cloud: Vec<Machine>,
     /// Ids that listings miss.
     pub unlisted: Vec<Text>,
+    /// Ids that the cloud has, though not as ours.
+    pub foreign: Vec<Text>,
     pub down: bool,
     /// Writes and finishes that wait for the test's answer.
     pub calls: Vec<Action>,
@@ -106,13 +112,17 @@ pub fn error(class: Class) -> CloudError {
     CloudError::new(class, "the cloud's words")
 }
 
-fn layout(groups: &[Arc<Group>]) -> Layout {
+fn layout(groups: &[Arc<Group>], credentials: u32) -> Layout {
     let info = CloudInfo {
         dialect: &DIALECT,
         prices: Prices::default(),
+        credentials,
     };
     Layout {
-        clouds: [("main".into(), info)].into(),
+        clouds: groups
+            .iter()
+            .map(|it| (it.cloud.clone(), info.clone()))
+            .collect(),
         groups: groups.to_vec(),
     }
 }
@@ -144,8 +154,11 @@ impl Rig {
         let groups: Vec<_> = groups.into_iter().map(Arc::new).collect();
         let now = Instant::now();
         Self {
-            fleet: Fleet::new(layout(&groups), 7, now),
+            fleet: Fleet::new(layout(&groups, 1), 7, now),
             now,
+            caller: Caller(1),
+            api: Vec::new(),
+            foreign: Vec::new(),
             cloud,
             unlisted: Vec::new(),
             down: false,
@@ -167,19 +180,58 @@ impl Rig {
 
     pub fn reload(&mut self, groups: impl IntoIterator<Item = Group>) {
         self.groups = groups.into_iter().map(Arc::new).collect();
-        self.fleet.configure(layout(&self.groups), self.now);
+        self.change_credentials(1);
+    }
+
+    pub fn change_credentials(&mut self, credentials: u32) {
+        let layout = layout(&self.groups, credentials);
+        self.fleet.configure(layout, self.now);
         self.refresh().unwrap();
     }
 
-    pub fn refresh(&mut self) -> Result<(), Refusal> {
-        self.fleet.begin_refresh(self.now);
+    /// The autoscaler exits. Later calls come on a new connection.
+    pub fn hang_up(&mut self) {
+        self.fleet.hang_up(self.caller, self.now);
+        self.caller.0 += 1;
         self.settle();
+    }
+
+    /// What any call but Refresh begins with.
+    pub fn call(&mut self) {
+        self.fleet.hear(self.caller, self.now);
+        self.settle();
+        self.fleet.prepare_view(self.now).unwrap();
+    }
+
+    /// Asks the fence about the oldest delete in flight, as its backend does.
+    pub fn fence(&mut self) -> Clearance {
+        let key = self.calls.iter().find_map(|action| match action.step {
+            Step::Delete { key, .. } => Some(key),
+            _ => None,
+        });
+        let key = key.expect("a delete is in flight");
+        let name = self.fleet.node_name_of(key).unwrap();
+        let found = self.api.iter().find(|(node, _)| *node.name == *name);
+        let evidence = found.map_or(Evidence::None, |(node, tainted)| Evidence::Node {
+            node: node.clone(),
+            tainted_for: tainted.map(|at| self.now - at),
+        });
+        self.fleet.clear_deletes(&[(key, evidence)], self.now)
+    }
+
+    pub fn refresh(&mut self) -> Result<(), Refusal> {
+        self.fleet.hear(self.caller, self.now);
+        let leads = self.fleet.begin_refresh(self.caller, self.now);
+        self.settle();
+        if !leads {
+            return self.fleet.prepare_view(self.now);
+        }
         let result = self.fleet.finish_refresh(self.now);
         self.settle();
         result
     }
 
-    /// Lets time pass with no autoscaler.
+    /// Lets time pass with no call.
     pub fn idle(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
@@ -242,13 +294,17 @@ impl Rig {
                     "list",
                     Answer::Listed(up.map(|()| Listing {
                         machines,
-                        busy: false,
+                        ..Listing::default()
                     })),
                 )
             }
             Step::Probe => ("probe", Answer::Probed(up.map(|()| true))),
             Step::Tidy => ("tidy", Answer::Tidied(up)),
             Step::Survey => ("survey", Answer::Surveyed(up.map(|()| Vec::new()))),
+            Step::Confirm {
+                key,
+                identity: Identity::Id(id),
+            } if self.foreign.contains(id) => ("confirm", Answer::Disowned(*key)),
             Step::Confirm { key, identity } => {
                 let found = self.cloud.iter().find(|machine| match identity {
                     Identity::Id(id) => machine.id == *id,
@@ -367,7 +423,10 @@ impl Rig {
     }
 
     pub fn increase(&mut self, id: &str, delta: u32) -> Result<(), Refusal> {
-        let result = self.fleet.increase(id, delta.try_into().unwrap(), self.now);
+        self.call();
+        let result = self
+            .fleet
+            .increase(self.caller, id, delta.try_into().unwrap(), self.now);
         self.settle();
         result.map(drop)
     }
@@ -378,13 +437,15 @@ impl Rig {
     }
 
     pub fn delete(&mut self, id: &str, nodes: &[NodeRef]) -> Result<(), Refusal> {
-        let result = self.fleet.delete_nodes(id, nodes, self.now);
+        self.call();
+        let result = self.fleet.delete_nodes(self.caller, id, nodes, self.now);
         self.settle();
         result
     }
 
     pub fn group_of(&mut self, node: &NodeRef) -> Option<String> {
-        let view = self.fleet.node_group_for(node, self.now);
+        self.call();
+        let view = self.fleet.node_group_for(self.caller, node, self.now);
         self.settle();
         view.map(|view| view.id.to_string())
     }

@@ -17,11 +17,12 @@ use super::fake::FakeCluster;
 use crate::clock::Clock;
 use crate::config::{Config, Inputs, Surroundings};
 use crate::engine::{Engine, Wiring};
-use crate::fleet::{Capacity, NodeRef};
+use crate::fleet::{Caller, Capacity, NodeRef};
 use crate::sim::hetzner::{Hetzner, TOKEN};
 use crate::sim::{Api, SimMachine, Simulator};
 
 const LOOP_SECONDS: u64 = 5;
+const AUTOSCALER: Caller = Caller(1);
 
 struct Rig {
     cloud: Simulator<Hetzner>,
@@ -113,11 +114,13 @@ impl Rig {
     /// The autoscaler's loops, as far as they only read.
     async fn run(&mut self, seconds: u64) {
         for _ in 0..seconds.div_ceil(LOOP_SECONDS) {
-            self.engine.refresh().await.unwrap();
+            self.engine.refresh(AUTOSCALER).await.unwrap();
             let nodes: Vec<Node> = self.cluster.world().nodes.values().cloned().collect();
             for node in nodes {
                 let engine = &self.engine;
-                engine.with_fleet(|fleet, now| fleet.node_group_for(&node.reference, now));
+                engine.with_fleet(|fleet, now| {
+                    fleet.node_group_for(AUTOSCALER, &node.reference, now)
+                });
             }
             sleep(Duration::from_secs(LOOP_SECONDS)).await;
             assert!(self.tasks.try_join_next().is_none(), "a task has ended");
@@ -131,7 +134,10 @@ impl Rig {
 
     async fn order(&self, member: &str, count: u32) {
         let count = NonZeroU32::new(count).unwrap();
-        self.engine.increase(member, count).await.unwrap();
+        self.engine
+            .increase(AUTOSCALER, member, count)
+            .await
+            .unwrap();
     }
 
     /// Returns the new machines once they run.
@@ -161,8 +167,13 @@ impl Rig {
     }
 
     fn delete(&self, member: &str, node: NodeRef) {
+        if let Some(node) = self.cluster.world().nodes.get_mut(&node.name) {
+            node.tainted_for_deletion = Some(self.clock.now());
+        }
         let engine = &self.engine;
-        let deleted = engine.change_fleet(|fleet, now| fleet.delete_nodes(member, &[node], now));
+        engine.hear(AUTOSCALER);
+        let deleted =
+            engine.change_fleet(|fleet, now| fleet.delete_nodes(AUTOSCALER, member, &[node], now));
         deleted.unwrap();
     }
 
@@ -231,7 +242,7 @@ async fn the_image_follows_the_clusters_version() {
     let snapshot = |version| rig.cloud.add_snapshot(version, "x86", &[("k8s", version)]);
     let [old, new] = ["1.34.1", "1.35.0"].map(|version| snapshot(version).to_string());
     let mut rig = rig.crash(config(&["learnVersion"], &groups)).await;
-    rig.engine.refresh().await.unwrap();
+    rig.engine.refresh(AUTOSCALER).await.unwrap();
     assert_eq!(rig.boot("a", 1).await[0].image, old);
 
     rig.cluster.world().version = "v1.35.0".to_owned();

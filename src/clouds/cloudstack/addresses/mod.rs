@@ -22,7 +22,7 @@ use super::api::{Address, Network};
 use super::cloud::CloudStack;
 use super::ownership::is_named_for;
 use super::settings::GroupSettings;
-use crate::backend::{Result, Watch, inconclusive};
+use crate::backend::{Result, Schedule, Watch, inconclusive};
 use crate::model::Text;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
 
@@ -182,7 +182,9 @@ impl CloudStack {
                 .collect())
         };
         let surveys = &self.addresses.surveys;
-        let addresses = surveys.wait(with_free, GATHER_TIME, poll).await?;
+        let addresses = surveys
+            .wait(with_free, Schedule::Every(GATHER_TIME), poll)
+            .await?;
         Ok(Survey { began, addresses })
     }
 

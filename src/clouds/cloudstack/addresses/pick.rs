@@ -86,14 +86,11 @@ impl CloudStack {
         &self,
         plans: &BTreeMap<Text, Result<Arc<Plan>>>,
         offers: &mut [(Text, Offer)],
-    ) -> Result<()> {
+    ) {
         if self.address_groups().next().is_none() {
-            return Ok(());
+            return;
         }
-        let survey = match self.ask_for_survey(true).await {
-            Err(error) if error.class.is_transient() => return Err(error),
-            survey => survey,
-        };
+        let survey = self.ask_for_survey(true).await;
         for settings in self.address_groups() {
             let members = || settings.group.pairs.iter().map(|pair| &pair.member);
             let sites: Vec<&Site> = members()
@@ -107,7 +104,6 @@ impl CloudStack {
                 }
             }
         }
-        Ok(())
     }
 }
 

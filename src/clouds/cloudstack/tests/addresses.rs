@@ -6,6 +6,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
 use super::*;
+use crate::backend::Unfenced;
 use crate::backend::contract::{A_WHILE, persist};
 use crate::model::Class;
 use crate::sim::Fault;
@@ -60,7 +61,7 @@ async fn concurrent_orders_get_one_address_each_and_give_it_back() {
                 backend.release(&extras[0]).await.unwrap_err().class,
                 Class::Invalid
             );
-            try_join_all(machines.iter().map(|it| backend.delete(it)))
+            try_join_all(machines.iter().map(|it| backend.delete(it, &Unfenced)))
                 .await
                 .unwrap();
             assert_eq!(rig.inventory(), before);
@@ -106,7 +107,7 @@ async fn an_address_with_a_rule_is_kept() {
         let backend = start(&rig, FREE).await;
         let machine = launch(&backend, 1).await;
         rig.cloud.add_rule(FREE, kind);
-        backend.delete(&machine).await.unwrap();
+        backend.delete(&machine, &Unfenced).await.unwrap();
         backend.list().await.unwrap();
         backend.tidy().await.unwrap();
         let extra = backend.extras().await.unwrap().remove(0);
@@ -166,7 +167,7 @@ async fn a_crash_leaks_no_address_and_costs_the_user_none() {
             });
             let before = rig.inventory();
             let old = start(&rig, address).await;
-            let whole_life = async { old.delete(&launch(&old, 1).await).await };
+            let whole_life = async { old.delete(&launch(&old, 1).await, &Unfenced).await };
             saw_the_end |= timeout(life, whole_life).await.is_ok();
             sleep(A_WHILE).await;
             let left = rig.cloud.address(FREE);
@@ -179,7 +180,7 @@ async fn a_crash_leaks_no_address_and_costs_the_user_none() {
                     assert_eq!(address_of(&rig, machine).unwrap(), address, "{life:?}");
                 }
                 // It waits while the old backend's request for an address could still land.
-                persist(|| new.delete(machine)).await.unwrap();
+                persist(|| new.delete(machine, &Unfenced)).await.unwrap();
             }
             new.list().await.unwrap();
             new.tidy().await.unwrap();
@@ -219,7 +220,7 @@ async fn a_late_request_cannot_take_an_address_back_after_its_release() {
 
     let new = start(&rig, FREE).await;
     persist(|| new.finish(&machine)).await.unwrap();
-    persist(|| new.delete(&machine)).await.unwrap();
+    persist(|| new.delete(&machine, &Unfenced)).await.unwrap();
     sleep(A_WHILE).await;
     assert_eq!(rig.inventory(), before);
 }
@@ -247,7 +248,7 @@ async fn an_address_that_the_user_takes_meanwhile_stays_the_users() {
         let backend = start(&rig, FREE).await;
         persist(|| backend.finish(&machine)).await.unwrap();
         assert_eq!(address_of(&rig, &machine).unwrap(), FREE);
-        backend.delete(&machine).await.unwrap();
+        backend.delete(&machine, &Unfenced).await.unwrap();
         assert_eq!(rig.cloud.address(FREE)["state"], "Allocated", "{after}");
         assert_eq!(backend.extras().await, Ok(Vec::new()));
     }
@@ -285,7 +286,7 @@ async fn a_failed_order_leaves_its_address_to_the_next_at_once() {
 
     rig.cloud.set_sold_out("Small Instance", "zone-1", false);
     let next = launch(&backend, 2).await;
-    backend.delete(&failed).await.unwrap();
+    backend.delete(&failed, &Unfenced).await.unwrap();
     assert_eq!(address_of(&rig, &next).unwrap(), BROUGHT);
 }
 

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use super::*;
 use crate::backend::Find;
+use crate::backend::Unfenced;
 use crate::backend::contract::{A_WHILE, persist};
 use crate::model::Class;
 use crate::sim::cloudstack::{Network, NoCapacity, Throttle, VmState};
@@ -45,7 +46,9 @@ async fn fifty_at_once_cost_little_more_than_their_deploys() {
         }
 
         rig.cloud.reset_calls();
-        let deletes = machines.iter().map(|machine| backend.delete(machine));
+        let deletes = machines
+            .iter()
+            .map(|machine| backend.delete(machine, &Unfenced));
         try_join_all(deletes).await.unwrap();
         assert_eq!(rig.machines(), []);
         assert!(rig.cloud.total_calls() <= 55, "{:?}", rig.cloud.calls());
@@ -133,7 +136,7 @@ async fn a_deploy_that_fails_across_a_restart_is_condemned() {
         let machine = new.listed().await.remove("m-1").unwrap();
         assert_eq!(machine.phase, Phase::Unfinished);
         assert_eq!(new.finish_in_time(&machine).await.unwrap_err().class, class);
-        new.delete(&machine).await.unwrap();
+        new.delete(&machine, &Unfenced).await.unwrap();
         assert_eq!(rig.machines(), []);
     }
 }
@@ -222,7 +225,7 @@ async fn a_cloud_that_hides_details_loses_no_vm() {
     let phases = Vec::from_iter(listed.values().map(|it| it.phase));
     assert_eq!(phases, [Phase::Running, Phase::Unfinished]);
     for machine in listed.values() {
-        new.delete(machine).await.unwrap();
+        new.delete(machine, &Unfenced).await.unwrap();
     }
     assert_eq!(rig.machines(), []);
 }
@@ -273,7 +276,7 @@ async fn a_delete_expunges_if_it_may_and_keeps_data_disks() {
         rig.cloud.attach_volume(&ids[0], "pvc", 10);
         let backend = rig.connect();
         for machine in backend.listed().await.values() {
-            backend.delete(machine).await.unwrap();
+            backend.delete(machine, &Unfenced).await.unwrap();
         }
         assert_eq!(rig.machines(), []);
         assert_eq!(rig.cloud.vm(&ids[0]).is_none(), may_expunge);
@@ -289,12 +292,12 @@ async fn a_snapshot_delays_a_delete_and_a_failed_job_ends_it() {
     let machine = launch(&backend, 1).await;
     rig.cloud.fail_jobs(DESTROY, 1, 530, "the host is down");
     assert_eq!(
-        backend.delete(&machine).await.unwrap_err().class,
+        backend.delete(&machine, &Unfenced).await.unwrap_err().class,
         Class::Failed
     );
     rig.cloud.set_snapshotting(&machine.id, true);
     assert_eq!(
-        backend.delete(&machine).await.unwrap_err().class,
+        backend.delete(&machine, &Unfenced).await.unwrap_err().class,
         Class::Throttled
     );
     assert_eq!(rig.machines().len(), 1);
@@ -362,5 +365,5 @@ async fn the_documented_rights_are_enough() {
     let backend = rig.start().await;
     let machine = launch(&backend, 1).await;
     assert_eq!(backend.extras().await, Ok(Vec::new()));
-    backend.delete(&machine).await.unwrap();
+    backend.delete(&machine, &Unfenced).await.unwrap();
 }

@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::backend::contract::{A_WHILE, persist};
-use crate::backend::{Find, Resize, Result};
+use crate::backend::{Find, Resize, Result, Unfenced};
 use crate::model::Class;
 use crate::sim::Fault;
 use crate::sim::cloudstack::{CKS_ROLE, NewCluster, NodeRole};
@@ -40,7 +40,9 @@ async fn start(rig: &Rig, keys: &str) -> Started {
 }
 
 async fn resize(backend: &Started, change: Resize) -> Result<Vec<String>> {
-    let machines = backend.resize(&backend.config.groups[0], &change).await?;
+    let machines = backend
+        .resize(&backend.config.groups[0], &change, &Unfenced)
+        .await?;
     Ok(machines.iter().map(|it| it.id.to_string()).collect())
 }
 
@@ -74,7 +76,11 @@ async fn only_workers_are_listed_and_removed() {
         let found = backend.find(Find::Id(&before[0])).await.unwrap();
         assert_eq!(found.as_ref(), listed.first());
         assert_eq!(
-            backend.delete(&listed[0]).await.unwrap_err().class,
+            backend
+                .delete(&listed[0], &Unfenced)
+                .await
+                .unwrap_err()
+                .class,
             Class::Invalid
         );
 

@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 
 use super::{Rig, problem, server_json};
+use crate::backend::Unfenced;
 use crate::model::{Class, Machine};
 use crate::sim::Fault;
 use crate::sim::hetzner::{Id, NewServer};
@@ -51,7 +52,7 @@ async fn concurrent_orders_each_get_an_address_of_their_location() {
         assert!(draws("g-cx23-fsn1") && !draws("g-cx23-nbg1"));
 
         let freed = address_of(&rig, &machines[1]);
-        backend.delete(&machines[1]).await.unwrap();
+        backend.delete(&machines[1], &Unfenced).await.unwrap();
         assert_eq!(
             address_of(&rig, &backend.create(&orders[3]).await.unwrap()),
             freed
@@ -75,9 +76,9 @@ async fn an_address_outlives_its_server_whoever_deletes_that() {
     let other = rig.connect_with(&["name: other"]);
     rig.cloud
         .inject("PUT /primary_ips/{id}", Fault::Unreachable);
-    assert!(other.delete(&machine).await.is_err());
+    assert!(other.delete(&machine, &Unfenced).await.is_err());
     assert_eq!(rig.cloud.server_count(), 1);
-    other.delete(&machine).await.unwrap();
+    other.delete(&machine, &Unfenced).await.unwrap();
     assert!(rig.cloud.primary_ip_json(address).is_some());
     assert_eq!(backend.extras().await, Ok(Vec::new()));
 }
@@ -91,7 +92,7 @@ async fn of_the_addresses_that_servers_came_with_only_listed_ones_are_kept() {
     let [listed, unlisted] = [0, 1].map(|index| address_of(&rig, &machines[index]));
     let backend = rig.connect_with(&[&format!("name: pool, hetzner: {{primaryIPs: {listed}}}")]);
     for machine in &machines {
-        backend.delete(machine).await.unwrap();
+        backend.delete(machine, &Unfenced).await.unwrap();
     }
     assert!(rig.cloud.primary_ip_json(listed).is_some());
     assert_eq!(rig.cloud.primary_ip_json(unlisted), None);

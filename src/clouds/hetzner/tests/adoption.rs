@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::{Rig, server_json};
 use crate::backend::Find;
+use crate::backend::Unfenced;
 use crate::model::Phase;
 use crate::sim::hetzner::{Id, NETWORK_ID, NewServer, ServerStatus};
 
@@ -51,7 +52,7 @@ async fn only_unclaimed_servers_in_the_network_are_adopted() {
         assert_eq!(backend.find(Find::Id(&id)).await, Ok(None));
         let mut mistaken = listed["in-tree"].clone();
         mistaken.id = id.into();
-        let refusal = backend.delete(&mistaken).await.unwrap_err();
+        let refusal = backend.delete(&mistaken, &Unfenced).await.unwrap_err();
         assert_eq!(refusal.class, crate::model::Class::Invalid);
     }
     backend.tidy().await.unwrap();
@@ -60,7 +61,7 @@ async fn only_unclaimed_servers_in_the_network_are_adopted() {
     rig.cloud.reset_calls();
     assert_eq!(backend.changed().await, Ok(false));
     assert_eq!(rig.cloud.total_calls(), 2);
-    backend.delete(&listed["in-tree"]).await.unwrap();
+    backend.delete(&listed["in-tree"], &Unfenced).await.unwrap();
     assert_eq!(rig.cloud.server_id("in-tree"), None);
     assert_eq!(backend.changed().await, Ok(false));
     add(&rig, "another", &[LABEL], &[NETWORK_ID]);

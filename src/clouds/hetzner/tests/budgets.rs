@@ -5,6 +5,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::time::{Instant, sleep};
 
 use super::{Rig, create_many};
+use crate::backend::Unfenced;
 use crate::backend::contract::persist;
 use crate::model::{Class, Phase};
 use crate::sim::Fault;
@@ -66,7 +67,10 @@ async fn routine_calls_do_not_grow_with_the_groups() {
     let listed = backend.listed().await;
     assert_eq!((listed.len(), spent()), (100, 2));
     assert_eq!((backend.changed().await, spent()), (Ok(false), 1));
-    assert_eq!((backend.delete(&listed["m-0"]).await, spent()), (Ok(()), 2));
+    assert_eq!(
+        (backend.delete(&listed["m-0"], &Unfenced).await, spent()),
+        (Ok(()), 2)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -86,7 +90,7 @@ async fn the_reserve_is_for_orders_and_for_getting_started() {
     }
     assert_eq!(rig.cloud.total_calls(), 0);
     let machine = backend.launch(&backend.order("m-1")).await.unwrap();
-    backend.delete(&machine).await.unwrap();
+    backend.delete(&machine, &Unfenced).await.unwrap();
 
     let budgets = backend.budgets();
     let limits = budgets.iter().map(|budget| (budget.name, budget.limit));

@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::Rig;
 use crate::backend::Find;
+use crate::backend::Unfenced;
 use crate::backend::contract::Started;
 use crate::model::{Class, CloudError};
 use crate::sim::Fault;
@@ -99,7 +100,7 @@ async fn a_wrong_path_is_not_a_missing_server() {
     let fault = refusal(404, "not_found", "api route not found", json!(null));
     rig.cloud.choose_faults(move |_| Some(fault.clone()));
     assert!(backend.find(Find::Id(&machine.id)).await.is_err());
-    assert!(backend.delete(&machine).await.is_err());
+    assert!(backend.delete(&machine, &Unfenced).await.is_err());
     let error = backend.finish(&machine).await.unwrap_err();
     assert_eq!(error.class, Class::Unknown);
 }
@@ -117,7 +118,7 @@ async fn maintenance_refuses_an_order_and_only_delays_the_rest() {
     for error in [
         backend.list().await.unwrap_err(),
         backend.finish(&machine).await.unwrap_err(),
-        backend.delete(&machine).await.unwrap_err(),
+        backend.delete(&machine, &Unfenced).await.unwrap_err(),
     ] {
         assert_eq!(error.class, Class::Throttled, "{error}");
     }

@@ -5,6 +5,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{Rig, id, server_json};
+use crate::backend::Unfenced;
 use crate::backend::contract::{A_WHILE, USER_DATA};
 use crate::model::{Class, Phase};
 use crate::sim::Fault;
@@ -279,7 +280,7 @@ async fn a_delete_that_fails_late_shows_as_a_change() {
     let backend = rig.start().await;
     let machine = backend.listed().await.remove("m-1").unwrap();
     rig.cloud.fail_actions("delete_server", 1);
-    backend.delete(&machine).await.unwrap();
+    backend.delete(&machine, &Unfenced).await.unwrap();
     sleep(A_WHILE).await;
     assert_eq!(backend.changed().await, Ok(true));
     assert!(backend.listed().await.contains_key("m-1"));

@@ -2,6 +2,7 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 
 use super::{Rig, create_many, id};
+use crate::backend::Unfenced;
 use crate::backend::contract::persist;
 use crate::model::Machine;
 use crate::sim::Fault;
@@ -37,7 +38,7 @@ async fn concurrent_orders_fill_as_few_groups_as_possible() {
     assert_eq!(rig.cloud.refused_create_count(), 0);
 
     let new = rig.connect_with(&[SPREAD]);
-    try_join_all(machines.iter().map(|it| new.delete(it)))
+    try_join_all(machines.iter().map(|it| new.delete(it, &Unfenced)))
         .await
         .unwrap();
     assert_eq!(placement_groups(&rig), ["prod-pool-2: 0"]);
@@ -49,7 +50,7 @@ async fn a_backend_with_a_stale_view_corrects_it() {
     let stale = rig.start_with(&[SPREAD]).await;
     let first = stale.create(&stale.order("first")).await.unwrap();
     let other = rig.start_with(&[SPREAD]).await;
-    other.delete(&first).await.unwrap();
+    other.delete(&first, &Unfenced).await.unwrap();
     let order = stale.order("removed-meanwhile");
     persist(|| stale.create(&order)).await.unwrap();
 

@@ -1,0 +1,80 @@
+//! Gathers the evidence that the fleet needs to clear a delete, and waits for its verdict.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::Engine;
+use crate::backend::{Fence, Result};
+use crate::fleet::{Clearance, Evidence, Key};
+use crate::model::{Class, CloudError};
+
+/// What the API server said longer ago is no evidence.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+/// The least time between two reads of a Node.
+const READ_PAUSE: Duration = Duration::from_secs(1);
+
+/// The fence of one call, which deletes the machines of these entries.
+pub struct DeleteFence {
+    pub engine: Arc<Engine>,
+    pub keys: Vec<Key>,
+}
+
+#[async_trait]
+impl Fence for DeleteFence {
+    async fn check(&self) -> Result<()> {
+        let engine = &self.engine;
+        loop {
+            let (began, progress) = (Instant::now(), engine.progress.notified());
+            let reads = self
+                .keys
+                .iter()
+                .map(async |key| (*key, self.read(*key).await));
+            let evidence = join_all(reads).await;
+            let (clearance, is_stopping) = engine.with_state(|state, now| {
+                let clearance = state.fleet.clear_deletes(&evidence, now);
+                (clearance, state.is_stopping)
+            });
+            match clearance {
+                Clearance::Go => return Ok(()),
+                Clearance::Wait if !is_stopping => {
+                    progress.await;
+                    sleep_until(began + READ_PAUSE).await;
+                }
+                _ => {
+                    return Err(CloudError::new(
+                        Class::Throttled,
+                        "the delete was held back",
+                    ));
+                }
+            }
+        }
+    }
+}
+
+impl DeleteFence {
+    async fn read(&self, key: Key) -> Evidence {
+        let engine = &self.engine;
+        let name = engine.with_fleet(|fleet, _| fleet.node_name_of(key));
+        let (Some(witness), Some(name)) = (&engine.wiring.witness, name) else {
+            return Evidence::None;
+        };
+        if !engine.config().kubernetes.read_taints {
+            return Evidence::None;
+        }
+        let began = Instant::now();
+        match timeout(READ_TIMEOUT, witness.node(&name)).await {
+            // After a stall, a reply that has lain in the socket is ready before the timer.
+            Ok(Some((node, tainted))) if began.elapsed() <= READ_TIMEOUT => {
+                let now = engine.wiring.clock.now();
+                let age = |time| now.duration_since(time).try_into().unwrap_or_default();
+                let tainted_for = tainted.map(age);
+                Evidence::Node { node, tainted_for }
+            }
+            _ => Evidence::None,
+        }
+    }
+}

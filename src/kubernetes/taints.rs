@@ -1,0 +1,40 @@
+//! Shows the fence a Node's deletion taint.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::api::Api;
+use crate::engine::Witness;
+use crate::fleet::NodeRef;
+
+pub struct Taints {
+    api: Arc<dyn Api>,
+    /// The last read failed.
+    is_blind: AtomicBool,
+}
+
+impl Taints {
+    pub fn new(api: Arc<dyn Api>) -> Self {
+        let is_blind = AtomicBool::new(false);
+        Self { api, is_blind }
+    }
+}
+
+#[async_trait]
+impl Witness for Taints {
+    async fn node(&self, name: &str) -> Option<(NodeRef, Option<Timestamp>)> {
+        let result = self.api.node(name).await;
+        let was_blind = self.is_blind.swap(result.is_err(), Ordering::Relaxed);
+        // Running without Kubernetes access is supported, so this is no warning.
+        if let (Err(failure), false) = (&result, was_blind) {
+            tracing::info!(
+                "cannot read Nodes ({failure}), so each delete waits for the autoscaler's next call"
+            );
+        }
+        let node = result.ok()??;
+        Some((node.reference, node.tainted_for_deletion))
+    }
+}
