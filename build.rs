@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         // Sorted maps make a template node the same bytes on every call.
         .btree_map(".")
+        .codec_path("crate::grpc::codec::Codec")
         .include_file("packages.rs")
         .compile_fds(descriptors)?;
     Ok(())

@@ -70,7 +70,8 @@ autoscaler:
   # The leader election's Lease. Autoscalers that share it and a namespace never act at once.
   leaseName: cluster-autoscaler
   # Flags without their dashes, such as {scale-down-unneeded-time: 5m}. They replace the chart's
-  # flag of that name. A list repeats the flag, and an empty list removes it.
+  # flag of that name, but add to its startup-taint. A list repeats the flag, and an empty list
+  # removes it.
   extraArgs: {}
   extraEnv: []
   # Mounts of `extraVolumes`.

@@ -30,6 +30,7 @@ macro_rules! contract_tests {
             a_vanished_machine_is_gone,
             a_machine_that_is_no_longer_ours_is_not_deleted,
             a_protected_machine_stays,
+            a_delete_asks_its_fence_last,
         );
         $crate::backend::contract::contract_tests!(@each $fixture, failures:
             a_bad_reply_is_never_absence,

@@ -182,7 +182,7 @@ mod tests {
             watch.wait(1, EVERY, slow_poll).await
         };
         let answers = tokio::join!(watch.wait(1, EVERY, slow_poll), late);
-        assert_eq!(answers, (Ok(PAUSE), Ok(PAUSE * 4)));
+        assert_eq!(answers, (Ok(PAUSE), Ok(PAUSE * 3)));
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,6 +13,10 @@ use super::tree::{Kind, Node};
 
 /// How alike two keys must be for one to be offered in place of the other.
 const LIKELY: f64 = 0.8;
+/// The most items of a list or keys of a map.
+pub const MAX_ENTRIES: usize = 1000;
+/// About what a value takes in memory beside its text.
+pub const ENTRY_BYTES: usize = 100;
 
 pub struct Checked<T> {
     pub value: T,
@@ -61,7 +65,11 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn value(&mut self, node: &Node, schema: &Value, path: &str) -> Option<Value> {
+        self.reader.charge(node.line, ENTRY_BYTES + path.len())?;
         self.lines.record(path, node.line);
+        if node.len() > MAX_ENTRIES {
+            return self.refuse(node, path, too_many(node.len()));
+        }
         let forms = forms(schema);
         let fitting = |wanted: &str| forms.iter().find(|(form, _)| *form == wanted).map(|f| f.1);
         let found = match (&node.kind, fitting("object"), fitting("array")) {
@@ -161,6 +169,10 @@ impl Walk<'_> {
         self.reader.fault(node.line, path, message);
         None
     }
+}
+
+pub fn too_many(entries: usize) -> String {
+    format!("this has {entries} entries, and the limit is {MAX_ENTRIES}; use fewer")
 }
 
 /// The JSON types that a schema allows, less null, each with the schema that holds for it.

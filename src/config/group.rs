@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::conform::ENTRY_BYTES;
 use super::file::{CloudFile, GroupFile, ImageFile, OptionsFile, PriceFile, Texts};
 use super::{Config, Place, node};
 use crate::clouds::KINDS;
@@ -49,6 +50,8 @@ pub fn read(
         group.pairs = read_pairs(name, file, at);
         group.image = read_image(file.image.as_ref(), &at.key("image"));
         group.kubernetes_version = read_version(file, &at.key("kubernetesVersion"));
+    }
+    if at.charge(copied_bytes(&group)).is_some() && !pool {
         group.user_data = userdata::read(file, &group, dialect, at);
     }
 
@@ -65,6 +68,20 @@ pub fn read(
         cloud.account.add_group(&group, &file.sections, at);
     }
     group
+}
+
+/// About what the group's copy of its cloud's prices takes, and each member's template node.
+fn copied_bytes(group: &Group) -> usize {
+    let node = &group.node;
+    let taints = node.taints.iter().map(|taint| &taint.key);
+    let keys = node
+        .labels
+        .keys()
+        .chain(node.resources.keys())
+        .chain(taints);
+    let size = |key: &String| ENTRY_BYTES + key.len();
+    let prices: usize = group.prices.hourly.keys().map(size).sum();
+    prices + keys.map(size).sum::<usize>() * group.pairs.len()
 }
 
 /// The cloud that a group names, or the only one.

@@ -29,6 +29,8 @@ pub use source::{Inputs, Surroundings, decode_text, read_limited};
 use tree::Node;
 
 const VERSION: u32 = 1;
+/// Over all groups. Each member has a template node and some twenty series of metrics.
+const MAX_MEMBERS: usize = 5000;
 static SCHEMA: LazyLock<serde_json::Value> = LazyLock::new(conform::schema_of::<ConfigFile>);
 
 pub struct Config {
@@ -90,15 +92,28 @@ fn read(mut root: Node, reader: &Reader<'_>) -> Option<Config> {
     };
 
     let group_nodes = group_nodes.unwrap_or_default();
+    if group_nodes.len() > conform::MAX_ENTRIES {
+        at.key("nodeGroups")
+            .fault(conform::too_many(group_nodes.len()));
+        return None;
+    }
     let group_schema = &SCHEMA["properties"]["nodeGroups"]["items"];
     let mut members = BTreeMap::new();
     for (index, node) in group_nodes.into_iter().enumerate() {
         let merged = with_defaults(node, root.get("defaults"), &config, &file.clouds);
+        reader.charge(merged.line, merged.measure().0)?;
         let path = format!("nodeGroups[{index}]");
         if let Some(checked) = conform::check::<GroupFile>(&merged, group_schema, &path, reader) {
             let at = checked.place(reader);
             let group = group::read(&checked.value, &file.clouds, &mut config, &at);
             check_ids(&group, &config.groups, &mut members, &at);
+            if members.len() > MAX_MEMBERS {
+                at.fault(format!(
+                    "with this group there are more than {MAX_MEMBERS} members; list fewer \
+                     groups, types or locations"
+                ));
+                return None;
+            }
             config.groups.push(group);
         }
     }

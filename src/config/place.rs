@@ -1,6 +1,6 @@
 //! Places in the config file, and the faults found at them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
@@ -13,6 +13,8 @@ use crate::transport::is_loopback;
 
 /// Past this many, the first ones are what matters.
 const MAX_FAULTS: usize = 500;
+/// What a config may come to once each group and member has its own copy of what it uses.
+const MAX_TOTAL_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fault {
@@ -83,6 +85,8 @@ pub struct Reader<'a> {
     inputs: &'a Inputs,
     faults: RefCell<Vec<Fault>>,
     warnings: RefCell<Vec<Fault>>,
+    /// The bytes that have been charged.
+    spent: Cell<usize>,
 }
 
 impl<'a> Reader<'a> {
@@ -92,11 +96,34 @@ impl<'a> Reader<'a> {
             inputs,
             faults: RefCell::default(),
             warnings: RefCell::default(),
+            spent: Cell::default(),
         }
     }
 
     pub fn fault(&self, line: u32, path: &str, message: String) {
-        note(&self.faults, line, path, message);
+        // Values are left out past the limit, and their absence is no fault of the file.
+        if !self.is_exhausted() {
+            note(&self.faults, line, path, message);
+        }
+    }
+
+    /// Counts memory or work against the limit. `None` means that reading must stop.
+    pub fn charge(&self, line: u32, bytes: usize) -> Option<()> {
+        let spent = self.spent.get().saturating_add(bytes);
+        if spent > MAX_TOTAL_BYTES {
+            let message = format!(
+                "the config comes to more than {} MiB, counting defaults and files once for each \
+                 group or member that uses them; make them smaller, or use fewer groups",
+                MAX_TOTAL_BYTES >> 20
+            );
+            self.fault(line, "", message);
+        }
+        self.spent.set(spent);
+        (!self.is_exhausted()).then_some(())
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.spent.get() > MAX_TOTAL_BYTES
     }
 
     /// The faults and the warnings, each in the order of the file.
@@ -164,13 +191,12 @@ impl Lines {
 
     /// Whether a fault was reported at or below `path`.
     pub fn is_explained(&self, path: &str) -> bool {
-        let rests = self
-            .explained
-            .iter()
-            .filter_map(|known| known.strip_prefix(path));
-        rests
-            .into_iter()
-            .any(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        let has_below = |separator: char| {
+            let prefix = format!("{path}{separator}");
+            let next = self.explained.range(prefix.clone()..).next();
+            next.is_some_and(|known| known.starts_with(&prefix))
+        };
+        self.explained.contains(path) || has_below('.') || has_below('[')
     }
 }
 
@@ -238,6 +264,16 @@ impl<'a> Place<'a> {
         note(&self.reader.warnings, self.line, &self.path, message.into());
     }
 
+    /// Counts memory or work against the config's limit. `None` means that reading must stop.
+    pub fn charge(&self, bytes: usize) -> Option<()> {
+        self.reader.charge(self.line, bytes)
+    }
+
+    /// All that has been charged so far, in the whole file.
+    pub fn spent(&self) -> usize {
+        self.reader.spent.get()
+    }
+
     pub fn check<T>(&self, result: Result<T, String>) -> Option<T> {
         result.map_err(|message| self.fault(message)).ok()
     }
@@ -253,13 +289,16 @@ impl<'a> Place<'a> {
 
     /// Reads a file, relative to the config file. A change to it will reload the config.
     pub fn read_bytes(&self, path: &str) -> Option<Vec<u8>> {
+        self.charge(0)?;
         let file = self.reader.surroundings.directory.join(path);
         let contents = self.reader.inputs.read(&file);
         if contents.is_err() && could_be_secret(path) && !file.exists() {
             self.fault("there is no such file; give the path of a file here, not what it holds");
             return None;
         }
-        self.check(contents)
+        let contents = self.check(contents)?;
+        self.charge(contents.len())?;
+        Some(contents)
     }
 
     /// Like `read_bytes`, for text in UTF-8 or UTF-16, with or without a byte order mark.

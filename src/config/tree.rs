@@ -52,6 +52,15 @@ impl Node {
             .map(|(_, node)| node)
     }
 
+    /// The items of a list or the keys of a map.
+    pub fn len(&self) -> usize {
+        match &self.kind {
+            Kind::Null | Kind::Text(_) => 0,
+            Kind::List(items) => items.len(),
+            Kind::Map(entries) => entries.len(),
+        }
+    }
+
     /// Whether `key` is there and not null.
     pub fn has(&self, key: &str) -> bool {
         self.get(key).is_some_and(|node| node.kind != Kind::Null)

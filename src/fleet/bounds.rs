@@ -52,6 +52,9 @@ impl Fleet {
             .map(|m| self.closed(m, now))
             .collect();
         let first_open = closed.iter().position(Option::is_none);
+        // A failed order would make the autoscaler write off the machines that a member awaits.
+        let may_fail = |member: &Member| !member.withholds_failures;
+        let fills_shortfall = first_open.or(self.members_of(group).position(may_fail));
         let (min_size, _) = self.limits_of(group);
         let mut unassigned = min_size.min(self.live_in(group));
         // The autoscaler removes nothing from a member at its minimum, not even a machine that never
@@ -66,14 +69,13 @@ impl Fleet {
             let second_share = (size - first_share).min(unassigned);
             (for_joined, unassigned) = (for_joined - first_share, unassigned - second_share);
             let mut min_size = first_share + second_share;
-            let may_fail = closed.is_none() || !member.withholds_failures;
-            if index == first_open.unwrap_or(0) && may_fail {
+            if Some(index) == fills_shortfall {
                 min_size += self.shortfall_of(group);
             }
             // With nowhere else to go, a refused member keeps its room, so that the autoscaler
             // reports a failure and not a full group.
-            let has_room =
-                closed.is_none_or(|closed| closed.refused && first_open.is_none() && may_fail);
+            let has_room = closed
+                .is_none_or(|closed| closed.refused && first_open.is_none() && may_fail(member));
             views.push(GroupView {
                 id: member.id.clone(),
                 min_size,

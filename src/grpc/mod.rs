@@ -1,5 +1,6 @@
 //! The autoscaler's CloudProvider service. Each method parses, asks the engine and converts.
 
+mod codec;
 mod convert;
 mod options;
 mod pricing;

@@ -132,6 +132,8 @@ impl Verdict {
             "never-joined",
             "delete-failed",
             "delete-refused",
+            "absent",
+            "stalled",
         ] {
             let latest = status.history.iter().find(|row| row.kind == kind);
             if let Some(row) = latest.filter(|row| now.duration_since(row.time) < RECENT) {

@@ -1,12 +1,15 @@
 //! The log of `davit serve`, on standard error.
 
+use std::fmt;
 use std::io::{IsTerminal, stderr};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Level;
+use tracing::field::Field;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
 /// The least time between two lines about something that a stranger can cause at will.
@@ -56,7 +59,10 @@ impl Logging {
             // Complaining on standard error that it is closed would panic.
             .log_internal_errors(false);
         let lines = match self.log_format {
-            Format::Text => lines.with_ansi(wants_colour()).boxed(),
+            Format::Text => {
+                let fields = debug_fn(write_field).delimited(" ");
+                lines.with_ansi(wants_colour()).fmt_fields(fields).boxed()
+            }
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
         tracing_subscriber::registry().with(ours).with(lines).init();
@@ -64,6 +70,21 @@ impl Logging {
             tracing::error!("{}", one_line(&panic.to_string()));
         }));
     }
+}
+
+/// Escapes control characters, with which a cloud's words could forge a line or drive a terminal.
+fn write_field(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
+    if field.name() != "message" {
+        write!(out, "{field}=")?;
+    }
+    for character in format!("{value:?}").chars() {
+        if character.is_control() {
+            write!(out, "{}", character.escape_debug())?;
+        } else {
+            out.write_char(character)?;
+        }
+    }
+    Ok(())
 }
 
 fn wants_colour() -> bool {

@@ -49,7 +49,7 @@ impl Gauges {
         self.add(
             "davit_active",
             [],
-            "1 if an autoscaler has called in the last minute, 0 on standby.",
+            "1 while this replica's autoscaler leads, 0 on standby.",
             [([], status.fleet.active)],
         );
         self.add(

@@ -97,6 +97,8 @@ fn kind(happening: &Happening) -> Option<&'static str> {
         Happening::DeleteFailed(_) => "delete-failed",
         Happening::DeleteRefused(_) => "delete-refused",
         Happening::Vanished => "vanished",
+        Happening::Absent(_) => "absent",
+        Happening::Stalled { .. } => "stalled",
         Happening::NeverJoined => "never-joined",
         Happening::Paused { .. } => "paused",
         Happening::Mismatch(_) => "id-mismatch",

@@ -82,9 +82,10 @@ impl Telemetry {
     pub fn metrics(&self, engine: &Engine) -> prometheus::Result<String> {
         let status = self.summary(engine);
         self.0.counters.start_at_zero(&status.fleet);
-        let mut families = Gauges::of(&status).registry.gather();
-        families.extend(self.0.counters.registry.gather());
-        prometheus::TextEncoder::new().encode_to_string(&families)
+        let mut text = String::new();
+        Gauges::of(&status).registry.write(&mut text)?;
+        self.0.counters.registry.write(&mut text)?;
+        Ok(text)
     }
 
     pub fn status(&self, engine: &Engine) -> Status {

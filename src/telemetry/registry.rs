@@ -1,8 +1,8 @@
 //! A Prometheus registry that makes the metrics it holds.
 
 use prometheus::core::Collector;
-use prometheus::proto::MetricFamily;
-use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts};
+use prometheus::proto::Metric;
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, TextEncoder};
 
 #[derive(Default)]
 pub struct Registry(Vec<Box<dyn Collector>>);
@@ -27,17 +27,15 @@ impl Registry {
         self.keep(HistogramVec::new(options, labels))
     }
 
-    /// The metrics that have a series, each with its series in the order of their labels.
-    pub fn gather(&self) -> Vec<MetricFamily> {
-        let mut families: Vec<_> = self.0.iter().flat_map(|metric| metric.collect()).collect();
-        families.retain(|family| !family.get_metric().is_empty());
-        for family in &mut families {
-            family.mut_metric().sort_by_cached_key(|series| {
-                let values = series.get_label().iter().map(|label| label.value());
-                values.map(str::to_owned).collect::<Vec<_>>()
-            });
+    /// Writes the metrics that have a series, one at a time so that only one is copied at once.
+    pub fn write(&self, text: &mut String) -> prometheus::Result<()> {
+        for mut family in self.0.iter().flat_map(|metric| metric.collect()) {
+            family.mut_metric().sort_by(|a, b| values(a).cmp(values(b)));
+            if !family.get_metric().is_empty() {
+                TextEncoder::new().encode_utf8(&[family], text)?;
+            }
         }
-        families
+        Ok(())
     }
 
     #[cfg(feature = "sim")]
@@ -60,4 +58,8 @@ impl Registry {
         self.0.push(Box::new(metric.clone()));
         metric
     }
+}
+
+fn values(series: &Metric) -> impl Iterator<Item = &str> {
+    series.get_label().iter().map(|label| label.value())
 }

@@ -50,9 +50,8 @@ fn rows(journal: &Journal) -> Vec<String> {
 
 /// The series without comments and buckets.
 fn series(registry: &registry::Registry) -> Vec<String> {
-    let text = prometheus::TextEncoder::new()
-        .encode_to_string(&registry.gather())
-        .unwrap();
+    let mut text = String::new();
+    registry.write(&mut text).unwrap();
     let lines = text
         .lines()
         .filter(|line| !line.starts_with('#') && !line.contains("_bucket"));

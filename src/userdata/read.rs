@@ -18,7 +18,7 @@ pub fn read(
     let Some(key) = chosen_key(at) else {
         return UserData::None;
     };
-    let here = at.key(key);
+    let (here, spent_before) = (at.key(key), at.spent());
     let user_data = if let Some(text) = &file.user_data {
         Some(plain(text.clone().into_bytes(), &here))
     } else if let Some(path) = &file.user_data_file {
@@ -32,6 +32,11 @@ pub fn read(
     };
     let user_data = user_data.unwrap_or_default();
     if matches!(user_data, UserData::Join(_) | UserData::Template(_)) {
+        // Each member renders it, with all the files that it has read.
+        let per_member = at.spent() - spent_before;
+        if here.charge(per_member * group.pairs.len()).is_none() {
+            return UserData::None;
+        }
         here.check(sample::largest(&user_data, group));
     }
     user_data

@@ -16,20 +16,22 @@ fn assert_made_for(release: &Release, minor: u32) {
         flags.contains(&"--frequent-loops-enabled=true"),
         release.is_granted("* watch volumeattachments"),
         release.is_granted("* watch resourceslices"),
+        flags.contains(&"--enable-csi-node-aware-scheduling=false"),
     ];
-    assert_eq!(found, [minor >= 30, minor >= 32, minor >= 35], "1.{minor}");
+    let expected = [30, 32, 35, 37].map(|since| minor >= since);
+    assert_eq!(found, expected, "1.{minor}");
 }
 
 #[test]
 #[ignore = "needs helm"]
 fn the_release_follows_the_cluster() {
-    for minor in 29..=36 {
+    for minor in 29..=37 {
         let release = Release::render_on(&format!("v1.{minor}.2+k3s1"), "");
         assert!(image(&release).starts_with(&format!("cluster-autoscaler:v1.{minor}.")));
         assert_made_for(&release, minor);
     }
     let ahead = Release::render_on("v1.45.0-rc.1", "");
-    assert_eq!(image(&ahead), image(&Release::render_on("1.36.0", "")));
+    assert_eq!(image(&ahead), image(&Release::render_on("1.37.0", "")));
 }
 
 #[test]
@@ -61,13 +63,27 @@ fn extra_flags_replace_repeat_and_remove() {
             "--enforce-node-group-min-size=false",
             "--expander=priority,least-waste",
             "--frequent-loops-enabled=true",
+            "--initial-node-group-backoff-duration=3m",
             "--leader-elect-resource-name=cluster-autoscaler",
+            "--max-node-group-backoff-duration=3m",
             "--max-nodes-total=12345678",
             "--namespace=scaling",
+            "--startup-taint=node.cloudprovider.kubernetes.io/uninitialized",
             "--startup-taint=a",
             "--startup-taint=$$(HOME)",
         ]
     );
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_backoff_of_the_users_own_is_not_cut_short() {
+    let release = Release::render(
+        "autoscaler: {extraArgs: {initial-node-group-backoff-duration: 10m, startup-taint: []}}",
+    );
+    let mut flags = release.autoscaler_flags();
+    flags.retain(|flag| flag.contains("backoff") || flag.contains("taint"));
+    assert_eq!(flags, ["--initial-node-group-backoff-duration=10m"]);
 }
 
 #[test]

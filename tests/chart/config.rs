@@ -125,13 +125,17 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         (joining(false, json!({"perMachineToken": true})), &tokens),
         (joining(true, json!({"perMachineToken": false})), &[]),
     ];
-    for (config, expected) in cases {
+    let grants = |config: &Value| {
         let values = json!({
             "autoscaler": {"enabled": false},
             "tls": {"certManager": true},
             "config": config,
         });
-        let grants = Release::render(&values.to_string()).grants();
-        assert_eq!(grants, expected, "{config}");
+        Release::render(&values.to_string()).grants()
+    };
+    assert_eq!(grants(&json!({})), ["* list nodes", "* watch nodes"]);
+    for (mut config, expected) in cases {
+        config["kubernetes"]["readTaints"] = false.into();
+        assert_eq!(grants(&config), expected, "{config}");
     }
 }

@@ -199,14 +199,19 @@ async fn lists_what_adoption_would_take() {
         });
     }
     world.configure(GENERAL);
-    assert!(!world.davit(CHECK).success().contains("general-a"));
+    let text = world.davit(CHECK).success();
+    assert!(!text.contains("WOULD ADOPT"));
+    assert_has(&text, "general-a");
 
     world.configure(&format!("{GENERAL}\n    hetzner: {{adopt: true}}"));
     let text = world.davit(CHECK).success();
     let (_, adopted) = text.split_once("WOULD ADOPT").unwrap();
     assert_has(adopted, "general-a");
     assert_has(adopted, "general-b");
-    assert!(!text.contains("other-a"));
+    let (adopted, rest) = adopted.split_once("\n\n").unwrap();
+    assert!(!adopted.contains("other-a"));
+    // No group adopts it, as after a rename.
+    assert_has(rest, "other-a");
 }
 
 #[tokio::test(flavor = "multi_thread")]

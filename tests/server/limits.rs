@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 
 use anyhow::ensure;
+use davit::testing::hetzner::NewServer;
+use davit::testing::wire;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::Code;
@@ -125,4 +127,26 @@ async fn running_out_of_file_descriptors_neither_ends_nor_spins_the_server() {
 
     drop(silent);
     Client::plain(davit.grpc).await.ping().await.unwrap();
+}
+
+#[tokio::test]
+async fn text_from_outside_cannot_forge_a_line_of_the_log() {
+    let site = Site::new().await;
+    let id = site.hetzner.add_server(NewServer {
+        labels: &[("davit/cluster", "test"), ("davit/node-group", "general")],
+        ..NewServer::named("a")
+    });
+    let davit = site.start(&["--log-level=debug"]).await;
+    let node = Some(wire::ExternalGrpcNode {
+        name: "a\nforged\u{1b}[2J\u{9b}".to_owned(),
+        provider_id: format!("hcloud://{id}"),
+        ..Default::default()
+    });
+    let request = wire::NodeGroupForNodeRequest { node };
+    let mut client = davit.autoscaler().await;
+    client.rpc.node_group_for_node(request).await.unwrap();
+    assert_holds(
+        &davit.logs("its Node is").await,
+        r"a\nforged\u{1b}[2J\u{9b}",
+    );
 }

@@ -5,9 +5,10 @@
 "31": v1.31.5
 "32": v1.32.7
 "33": v1.33.6
-"34": v1.34.5
-"35": v1.35.2
-"36": v1.36.1
+"34": v1.34.6
+"35": v1.35.3
+"36": v1.36.2
+"37": v1.37.0
 {{- end }}
 
 {{- define "davit.clusterMinor" -}}
@@ -35,6 +36,17 @@ node-info-cache-expire-time: 5m
 {{- if ge (include "davit.autoscaler.minor" . | int) 30 }}
 frequent-loops-enabled: true
 {{- end }}
+{{- if ge (include "davit.autoscaler.minor" . | int) 37 }}
+{{/* The protocol cannot describe a template's CSI drivers. */ -}}
+enable-csi-node-aware-scheduling: false
+{{- end }}
+{{/* Otherwise a Ready Node that still waits for the controller manager causes a second order. */ -}}
+startup-taint: node.cloudprovider.kubernetes.io/uninitialized
+{{- if not (regexMatch "(initial|max).node.group.backoff" (keys .Values.autoscaler.extraArgs | join " ")) }}
+{{/* davit tries a sold-out type again after three minutes, and a longer backoff would hide that. */ -}}
+initial-node-group-backoff-duration: 3m
+max-node-group-backoff-duration: 3m
+{{- end }}
 {{- if .Values.autoscaler.balance }}
 balance-similar-node-groups: true
 balancing-label: node.kubernetes.io/instance-type
@@ -56,7 +68,11 @@ balancing-label: node.kubernetes.io/instance-type
       {{- $values = append $values (include "davit.text" .) -}}
     {{- end -}}
     {{- /* The autoscaler reads "_" in a flag's name as "-". */ -}}
-    {{- $_ := set $flags (replace "_" "-" $name) $values -}}
+    {{- $name = replace "_" "-" $name -}}
+    {{- if and (eq $name "startup-taint") $values -}}
+      {{- $values = concat (get $flags $name | default list) $values | uniq -}}
+    {{- end -}}
+    {{- $_ := set $flags $name $values -}}
   {{- end -}}
 {{- end -}}
 {{- toJson $flags -}}

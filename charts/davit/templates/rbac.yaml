@@ -24,6 +24,8 @@ kind: ServiceAccount
 {{- end }}
 
 {{- $verbs := list }}
+{{- /* It is on by default, and the config takes several words for false. */}}
+{{- if not (has (get $features "readTaints" | toString | lower) (list "false" "no" "off")) }}{{ $verbs = list "list" "watch" }}{{ end }}
 {{- if $features.learnCapacity }}{{ $verbs = append $verbs "list" }}{{ end }}
 {{- if $features.labelDrift }}{{ $verbs = concat $verbs (list "list" "patch") }}{{ end }}
 {{- if $features.deleteNodes }}{{ $verbs = concat $verbs (list "list" "delete") }}{{ end }}

@@ -1,8 +1,7 @@
 //! Refusals, and replies that are not the API's.
 
 use super::{Fixture, GROUP, Rig, Started, USER_DATA, persist};
-use crate::backend::Find;
-use crate::backend::Unfenced;
+use crate::backend::{Find, Unfenced};
 use crate::model::{Class, CloudError, Machine, Phase};
 use crate::sim::Fault;
 

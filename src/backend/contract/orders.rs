@@ -3,13 +3,13 @@
 use std::cmp::Ordering;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::time::sleep;
 
-use super::{A_WHILE, CLUSTER, Fixture, GROUP, Rig, USER_DATA};
-use crate::backend::Find;
-use crate::backend::Unfenced;
+use super::{A_WHILE, CLUSTER, Fixture, GROUP, Rig, USER_DATA, persist};
+use crate::backend::{Fence, Find, Result, Unfenced};
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
-use crate::model::{Class, Phase};
+use crate::model::{Class, CloudError, Phase};
 use crate::sim::{Api, Fault};
 
 pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
@@ -121,7 +121,7 @@ pub async fn a_new_backend_goes_on_from_any_moment<F: Fixture>() {
             assert_eq!(listed.len(), rig.machines().len(), "{case}");
             for machine in listed.values() {
                 if machine.phase == Phase::Unfinished {
-                    let finished = new.finish_in_time(machine).await;
+                    let finished = persist(|| new.finish_in_time(machine)).await;
                     assert_eq!(finished.map(|it| it.phase), Ok(Phase::Running), "{case}");
                 }
                 assert_eq!(rig.machines(), [("m-1".to_owned(), true)], "{case}");
@@ -201,4 +201,28 @@ pub async fn a_protected_machine_stays<F: Fixture>() {
     let error = backend.delete(&machine, &Unfenced).await.unwrap_err();
     assert!(!error.class.is_transient(), "{error}");
     assert_eq!(rig.machines(), [("m-1".to_owned(), true)]);
+}
+
+/// The fence comes after every other call, since a slow one would make its answer stale.
+pub async fn a_delete_asks_its_fence_last<F: Fixture>() {
+    struct Shut<'a>(&'a (dyn Fn() + Sync));
+
+    #[async_trait]
+    impl Fence for Shut<'_> {
+        async fn check(&self) -> Result<()> {
+            self.0();
+            Err(CloudError::new(Class::Unknown, "the fence is shut"))
+        }
+    }
+
+    let rig = Rig::<F>::default();
+    rig.add("m-1");
+    let backend = rig.start().await;
+    let machine = backend.listed().await.remove("m-1").unwrap();
+    let (before, cloud) = (rig.inventory(), rig.cloud.clone());
+    let error = backend
+        .delete(&machine, &Shut(&|| cloud.reset_calls()))
+        .await;
+    assert_eq!(error.unwrap_err().message, "the fence is shut");
+    assert_eq!((rig.cloud.total_calls(), rig.inventory()), (0, before));
 }

@@ -201,7 +201,9 @@ fn unregistered(machine: &SimMachine) -> NodeRef {
 
 #[tokio::test(start_paused = true)]
 async fn with_no_feature_on_the_cluster_is_never_called() {
-    let mut rig = Rig::start(config(&[], &[group("a", json!({}))])).await;
+    let mut config = config(&[], &[group("a", json!({}))]);
+    config.kubernetes.read_taints = false;
+    let mut rig = Rig::start(config).await;
     let machines = rig.boot("a", 2).await;
     rig.join(&machines[0], "3814Mi");
     rig.cloud.set_sold_out("cpx22", "fsn1", true);

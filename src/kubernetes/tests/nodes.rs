@@ -209,9 +209,12 @@ async fn a_standby_makes_no_call() {
     let features = ["deleteNodes", "labelDrift", "learnCapacity", "learnVersion"];
     let mut rig = Rig::start(config(&features, &[group("a", json!({}))])).await;
     let machines = rig.grow("a", 2).await;
-    sleep(Duration::from_secs(70)).await;
-    rig.cluster.world().calls.clear();
+    rig.cluster.world().down = true;
     rig.delete("a", node_ref(&machines[0]));
+    rig.engine.hang_up(AUTOSCALER);
+    sleep(Duration::from_secs(70)).await;
+    rig.cluster.world().down = false;
+    rig.cluster.world().calls.clear();
     let groups = [group("a", json!({"userData": "new"}))];
     rig.engine.reload(config(&features, &groups)).unwrap();
     sleep(Duration::from_secs(3600)).await;

@@ -89,6 +89,10 @@ impl CloudStack {
         self.edit_vm(vm, |vm| vm.snapshotting = snapshotting);
     }
 
+    pub fn rename_vm(&self, vm: &str, name: &str) {
+        self.edit_vm(vm, |vm| vm.name = name.to_owned());
+    }
+
     pub fn edit_details(&self, vm: &str, edit: impl FnOnce(&mut BTreeMap<String, String>)) {
         self.edit_vm(vm, |vm| edit(&mut vm.details));
     }

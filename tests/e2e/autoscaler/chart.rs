@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Autoscaler, Pods, Release, SHORT_TIMERS, World, cloudstack_group, hetzner_group, user_data,
+    Autoscaler, Pods, Release, SHORT_TIMERS, World, cloudstack_group, extra_args, hetzner_group,
+    user_data,
 };
 use crate::support::{Authority, Options, Process};
 
@@ -34,11 +35,6 @@ fn install<'a>(world: &'a World, mut values: Value) -> Release<'a> {
     Release::install(world, values, files)
 }
 
-fn short_timers() -> Value {
-    let flags = SHORT_TIMERS.iter().map(|flag| flag[2..].split_once('='));
-    flags.map(Option::unwrap).collect()
-}
-
 #[track_caller]
 fn assert_never_forbidden(process: &Process) {
     let log = process.log();
@@ -50,7 +46,10 @@ fn assert_never_forbidden(process: &Process) {
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_release_scales_up_and_down_as_its_service_account() {
     let world = start("chart").await;
-    let release = install(&world, json!({"autoscaler": {"extraArgs": short_timers()}}));
+    let release = install(
+        &world,
+        json!({"autoscaler": {"extraArgs": extra_args(SHORT_TIMERS)}}),
+    );
     let [replica] = release.replicas().await;
     // As in a pod, the autoscaler does not wait for davit.
     let autoscaler = replica.start_autoscaler();
@@ -83,7 +82,7 @@ async fn a_release_scales_up_and_down_as_its_service_account() {
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn the_second_replica_carries_on_when_the_leader_dies() {
     let world = start("chart-replicas").await;
-    let values = json!({"replicas": 2, "autoscaler": {"extraArgs": short_timers()}});
+    let values = json!({"replicas": 2, "autoscaler": {"extraArgs": extra_args(SHORT_TIMERS)}});
     let release = install(&world, values);
     let [first, second] = release.replicas().await;
     let (old_davit, new_davit) = (first.start_davit().await, second.start_davit().await);
@@ -96,12 +95,8 @@ async fn the_second_replica_carries_on_when_the_leader_dies() {
     assert!(old_davit.process.log().contains("now active"));
     assert!(!new_davit.process.log().contains("now active"));
 
-    // An autoscaler holds the Lease under its host's name, which is the same for both here. So the
-    // second starts only now, once the Lease names the first's pod, as it would in a cluster.
     drop(leader);
-    let lease = release.get("leases")["items"][0]["metadata"]["name"].take();
-    let holder = json!({"spec": {"holderIdentity": first.name()}}).to_string();
-    release.kubectl(&["patch", "lease", lease.as_str().unwrap(), "-p", &holder]);
+    release.set_lease_holder(&first);
     world.note("the leading autoscaler is killed, and its davit runs on");
     let successor = second.start_autoscaler();
     let after = Pods::new("after", 1).select("pool", "general");

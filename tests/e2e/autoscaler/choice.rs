@@ -22,7 +22,7 @@ fn orders(world: &World) -> Vec<String> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_pod_pinned_to_a_location_causes_no_order_elsewhere() {
     let world = World::start("pinned").await;
     let group = hetzner_group("general", json!({"location": LOCATIONS}));
@@ -54,7 +54,7 @@ async fn a_pod_pinned_to_a_location_causes_no_order_elsewhere() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_pod_slightly_too_large_for_a_type_causes_no_order_of_it() {
     let world = World::start("fit").await;
     let groups = [
@@ -87,7 +87,7 @@ async fn a_pod_slightly_too_large_for_a_type_causes_no_order_of_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn the_price_expander_picks_the_cheaper_cloud() {
     let world = World::start("prices").await;
     // Both types have 2 CPUs and 4 GiB. Hetzner's own price is about 0.017 an hour.
@@ -121,7 +121,7 @@ async fn the_price_expander_picks_the_cheaper_cloud() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn balancing_spreads_one_type_over_locations_within_the_shared_maximum() {
     let world = World::start("balance").await;
     let group = json!({"machineType": ["cx23", "cpx22"], "location": LOCATIONS, "maxSize": 7});

@@ -22,7 +22,7 @@ const FORMS: [(&str, ProviderId); 7] = [
 ];
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_group_grows_from_zero_and_returns_to_zero() {
     let world = World::start("cloudstack").await;
     let davit = world.davit(&[cloudstack_group("batch", json!({}))]).await;
@@ -42,7 +42,7 @@ async fn a_group_grows_from_zero_and_returns_to_zero() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn no_provider_id_form_loses_a_healthy_vm() {
     let world = World::start("provider-ids").await;
     let mut groups = vec![cloudstack_group("stray", json!({"maxSize": 1}))];
@@ -86,7 +86,7 @@ async fn no_provider_id_form_loses_a_healthy_vm() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn under_a_shared_or_empty_id_the_drained_node_is_the_one_deleted() {
     let world = World::start("drain").await;
     let groups = ["shared", "empty"];
@@ -118,7 +118,7 @@ async fn under_a_shared_or_empty_id_the_drained_node_is_the_one_deleted() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn under_a_shared_or_empty_id_a_node_removed_by_hand_stalls_nothing() {
     let world = World::start("removed-by-hand").await;
     let groups = ["shared", "empty", "later"];
@@ -163,7 +163,7 @@ async fn under_a_shared_or_empty_id_a_node_removed_by_hand_stalls_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_cks_cluster_gains_and_loses_workers() {
     let world = World::start("cks").await;
     // CKS joins its nodes with plain kubeadm: no providerID, and no label from the cloud.

@@ -11,13 +11,13 @@ const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
 const PODS: usize = 5;
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_fast_api_is_tried_member_by_member_without_a_pause() {
     fail_over("failover-fast", Duration::from_millis(100), 5).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_slow_api_is_tried_member_by_member_without_a_pause() {
     fail_over("failover-slow", Duration::from_millis(1200), 10).await;
 }
@@ -37,12 +37,8 @@ async fn fail_over(name: &str, latency: Duration, target_seconds: u32) {
     let pods = Pods::for_pool("general", PODS);
     world.create(&pods).await;
     world.wait_until_unschedulable(&pods).await;
-    let flags = [
-        "--frequent-loops-enabled",
-        "--scan-interval=10s",
-        "--expander=priority",
-    ];
-    let autoscaler = world.spawn_autoscaler(&davit, &flags);
+    let flags = ["--scan-interval=10s"];
+    let autoscaler = world.spawn_autoscaler(&davit.grpc, &flags);
     world.wait_until_scheduled(&pods).await;
 
     let (refused, accepted) = (

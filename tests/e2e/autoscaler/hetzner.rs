@@ -3,7 +3,7 @@ use serde_json::json;
 use crate::harness::{Pods, World, hetzner_group, names};
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_group_grows_from_zero_fails_over_and_returns_to_zero() {
     let world = World::start("hetzner").await;
     // The spare's larger type wastes more, so it is the autoscaler's second choice.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{Pods, World, hetzner_group};
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_shortfall_below_the_minimum_is_filled_where_there_is_stock() {
     let world = World::start("minimum").await;
     world.hetzner.set_sold_out("cpx22", "fsn1", true);
@@ -34,7 +34,7 @@ fn with_options(name: &str, options: Value) -> Value {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_group_has_its_own_unneeded_time_and_utilisation_threshold() {
     let world = World::start("scale-down-options").await;
     let groups = [
@@ -68,7 +68,7 @@ async fn a_group_has_its_own_unneeded_time_and_utilisation_threshold() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_group_has_its_own_provision_time() {
     let world = World::start("provision-time").await;
     let groups = [

@@ -16,7 +16,7 @@ const NODES: [&str; 2] = [
 ];
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn with_the_same_flags_and_variables() {
     let world = World::start("drop-in").await;
     let mut serve = world.davit_command();
@@ -25,7 +25,7 @@ async fn with_the_same_flags_and_variables() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, and a control plane"]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn with_an_imported_config() {
     let world = World::start("import").await;
     let mut import = world.davit_command();

@@ -1,8 +1,9 @@
 use std::process::Command;
 
 use anyhow::ensure;
+use serde_json::{Value, json};
 
-use super::{Davit, World};
+use super::{Davit, World, extra_args, hetzner_group};
 use crate::support::{Process, eventually, free_port};
 
 /// Flags that turn the autoscaler's minutes into seconds.
@@ -30,28 +31,35 @@ impl World {
         command
     }
 
-    /// Starts an autoscaler with [`SHORT_TIMERS`] and then `flags`, and waits for its first loop.
+    /// Starts an autoscaler with the chart's flags and rights, and waits for its first loop.
+    ///
+    /// [`SHORT_TIMERS`] and then `flags` go through the chart's `extraArgs`.
     pub async fn autoscaler(&self, davit: &Davit, flags: &[&str]) -> Autoscaler {
-        let mut autoscaler = self.spawn_autoscaler(davit, flags);
+        let mut autoscaler = self.spawn_autoscaler(&davit.grpc, flags);
         autoscaler.wait_for_loops(1).await;
         self.note("the autoscaler is running");
         autoscaler
     }
 
-    /// The same without the wait.
-    pub fn spawn_autoscaler(&self, davit: &Davit, flags: &[&str]) -> Autoscaler {
-        self.write("externalgrpc.yaml", format!("address: {}\n", davit.grpc));
+    /// The same without the wait, for the gRPC server at `address`.
+    pub fn spawn_autoscaler(&self, address: &str, flags: &[&str]) -> Autoscaler {
+        self.write("externalgrpc.yaml", format!("address: {address}\n"));
+        let alone = ["--cloud-config=externalgrpc.yaml", "--leader-elect=false"];
+        let values = json!({
+            "config": self.config(&[hetzner_group("unused", json!({}))]),
+            "autoscaler": {"extraArgs": extra_args(&[&alone, SHORT_TIMERS, flags].concat())},
+        });
+        let deployment = self.render("kube-system", "autoscaler", &values, "deployment.yaml");
+        let deployment: Value = serde_saphyr::from_str(&deployment).unwrap();
+        let containers = deployment["spec"]["template"]["spec"]["containers"].as_array();
+        let mut containers = containers.unwrap().iter();
+        let container = containers.find(|it| it["name"] == "cluster-autoscaler");
+        let args = container.unwrap()["args"].as_array().unwrap();
+
         let mut command = self.autoscaler_command();
-        command
-            .arg("--cloud-provider=externalgrpc")
-            .arg("--cloud-config=externalgrpc.yaml")
-            .arg("--leader-elect=false")
-            .arg(format!(
-                "--kubeconfig={}",
-                self.plane.kubeconfig().display()
-            ))
-            .args(SHORT_TIMERS)
-            .args(flags);
+        command.args(args.iter().map(|arg| arg.as_str().unwrap()));
+        let kubeconfig = self.grant("kube-system", "autoscaler", &values);
+        command.arg("--kubeconfig").arg(kubeconfig);
         Autoscaler::spawn(self, "autoscaler", command)
     }
 }

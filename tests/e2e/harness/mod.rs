@@ -3,12 +3,14 @@
 //! Tests need `flavor = "multi_thread"`: the clouds must answer while a test waits for a command.
 
 mod autoscaler;
+mod chart;
 mod davit;
 mod kubelets;
 mod node;
 mod pods;
 mod release;
 mod timeline;
+mod tripwire;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,12 +25,14 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use crate::support::{ControlPlane, Options, eventually};
 pub use autoscaler::{Autoscaler, SHORT_TIMERS};
+pub use chart::extra_args;
 pub use davit::Davit;
 pub use kubelets::Kubelets;
 pub use node::ProviderId;
 pub use pods::Pods;
 pub use release::{Release, Replica};
 pub use timeline::Timeline;
+pub use tripwire::Tripwire;
 
 const BOOT_TIME: Duration = Duration::from_secs(2);
 

@@ -2,15 +2,15 @@
 //!
 //! Arguments, variables and files are read back from the cluster. Only paths and addresses change.
 
-use std::path::Path;
 use std::process::Command;
 
 use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::chart::CHART;
 use super::{Autoscaler, Davit, World, hetzner};
-use crate::support::{eventually, free_port, run, run_with_input};
+use crate::support::{eventually, free_port, run_with_input};
 
 const NAMESPACE: &str = "scaling";
 
@@ -48,13 +48,23 @@ impl<'a> Release<'a> {
         world.plane.apply(&secret.to_string());
 
         values["credentials"]["existingSecret"] = "cloud".into();
-        values["autoscaler"]["image"]["tag"] = autoscaler_tag(world).into();
+        values["autoscaler"]["image"]["tag"] = world.autoscaler_tag().into();
         let mut helm = world.plane.command("helm");
         helm.args(["install", "davit", "--values=-", "--namespace", NAMESPACE])
-            .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("charts/davit"));
+            .arg(CHART);
         let notes = run_with_input(&mut helm, &values.to_string()).success();
         world.note("the chart is installed");
         Self { world, notes }
+    }
+
+    /// Writes the Lease as if `replica` had taken it in a cluster.
+    ///
+    /// An autoscaler holds the Lease under its host's name, which is the same for all here. So a
+    /// successor can only start once the Lease names the pod of the one before.
+    pub fn set_lease_holder(&self, replica: &Replica<'_>) {
+        let lease = self.get("leases")["items"][0]["metadata"]["name"].take();
+        let holder = json!({"spec": {"holderIdentity": replica.name()}}).to_string();
+        self.kubectl(&["patch", "lease", text(&lease), "-p", &holder]);
     }
 
     pub fn kubectl(&self, args: &[&str]) -> String {
@@ -189,14 +199,6 @@ impl Replica<'_> {
         let plane = &self.release.world.plane;
         plane.service_account_kubeconfig(NAMESPACE, account)
     }
-}
-
-/// The chart's flags and rights follow the release, which the autoscaler tells only in its log.
-fn autoscaler_tag(world: &World) -> String {
-    let flags = ["--v=1", "--address=127.0.0.1:0", "--kubeconfig=missing"];
-    let log = run(world.autoscaler_command().args(flags)).failure();
-    let (_, rest) = log.split_once("Cluster Autoscaler ").expect(&log);
-    format!("v{}", rest.lines().next().unwrap())
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

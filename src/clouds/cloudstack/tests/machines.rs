@@ -8,9 +8,8 @@ use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::backend::Find;
-use crate::backend::Unfenced;
 use crate::backend::contract::{A_WHILE, persist};
+use crate::backend::{Find, Unfenced};
 use crate::model::Class;
 use crate::sim::cloudstack::{Network, NoCapacity, Throttle, VmState};
 use crate::sim::{Api, Fault};
@@ -52,6 +51,40 @@ async fn fifty_at_once_cost_little_more_than_their_deploys() {
         try_join_all(deletes).await.unwrap();
         assert_eq!(rig.machines(), []);
         assert!(rig.cloud.total_calls() <= 55, "{:?}", rig.cloud.calls());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_boot_costs_few_more_calls_and_is_seen_at_most_30_percent_late() {
+    for seconds in (20..=180).step_by(20) {
+        let (rig, boot_time) = (Rig::default(), Duration::from_secs(seconds));
+        rig.cloud.configure(|it| it.boot_time = boot_time);
+        let (backend, start) = (rig.start().await, Instant::now());
+        launch_batch(&backend, 50).await;
+        let (calls, took) = (rig.cloud.total_calls(), start.elapsed());
+        let case = format!("{seconds} s: {calls} calls in {took:?}");
+        println!("{case}");
+        assert!(calls <= 75, "{case}");
+        // The last deploy goes out two seconds after the first.
+        assert!(
+            took <= Duration::from_secs(2) + boot_time.mul_f64(1.3),
+            "{case}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renamed_vm_is_reported_and_not_taken_for_gone() {
+    let rig = Rig::default();
+    let backend = rig.start().await;
+    let machine = backend.launch(&backend.order(&name(1))).await.unwrap();
+    rig.cloud.rename_vm(&machine.id, "keep-me");
+    for backend in [&backend, &rig.connect()] {
+        let listing = backend.list().await.unwrap();
+        assert_eq!(listing.machines, []);
+        let disowned = listing.disowned.iter().map(|it| (&*it.name, &*it.group));
+        assert_eq!(Vec::from_iter(disowned), [("keep-me", GROUP)]);
+        assert_eq!(backend.exists(&machine.id).await, Ok(true));
     }
 }
 

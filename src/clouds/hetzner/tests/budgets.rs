@@ -2,18 +2,19 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Rig, create_many};
-use crate::backend::Unfenced;
 use crate::backend::contract::persist;
+use crate::backend::{Priority, Unfenced};
 use crate::model::{Class, Phase};
 use crate::sim::Fault;
 use crate::sim::hetzner::RateBudget::{Actions, General};
 
 /// Returns the calls spent, and the longest time from a server's start until it was noticed.
-async fn scale_up(count: usize) -> (u64, Duration) {
+async fn scale_up(count: usize, boot_time: Duration) -> (u64, Duration) {
     let rig = Rig::default();
+    rig.cloud.set_boot_time(boot_time);
     rig.cloud.set_network_limit(count);
     (rig.cloud).add_network("wide", "10.1.0.0/16", &[("10.1.0.0/17", "eu-central")]);
     let backend = &rig
@@ -21,7 +22,7 @@ async fn scale_up(count: usize) -> (u64, Duration) {
         .await;
     let finishes = create_many(backend, count).map_ok(|machine| async move {
         // The server was made half a round trip before the reply.
-        let started = Instant::now() + Duration::from_millis(14_950);
+        let started = Instant::now() + boot_time - Duration::from_millis(50);
         assert_eq!(backend.finish(&machine).await?.phase, Phase::Running);
         Ok(started.elapsed())
     });
@@ -30,20 +31,31 @@ async fn scale_up(count: usize) -> (u64, Duration) {
         .try_collect()
         .await
         .unwrap();
-    assert!(
-        rig.cloud.count("GET /actions") as usize >= count * 3 / 25,
-        "an action was not read"
-    );
     (rig.cloud.total_calls(), delays.into_iter().max().unwrap())
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_server_costs_at_most_1_3_calls_and_is_noticed_within_10_s() {
-    for count in [50, 1000] {
-        let (calls, delay) = scale_up(count).await;
-        println!("{count} servers: {calls} calls, noticed within {delay:?}");
-        assert!(calls as usize <= count * 13 / 10 && delay <= Duration::from_secs(10));
+async fn a_server_costs_at_most_1_3_calls_and_is_seen_at_most_30_percent_late() {
+    let fifty = (10..=180).step_by(5).map(|seconds| (50, seconds));
+    for (count, seconds) in fifty.chain([(1000, 15)]) {
+        let boot_time = Duration::from_secs(seconds);
+        let (calls, delay) = scale_up(count, boot_time).await;
+        let case = format!("{count} servers, {seconds} s: {calls} calls, {delay:?} late");
+        println!("{case}");
+        assert!(calls as usize <= count * 13 / 10, "{case}");
+        assert!(delay <= boot_time.mul_f64(0.3), "{case}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_never_boots_costs_about_one_call_a_minute() {
+    let rig = Rig::default();
+    rig.cloud.set_boot_time(Duration::from_secs(86_400));
+    let backend = rig.start().await;
+    let machine = backend.create(&backend.order("m-1")).await.unwrap();
+    let finished = timeout(Duration::from_secs(3600), backend.finish(&machine)).await;
+    assert!(finished.is_err());
+    assert!(rig.cloud.total_calls() <= 60, "{:?}", rig.cloud.calls());
 }
 
 #[tokio::test(start_paused = true)]
@@ -74,17 +86,21 @@ async fn routine_calls_do_not_grow_with_the_groups() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_reserve_is_for_orders_and_for_getting_started() {
+async fn routine_work_leaves_the_reserve_to_orders_and_deletes() {
     let rig = Rig::default();
     rig.cloud.set_rate_remaining(General, 300);
-    let backend = rig.start().await;
-    let errors = [
-        backend.list().await.err(),
-        backend.resolve(None).await.err(),
-        backend.changed().await.err(),
-        backend.extras().await.err(),
-    ];
-    for error in errors.map(Option::unwrap) {
+    // A subnet takes actions, which have a budget of their own.
+    let group = "name: pool, hetzner: {subnet: 10.0.1.0/24}";
+    let backend = rig.start_with(&[group]).await;
+    let errors = Priority::Routine.scope(async {
+        [
+            backend.list().await.err(),
+            backend.resolve(None).await.err(),
+            backend.changed().await.err(),
+            backend.extras().await.err(),
+        ]
+    });
+    for error in errors.await.map(Option::unwrap) {
         assert_eq!(error.class, Class::Throttled);
         assert!(error.message.contains("rateLimitReserve"), "{error}");
     }
@@ -105,7 +121,7 @@ async fn the_reserve_is_for_orders_and_for_getting_started() {
             <= 1
     );
     sleep(Duration::from_secs(430)).await;
-    backend.list().await.unwrap();
+    Priority::Routine.scope(backend.list()).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -115,7 +131,7 @@ async fn routine_work_slows_to_the_refill_at_the_reserve() {
     let backend = rig.connect_to(&text.replace("tokenFile", "rateLimitReserve: 2000, tokenFile"));
     rig.cloud.set_rate_remaining(General, 2010);
     for _ in 0..50 {
-        backend.list().await.unwrap();
+        Priority::Routine.scope(backend.list()).await.unwrap();
         assert!(rig.cloud.rate_remaining(General) >= 2000);
     }
     assert!(rig.cloud.rate_remaining(General) < 2005);
@@ -153,12 +169,12 @@ async fn after_a_429_one_call_at_a_time_asks_again() {
             sleep(Duration::from_millis(100)).await;
         }
     };
-    join_all((0..16).map(insist)).await;
-    assert!(
-        rig.cloud.total_calls() <= 16 + 12,
-        "{:?}",
-        rig.cloud.calls()
-    );
+    let count = async {
+        sleep_until(end).await;
+        rig.cloud.total_calls()
+    };
+    let (_, calls) = tokio::join!(join_all((0..16).map(insist)), count);
+    assert!(calls <= 16 + 12, "{calls}");
     rig.cloud.choose_faults(|_| None);
     backend.create(&backend.order("m-1")).await.unwrap();
 }

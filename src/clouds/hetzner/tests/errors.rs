@@ -1,9 +1,8 @@
 use serde_json::json;
 
 use super::Rig;
-use crate::backend::Find;
-use crate::backend::Unfenced;
 use crate::backend::contract::Started;
+use crate::backend::{Find, Unfenced};
 use crate::model::{Class, CloudError};
 use crate::sim::Fault;
 use crate::sim::hetzner::{Hetzner, Quota, READ_ONLY_TOKEN, TOKEN};
@@ -222,4 +221,36 @@ async fn a_full_placement_group_binds_the_members_in_it() {
     let error = refused(&backend, "in").await;
     assert_eq!(error.class, Class::PlacementGroupFull);
     assert_eq!(bound(&backend, "in", &error), ["in"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_cannot_be_read_is_named_and_the_rest_are_listed() {
+    let rig = Rig::default();
+    let ids = ["m-1", "m-2"].map(|name| rig.add(name));
+    let patch = json!({"server_type": 7});
+    rig.cloud.patch_server(super::id(&ids[0]), &patch);
+    let listing = rig.connect().list().await.unwrap();
+    assert_eq!(listing.machines.len(), 1);
+    let [row] = &listing.unreadable[..] else {
+        panic!("{listing:?}");
+    };
+    assert_eq!(*row.id, ids[0]);
+    assert!(row.to_string().contains("m-1"), "{row}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn empty_labels_may_come_as_a_list() {
+    let rig = Rig::default();
+    let group = json!({
+        "id": 7, "name": "theirs", "type": "spread", "labels": [], "servers": [],
+    });
+    let pagination = json!({
+        "page": 1, "per_page": 50, "previous_page": null, "next_page": null, "last_page": 1,
+        "total_entries": 1,
+    });
+    let reply = json!({"placement_groups": [group], "meta": {"pagination": pagination}});
+    let reply = Fault::Refuse(200, reply.to_string());
+    rig.cloud.inject("GET /placement_groups", reply);
+    let group = "name: pool, hetzner: {placementGroup: theirs}";
+    assert_eq!(rig.start_with(&[group]).await.offers["pool"].problem, None);
 }

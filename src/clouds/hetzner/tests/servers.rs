@@ -134,6 +134,7 @@ async fn a_stock_out_in_an_action_is_one_even_if_the_server_is_removed() {
     for is_removed in [false, true] {
         let rig = Rig::default();
         let backend = rig.start().await;
+        rig.cloud.fail_actions("create_server", 1);
         let machine = backend.create(&backend.order("m-1")).await.unwrap();
         let action = json!({
             "id": 600_000_000_000_001_u64, "command": "create_server", "status": "error",

@@ -14,27 +14,13 @@ use crate::support::{eventually, run_with_input};
 
 const NAMESPACE: &str = "scaling";
 
-/// Applies the RBAC of a release, and returns a kubeconfig for its ServiceAccount.
-fn grant(world: &World, release: &str, values: Value) -> PathBuf {
+/// Gives davit the rights that the chart derives from `config`.
+fn grant_davit(world: &World, config: &Value) -> PathBuf {
     let namespace =
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
     world.plane.apply(&namespace.to_string());
-    let mut helm = world.plane.command("helm");
-    let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/davit");
-    helm.args(["template", release, chart, "--namespace", NAMESPACE])
-        .args(["--kube-version=1.31.0", "--values=-"])
-        .args(["--set=credentials.existingSecret=cloud"])
-        .arg(format!("--set=fullnameOverride={release}"))
-        .arg("--show-only=templates/rbac.yaml");
-    let manifests = run_with_input(&mut helm, &values.to_string()).success();
-    world.plane.apply(&manifests);
-    world.plane.service_account_kubeconfig(NAMESPACE, release)
-}
-
-/// Gives davit the rights that the chart derives from `config`.
-fn grant_davit(world: &World, config: &Value) -> PathBuf {
     let values = json!({"config": config, "autoscaler": {"enabled": false}});
-    grant(world, "davit", values)
+    world.grant(NAMESPACE, "davit", &values)
 }
 
 fn configure(world: &World, config: &Value) {
@@ -50,15 +36,7 @@ async fn start(world: &World, config: &Value) -> (Davit, Autoscaler) {
         .envs([("POD_NAME", "davit-0"), ("POD_NAMESPACE", NAMESPACE)])
         .env("POD_UID", "0d6c1a52-7e1f-4b0c-9a55-3f2f6f1f0001");
     let davit = Davit::start(world, "davit", command).await;
-
-    let values = json!({"config": config});
-    let kubeconfig = grant(world, "autoscaler", values);
-    let flags = [
-        &format!("--kubeconfig={}", kubeconfig.display()),
-        &format!("--namespace={NAMESPACE}"),
-        "--enforce-node-group-min-size",
-    ];
-    let autoscaler = world.autoscaler(&davit, &flags).await;
+    let autoscaler = world.autoscaler(&davit, &[]).await;
     (davit, autoscaler)
 }
 

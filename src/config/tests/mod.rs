@@ -1,3 +1,5 @@
+mod limits;
+
 use std::time::Duration;
 
 use proptest::prelude::*;

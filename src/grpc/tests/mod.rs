@@ -1,5 +1,7 @@
 //! The service over the real engine and the simulated Hetzner API, on a paused clock.
 
+mod troubles;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,14 +43,19 @@ struct Server {
 
 impl Server {
     async fn start() -> Self {
+        Self::start_with(CONFIG, |_| ()).await
+    }
+
+    async fn start_with(config: &str, prepare: impl FnOnce(&Simulator<Hetzner>)) -> Self {
         let clock = Clock::simulated();
         let cloud = Simulator::new(Hetzner::new(clock));
+        prepare(&cloud);
         let variables = [("HCLOUD_TOKEN".to_owned(), TOKEN.to_owned())].into();
         let surroundings = Surroundings {
             variables,
             ..Surroundings::default()
         };
-        let config = Config::parse(CONFIG, &surroundings, &Inputs::default()).unwrap();
+        let config = Config::parse(config, &surroundings, &Inputs::default()).unwrap();
         let transport = cloud.clone();
         let wiring = Wiring {
             clock,
@@ -117,7 +124,7 @@ impl Server {
 /// The requests that one release of the autoscaler made, in order.
 fn recorded(release: &str) -> Vec<(String, Vec<u8>)> {
     let all: serde_json::Value =
-        serde_json::from_str(include_str!("../../tests/data/autoscaler-requests.json")).unwrap();
+        serde_json::from_str(include_str!("../../../tests/data/autoscaler-requests.json")).unwrap();
     let request = |request: &serde_json::Value| {
         let hex = request["request_hex"].as_str().unwrap();
         let bytes = (0..hex.len())
@@ -143,6 +150,7 @@ async fn every_recorded_request_of_both_generations_is_understood() {
         server.cloud.set_sold_out("cx33", "fsn1", true);
         let (mut node_prices, mut pod_prices, mut options) = (Vec::new(), Vec::new(), Vec::new());
         for (method, request) in recorded(release) {
+            sleep(Duration::from_millis(100)).await;
             let price = async || {
                 server
                     .send::<wire::PricingPodPriceResponse>(&method, &request)
@@ -165,7 +173,7 @@ async fn every_recorded_request_of_both_generations_is_understood() {
                 ),
             }
         }
-        assert_eq!(server.cloud.server_count(), 2, "{release}");
+        assert_eq!(server.cloud.accepted_create_count(), 2, "{release}");
         assert_eq!(node_prices[0], 0.25);
         assert!(node_prices[1] > 0.0 && node_prices[1] < 0.25);
         // The dummy pod has 500m and 500 Mi; the real ones have 1500m and 100 Mi.
@@ -367,6 +375,22 @@ async fn bad_requests_are_refused_without_a_call_to_the_cloud() {
         Err(Code::InvalidArgument)
     );
     assert_eq!(server.cloud.count("POST /servers"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_past_a_limit_is_refused() {
+    let server = Server::start().await;
+    let delete = |id: &str, nodes| {
+        let nodes = vec![wire::ExternalGrpcNode::default(); nodes];
+        let id = id.to_owned();
+        let request = wire::NodeGroupDeleteNodesRequest { id, nodes };
+        server.call::<()>("NodeGroupDeleteNodes", request)
+    };
+    let (longest, refused) = ("x".repeat(1024), Err(Code::InvalidArgument));
+    assert_ne!(delete(&longest, 50_000).await, refused);
+    assert_eq!(delete("a", 50_001).await, refused);
+    assert_eq!(delete(&format!("{longest}x"), 1).await, refused);
+    assert_eq!(server.increase(&format!("{longest}x"), 1).await, refused);
 }
 
 #[tokio::test(start_paused = true)]
