@@ -62,6 +62,15 @@ tests:
       - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="DavitNotCalled"}', value: 1}]}
       - {expr: *firing, eval_time: 20m, exp_samples: [{labels: '{alertname="DavitSeveralActive"}', value: 1}]}
 
+  - name: the autoscaler stays connected and stops its loops after five minutes
+    interval: 1m
+    input_series:
+      - {series: 'davit_active{job="davit", instance="a"}', values: 1x30}
+      - {series: 'davit_last_refresh_timestamp_seconds{job="davit", instance="a"}', values: 0+60x5 300x25}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 18m, exp_samples: []}
+      - {expr: *firing, eval_time: 22m, exp_samples: [{labels: '{alertname="DavitNotCalled"}', value: 1}]}
+
   - name: one cloud is down and another is throttled
     interval: 1m
     input_series:

@@ -15,7 +15,10 @@ groups:
           description: The cluster cannot scale. Look at the pod's events and log.
 
       - alert: DavitNotCalled
-        expr: max by (namespace, job) (davit_active{job="davit"}) == 0
+        # An autoscaler that hangs stays connected, which keeps its davit active.
+        expr: |
+          max by (namespace, job) (davit_active{job="davit"}) == 0
+          or time() - max by (namespace, job) (davit_last_refresh_timestamp_seconds{job="davit"}) > 600
         for: 5m
         labels: {severity: critical}
         annotations:

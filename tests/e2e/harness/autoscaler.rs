@@ -44,7 +44,7 @@ impl World {
     /// The same without the wait, for the gRPC server at `address`.
     pub fn spawn_autoscaler(&self, address: &str, flags: &[&str]) -> Autoscaler {
         self.write("externalgrpc.yaml", format!("address: {address}\n"));
-        let alone = ["--cloud-config=externalgrpc.yaml", "--leader-elect=false"];
+        let alone = ["--leader-elect=false"];
         let values = json!({
             "config": self.config(&[hetzner_group("unused", json!({}))]),
             "autoscaler": {"extraArgs": extra_args(&[&alone, SHORT_TIMERS, flags].concat())},
@@ -58,6 +58,7 @@ impl World {
 
         let mut command = self.autoscaler_command();
         command.args(args.iter().map(|arg| arg.as_str().unwrap()));
+        command.arg("--cloud-config=externalgrpc.yaml");
         let kubeconfig = self.grant("kube-system", "autoscaler", &values);
         command.arg("--kubeconfig").arg(kubeconfig);
         Autoscaler::spawn(self, "autoscaler", command)
