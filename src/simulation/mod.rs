@@ -101,8 +101,16 @@ async fn settle(
 
 fn run(seeds: Range<u64>) {
     let mut failures = Vec::new();
+    // Two folders of traces that are alike show that a change to the code changed no behaviour.
+    let traces = std::env::var_os("TRACES").map(std::path::PathBuf::from);
     for seed in seeds.clone() {
-        let verdict = std::panic::catch_unwind(|| history(seed, false).verdict);
+        let verdict = std::panic::catch_unwind(|| {
+            let History { verdict, trace } = history(seed, traces.is_some());
+            if let Some(folder) = &traces {
+                std::fs::write(folder.join(seed.to_string()), trace.join("\n")).unwrap();
+            }
+            verdict
+        });
         if let Err(violation) = verdict.unwrap_or(Err("a panic".to_owned())) {
             println!("seed {seed}: {violation}");
             failures.push(seed);
