@@ -50,7 +50,11 @@ impl World {
             "autoscaler": {"extraArgs": extra_args(&[&alone, SHORT_TIMERS, flags].concat())},
         });
         let deployment = self.render("kube-system", "autoscaler", &values, "deployment.yaml");
-        let deployment: Value = serde_saphyr::from_str(&deployment).unwrap();
+        let objects: Vec<Value> = serde_saphyr::from_str_multiple(&deployment).unwrap();
+        let deployment = objects
+            .iter()
+            .find(|it| it["kind"] == "Deployment")
+            .unwrap();
         let containers = deployment["spec"]["template"]["spec"]["containers"].as_array();
         let mut containers = containers.unwrap().iter();
         let container = containers.find(|it| it["name"] == "cluster-autoscaler");
