@@ -143,7 +143,9 @@ pub fn after_refresh(world: &World, groups: &[wire::NodeGroup]) -> Verdict {
             "{id} has a target of {target} and {live} live instances"
         );
     }
-    for plan in &world.scenario.groups {
+    // A reload waits for the leader's Refresh, so another caller is still told the old minimums.
+    let leads = (world.replicas[world.leader].service.0).is_leader(world.caller);
+    for plan in world.scenario.groups.iter().filter(|_| leads) {
         let members = groups
             .iter()
             .filter(|group| group.id.starts_with(plan.name));
