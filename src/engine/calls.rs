@@ -56,7 +56,7 @@ impl Engine {
             fleet.awaits_view(caller, now)
         })
         .await;
-        self.with_fleet(Fleet::prepare_view)
+        self.with_fleet(|fleet, now| fleet.prepare_view(caller, now))
     }
 
     /// The orders stand even if the caller goes away during the wait.

@@ -30,6 +30,8 @@ use crate::userdata::JoinCredentials;
 
 /// With less, a request and its answer still fit into the autoscaler's deadline of five seconds.
 const STALL: Duration = Duration::from_millis(2500);
+/// A starved process runs in fits and starts, and a gap this long right after a stall is part of it.
+const STUTTER: Duration = Duration::from_millis(250);
 
 /// Hears every event. It is called on the path of RPCs, so it must not block.
 pub trait Observer: Send + Sync {
@@ -250,10 +252,13 @@ impl Engine {
                 .heartbeat
                 .as_mut()
                 .map(|it| std::mem::replace(it, now))
-                && last + STALL < now
             {
-                state.fleet.note_stall(last, now);
-                self.nudge.notify_one();
+                if last + STALL < now {
+                    state.fleet.note_stall(last, now);
+                    self.nudge.notify_one();
+                } else if last + STUTTER < now && state.fleet.has_backlog(last) {
+                    state.fleet.prolong_backlog(now);
+                }
             }
             (use_state(&mut state, now), state.fleet.take_events())
         };

@@ -10,8 +10,8 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Engine;
 use super::perform::perform;
+use super::{Engine, STUTTER};
 use crate::fleet::{Outcome, Step};
 use crate::model::Text;
 
@@ -41,8 +41,8 @@ impl Engine {
     async fn beat(&self) {
         self.state.lock().heartbeat = Some(Instant::now());
         loop {
-            sleep(HEARTBEAT).await;
-            self.with_state(|_, _| {});
+            let has_backlog = self.with_fleet(|fleet, now| fleet.has_backlog(now));
+            sleep(if has_backlog { STUTTER / 5 } else { HEARTBEAT }).await;
         }
     }
 

@@ -51,6 +51,16 @@ impl Fleet {
         }
     }
 
+    /// Whether requests that were sent before the last stall may still be unread.
+    pub fn has_backlog(&self, now: Instant) -> bool {
+        self.leadership.backlog_until(now).is_some()
+    }
+
+    /// The process has stopped again before it could read the backlog of a stall.
+    pub fn prolong_backlog(&mut self, now: Instant) {
+        self.leadership.note_stall(now);
+    }
+
     /// Admits a request that changes a size. It takes the lead if nobody has it.
     pub(super) fn admit_change(&mut self, caller: Caller, now: Instant) -> Result<(), Refusal> {
         if self.leadership.backlog_until(now).is_some() {

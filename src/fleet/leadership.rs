@@ -40,6 +40,7 @@ struct Contact {
     arrival: Arrival,
     last_word: Option<Instant>,
     has_scaled: bool,
+    has_refreshed: bool,
     hung_up: Option<Instant>,
 }
 
@@ -62,6 +63,7 @@ impl Leadership {
             arrival,
             last_word: None,
             has_scaled: false,
+            has_refreshed: false,
             hung_up: None,
         };
         self.contacts.insert(caller, contact);
@@ -87,6 +89,7 @@ impl Leadership {
             },
             last_word: None,
             has_scaled: false,
+            has_refreshed: false,
             hung_up: None,
         });
         contact.hung_up.get_or_insert(now);
@@ -97,6 +100,18 @@ impl Leadership {
         if let Some(contact) = self.contacts.get_mut(&caller) {
             contact.has_scaled = true;
         }
+    }
+
+    pub fn note_refresh(&mut self, caller: Caller) {
+        if let Some(contact) = self.contacts.get_mut(&caller) {
+            contact.has_refreshed = true;
+        }
+    }
+
+    pub fn has_refreshed(&self, caller: Caller) -> bool {
+        self.contacts
+            .get(&caller)
+            .is_some_and(|it| it.has_refreshed)
     }
 
     /// Whether the leader has done more than a probe that calls Refresh would.

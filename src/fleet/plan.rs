@@ -330,6 +330,10 @@ impl Fleet {
         if let Some(closed) = self.closed(member, now).filter(|_| entry.is_unsent()) {
             return self.fail(key, &closed.error(), false, now);
         }
+        // An order that may have landed must not be repeated in another project.
+        if (self.clouds.get(&entry.cloud)).is_some_and(|it| it.is_another_project) {
+            return;
+        }
         let Some(offer) = member.offer.clone().filter(|_| !spec.pool) else {
             return;
         };

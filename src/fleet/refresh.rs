@@ -83,6 +83,7 @@ impl Fleet {
         if self.is_leader(caller) {
             self.duty.last_refresh = Some(now);
         }
+        self.leadership.note_refresh(caller);
         self.is_leader(caller)
     }
 
@@ -130,12 +131,12 @@ impl Fleet {
         self.duty.published_at.is_some()
     }
 
-    /// Gives out ids for the calls that come before a Refresh. Once a leader has had its ids, they
-    /// change in its Refresh alone.
-    pub fn prepare_view(&mut self, now: Instant) -> Result<(), Refusal> {
+    /// Gives out ids for the calls that come before a Refresh. From then on they change only
+    /// in a leader's Refresh.
+    pub fn prepare_view(&mut self, caller: Caller, now: Instant) -> Result<(), Refusal> {
         let is_current = self.duty.published_at.is_some_and(|stamp| {
             let has_news = self.clouds.values().any(|cloud| cloud.heard_at > stamp);
-            !has_news || self.is_active(now)
+            !has_news || self.is_active(now) || self.leadership.has_refreshed(caller)
         });
         if !is_current {
             let behind = self.unready_clouds(now);

@@ -340,7 +340,8 @@ impl Autoscaler {
             return Ok(());
         }
         decrease(world, id, target - registered as i32).await?;
-        if target_size(world, id).await? == target {
+        // davit forgets a Node after three loops, and counts only those of the leader.
+        if target_size(world, id).await? == target && world.caller_leads() {
             ensure!(
                 self.corrected_in_vain.insert(id.clone()),
                 "DecreaseTargetSize on {id} is repeated without effect"

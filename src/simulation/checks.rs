@@ -144,8 +144,10 @@ pub fn after_refresh(world: &World, groups: &[wire::NodeGroup]) -> Verdict {
         );
     }
     // A reload waits for the leader's Refresh, so another caller is still told the old minimums.
-    let leads = (world.replicas[world.leader].service.0).is_leader(world.caller);
-    for plan in world.scenario.groups.iter().filter(|_| leads) {
+    if !world.caller_leads() {
+        return Ok(());
+    }
+    for plan in &world.scenario.groups {
         let members = groups
             .iter()
             .filter(|group| group.id.starts_with(plan.name));

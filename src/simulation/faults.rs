@@ -157,8 +157,11 @@ fn meddle(world: &mut World) {
     let vm = server.is_none().then(|| cloudstack.vm(id)).flatten();
     let holds_record = vm
         .as_ref()
-        .is_some_and(|vm| vm["tags"].to_string().contains("davit/acquire/"))
-        && cloudstack.addresses().iter().any(is_untagged);
+        .filter(|vm| vm["tags"].to_string().contains("davit/acquire/"))
+        .is_some_and(|vm| {
+            // Without an address, the request for one may still be on its way.
+            vm["publicip"].is_null() || cloudstack.addresses().iter().any(is_untagged)
+        });
     let may_come_to_hold_one = world
         .scenario
         .group_of(machine)

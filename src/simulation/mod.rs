@@ -129,6 +129,23 @@ fn a_batch_of_histories_keeps_every_invariant() {
     run(0..40);
 }
 
+/// Each of these shows a fault that only a rare meeting of events brings out.
+#[test]
+fn rare_histories_keep_every_invariant() {
+    let stalls_twice = [3068, 3351];
+    let repeats_an_order_under_another_token = [3157, 5948];
+    let changes_leader_within_a_loop = [5126, 5524];
+    for seeds in [
+        stalls_twice,
+        repeats_an_order_under_another_token,
+        changes_leader_within_a_loop,
+    ] {
+        for seed in seeds {
+            assert_eq!(history(seed, false).verdict, Ok(()), "seed {seed}");
+        }
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..4 {

@@ -131,6 +131,12 @@ impl World {
         }
     }
 
+    /// An autoscaler that has reconnected leads once its old connection has closed.
+    pub fn caller_leads(&self) -> bool {
+        let davit = &self.replicas[self.leader].service;
+        davit.0.is_leader(self.caller)
+    }
+
     pub fn new_caller(&mut self) -> Caller {
         self.callers += 1;
         Caller(self.callers)

@@ -200,7 +200,7 @@ impl Rig {
     pub fn call(&mut self) {
         self.fleet.hear(self.caller, self.now);
         self.settle();
-        self.fleet.prepare_view(self.now).unwrap();
+        self.fleet.prepare_view(self.caller, self.now).unwrap();
     }
 
     /// Asks the fence about the oldest delete in flight, as its backend does.
@@ -224,7 +224,7 @@ impl Rig {
         let leads = self.fleet.begin_refresh(self.caller, self.now);
         self.settle();
         if !leads {
-            return self.fleet.prepare_view(self.now);
+            return self.fleet.prepare_view(self.caller, self.now);
         }
         let result = self.fleet.finish_refresh(self.now);
         self.settle();

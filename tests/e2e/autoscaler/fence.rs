@@ -46,16 +46,16 @@ async fn assert_kept(world: &World, autoscaler: &mut Autoscaler, pods: &Pods, lo
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_former_leader_drops_the_delete_of_a_locked_server() {
-    lose_the_lead_during_a_delete("fence-leader", json!({})).await;
+    lose_the_lead_during_a_delete("fence-leader", json!({}), false).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_former_leader_drops_it_without_reading_taints() {
-    lose_the_lead_during_a_delete("fence-leader-blind", json!({"readTaints": false})).await;
+    lose_the_lead_during_a_delete("fence-leader-blind", json!({"readTaints": false}), true).await;
 }
 
-async fn lose_the_lead_during_a_delete(name: &str, kubernetes: Value) {
+async fn lose_the_lead_during_a_delete(name: &str, kubernetes: Value, is_standby_early: bool) {
     let options = Options {
         controllers: Release::CONTROLLERS,
         ..Options::default()
@@ -68,7 +68,12 @@ async fn lose_the_lead_during_a_delete(name: &str, kubernetes: Value) {
     let values = json!({"replicas": 2, "config": config, "autoscaler": autoscaler});
     let release = Release::install(&world, values, json!({}));
     let [first, second] = release.replicas().await;
-    let _davits = (first.start_davit().await, second.start_davit().await);
+    let _old_davit = first.start_davit().await;
+    // The standby knows the machine from its start, or else only once a caller has come.
+    let early_standby = match is_standby_early {
+        true => Some(second.start_davit().await),
+        false => None,
+    };
     let leader = first.start_autoscaler();
 
     let lock = |machine: &SimMachine, locked| {
@@ -79,6 +84,10 @@ async fn lose_the_lead_during_a_delete(name: &str, kubernetes: Value) {
         );
     };
     let machine = idle_machine(&world, |machine| lock(machine, true)).await;
+    let _new_davit = match early_standby {
+        Some(davit) => davit,
+        None => second.start_davit().await,
+    };
     eventually("a delete", async || {
         ensure!(world.hetzner.count(DELETE) > 0, "none yet");
         Ok(())
@@ -103,8 +112,8 @@ async fn a_delete_that_lay_unread_past_its_deadline_does_nothing() {
     let world = World::start("fence-stall").await;
     let group = only_one(json!({"labels": null, "userData": "#!/bin/sh"}));
     let mut davit = world.davit(&[group]).await;
-    // Only DeleteNodes has the group's id in field 2.
-    let mut wire = Tripwire::start(&davit.grpc, b"\x12\x07general".to_vec()).await;
+    // DeleteNodes has the group's id in field 2, as otherwise only a change of size does.
+    let wire = Tripwire::start(&davit.grpc, b"\x12\x07general".to_vec()).await;
     let mut autoscaler = world.spawn_autoscaler(&wire.address, &[]);
     let machine = idle_machine(&world, |_| ()).await;
 

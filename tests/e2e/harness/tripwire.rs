@@ -13,34 +13,36 @@ type Trip = oneshot::Sender<oneshot::Sender<()>>;
 
 pub struct Tripwire {
     pub address: String,
-    tripped: oneshot::Receiver<oneshot::Sender<()>>,
+    trip: Arc<Mutex<Option<Trip>>>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Tripwire {
-    /// Forwards to `target`, and holds the first bytes from a client that contain `marker`.
+    /// Forwards to `target`. The request is the bytes from a client that contain `marker`.
     pub async fn start(target: &str, marker: Vec<u8>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let (trip, tripped) = oneshot::channel();
-        let (target, trip) = (target.to_owned(), Arc::new(Mutex::new(Some(trip))));
+        let (target, trip) = (target.to_owned(), Arc::default());
+        let shared = Arc::clone(&trip);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 let server = TcpStream::connect(&target).await.unwrap();
-                connections.spawn(forward(client, server, marker.clone(), trip.clone()));
+                connections.spawn(forward(client, server, marker.clone(), Arc::clone(&shared)));
             }
         });
         Self {
             address,
-            tripped,
+            trip,
             _task: AbortOnDropHandle::new(task),
         }
     }
 
-    /// Waits for the request, runs `act`, and then lets the request pass.
-    pub async fn before_the_request(&mut self, act: impl FnOnce()) {
-        let tripped = tokio::time::timeout(crate::support::PATIENCE, &mut self.tripped);
+    /// Waits for the next such request, runs `act`, and then lets the request pass.
+    pub async fn before_the_request(&self, act: impl FnOnce()) {
+        let (trip, tripped) = oneshot::channel();
+        *self.trip.lock().await = Some(trip);
+        let tripped = tokio::time::timeout(crate::support::PATIENCE, tripped);
         let pass = tripped.await.expect("the request comes").unwrap();
         act();
         pass.send(()).unwrap();
