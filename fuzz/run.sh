@@ -15,7 +15,7 @@ RUSTC_WORKSPACE_WRAPPER=$PWD/fuzz/run.sh cargo build --locked --example fuzz --f
 
 work=target/fuzz
 mkdir -p "$work/corpus"
-cp fuzz/seeds/* src/migrate/tests/fixtures/* src/simulation/files/cloud-config "$work/corpus"
+cp fuzz/seeds/* src/migrate/tests/fixtures/* sim/simulation/files/cloud-config "$work/corpus"
 for config in examples/*/config.yaml; do
   cp "$config" "$work/corpus/$(basename "$(dirname "$config")")"
 done

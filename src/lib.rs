@@ -7,29 +7,39 @@ mod cli;
 mod clock;
 mod clouds;
 mod config;
-#[cfg(feature = "sim")]
-mod demo;
 mod engine;
 mod fleet;
-#[cfg(feature = "fuzz")]
-mod fuzz;
 mod grpc;
 mod kubernetes;
 mod migrate;
 mod model;
 mod purge;
 mod redact;
-mod report;
 mod server;
-#[cfg(feature = "sim")]
-mod sim;
-#[cfg(all(test, feature = "sim"))]
-mod simulation;
+mod settings;
+mod status;
+mod stdout;
 mod telemetry;
-#[cfg(feature = "sim")]
-#[doc(hidden)]
-pub mod testing;
 mod transport;
 mod userdata;
+
+// These are no part of the product, so they live outside `src/`. They belong to this crate so that
+// an installed binary can run its demo without a second package.
+#[cfg(feature = "sim")]
+#[path = "../sim/demo/mod.rs"]
+mod demo;
+#[cfg(feature = "fuzz")]
+#[path = "../fuzz/parsers.rs"]
+mod fuzz;
+#[cfg(feature = "sim")]
+#[path = "../sim/clouds/mod.rs"]
+mod sim;
+#[cfg(all(test, feature = "sim"))]
+#[path = "../sim/simulation/mod.rs"]
+mod simulation;
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+#[path = "../sim/testing.rs"]
+pub mod testing;
 
 pub use cli::main;

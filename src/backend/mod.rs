@@ -10,8 +10,10 @@ pub mod contract;
 mod interner;
 mod paging;
 mod plans;
+mod pools;
 mod rows;
 mod scheduler;
+mod side_resources;
 mod watch;
 
 use std::sync::Arc;
@@ -19,14 +21,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::clock::Clock;
+use crate::model::Rendered;
 use crate::model::{Class, CloudError, Group, Machine, Offer, Text};
 use crate::transport::Transport;
-use crate::userdata::Rendered;
 pub use interner::Interner;
 pub use paging::{Page, Roster, read_all};
 pub use plans::Plans;
+pub use pools::{Pools, Resize};
 pub use rows::{Row, Unreadable};
 pub use scheduler::{Priority, Scheduler};
+pub use side_resources::{SideResource, SideResources};
 pub use watch::{Schedule, Watch};
 
 pub type Result<T> = std::result::Result<T, CloudError>;
@@ -90,27 +94,20 @@ pub trait Backend: Send + Sync {
     /// After an error that is not transient, the machine is still there.
     async fn delete(&self, machine: &Machine, fence: &dyn Fence) -> Result<()>;
 
-    /// Changes a [pool](Group::pool), in place of `create`, `finish` and `delete`. Returns the pool's
-    /// machines once the change is complete. Safe to repeat, and the caller sends one at a time.
-    async fn resize(&self, group: &Group, _: &Resize, _: &dyn Fence) -> Result<Vec<Machine>> {
-        Err(invalid(format!("group {} is not a pool", group.name)))
+    /// For a cloud that has [pools](Group::pool).
+    fn pools(&self) -> Option<&dyn Pools> {
+        None
     }
 
-    /// Finishes housekeeping that a crash or a failure cut short, such as missing tags. It is only
-    /// called on the active davit, after a listing, and costs no call when there is nothing to do.
-    async fn tidy(&self) -> Result<()> {
-        Ok(())
+    /// For a cloud in which davit makes things beside machines.
+    fn side_resources(&self) -> Option<&dyn SideResources> {
+        None
     }
-
-    /// Lists what davit made beside machines. Whatever the user brought is left out. Changes nothing.
-    async fn extras(&self) -> Result<Vec<Extra>>;
-
-    /// Removes one of `extras`, after checking again that it is ours and that nothing uses it.
-    /// One that is gone already is a success.
-    async fn release(&self, extra: &Extra) -> Result<()>;
 
     /// The API budgets as the cloud last reported them.
-    fn budgets(&self) -> Vec<Budget>;
+    fn budgets(&self) -> Vec<Budget> {
+        Vec::new()
+    }
 }
 
 /// The last check before a request that destroys a machine.
@@ -181,28 +178,6 @@ pub struct Order {
     /// The id of the member, as `resolve` returned it.
     pub member: Text,
     pub user_data: Rendered,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Resize {
-    /// Until `by` machines are there whose ids are not in `known`. A target size would buy too many
-    /// when a known machine has gone unnoticed.
-    Grow { by: usize, known: Vec<Text> },
-    /// The ids of machines to delete.
-    Remove(Vec<Text>),
-}
-
-/// A billed or counted thing that davit made for a group.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Extra {
-    /// `address` or `placement-group`.
-    pub kind: &'static str,
-    pub id: Text,
-    pub name: String,
-    pub group: Text,
-    /// A machine has it. One that is not in use is a leftover.
-    pub in_use: bool,
-    pub hourly: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::engine::Wiring;
 use crate::kubernetes::cluster_version;
 use crate::model::Text;
-use crate::report::printable;
+use crate::status::printable;
 use crate::transport::{Transport, TransportError};
 
 #[derive(clap::Args)]

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::migrate;
+use crate::stdout::print;
 pub use source::ConfigSource;
 
 /// Node groups on Hetzner Cloud and Apache CloudStack for Kubernetes' cluster-autoscaler
@@ -89,15 +90,5 @@ async fn run(command: Command) -> anyhow::Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
             print(&String::from_utf8_lossy(&script))
         }
-    }
-}
-
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
-pub fn print(text: &str) -> anyhow::Result<()> {
-    use std::io::{ErrorKind, Write};
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
     }
 }

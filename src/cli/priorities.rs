@@ -6,7 +6,8 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::ConfigSource;
-use crate::config::{Config, Inputs};
+use crate::config::Config;
+use crate::settings::Inputs;
 
 const HIGHEST: usize = 1000;
 /// Of every id that is not configured, which the expander would otherwise never choose.

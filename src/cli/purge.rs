@@ -3,9 +3,9 @@
 use anyhow::{Context, ensure};
 
 use super::{ConfigSource, print};
-use crate::config::Inputs;
 use crate::engine::Wiring;
 use crate::purge::{Purge, Scope};
+use crate::settings::Inputs;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,10 +4,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 
 use super::ConfigSource;
 use super::lookup::Lookup;
-use crate::config::{Config, Inputs};
+use crate::config::Config;
+use crate::model::Subject;
 use crate::model::{Group, Offer, Pair, names};
-use crate::report::printable;
-use crate::userdata::{Subject, UserData};
+use crate::settings::Inputs;
+use crate::status::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,16 +35,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             pair.member
         );
     }
-    let offer = match group.user_data {
-        UserData::Plain(_) => Offer::default(),
-        _ => look_up(&config, group, pair, &args.lookup).await.map_err(|error| {
+    let offer = if group.user_data.is_rendered() {
+        let offer = look_up(&config, group, pair, &args.lookup).await;
+        offer.map_err(|error| {
             anyhow!(
                 "this user data depends on the member's type, location and labels, which cloud {} \
                  has to tell: {}",
                 group.cloud,
                 printable(&error.to_string())
             )
-        })?,
+        })?
+    } else {
+        Offer::default()
     };
     let subject = Subject {
         name: &names::machine_name(&group.name, 0),

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
 use crate::migrate::DropIn;
+use crate::settings::{Inputs, Surroundings};
 
 #[derive(clap::Args)]
 pub struct ConfigSource {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::output::{Format, print_json};
-use crate::report::{self, Status};
+use crate::status::Status;
 use crate::transport::{HttpTransport, Transport, TransportError, Trust};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -55,7 +55,7 @@ pub async fn run(
     let status = status.filter(|status| !status.verdict.headline.is_empty());
     let status = status.with_context(|| foreign("is not davit's status"))?;
     match output {
-        Format::Table => super::print(&report::text(&status, machines)),
+        Format::Table => super::print(&crate::status::text(&status, machines)),
         Format::Json => print_json(&document),
     }
 }

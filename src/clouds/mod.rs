@@ -10,8 +10,8 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::backend::{Backend, Context};
-use crate::config::Place;
 use crate::model::{Dialect, Group};
+use crate::settings::Place;
 use crate::transport::Trust;
 
 /// The keys of the clouds' sections.

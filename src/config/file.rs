@@ -8,16 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::clouds::{AccountSections, GroupSections};
-use crate::userdata::JoinFile;
-
-/// The keys that each give a group its user data.
-pub const USER_DATA_KEYS: [&str; 5] = [
-    "userData",
-    "userDataFile",
-    "userDataTemplate",
-    "userDataTemplateFile",
-    "join",
-];
+use crate::settings::Texts;
+use crate::userdata::UserDataFile;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,7 +21,7 @@ pub struct ConfigFile {
     /// The label that holds a node's GPU type. The autoscaler reads it once, at its start.
     /// Default: `davit/gpu-type`.
     pub gpu_label: Option<String>,
-    /// What davit does through the Kubernetes API. All of it is off by default.
+    /// What davit does through the Kubernetes API.
     pub kubernetes: KubernetesFile,
     /// The clouds, each under a name of your choice.
     pub clouds: BTreeMap<String, CloudFile>,
@@ -114,18 +106,8 @@ pub struct GroupFile {
     pub image: Option<ImageFile>,
     /// The version for `{version}` and `{minor}` in `image`.
     pub kubernetes_version: Option<String>,
-    /// User data, sent byte for byte.
-    pub user_data: Option<String>,
-    /// A file of user data, sent byte for byte.
-    pub user_data_file: Option<String>,
-    /// User data with the group's values filled in, such as `<%= name | yaml %>`.
-    pub user_data_template: Option<String>,
-    /// A file with such a template.
-    pub user_data_template_file: Option<String>,
-    /// Files by name, whose text a template reads as `secrets.<name>`.
-    pub template_secrets: BTreeMap<String, String>,
-    /// Has davit write the user data, for a kubeadm, k3s or RKE2 cluster.
-    pub join: Option<JoinFile>,
+    #[serde(flatten)]
+    pub user_data: UserDataFile,
     /// The nodes' labels.
     pub labels: BTreeMap<String, String>,
     /// The nodes' taints.
@@ -152,14 +134,6 @@ pub struct GroupFile {
     pub autoscaler: OptionsFile,
     #[serde(flatten)]
     pub sections: GroupSections,
-}
-
-/// One value or a list.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Texts {
-    One(String),
-    Many(Vec<String>),
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -236,21 +210,4 @@ pub struct OptionsFile {
     pub max_node_provision_time: Option<String>,
     /// Leaves DaemonSet pods out of a node's utilisation. Needs autoscaler 1.33 or later.
     pub ignore_daemon_sets_utilization: Option<bool>,
-}
-
-impl Texts {
-    /// The values, less the white space around each.
-    pub fn to_vec(&self) -> Vec<String> {
-        let texts = match self {
-            Self::One(text) => std::slice::from_ref(text),
-            Self::Many(texts) => texts,
-        };
-        texts.iter().map(|text| text.trim().to_owned()).collect()
-    }
-}
-
-impl Default for Texts {
-    fn default() -> Self {
-        Self::Many(Vec::new())
-    }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::conform::ENTRY_BYTES;
-use super::file::{CloudFile, GroupFile, ImageFile, OptionsFile, PriceFile, Texts};
-use super::{Config, Place, node};
+use super::file::{CloudFile, GroupFile, ImageFile, OptionsFile, PriceFile};
+use super::{Config, node};
 use crate::clouds::KINDS;
 use crate::model::{Group, ImageChoice, Options, Pair, Prices, names, nearest};
+use crate::settings::conform::ENTRY_BYTES;
+use crate::settings::{Place, Texts};
 use crate::userdata;
 
 /// Each member is a node group to the autoscaler, which calls several times a loop for each.
@@ -52,7 +53,7 @@ pub fn read(
         group.kubernetes_version = read_version(file, &at.key("kubernetesVersion"));
     }
     if at.charge(copied_bytes(&group)).is_some() && !pool {
-        group.user_data = userdata::read(file, &group, dialect, at);
+        group.user_data = userdata::read(&file.user_data, &group, dialect, at);
     }
 
     let group = Arc::new(group);

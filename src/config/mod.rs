@@ -1,19 +1,15 @@
 //! Reads the config file, and reports every fault in it at once.
 //!
-//! The text becomes a [`tree`] that knows its lines. [`conform`] holds the tree against the schema
-//! of the structs in [`file`], and what passes is then checked for meaning and turned into the model.
+//! [`file`] has the keys as they are written. What fits those structs is checked for meaning and
+//! turned into the model.
 
-mod conform;
 pub mod file;
 mod group;
 mod node;
-mod place;
 #[cfg(test)]
 mod reference;
-mod source;
 #[cfg(test)]
 mod tests;
-pub mod tree;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -21,12 +17,11 @@ use std::sync::{Arc, LazyLock};
 
 use crate::clouds::{Account, KINDS};
 use crate::model::{Group, Text, names};
-use conform::Checked;
+use crate::settings::conform::{self, Checked};
+use crate::settings::tree::{self, Node};
+use crate::settings::{Fault, Faults, Inputs, Place, Reader, Surroundings, decode_text};
+use crate::userdata::USER_DATA_KEYS;
 use file::{CloudFile, ConfigFile, GroupFile};
-use place::Reader;
-pub use place::{Fault, Faults, Place};
-pub use source::{Inputs, Surroundings, decode_text, read_limited};
-use tree::Node;
 
 const VERSION: u32 = 1;
 /// Over all groups. Each member has a template node and some twenty series of metrics.
@@ -62,7 +57,7 @@ impl Config {
     pub fn parse(text: &str, surroundings: &Surroundings, inputs: &Inputs) -> Result<Self, Faults> {
         let failed = |faults| Faults::new("config".to_owned(), faults);
         let root = tree::parse_one(text).map_err(|fault| failed(vec![fault]))?;
-        let reader = Reader::new(surroundings, inputs);
+        let reader = Reader::new(surroundings, inputs, &KINDS);
         let config = read(root, &reader);
         let (faults, warnings) = reader.finish();
         match config {
@@ -177,8 +172,8 @@ fn with_defaults(
         defaults.remove(other);
     }
     // A group's own source of user data replaces the default one, whichever keys the two use.
-    if file::USER_DATA_KEYS.iter().any(|key| group.has(key)) {
-        for key in file::USER_DATA_KEYS.iter().filter(|key| !group.has(key)) {
+    if USER_DATA_KEYS.iter().any(|key| group.has(key)) {
+        for key in USER_DATA_KEYS.iter().filter(|key| !group.has(key)) {
             defaults.remove(key);
         }
     }

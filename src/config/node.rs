@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::Place;
 use super::file::{EffectFile, GroupFile, KubeletFile, TaintFile};
 use crate::model::names::{check_label_key, check_label_value};
 use crate::model::{Amount, Effect, Gpu, Kubelet, NodeSpec, Quantity, Taint, nearest};
+use crate::settings::Place;
 
 const RESERVABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
 const EVICTION_SIGNALS: [&str; 8] = [

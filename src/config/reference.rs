@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::conform::{describe, forms, schema_of};
 use super::file::{CloudFile, ConfigFile, GroupFile};
+use crate::settings::conform::{describe, forms, schema_of};
 
 const GENERATED_FROM_HERE: &str =
     "<!-- The rest is generated: UPDATE_DOCS=1 cargo test config::reference -->\n";

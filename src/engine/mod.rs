@@ -23,10 +23,10 @@ use crate::clock::Clock;
 use crate::clouds::Account;
 use crate::config::Config;
 use crate::fleet::{CloudInfo, Event, Fleet, Layout, NodeRef};
+use crate::model::JoinCredentials;
 use crate::model::{CloudError, Text};
-use crate::report::{Report, Times};
+use crate::status::{Report, Times};
 use crate::transport::{HttpTransport, Transport, TransportError};
-use crate::userdata::JoinCredentials;
 
 /// With less, a request and its answer still fit into the autoscaler's deadline of five seconds.
 const STALL: Duration = Duration::from_millis(2500);
@@ -240,7 +240,7 @@ impl Engine {
     }
 
     /// Every machine and order. Unlike [`Engine::report`], its size grows with the fleet.
-    pub fn machines(&self) -> Vec<crate::report::MachineReport> {
+    pub fn machines(&self) -> Vec<crate::status::MachineReport> {
         self.with_fleet(|fleet, now| fleet.machines(&Times::new(now, self.wiring.clock.now())))
     }
 

@@ -9,12 +9,12 @@ use tokio::time::timeout;
 
 use super::fence::DeleteFence;
 use super::{Engine, Issuer};
-use crate::backend::{Backend, Find, Order, Priority, Resize, Result, Unfenced};
+use crate::backend::{Backend, Find, Order, Priority, Resize, Result, Unfenced, invalid};
 use crate::config::Config;
 use crate::fleet::{Action, Answer, Draft, Identity, Key, Outcome, Step};
+use crate::model::Subject;
 use crate::model::{Class, CloudError, Machine};
 use crate::redact::redact;
-use crate::userdata::Subject;
 
 /// A wait on the cloud ends after this, so that the planner can decide whether it still matters.
 const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
@@ -41,7 +41,9 @@ pub fn perform(
         Step::List { .. } => async move { Answer::Listed(backend.list().await) }.boxed(),
         Step::Probe => async move { Answer::Probed(backend.changed().await) }.boxed(),
         Step::Tidy => async move { Answer::Tidied(bounded(backend.tidy()).await) }.boxed(),
-        Step::Survey => async move { Answer::Surveyed(backend.extras().await) }.boxed(),
+        Step::Survey => {
+            async move { Answer::Surveyed(backend.list_side_resources().await) }.boxed()
+        }
         Step::Create { key, draft, repeat } => async move {
             Answer::Created(
                 key,
@@ -81,9 +83,12 @@ pub fn perform(
         } => {
             let fence = fence(keys.clone());
             async move {
-                let result = match change {
-                    Resize::Grow { .. } => backend.resize(&group, &change, &Unfenced).await,
-                    Resize::Remove(_) => backend.resize(&group, &change, &fence).await,
+                let result = match (backend.pools(), &change) {
+                    (None, _) => Err(invalid(format!("group {} is not a pool", group.name))),
+                    (Some(pools), Resize::Grow { .. }) => {
+                        pools.resize(&group, &change, &Unfenced).await
+                    }
+                    (Some(pools), Resize::Remove(_)) => pools.resize(&group, &change, &fence).await,
                 };
                 Answer::Resized {
                     keys,

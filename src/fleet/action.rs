@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Key;
-use crate::backend::{Extra, Listing, Resize, Result};
+use crate::backend::{Listing, Resize, Result, SideResource};
 use crate::model::{Group, Machine, Offer, Text};
 
 #[derive(Debug)]
@@ -87,7 +87,7 @@ pub enum Answer {
     Listed(Result<Listing>),
     Probed(Result<bool>),
     Tidied(Result<()>),
-    Surveyed(Result<Vec<Extra>>),
+    Surveyed(Result<Vec<SideResource>>),
     Created(Key, Result<Machine>),
     Attached(Key, Result<()>),
     Finished(Key, Result<Machine>),

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::retries::RetryBudget;
 use super::{CloudInfo, Fleet, Happening, Key, MAX_RETRY_PAUSE, Subject, backoff};
-use crate::backend::{Extra, Result};
+use crate::backend::{Result, SideResource};
 use crate::model::{CloudError, Text};
 
 pub const LIST_EVERY: Duration = Duration::from_secs(15 * 60);
@@ -54,7 +54,7 @@ pub struct CloudState {
     pub busy: bool,
     pub left_out: bool,
     pub error: Option<CloudError>,
-    pub extras: Vec<Extra>,
+    pub extras: Vec<SideResource>,
     /// Entries whose machine now belongs to another member. They move in the next Refresh.
     pub moved: BTreeSet<Key>,
 }
@@ -186,7 +186,12 @@ impl Fleet {
         }
     }
 
-    pub(super) fn record_survey(&mut self, name: &Text, result: Result<Vec<Extra>>, now: Instant) {
+    pub(super) fn record_survey(
+        &mut self,
+        name: &Text,
+        result: Result<Vec<SideResource>>,
+        now: Instant,
+    ) {
         let Some(cloud) = self.clouds.get_mut(name) else {
             return;
         };

@@ -12,7 +12,7 @@ use super::nodes::Identified;
 use super::report::drift;
 use super::{Fleet, NodeRef};
 use crate::model::{Claim, Quantity, Text};
-use crate::report::Drift;
+use crate::status::Drift;
 
 /// The smallest capacities that real Nodes have reported. They outlast the Nodes and the groups.
 #[derive(Default)]

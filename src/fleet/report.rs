@@ -8,7 +8,7 @@ use super::entry::{Entry, State};
 use super::layout::{GroupState, Member};
 use super::{Fleet, GroupView};
 use crate::model::{Machine, Text};
-use crate::report::{
+use crate::status::{
     ClosedReport, CloudReport, Drift, GroupReport, Leftover, MachineReport, MemberReport, Report,
     RetirementReport, Times,
 };

@@ -1,7 +1,5 @@
 //! The hashes by which a joining machine knows the cluster's CA.
 
-use std::fmt::Write;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::Kubeconfig;
 use ring::digest::{SHA256, digest};
@@ -24,9 +22,5 @@ pub fn ca_cert_hashes(kubeconfig: &str) -> Vec<String> {
 /// kubeadm pins the public key, not the certificate.
 fn hash(block: &Pem) -> Option<String> {
     let key = digest(&SHA256, block.parse_x509().ok()?.public_key().raw);
-    let mut text = "sha256:".to_owned();
-    for byte in key.as_ref() {
-        write!(text, "{byte:02x}").ok()?;
-    }
-    Some(text)
+    Some(format!("sha256:{}", hex::encode(key)))
 }

@@ -21,8 +21,8 @@ use super::{Context, Job};
 use crate::clock::Clock;
 use crate::engine::{Issuer, Observer};
 use crate::fleet::{Event, Fate, Fleet, Happening};
+use crate::model::JoinCredentials;
 use crate::model::{CloudError, Text};
-use crate::userdata::JoinCredentials;
 
 /// A kubelet registers with a certificate of its own, and this is for kubeadm's last steps.
 const AFTER_JOINING: Duration = Duration::from_secs(30);

@@ -6,7 +6,8 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::{Warnings, yaml};
-use crate::config::{Config, Fault, Faults, Inputs, Surroundings};
+use crate::config::Config;
+use crate::settings::{Fault, Faults, Inputs, Surroundings};
 
 /// What goes under `defaults` when all groups agree on it. Sizes stay with each group.
 const SHARED_KEYS: [&str; 4] = ["image", "autoscaler", "userData", "userDataFile"];

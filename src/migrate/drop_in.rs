@@ -6,7 +6,8 @@ use super::draft::Provider;
 use super::hetzner::TOKEN;
 use super::translate::{Environment, Settings, translate};
 use super::{Warnings, parse_cluster};
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
+use crate::settings::{Inputs, Surroundings};
 
 // The doc comments of the fields are the text of `--help`.
 #[derive(Clone, Debug, clap::Args)]

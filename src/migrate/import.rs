@@ -15,8 +15,8 @@ use super::manifest::Manifest;
 use super::pod::Pod;
 use super::translate::{Environment, Settings, translate};
 use super::{Warnings, helm, parse_cluster, yaml};
-use crate::config::{Fault, Inputs, read_limited};
 use crate::model::names::check_label_key;
+use crate::settings::{Fault, Inputs, read_limited};
 
 /// A shorter value is a placeholder, and could occur in any text by chance.
 const MIN_TOKEN_CHARS: usize = 32;

@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
 use super::decode_base64;
-use crate::config::decode_text;
-use crate::config::tree::{self, Kind, Node};
+use crate::settings::decode_text;
+use crate::settings::tree::{self, Kind, Node};
 
 #[derive(Default)]
 pub struct Manifest {

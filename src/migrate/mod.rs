@@ -19,8 +19,8 @@ mod yaml;
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
-use crate::config::Fault;
 use crate::model::names;
+use crate::settings::Fault;
 pub use drop_in::DropIn;
 #[cfg(feature = "fuzz")]
 pub use import::import_bytes;

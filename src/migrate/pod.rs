@@ -9,7 +9,8 @@ use super::Warnings;
 use super::hetzner::TOKEN;
 use super::manifest::{Manifest, Store, Workload, at, is_true, items, text};
 use super::translate::Environment;
-use crate::config::tree::Node;
+use crate::settings::decode_text;
+use crate::settings::tree::Node;
 
 /// Linux starts no program with a longer argument or variable.
 const MAX_EXPANDED_BYTES: usize = 128 << 10;
@@ -82,7 +83,7 @@ impl<'a> Pod<'a> {
         let prefix = text(entry, "prefix").unwrap_or_default();
         for (name, bytes) in data {
             let variable = Variable {
-                value: Ok(String::from_utf8_lossy(&bytes).into_owned()),
+                value: decode_text(&bytes),
                 source: Some(Key::new(store, name)),
             };
             self.variables.insert(format!("{prefix}{name}"), variable);
@@ -128,7 +129,7 @@ impl<'a> Pod<'a> {
             return Ok(None);
         }
         Ok(Some(Variable {
-            value: value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+            value: value.and_then(|bytes| decode_text(&bytes)),
             source: Some(key),
         }))
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::draft::{Draft, Provider, Section};
 use super::{Warnings, hetzner};
-use crate::config::decode_text;
+use crate::settings::decode_text;
 
 /// The most that a config allows.
 const MAX_SIZE: i64 = 100_000;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{ImageChoice, Machine, Named, NodeSpec, Text, names};
-use crate::userdata::UserData;
+use super::{ImageChoice, Machine, Named, NodeSpec, Text, UserData, names};
 
 /// The autoscaler's default for `--max-node-provision-time`.
 const DEFAULT_PROVISION_TIME: Duration = Duration::from_secs(15 * 60);

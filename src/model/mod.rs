@@ -9,6 +9,7 @@ mod node;
 mod offer;
 mod quantity;
 mod template;
+mod user_data;
 
 pub use error::{Class, CloudError};
 pub use group::{Group, Options, Pair, Prices};
@@ -18,6 +19,7 @@ pub use node::{Effect, Gpu, Kubelet, NodeSpec, Taint};
 pub use offer::{Arch, Image, Offer, Retirement, Shape};
 pub use quantity::{Amount, Quantity};
 pub use template::{Breakdown, Template};
+pub use user_data::{JoinCredentials, Rendered, Subject, UserData, UserDataSource};
 
 /// Cheap to clone, since names and ids are shared between indexes, plans and reports.
 pub type Text = std::sync::Arc<str>;

@@ -80,7 +80,7 @@ impl Item {
     fn name(&self) -> &str {
         match &self.thing {
             Thing::Machine(machine) | Thing::Disowned(machine) => &machine.name,
-            Thing::Extra(extra) => &extra.name,
+            Thing::SideResource(resource) => &resource.name,
         }
     }
 }

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use backon::Retryable;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::time::{sleep, timeout};
 
-use crate::backend::{Backend, Extra, Result, Unfenced, Unreadable};
+use crate::backend::{Backend, Result, SideResource, Unfenced, Unreadable};
 use crate::config::Config;
 use crate::engine::Wiring;
 use crate::model::{Class, CloudError, Machine, Text};
@@ -60,7 +61,7 @@ enum Thing {
     Machine(Machine),
     /// Perhaps billed to this cluster, but not davit's to delete.
     Disowned(Machine),
-    Extra(Extra),
+    SideResource(SideResource),
 }
 
 type Key = (Text, &'static str, Text);
@@ -122,7 +123,7 @@ impl<'a> Purge<'a> {
         };
         let listing = persist(LISTING_PAUSES, || backend.list()).await?;
         let unclaimed = persist(LISTING_PAUSES, || backend.unclaimed()).await?;
-        let extras = persist(LISTING_PAUSES, || backend.extras()).await?;
+        let resources = persist(LISTING_PAUSES, || backend.list_side_resources()).await?;
         let machines = listing.machines.into_iter().map(|machine| {
             let group = self
                 .config
@@ -134,14 +135,14 @@ impl<'a> Purge<'a> {
             let hourly = prices.hourly(&machine.machine_type, &machine.location, machine.hourly);
             (Thing::Machine(machine), hourly)
         });
-        let extras = extras.into_iter().map(|extra| {
-            let hourly = extra.hourly.map(|hourly| hourly * cloud.prices.factor);
-            (Thing::Extra(extra), hourly)
+        let resources = resources.into_iter().map(|resource| {
+            let hourly = resource.hourly.map(|hourly| hourly * cloud.prices.factor);
+            (Thing::SideResource(resource), hourly)
         });
         let disowned = listing.disowned.into_iter().chain(unclaimed);
         let disowned = disowned.map(|machine| (Thing::Disowned(machine), None));
         let items = machines
-            .chain(extras)
+            .chain(resources)
             .chain(disowned)
             .map(|(thing, hourly)| Item {
                 cloud: name.clone(),
@@ -173,8 +174,9 @@ impl<'a> Purge<'a> {
         let mut refusals = BTreeMap::new();
         for pause in ROUND_PAUSES {
             let open = (found.doomed.iter()).filter(|item| !refusals.contains_key(&item.key()));
-            let (machines, extras): (Vec<_>, Vec<_>) = open.partition(|it| it.machine().is_some());
-            let (done, total) = (Cell::new(0), machines.len() + extras.len());
+            let (machines, resources): (Vec<_>, Vec<_>) =
+                open.partition(|it| it.machine().is_some());
+            let (done, total) = (Cell::new(0), machines.len() + resources.len());
             if total == 0 {
                 break;
             }
@@ -183,7 +185,7 @@ impl<'a> Purge<'a> {
                 say(format!("[{}/{total}] {text}", done.get()));
             };
             // An address or a placement group is free only once its machines are gone.
-            for batch in [machines, extras] {
+            for batch in [machines, resources] {
                 let removals = stream::iter(batch).map(|item| async move {
                     (item, persist(REMOVAL_PAUSES, || item.remove()).await)
                 });
@@ -246,21 +248,23 @@ impl Item {
             Thing::Machine(machine) | Thing::Disowned(machine) => {
                 (self.cloud.clone(), MACHINE, machine.id.clone())
             }
-            Thing::Extra(extra) => (self.cloud.clone(), extra.kind, extra.id.clone()),
+            Thing::SideResource(resource) => {
+                (self.cloud.clone(), resource.kind, resource.id.clone())
+            }
         }
     }
 
     fn group(&self) -> &str {
         match &self.thing {
             Thing::Machine(machine) | Thing::Disowned(machine) => &machine.group,
-            Thing::Extra(extra) => &extra.group,
+            Thing::SideResource(resource) => &resource.group,
         }
     }
 
     fn machine(&self) -> Option<&Machine> {
         match &self.thing {
             Thing::Machine(machine) => Some(machine),
-            Thing::Disowned(_) | Thing::Extra(_) => None,
+            Thing::Disowned(_) | Thing::SideResource(_) => None,
         }
     }
 
@@ -270,7 +274,7 @@ impl Item {
                 Some(reason) => Err(CloudError::new(Class::Invalid, reason)),
                 None => self.backend.delete(machine, &Unfenced).await,
             },
-            Thing::Extra(extra) => self.backend.release(extra).await,
+            Thing::SideResource(resource) => self.backend.release(resource).await,
         }
     }
 }
@@ -281,14 +285,8 @@ where
     F: Future<Output = Result<T>>,
 {
     let late = |_| Err(CloudError::new(Class::Unknown, "no answer in five minutes"));
-    let mut pauses = pauses.iter();
-    loop {
-        let result = timeout(LONGEST_CALL, call()).await.unwrap_or_else(late);
-        match (&result, pauses.next()) {
-            (Err(error), Some(&pause)) if error.class.is_transient() => {
-                sleep(Duration::from_secs(pause)).await;
-            }
-            _ => return result,
-        }
-    }
+    let pauses = Vec::from_iter(pauses.iter().copied().map(Duration::from_secs));
+    let bounded = async || timeout(LONGEST_CALL, call()).await.unwrap_or_else(late);
+    let repeated = bounded.retry(pauses.into_iter());
+    repeated.when(|error| error.class.is_transient()).await
 }

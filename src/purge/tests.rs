@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::clock::Clock;
-use crate::config::{Inputs, Surroundings};
+use crate::settings::{Inputs, Surroundings};
 use crate::sim::hetzner::{Hetzner, Id, NewServer, TOKEN};
 use crate::sim::{Api, Fault, Simulator};
 

@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use http::{StatusCode, header};
 
 use crate::engine::Engine;
-use crate::report::{Page, Status, content_security_policy};
+use crate::status::{Page, Status, content_security_policy};
 use crate::telemetry::Telemetry;
 
 #[derive(Clone)]

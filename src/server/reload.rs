@@ -8,7 +8,7 @@ use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::logging::one_line;
-use crate::config::Inputs;
+use crate::settings::Inputs;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// Files must stay as they were read for this long. Otherwise some may be from before a symlink

@@ -23,8 +23,9 @@ use super::listener::Seat;
 use super::logging::Throttle;
 use super::{Options, Running, Source, TlsFiles, connection, start};
 use crate::clock::Clock;
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
 use crate::engine::{Engine, Wiring};
+use crate::settings::{Inputs, Surroundings};
 use crate::sim::hetzner::{self, Hetzner};
 use crate::sim::{Fault, Simulator};
 

@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::logging::Throttle;
-use crate::config::{Inputs, decode_text};
+use crate::settings::{Inputs, decode_text};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Closing with data unread would reset the connection before the client has read why.

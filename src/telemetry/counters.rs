@@ -1,11 +1,11 @@
 //! The metrics that add up over the life of the process.
 
-use prometheus::{HistogramVec, IntCounterVec};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 
-use super::registry::Registry;
+use super::{Sink, hand_over};
 use crate::fleet::{Event, Happening};
 use crate::model::Class;
-use crate::report::Report;
+use crate::status::Report;
 
 const CALL_SECONDS: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 const RPC_SECONDS: [f64; 9] = [0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 5.0];
@@ -41,93 +41,95 @@ pub struct Counters {
     pub api_duration: HistogramVec,
     pub rpcs: IntCounterVec,
     pub rpc_duration: HistogramVec,
-    pub registry: Registry,
 }
 
-impl Default for Counters {
-    fn default() -> Self {
-        let mut registry = Registry::default();
+impl Counters {
+    pub fn new(sink: Sink<'_>) -> Self {
+        let counter = |name: &str, labels: &[&str], help: &str| {
+            hand_over(IntCounterVec::new(Opts::new(name, help), labels), sink)
+        };
+        let histogram = |name: &str, labels: &[&str], buckets: &[f64], help: &str| {
+            let options = HistogramOpts::new(name, help).buckets(buckets.to_vec());
+            hand_over(HistogramVec::new(options, labels), sink)
+        };
         Self {
-            created: registry.counter(
+            created: counter(
                 "davit_machines_created_total",
                 &["group", "member"],
                 "Orders that the cloud accepted.",
             ),
-            deleted: registry.counter(
+            deleted: counter(
                 "davit_machines_deleted_total",
                 &["group", "member"],
                 "Machines that davit deleted.",
             ),
-            failures: registry.counter(
+            failures: counter(
                 "davit_failures_total",
                 &["group", "member", "class"],
                 "Orders that failed, with those that were not tried after a refusal.",
             ),
-            stock_outs: registry.counter(
+            stock_outs: counter(
                 "davit_stock_outs_total",
                 &["cloud", "machine_type", "location"],
                 "Times that a type was found sold out in a location.",
             ),
-            never_joined: registry.counter(
+            never_joined: counter(
                 "davit_never_joined_total",
                 &["group"],
                 "Machines that were given up because they never became a Node.",
             ),
-            delete_failures: registry.counter(
+            delete_failures: counter(
                 "davit_delete_failures_total",
                 &["group"],
                 "Deletes that failed for good or were refused.",
             ),
-            id_mismatches: registry.counter(
+            id_mismatches: counter(
                 "davit_id_mismatches_total",
                 &["group"],
                 "Nodes that could not be tied to their machine.",
             ),
-            time_to_running: registry.histogram(
+            time_to_running: histogram(
                 "davit_time_to_running_seconds",
                 &["group"],
                 &BOOT_SECONDS,
                 "From the order until the machine runs.",
             ),
-            time_to_joined: registry.histogram(
+            time_to_joined: histogram(
                 "davit_time_to_joined_seconds",
                 &["group"],
                 &BOOT_SECONDS,
                 "From the order until the autoscaler shows the machine's Node.",
             ),
-            reloads: registry.counter(
+            reloads: counter(
                 "davit_reloads_total",
                 &["what", "result"],
                 "Changed files that were taken or refused.",
             ),
-            api_calls: registry.counter(
+            api_calls: counter(
                 "davit_api_calls_total",
                 &["cloud", "operation", "status"],
                 "Calls to the cloud, by HTTP status.",
             ),
-            api_duration: registry.histogram(
+            api_duration: histogram(
                 "davit_api_call_duration_seconds",
                 &["cloud"],
                 &CALL_SECONDS,
                 "How long calls to the cloud take.",
             ),
-            rpcs: registry.counter(
+            rpcs: counter(
                 "davit_rpcs_total",
                 &["method", "code"],
                 "Calls from the autoscaler, by gRPC code.",
             ),
-            rpc_duration: registry.histogram(
+            rpc_duration: histogram(
                 "davit_rpc_duration_seconds",
                 &["method"],
                 &RPC_SECONDS,
                 "How long calls from the autoscaler take.",
             ),
-            registry,
         }
     }
-}
 
-impl Counters {
     pub fn count(&self, Event { subject, happening }: &Event) {
         let (group, member) = (&*subject.group, &*subject.member);
         let add =

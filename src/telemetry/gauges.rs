@@ -3,43 +3,42 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use prometheus::{GaugeVec, Opts};
 
-use super::registry::Registry;
-use crate::report::{Drift, GroupReport, MemberReport, Report, STATES, Status};
+use super::{Sink, hand_over};
+use crate::status::{Drift, GroupReport, MemberReport, Report, STATES, Status};
 
 const DRIFTS: [Drift; 4] = [Drift::Type, Drift::Location, Drift::Image, Drift::UserData];
 const LEFTOVER_KINDS: [&str; 3] = ["machine", "address", "placement-group"];
 
-pub struct Gauges {
-    pub registry: Registry,
-}
+pub struct Gauges<'s>(Sink<'s>);
 
-impl Gauges {
-    pub fn of(status: &Status) -> Self {
-        let mut gauges = Self {
-            registry: Registry::default(),
-        };
+impl<'s> Gauges<'s> {
+    /// Hands over one gauge at a time, since all of them together can take tens of megabytes.
+    pub fn of(status: &Status, sink: Sink<'s>) {
+        let gauges = Self(sink);
         gauges.process(status);
         gauges.clouds(&status.fleet);
         gauges.groups(&status.fleet);
         gauges.members(&status.fleet);
-        gauges
     }
 
     fn add<'a, const N: usize>(
-        &mut self,
+        &self,
         name: &str,
         labels: [&str; N],
         help: &str,
         series: impl IntoIterator<Item = ([&'a str; N], impl Into<f64>)>,
     ) {
-        let gauge = self.registry.gauge(name, &labels, help);
-        for (values, value) in series {
-            gauge.with_label_values(&values).add(value.into());
-        }
+        let gauge = GaugeVec::new(Opts::new(name, help), &labels).inspect(|gauge| {
+            for (values, value) in series {
+                gauge.with_label_values(&values).add(value.into());
+            }
+        });
+        hand_over(gauge, self.0);
     }
 
-    fn process(&mut self, status: &Status) {
+    fn process(&self, status: &Status) {
         self.add(
             "davit_build_info",
             ["version"],
@@ -74,7 +73,7 @@ impl Gauges {
         );
     }
 
-    fn clouds(&mut self, report: &Report) {
+    fn clouds(&self, report: &Report) {
         let clouds = || report.clouds.iter();
         self.add(
             "davit_cloud_up",
@@ -130,7 +129,7 @@ impl Gauges {
         );
     }
 
-    fn groups(&mut self, report: &Report) {
+    fn groups(&self, report: &Report) {
         let groups = || report.groups.iter();
         self.add(
             "davit_group_min_size",
@@ -155,7 +154,7 @@ impl Gauges {
         );
     }
 
-    fn members(&mut self, report: &Report) {
+    fn members(&self, report: &Report) {
         let members = || report.groups.iter().flat_map(labelled_members);
         self.add(
             "davit_machines",

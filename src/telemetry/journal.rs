@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::fleet::{Event, Happening, Severity, Subject};
-use crate::report::HistoryRow;
+use crate::status::HistoryRow;
 
 const ROWS: usize = 100;
 const NAMES_IN_A_ROW: usize = 5;

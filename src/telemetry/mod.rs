@@ -4,21 +4,23 @@ mod counters;
 mod gauges;
 mod journal;
 mod meter;
-mod registry;
 mod rpc;
 #[cfg(all(test, feature = "sim"))]
 mod tests;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use prometheus::core::Collector;
+use prometheus::{Registry, TextEncoder};
 
 use crate::clock::Clock;
 use crate::engine::{Engine, Observer, Wiring};
 use crate::fleet::Event;
-use crate::report::{ReloadReport, Status, Verdict};
+use crate::status::{ReloadReport, Status, Verdict};
 use counters::Counters;
 use gauges::Gauges;
 use journal::Journal;
@@ -28,10 +30,36 @@ pub use rpc::RpcLayer;
 #[derive(Clone, Default)]
 pub struct Telemetry(Arc<Shared>);
 
-#[derive(Default)]
 struct Shared {
+    registry: Registry,
     counters: Counters,
     notes: Mutex<Notes>,
+}
+
+/// Takes each metric that is made.
+type Sink<'a> = &'a dyn Fn(Box<dyn Collector>);
+
+fn hand_over<M: Collector + Clone + 'static>(metric: prometheus::Result<M>, sink: Sink<'_>) -> M {
+    let metric = metric.expect("names of metrics and labels are valid constants");
+    sink(Box::new(metric.clone()));
+    metric
+}
+
+fn register(registry: &Registry, metric: Box<dyn Collector>) {
+    registry
+        .register(metric)
+        .expect("no two metrics have one name");
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        let registry = Registry::new();
+        Self {
+            counters: Counters::new(&|metric| register(&registry, metric)),
+            registry,
+            notes: Mutex::default(),
+        }
+    }
 }
 
 /// What the status shows beside the engine's own report.
@@ -82,10 +110,7 @@ impl Telemetry {
     pub fn metrics(&self, engine: &Engine) -> prometheus::Result<String> {
         let status = self.summary(engine);
         self.0.counters.start_at_zero(&status.fleet);
-        let mut text = String::new();
-        Gauges::of(&status).registry.write(&mut text)?;
-        self.0.counters.registry.write(&mut text)?;
-        Ok(text)
+        Ok(gauges_as_text(&status)? + &as_text(&self.0.registry)?)
     }
 
     pub fn status(&self, engine: &Engine) -> Status {
@@ -121,10 +146,23 @@ impl Observer for Shared {
     }
 }
 
-/// Every metric that davit registers, with its labels. A histogram is there as its `_bucket`.
+fn as_text(registry: &Registry) -> prometheus::Result<String> {
+    TextEncoder::new().encode_to_string(&registry.gather())
+}
+
+fn gauges_as_text(status: &Status) -> prometheus::Result<String> {
+    let texts = RefCell::new(Vec::new());
+    Gauges::of(status, &|gauge| {
+        let registry = Registry::new();
+        register(&registry, gauge);
+        texts.borrow_mut().push(as_text(&registry));
+    });
+    texts.into_inner().into_iter().collect()
+}
+
+/// Every metric that davit has, for the tests of the manual, the alerts and the dashboard.
 #[cfg(feature = "sim")]
-pub fn metric_labels() -> BTreeMap<String, Vec<String>> {
-    let mut all = Counters::default().registry.labels();
-    all.extend(Gauges::of(&Status::default()).registry.labels());
-    all
+pub fn each_metric(sink: Sink<'_>) {
+    Counters::new(sink);
+    Gauges::of(&Status::default(), sink);
 }

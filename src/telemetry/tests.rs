@@ -10,7 +10,7 @@ use super::*;
 use crate::fleet::{Happening, Subject};
 use crate::grpc::wire::{DESCRIPTORS, cloud_provider_server::SERVICE_NAME};
 use crate::model::{Class, CloudError};
-use crate::report::{Drift, GroupReport, MemberReport, RetirementReport};
+use crate::status::{Drift, GroupReport, MemberReport, RetirementReport};
 
 const ORDERED: Happening = Happening::Ordered {
     asked: 1,
@@ -49,9 +49,8 @@ fn rows(journal: &Journal) -> Vec<String> {
 }
 
 /// The series without comments and buckets.
-fn series(registry: &registry::Registry) -> Vec<String> {
-    let mut text = String::new();
-    registry.write(&mut text).unwrap();
+fn series(text: prometheus::Result<String>) -> Vec<String> {
+    let text = text.unwrap();
     let lines = text
         .lines()
         .filter(|line| !line.starts_with('#') && !line.contains("_bucket"));
@@ -103,7 +102,9 @@ fn the_newest_hundred_rows_are_kept() {
 
 #[test]
 fn events_move_their_counters() {
-    let counters = Counters::default();
+    let Shared {
+        counters, registry, ..
+    } = Shared::default();
     let joined = |after| Happening::Joined {
         node: "n".into(),
         after,
@@ -123,12 +124,12 @@ fn events_move_their_counters() {
         counters.count(&event("a", "a-1", happening));
     }
     assert_eq!(
-        series(&counters.registry),
+        series(as_text(&registry)),
         [
-            r#"davit_machines_deleted_total{group="g",member="a"} 1"#,
-            r#"davit_never_joined_total{group="g"} 1"#,
             r#"davit_delete_failures_total{group="g"} 2"#,
             r#"davit_id_mismatches_total{group="g"} 1"#,
+            r#"davit_machines_deleted_total{group="g",member="a"} 1"#,
+            r#"davit_never_joined_total{group="g"} 1"#,
             r#"davit_time_to_joined_seconds_sum{group="g"} 40"#,
             r#"davit_time_to_joined_seconds_count{group="g"} 1"#,
         ]
@@ -156,7 +157,7 @@ fn gauges_show_drift_the_first_retirement_and_the_certificate() {
         }],
         ..GroupReport::default()
     });
-    let series = series(&Gauges::of(&status).registry);
+    let series = series(gauges_as_text(&status));
     for expected in [
         r#"davit_drifted_machines{group="g",reason="user-data"} 2"#,
         r#"davit_drifted_machines{group="g",reason="image"} 0"#,
@@ -214,7 +215,10 @@ async fn rpcs_are_counted_by_code_and_a_caller_cannot_invent_methods() {
         Some(tonic::Code::Unimplemented),
     );
     assert_eq!(
-        series(&telemetry.0.counters.registry)[..4],
+        series(as_text(&telemetry.0.registry))
+            .into_iter()
+            .filter(|it| it.starts_with("davit_rpcs"))
+            .collect::<Vec<_>>(),
         [
             r#"davit_rpcs_total{code="Cancelled",method="Refresh"} 1"#,
             r#"davit_rpcs_total{code="OK",method="Refresh"} 1"#,
@@ -238,12 +242,14 @@ fn the_manual_lists_exactly_the_metrics_and_their_labels() {
                 .join(" ")
         })
         .collect();
-    let real = metric_labels().into_iter().map(|(name, labels)| {
-        let words = [vec![name], labels].concat().join(" ");
-        words
-            .replace("_bucket", "")
-            .trim_end_matches(" le")
-            .to_owned()
-    });
+    let real = crate::testing::metric_labels()
+        .into_iter()
+        .map(|(name, labels)| {
+            let words = [vec![name], labels].concat().join(" ");
+            words
+                .replace("_bucket", "")
+                .trim_end_matches(" le")
+                .to_owned()
+        });
     assert_eq!(listed, real.collect());
 }

@@ -79,7 +79,5 @@ fn without_tokens(bytes: &[u8]) -> Cow<'_, [u8]> {
 }
 
 fn shorten(digest: Digest) -> Text {
-    let head = digest.as_ref().iter().take(FINGERPRINT_BYTES);
-    let hex: String = head.map(|byte| format!("{byte:02x}")).collect();
-    hex.into()
+    hex::encode(&digest.as_ref()[..FINGERPRINT_BYTES]).into()
 }

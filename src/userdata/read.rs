@@ -3,20 +3,49 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Template, UserData, join, node, sample};
-use crate::config::Place;
-use crate::config::file::{GroupFile, USER_DATA_KEYS};
-use crate::model::{Dialect, Group};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::join::{self, JoinFile};
+use super::{Source, Template, node, sample};
+use crate::model::{Dialect, Group, UserData, UserDataSource};
+use crate::settings::Place;
+
+/// The keys that each give a group its user data.
+pub const USER_DATA_KEYS: [&str; 5] = [
+    "userData",
+    "userDataFile",
+    "userDataTemplate",
+    "userDataTemplateFile",
+    "join",
+];
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UserDataFile {
+    /// User data, sent byte for byte.
+    user_data: Option<String>,
+    /// A file of user data, sent byte for byte.
+    user_data_file: Option<String>,
+    /// User data with the group's values filled in, such as `<%= name | yaml %>`.
+    user_data_template: Option<String>,
+    /// A file with such a template.
+    user_data_template_file: Option<String>,
+    /// Files by name, whose text a template reads as `secrets.<name>`.
+    template_secrets: BTreeMap<String, String>,
+    /// Has davit write the user data, for a kubeadm, k3s or RKE2 cluster.
+    join: Option<JoinFile>,
+}
 
 /// `group` is complete but for its user data. `dialect` is unknown after a fault in its cloud.
 pub fn read(
-    file: &GroupFile,
+    file: &UserDataFile,
     group: &Group,
     dialect: Option<&Dialect>,
     at: &Place<'_>,
 ) -> UserData {
     let Some(key) = chosen_key(at) else {
-        return UserData::None;
+        return UserData::default();
     };
     let (here, spent_before) = (at.key(key), at.spent());
     let user_data = if let Some(text) = &file.user_data {
@@ -24,22 +53,24 @@ pub fn read(
     } else if let Some(path) = &file.user_data_file {
         here.read_bytes(path).map(|bytes| plain(bytes, &here))
     } else if let Some(section) = &file.join {
-        join::read(section, group, dialect, at).map(|join| UserData::Join(Arc::new(join)))
+        join::read(section, group, dialect, at).map(Source::Join)
     } else {
         let from_file = || here.read_text(file.user_data_template_file.as_ref()?);
         let source = file.user_data_template.clone().or_else(from_file);
         template(source, &file.template_secrets, group, at)
     };
-    let user_data = user_data.unwrap_or_default();
-    if matches!(user_data, UserData::Join(_) | UserData::Template(_)) {
+    let Some(user_data) = user_data else {
+        return UserData::default();
+    };
+    if user_data.is_rendered() {
         // Each member renders it, with all the files that it has read.
         let per_member = at.spent() - spent_before;
         if here.charge(per_member * group.pairs.len()).is_none() {
-            return UserData::None;
+            return UserData::default();
         }
         here.check(sample::largest(&user_data, group));
     }
-    user_data
+    UserData(Arc::new(user_data))
 }
 
 fn chosen_key(at: &Place<'_>) -> Option<&'static str> {
@@ -60,13 +91,13 @@ fn chosen_key(at: &Place<'_>) -> Option<&'static str> {
     None
 }
 
-fn plain(bytes: Vec<u8>, at: &Place<'_>) -> UserData {
+fn plain(bytes: Vec<u8>, at: &Place<'_>) -> Source {
     if bytes.starts_with(b"\xef\xbb\xbf") {
         at.warn(
             "it starts with a byte order mark, which cloud-init does not skip; save it without",
         );
     }
-    UserData::Plain(bytes.into())
+    Source::Plain(bytes.into())
 }
 
 fn template(
@@ -74,7 +105,7 @@ fn template(
     secret_files: &BTreeMap<String, String>,
     group: &Group,
     at: &Place<'_>,
-) -> Option<UserData> {
+) -> Option<Source> {
     let secret = |(name, path): (&String, &String)| {
         let secret = at.key("templateSecrets").key(name).read_secret(path);
         Some((name.clone(), secret?))
@@ -92,5 +123,5 @@ fn template(
         }
     }
     let secrets = secrets.into_iter().collect::<Option<_>>()?;
-    Some(UserData::Template(Arc::new(Template { source, secrets })))
+    Some(Source::Template(Template { source, secrets }))
 }

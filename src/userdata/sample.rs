@@ -4,9 +4,11 @@
 
 use std::sync::Arc;
 
+use super::Source;
 use super::join::MAX_CLUSTER_HASHES;
-use super::{JoinCredentials, Subject, UserData};
-use crate::model::{Arch, Gpu, Group, Named, Offer, Shape};
+use crate::model::{
+    Arch, Gpu, Group, JoinCredentials, Named, Offer, Shape, Subject, UserDataSource,
+};
 
 /// The limit of host names and label values.
 const LABEL_CHARS: usize = 63;
@@ -22,7 +24,7 @@ const WELL_KNOWN_LABELS: [&str; 3] = [
 const OTHER_LABELS: usize = 8;
 
 /// The largest user data of any member, or why a member can have none.
-pub fn largest(user_data: &UserData, group: &Group) -> Result<Arc<[u8]>, String> {
+pub fn largest(user_data: &Source, group: &Group) -> Result<Arc<[u8]>, String> {
     let name = "x".repeat(LABEL_CHARS);
     let credentials = JoinCredentials {
         token: "sample.0123456789abcdef".into(),

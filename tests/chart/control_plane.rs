@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use crate::support::{ControlPlane, Options, eventually, run};
+use support::{ControlPlane, Options, eventually, run};
 
 const NODE_AND_POD: &str = "
 apiVersion: v1

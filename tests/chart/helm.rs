@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{Output, run_with_input};
+use support::{Output, run_with_input};
 
 pub const NAMESPACE: &str = "scaling";
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::helm::{ALONE, EVERYTHING, NAMESPACE, items, with_values, yaml};
-use crate::support::{ControlPlane, Options, eventually, run};
+use support::{ControlPlane, Options, eventually, run};
 
 /// The workers are larger, so the scheduler would choose them if it could.
 const CLUSTER: &str = "

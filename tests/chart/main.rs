@@ -1,8 +1,5 @@
 //! The Helm chart, under the real helm, promtool and API server.
 
-#[path = "../support/mod.rs"]
-pub mod support;
-
 mod autoscaler_flags;
 mod config;
 mod control_plane;

@@ -8,7 +8,7 @@ use davit::testing::metric_labels;
 use serde_json::{Value, json};
 
 use crate::helm::{MONITORING, Release, chart_file, items, yaml};
-use crate::support::run;
+use support::run;
 
 fn dashboard() -> Value {
     serde_json::from_str(&chart_file("files/dashboard.json")).unwrap()

@@ -8,7 +8,7 @@ use crate::helm::{
     ALONE, EVERYTHING, MONITORING, NAMESPACE, Release, chart_path, items, template, with_values,
     yaml,
 };
-use crate::support::run;
+use support::run;
 
 const CERT_MANAGER: &str = "{autoscaler: {enabled: false}, tls: {certManager: true}}";
 const OWN_CERTIFICATES: &str = "{autoscaler: {enabled: false}, \

@@ -5,8 +5,8 @@ use anyhow::ensure;
 use davit::testing::wire::NodeGroupsRequest;
 use davit::testing::wire::cloud_provider_client::CloudProviderClient;
 
-use crate::support::{Process, eventually, run};
 use crate::world::{World, assert_has};
+use support::{Process, eventually, run};
 
 fn assert_tidy(world: &World) {
     for file in std::fs::read_dir(world.dir()).unwrap() {

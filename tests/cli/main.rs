@@ -1,8 +1,5 @@
 //! The real program against the simulated clouds.
 
-#[path = "../support/mod.rs"]
-pub mod support;
-
 mod browser;
 mod check;
 mod demo;

@@ -2,8 +2,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::run;
 use crate::world::{BATCH, GENERAL, World, assert_has};
+use support::run;
 
 const PRIORITIES: &str = "priorities --config davit.yaml";
 

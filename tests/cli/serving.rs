@@ -4,8 +4,8 @@ use davit::testing::wire::{NodeGroupIncreaseSizeRequest, RefreshRequest};
 use serde_json::Value;
 use tonic::transport::Channel;
 
-use crate::support::{Process, eventually};
 use crate::world::World;
+use support::{Process, eventually};
 
 /// A `davit serve` of the world's config, and an autoscaler's connection to it.
 pub struct Serving {

@@ -4,8 +4,8 @@ use davit::testing::hetzner::{ROOT_PASSWORD, RateBudget};
 use serde_json::Value;
 
 use crate::serving::Serving;
-use crate::support::{free_port, run_with_input};
 use crate::world::{BATCH, GENERAL, HOSTILE, World, assert_harmless, assert_has};
+use support::{free_port, run_with_input};
 
 fn status(world: &World, davit: &Serving, flags: &str) -> String {
     let args = format!("status --url {} {flags}", davit.url);

@@ -8,7 +8,7 @@ use davit::testing::{Clock, Fault, Served, Simulator};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::support::{Output, run};
+use support::{Output, run};
 
 /// Markup, and control characters from C0, C1 and the bidirectional overrides.
 pub const HOSTILE: &str =

@@ -2,9 +2,6 @@
 
 #![cfg(feature = "sim")]
 
-pub mod harness;
-#[path = "../support/mod.rs"]
-pub mod support;
-
 mod autoscaler;
+pub mod harness;
 mod scheduler;

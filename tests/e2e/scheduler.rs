@@ -9,7 +9,7 @@ use serde_json::json;
 use tonic::transport::Channel;
 
 use crate::harness::{Davit, Pods, World, cloudstack_group, hetzner_group};
-use crate::support::eventually;
+use support::eventually;
 
 async fn connect(davit: &Davit) -> CloudProviderClient<Channel> {
     let address = format!("http://{}", davit.grpc);

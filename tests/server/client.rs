@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::support::{Authority, Identity, eventually};
+use support::{Authority, Identity, eventually};
 
 pub struct Client {
     pub channel: Channel,

@@ -20,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::client::{certificate, key, provider};
 use crate::process::assert_holds;
 use crate::site::{CONFIG, Site, cloudstack_config, hetzner_config};
-use crate::support::{Authority, Identity, eventually};
+use support::{Authority, Identity, eventually};
 
 /// No resolver answers for this name, so only the test's own proxy can lead to it.
 const HOST: &str = "cloud.invalid";

@@ -6,7 +6,7 @@ use davit::testing::wire::cloud_provider_server::SERVICE_NAME;
 
 use crate::process::{Davit, assert_holds};
 use crate::site::{Site, TLS_FLAGS};
-use crate::support::{Authority, Output, run};
+use support::{Authority, Output, run};
 
 /// Off this thread, which serves the simulated clouds meanwhile.
 async fn grpcurl(site: &Site, davit: &Davit, flags: &[&str], verb: &str) -> Output {

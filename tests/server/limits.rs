@@ -12,7 +12,7 @@ use tonic::Code;
 use crate::client::Client;
 use crate::process::assert_holds;
 use crate::site::{Site, TLS_FLAGS};
-use crate::support::{Authority, eventually};
+use support::{Authority, eventually};
 
 const MAX_CONNECTIONS: usize = 128;
 

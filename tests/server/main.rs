@@ -1,9 +1,6 @@
 //! The real `davit serve` process, against simulated clouds on loopback.
 #![cfg(feature = "sim")]
 
-#[path = "../support/mod.rs"]
-pub mod support;
-
 mod client;
 mod clouds;
 mod grpcurl;

@@ -11,7 +11,7 @@ use regex_lite::Regex;
 use tempfile::TempDir;
 
 use crate::client::Client;
-use crate::support::{Process, eventually};
+use support::{Process, eventually};
 
 pub struct Davit {
     pub process: Process,

@@ -5,7 +5,7 @@ use davit::testing::{Api, cloudstack};
 
 use crate::process::assert_holds;
 use crate::site::{CONFIG, Site, cloudstack_config};
-use crate::support::eventually;
+use support::eventually;
 
 const KEPT: &str = "keeping the last good version";
 

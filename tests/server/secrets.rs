@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::client::Client;
 use crate::process::{Davit, assert_holds};
 use crate::site::{CONFIG, PROGRAM, Site, TLS_FLAGS};
-use crate::support::{Authority, eventually, run};
+use support::{Authority, eventually, run};
 
 const TOKEN: &str = "Hq7vZk2Lw9Xc4Rt6Yb1Nm8Pd3Fg5Js0AeUo7Ki2Vx9Cz4Bn6Mh1Qw8Er3Ty5Ul0D";
 const API_KEY: &str = "ak3Jd8+Lq0Zr5/Vn2Xw7Tb4Hy9=Mc6";

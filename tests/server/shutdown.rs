@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use crate::process::assert_holds;
 use crate::site::Site;
-use crate::support::eventually;
+use support::eventually;
 
 const HANG: Fault = Fault::LateReply(Duration::from_secs(3600));
 

@@ -15,7 +15,7 @@ use davit::testing::{Api, Clock, Served, SimMachine, Simulator};
 use tempfile::TempDir;
 
 use crate::process::Davit;
-use crate::support::{Authority, eventually};
+use support::{Authority, eventually};
 
 pub const CONFIG: &str = "davit.yaml";
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_davit");

@@ -8,7 +8,7 @@ use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 use crate::client::Client;
 use crate::process::assert_holds;
 use crate::site::{CONFIG, PROGRAM, Site, TLS_FLAGS};
-use crate::support::run;
+use support::run;
 
 /// The config does not exist, so nothing is bound whether or not the address is accepted.
 #[tokio::test]

@@ -5,7 +5,7 @@ use tokio::net::TcpStream;
 use crate::client::Client;
 use crate::process::assert_holds;
 use crate::site::{Site, TLS_FLAGS};
-use crate::support::{Authority, run};
+use support::{Authority, run};
 
 async fn certified() -> (Site, Authority) {
     let (mut site, authority) = (Site::new().await, Authority::new("ours"));

@@ -1,4 +1,4 @@
-//! `resolve`, `list`, `changed`, `find` and `extras`.
+//! `resolve`, `list`, `changed`, `find` and side resources.
 
 use super::{CLUSTER, Fixture, GROUP, Rig};
 use crate::backend::Find;
@@ -124,7 +124,7 @@ pub async fn reads_change_nothing<F: Fixture>() {
     backend.changed().await.unwrap();
     backend.find(Find::Id(&running)).await.unwrap();
     backend.find(Find::Name("stopped")).await.unwrap();
-    assert_eq!(backend.extras().await, Ok(Vec::new()));
+    assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
     assert_eq!(rig.inventory(), before);
 }
 

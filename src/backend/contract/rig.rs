@@ -9,10 +9,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::backend::{Backend, Context, Order, Result, Unfenced};
 use crate::clock::Clock;
-use crate::config::{Config, Faults, Inputs, Surroundings};
+use crate::config::Config;
+use crate::model::Rendered;
 use crate::model::{Machine, Offer, Text};
+use crate::settings::{Faults, Inputs, Surroundings};
 use crate::sim::{Api, Simulator};
-use crate::userdata::Rendered;
 
 pub const CLUSTER: &str = "prod";
 pub const GROUP: &str = "pool";

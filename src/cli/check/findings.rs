@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 use super::Survey;
 use crate::config::Config;
 use crate::model::{Breakdown, Group, Machine, Offer, Pair, Quantity, Template, Text};
-use crate::report::RetirementReport;
-use crate::report::words::{count, some_of};
+use crate::status::RetirementReport;
+use crate::status::words::{count, some_of};
 
 /// A pod needs some of each.
 const ESSENTIAL_RESOURCES: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];

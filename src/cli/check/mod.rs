@@ -12,9 +12,10 @@ use super::ConfigSource;
 use super::lookup::Lookup;
 use super::output::{Format, print_json};
 use crate::backend::{Backend, Unreadable};
-use crate::config::{Config, Faults, Inputs};
+use crate::config::Config;
 use crate::model::{CloudError, Machine, Offer, Text};
-use crate::report::{printable, words};
+use crate::settings::{Faults, Inputs};
+use crate::status::{printable, words};
 use findings::Findings;
 
 #[derive(clap::Args)]

@@ -2,8 +2,8 @@
 
 use super::findings::{Findings, GroupFindings, MemberFindings, Resource};
 use crate::model::Quantity;
-use crate::report::words::{count, or_dash, price};
-use crate::report::{Level, Table, printable};
+use crate::status::words::{count, or_dash, price};
+use crate::status::{Level, Table, printable};
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 const GIBIBYTE: f64 = (1 << 30) as f64;

@@ -17,7 +17,8 @@ use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
 use crate::backend::{
-    Backend, Budget, Context, Extra, Fence, Find, Listing, Order, Plans, Resize, Result, Roster,
+    Backend, Context, Fence, Find, Listing, Order, Plans, Pools, Resize, Result, Roster,
+    SideResource, SideResources,
 };
 use crate::clock::Clock;
 use crate::model::{Group, Machine, Offer, Text};
@@ -95,6 +96,17 @@ impl Backend for CloudStack {
         self.destroy(machine, fence).await
     }
 
+    fn pools(&self) -> Option<&dyn Pools> {
+        Some(self)
+    }
+
+    fn side_resources(&self) -> Option<&dyn SideResources> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Pools for CloudStack {
     async fn resize(
         &self,
         group: &Group,
@@ -103,22 +115,20 @@ impl Backend for CloudStack {
     ) -> Result<Vec<Machine>> {
         self.scale(group, change, fence).await
     }
+}
+
+#[async_trait]
+impl SideResources for CloudStack {
+    async fn list(&self) -> Result<Vec<SideResource>> {
+        self.own_addresses().await
+    }
+
+    async fn release(&self, resource: &SideResource) -> Result<()> {
+        self.release_side_resource(resource).await
+    }
 
     async fn tidy(&self) -> Result<()> {
         let tags = self.repair_tags().await;
         self.repair_addresses().await.and(tags)
-    }
-
-    async fn extras(&self) -> Result<Vec<Extra>> {
-        self.own_addresses().await
-    }
-
-    async fn release(&self, extra: &Extra) -> Result<()> {
-        self.release_extra(extra).await
-    }
-
-    /// CloudStack does not say what is left of its rate limit.
-    fn budgets(&self) -> Vec<Budget> {
-        Vec::new()
     }
 }

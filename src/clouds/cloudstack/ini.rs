@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 pub fn parse(text: &str) -> Result<BTreeMap<String, String>, String> {
     let mut values = BTreeMap::new();
     let mut in_global = None;
-    let mut lines = text.trim_start_matches('\u{feff}').lines().zip(1u32..);
+    let mut lines = text.lines().zip(1u32..);
     while let Some((line, number)) = lines.next() {
         let fault = |problem: &str| format!("line {number}: {problem}");
         let line = line.trim();

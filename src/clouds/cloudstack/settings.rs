@@ -14,8 +14,8 @@ use super::sign::Keys;
 use super::{DIALECT, ini, is_uuid, user_data};
 use crate::backend::{Backend, Context};
 use crate::clouds::{Account, GroupSections};
-use crate::config::Place;
 use crate::model::{Arch, Dialect, Group, Text};
+use crate::settings::Place;
 use crate::transport::Trust;
 
 const DEFAULT_CONFIG_FILE: &str = "cloud-config";

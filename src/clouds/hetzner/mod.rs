@@ -36,8 +36,8 @@ use url::Url;
 
 use super::{Account, GroupSections};
 use crate::backend::{Backend, Context};
-use crate::config::Place;
 use crate::model::{Claim, Dialect, Group, Text};
+use crate::settings::Place;
 use project::Project;
 use settings::{Access, Settings};
 pub use settings::{AccountSection, GroupSection};

@@ -17,7 +17,9 @@ use super::offer::Plan;
 use super::progress::Progress;
 use super::settings::{Access, Settings};
 use super::spread::Spread;
-use crate::backend::{Backend, Budget, Context, Extra, Fence, Find, Listing, Order, Plans, Result};
+use crate::backend::{
+    Backend, Budget, Context, Fence, Find, Listing, Order, Plans, Result, SideResources,
+};
 use crate::clock::Clock;
 use crate::model::{Machine, Offer, Text};
 
@@ -126,16 +128,8 @@ impl Backend for Project {
         self.delete_server(machine, fence).await
     }
 
-    async fn tidy(&self) -> Result<()> {
-        self.spread.tidy().await
-    }
-
-    async fn extras(&self) -> Result<Vec<Extra>> {
-        self.spread.extras().await
-    }
-
-    async fn release(&self, extra: &Extra) -> Result<()> {
-        self.spread.release(extra).await
+    fn side_resources(&self) -> Option<&dyn SideResources> {
+        Some(&self.spread)
     }
 
     fn budgets(&self) -> Vec<Budget> {

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use url::Url;
 
 use super::ownership::ADOPTION_LABEL;
-use crate::config::Place;
-use crate::config::file::Texts;
 use crate::model::{Group, names};
+use crate::settings::Place;
+use crate::settings::Texts;
 
 const PUBLIC_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
 const DEFAULT_RESERVE: u32 = 720;
@@ -242,7 +242,7 @@ fn read_subnet(text: Option<&str>, at: &Place<'_>) -> Option<Ipv4Net> {
 
 fn check_user_data(group: &Group, at: &Place<'_>) {
     let sample = group.user_data.sample(group);
-    let sources = crate::config::file::USER_DATA_KEYS.map(|key| at.key(key));
+    let sources = crate::userdata::USER_DATA_KEYS.map(|key| at.key(key));
     let at = sources.iter().find(|at| at.is_written()).unwrap_or(at);
     if sample.len() > MAX_USER_DATA_BYTES {
         at.fault(format!(

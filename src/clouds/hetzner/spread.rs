@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -11,7 +12,7 @@ use super::client::{Call, Client};
 use super::ownership::{marked_group, marks};
 use super::refusal::Refusal;
 use super::settings::PLACEMENT_GROUP_SIZE;
-use crate::backend::{Extra, Result, Unfenced};
+use crate::backend::{Result, SideResource, SideResources, Unfenced};
 use crate::model::{Class, CloudError, Text};
 
 const KIND: &str = "placement-group";
@@ -146,42 +147,6 @@ impl Spread {
         }
     }
 
-    pub async fn tidy(&self) -> Result<()> {
-        let suspect = |(id, entry): (&Id, &Entry)| {
-            (entry.claims == 0 && (entry.seems_empty || entry.servers.is_empty())).then_some(*id)
-        };
-        let suspects: Vec<Id> = self.ledger.lock().iter().filter_map(suspect).collect();
-        for id in suspects {
-            self.remove_if_empty(id).await?;
-        }
-        Ok(())
-    }
-
-    pub async fn extras(&self) -> Result<Vec<Extra>> {
-        let extra = |listed: &PlacementGroup| {
-            Some(Extra {
-                kind: KIND,
-                id: listed.id.to_string().into(),
-                name: listed.name.clone(),
-                group: self.owner(listed)?.into(),
-                in_use: !listed.servers.is_empty(),
-                hourly: Some(0.0),
-            })
-        };
-        let all = self.read_all().await?;
-        Ok(all.iter().filter_map(extra).collect())
-    }
-
-    pub async fn release(&self, extra: &Extra) -> Result<()> {
-        if let Some(id) = api::parse_id(&extra.id).filter(|_| extra.kind == KIND)
-            && self.remove_if_empty(id).await?
-        {
-            return Ok(());
-        }
-        let message = format!("{} {} is in use, or not ours", extra.kind, extra.name);
-        Err(CloudError::new(Class::Invalid, message))
-    }
-
     /// Returns whether it is gone.
     async fn remove_if_empty(&self, id: Id) -> Result<bool> {
         let _turn = self.turn.lock().await;
@@ -253,5 +218,44 @@ impl Drop for Seat<'_> {
         if let Some(entry) = self.spread.ledger.lock().get_mut(&self.id) {
             entry.claims = entry.claims.saturating_sub(1);
         }
+    }
+}
+
+#[async_trait]
+impl SideResources for Spread {
+    async fn tidy(&self) -> Result<()> {
+        let suspect = |(id, entry): (&Id, &Entry)| {
+            (entry.claims == 0 && (entry.seems_empty || entry.servers.is_empty())).then_some(*id)
+        };
+        let suspects: Vec<Id> = self.ledger.lock().iter().filter_map(suspect).collect();
+        for id in suspects {
+            self.remove_if_empty(id).await?;
+        }
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<SideResource>> {
+        let resource = |listed: &PlacementGroup| {
+            Some(SideResource {
+                kind: KIND,
+                id: listed.id.to_string().into(),
+                name: listed.name.clone(),
+                group: self.owner(listed)?.into(),
+                in_use: !listed.servers.is_empty(),
+                hourly: Some(0.0),
+            })
+        };
+        let all = self.read_all().await?;
+        Ok(all.iter().filter_map(resource).collect())
+    }
+
+    async fn release(&self, resource: &SideResource) -> Result<()> {
+        if let Some(id) = api::parse_id(&resource.id).filter(|_| resource.kind == KIND)
+            && self.remove_if_empty(id).await?
+        {
+            return Ok(());
+        }
+        let message = format!("{} {} is in use, or not ours", resource.kind, resource.name);
+        Err(CloudError::new(Class::Invalid, message))
     }
 }

@@ -1,5 +1,5 @@
 use super::rig::*;
-use crate::report::Times;
+use crate::status::Times;
 
 fn nodes(count: u32) -> Vec<NodeRef> {
     (1..=count).map(|id| node_of(&id.to_string())).collect()

@@ -16,8 +16,9 @@ use tower::ServiceExt;
 
 use super::wire::{self, kubernetes};
 use crate::clock::Clock;
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
 use crate::engine::{Engine, Wiring};
+use crate::settings::{Inputs, Surroundings};
 use crate::sim::hetzner::{Hetzner, NewServer, TOKEN};
 use crate::sim::{Fault, Simulator};
 

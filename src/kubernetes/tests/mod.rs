@@ -15,9 +15,10 @@ use tokio_util::sync::CancellationToken;
 use super::api::Node;
 use super::fake::FakeCluster;
 use crate::clock::Clock;
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
 use crate::engine::{Engine, Wiring};
 use crate::fleet::{Caller, Capacity, NodeRef};
+use crate::settings::{Inputs, Surroundings};
 use crate::sim::hetzner::{Hetzner, TOKEN};
 use crate::sim::{Api, SimMachine, Simulator};
 

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
-use crate::config::decode_text;
 use crate::migrate::Warnings;
 use crate::model::nearest;
+use crate::settings::decode_text;
 
 #[derive(Default)]
 pub struct ClusterConfig {

@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 use super::import::Imported;
 use super::manifest::Manifest;
 use super::{DropIn, ImportArgs};
-use crate::config::{Config, Fault, Inputs, Surroundings};
+use crate::config::Config;
 use crate::model::Group;
+use crate::settings::{Fault, Inputs, Surroundings};
 
 const HETZNER_K3S: &str = include_str!("fixtures/hetzner-k3s.yaml");
 const KUBE_HETZNER: &str = include_str!("fixtures/kube-hetzner.yaml");

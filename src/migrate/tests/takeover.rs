@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::*;
 use crate::backend::{Context, Order};
 use crate::clock::Clock;
+use crate::model::Rendered;
 use crate::sim::Simulator;
 use crate::sim::hetzner::{self, Hetzner, NETWORK_ID, NewServer};
-use crate::userdata::Rendered;
 
 #[tokio::test(start_paused = true)]
 async fn old_servers_are_adopted_and_new_ones_suit_the_way_back() {

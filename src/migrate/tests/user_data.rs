@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::config::tree;
 use crate::migrate::yaml;
+use crate::settings::tree;
 
 /// Mostly what YAML gives a meaning to.
 const TRICKY: &str = "(\n|\n|\n|a|a|b:| |\t|\r|#|-|---|\\.\\.\\.|\"|'|\\\\|\\||\\$|null|~|1|é|🚀|\\x00|\

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::json;
 
 use super::script::{DIRECTORY, JOIN};
@@ -65,17 +66,18 @@ fn ignition(files: &[File]) -> String {
     format!("{config:#}\n")
 }
 
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b':')
+    .remove(b'/')
+    .remove(b'=');
+
 /// Text stays legible enough to search; Base64 is for the rest.
 fn data_url(content: &[u8]) -> String {
     if std::str::from_utf8(content).is_err() {
         return format!("data:;base64,{}", BASE64.encode(content));
     }
-    let mut url = "data:,".to_owned();
-    for &byte in content {
-        match byte.is_ascii_alphanumeric() || b"-_.:/=".contains(&byte) {
-            true => url.push(byte.into()),
-            false => url += &format!("%{byte:02X}"),
-        }
-    }
-    url
+    format!("data:,{}", percent_encode(content, ESCAPED))
 }

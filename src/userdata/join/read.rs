@@ -5,8 +5,8 @@ use url::Url;
 
 use super::file::{ExtraFile, JoinFile};
 use super::{Distribution, File, Format, Join, agent, script};
-use crate::config::{Place, decode_text};
 use crate::model::{Dialect, Group};
+use crate::settings::{Place, decode_text};
 use crate::userdata::node::kubelet_may_set;
 
 const PREINSTALLED: &str = "preinstalled";

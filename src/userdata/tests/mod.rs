@@ -15,8 +15,9 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value;
 
 use super::*;
-use crate::config::{Config, Faults, Inputs, Surroundings};
-use crate::model::{Named, Shape};
+use crate::config::Config;
+use crate::model::{Class, CloudError, JoinCredentials, Named, Shape, UserData};
+use crate::settings::{Faults, Inputs, Surroundings};
 
 const NAME: &str = "general-0123456789ab";
 const TOKEN: &str = "abcdef.0123456789abcdef";

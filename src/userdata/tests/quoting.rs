@@ -31,12 +31,12 @@ proptest! {
         let render = |filter: &str, between: &str| {
             let mut group = Group::default();
             group.node.labels.insert("a".into(), awkward.clone());
-            group.user_data = UserData::Template(Arc::new(Template {
+            group.user_data = UserData(Arc::new(Source::Template(Template {
                 source: ["name", "labels.a", "secrets.a"]
                     .map(|value| format!("<%= {value} | {filter} %>"))
                     .join(between),
                 secrets: [("a".into(), awkward.as_str().into())].into(),
-            }));
+            })));
             text_for(&Subject { name: &awkward, ..subject(&group, &offer()) })
         };
         let expected = vec![awkward.clone(); 3];

@@ -6,7 +6,7 @@ use crate::harness::{
     Autoscaler, Pods, Release, SHORT_TIMERS, World, cloudstack_group, extra_args, hetzner_group,
     user_data,
 };
-use crate::support::{Authority, Options, Process};
+use support::{Authority, Options, Process};
 
 async fn start(name: &str) -> World {
     let options = Options {

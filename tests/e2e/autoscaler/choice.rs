@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::harness::{Pods, World, cloudstack_group, hetzner_group, user_data};
-use crate::support::eventually;
+use support::eventually;
 
 const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
 

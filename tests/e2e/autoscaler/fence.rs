@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::harness::{
     Autoscaler, Pods, Release, SHORT_TIMERS, Tripwire, World, extra_args, hetzner_group,
 };
-use crate::support::{Options, eventually};
+use support::{Options, eventually};
 
 const DELETE: &str = "DELETE /servers/{id}";
 const STALL: Duration = Duration::from_secs(8);

@@ -7,7 +7,7 @@ use davit::testing::hetzner::{NETWORK_ID, NewServer, TOKEN};
 use serde_json::{Value, json};
 
 use crate::harness::{Davit, Pods, World, user_data};
-use crate::support::{run, run_with_input};
+use support::{run, run_with_input};
 
 const GROUP_LABEL: &str = "hcloud/node-group";
 const NODES: [&str; 2] = [

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::{Davit, World, extra_args, hetzner_group};
-use crate::support::{Process, eventually, free_port};
+use support::{Process, eventually, free_port};
 
 /// Flags that turn the autoscaler's minutes into seconds.
 pub const SHORT_TIMERS: &[&str] = &[

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::World;
-use crate::support::{run, run_with_input};
+use support::{run, run_with_input};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/charts/davit");
 

@@ -4,7 +4,7 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::World;
-use crate::support::{Process, eventually, free_port, run};
+use support::{Process, eventually, free_port, run};
 
 /// A running `davit serve`.
 pub struct Davit {

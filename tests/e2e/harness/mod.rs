@@ -23,7 +23,6 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::support::{ControlPlane, Options, eventually};
 pub use autoscaler::{Autoscaler, SHORT_TIMERS};
 pub use chart::extra_args;
 pub use davit::Davit;
@@ -31,6 +30,7 @@ pub use kubelets::Kubelets;
 pub use node::ProviderId;
 pub use pods::Pods;
 pub use release::{Release, Replica};
+use support::{ControlPlane, Options, eventually};
 pub use timeline::Timeline;
 pub use tripwire::Tripwire;
 

@@ -5,7 +5,7 @@ use kube::api::{DeleteParams, ListParams, PostParams};
 use serde_json::{Value, json};
 
 use super::World;
-use crate::support::eventually;
+use support::eventually;
 
 /// Like pods, named `<app>-<index>`. No controller replaces one that is evicted.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::chart::CHART;
 use super::{Autoscaler, Davit, World, hetzner};
-use crate::support::{eventually, free_port, run_with_input};
+use support::{eventually, free_port, run_with_input};
 
 const NAMESPACE: &str = "scaling";
 

@@ -42,7 +42,7 @@ impl Tripwire {
     pub async fn before_the_request(&self, act: impl FnOnce()) {
         let (trip, tripped) = oneshot::channel();
         *self.trip.lock().await = Some(trip);
-        let tripped = tokio::time::timeout(crate::support::PATIENCE, tripped);
+        let tripped = tokio::time::timeout(support::PATIENCE, tripped);
         let pass = tripped.await.expect("the request comes").unwrap();
         act();
         pass.send(()).unwrap();

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::intent::Intent;
 use super::{ALL_RULES, LIST};
-use crate::backend::{Extra, Result};
+use crate::backend::{Result, SideResource};
 use crate::clouds::cloudstack::api::{Address, Vm};
 use crate::clouds::cloudstack::client::Call;
 use crate::clouds::cloudstack::cloud::CloudStack;
@@ -97,7 +97,7 @@ impl CloudStack {
         }
     }
 
-    pub async fn own_addresses(&self) -> Result<Vec<Extra>> {
+    pub async fn own_addresses(&self) -> Result<Vec<SideResource>> {
         let call = self.client.scoped(LIST);
         let call = call.with_tags([(CLUSTER_MARK, &*self.cluster)]);
         let is_needed = self.address_groups().next().is_some();
@@ -107,12 +107,12 @@ impl CloudStack {
             addresses => addresses?,
         };
         let stranded = self.stranded(&Vec::from_iter(&addresses)).await?;
-        let mut extras = Vec::new();
+        let mut resources = Vec::new();
         for address in &addresses {
             let Some(group) = self.acquired_for(address) else {
                 continue;
             };
-            extras.push(Extra {
+            resources.push(SideResource {
                 kind: "address",
                 id: address.id.clone(),
                 name: address.text(),
@@ -121,16 +121,16 @@ impl CloudStack {
                 hourly: None,
             });
         }
-        Ok(extras)
+        Ok(resources)
     }
 
-    pub async fn release_extra(&self, extra: &Extra) -> Result<()> {
-        let Some(address) = self.read_address(&extra.id).await? else {
+    pub async fn release_side_resource(&self, resource: &SideResource) -> Result<()> {
+        let Some(address) = self.read_address(&resource.id).await? else {
             return Ok(());
         };
         let reason = if self.acquired_for(&address).is_none() {
             "davit did not associate it"
-        } else if !self.let_go(&extra.id).await? {
+        } else if !self.let_go(&resource.id).await? {
             "a VM or a rule uses it"
         } else {
             return Ok(());

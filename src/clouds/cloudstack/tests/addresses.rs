@@ -54,11 +54,11 @@ async fn concurrent_orders_get_one_address_each_and_give_it_back() {
             addresses.sort();
             assert_eq!(addresses, [FREE, BROUGHT]);
 
-            let extras = backend.extras().await.unwrap();
-            let extras_seen = Vec::from_iter(extras.iter().map(|it| (&*it.name, it.in_use)));
+            let resources = backend.list_side_resources().await.unwrap();
+            let extras_seen = Vec::from_iter(resources.iter().map(|it| (&*it.name, it.in_use)));
             assert_eq!(extras_seen, [(FREE, true)]);
             assert_eq!(
-                backend.release(&extras[0]).await.unwrap_err().class,
+                backend.release(&resources[0]).await.unwrap_err().class,
                 Class::Invalid
             );
             try_join_all(machines.iter().map(|it| backend.delete(it, &Unfenced)))
@@ -110,9 +110,9 @@ async fn an_address_with_a_rule_is_kept() {
         backend.delete(&machine, &Unfenced).await.unwrap();
         backend.list().await.unwrap();
         backend.tidy().await.unwrap();
-        let extra = backend.extras().await.unwrap().remove(0);
+        let resource = backend.list_side_resources().await.unwrap().remove(0);
         assert_eq!(
-            backend.release(&extra).await.unwrap_err().class,
+            backend.release(&resource).await.unwrap_err().class,
             Class::Invalid
         );
         assert!(rig.inventory().contains(&format!("{kind:?} on {FREE}")));
@@ -126,10 +126,10 @@ async fn a_leftover_shows_and_is_released_even_without_its_group() {
     let machine = launch(&start(&rig, FREE).await, 1).await;
     rig.cloud.remove_vm(&machine.id);
     let backend = rig.connect_with(&["name: other"]);
-    let extra = backend.extras().await.unwrap().remove(0);
-    assert_eq!((&*extra.group, extra.in_use), (GROUP, false));
+    let resource = backend.list_side_resources().await.unwrap().remove(0);
+    assert_eq!((&*resource.group, resource.in_use), (GROUP, false));
     for _ in 0..2 {
-        backend.release(&extra).await.unwrap();
+        backend.release(&resource).await.unwrap();
     }
     assert_eq!(rig.inventory(), before);
 }
@@ -250,7 +250,7 @@ async fn an_address_that_the_user_takes_meanwhile_stays_the_users() {
         assert_eq!(address_of(&rig, &machine).unwrap(), FREE);
         backend.delete(&machine, &Unfenced).await.unwrap();
         assert_eq!(rig.cloud.address(FREE)["state"], "Allocated", "{after}");
-        assert_eq!(backend.extras().await, Ok(Vec::new()));
+        assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
     }
 }
 

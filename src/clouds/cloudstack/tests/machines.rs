@@ -397,6 +397,6 @@ async fn the_documented_rights_are_enough() {
     });
     let backend = rig.start().await;
     let machine = launch(&backend, 1).await;
-    assert_eq!(backend.extras().await, Ok(Vec::new()));
+    assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
     backend.delete(&machine, &Unfenced).await.unwrap();
 }

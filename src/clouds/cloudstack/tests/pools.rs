@@ -41,6 +41,8 @@ async fn start(rig: &Rig, keys: &str) -> Started {
 
 async fn resize(backend: &Started, change: Resize) -> Result<Vec<String>> {
     let machines = backend
+        .pools()
+        .unwrap()
         .resize(&backend.config.groups[0], &change, &Unfenced)
         .await?;
     Ok(machines.iter().map(|it| it.id.to_string()).collect())
@@ -208,7 +210,7 @@ async fn the_restricted_key_of_a_project_is_enough() {
             grown[1..]
         );
         backend.tidy().await.unwrap();
-        assert_eq!(backend.extras().await, Ok(Vec::new()));
+        assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
     }
 }
 

@@ -7,7 +7,8 @@ use proptest::prelude::*;
 
 use super::super::{ini, user_data};
 use super::*;
-use crate::config::{Config, Faults, Inputs, Surroundings};
+use crate::config::Config;
+use crate::settings::{Faults, Inputs, Surroundings};
 use crate::transport::Trust;
 
 fn parse(account: &str, ini: &str) -> Result<Config, Faults> {

@@ -80,7 +80,7 @@ async fn an_address_outlives_its_server_whoever_deletes_that() {
     assert_eq!(rig.cloud.server_count(), 1);
     other.delete(&machine, &Unfenced).await.unwrap();
     assert!(rig.cloud.primary_ip_json(address).is_some());
-    assert_eq!(backend.extras().await, Ok(Vec::new()));
+    assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -97,7 +97,7 @@ async fn routine_work_leaves_the_reserve_to_orders_and_deletes() {
             backend.list().await.err(),
             backend.resolve(None).await.err(),
             backend.changed().await.err(),
-            backend.extras().await.err(),
+            backend.list_side_resources().await.err(),
         ]
     });
     for error in errors.await.map(Option::unwrap) {

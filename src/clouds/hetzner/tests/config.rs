@@ -1,7 +1,8 @@
 use super::super::DIALECT;
 use super::Rig;
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
 use crate::model::Claim;
+use crate::settings::{Inputs, Surroundings};
 
 fn faults(group: &str) -> Vec<String> {
     let faults = Rig::parse(&Rig::config_text(&[&format!("name: a, {group}")])).err();

@@ -100,20 +100,22 @@ async fn only_our_unused_groups_are_released() {
     let backend = rig.start_with(&[SPREAD]).await;
     backend.create(&backend.order("m-1")).await.unwrap();
     rig.cloud.reset_calls();
-    let extras = backend.extras().await.unwrap();
+    let resources = backend.list_side_resources().await.unwrap();
     assert_eq!(rig.cloud.total_calls(), 1);
-    let shown = extras.iter().map(|it| (&*it.name, &*it.group, it.in_use));
+    let shown = resources
+        .iter()
+        .map(|it| (&*it.name, &*it.group, it.in_use));
     assert_eq!(
         Vec::from_iter(shown),
         [("left", "removed", false), ("prod-pool-1", "pool", true)]
     );
 
-    let mut mistaken = extras[0].clone();
+    let mut mistaken = resources[0].clone();
     mistaken.id = foreign.to_string().into();
     assert!(backend.release(&mistaken).await.is_err());
-    assert!(backend.release(&extras[1]).await.is_err());
+    assert!(backend.release(&resources[1]).await.is_err());
     for _ in 0..2 {
-        backend.release(&extras[0]).await.unwrap();
+        backend.release(&resources[0]).await.unwrap();
     }
     assert_eq!(placement_groups(&rig), ["foreign: 0", "prod-pool-1: 1"]);
 }

@@ -6,7 +6,7 @@ use davit::testing::hetzner::NewServer;
 
 use super::*;
 use crate::harness::{Pods, cloudstack_group, hetzner_group};
-use crate::support::Output;
+use support::Output;
 
 /// The user has allocated it to the network.
 const OWN_ADDRESS: &str = "203.0.113.99";

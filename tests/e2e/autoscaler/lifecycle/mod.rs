@@ -10,7 +10,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use crate::harness::{Autoscaler, Davit, World};
-use crate::support::{eventually, run_with_input};
+use support::{eventually, run_with_input};
 
 const NAMESPACE: &str = "scaling";
 

@@ -3,7 +3,7 @@ use davit::testing::wire::cloud_provider_client::CloudProviderClient;
 
 use super::*;
 use crate::harness::{Pods, hetzner_group};
-use crate::support::{Options, run};
+use support::{Options, run};
 
 const DRIFTED: &str = "--selector=davit/drifted=true";
 const REASONS: &str = ".metadata.annotations.davit/drift-reasons";

@@ -5,7 +5,7 @@ use regex_lite::Regex;
 
 use super::*;
 use crate::harness::hetzner_group;
-use crate::support::{Options, Output, run};
+use support::{Options, Output, run};
 
 const TOKENS: [&str; 3] = [
     "secrets",

@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep};
 
 use super::autoscaler::Autoscaler;
 use super::stage::Stage;
-use crate::cli::print;
 use crate::grpc::wire::ExternalGrpcNode;
-use crate::report::{Level, Report, Table};
 use crate::server::Running;
 use crate::sim::{Api, SimMachine};
+use crate::status::{Level, Report, Table};
+use crate::stdout::print;
 
 const BOOT_TIME: Duration = Duration::from_secs(1);
 const SCAN_INTERVAL: Duration = Duration::from_millis(250);

@@ -3,7 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
+use crate::settings::{Inputs, Surroundings};
 use crate::sim::{SimMachine, cloudstack, hetzner};
 
 pub const CLUSTER: &str = "sim";
@@ -122,7 +123,7 @@ impl Scenario {
             json!({"version": 1, "cluster": CLUSTER, "clouds": clouds, "nodeGroups": groups});
         let surroundings = Surroundings {
             directory: std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
-                .join("src/simulation/files"),
+                .join("sim/simulation/files"),
             variables: [("HCLOUD_TOKEN".to_owned(), self.token.to_owned())].into(),
         };
         Config::parse(&text.to_string(), &surroundings, &Inputs::default()).unwrap()

@@ -90,25 +90,17 @@ pub fn read_limited(source: impl Read, name: &str) -> Result<Vec<u8>, String> {
 
 /// Reads UTF-8, or the UTF-16 that PowerShell writes, and drops a byte order mark.
 pub fn decode_text(bytes: &[u8]) -> Result<String, String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
-        text.ok_or_else(|| "the text is not valid UTF-16; save it as UTF-8".to_owned())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match std::str::from_utf8(rest) {
-            Ok(text) if !text.contains('\0') => Ok(text.to_owned()),
-            Ok(_) => Err("the text holds NUL bytes; save it as UTF-8".to_owned()),
-            Err(error) => {
-                let before = rest.iter().take(error.valid_up_to());
-                let line = before.filter(|byte| **byte == b'\n').count() + 1;
-                Err(format!(
-                    "line {line} is not valid UTF-8; save the file as UTF-8"
-                ))
-            }
-        },
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let before = text.split(char::REPLACEMENT_CHARACTER).next();
+        let line = before.unwrap_or_default().matches('\n').count() + 1;
+        let encoding = encoding.name();
+        return Err(format!(
+            "line {line} is not valid {encoding}; save the file as UTF-8"
+        ));
     }
+    if text.contains('\0') {
+        return Err("the text holds NUL bytes; save it as UTF-8".to_owned());
+    }
+    Ok(text.into_owned())
 }

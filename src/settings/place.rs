@@ -83,6 +83,8 @@ impl std::error::Error for Faults {}
 pub struct Reader<'a> {
     surroundings: &'a Surroundings,
     inputs: &'a Inputs,
+    /// Keys that mean something even with no value.
+    pub(super) bare_keys: &'a [&'a str],
     faults: RefCell<Vec<Fault>>,
     warnings: RefCell<Vec<Fault>>,
     /// The bytes that have been charged.
@@ -90,10 +92,15 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(surroundings: &'a Surroundings, inputs: &'a Inputs) -> Self {
+    pub fn new(
+        surroundings: &'a Surroundings,
+        inputs: &'a Inputs,
+        bare_keys: &'a [&'a str],
+    ) -> Self {
         Self {
             surroundings,
             inputs,
+            bare_keys,
             faults: RefCell::default(),
             warnings: RefCell::default(),
             spent: Cell::default(),

@@ -1,8 +1,9 @@
 //! Hands one input to every parser of ours. Any panic is a finding.
 
 use crate::clouds::cloudstack::ini;
-use crate::config::{Config, Inputs, Surroundings, decode_text};
+use crate::config::Config;
 use crate::model::{Amount, Quantity};
+use crate::settings::{Inputs, Surroundings, decode_text};
 
 pub fn feed_parsers(input: &[u8]) {
     let _ = crate::migrate::import_bytes(input);
@@ -19,7 +20,7 @@ pub fn feed_parsers(input: &[u8]) {
         ("HCLOUD_ENDPOINT", "http://127.0.0.1:9/v1"),
     ];
     let surroundings = Surroundings {
-        directory: "src/simulation/files".into(),
+        directory: "sim/simulation/files".into(),
         variables: variables
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .into(),

@@ -1,11 +1,4 @@
 //! Code shared by the test crates that run outside programs.
-//!
-//! Include it as a *public* module, so that the parts a crate leaves unused are not dead code:
-//!
-//! ```ignore
-//! #[path = "../support/mod.rs"]
-//! pub mod support;
-//! ```
 
 mod control_plane;
 mod pki;

@@ -1,13 +1,14 @@
 //! Both simulated clouds on loopback, and a directory with a config for them.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use tempfile::TempDir;
 
 use crate::clock::Clock;
-use crate::config::{Config, Inputs, Surroundings};
+use crate::config::Config;
+use crate::settings::{Inputs, Surroundings};
 use crate::sim::cloudstack::{self, CloudStack};
 use crate::sim::hetzner::{self, Hetzner};
 use crate::sim::{Served, Simulator};
@@ -19,7 +20,7 @@ pub struct Stage {
     pub hetzner: Simulator<Hetzner>,
     pub cloudstack: Simulator<CloudStack>,
     config: String,
-    directory: PathBuf,
+    directory: TempDir,
     _listeners: [Served; 2],
 }
 
@@ -31,11 +32,9 @@ impl Stage {
         let config = include_str!("davit.yaml").replace("HETZNER_ENDPOINT", &first.endpoint);
         let keys = cloudstack::cloud_config(&second.endpoint);
 
-        let directory = std::env::temp_dir().join(format!("davit-demo-{:08x}", fastrand::u32(..)));
-        (DirBuilder::new().mode(0o700).create(&directory)).with_context(|| {
-            let name = directory.display();
-            format!("cannot create {name}; set TMPDIR to a directory that you may write to")
-        })?;
+        let directory = TempDir::with_prefix("davit-demo-").context(
+            "cannot create a temporary directory; set TMPDIR to one that you may write to",
+        )?;
         let stage = Self {
             hetzner,
             cloudstack,
@@ -52,7 +51,7 @@ impl Stage {
     /// It is read with no variables, so that none can bring in a real cloud or its token.
     pub fn config(&self) -> anyhow::Result<Config> {
         let surroundings = Surroundings {
-            directory: self.directory.clone(),
+            directory: self.directory.path().to_owned(),
             ..Surroundings::default()
         };
         Ok(Config::parse(
@@ -63,19 +62,12 @@ impl Stage {
     }
 
     pub fn config_path(&self) -> PathBuf {
-        self.directory.join(CONFIG_FILE)
+        self.directory.path().join(CONFIG_FILE)
     }
 
     pub fn write(&self, name: &str, text: &str) -> anyhow::Result<PathBuf> {
-        let path = self.directory.join(name);
+        let path = self.directory.path().join(name);
         fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
-    }
-}
-
-impl Drop for Stage {
-    fn drop(&mut self) {
-        // What stays is a few small files in a temporary directory, with no real secret.
-        let _ = fs::remove_dir_all(&self.directory);
     }
 }

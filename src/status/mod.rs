@@ -1,7 +1,7 @@
 //! What davit knows, for people and for metrics. Its JSON form is a promise: add to it, never rename.
 
+mod document;
 mod page;
-mod status;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,8 +17,8 @@ use tokio::time::Instant;
 
 use crate::backend::Budget;
 use crate::model::Text;
+pub use document::{HistoryRow, ReloadReport, Status};
 pub use page::{Page, content_security_policy};
-pub use status::{HistoryRow, ReloadReport, Status};
 pub use table::{Level, Table, is_unprintable, printable};
 pub use verdict::Verdict;
 pub use view::text;

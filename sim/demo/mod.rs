@@ -10,9 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::print;
 use crate::engine::Wiring;
 use crate::server::{self, Logging, Options, Running};
+use crate::stdout::print;
 use stage::Stage;
 
 /// Several times what the story needs.

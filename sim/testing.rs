@@ -1,19 +1,22 @@
 //! What this crate's own integration tests and benchmarks need. Not an interface.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use prometheus::proto::MetricType;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 
 pub use crate::clock::Clock;
-use crate::config::{Config, Inputs};
+use crate::config::Config;
 use crate::engine::{Engine, Wiring};
 #[cfg(feature = "fuzz")]
 pub use crate::fuzz::feed_parsers;
 pub use crate::grpc::wire;
+use crate::settings::Inputs;
 pub use crate::sim::*;
-pub use crate::telemetry::metric_labels;
 pub use crate::transport::{HttpTransport, Transport, Trust};
 
 /// davit with no socket on either side, so that it can run on a paused clock. It reconciles until
@@ -35,4 +38,20 @@ pub async fn embed(
         crate::grpc::routes(engine).await?,
         AbortOnDropHandle::new(reconciler),
     ))
+}
+
+/// Every metric with its labels. A histogram is there as its `_bucket`.
+pub fn metric_labels() -> BTreeMap<String, Vec<String>> {
+    let all = RefCell::new(BTreeMap::new());
+    crate::telemetry::each_metric(&|metric| {
+        for (about, family) in metric.desc().into_iter().zip(metric.collect()) {
+            let (mut name, mut labels) = (about.fq_name.clone(), about.variable_labels.clone());
+            if family.get_field_type() == MetricType::HISTOGRAM {
+                name.push_str("_bucket");
+                labels.push("le".to_owned());
+            }
+            all.borrow_mut().insert(name, labels);
+        }
+    });
+    all.into_inner()
 }

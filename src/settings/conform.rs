@@ -114,8 +114,9 @@ impl Walk<'_> {
             let here = Lines::join(path, key);
             let any_key = schema.get("additionalProperties").filter(|s| s.is_object());
             match schema["properties"].get(key).or(any_key) {
-                // Null is how a group takes back a default, but `hetzner:` alone names a kind.
-                Some(_) if child.kind == Kind::Null && !crate::clouds::KINDS.contains(&&**key) => {}
+                // Null takes back a default, so it counts as absent.
+                Some(_) if child.kind == Kind::Null && !self.reader.bare_keys.contains(&&**key) => {
+                }
                 Some(schema) => {
                     kept.extend(self.value(child, schema, &here).map(|v| (key.clone(), v)))
                 }

@@ -1,0 +1,130 @@
+//! What a machine is given to run at its first boot.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use secrecy::SecretString;
+
+use super::{Class, CloudError, Group, Offer, Text};
+
+/// Makes a group's user data. Errors say why there can be none, and hold no secret.
+pub trait UserDataSource: Send + Sync {
+    fn bytes(&self, subject: &Subject<'_>) -> Result<Arc<[u8]>, String>;
+
+    /// The user data as text for a reader, with secrets hidden. It needs no credentials.
+    fn masked(&self, subject: &Subject<'_>) -> Result<String, String>;
+
+    /// What a machine made now would be marked with.
+    fn fingerprint(&self, group: &Group, offer: &Offer) -> Option<Text>;
+
+    /// User data as large as any machine of the group will get, for checking limits on load.
+    fn sample(&self, group: &Group) -> Arc<[u8]>;
+
+    /// Whether it depends on the machine and its offer.
+    fn is_rendered(&self) -> bool;
+
+    /// Whether each machine needs [`JoinCredentials`] of its own.
+    fn needs_credentials(&self) -> bool {
+        false
+    }
+}
+
+/// A group's source of user data. The default is that of a pool, whose machines get theirs from the
+/// cloud.
+#[derive(Clone)]
+pub struct UserData(pub Arc<dyn UserDataSource>);
+
+struct NoUserData;
+
+/// User data for one machine. It holds secrets, so its `Debug` shows nothing.
+#[derive(Clone, Default)]
+pub struct Rendered {
+    pub bytes: Arc<[u8]>,
+    /// The same for all machines of a member until the config changes. A valid label value.
+    pub fingerprint: Text,
+}
+
+/// The machine that user data is made for.
+pub struct Subject<'a> {
+    pub name: &'a str,
+    pub group: &'a Group,
+    pub offer: &'a Offer,
+    /// Required by `render` where the group [needs them](UserData::needs_credentials).
+    pub credentials: Option<&'a JoinCredentials>,
+}
+
+/// A bootstrap token made for one machine, and what that machine knows the cluster by.
+#[derive(Clone, Debug)]
+pub struct JoinCredentials {
+    pub token: SecretString,
+    /// Each as `sha256:<hex>`. Configured hashes win over these.
+    pub ca_cert_hashes: Vec<String>,
+}
+
+impl UserData {
+    pub fn render(&self, subject: &Subject<'_>) -> Result<Rendered, CloudError> {
+        let fingerprint = self.fingerprint(subject.group, subject.offer);
+        Ok(Rendered {
+            bytes: self.bytes(subject).map_err(|why| invalid(subject, why))?,
+            fingerprint: fingerprint.unwrap_or_default(),
+        })
+    }
+
+    pub fn preview(&self, subject: &Subject<'_>) -> Result<String, CloudError> {
+        self.masked(subject).map_err(|why| invalid(subject, why))
+    }
+}
+
+impl UserDataSource for NoUserData {
+    fn bytes(&self, _: &Subject<'_>) -> Result<Arc<[u8]>, String> {
+        Ok(Arc::default())
+    }
+
+    fn masked(&self, _: &Subject<'_>) -> Result<String, String> {
+        Ok(String::new())
+    }
+
+    fn fingerprint(&self, _: &Group, _: &Offer) -> Option<Text> {
+        None
+    }
+
+    fn sample(&self, _: &Group) -> Arc<[u8]> {
+        Arc::default()
+    }
+
+    fn is_rendered(&self) -> bool {
+        false
+    }
+}
+
+impl Default for UserData {
+    fn default() -> Self {
+        Self(Arc::new(NoUserData))
+    }
+}
+
+impl Deref for UserData {
+    type Target = dyn UserDataSource;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+fn invalid(subject: &Subject<'_>, why: String) -> CloudError {
+    let group = &subject.group.name;
+    CloudError::new(Class::Invalid, format!("user data of group {group}: {why}"))
+}
+
+impl fmt::Debug for UserData {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("UserData(..)")
+    }
+}
+
+impl fmt::Debug for Rendered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Rendered(..)")
+    }
+}

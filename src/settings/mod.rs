@@ -1,0 +1,40 @@
+//! Reads a file of settings, and reports every fault in it with its line. It knows no key of davit's.
+//!
+//! The text becomes a [`tree`] that knows its lines. [`conform`] holds the tree against the schema of
+//! a struct. The code that then checks the struct for meaning reports its faults at a [`Place`].
+
+pub mod conform;
+mod place;
+mod source;
+pub mod tree;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub use place::{Fault, Faults, Place, Reader};
+pub use source::{Inputs, Surroundings, decode_text, read_limited};
+
+/// One value or a list.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Texts {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Texts {
+    /// The values, less the white space around each.
+    pub fn to_vec(&self) -> Vec<String> {
+        let texts = match self {
+            Self::One(text) => std::slice::from_ref(text),
+            Self::Many(texts) => texts,
+        };
+        texts.iter().map(|text| text.trim().to_owned()).collect()
+    }
+}
+
+impl Default for Texts {
+    fn default() -> Self {
+        Self::Many(Vec::new())
+    }
+}
