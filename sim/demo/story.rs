@@ -82,7 +82,7 @@ impl Story<'_> {
                 print(&format!("{gap}{time:4.1} s  autoscaler: {deed}\n"))?;
             }
             sleep(SCAN_INTERVAL).await;
-            let report = self.davit.engine.report();
+            let report = Report::of(&self.davit.engine);
             self.show(&report)?;
             let held = [
                 self.stage.hetzner.machines(),

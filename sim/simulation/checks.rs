@@ -15,6 +15,7 @@ use crate::fleet::{Instance, InstanceState};
 use crate::grpc::wire::cloud_provider_server::CloudProvider;
 use crate::grpc::{Service, wire};
 use crate::sim::{Api, SimMachine};
+use crate::status::Report;
 
 /// `Err` describes a violation.
 pub type Verdict = Result<(), String>;
@@ -132,8 +133,7 @@ pub fn after_refresh(world: &World, groups: &[wire::NodeGroup]) -> Verdict {
             "{id} reports a minimum above its maximum"
         );
         let engine = &world.replicas[world.leader].service.0;
-        let (target, instances) =
-            engine.with_fleet(|fleet, _| (fleet.target_size(id), fleet.instances(id)));
+        let (target, instances) = (engine.target_size(id), engine.instances(id));
         let live = instances
             .iter()
             .filter(|instance| instance.state != InstanceState::Deleting)
@@ -175,12 +175,13 @@ fn size_of(davit: &Service, plan: &GroupPlan) -> u32 {
 }
 
 fn instances_of(davit: &Service, plan: &GroupPlan) -> Vec<Instance> {
-    davit.0.with_fleet(|fleet, now| {
+    davit.0.inspect(|fleet| {
         let members = fleet
-            .node_groups(now)
-            .into_iter()
-            .filter(|view| view.id.starts_with(plan.name));
-        members.flat_map(|view| fleet.instances(&view.id)).collect()
+            .groups
+            .in_configured_order()
+            .flat_map(|it| &it.members);
+        let members = members.filter(|id| id.starts_with(plan.name));
+        members.flat_map(|id| fleet.instances(id)).collect()
     })
 }
 
@@ -192,7 +193,7 @@ async fn size_changes<T>(
 ) -> (T, Vec<(u32, u32)>) {
     // Admitting a call may give out ids for the first time, which is no change of size.
     let size = || {
-        let groups = davit.0.report().groups;
+        let groups = Report::of(&davit.0).groups;
         let group = groups.iter().find(|group| *group.name == *plan.name);
         group.map_or(0, |group| group.size)
     };

@@ -15,7 +15,7 @@ use super::scenario::OTHER_PROJECTS_TOKEN;
 use super::world::Clouds;
 use crate::config::Config;
 use crate::engine::{Engine, Observer, Wiring};
-use crate::fleet::{Event, Happening};
+use crate::fleet::{Event, EventKind};
 use crate::grpc::Service;
 
 pub struct Replica {
@@ -61,12 +61,12 @@ impl Replica {
             issuer: None,
             witness: None,
         };
-        let steward = clouds.kubernetes.attach(&config.cluster, &mut wiring);
+        let controllers = clouds.kubernetes.attach(&config.cluster, &mut wiring);
         let engine = Engine::new(config, wiring).unwrap();
         let running = Arc::clone(&engine);
         let process = async move {
-            let chores = steward.start(&running).await;
-            futures::future::join(running.run(Default::default()), chores).await;
+            let jobs = controllers.start(&running).await;
+            futures::future::join(running.run(Default::default()), jobs).await;
         };
         let frozen_until = Arc::new(Mutex::new(Instant::now()));
         let reconciler = tokio::spawn(unless_frozen(Arc::clone(&frozen_until), process));
@@ -121,12 +121,11 @@ impl Trace {
 }
 
 impl Observer for Log {
-    fn observe(&self, Event { subject, happening }: &Event) {
-        let undeleted = matches!(happening, Happening::DeleteFailed(_));
+    fn observe(&self, Event { subject, kind }: &Event) {
+        let undeleted = matches!(kind, EventKind::DeleteFailed(_));
         self.undeleted.fetch_or(undeleted, Ordering::Relaxed);
-        let (number, member, machine) = (self.number, &subject.member, &subject.machine);
-        self.trace.note(format_args!(
-            "davit {number}: {member} {machine} {happening}"
-        ));
+        let (number, [_, _, member, machine]) = (self.number, subject.labels());
+        self.trace
+            .note(format_args!("davit {number}: {member} {machine} {kind}"));
     }
 }

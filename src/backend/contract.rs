@@ -3,6 +3,7 @@
 //! A cloud implements [`Fixture`] and calls `contract_tests!(ItsFixture)` in a test module.
 
 pub mod failures;
+mod minimal;
 pub mod orders;
 pub mod reads;
 mod rig;

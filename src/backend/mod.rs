@@ -21,8 +21,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::clock::Clock;
-use crate::model::Rendered;
-use crate::model::{Class, CloudError, Group, Machine, Offer, Text};
+use crate::model::{
+    Class, CloudError, Group, Machine, MachineName, MemberId, Offer, Rendered, Text,
+};
 use crate::transport::Transport;
 pub use interner::Interner;
 pub use paging::{Page, Roster, read_all};
@@ -42,7 +43,7 @@ pub trait Backend: Send + Sync {
     /// Returns one offer for each pair of each group, keyed by member id. A fault of one group goes
     /// into its offers, and so does a failed call that not all groups need. `Err` means that the
     /// cloud could not be asked. Changes nothing.
-    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(Text, Offer)>>;
+    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(MemberId, Offer)>>;
 
     /// Lists every machine that is ours, those of groups that are no longer configured included.
     ///
@@ -172,11 +173,10 @@ pub enum Find<'a> {
 
 #[derive(Clone, Debug)]
 pub struct Order {
-    /// The machine's host name.
-    pub name: Text,
+    pub name: MachineName,
     pub group: Arc<Group>,
     /// The id of the member, as `resolve` returned it.
-    pub member: Text,
+    pub member: MemberId,
     pub user_data: Rendered,
 }
 

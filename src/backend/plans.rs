@@ -6,10 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Result;
-use crate::model::{Class, CloudError, Group, Machine, Text};
+use crate::model::{Class, CloudError, Group, Machine, MemberId};
 
 /// By member id: how to order a machine, or why that is not possible.
-pub struct Plans<P>(Mutex<BTreeMap<Text, Result<Arc<P>>>>);
+pub struct Plans<P>(Mutex<BTreeMap<MemberId, Result<Arc<P>>>>);
 
 impl<P> Default for Plans<P> {
     fn default() -> Self {
@@ -19,7 +19,7 @@ impl<P> Default for Plans<P> {
 
 impl<P> Plans<P> {
     /// A look-up that merely failed leaves a member the plan that it has.
-    pub fn replace(&self, mut plans: BTreeMap<Text, Result<Arc<P>>>) {
+    pub fn replace(&self, mut plans: BTreeMap<MemberId, Result<Arc<P>>>) {
         let mut known = self.0.lock();
         for (member, plan) in &mut plans {
             if plan.as_ref().is_err_and(|error| error.class.is_transient())

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::{Fence, Result};
-use crate::model::{Group, Machine, Text};
+use crate::model::{Group, Machine, MachineId};
 
 #[async_trait]
 pub trait Pools: Send + Sync {
@@ -21,7 +21,7 @@ pub trait Pools: Send + Sync {
 pub enum Resize {
     /// Until `by` machines are there whose ids are not in `known`. A target size would buy too many
     /// when a known machine has gone unnoticed.
-    Grow { by: usize, known: Vec<Text> },
+    Grow { by: usize, known: Vec<MachineId> },
     /// The ids of machines to delete.
-    Remove(Vec<Text>),
+    Remove(Vec<MachineId>),
 }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::{Backend, Result};
-use crate::model::Text;
+use crate::model::{GroupName, Text};
 
 #[async_trait]
 pub trait SideResources: Send + Sync {
@@ -26,7 +26,7 @@ pub struct SideResource {
     pub kind: &'static str,
     pub id: Text,
     pub name: String,
-    pub group: Text,
+    pub group: GroupName,
     /// A machine has it. One that is not in use is a leftover.
     pub in_use: bool,
     pub hourly: Option<f64>,

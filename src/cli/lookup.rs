@@ -13,7 +13,7 @@ use crate::backend::Backend;
 use crate::config::Config;
 use crate::engine::Wiring;
 use crate::kubernetes::cluster_version;
-use crate::model::Text;
+use crate::model::CloudName;
 use crate::status::printable;
 use crate::transport::{Transport, TransportError};
 
@@ -42,7 +42,10 @@ impl Lookup {
         })
     }
 
-    pub fn backends(&self, config: &Config) -> anyhow::Result<BTreeMap<Text, Arc<dyn Backend>>> {
+    pub fn backends(
+        &self,
+        config: &Config,
+    ) -> anyhow::Result<BTreeMap<CloudName, Arc<dyn Backend>>> {
         let mut wiring = Wiring::real();
         let (connect, patience) = (wiring.connector, Duration::from_secs(self.timeout));
         wiring.connector = Arc::new(move |cloud, account| {

@@ -66,7 +66,7 @@ fn find<'a>(config: &'a Config, wanted: &str) -> anyhow::Result<(&'a Group, &'a 
     let found = by_group.or_else(|| members().find(|(_, pair)| *pair.member == *wanted));
     found.with_context(|| {
         let mut known: Vec<&str> = config.groups.iter().map(|group| &*group.name).collect();
-        let ids = members().filter(|(group, pair)| group.name != pair.member);
+        let ids = members().filter(|(group, pair)| *group.name != *pair.member);
         known.extend(ids.map(|(_, pair)| &*pair.member));
         let known = known.join(", ");
         format!("there is no group or member {wanted:?}; the config has: {known}")

@@ -43,12 +43,12 @@ pub struct KubernetesFile {
     /// nodes, or with this off, a delete waits for the autoscaler's next call. Default: `true`.
     pub read_taints: bool,
     /// Bases templates on the smallest memory and disk that real Nodes of a type and image have
-    /// reported. Needs the right to list nodes.
+    /// reported. Needs the right to list and watch nodes.
     pub learn_capacity: bool,
     /// Takes `{version}` and `{minor}` in `image` from the cluster.
     pub learn_version: bool,
     /// Labels the Nodes of drifted machines, and of those on a fallback type or location. Needs the
-    /// right to list and patch nodes.
+    /// right to list, watch and patch nodes.
     pub label_drift: bool,
     /// Removes the Node of a machine that davit has deleted, where no controller manager does.
     /// Needs the right to list and delete nodes.

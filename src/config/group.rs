@@ -90,7 +90,11 @@ pub fn cloud_name<'a>(
     named: Option<&'a str>,
     clouds: &'a BTreeMap<String, CloudFile>,
 ) -> Option<&'a str> {
-    let only = clouds.keys().next().filter(|_| clouds.len() == 1);
+    let only = if clouds.len() == 1 {
+        clouds.keys().next()
+    } else {
+        None
+    };
     named.or(only.map(String::as_str))
 }
 

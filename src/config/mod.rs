@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use crate::clouds::{Account, KINDS};
-use crate::model::{Group, Text, names};
+use crate::model::{CloudName, Group, GroupName, MemberId, Text, names};
 use crate::settings::conform::{self, Checked};
 use crate::settings::tree::{self, Node};
 use crate::settings::{Fault, Faults, Inputs, Place, Reader, Surroundings, decode_text};
@@ -30,7 +30,7 @@ static SCHEMA: LazyLock<serde_json::Value> = LazyLock::new(conform::schema_of::<
 
 pub struct Config {
     pub cluster: Text,
-    pub clouds: BTreeMap<Text, Cloud>,
+    pub clouds: BTreeMap<CloudName, Cloud>,
     pub groups: Vec<Arc<Group>>,
     pub gpu_label: String,
     pub kubernetes: file::KubernetesFile,
@@ -138,7 +138,7 @@ fn read_header(file: &ConfigFile, at: &Place<'_>) {
     }
 }
 
-fn read_clouds(files: &BTreeMap<String, CloudFile>, at: &Place<'_>) -> BTreeMap<Text, Cloud> {
+fn read_clouds(files: &BTreeMap<String, CloudFile>, at: &Place<'_>) -> BTreeMap<CloudName, Cloud> {
     if files.is_empty() {
         at.missing("missing; add a cloud, such as `clouds: {main: {hetzner: {}}}`");
     }
@@ -147,7 +147,7 @@ fn read_clouds(files: &BTreeMap<String, CloudFile>, at: &Place<'_>) -> BTreeMap<
         at.check(names::check_label_value(name));
         let prices = group::cloud_prices(file);
         let account = file.sections.read(&at)?;
-        Some((Text::from(name.as_str()), Cloud { account, prices }))
+        Some((CloudName::from(name.as_str()), Cloud { account, prices }))
     };
     files.iter().filter_map(read).collect()
 }
@@ -184,7 +184,7 @@ fn with_defaults(
 fn check_ids(
     group: &Group,
     earlier: &[Arc<Group>],
-    members: &mut BTreeMap<Text, Text>,
+    members: &mut BTreeMap<MemberId, GroupName>,
     at: &Place<'_>,
 ) {
     let at = at.key("name");

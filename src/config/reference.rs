@@ -38,10 +38,10 @@ fn rows(text: &mut String, prefix: &str, schema: &Value, stop_at: &[&str]) {
             kinds.join(" or ")
         )
         .unwrap();
-        for (_, form) in forms(schema)
-            .into_iter()
-            .filter(|_| !stop_at.contains(&key.as_str()))
-        {
+        if stop_at.contains(&key.as_str()) {
+            continue;
+        }
+        for (_, form) in forms(schema) {
             rows(text, &format!("{prefix}{key}."), form, &[]);
             rows(text, &format!("{prefix}{key}[]."), &form["items"], &[]);
         }

@@ -1,4 +1,4 @@
-//! The autoscaler's calls, as far as they have to wait for a cloud.
+//! The autoscaler's calls that change something, or have to wait for a cloud.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::Engine;
-use crate::fleet::{Caller, Fleet, Refusal};
+use crate::fleet::{Caller, Fleet, GroupView, NodeRef, Refusal, View};
 
 /// How long IncreaseSize waits for the cloud's answer to the first create.
 const VERDICT_WAIT: Duration = Duration::from_secs(2);
@@ -26,10 +26,6 @@ impl Engine {
         self.change_fleet(|fleet, now| fleet.hang_up(caller, now));
     }
 
-    pub fn is_leader(&self, caller: Caller) -> bool {
-        self.with_fleet(|fleet, _| fleet.is_leader(caller))
-    }
-
     pub async fn refresh(&self, caller: Caller) -> Result<(), Refusal> {
         self.hear(caller);
         let leads = self.with_state(|state, now| {
@@ -43,8 +39,10 @@ impl Engine {
             return self.admit(caller).await;
         }
         self.nudge.notify_one();
-        self.wait(INVENTORY_WAIT, |fleet, now, _| fleet.awaits_clouds(now))
-            .await;
+        self.wait(INVENTORY_WAIT, |fleet, _| {
+            fleet.clouds.awaited_by_refresh(fleet.now)
+        })
+        .await;
         self.with_fleet(Fleet::finish_refresh)
     }
 
@@ -52,11 +50,25 @@ impl Engine {
     /// and decides by the answers which Nodes to reopen.
     pub async fn admit(&self, caller: Caller) -> Result<(), Refusal> {
         self.hear(caller);
-        self.wait(INVENTORY_WAIT, |fleet, now, _| {
-            fleet.awaits_view(caller, now)
-        })
-        .await;
-        self.with_fleet(|fleet, now| fleet.prepare_view(caller, now))
+        self.wait(INVENTORY_WAIT, |fleet, _| fleet.awaits_listing(caller))
+            .await;
+        self.with_fleet(|fleet, now| fleet.publish_early(caller, now))
+    }
+
+    pub fn advertise_groups(&self) -> Vec<GroupView> {
+        self.with_fleet(Fleet::advertise_all)
+    }
+
+    pub fn observe_node(&self, caller: Caller, node: &NodeRef) -> Option<GroupView> {
+        self.with_fleet(|fleet, now| fleet.observe_node(caller, node, now))
+    }
+
+    pub fn delete_nodes(&self, caller: Caller, id: &str, nodes: &[NodeRef]) -> Result<(), Refusal> {
+        self.change_fleet(|fleet, now| fleet.delete_nodes(caller, id, nodes, now))
+    }
+
+    pub fn decrease(&self, id: &str, count: NonZeroU32) {
+        self.change_fleet(|fleet, now| fleet.decrease(id, count, now));
     }
 
     /// The orders stand even if the caller goes away during the wait.
@@ -67,9 +79,9 @@ impl Engine {
         delta: NonZeroU32,
     ) -> Result<(), Refusal> {
         let order = |fleet: &mut Fleet, now| fleet.increase(caller, id, delta, now);
-        if let Some(scout) = self.change_fleet(order)? {
-            self.wait(VERDICT_WAIT, |fleet, _, latest| {
-                fleet.awaits_verdict(scout, latest)
+        if let Some(canary) = self.change_fleet(order)? {
+            self.wait(VERDICT_WAIT, |fleet, latest| {
+                fleet.awaits_verdict(canary, latest)
             })
             .await;
         }
@@ -77,15 +89,11 @@ impl Engine {
     }
 
     /// Waits for as long as `until` names a time ahead, asking it again after each outcome.
-    async fn wait(
-        &self,
-        longest: Duration,
-        until: impl Fn(&Fleet, Instant, Instant) -> Option<Instant>,
-    ) {
+    async fn wait(&self, longest: Duration, until: impl Fn(View, Instant) -> Option<Instant>) {
         let latest = Instant::now() + longest;
         loop {
             let progress = self.progress.notified();
-            let Some(until) = until(&self.state.lock().fleet, Instant::now(), latest) else {
+            let Some(until) = until(self.state.lock().fleet.view(Instant::now()), latest) else {
                 return;
             };
             if timeout_at(until.min(latest), progress).await.is_err() {

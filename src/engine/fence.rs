@@ -56,25 +56,25 @@ impl Fence for DeleteFence {
 }
 
 impl DeleteFence {
-    async fn read(&self, key: Key) -> Evidence {
+    /// `None` if the API cannot be asked, or has no such Node.
+    async fn read(&self, key: Key) -> Option<Evidence> {
         let engine = &self.engine;
-        let name = engine.with_fleet(|fleet, _| fleet.node_name_of(key));
-        let (Some(witness), Some(name)) = (&engine.wiring.witness, name) else {
-            return Evidence::None;
-        };
+        let name = engine.inspect(|fleet| fleet.node_name_of(key))?;
+        let witness = engine.wiring.witness.as_ref()?;
         if !engine.config().kubernetes.read_taints {
-            return Evidence::None;
+            return None;
         }
         let began = Instant::now();
-        match timeout(READ_TIMEOUT, witness.node(&name)).await {
-            // After a stall, a reply that has lain in the socket is ready before the timer.
-            Ok(Some((node, tainted))) if began.elapsed() <= READ_TIMEOUT => {
-                let now = engine.wiring.clock.now();
-                let age = |time| now.duration_since(time).try_into().unwrap_or_default();
-                let tainted_for = tainted.map(age);
-                Evidence::Node { node, tainted_for }
-            }
-            _ => Evidence::None,
-        }
+        let (node, tainted) = timeout(READ_TIMEOUT, witness.node(&name)).await.ok()??;
+        let age = |time| {
+            engine
+                .calendar()
+                .duration_since(time)
+                .try_into()
+                .unwrap_or_default()
+        };
+        let tainted_for = tainted.map(age);
+        // After a stall, a reply that has lain in the socket is ready before the timer.
+        (began.elapsed() <= READ_TIMEOUT).then_some(Evidence { node, tainted_for })
     }
 }

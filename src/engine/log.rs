@@ -2,21 +2,16 @@
 
 use crate::fleet::{Event, Severity};
 
-pub fn write(Event { subject, happening }: &Event) {
-    let [cloud, group, member, machine] = [
-        &subject.cloud,
-        &subject.group,
-        &subject.member,
-        &subject.machine,
-    ]
-    .map(|text| Some(&**text).filter(|text| !text.is_empty()));
-    let member = member.filter(|_| member != group);
+pub fn write(Event { subject, kind }: &Event) {
+    let (cloud, group) = (subject.cloud.as_deref(), subject.group.as_deref());
+    let member = subject.member.as_deref().filter(|it| Some(*it) != group);
+    let machine = subject.machine.as_deref();
     macro_rules! line {
         ($level:ident) => {
-            tracing::$level!(cloud, group, member, machine, "{happening}")
+            tracing::$level!(cloud, group, member, machine, "{kind}")
         };
     }
-    match happening.severity() {
+    match kind.severity() {
         Severity::Detail => line!(debug),
         Severity::Info => line!(info),
         Severity::Warning => line!(warn),

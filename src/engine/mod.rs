@@ -4,6 +4,7 @@ mod calls;
 mod fence;
 mod log;
 mod perform;
+mod queries;
 mod reconcile;
 
 use std::collections::BTreeMap;
@@ -22,10 +23,8 @@ use crate::backend::{Backend, Context};
 use crate::clock::Clock;
 use crate::clouds::Account;
 use crate::config::Config;
-use crate::fleet::{CloudInfo, Event, Fleet, Layout, NodeRef};
-use crate::model::JoinCredentials;
-use crate::model::{CloudError, Text};
-use crate::status::{Report, Times};
+use crate::fleet::{CloudInfo, Credentials, Event, Fleet, Layout, NodeRef, ObservedCapacity};
+use crate::model::{CloudError, CloudName, JoinCredentials};
 use crate::transport::{HttpTransport, Transport, TransportError};
 
 /// With less, a request and its answer still fit into the autoscaler's deadline of five seconds.
@@ -58,8 +57,9 @@ pub trait Witness: Send + Sync {
 }
 
 /// Opens the way to the cloud with this name.
-pub type Connector =
-    Arc<dyn Fn(&Text, &dyn Account) -> Result<Arc<dyn Transport>, TransportError> + Send + Sync>;
+pub type Connector = Arc<
+    dyn Fn(&CloudName, &dyn Account) -> Result<Arc<dyn Transport>, TransportError> + Send + Sync,
+>;
 
 /// All that the engine takes from the outside world.
 pub struct Wiring {
@@ -91,7 +91,10 @@ impl Wiring {
     }
 
     /// A backend for each cloud of a config. It makes no call.
-    pub fn backends(&self, config: &Config) -> anyhow::Result<BTreeMap<Text, Arc<dyn Backend>>> {
+    pub fn backends(
+        &self,
+        config: &Config,
+    ) -> anyhow::Result<BTreeMap<CloudName, Arc<dyn Backend>>> {
         let mut backends = BTreeMap::new();
         for (name, cloud) in &config.clouds {
             let transport = (self.connector)(name, cloud.account.as_ref())
@@ -132,7 +135,7 @@ struct State {
 
 struct Setup {
     config: Arc<Config>,
-    backends: BTreeMap<Text, Arc<dyn Backend>>,
+    backends: BTreeMap<CloudName, Arc<dyn Backend>>,
 }
 
 impl Setup {
@@ -151,7 +154,7 @@ impl Setup {
             let info = CloudInfo {
                 dialect: cloud.account.dialect(),
                 prices: cloud.prices.clone(),
-                credentials: hasher.finish() as u32,
+                credentials: Credentials(hasher.finish() as u32),
             };
             (name.clone(), info)
         });
@@ -209,39 +212,24 @@ impl Engine {
         Ok(())
     }
 
+    pub fn set_kubernetes_version(&self, version: Option<String>) {
+        self.change_fleet(|fleet, now| fleet.set_kubernetes_version(version, now));
+    }
+
+    pub fn apply_observed_capacity(&self, observed: &ObservedCapacity) {
+        self.with_fleet(|fleet, _| fleet.apply_observed_capacity(observed));
+    }
+
     /// Runs `use_fleet` under the lock, then hands out the events that it caused.
-    pub fn with_fleet<T>(&self, use_fleet: impl FnOnce(&mut Fleet, Instant) -> T) -> T {
+    fn with_fleet<T>(&self, use_fleet: impl FnOnce(&mut Fleet, Instant) -> T) -> T {
         self.with_state(|state, now| use_fleet(&mut state.fleet, now))
     }
 
     /// The same, for a change that the reconciler has to act on.
-    pub fn change_fleet<T>(&self, change: impl FnOnce(&mut Fleet, Instant) -> T) -> T {
+    fn change_fleet<T>(&self, change: impl FnOnce(&mut Fleet, Instant) -> T) -> T {
         let result = self.with_fleet(change);
         self.nudge.notify_one();
         result
-    }
-
-    pub fn report(&self) -> Report {
-        self.with_state(|state, now| {
-            let mut report = state
-                .fleet
-                .report(&Times::new(now, self.wiring.clock.now()));
-            report.cluster = state.setup.config.cluster.clone();
-            for cloud in &mut report.clouds {
-                let budgets = state
-                    .setup
-                    .backends
-                    .get(&cloud.name)
-                    .map(|backend| backend.budgets());
-                cloud.budgets = budgets.into_iter().flatten().map(Into::into).collect();
-            }
-            report
-        })
-    }
-
-    /// Every machine and order. Unlike [`Engine::report`], its size grows with the fleet.
-    pub fn machines(&self) -> Vec<crate::status::MachineReport> {
-        self.with_fleet(|fleet, now| fleet.machines(&Times::new(now, self.wiring.clock.now())))
     }
 
     fn with_state<T>(&self, use_state: impl FnOnce(&mut State, Instant) -> T) -> T {
@@ -256,7 +244,7 @@ impl Engine {
                 if last + STALL < now {
                     state.fleet.note_stall(last, now);
                     self.nudge.notify_one();
-                } else if last + STUTTER < now && state.fleet.has_backlog(last) {
+                } else if last + STUTTER < now && state.fleet.view(last).has_backlog() {
                     state.fleet.prolong_backlog(now);
                 }
             }
@@ -264,10 +252,9 @@ impl Engine {
         };
         for event in &events {
             log::write(event);
-            self.wiring
-                .observers
-                .iter()
-                .for_each(|observer| observer.observe(event));
+            for observer in &self.wiring.observers {
+                observer.observe(event);
+            }
         }
         result
     }

@@ -12,8 +12,7 @@ use super::{Engine, Issuer};
 use crate::backend::{Backend, Find, Order, Priority, Resize, Result, Unfenced, invalid};
 use crate::config::Config;
 use crate::fleet::{Action, Answer, Draft, Identity, Key, Outcome, Step};
-use crate::model::Subject;
-use crate::model::{Class, CloudError, Machine};
+use crate::model::{Class, CloudError, Machine, Subject};
 use crate::redact::redact;
 
 /// A wait on the cloud ends after this, so that the planner can decide whether it still matters.
@@ -174,7 +173,7 @@ fn without_quotations(error: CloudError, user_data: &[u8]) -> CloudError {
     CloudError { message, ..error }
 }
 
-/// Failing to look is never a refusal: it leaves the order as much in doubt as it was.
+/// Failing to look is never a refusal: it leaves the order's outcome as unknown as it was.
 async fn earlier_try(backend: &dyn Backend, name: &str) -> Result<Option<Machine>> {
     let found = backend.find(Find::Name(name)).await;
     found.map_err(|error| CloudError {
@@ -190,9 +189,11 @@ async fn complete(draft: Draft, issuer: Option<&dyn Issuer>) -> Result<Order> {
         member,
         offer,
     } = draft;
-    let credentials = match issuer.filter(|_| group.user_data.needs_credentials()) {
-        Some(issuer) => Some(issuer.issue(&name, group.provision_time()).await?),
-        None => None,
+    let credentials = match issuer {
+        Some(issuer) if group.user_data.needs_credentials() => {
+            Some(issuer.issue(&name, group.provision_time()).await?)
+        }
+        _ => None,
     };
     let user_data = group.user_data.render(&Subject {
         name: &name,

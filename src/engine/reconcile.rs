@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::perform::perform;
 use super::{Engine, STUTTER};
 use crate::fleet::{Outcome, Step};
-use crate::model::Text;
+use crate::model::CloudName;
 
 /// Inside a pod's default grace period of 30 s, with time left for the servers to close.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -23,7 +23,7 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 struct Calls {
     running: FuturesUnordered<Abortable<BoxFuture<'static, Outcome>>>,
     /// By cloud. A new listing ends the one before it.
-    listings: BTreeMap<Text, AbortHandle>,
+    listings: BTreeMap<CloudName, AbortHandle>,
 }
 
 impl Engine {
@@ -41,7 +41,7 @@ impl Engine {
     async fn beat(&self) {
         self.state.lock().heartbeat = Some(Instant::now());
         loop {
-            let has_backlog = self.with_fleet(|fleet, now| fleet.has_backlog(now));
+            let has_backlog = self.inspect(|fleet| fleet.has_backlog());
             sleep(if has_backlog { STUTTER / 5 } else { HEARTBEAT }).await;
         }
     }
@@ -53,7 +53,7 @@ impl Engine {
         }
         self.state.lock().is_stopping = true;
         let drained = async {
-            while self.with_fleet(|fleet, now| fleet.has_writes_pending(now)) {
+            while self.inspect(|fleet| fleet.has_writes_pending()) {
                 self.turn(&mut calls, std::future::pending()).await;
             }
         };
@@ -66,7 +66,7 @@ impl Engine {
 
     async fn turn(self: &Arc<Self>, calls: &mut Calls, stop: impl Future<Output = ()>) {
         let wake = self.with_state(|state, now| {
-            if !state.fleet.is_active(now) {
+            if !state.fleet.view(now).is_active() {
                 state.apply_staged(now);
             }
             let plan = state.fleet.plan(now);

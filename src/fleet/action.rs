@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::Key;
+use super::shared::Stamp;
 use crate::backend::{Listing, Resize, Result, SideResource};
-use crate::model::{Group, Machine, Offer, Text};
+use crate::model::{CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer};
 
 #[derive(Debug)]
 pub struct Action {
-    pub cloud: Text,
+    pub cloud: CloudName,
     /// Goes back unchanged in the outcome.
-    pub stamp: u64,
+    pub stamp: Stamp,
     pub step: Step,
 }
 
@@ -62,28 +63,28 @@ pub enum Step {
 /// An order, less the user data, which can take a call to Kubernetes to make.
 #[derive(Debug)]
 pub struct Draft {
-    pub name: Text,
+    pub name: MachineName,
     pub group: Arc<Group>,
-    pub member: Text,
+    pub member: MemberId,
     pub offer: Arc<Offer>,
 }
 
 #[derive(Debug)]
 pub enum Identity {
-    Id(Text),
-    Name(Text),
+    Id(MachineId),
+    Name(MachineName),
 }
 
 #[derive(Debug)]
 pub struct Outcome {
-    pub cloud: Text,
-    pub stamp: u64,
+    pub cloud: CloudName,
+    pub stamp: Stamp,
     pub answer: Answer,
 }
 
 #[derive(Debug)]
 pub enum Answer {
-    Resolved(Result<Vec<(Text, Offer)>>),
+    Resolved(Result<Vec<(MemberId, Offer)>>),
     Listed(Result<Listing>),
     Probed(Result<bool>),
     Tidied(Result<()>),
@@ -97,7 +98,7 @@ pub enum Answer {
     Disowned(Key),
     Resized {
         keys: Vec<Key>,
-        group: Text,
+        group: GroupName,
         result: Result<Vec<Machine>>,
     },
 }

@@ -3,25 +3,55 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::model::{CloudError, Text};
+use crate::model::{
+    CloudError, CloudName, Group, GroupName, MachineId, MachineName, MemberId, Text,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub subject: Subject,
-    pub happening: Happening,
+    pub kind: EventKind,
 }
 
-/// What an event is about. The parts that do not apply are empty.
+/// What an event is about, as far as each applies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subject {
-    pub cloud: Text,
-    pub group: Text,
-    pub member: Text,
-    pub machine: Text,
+    pub cloud: Option<CloudName>,
+    pub group: Option<GroupName>,
+    pub member: Option<MemberId>,
+    pub machine: Option<MachineName>,
+}
+
+impl Subject {
+    /// The cloud, group, member and machine as text, each empty where it does not apply.
+    pub fn labels(&self) -> [&str; 4] {
+        let (cloud, group) = (self.cloud.as_deref(), self.group.as_deref());
+        [
+            cloud,
+            group,
+            self.member.as_deref(),
+            self.machine.as_deref(),
+        ]
+        .map(Option::unwrap_or_default)
+    }
+
+    pub fn of_cloud(name: &CloudName) -> Self {
+        Self {
+            cloud: Some(name.clone()),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_group(group: &Group) -> Self {
+        Self {
+            group: Some(group.name.clone()),
+            ..Self::of_cloud(&group.cloud)
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Happening {
+pub enum EventKind {
     Active,
     Standby,
     /// The process did not run for a while.
@@ -41,7 +71,7 @@ pub enum Happening {
     },
     Cancelled,
     Accepted {
-        id: Text,
+        id: MachineId,
     },
     Running {
         after: Duration,
@@ -60,7 +90,7 @@ pub enum Happening {
         error: CloudError,
         tried: bool,
     },
-    Closed {
+    Unavailable {
         error: CloudError,
         pause: Duration,
     },
@@ -71,7 +101,7 @@ pub enum Happening {
     Deleting,
     /// `node` is the name of the Node that it had.
     Deleted {
-        id: Text,
+        id: MachineId,
         node: Option<Text>,
     },
     DeleteFailed(CloudError),
@@ -94,7 +124,7 @@ pub enum Severity {
     Warning,
 }
 
-impl Happening {
+impl EventKind {
     pub fn severity(&self) -> Severity {
         match self {
             Self::Failed { tried: false, .. }
@@ -116,7 +146,7 @@ impl Happening {
     }
 }
 
-impl fmt::Display for Happening {
+impl fmt::Display for EventKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Active => write!(f, "an autoscaler is calling: now active"),
@@ -158,7 +188,7 @@ impl fmt::Display for Happening {
                 let how = if *tried { "failed" } else { "failed untried" };
                 write!(f, "{how} ({}): {error}", error.class.name())
             }
-            Self::Closed { error, pause } => {
+            Self::Unavailable { error, pause } => {
                 write!(
                     f,
                     "no orders for {} s ({})",

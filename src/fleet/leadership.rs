@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::shared::Stamp;
+use super::{EventKind, Shared, Subject};
+
 /// An autoscaler that cannot renew its lease exits within 10 s, and the next one leads after 15 s.
 /// For this long after a call, no other autoscaler can therefore have reopened a Node.
 const WORD_LASTS: Duration = Duration::from_secs(4);
@@ -33,7 +36,15 @@ pub enum Word {
 pub struct Arrival {
     pub at: Instant,
     /// A listing is fresh enough for this caller if it began after this stamp.
-    pub fresh_after: u64,
+    pub fresh_after: Stamp,
+}
+
+impl Arrival {
+    /// One for which any listing is fresh enough.
+    pub fn early(at: Instant) -> Self {
+        let fresh_after = Stamp::default();
+        Self { at, fresh_after }
+    }
 }
 
 struct Contact {
@@ -51,6 +62,21 @@ pub struct Leadership {
     /// The last caller that showed a real Node or changed a size, as only an autoscaler does.
     last_to_scale: Option<Caller>,
     backlog_ends: Option<Instant>,
+    last_refresh: Option<Instant>,
+    /// The log last said that davit is active.
+    is_announced: bool,
+}
+
+impl Contact {
+    fn new(arrival: Arrival) -> Self {
+        Self {
+            arrival,
+            last_word: None,
+            has_scaled: false,
+            has_refreshed: false,
+            hung_up: None,
+        }
+    }
 }
 
 impl Leadership {
@@ -59,14 +85,7 @@ impl Leadership {
     }
 
     pub fn arrive(&mut self, caller: Caller, arrival: Arrival) {
-        let contact = Contact {
-            arrival,
-            last_word: None,
-            has_scaled: false,
-            has_refreshed: false,
-            hung_up: None,
-        };
-        self.contacts.insert(caller, contact);
+        self.contacts.insert(caller, Contact::new(arrival));
     }
 
     pub fn hear(&mut self, caller: Caller, now: Instant) {
@@ -82,16 +101,8 @@ impl Leadership {
         self.contacts
             .retain(|_, contact| contact.hung_up.is_none_or(is_recent));
         // Its first call may be served after this, and must not make it look connected.
-        let contact = self.contacts.entry(caller).or_insert(Contact {
-            arrival: Arrival {
-                at: now,
-                fresh_after: 0,
-            },
-            last_word: None,
-            has_scaled: false,
-            has_refreshed: false,
-            hung_up: None,
-        });
+        let unheard = Contact::new(Arrival::early(now));
+        let contact = self.contacts.entry(caller).or_insert(unheard);
         contact.hung_up.get_or_insert(now);
     }
 
@@ -102,7 +113,14 @@ impl Leadership {
         }
     }
 
-    pub fn note_refresh(&mut self, caller: Caller) {
+    pub fn last_refresh(&self) -> Option<Instant> {
+        self.last_refresh
+    }
+
+    pub fn note_refresh(&mut self, caller: Caller, now: Instant) {
+        if self.is_leader(caller) {
+            self.last_refresh = Some(now);
+        }
         if let Some(contact) = self.contacts.get_mut(&caller) {
             contact.has_refreshed = true;
         }
@@ -135,6 +153,10 @@ impl Leadership {
         self.leader
     }
 
+    pub fn is_leader(&self, caller: Caller) -> bool {
+        self.leader == Some(caller)
+    }
+
     pub fn has_callers(&self) -> bool {
         self.contacts.values().any(|it| it.hung_up.is_none())
     }
@@ -148,10 +170,19 @@ impl Leadership {
         self.last_to_scale == Some(caller)
     }
 
-    pub fn lead(&mut self, caller: Caller) {
+    pub fn lead(&mut self, caller: Caller, shared: &mut Shared) {
         self.leader = Some(caller);
         // An old claim must not unseat the new leader.
         self.last_to_scale = None;
+        if !std::mem::replace(&mut self.is_announced, true) {
+            shared.tell(Subject::default(), EventKind::Active);
+        }
+    }
+
+    pub fn stand_by(&mut self, shared: &mut Shared) {
+        if std::mem::take(&mut self.is_announced) {
+            shared.tell(Subject::default(), EventKind::Standby);
+        }
     }
 
     pub fn is_active(&self, now: Instant) -> bool {
@@ -199,9 +230,9 @@ mod tests {
 
     fn led(at: Instant) -> Leadership {
         let mut leadership = Leadership::default();
-        leadership.arrive(CALLER, Arrival { at, fresh_after: 0 });
+        leadership.arrive(CALLER, Arrival::early(at));
         leadership.hear(CALLER, at);
-        leadership.lead(CALLER);
+        leadership.lead(CALLER, &mut Shared::new(0));
         leadership
     }
 

@@ -11,12 +11,12 @@ pub mod wire;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 
 use crate::engine::Engine;
-use crate::fleet::{Caller, Fleet, Refusal};
+use crate::fleet::{Caller, Refusal};
 use wire::cloud_provider_server::{CloudProvider, CloudProviderServer};
 
 /// Holds the largest pod twice over, as autoscaler 1.34 sends it.
@@ -47,13 +47,9 @@ pub async fn routes(engine: Arc<Engine>) -> Result<Routes, tonic_reflection::ser
 }
 
 impl Service {
-    async fn read<T>(
-        &self,
-        caller: Caller,
-        read: impl FnOnce(&mut Fleet, Instant) -> T,
-    ) -> Result<T, Status> {
+    async fn admit(&self, caller: Caller) -> Result<&Engine, Status> {
         self.0.admit(caller).await?;
-        Ok(self.0.with_fleet(read))
+        Ok(&self.0)
     }
 
     /// The server drops a request that is cancelled while it waits here, and it then does nothing.
@@ -78,7 +74,7 @@ impl From<Refusal> for Status {
         match refusal {
             Refusal::NotReady(message) => Self::unavailable(message),
             Refusal::BadRequest(message) => Self::invalid_argument(message),
-            Refusal::Closed(message) => Self::resource_exhausted(message),
+            Refusal::Unavailable(message) => Self::resource_exhausted(message),
             Refusal::Unsafe(message) => Self::failed_precondition(message),
         }
     }
@@ -102,7 +98,7 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupsRequest>,
     ) -> Reply<wire::NodeGroupsResponse> {
-        let views = self.read(caller_of(&request), Fleet::node_groups).await?;
+        let views = self.admit(caller_of(&request)).await?.advertise_groups();
         let node_groups = views.iter().map(convert::node_group).collect();
         Ok(wire::NodeGroupsResponse { node_groups }.into())
     }
@@ -113,11 +109,7 @@ impl CloudProvider for Service {
     ) -> Reply<wire::NodeGroupForNodeResponse> {
         let (caller, request) = open(request);
         let node = convert::required_node(request.node)?;
-        let view = self
-            .read(caller, |fleet, now| {
-                fleet.node_group_for(caller, &node, now)
-            })
-            .await?;
+        let view = self.admit(caller).await?.observe_node(caller, &node);
         let node_group = Some(view.as_ref().map(convert::node_group).unwrap_or_default());
         Ok(wire::NodeGroupForNodeResponse { node_group }.into())
     }
@@ -127,9 +119,7 @@ impl CloudProvider for Service {
         request: Request<wire::NodeGroupTargetSizeRequest>,
     ) -> Reply<wire::NodeGroupTargetSizeResponse> {
         let (caller, request) = open(request);
-        let size = self
-            .read(caller, |fleet, _| fleet.target_size(&request.id))
-            .await?;
+        let size = self.admit(caller).await?.target_size(&request.id);
         let target_size = convert::int32(size);
         Ok(wire::NodeGroupTargetSizeResponse { target_size }.into())
     }
@@ -139,9 +129,7 @@ impl CloudProvider for Service {
         request: Request<wire::NodeGroupNodesRequest>,
     ) -> Reply<wire::NodeGroupNodesResponse> {
         let (caller, request) = open(request);
-        let instances = self
-            .read(caller, |fleet, _| fleet.instances(&request.id))
-            .await?;
+        let instances = self.admit(caller).await?.instances(&request.id);
         let instances = instances.into_iter().map(convert::instance).collect();
         Ok(wire::NodeGroupNodesResponse { instances }.into())
     }
@@ -152,7 +140,7 @@ impl CloudProvider for Service {
     ) -> Reply<wire::NodeGroupTemplateNodeInfoResponse> {
         let (caller, request) = open(request);
         let id = convert::id(&request.id)?;
-        let template = self.read(caller, |fleet, _| fleet.template(id)).await?;
+        let template = self.admit(caller).await?.template(id);
         Ok(convert::template_node(id, &template).into())
     }
 
@@ -161,9 +149,7 @@ impl CloudProvider for Service {
         request: Request<wire::NodeGroupAutoscalingOptionsRequest>,
     ) -> Reply<wire::NodeGroupAutoscalingOptionsResponse> {
         let (caller, request) = open(request);
-        let overrides = self
-            .read(caller, |fleet, _| fleet.options(&request.id))
-            .await?;
+        let overrides = self.admit(caller).await?.options(&request.id);
         let node_group_autoscaling_options = options::merge(overrides, request.defaults);
         Ok(wire::NodeGroupAutoscalingOptionsResponse {
             node_group_autoscaling_options,
@@ -193,8 +179,7 @@ impl CloudProvider for Service {
         let nodes = request.nodes.into_iter().map(convert::node);
         let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
         self.admit_change(caller).await?;
-        self.0
-            .change_fleet(|fleet, now| fleet.delete_nodes(caller, id, &nodes, now))?;
+        self.0.delete_nodes(caller, id, &nodes)?;
         Ok(wire::NodeGroupDeleteNodesResponse {}.into())
     }
 
@@ -205,8 +190,7 @@ impl CloudProvider for Service {
         let (caller, request) = open(request);
         let count = convert::count(-i64::from(request.delta), "below")?;
         self.admit_change(caller).await?;
-        self.0
-            .change_fleet(|fleet, now| fleet.decrease(&request.id, count, now));
+        self.0.decrease(&request.id, count);
         Ok(wire::NodeGroupDecreaseTargetSizeResponse {}.into())
     }
 
@@ -220,9 +204,7 @@ impl CloudProvider for Service {
             request.end_timestamp.or(request.end_time),
         )?;
         let node = convert::required_node(request.node)?;
-        let hourly = self
-            .read(caller, |fleet, _| fleet.node_price(&node))
-            .await?;
+        let hourly = self.admit(caller).await?.node_price(&node);
         let hourly =
             hourly.ok_or_else(|| Status::not_found("the node is in none of davit's groups"))?;
         Ok(wire::PricingNodePriceResponse {
@@ -261,9 +243,7 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::GetAvailableGpuTypesRequest>,
     ) -> Reply<wire::GetAvailableGpuTypesResponse> {
-        let models = self
-            .read(caller_of(&request), |fleet, _| fleet.gpu_types())
-            .await?;
+        let models = self.admit(caller_of(&request)).await?.gpu_types();
         let gpu_types = models
             .into_iter()
             .map(|model| (model, Default::default()))

@@ -1,21 +1,24 @@
 //! What davit needs of the Kubernetes API, as plain data.
 
 use async_trait::async_trait;
+use futures::stream::BoxStream;
 use jiff::Timestamp;
+use kube::runtime::watcher;
 use secrecy::SecretString;
 
 use crate::fleet::{Capacity, NodeRef, Standing};
 
 pub type Result<T> = std::result::Result<T, Failure>;
+pub type NodeEvents = BoxStream<'static, Result<watcher::Event<Node>>>;
 
-/// Each method is one request, and none retries.
+/// No method retries.
 #[async_trait]
 pub trait Api: Send + Sync {
     /// As the API server spells it, such as `v1.34.1+k3s1`.
     async fn version(&self) -> Result<String>;
 
-    /// One page of Nodes. `after` is the `next` of the page before.
-    async fn nodes(&self, after: Option<&str>) -> Result<Page>;
+    /// Lists all Nodes and then follows their changes. The caller drops the stream at an error.
+    async fn watch_nodes(&self) -> Result<NodeEvents>;
 
     async fn node(&self, name: &str) -> Result<Option<Node>>;
 
@@ -51,13 +54,7 @@ pub enum Failure {
     Rejected(String),
 }
 
-#[derive(Debug, Default)]
-pub struct Page {
-    pub nodes: Vec<Node>,
-    pub next: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     /// Without its labels.
     pub reference: NodeRef,

@@ -1,28 +1,27 @@
 //! The real API server, reached through the pod's ServiceAccount or `KUBECONFIG`.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 
 use async_trait::async_trait;
-use http::Method;
+use futures::StreamExt;
+use http::HeaderValue;
+use http::header::USER_AGENT;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{self as core, ConfigMap, ObjectReference, Secret};
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::watcher;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::OnceCell;
-use tracing::Dispatch;
-use tracing::instrument::WithSubscriber;
 
-use super::api::{Api, Failure, Marks, Node, Note, Page, Result, Token};
+use super::api::{Api, Failure, Marks, Node, NodeEvents, Note, Result, Token};
 use crate::fleet::{Capacity, NodeRef};
 
-const NODES: &str = "/api/v1/nodes";
-const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
-const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 /// A Node with its list of images takes 10 kB or more.
-const NODES_PER_PAGE: &str = "100";
+const NODES_PER_PAGE: u32 = 100;
 /// kubeadm lets this group read the cluster's settings and get a kubelet's certificate.
 const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 /// Its value is the time in seconds since 1970.
@@ -34,64 +33,46 @@ const MAX_NOTE_BYTES: usize = 1024;
 pub struct Client(OnceCell<kube::Client>);
 
 impl Client {
-    async fn connected(&self) -> Result<&kube::Client> {
+    async fn connected(&self) -> Result<kube::Client> {
         let connect = || async { connect().await.map_err(Failure::Unreachable) };
-        self.0.get_or_try_init(connect).await
+        self.0.get_or_try_init(connect).await.cloned()
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-    ) -> Result<T> {
-        let content_type = match method {
-            Method::PATCH => "application/merge-patch+json",
-            _ => "application/json",
-        };
-        let request = http::Request::builder()
-            .method(method)
-            .uri(path)
-            .header("content-type", content_type)
-            .header("user-agent", concat!("davit/", env!("CARGO_PKG_VERSION")))
-            .body(body.map_or_else(Vec::new, |body| body.to_string().into()))
-            .map_err(|error| Failure::Rejected(error.to_string()))?;
-        // kube would log every failed try, and an outage is to take one line.
-        let reply = self.connected().await?.request_text(request);
-        let text = reply.with_subscriber(Dispatch::none()).await;
-        serde_json::from_str(&text.map_err(classify)?).map_err(|_| {
-            Failure::Unreachable("the reply is not that of a Kubernetes API server".to_owned())
-        })
+    async fn nodes(&self) -> Result<kube::Api<core::Node>> {
+        Ok(kube::Api::all(self.connected().await?))
     }
 
-    async fn write(&self, method: Method, path: &str, body: Option<Value>) -> Result<()> {
-        self.send::<IgnoredAny>(method, path, body).await.map(drop)
-    }
-
-    async fn list(&self, query: &[(&str, &str)]) -> Result<Page> {
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(query)
-            .finish();
-        let path = format!("{NODES}?{query}");
-        let list: NodeList = self.send(Method::GET, &path, None).await?;
-        Ok(Page {
-            nodes: list.items.into_iter().map(Node::from).collect(),
-            next: list.metadata.r#continue.filter(|next| !next.is_empty()),
-        })
+    async fn secrets(&self) -> Result<kube::Api<Secret>> {
+        Ok(kube::Api::namespaced(
+            self.connected().await?,
+            "kube-system",
+        ))
     }
 }
 
 #[async_trait]
 impl Api for Client {
     async fn version(&self) -> Result<String> {
-        let version: Version = self.send(Method::GET, "/version", None).await?;
-        Ok(version.git_version)
+        let client = self.connected().await?;
+        Ok(client.apiserver_version().await?.git_version)
     }
 
-    async fn nodes(&self, after: Option<&str>) -> Result<Page> {
-        let mut query = vec![("limit", NODES_PER_PAGE)];
-        query.extend(after.map(|after| ("continue", after)));
-        self.list(&query).await
+    async fn watch_nodes(&self) -> Result<NodeEvents> {
+        use watcher::{Error::*, Event::*};
+        let config = watcher::Config::default().page_size(NODES_PER_PAGE);
+        let events = watcher(self.nodes().await?, config).map(|event| match event {
+            Ok(Init) => Ok(Init),
+            Ok(InitApply(node)) => Ok(InitApply(node.into())),
+            Ok(InitDone) => Ok(InitDone),
+            Ok(Apply(node)) => Ok(Apply(node.into())),
+            Ok(Delete(node)) => Ok(Delete(node.into())),
+            Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
+                Err(error.into())
+            }
+            Err(WatchError(status)) => Err(kube::Error::Api(status).into()),
+            Err(error @ NoResourceVersion) => Err(Failure::Unreachable(error.to_string())),
+        });
+        Ok(events.boxed())
     }
 
     /// A list of one, which needs no further right.
@@ -99,91 +80,103 @@ impl Api for Client {
         if !is_object_name(name) {
             return Ok(None);
         }
-        let selector = format!("metadata.name={name}");
-        Ok(self
-            .list(&[("fieldSelector", &selector)])
-            .await?
-            .nodes
-            .pop())
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let mut list = self.nodes().await?.list(&named).await?;
+        Ok(list.items.pop().map(Node::from))
     }
 
     async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<()> {
-        let patch = json!({"metadata": {
+        let patch = Patch::Merge(json!({"metadata": {
             "uid": uid,
             "labels": {Marks::DRIFTED_LABEL: marks.drifted, Marks::FALLBACK_LABEL: marks.fallback},
             "annotations": {Marks::REASONS_ANNOTATION: marks.reasons},
-        }});
-        let path = format!("{NODES}/{name}");
-        match self.write(Method::PATCH, &path, Some(patch)).await {
+        }}));
+        let nodes = self.nodes().await?;
+        let patched = nodes.patch(name, &Default::default(), &patch).await;
+        match patched.map_err(Failure::from) {
             // To a patch, another UID is an attempt to change an immutable field.
             Err(Failure::Rejected(why)) if why.contains("metadata.uid") => Err(Failure::Conflict),
-            result => result,
+            result => result.map(drop),
         }
     }
 
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()> {
-        let options = json!({"preconditions": {"uid": uid}});
-        let path = format!("{NODES}/{name}");
-        self.write(Method::DELETE, &path, Some(options)).await
+        let options = DeleteParams::default().preconditions(Preconditions {
+            uid: Some(uid.to_owned()),
+            resource_version: None,
+        });
+        self.nodes().await?.delete(name, &options).await?;
+        Ok(())
     }
 
     async fn cluster_info(&self) -> Result<String> {
-        let info: ConfigMap = self.send(Method::GET, CLUSTER_INFO, None).await?;
-        Ok(info.data.kubeconfig)
+        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, "kube-public");
+        let mut data = maps.get("cluster-info").await?.data.unwrap_or_default();
+        Ok(data.remove("kubeconfig").unwrap_or_default())
     }
 
     async fn create_token(&self, token: &Token) -> Result<()> {
-        let secret = json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {
-                "name": format!("bootstrap-token-{}", token.id),
-                "labels": {"app.kubernetes.io/managed-by": "davit"},
+        let description = format!("Made by davit for the machine {}.", token.machine);
+        let data = [
+            ("description", &*description),
+            ("token-id", &token.id),
+            ("token-secret", token.secret.expose_secret()),
+            ("expiration", &format!("{:.0}", token.expires)),
+            ("usage-bootstrap-authentication", "true"),
+            ("usage-bootstrap-signing", "true"),
+            ("auth-extra-groups", JOINING_GROUP),
+        ];
+        let secret = Secret {
+            metadata: ObjectMeta {
+                name: Some(format!("bootstrap-token-{}", token.id)),
+                labels: Some([("app.kubernetes.io/managed-by".into(), "davit".into())].into()),
+                ..ObjectMeta::default()
             },
-            "type": "bootstrap.kubernetes.io/token",
-            "stringData": {
-                "description": format!("Made by davit for the machine {}.", token.machine),
-                "token-id": token.id,
-                "token-secret": token.secret.expose_secret(),
-                "expiration": format!("{:.0}", token.expires),
-                "usage-bootstrap-authentication": "true",
-                "usage-bootstrap-signing": "true",
-                "auth-extra-groups": JOINING_GROUP,
-            },
-        });
-        self.write(Method::POST, SECRETS, Some(secret)).await
+            type_: Some("bootstrap.kubernetes.io/token".to_owned()),
+            string_data: Some(data.map(|(key, value)| (key.into(), value.into())).into()),
+            ..Secret::default()
+        };
+        let secrets = self.secrets().await?;
+        secrets.create(&Default::default(), &secret).await?;
+        Ok(())
     }
 
     async fn delete_token(&self, id: &str) -> Result<()> {
-        let path = format!("{SECRETS}/bootstrap-token-{id}");
-        self.write(Method::DELETE, &path, None).await
+        let (secrets, name) = (self.secrets().await?, format!("bootstrap-token-{id}"));
+        secrets.delete(&name, &Default::default()).await?;
+        Ok(())
     }
 
     async fn post_event(&self, note: &Note) -> Result<()> {
-        let fallback = self.connected().await?.default_namespace();
-        let namespace = variable("POD_NAMESPACE").unwrap_or_else(|| fallback.to_owned());
+        let client = self.connected().await?;
+        let namespace = variable("POD_NAMESPACE").unwrap_or(client.default_namespace().into());
+        let events = kube::Api::namespaced(client, &namespace);
         let pod = variable("POD_NAME").unwrap_or_else(|| "davit".to_owned());
-        let event = json!({
-            "apiVersion": "events.k8s.io/v1",
-            "kind": "Event",
-            "metadata": {"generateName": "davit-"},
-            "eventTime": format!("{:.6}", note.time),
-            "type": "Warning",
-            "reason": note.reason,
-            "action": note.action,
-            "note": note.text.get(..note.text.floor_char_boundary(MAX_NOTE_BYTES)),
-            "reportingController": "davit",
-            "reportingInstance": pod,
-            "regarding": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": namespace,
-                "name": pod,
-                "uid": variable("POD_UID"),
+        let text = &note.text[..note.text.floor_char_boundary(MAX_NOTE_BYTES)];
+        let event = Event {
+            metadata: ObjectMeta {
+                generate_name: Some("davit-".to_owned()),
+                ..ObjectMeta::default()
             },
-        });
-        let path = format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events");
-        self.write(Method::POST, &path, Some(event)).await
+            event_time: Some(MicroTime(note.time)),
+            type_: Some("Warning".to_owned()),
+            reason: Some(note.reason.to_owned()),
+            action: Some(note.action.to_owned()),
+            note: Some(text.to_owned()),
+            reporting_controller: Some("davit".to_owned()),
+            reporting_instance: Some(pod.clone()),
+            regarding: Some(ObjectReference {
+                api_version: Some("v1".to_owned()),
+                kind: Some("Pod".to_owned()),
+                namespace: Some(namespace),
+                name: Some(pod),
+                uid: variable("POD_UID"),
+                ..ObjectReference::default()
+            }),
+            ..Event::default()
+        };
+        events.create(&Default::default(), &event).await?;
+        Ok(())
     }
 }
 
@@ -204,6 +197,8 @@ async fn connect() -> std::result::Result<kube::Client, String> {
     // HTTPS_PROXY is meant for the clouds.
     config.proxy_url = None;
     config.default_retry = false;
+    let agent = HeaderValue::from_static(concat!("davit/", env!("CARGO_PKG_VERSION")));
+    config.headers.push((USER_AGENT, agent));
     kube::Client::try_from(config).map_err(|error| error.to_string())
 }
 
@@ -216,122 +211,66 @@ fn is_object_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(allowed)
 }
 
-fn classify(error: kube::Error) -> Failure {
-    let kube::Error::Api(status) = error else {
-        let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-        return Failure::Unreachable(causes.last().map(ToString::to_string).unwrap_or_default());
-    };
-    let words = status.message.split_whitespace().take(60);
-    let message = format!("{} {}", status.code, words.collect::<Vec<_>>().join(" "));
-    match status.code {
-        403 => Failure::Forbidden(message),
-        404 => Failure::Missing,
-        409 => Failure::Conflict,
-        // 401 passes when the ServiceAccount's token is renewed, and 410 when a listing starts anew.
-        401 | 408 | 410 | 429 | 500.. => Failure::Unreachable(message),
-        _ => Failure::Rejected(message),
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let status = match error {
+            kube::Error::Api(status) => status,
+            kube::Error::SerdeError(_) => {
+                let why = "the reply is not that of a Kubernetes API server";
+                return Failure::Unreachable(why.to_owned());
+            }
+            error => {
+                let causes =
+                    std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+                return Failure::Unreachable(
+                    causes.last().map(ToString::to_string).unwrap_or_default(),
+                );
+            }
+        };
+        let words = status.message.split_whitespace().take(60);
+        let message = format!("{} {}", status.code, words.collect::<Vec<_>>().join(" "));
+        match status.code {
+            403 => Failure::Forbidden(message),
+            404 => Failure::Missing,
+            409 => Failure::Conflict,
+            // 401 passes when the ServiceAccount's token is renewed, and 410 when a listing starts anew.
+            401 | 408 | 410 | 429 | 500.. => Failure::Unreachable(message),
+            _ => Failure::Rejected(message),
+        }
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Version {
-    git_version: String,
-}
-
-#[derive(Deserialize)]
-struct ConfigMap {
-    #[serde(default)]
-    data: ClusterInfo,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ClusterInfo {
-    kubeconfig: String,
-}
-
-#[derive(Deserialize)]
-struct NodeList {
-    metadata: ListMetadata,
-    items: Vec<NodeObject>,
-}
-
-#[derive(Deserialize)]
-struct ListMetadata {
-    r#continue: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct NodeObject {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    uid: String,
-    creation_timestamp: Timestamp,
-    labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    #[serde(rename = "providerID")]
-    provider_id: String,
-    taints: Vec<Taint>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Taint {
-    key: String,
-    value: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Status {
-    capacity: BTreeMap<String, String>,
-}
-
-impl From<NodeObject> for Node {
-    fn from(object: NodeObject) -> Self {
-        let mut metadata = object.metadata;
-        let capacity = |resource: &str| {
-            let text = object.status.capacity.get(resource);
-            text.and_then(|text| text.parse().ok()).unwrap_or_default()
-        };
-        let taint = object
-            .spec
-            .taints
-            .iter()
-            .find(|it| it.key == DELETION_TAINT);
-        // A taint with no time is not known to be older than any request.
-        let time_of = |taint: &Taint| Timestamp::from_second(taint.value.parse().ok()?).ok();
+impl From<core::Node> for Node {
+    fn from(node: core::Node) -> Self {
+        let (metadata, spec) = (node.metadata, node.spec.unwrap_or_default());
+        let capacity = node.status.and_then(|it| it.capacity).unwrap_or_default();
+        let capacity = |resource: &str| capacity.get(resource)?.0.parse().ok();
+        let mut labels = metadata.labels.unwrap_or_default();
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        let taint = (spec.taints.iter().flatten()).find(|it| it.key == DELETION_TAINT);
+        let time_of =
+            |it: &core::Taint| Timestamp::from_second(it.value.as_ref()?.parse().ok()?).ok();
         Self {
+            // A taint with no time is not known to be older than any request.
             tainted_for_deletion: taint.map(|it| time_of(it).unwrap_or(Timestamp::MAX)),
             reference: NodeRef {
-                name: metadata.name,
-                provider_id: object.spec.provider_id,
+                name: metadata.name.unwrap_or_default(),
+                provider_id: spec.provider_id.unwrap_or_default(),
                 ..NodeRef::default()
             },
-            uid: metadata.uid,
-            created: metadata.creation_timestamp,
+            uid: metadata.uid.unwrap_or_default(),
+            created: metadata
+                .creation_timestamp
+                .map(|it| it.0)
+                .unwrap_or_default(),
             capacity: Capacity {
-                memory: capacity("memory"),
-                disk: capacity("ephemeral-storage"),
+                memory: capacity("memory").unwrap_or_default(),
+                disk: capacity("ephemeral-storage").unwrap_or_default(),
             },
             marks: Marks {
-                drifted: metadata.labels.remove(Marks::DRIFTED_LABEL),
-                reasons: metadata.annotations.remove(Marks::REASONS_ANNOTATION),
-                fallback: metadata.labels.remove(Marks::FALLBACK_LABEL),
+                drifted: labels.remove(Marks::DRIFTED_LABEL),
+                reasons: annotations.remove(Marks::REASONS_ANNOTATION),
+                fallback: labels.remove(Marks::FALLBACK_LABEL),
             },
         }
     }

@@ -1,4 +1,4 @@
-//! Posts the happenings that a cluster's operator has to act on as Kubernetes Events.
+//! Posts the events that a cluster's operator has to act on as Kubernetes Events.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use super::link::Right;
 use super::{Context, Job};
 use crate::clock::Clock;
 use crate::engine::Observer;
-use crate::fleet::{Event, Happening};
+use crate::fleet::{Event, EventKind};
 use crate::model::Text;
 
 /// Within this time a member gets one Event of each reason, and all together at most `MAX_NOTES`.
@@ -46,22 +46,23 @@ impl Events {
 }
 
 impl Observer for Events {
-    fn observe(&self, Event { subject, happening }: &Event) {
-        let (reason, action, about) = match happening {
-            Happening::StockOut { .. } => ("OutOfStock", "Order", String::new()),
-            Happening::NeverJoined => ("NeverJoined", "Join", format!("{} ", subject.machine)),
-            Happening::Paused { .. } => ("GroupPaused", "Order", String::new()),
+    fn observe(&self, Event { subject, kind }: &Event) {
+        let [_, group, member, machine] = subject.labels();
+        let (reason, action, about) = match kind {
+            EventKind::StockOut { .. } => ("OutOfStock", "Order", String::new()),
+            EventKind::NeverJoined => ("NeverJoined", "Join", format!("{machine} ")),
+            EventKind::Paused { .. } => ("GroupPaused", "Order", String::new()),
             _ => return,
         };
         let Outbox { recent, waiting } = &mut *self.outbox.lock();
         recent.retain(|_, at| at.elapsed() < QUIET);
-        let topic = (reason, subject.group.clone(), subject.member.clone());
+        let topic = (reason, group.into(), member.into());
         if recent.len().max(waiting.len()) < MAX_NOTES && !recent.contains_key(&topic) {
             recent.insert(topic, Instant::now());
             waiting.push_back(Note {
                 reason,
                 action,
-                text: format!("Node group {}: {about}{happening}", subject.group),
+                text: format!("Node group {group}: {about}{kind}"),
                 time: self.clock.now(),
             });
         }

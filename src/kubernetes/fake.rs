@@ -1,21 +1,22 @@
 //! A cluster in memory, for tests on a paused clock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use kube::runtime::watcher::Event;
 use parking_lot::{Mutex, MutexGuard};
 use ring::hmac;
+use tokio::time::sleep;
 
-use super::Steward;
-use super::api::{Api, Failure, Marks, Node, Note, Page, Result, Token};
+use super::Controllers;
+use super::api::{Api, Failure, Marks, Node, NodeEvents, Note, Result, Token};
 use crate::engine::Wiring;
 
-const NODES_PER_PAGE: usize = 100;
-
 #[derive(Default)]
-pub struct FakeCluster(Mutex<World>);
+pub struct FakeCluster(Arc<Mutex<World>>);
 
 #[derive(Default)]
 pub struct World {
@@ -36,10 +37,10 @@ pub struct World {
 }
 
 impl FakeCluster {
-    /// A steward for this cluster, whose tokens follow from the wiring's seed.
-    pub fn attach(self: &Arc<Self>, cluster: &str, wiring: &mut Wiring) -> Steward {
+    /// The controllers for this cluster, whose tokens follow from the wiring's seed.
+    pub fn attach(self: &Arc<Self>, cluster: &str, wiring: &mut Wiring) -> Controllers {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &wiring.seed.to_be_bytes());
-        Steward::attach_to(self.clone(), key, cluster, wiring)
+        Controllers::attach_to(self.clone(), key, cluster, wiring)
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -78,6 +79,19 @@ impl World {
         self.nodes.insert(name.to_owned(), node);
     }
 
+    fn changes_since(&self, known: &BTreeMap<String, Node>) -> Vec<Result<Event<Node>>> {
+        if self.down {
+            return vec![Err(Failure::Unreachable("connection reset".to_owned()))];
+        }
+        let gone = known
+            .iter()
+            .filter(|(name, _)| !self.nodes.contains_key(*name));
+        let changed = (self.nodes.iter()).filter(|(name, node)| known.get(*name) != Some(node));
+        let gone = gone.map(|(_, node)| Event::Delete(node.clone()));
+        let changed = changed.map(|(_, node)| Event::Apply(node.clone()));
+        gone.chain(changed).map(Ok).collect()
+    }
+
     fn node_with(&mut self, name: &str, uid: &str) -> Result<&mut Node> {
         if self.shielded.contains(name) {
             return Err(Failure::Forbidden("403".to_owned()));
@@ -93,16 +107,21 @@ impl Api for FakeCluster {
         self.answer("version", |world| Ok(world.version.clone()))
     }
 
-    async fn nodes(&self, after: Option<&str>) -> Result<Page> {
-        self.answer("nodes", |world| {
-            let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-            let mut rest = world.nodes.range::<str, _>((start, Bound::Unbounded));
-            let page = rest.by_ref().take(NODES_PER_PAGE);
-            let nodes: Vec<Node> = page.map(|(_, node)| node.clone()).collect();
-            let last = rest.next().and(nodes.last());
-            let next = last.map(|node| node.reference.name.clone());
-            Ok(Page { nodes, next })
-        })
+    async fn watch_nodes(&self) -> Result<NodeEvents> {
+        let listed = self.answer("nodes", |world| Ok(world.nodes.clone()))?;
+        let mut first = vec![Ok(Event::Init)];
+        first.extend(listed.values().map(|it| Ok(Event::InitApply(it.clone()))));
+        first.push(Ok(Event::InitDone));
+        first.extend(self.answer("watch", |_| Ok(())).err().map(Err));
+        let changes = stream::unfold((Arc::clone(&self.0), listed), async |(shared, known)| {
+            sleep(Duration::from_secs(1)).await;
+            let (nodes, events) = {
+                let world = shared.lock();
+                (world.nodes.clone(), world.changes_since(&known))
+            };
+            Some((stream::iter(events), (shared, nodes)))
+        });
+        Ok(stream::iter(first).chain(changes.flatten()).boxed())
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>> {

@@ -20,6 +20,7 @@ pub struct Right(&'static str);
 impl Right {
     pub const READ_VERSION: Self = Self("get /version");
     pub const LIST_NODES: Self = Self("list nodes");
+    pub const WATCH_NODES: Self = Self("watch nodes");
     pub const PATCH_NODES: Self = Self("patch nodes");
     pub const DELETE_NODES: Self = Self("delete nodes");
     pub const READ_CLUSTER_INFO: Self = Self("get the ConfigMap cluster-info in kube-public");
@@ -55,7 +56,7 @@ impl Right {
 }
 
 pub struct Link {
-    api: Arc<dyn Api>,
+    pub api: Arc<dyn Api>,
     /// The troubles that have been logged and have not passed. `None` is an outage.
     troubles: Mutex<BTreeSet<Option<Right>>>,
 }
@@ -78,7 +79,7 @@ impl Link {
         result
     }
 
-    fn note(&self, right: Right, failure: Option<&Failure>) {
+    pub fn note(&self, right: Right, failure: Option<&Failure>) {
         let mut troubles = self.troubles.lock();
         let is_outage = matches!(failure, Some(Failure::Unreachable(_)));
         if !is_outage && troubles.remove(&None) {
@@ -91,7 +92,7 @@ impl Link {
                 }
             }
             Some(failure) => {
-                if troubles.insert(Some(right).filter(|_| !is_outage)) {
+                if troubles.insert((!is_outage).then_some(right)) {
                     tracing::warn!("{}", right.explain(failure));
                 }
             }

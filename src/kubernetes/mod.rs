@@ -58,17 +58,17 @@ impl Context {
 
     /// Asked before each write, since another replica may take over in the middle of a turn.
     fn is_active(&self) -> bool {
-        self.engine.with_fleet(|fleet, now| fleet.is_active(now))
+        self.engine.is_active()
     }
 }
 
 /// Looks after the cluster's side of each machine.
-pub struct Steward {
+pub struct Controllers {
     link: Arc<Link>,
     jobs: Vec<Box<dyn Job>>,
 }
 
-impl Steward {
+impl Controllers {
     /// For the cluster that davit runs in, or that of `KUBECONFIG`. It makes no call.
     pub fn attach(cluster: &str, wiring: &mut Wiring) -> anyhow::Result<Self> {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new())
@@ -88,11 +88,13 @@ impl Steward {
         wiring.observers.push(tokens.clone());
         wiring.observers.push(removals.clone());
         wiring.observers.push(events.clone());
+        let review = nodes::Review::default();
         let jobs: Vec<Box<dyn Job>> = vec![
             Box::new(tokens),
             Box::new(removals),
             Box::new(events),
-            Box::new(nodes::Nodes::default()),
+            Box::new(nodes::Watch(Arc::clone(&review.cache))),
+            Box::new(review),
         ];
         Self { link, jobs }
     }

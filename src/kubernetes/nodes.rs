@@ -1,148 +1,99 @@
-//! Learns capacities from Nodes, and keeps their drift labels true.
-//!
-//! The autoscaler shows davit every Node in every loop, so there is no watch. A Node is read when it
-//! is new or its machine's standing has changed, and a seldom listing catches all else.
+//! Watches the Nodes, learns capacities from them, and keeps their drift labels true.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
+use futures::{StreamExt, TryFutureExt};
+use kube::runtime::watcher::Event;
+use parking_lot::Mutex;
+use tokio::time::timeout;
 
-use super::api::{Marks, Node, Result};
+use super::api::{Api, Marks, Node, Result};
 use super::link::{Right, unless_gone};
-use super::{Context, Job};
-use crate::fleet::{Lessons, Standing};
-use crate::model::Text;
+use super::{Context, Job, TURN_EVERY};
+use crate::fleet::ObservedCapacity;
 
-const LIST_EVERY: Duration = Duration::from_secs(30 * 60);
-/// With more Nodes to read than this, a listing is cheaper.
-const READS_PER_TURN: usize = 50;
-const BETWEEN_LISTINGS: Duration = Duration::from_secs(60);
+/// By name.
+pub type Cache = Arc<Mutex<BTreeMap<String, Node>>>;
 
+/// Keeps the cache fresh for as long as a feature needs it.
+pub struct Watch(pub Cache);
+
+/// Acts on what is in the cache.
 #[derive(Default)]
-pub struct Nodes {
-    lessons: Lessons,
-    work: Work,
+pub struct Review {
+    pub cache: Cache,
+    observed: ObservedCapacity,
+    /// Patches go on after this Node, so that one that a policy shields holds up no other.
+    last_refused: String,
 }
 
-/// Starts afresh whenever davit becomes active or a feature is switched.
-#[derive(Default)]
-struct Work {
-    learns: bool,
-    labels: bool,
-    listed: Option<Instant>,
-    standings: BTreeMap<Text, Standing>,
-    unread: BTreeSet<Text>,
-    patches: VecDeque<Patch>,
-}
-
-struct Patch {
-    name: String,
-    uid: String,
-    marks: Marks,
+fn is_wanted(context: &Context) -> bool {
+    let features = context.features();
+    (features.learn_capacity || features.label_drift) && context.is_active()
 }
 
 #[async_trait]
-impl Job for Nodes {
+impl Job for Watch {
+    /// Without the right to watch, each turn is a listing that ends in an error.
     async fn turn(&mut self, context: &Context) -> Result<()> {
-        let (features, active) = (context.features(), context.is_active());
-        if !features.learn_capacity {
-            self.lessons = Lessons::default();
-        }
-        let (learns, labels) = (
-            active && features.learn_capacity,
-            active && features.label_drift,
-        );
-        if (learns, labels) != (self.work.learns, self.work.labels) {
-            self.work = Work {
-                learns,
-                labels,
-                ..Work::default()
+        let link = &context.link;
+        let mut events = link.api.watch_nodes().try_flatten_stream();
+        let mut right = Right::LIST_NODES;
+        while is_wanted(context) {
+            let event = match timeout(TURN_EVERY, events.next()).await {
+                Ok(Some(event)) => event,
+                Ok(None) => break,
+                Err(_) => continue,
             };
+            if !matches!(event, Ok(Event::Init)) {
+                link.note(right, event.as_ref().err());
+            }
+            let mut nodes = self.0.lock();
+            match event? {
+                Event::Init => nodes.clear(),
+                Event::InitDone => right = Right::WATCH_NODES,
+                Event::InitApply(node) | Event::Apply(node) => {
+                    nodes.insert(node.reference.name.clone(), node);
+                }
+                Event::Delete(node) => drop(nodes.remove(&node.reference.name)),
+            }
         }
-        let read = self.read(context).await;
-        let engine = &context.engine;
-        engine.with_fleet(|fleet, _| fleet.teach(&self.lessons));
-        read?;
-        self.patch(context).await
+        self.0.lock().clear();
+        Ok(())
     }
 }
 
-impl Nodes {
-    async fn read(&mut self, context: &Context) -> Result<()> {
-        let work = &mut self.work;
-        if !work.learns && !work.labels {
-            return Ok(());
+#[async_trait]
+impl Job for Review {
+    async fn turn(&mut self, context: &Context) -> Result<()> {
+        let (features, engine) = (context.features(), &context.engine);
+        if !features.learn_capacity {
+            self.observed = ObservedCapacity::default();
         }
-        let standings = context.engine.with_fleet(|fleet, _| fleet.standings());
-        work.unread.retain(|name| standings.contains_key(name));
-        for (name, standing) in &standings {
-            if work.standings.get(name) != Some(standing) {
-                work.unread.insert(name.clone());
+        let mut patches = Vec::new();
+        for (name, node) in self.cache.lock().iter() {
+            if features.learn_capacity {
+                engine.observe_capacity(&node.reference, node.capacity, &mut self.observed);
+            }
+            if features.label_drift
+                && let Some(marks) = engine.standing_of(&node.reference).map(Marks::from)
+                && marks != node.marks
+            {
+                patches.push((name.clone(), node.uid.clone(), marks));
             }
         }
-        work.standings = standings;
-        let is_current = |patch: &Patch| !work.unread.contains(patch.name.as_str());
-        work.patches.retain(is_current);
+        engine.apply_observed_capacity(&self.observed);
 
-        let pause = match work.unread.len() > READS_PER_TURN {
-            true => BETWEEN_LISTINGS,
-            false => LIST_EVERY,
-        };
-        if work.listed.is_none_or(|listed| listed.elapsed() >= pause) {
-            return self.list(context).await;
-        }
-        let names: Vec<Text> = work.unread.iter().take(READS_PER_TURN).cloned().collect();
-        for name in names {
-            let node = context.link.call(Right::LIST_NODES, |api| api.node(&name));
-            self.examine(node.await?, context);
-            self.work.unread.remove(&name);
-        }
-        Ok(())
-    }
-
-    async fn list(&mut self, context: &Context) -> Result<()> {
-        self.work.patches.clear();
-        let mut after = None;
-        loop {
-            let page = (context.link).call(Right::LIST_NODES, |api| api.nodes(after.as_deref()));
-            let page = page.await?;
-            self.examine(page.nodes, context);
-            after = page.next;
-            if after.is_none() {
-                self.work.listed = Some(Instant::now());
-                self.work.unread.clear();
-                return Ok(());
+        patches.sort_by_key(|(name, ..)| *name <= self.last_refused);
+        for (name, uid, marks) in patches.into_iter().take_while(|_| context.is_active()) {
+            let patch = |api| Api::mark_node(api, &name, &uid, &marks);
+            let patched = unless_gone(context.link.call(Right::PATCH_NODES, patch).await);
+            patched.inspect_err(|_| self.last_refused.clone_from(&name))?;
+            if let Some(node) = self.cache.lock().get_mut(&name).filter(|it| it.uid == uid) {
+                node.marks = marks;
             }
-        }
-    }
-
-    fn examine(&mut self, nodes: impl IntoIterator<Item = Node>, context: &Context) {
-        context.engine.with_fleet(|fleet, _| {
-            for node in nodes {
-                if self.work.learns {
-                    fleet.study(&node.reference, node.capacity, &mut self.lessons);
-                }
-                let wanted = fleet.standing_of(&node.reference).map(Marks::from);
-                if let Some(marks) = wanted.filter(|it| self.work.labels && *it != node.marks) {
-                    let (name, uid) = (node.reference.name, node.uid);
-                    self.work.patches.push_back(Patch { name, uid, marks });
-                }
-            }
-        });
-    }
-
-    async fn patch(&mut self, context: &Context) -> Result<()> {
-        let patches = &mut self.work.patches;
-        while context.is_active()
-            && let Some(patch) = patches.pop_front()
-        {
-            let Patch { name, uid, marks } = &patch;
-            let link = &context.link;
-            let patched = link.call(Right::PATCH_NODES, |api| api.mark_node(name, uid, marks));
-            // At the back, a Node that a policy shields does not hold up the others.
-            unless_gone(patched.await).inspect_err(|_| patches.push_back(patch))?;
         }
         Ok(())
     }

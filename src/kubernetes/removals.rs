@@ -11,9 +11,9 @@ use super::api::{Node, Result};
 use super::link::{Right, unless_gone};
 use super::{Context, Job};
 use crate::clock::Clock;
-use crate::engine::Observer;
-use crate::fleet::{Event, Fleet, Happening};
-use crate::model::Text;
+use crate::engine::{Engine, Observer};
+use crate::fleet::{Event, EventKind};
+use crate::model::{CloudName, MachineId, Text};
 
 /// Twice the largest cluster that Kubernetes supports.
 const MAX_WAITING: usize = 10_000;
@@ -27,17 +27,17 @@ pub struct Removals {
 
 #[derive(Clone)]
 struct Deleted {
-    cloud: Text,
-    id: Text,
+    cloud: CloudName,
+    id: MachineId,
     node: Text,
     at: Timestamp,
 }
 
 impl Deleted {
     /// After a long outage, another machine may have registered under the name.
-    fn had(&self, node: &Node, fleet: &Fleet) -> bool {
+    fn had(&self, node: &Node, engine: &Engine) -> bool {
         node.created.duration_since(self.at) <= CLOCK_SKEW
-            && fleet.was_on(&node.reference, &self.cloud, &self.id)
+            && engine.was_on(&node.reference, &self.cloud, &self.id)
     }
 }
 
@@ -55,17 +55,19 @@ impl Removals {
 }
 
 impl Observer for Removals {
-    fn observe(&self, Event { subject, happening }: &Event) {
-        let Happening::Deleted { id, node } = happening else {
+    fn observe(&self, Event { subject, kind }: &Event) {
+        let (EventKind::Deleted { id, node }, Some(cloud), Some(machine)) =
+            (kind, &subject.cloud, &subject.machine)
+        else {
             return;
         };
         let mut waiting = self.waiting.lock();
         if waiting.len() < MAX_WAITING {
             waiting.push_back(Deleted {
-                cloud: subject.cloud.clone(),
+                cloud: cloud.clone(),
                 id: id.clone(),
                 // It may have registered since the autoscaler's last loop.
-                node: node.clone().unwrap_or_else(|| subject.machine.clone()),
+                node: node.clone().unwrap_or_else(|| machine.text()),
                 at: self.clock.now(),
             });
         }
@@ -84,7 +86,7 @@ impl Job for Arc<Removals> {
         {
             let name = &*deleted.node;
             let node = link.call(Right::LIST_NODES, |api| api.node(name)).await?;
-            let node = node.filter(|node| engine.with_fleet(|fleet, _| deleted.had(node, fleet)));
+            let node = node.filter(|node| deleted.had(node, engine));
             if let Some(Node { uid, .. }) = node {
                 let removed = link.call(Right::DELETE_NODES, |api| api.delete_node(name, &uid));
                 let removed = removed.await;

@@ -19,10 +19,9 @@ use super::discovery::ca_cert_hashes;
 use super::link::{Link, Right, unless_gone};
 use super::{Context, Job};
 use crate::clock::Clock;
-use crate::engine::{Issuer, Observer};
-use crate::fleet::{Event, Fate, Fleet, Happening};
-use crate::model::JoinCredentials;
-use crate::model::{CloudError, Text};
+use crate::engine::{Engine, Issuer, Observer};
+use crate::fleet::{Event, EventKind, Fate};
+use crate::model::{CloudError, JoinCredentials, MachineName, Text};
 
 /// A kubelet registers with a certificate of its own, and this is for kubeadm's last steps.
 const AFTER_JOINING: Duration = Duration::from_secs(30);
@@ -40,14 +39,14 @@ pub struct Tokens {
     cluster: Text,
     hashes: Mutex<Option<(Vec<String>, Instant)>>,
     /// By machine name. A token is entered before it is asked for, since the reply may be lost.
-    ledger: Mutex<BTreeMap<Text, Record>>,
+    ledger: Mutex<BTreeMap<MachineName, Record>>,
 }
 
 struct Record {
     expires: Timestamp,
     stage: Stage,
     /// A standby forgets its orders, even one whose machine is about to appear.
-    outlived_duty: bool,
+    has_seen_standby: bool,
 }
 
 enum Stage {
@@ -64,15 +63,15 @@ impl Record {
         Self {
             expires,
             stage: Stage::Unconfirmed,
-            outlived_duty: false,
+            has_seen_standby: false,
         }
     }
 
-    fn is_spent(&self, fate: Fate, now: Instant, calendar: Timestamp) -> bool {
+    fn is_spent(&self, fate: Fate, calendar: Timestamp) -> bool {
         let is_needed = match fate {
             Fate::Awaited => true,
-            Fate::Joined(at) => now < at + AFTER_JOINING,
-            Fate::Unfilled => self.outlived_duty,
+            Fate::Joined(at) => at.elapsed() < AFTER_JOINING,
+            Fate::Unfilled => self.has_seen_standby,
             Fate::Ended => false,
         };
         !matches!(self.stage, Stage::Removed) && (!is_needed || self.expires <= calendar)
@@ -151,20 +150,25 @@ impl Tokens {
     }
 
     /// Enters the tokens of an earlier process, and returns the machines whose token is spent.
-    fn review(&self, fleet: &Fleet, now: Instant) -> Vec<Text> {
-        let (calendar, mut ledger) = (self.clock.now(), self.ledger.lock());
-        ledger.retain(|_, record| record.is_worth_keeping(calendar));
-        for (machine, created, provision_time) in fleet.inherited_joiners() {
-            let expires = expiry(created, provision_time);
-            if calendar < expires {
-                let entry = ledger.entry(machine.clone());
-                entry.or_insert_with(|| Record::new(expires));
+    fn review(&self, engine: &Engine) -> Vec<MachineName> {
+        // The engine hands out events as it answers, so the ledger is not locked meanwhile.
+        let (joiners, calendar) = (engine.inherited_joiners(), self.clock.now());
+        let mut machines: Vec<MachineName> = {
+            let mut ledger = self.ledger.lock();
+            ledger.retain(|_, record| record.is_worth_keeping(calendar));
+            for joiner in joiners {
+                let expires = expiry(joiner.created, joiner.provision_time);
+                if calendar < expires {
+                    ledger.entry(joiner.name).or_insert(Record::new(expires));
+                }
             }
-        }
-        let spent = ledger
-            .iter()
-            .filter(|(machine, record)| record.is_spent(fleet.fate_of(machine), now, calendar));
-        spent.map(|(machine, _)| machine.clone()).collect()
+            ledger.keys().cloned().collect()
+        };
+        machines.retain(|machine| {
+            let fate = engine.fate_of(machine);
+            (self.ledger.lock().get(machine)).is_some_and(|it| it.is_spent(fate, calendar))
+        });
+        machines
     }
 }
 
@@ -199,9 +203,9 @@ impl Issuer for Tokens {
 
 impl Observer for Tokens {
     fn observe(&self, event: &Event) {
-        if matches!(event.happening, Happening::Standby) {
+        if matches!(event.kind, EventKind::Standby) {
             for record in self.ledger.lock().values_mut() {
-                record.outlived_duty = true;
+                record.has_seen_standby = true;
             }
         }
     }
@@ -210,8 +214,7 @@ impl Observer for Tokens {
 #[async_trait]
 impl Job for Arc<Tokens> {
     async fn turn(&mut self, context: &Context) -> Result<()> {
-        let engine = &context.engine;
-        for machine in engine.with_fleet(|fleet, now| self.review(fleet, now)) {
+        for machine in self.review(&context.engine) {
             if !context.is_active() {
                 break;
             }

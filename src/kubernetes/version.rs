@@ -10,7 +10,6 @@ use super::client::Client;
 use super::link::{Right, bounded};
 use super::{Context, Job};
 use crate::config::Config;
-use crate::fleet::Fleet;
 use crate::model::CloudError;
 
 const READ_EVERY: Duration = Duration::from_secs(5 * 60);
@@ -25,8 +24,7 @@ impl Job for Version {
     async fn turn(&mut self, context: &Context) -> Result<()> {
         if !context.features().learn_version {
             if self.known.take().is_some() {
-                let engine = &context.engine;
-                engine.change_fleet(Fleet::forget_kubernetes_version);
+                context.engine.set_kubernetes_version(None);
             }
             return Ok(());
         }
@@ -40,8 +38,7 @@ impl Job for Version {
         let version = version.await?;
         if self.known.as_ref().is_none_or(|(old, _)| *old != version) {
             tracing::info!("the cluster runs Kubernetes {version}");
-            let engine = &context.engine;
-            engine.change_fleet(|fleet, now| fleet.set_kubernetes_version(&version, now));
+            context.engine.set_kubernetes_version(Some(version.clone()));
         }
         self.known = Some((version, Instant::now()));
         Ok(())

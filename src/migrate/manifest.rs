@@ -40,7 +40,9 @@ impl Manifest {
             Ok(documents) => documents,
             Err(_) => tree::parse_all(&text).map_err(|fault| anyhow!("{name}: {fault}"))?,
         };
-        documents.into_iter().for_each(|node| self.unpack(node));
+        for node in documents {
+            self.unpack(node);
+        }
         Ok(())
     }
 
@@ -49,7 +51,9 @@ impl Manifest {
             Some(list) => list.take_items(),
             None => node.take_items(),
         };
-        items.into_iter().for_each(|item| self.unpack(item));
+        for item in items {
+            self.unpack(item);
+        }
         self.objects.push(node);
     }
 

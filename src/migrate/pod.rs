@@ -119,7 +119,8 @@ impl<'a> Pod<'a> {
         let value = self.read(&key).map_err(|error| error.to_string());
         // The token stays a reference, so it matters only whether it is known not to exist.
         let is_needed = name != TOKEN || self.data(store)?.is_some();
-        if let Some(problem) = value.as_ref().err().filter(|_| is_needed)
+        if let Err(problem) = &value
+            && is_needed
             && is_true(reference, "optional")
         {
             warnings.add(

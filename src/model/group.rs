@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{ImageChoice, Machine, Named, NodeSpec, Text, UserData, names};
+use super::{
+    CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, UserData, names,
+};
 
 /// The autoscaler's default for `--max-node-provision-time`.
 const DEFAULT_PROVISION_TIME: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub struct Group {
-    pub name: Text,
-    pub cloud: Text,
+    pub name: GroupName,
+    pub cloud: CloudName,
     pub min_size: u32,
     pub max_size: u32,
     /// One for each member, in order of preference. Never empty.
@@ -33,8 +35,7 @@ pub struct Group {
 /// A machine type and a location, each by name or id as configured.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pair {
-    /// The id that the autoscaler sees.
-    pub member: Text,
+    pub member: MemberId,
     pub machine_type: String,
     pub location: String,
 }

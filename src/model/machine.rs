@@ -5,15 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Text;
+use super::{GroupName, MachineId, MachineName, Text};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Machine {
-    /// The cloud's id, in lower case.
-    pub id: Text,
-    pub name: Text,
+    pub id: MachineId,
+    pub name: MachineName,
     /// The group that it is marked for, which may no longer be configured.
-    pub group: Text,
+    pub group: GroupName,
     pub machine_type: Arc<Named>,
     pub location: Arc<Named>,
     pub phase: Phase,
@@ -21,7 +20,7 @@ pub struct Machine {
     /// The id of the image that it was made from, where that is known.
     pub image: Option<Text>,
     /// The fingerprint of the user data that it was made with, where it is marked with one.
-    pub recipe: Option<Text>,
+    pub user_data_hash: Option<Text>,
     /// What the cloud charges an hour, where it says.
     pub hourly: Option<f64>,
     /// Why a delete is bound to fail, with the remedy.

@@ -1,7 +1,9 @@
 //! The words that every layer shares, as plain data. Nothing here knows a cloud or a wire format.
 
+mod drift;
 mod error;
 mod group;
+mod ids;
 mod image;
 mod machine;
 pub mod names;
@@ -11,8 +13,10 @@ mod quantity;
 mod template;
 mod user_data;
 
+pub use drift::Drift;
 pub use error::{Class, CloudError};
 pub use group::{Group, Options, Pair, Prices};
+pub use ids::{CloudName, GroupName, MachineId, MachineName, MemberId};
 pub use image::{ImageChoice, nearest};
 pub use machine::{Claim, Dialect, Machine, Named, Phase};
 pub use node::{Effect, Gpu, Kubelet, NodeSpec, Taint};

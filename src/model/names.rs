@@ -5,7 +5,7 @@ pub const CLUSTER_MARK: &str = "davit/cluster";
 /// Its value is the group's name.
 pub const GROUP_MARK: &str = "davit/node-group";
 /// Optional. Its value is the fingerprint of the user data.
-pub const RECIPE_MARK: &str = "davit/user-data";
+pub const USER_DATA_MARK: &str = "davit/user-data";
 
 const MAX_LABEL_CHARS: usize = 63;
 const MAX_PREFIX_CHARS: usize = 253;

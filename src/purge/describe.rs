@@ -23,7 +23,7 @@ impl Purge<'_> {
             lines.push(total(&survey.doomed));
         } else if survey.unlisted.is_empty() {
             lines.push(format!("Nothing to remove from {scope}."));
-            lines.extend(self.doubt_about_group());
+            lines.extend(self.warning_about_group());
         }
         let mut spared = BTreeMap::new();
         for (item, reason) in &survey.spared {
@@ -40,7 +40,7 @@ impl Purge<'_> {
     }
 
     /// A misspelt group has no machines either.
-    fn doubt_about_group(&self) -> Option<String> {
+    fn warning_about_group(&self) -> Option<String> {
         let groups = self.config.groups.iter();
         let names: Vec<&str> = groups.map(|group| &*group.name).collect();
         let is_known = names.contains(&self.scope.group.as_deref()?);

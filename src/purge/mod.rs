@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::backend::{Backend, Result, SideResource, Unfenced, Unreadable};
 use crate::config::Config;
 use crate::engine::Wiring;
-use crate::model::{Class, CloudError, Machine, Text};
+use crate::model::{Class, CloudError, CloudName, Machine, Text};
 
 const AT_ONCE: usize = 16;
 /// Seconds between the tries of a listing, for which someone is waiting with nothing to see.
@@ -36,7 +36,7 @@ pub struct Scope {
 
 pub struct Purge<'a> {
     config: &'a Config,
-    backends: BTreeMap<Text, Arc<dyn Backend>>,
+    backends: BTreeMap<CloudName, Arc<dyn Backend>>,
     scope: Scope,
 }
 
@@ -47,11 +47,11 @@ pub struct Survey {
     spared: Vec<(Item, String)>,
     /// Rows of a listing that may be machines of ours.
     unreadable: Vec<String>,
-    unlisted: Vec<(Text, CloudError)>,
+    unlisted: Vec<(CloudName, CloudError)>,
 }
 
 pub struct Item {
-    cloud: Text,
+    cloud: CloudName,
     backend: Arc<dyn Backend>,
     thing: Thing,
     hourly: Option<f64>,
@@ -64,7 +64,7 @@ enum Thing {
     SideResource(SideResource),
 }
 
-type Key = (Text, &'static str, Text);
+type Key = (CloudName, &'static str, Text);
 
 impl<'a> Purge<'a> {
     pub fn new(config: &'a Config, wiring: &Wiring, scope: Scope) -> anyhow::Result<Self> {
@@ -116,7 +116,7 @@ impl<'a> Purge<'a> {
         survey
     }
 
-    async fn list(&self, name: &Text) -> Result<(Vec<Item>, Vec<Unreadable>)> {
+    async fn list(&self, name: &CloudName) -> Result<(Vec<Item>, Vec<Unreadable>)> {
         let found = self.backends.get(name).zip(self.config.clouds.get(name));
         let Some((backend, cloud)) = found else {
             return Ok(Default::default());
@@ -246,7 +246,7 @@ impl Item {
     fn key(&self) -> Key {
         match &self.thing {
             Thing::Machine(machine) | Thing::Disowned(machine) => {
-                (self.cloud.clone(), MACHINE, machine.id.clone())
+                (self.cloud.clone(), MACHINE, machine.id.text())
             }
             Thing::SideResource(resource) => {
                 (self.cloud.clone(), resource.kind, resource.id.clone())

@@ -60,7 +60,9 @@ impl Rig {
         let said = RefCell::new(purge.describe(&found));
         let say = |line: String| said.borrow_mut().push_str(&(line + "\n"));
         let failure = purge.remove(found, &say).await.err();
-        failure.iter().for_each(|error| say(error.to_string()));
+        if let Some(error) = &failure {
+            say(error.to_string());
+        }
         (said.into_inner(), failure.is_none())
     }
 

@@ -31,7 +31,7 @@ pub fn router(engine: Arc<Engine>, telemetry: Telemetry) -> Router {
 }
 
 async fn ready(State(Sources { engine, .. }): State<Sources>) -> (StatusCode, String) {
-    let waiting = engine.with_fleet(|fleet, now| fleet.unready_clouds(now));
+    let waiting = engine.unready_clouds();
     if waiting.is_empty() {
         return (StatusCode::OK, "ok\n".to_owned());
     }

@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
-/// The least time between two lines about something that a stranger can cause at will.
+/// The least time between two lines about something that any client can cause at will.
 const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]

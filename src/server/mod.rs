@@ -22,7 +22,7 @@ use tower::Layer;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
 use crate::grpc;
-use crate::kubernetes::Steward;
+use crate::kubernetes::Controllers;
 use crate::telemetry::Telemetry;
 use gate::Gate;
 use listener::Listener;
@@ -64,7 +64,7 @@ pub async fn start(
     let telemetry = Telemetry::new();
     telemetry.attach(&mut wiring);
     log_warnings(&config);
-    let steward = Steward::attach(&config.cluster, &mut wiring)?;
+    let controllers = Controllers::attach(&config.cluster, &mut wiring)?;
     let engine = Engine::new(config, wiring)?;
     let grpc_listener = Listener::bind(options.listen, "--listen").await?;
     let http_listener = Listener::bind(options.http_listen, "--http-listen").await?;
@@ -95,7 +95,7 @@ pub async fn start(
     let http = http_listener.run(CancellationToken::new(), move |accepted| {
         connection::http(accepted, router.clone())
     });
-    spawn(&mut running.services, steward.start(&engine).await);
+    spawn(&mut running.services, controllers.start(&engine).await);
     spawn(&mut running.work, engine.run(running.stop_engine.clone()));
     spawn(&mut running.work, grpc);
     spawn(&mut running.services, http);

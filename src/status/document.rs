@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{MachineReport, Report, Verdict};
-use crate::model::Text;
+use crate::model::{MachineName, Text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -45,7 +45,7 @@ pub struct HistoryRow {
     pub group: Text,
     pub member: Text,
     /// The first few that it happened to.
-    pub machines: Vec<Text>,
+    pub machines: Vec<MachineName>,
     pub count: u32,
     pub message: String,
 }

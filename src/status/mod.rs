@@ -2,6 +2,7 @@
 
 mod document;
 mod page;
+mod summary;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -13,10 +14,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
-use crate::backend::Budget;
-use crate::model::Text;
+use crate::model::{Drift, Text};
 pub use document::{HistoryRow, ReloadReport, Status};
 pub use page::{Page, content_security_policy};
 pub use table::{Level, Table, is_unprintable, printable};
@@ -33,7 +32,7 @@ pub const STATES: [&str; 6] = [
 pub struct Report {
     pub cluster: Text,
     pub time: Timestamp,
-    /// An autoscaler has called Refresh in the last minute.
+    /// An autoscaler leads this replica.
     pub active: bool,
     pub last_refresh: Option<Timestamp>,
     pub clouds: Vec<CloudReport>,
@@ -159,66 +158,8 @@ pub struct MachineReport {
     pub hourly_premium: Option<f64>,
 }
 
-/// How a machine differs from what its group would order now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Drift {
-    Type,
-    Location,
-    Image,
-    UserData,
-}
-
 impl MemberReport {
     pub fn count(&self, state: &str) -> u32 {
         self.machines.get(state).copied().unwrap_or(0)
-    }
-}
-
-impl Drift {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Type => "type",
-            Self::Location => "location",
-            Self::Image => "image",
-            Self::UserData => "user-data",
-        }
-    }
-}
-
-impl From<Budget> for BudgetReport {
-    fn from(
-        Budget {
-            name,
-            remaining,
-            limit,
-        }: Budget,
-    ) -> Self {
-        Self {
-            name: name.to_owned(),
-            remaining,
-            limit,
-        }
-    }
-}
-
-/// One moment on both clocks, which turns deadlines into calendar times.
-pub struct Times {
-    pub now: Instant,
-    pub calendar: Timestamp,
-}
-
-impl Times {
-    pub fn new(now: Instant, calendar: Timestamp) -> Self {
-        Self { now, calendar }
-    }
-
-    pub fn of(&self, instant: Instant) -> Timestamp {
-        let later = self
-            .calendar
-            .checked_add(instant.saturating_duration_since(self.now));
-        let shifted =
-            later.and_then(|time| time.checked_sub(self.now.saturating_duration_since(instant)));
-        shifted.unwrap_or(self.calendar)
     }
 }

@@ -53,9 +53,12 @@ impl Display for Page<'_> {
             writeln!(f, "<li>{more} more in <code>davit status</code></li>")?;
         }
         writeln!(f, "</ul></section>")?;
-        let tables = tables(status, false);
-        let mut filled = tables.iter().filter(|table| !table.rows.is_empty());
-        filled.try_for_each(|table| write_table(f, table))?;
+        for table in tables(status, false)
+            .iter()
+            .filter(|it| !it.rows.is_empty())
+        {
+            write_table(f, table)?;
+        }
         writeln!(f, "</main>\n</html>")
     }
 }
@@ -74,8 +77,10 @@ fn write_table(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
         writeln!(f, "</tr>")?;
     }
     writeln!(f, "</tbody></table>")?;
-    let mut footnote = table.footnote.iter();
-    footnote.try_for_each(|note| writeln!(f, "<p>{}</p>", Escaped(note)))
+    for note in &table.footnote {
+        writeln!(f, "<p>{}</p>", Escaped(note))?;
+    }
+    Ok(())
 }
 
 fn class(level: Level) -> &'static str {

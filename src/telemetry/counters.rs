@@ -3,7 +3,7 @@
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 
 use super::{Sink, hand_over};
-use crate::fleet::{Event, Happening};
+use crate::fleet::{Event, EventKind};
 use crate::model::Class;
 use crate::status::Report;
 
@@ -130,31 +130,31 @@ impl Counters {
         }
     }
 
-    pub fn count(&self, Event { subject, happening }: &Event) {
-        let (group, member) = (&*subject.group, &*subject.member);
+    pub fn count(&self, Event { subject, kind }: &Event) {
+        let [cloud, group, member, _] = subject.labels();
         let add =
             |counter: &IntCounterVec, labels: &[&str]| counter.with_label_values(labels).inc();
         let time = |histogram: &HistogramVec, after: &std::time::Duration| {
             let series = histogram.with_label_values(&[group]);
             series.observe(after.as_secs_f64());
         };
-        match happening {
-            Happening::Accepted { .. } => add(&self.created, &[group, member]),
-            Happening::Deleted { .. } => add(&self.deleted, &[group, member]),
-            Happening::Failed { error, .. } => {
+        match kind {
+            EventKind::Accepted { .. } => add(&self.created, &[group, member]),
+            EventKind::Deleted { .. } => add(&self.deleted, &[group, member]),
+            EventKind::Failed { error, .. } => {
                 add(&self.failures, &[group, member, error.class.name()]);
             }
-            Happening::StockOut {
+            EventKind::StockOut {
                 machine_type,
                 location,
-            } => add(&self.stock_outs, &[&subject.cloud, machine_type, location]),
-            Happening::NeverJoined => add(&self.never_joined, &[group]),
-            Happening::DeleteFailed(_) | Happening::DeleteRefused(_) => {
+            } => add(&self.stock_outs, &[cloud, machine_type, location]),
+            EventKind::NeverJoined => add(&self.never_joined, &[group]),
+            EventKind::DeleteFailed(_) | EventKind::DeleteRefused(_) => {
                 add(&self.delete_failures, &[group]);
             }
-            Happening::Mismatch(_) => add(&self.id_mismatches, &[group]),
-            Happening::Running { after } => time(&self.time_to_running, after),
-            Happening::Joined {
+            EventKind::Mismatch(_) => add(&self.id_mismatches, &[group]),
+            EventKind::Running { after } => time(&self.time_to_running, after),
+            EventKind::Joined {
                 after: Some(after), ..
             } => time(&self.time_to_joined, after),
             _ => {}

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use prometheus::{GaugeVec, Opts};
 
 use super::{Sink, hand_over};
-use crate::status::{Drift, GroupReport, MemberReport, Report, STATES, Status};
+use crate::model::Drift;
+use crate::status::{GroupReport, MemberReport, Report, STATES, Status};
 
-const DRIFTS: [Drift; 4] = [Drift::Type, Drift::Location, Drift::Image, Drift::UserData];
 const LEFTOVER_KINDS: [&str; 3] = ["machine", "address", "placement-group"];
 
 pub struct Gauges<'s>(Sink<'s>);
@@ -149,7 +149,7 @@ impl<'s> Gauges<'s> {
             "Machines that differ from what their group would order now.",
             groups().flat_map(|group| {
                 let count = |reason| group.drifted.get(&reason).copied().unwrap_or(0);
-                DRIFTS.map(|reason| ([&*group.name, reason.name()], count(reason)))
+                Drift::ALL.map(|reason| ([&*group.name, reason.name()], count(reason)))
             }),
         );
     }

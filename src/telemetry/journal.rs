@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::fleet::{Event, Happening, Severity, Subject};
+use crate::fleet::{Event, EventKind, Severity, Subject};
 use crate::status::HistoryRow;
 
 const ROWS: usize = 100;
@@ -21,16 +21,16 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn note(&mut self, Event { subject, happening }: &Event, now: Timestamp) {
-        let Some(kind) = kind(happening) else {
+    pub fn note(&mut self, Event { subject, kind }: &Event, now: Timestamp) {
+        let Some(name) = name_of(kind) else {
             return;
         };
-        if kind == ORDERED {
+        if name == ORDERED {
             self.last_scale_up = Some(now);
         }
-        let untried = matches!(happening, Happening::Failed { .. });
-        let warning = untried || happening.severity() == Severity::Warning;
-        self.add(subject, kind, warning, happening.to_string(), now);
+        let untried = matches!(kind, EventKind::Failed { .. });
+        let warning = untried || kind.severity() == Severity::Warning;
+        self.add(subject, name, warning, kind.to_string(), now);
     }
 
     /// The autoscaler asked for machines, and nothing was ordered.
@@ -45,21 +45,24 @@ impl Journal {
     }
 
     fn add(&mut self, of: &Subject, kind: &str, warning: bool, message: String, now: Timestamp) {
-        let earlier = self.take_repeated(of, kind, &message, now);
+        let [cloud, group, member, _] = of.labels();
+        let earlier = self.take_repeated([cloud, group, member], kind, &message, now);
         let mut row = earlier.unwrap_or_else(|| HistoryRow {
             kind: kind.to_owned(),
             warning,
-            cloud: of.cloud.clone(),
-            group: of.group.clone(),
-            member: of.member.clone(),
+            cloud: cloud.into(),
+            group: group.into(),
+            member: member.into(),
             message,
             ..HistoryRow::default()
         });
         row.time = now;
         row.count = row.count.saturating_add(1);
-        let is_new = !of.machine.is_empty() && !row.machines.contains(&of.machine);
-        if is_new && row.machines.len() < NAMES_IN_A_ROW {
-            row.machines.push(of.machine.clone());
+        if let Some(machine) = &of.machine
+            && !row.machines.contains(machine)
+            && row.machines.len() < NAMES_IN_A_ROW
+        {
+            row.machines.push(machine.clone());
         }
         self.rows.push_front(row);
         self.rows.truncate(ROWS);
@@ -68,7 +71,7 @@ impl Journal {
     /// An order starts a new batch, so nothing is folded across one.
     fn take_repeated(
         &mut self,
-        of: &Subject,
+        of: [&str; 3],
         kind: &str,
         message: &str,
         now: Timestamp,
@@ -76,9 +79,7 @@ impl Journal {
         let rows = self.rows.iter().enumerate();
         let (position, _) = rows
             .take_while(|(_, row)| now.duration_since(row.time) <= FOLD_WITHIN)
-            .filter(|(_, row)| {
-                (&row.cloud, &row.group, &row.member) == (&of.cloud, &of.group, &of.member)
-            })
+            .filter(|(_, row)| [&*row.cloud, &*row.group, &*row.member] == of)
             .take_while(|(_, row)| row.kind != ORDERED)
             .find(|(_, row)| row.kind == kind && row.message == message)?;
         self.rows.remove(position)
@@ -86,25 +87,25 @@ impl Journal {
 }
 
 /// `None` for routine progress, and for what the report already shows.
-fn kind(happening: &Happening) -> Option<&'static str> {
-    Some(match happening {
-        Happening::Ordered { .. } => ORDERED,
-        Happening::Cancelled => "cancelled",
-        Happening::Retrying { .. } => "retrying",
-        Happening::Failed { tried: true, .. } => "failed",
-        Happening::Failed { tried: false, .. } => "failed-untried",
-        Happening::Deleting => "deleting",
-        Happening::DeleteFailed(_) => "delete-failed",
-        Happening::DeleteRefused(_) => "delete-refused",
-        Happening::Vanished => "vanished",
-        Happening::Absent(_) => "absent",
-        Happening::Stalled { .. } => "stalled",
-        Happening::NeverJoined => "never-joined",
-        Happening::Paused { .. } => "paused",
-        Happening::Mismatch(_) => "id-mismatch",
-        Happening::Notice(_) => "notice",
-        Happening::CloudDown(_) => "cloud-down",
-        Happening::CloudUp => "cloud-up",
+fn name_of(kind: &EventKind) -> Option<&'static str> {
+    Some(match kind {
+        EventKind::Ordered { .. } => ORDERED,
+        EventKind::Cancelled => "cancelled",
+        EventKind::Retrying { .. } => "retrying",
+        EventKind::Failed { tried: true, .. } => "failed",
+        EventKind::Failed { tried: false, .. } => "failed-untried",
+        EventKind::Deleting => "deleting",
+        EventKind::DeleteFailed(_) => "delete-failed",
+        EventKind::DeleteRefused(_) => "delete-refused",
+        EventKind::Vanished => "vanished",
+        EventKind::Absent(_) => "absent",
+        EventKind::Stalled { .. } => "stalled",
+        EventKind::NeverJoined => "never-joined",
+        EventKind::Paused { .. } => "paused",
+        EventKind::Mismatch(_) => "id-mismatch",
+        EventKind::Notice(_) => "notice",
+        EventKind::CloudDown(_) => "cloud-down",
+        EventKind::CloudUp => "cloud-up",
         _ => return None,
     })
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Telemetry;
 use crate::backend::Operation;
 use crate::engine::Connector;
-use crate::model::Text;
+use crate::model::CloudName;
 use crate::transport::{Transport, TransportError};
 
 pub fn around(connector: Connector, telemetry: Telemetry) -> Connector {
@@ -25,7 +25,7 @@ pub fn around(connector: Connector, telemetry: Telemetry) -> Connector {
 
 struct Metered {
     inner: Arc<dyn Transport>,
-    cloud: Text,
+    cloud: CloudName,
     telemetry: Telemetry,
 }
 

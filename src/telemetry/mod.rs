@@ -20,7 +20,7 @@ use prometheus::{Registry, TextEncoder};
 use crate::clock::Clock;
 use crate::engine::{Engine, Observer, Wiring};
 use crate::fleet::Event;
-use crate::status::{ReloadReport, Status, Verdict};
+use crate::status::{MachineReport, ReloadReport, Report, Status, Verdict};
 use counters::Counters;
 use gauges::Gauges;
 use journal::Journal;
@@ -115,14 +115,14 @@ impl Telemetry {
 
     pub fn status(&self, engine: &Engine) -> Status {
         let mut status = self.summary(engine);
-        status.machines = engine.machines();
+        status.machines = MachineReport::all(engine);
         status.verdict = Verdict::of(&status);
         status
     }
 
     fn summary(&self, engine: &Engine) -> Status {
         // The engine hands out events as it reports, so the notes must not be locked yet.
-        let fleet = engine.report();
+        let fleet = Report::of(engine);
         let notes = self.0.notes.lock();
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -101,7 +101,9 @@ impl Call {
     fn end(mut self, status: Option<Status>) {
         let failure = status.filter(|status| status.code() != Code::Ok);
         self.code = failure.as_ref().map_or(Code::Ok, Status::code);
-        if let Some(failure) = failure.filter(|_| self.method == INCREASE) {
+        if let Some(failure) = failure
+            && self.method == INCREASE
+        {
             let mut notes = self.telemetry.0.notes.lock();
             let now = notes.clock.now();
             notes.journal.note_refusal(failure.message(), now);

@@ -7,32 +7,33 @@ use prost::Message;
 use tower::{Layer, ServiceExt, service_fn};
 
 use super::*;
-use crate::fleet::{Happening, Subject};
+use crate::fleet::{EventKind, Subject};
 use crate::grpc::wire::{DESCRIPTORS, cloud_provider_server::SERVICE_NAME};
+use crate::model::Drift;
 use crate::model::{Class, CloudError};
-use crate::status::{Drift, GroupReport, MemberReport, RetirementReport};
+use crate::status::{GroupReport, MemberReport, RetirementReport};
 
-const ORDERED: Happening = Happening::Ordered {
+const ORDERED: EventKind = EventKind::Ordered {
     asked: 1,
     granted: 1,
 };
 
-fn event(member: &str, machine: &str, happening: Happening) -> Event {
+fn event(member: &str, machine: &str, kind: EventKind) -> Event {
     let subject = Subject {
-        cloud: "main".into(),
-        group: "g".into(),
-        member: member.into(),
-        machine: machine.into(),
+        cloud: Some("main".into()),
+        group: Some("g".into()),
+        member: (!member.is_empty()).then(|| member.into()),
+        machine: (!machine.is_empty()).then(|| machine.into()),
     };
-    Event { subject, happening }
+    Event { subject, kind }
 }
 
 fn sold_out() -> CloudError {
     CloudError::new(Class::OutOfStock, "sold out")
 }
 
-fn failed(tried: bool) -> Happening {
-    Happening::Failed {
+fn failed(tried: bool) -> EventKind {
+    EventKind::Failed {
         error: sold_out(),
         tried,
     }
@@ -105,23 +106,23 @@ fn events_move_their_counters() {
     let Shared {
         counters, registry, ..
     } = Shared::default();
-    let joined = |after| Happening::Joined {
+    let joined = |after| EventKind::Joined {
         node: "n".into(),
         after,
     };
-    for happening in [
-        Happening::Deleted {
+    for kind in [
+        EventKind::Deleted {
             id: "1".into(),
             node: None,
         },
-        Happening::DeleteFailed(sold_out()),
-        Happening::DeleteRefused(String::new()),
-        Happening::NeverJoined,
-        Happening::Mismatch(String::new()),
+        EventKind::DeleteFailed(sold_out()),
+        EventKind::DeleteRefused(String::new()),
+        EventKind::NeverJoined,
+        EventKind::Mismatch(String::new()),
         joined(Some(Duration::from_secs(40))),
         joined(None),
     ] {
-        counters.count(&event("a", "a-1", happening));
+        counters.count(&event("a", "a-1", kind));
     }
     assert_eq!(
         series(as_text(&registry)),

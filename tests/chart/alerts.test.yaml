@@ -130,7 +130,7 @@ tests:
           - {labels: '{alertname="DavitProviderIdMismatch"}', value: 2}
       - {expr: *firing, eval_time: 200m, exp_samples: []}
 
-  - name: chores are due
+  - name: maintenance is due
     interval: 1m
     input_series:
       - {series: 'davit_active{job="davit", instance="a"}', values: 1x70}

@@ -117,8 +117,11 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         (json!({}), &[]),
         (json!({"kubernetes": {"events": false}}), &[]),
         (feature("learnVersion"), &[]),
-        (feature("learnCapacity"), &["* list nodes"]),
-        (feature("labelDrift"), &["* list nodes", "* patch nodes"]),
+        (feature("learnCapacity"), &["* list nodes", "* watch nodes"]),
+        (
+            feature("labelDrift"),
+            &["* list nodes", "* patch nodes", "* watch nodes"],
+        ),
         (feature("deleteNodes"), &["* delete nodes", "* list nodes"]),
         (feature("events"), &["scaling create events"]),
         (joining(true, json!({"endpoint": "a"})), &tokens),

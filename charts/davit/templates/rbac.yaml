@@ -26,8 +26,8 @@ kind: ServiceAccount
 {{- $verbs := list }}
 {{- /* It is on by default, and the config takes several words for false. */}}
 {{- if not (has (get $features "readTaints" | toString | lower) (list "false" "no" "off")) }}{{ $verbs = list "list" "watch" }}{{ end }}
-{{- if $features.learnCapacity }}{{ $verbs = append $verbs "list" }}{{ end }}
-{{- if $features.labelDrift }}{{ $verbs = concat $verbs (list "list" "patch") }}{{ end }}
+{{- if $features.learnCapacity }}{{ $verbs = concat $verbs (list "list" "watch") }}{{ end }}
+{{- if $features.labelDrift }}{{ $verbs = concat $verbs (list "list" "watch" "patch") }}{{ end }}
 {{- if $features.deleteNodes }}{{ $verbs = concat $verbs (list "list" "delete") }}{{ end }}
 {{- include "davit.grant" (dict "root" . "name" "nodes" "rules" (include "davit.rule" (list "" "nodes" $verbs))) }}
 

@@ -10,8 +10,7 @@ use tokio::time::{sleep, timeout};
 use crate::backend::{Backend, Context, Order, Result, Unfenced};
 use crate::clock::Clock;
 use crate::config::Config;
-use crate::model::Rendered;
-use crate::model::{Machine, Offer, Text};
+use crate::model::{Machine, MemberId, Offer, Rendered};
 use crate::settings::{Faults, Inputs, Surroundings};
 use crate::sim::{Api, Simulator};
 
@@ -44,6 +43,10 @@ pub trait Fixture {
     const PAGE_SIZE: usize;
 
     fn cloud(clock: Clock) -> Self::Cloud;
+
+    fn connect(config: &Config, context: Context) -> Arc<dyn Backend> {
+        config.clouds["main"].account.connect(context)
+    }
 
     /// The names and contents of the files that `ACCOUNT` refers to.
     fn files() -> Vec<(&'static str, String)>;
@@ -88,7 +91,7 @@ pub struct Started {
     backend: Arc<dyn Backend>,
     pub config: Config,
     /// By member id. Empty until `refresh`.
-    pub offers: BTreeMap<Text, Offer>,
+    pub offers: BTreeMap<MemberId, Offer>,
 }
 
 impl<F: Fixture> Default for Rig<F> {
@@ -128,11 +131,14 @@ impl<F: Fixture> Rig<F> {
     /// A new backend, which has made no call.
     pub fn connect_to(&self, config_text: &str) -> Started {
         let config = Self::parse(config_text).unwrap_or_else(|faults| panic!("{faults}"));
-        let backend = config.clouds["main"].account.connect(Context {
-            cluster: config.cluster.clone(),
-            transport: Arc::new(self.cloud.clone()),
-            clock: self.clock,
-        });
+        let backend = F::connect(
+            &config,
+            Context {
+                cluster: config.cluster.clone(),
+                transport: Arc::new(self.cloud.clone()),
+                clock: self.clock,
+            },
+        );
         Started {
             backend,
             config,

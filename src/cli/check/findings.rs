@@ -6,7 +6,10 @@ use serde::{Serialize, Serializer};
 
 use super::Survey;
 use crate::config::Config;
-use crate::model::{Breakdown, Group, Machine, Offer, Pair, Quantity, Template, Text};
+use crate::model::{
+    Breakdown, CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer, Pair,
+    Quantity, Template, Text,
+};
 use crate::status::RetirementReport;
 use crate::status::words::{count, some_of};
 
@@ -27,7 +30,7 @@ pub struct Findings {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CloudFindings {
-    pub name: Text,
+    pub name: CloudName,
     pub kind: &'static str,
     pub endpoint: String,
     /// How many are ours. `None` if the cloud was not listed.
@@ -38,8 +41,8 @@ pub struct CloudFindings {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GroupFindings {
-    pub name: Text,
-    pub cloud: Text,
+    pub name: GroupName,
+    pub cloud: CloudName,
     pub min_size: u32,
     pub max_size: u32,
     pub members: Vec<MemberFindings>,
@@ -50,8 +53,8 @@ pub struct GroupFindings {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Adopted {
-    pub name: Text,
-    pub id: Text,
+    pub name: MachineName,
+    pub id: MachineId,
     pub machine_type: Text,
     pub location: Text,
 }
@@ -59,7 +62,7 @@ pub struct Adopted {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberFindings {
-    pub id: Text,
+    pub id: MemberId,
     pub machine_type: String,
     pub location: String,
     /// The cloud was asked, and has all that the member names.
@@ -107,14 +110,14 @@ impl Findings {
     }
 
     /// A cloud without a survey was not asked.
-    pub fn new(config: &Config, surveys: &BTreeMap<Text, Survey>) -> Self {
+    pub fn new(config: &Config, surveys: &BTreeMap<CloudName, Survey>) -> Self {
         let mut findings = Self {
             cluster: config.cluster.clone(),
             warnings: config.warnings.iter().map(ToString::to_string).collect(),
             ..Self::default()
         };
         let unasked = Survey::default();
-        let survey_of = |cloud: &Text| surveys.get(cloud).unwrap_or(&unasked);
+        let survey_of = |cloud: &CloudName| surveys.get(cloud).unwrap_or(&unasked);
         for name in config.clouds.keys() {
             findings.add_cloud(config, name, survey_of(name));
         }
@@ -126,7 +129,7 @@ impl Findings {
         findings
     }
 
-    fn add_cloud(&mut self, config: &Config, name: &Text, survey: &Survey) {
+    fn add_cloud(&mut self, config: &Config, name: &CloudName, survey: &Survey) {
         let Some(account) = config.clouds.get(name).map(|cloud| &cloud.account) else {
             return;
         };
@@ -274,7 +277,11 @@ impl MemberFindings {
             image: offer.image.as_ref().map(|image| image.name.clone()),
             image_id: offer.image.as_ref().map(|image| image.id.clone()),
             hourly_price: price(offer.hourly),
-            currency: offer.currency.clone().filter(|_| is_clouds_own),
+            currency: if is_clouds_own {
+                offer.currency.clone()
+            } else {
+                None
+            },
             available: offer.available,
             machines,
             taints: template.taints.iter().map(ToString::to_string).collect(),
@@ -337,7 +344,7 @@ impl From<&Machine> for Adopted {
 
 /// What there is to say of a group's members, each thing once.
 #[derive(Default)]
-struct Remarks(BTreeMap<String, Vec<Text>>);
+struct Remarks(BTreeMap<String, Vec<MemberId>>);
 
 impl Remarks {
     fn add(&mut self, pair: &Pair, remarks: impl IntoIterator<Item = String>) {

@@ -13,7 +13,7 @@ use super::lookup::Lookup;
 use super::output::{Format, print_json};
 use crate::backend::{Backend, Unreadable};
 use crate::config::Config;
-use crate::model::{CloudError, Machine, Offer, Text};
+use crate::model::{CloudError, CloudName, Machine, MemberId, Offer};
 use crate::settings::{Faults, Inputs};
 use crate::status::{printable, words};
 use findings::Findings;
@@ -35,7 +35,7 @@ pub struct Args {
 /// What one cloud told, up to its first error.
 #[derive(Default)]
 struct Survey {
-    offers: BTreeMap<Text, Offer>,
+    offers: BTreeMap<MemberId, Offer>,
     machines: Option<Vec<Machine>>,
     /// Perhaps billed to this cluster, but not managed. `undeletable` says why.
     disowned: Vec<Machine>,
@@ -78,7 +78,10 @@ fn faults(error: &anyhow::Error) -> Vec<String> {
     }
 }
 
-async fn survey_all(config: &Config, lookup: &Lookup) -> anyhow::Result<BTreeMap<Text, Survey>> {
+async fn survey_all(
+    config: &Config,
+    lookup: &Lookup,
+) -> anyhow::Result<BTreeMap<CloudName, Survey>> {
     let version = lookup.kubernetes_version(config).await;
     let version = version.as_deref();
     let backends = lookup.backends(config)?.into_iter();
@@ -93,7 +96,7 @@ async fn survey_all(config: &Config, lookup: &Lookup) -> anyhow::Result<BTreeMap
 }
 
 /// Two clouds of the config may be one project, and each then lists the other's machines.
-fn leave_machines_to_their_clouds(config: &Config, surveys: &mut BTreeMap<Text, Survey>) {
+fn leave_machines_to_their_clouds(config: &Config, surveys: &mut BTreeMap<CloudName, Survey>) {
     let identity = |machine: &Machine| (machine.id.clone(), machine.name.clone(), machine.created);
     let clouds: BTreeMap<_, _> = config
         .groups

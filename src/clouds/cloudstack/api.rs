@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::model::{Arch, Text};
+use crate::model::{Arch, MachineId, MachineName, Text};
 
 #[derive(Deserialize)]
 pub struct Rows<T> {
@@ -55,9 +55,10 @@ pub struct Accepted {
 
 /// The reply of a command that stores something before its job runs.
 #[derive(Deserialize)]
-pub struct Created {
+#[serde(bound = "Id: From<String>")]
+pub struct Created<Id> {
     #[serde(deserialize_with = "id")]
-    pub id: Text,
+    pub id: Id,
     pub jobid: Text,
 }
 
@@ -92,9 +93,9 @@ pub struct Capability {
 #[derive(Deserialize)]
 pub struct Vm {
     #[serde(deserialize_with = "id")]
-    pub id: Text,
+    pub id: MachineId,
     #[serde(default)]
-    pub name: Text,
+    pub name: MachineName,
     #[serde(default)]
     pub state: VmState,
     #[serde(default, deserialize_with = "lenient")]
@@ -159,7 +160,7 @@ pub struct VmDetails {
     #[serde(rename = "davit/name")]
     pub name: Option<String>,
     #[serde(rename = "davit/user-data")]
-    pub recipe: Option<String>,
+    pub user_data_hash: Option<String>,
     #[serde(deserialize_with = "lenient")]
     pub rootdisksize: Option<u32>,
 }
@@ -310,13 +311,13 @@ pub struct Address {
     pub isstaticnat: bool,
     pub associatednetworkid: Option<String>,
     pub vpcid: Option<String>,
-    pub virtualmachineid: Option<Text>,
+    pub virtualmachineid: Option<MachineId>,
     pub virtualmachinename: Option<String>,
     #[serde(default)]
     pub tags: Tags,
 }
 
-fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Text, D::Error> {
+fn id<'de, D: Deserializer<'de>, T: From<String>>(deserializer: D) -> Result<T, D::Error> {
     String::deserialize(deserializer).map(|id| id.to_ascii_lowercase().into())
 }
 

@@ -21,7 +21,7 @@ use crate::backend::{
     SideResource, SideResources,
 };
 use crate::clock::Clock;
-use crate::model::{Group, Machine, Offer, Text};
+use crate::model::{Group, GroupName, Machine, MachineId, MemberId, Offer, Text};
 
 pub struct CloudStack {
     /// The value of the cluster mark.
@@ -30,9 +30,9 @@ pub struct CloudStack {
     pub settings: Settings,
     pub client: Client,
     pub plans: Plans<Plan>,
-    pub roster: Roster<Text>,
+    pub roster: Roster<MachineId>,
     /// Each pool's cluster as it was last listed, by group.
-    pub pools: Mutex<BTreeMap<Text, Option<Digest>>>,
+    pub pools: Mutex<BTreeMap<GroupName, Option<Digest>>>,
     pub deploys: Deploys,
     pub probes: Probes,
     pub looks: Looks,
@@ -64,7 +64,7 @@ impl CloudStack {
 
 #[async_trait]
 impl Backend for CloudStack {
-    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(Text, Offer)>> {
+    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(MemberId, Offer)>> {
         self.resolve_groups(kubernetes_version).await
     }
 

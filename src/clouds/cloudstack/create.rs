@@ -8,7 +8,8 @@ use super::refusal::Refusal;
 use super::resolve::Plan;
 use super::user_data;
 use crate::backend::{Find, Order, Result, inconclusive, invalid};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK, RECIPE_MARK};
+use crate::model::MachineId;
+use crate::model::names::{CLUSTER_MARK, GROUP_MARK, USER_DATA_MARK};
 use crate::model::{Class, Machine, Phase};
 
 impl CloudStack {
@@ -18,14 +19,14 @@ impl CloudStack {
         let (name, group) = (&order.name, &order.group.name);
         let is_repeat = self.deploys.get(name).is_some();
         if let Some(site) = &plan.site
-            && let Err(error) = self.reserve_address(name, group, site).await
+            && let Err(error) = self.reserve_address(&name.text(), group, site).await
         {
             // The order's own VM may be what holds the last address.
             let found = self.find_machine(Find::Name(name)).await;
             return found.map_err(inconclusive)?.ok_or(error);
         }
 
-        let created = match self.client.send::<Created>(&call).await {
+        let created = match self.client.send::<Created<MachineId>>(&call).await {
             Ok(created) => created,
             Err(refusal) => return self.after_refusal(order, &plan, refusal, is_repeat).await,
         };
@@ -34,7 +35,7 @@ impl CloudStack {
         if self.deploys.are_details_hidden() {
             self.tag(&created.id, self.tags_for(group)).await;
         }
-        let recipe = Some(order.user_data.fingerprint.clone());
+        let user_data_hash = Some(order.user_data.fingerprint.clone());
         Ok(Machine {
             id: created.id,
             name: name.clone(),
@@ -44,7 +45,7 @@ impl CloudStack {
             phase: Phase::Unfinished,
             created: self.clock.now(),
             image: Some(plan.image.clone()),
-            recipe: recipe.filter(|recipe| !recipe.is_empty()),
+            user_data_hash: user_data_hash.filter(|user_data_hash| !user_data_hash.is_empty()),
             hourly: None,
             undeletable: None,
             adopted: false,
@@ -60,9 +61,9 @@ impl CloudStack {
             .with_some("userdata", Some(user_data).filter(|it| !it.is_empty()));
         for (mark, value) in [
             (CLUSTER_MARK, &self.cluster),
-            (GROUP_MARK, &order.group.name),
-            (NAME_MARK, &order.name),
-            (RECIPE_MARK, &order.user_data.fingerprint),
+            (GROUP_MARK, &order.group.name.text()),
+            (NAME_MARK, &order.name.text()),
+            (USER_DATA_MARK, &order.user_data.fingerprint),
         ] {
             let value = Some(value).filter(|value| !value.is_empty());
             call = call.with_some(&format!("details[0].{mark}"), value);

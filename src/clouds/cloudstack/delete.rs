@@ -8,7 +8,7 @@ use super::client::{Answer, Call, JobState};
 use super::cloud::CloudStack;
 use super::inventory::Pace;
 use crate::backend::{Fence, Interner, Result, inconclusive, invalid};
-use crate::model::{Machine, Text};
+use crate::model::{Machine, MachineId};
 
 const DESTROY: &str = "destroyVirtualMachine";
 
@@ -56,7 +56,7 @@ impl CloudStack {
     }
 
     /// Expunges if the key may, since a destroyed VM keeps its disk and address for a day.
-    async fn destroy_as_allowed(&self, id: &Text, fence: &dyn Fence) -> Result<()> {
+    async fn destroy_as_allowed(&self, id: &MachineId, fence: &dyn Fence) -> Result<()> {
         let expunge = self.may_expunge.load(Ordering::Relaxed);
         let mut answer = self.run_destroy(id, expunge, fence).await?;
         if expunge && answer.as_ref().is_err_and(|it| it.says("expung")) {
@@ -72,7 +72,12 @@ impl CloudStack {
     }
 
     /// Watches the VM, which is done in batches, and asks the job only when the VM stays.
-    async fn run_destroy(&self, id: &Text, expunge: bool, fence: &dyn Fence) -> Result<Answer<()>> {
+    async fn run_destroy(
+        &self,
+        id: &MachineId,
+        expunge: bool,
+        fence: &dyn Fence,
+    ) -> Result<Answer<()>> {
         let call = Call::new(DESTROY).with("id", id);
         let call = call.with_some("expunge", expunge.then_some(true));
         let job = match self.client.send_fenced(&call, fence).await? {

@@ -1,7 +1,7 @@
 //! Following a deploy to its end.
 //!
 //! The deploy job starts the VM whether or not davit lives, so davit never starts one itself. A VM
-//! is condemned only in `Error`, when its own deploy job has failed, or for want of an address.
+//! is failed only in `Error`, when its own deploy job has failed, or for want of an address.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use super::cloud::CloudStack;
 use super::is_uuid;
 use super::tags::Backlog;
 use crate::backend::{Find, Interner, Listing, Result, Row, Schedule, Watch, inconclusive};
-use crate::model::{Machine, Phase, Text};
+use crate::model::{Machine, MachineId, Phase};
 
 const LISTING_DETAILS: &str = "servoff,tmpl";
 const CLOSE_UP_DETAILS: &str = "servoff,tmpl,nics";
@@ -26,9 +26,9 @@ pub enum Pace {
 
 #[derive(Default)]
 pub struct Looks {
-    at_once: Watch<Text, Option<Arc<Vm>>>,
-    stopping: Watch<Text, Option<Arc<Vm>>>,
-    booting: Watch<Text, Option<Arc<Vm>>>,
+    at_once: Watch<MachineId, Option<Arc<Vm>>>,
+    stopping: Watch<MachineId, Option<Arc<Vm>>>,
+    booting: Watch<MachineId, Option<Arc<Vm>>>,
 }
 
 impl CloudStack {
@@ -45,7 +45,7 @@ impl CloudStack {
                 Ok(vm) => vm,
                 // It stays in the roster, or every probe would find a change.
                 Err(odd) => {
-                    let id = Text::from(odd.id.to_ascii_lowercase());
+                    let id = MachineId::from(odd.id.to_ascii_lowercase());
                     unreadable.lock().insert(id.clone(), odd);
                     return (id, None);
                 }
@@ -71,7 +71,7 @@ impl CloudStack {
             busy: false,
         };
 
-        self.note_address_chores(&listing.machines).await;
+        self.note_address_repairs(&listing.machines).await;
         self.list_pools(&mut listing).await?;
         self.roster.reset(ids);
         self.tagging.replace_backlog(shared.into_inner().1);
@@ -96,7 +96,7 @@ impl CloudStack {
     pub async fn find_machine(&self, key: Find<'_>) -> Result<Option<Machine>> {
         let vms: Vec<Vm> = match key {
             Find::Id(id) if is_uuid(id) => {
-                let id = Text::from(id.to_ascii_lowercase());
+                let id = MachineId::from(id.to_ascii_lowercase());
                 self.read_vms(&[id]).await?.into_values().collect()
             }
             Find::Id(_) => Vec::new(),
@@ -121,7 +121,7 @@ impl CloudStack {
     }
 
     /// The VM as the next shared poll shows it, or `None` if it is deleted.
-    pub async fn look(&self, id: &Text, pace: Pace) -> Result<Option<Arc<Vm>>> {
+    pub async fn look(&self, id: &MachineId, pace: Pace) -> Result<Option<Arc<Vm>>> {
         let (watch, pause) = match pace {
             Pace::AtOnce => (&self.looks.at_once, Duration::from_millis(20)),
             Pace::Stopping => (&self.looks.stopping, Duration::from_millis(1500)),
@@ -150,7 +150,7 @@ impl CloudStack {
         booting.wait(machine.id.clone(), schedule, poll).await
     }
 
-    async fn poll_vms(&self, ids: Vec<Text>) -> Result<Vec<(Text, Option<Arc<Vm>>)>> {
+    async fn poll_vms(&self, ids: Vec<MachineId>) -> Result<Vec<(MachineId, Option<Arc<Vm>>)>> {
         let mut vms = self.read_vms(&ids).await?;
         let seen = ids.into_iter().map(|id| {
             let vm = vms.remove(&id).map(Arc::new);
@@ -160,7 +160,7 @@ impl CloudStack {
     }
 
     /// Those of `ids` that are not deleted. Each call fits one page, so absence is certain.
-    pub async fn read_vms(&self, ids: &[Text]) -> Result<BTreeMap<Text, Vm>> {
+    pub async fn read_vms(&self, ids: &[MachineId]) -> Result<BTreeMap<MachineId, Vm>> {
         let mut found = BTreeMap::new();
         let mut batches = vec![ids];
         while let Some(batch) = batches.pop() {

@@ -12,7 +12,7 @@ use super::api::{Vm, VmState};
 use super::cloud::CloudStack;
 use crate::backend::Interner;
 use crate::model::names::{self, CLUSTER_MARK, GROUP_MARK};
-use crate::model::{Machine, Phase, Text};
+use crate::model::{GroupName, Machine, MachineName, Phase, Text};
 
 /// Holds the VM's own name. Details pass from a VM to a template and on to its copies.
 pub const NAME_MARK: &str = "davit/name";
@@ -32,7 +32,7 @@ const DEPLOY_MEMORY: Duration = Duration::from_secs(2 * 3600);
 /// Deploys that are under way, by VM name.
 #[derive(Default)]
 pub struct Deploys {
-    known: Mutex<BTreeMap<Text, Deploy>>,
+    known: Mutex<BTreeMap<MachineName, Deploy>>,
     details_hidden: AtomicBool,
 }
 
@@ -43,7 +43,7 @@ pub struct Deploy {
     /// This process sent it. Otherwise the job was seen on the VM, and may be anyone's.
     pub is_own: bool,
     /// The group, until the VM has been seen with marks. Till then the order vouches for it.
-    pub vouches_for: Option<Text>,
+    pub vouches_for: Option<GroupName>,
 }
 
 impl Deploys {
@@ -52,7 +52,7 @@ impl Deploys {
     }
 
     /// Notes a deploy that has made a VM or, without a `job`, may have.
-    pub fn sent(&self, name: &Text, group: &Text, job: Option<Text>) {
+    pub fn sent(&self, name: &MachineName, group: &GroupName, job: Option<Text>) {
         let deploy = Deploy {
             since: Instant::now(),
             job,
@@ -84,7 +84,7 @@ impl Deploys {
     }
 
     /// Keeps the job on an unfinished VM, since only the job will tell why it failed.
-    fn saw_job(&self, name: &Text, job: &Text) {
+    fn saw_job(&self, name: &MachineName, job: &Text) {
         let mut known = self.known.lock();
         let deploy = known.entry(name.clone()).or_insert_with(|| Deploy {
             since: Instant::now(),
@@ -101,7 +101,10 @@ impl Deploys {
 impl CloudStack {
     /// The machine, if the VM is ours and not deleted.
     pub fn recognise(&self, vm: &Vm, shared: &mut Interner) -> Option<Machine> {
-        let group = self.group_of(vm, shared).filter(|_| vm.is_present())?;
+        let group = self.group_of(vm, shared)?;
+        if !vm.is_present() {
+            return None;
+        }
         let phase = self.phase_of(vm);
         if let (Phase::Unfinished, Some(job)) = (phase, &vm.jobid) {
             self.deploys.saw_job(&vm.name, job);
@@ -119,11 +122,11 @@ impl CloudStack {
         let group = shared.text(vm.tags.get(GROUP_MARK)?);
         Some(Machine {
             undeletable: Some(shared.text(RENAMED)),
-            ..self.describe(vm, group, shared)
+            ..self.describe(vm, group.into(), shared)
         })
     }
 
-    fn describe(&self, vm: &Vm, group: Text, shared: &mut Interner) -> Machine {
+    fn describe(&self, vm: &Vm, group: GroupName, shared: &mut Interner) -> Machine {
         Machine {
             id: vm.id.clone(),
             name: vm.name.clone(),
@@ -133,7 +136,11 @@ impl CloudStack {
             phase: self.phase_of(vm),
             created: vm.created.unwrap_or_else(|| self.clock.now()),
             image: vm.templateid.as_deref().map(|id| shared.text(id)),
-            recipe: vm.details.recipe.as_deref().map(|it| shared.text(it)),
+            user_data_hash: vm
+                .details
+                .user_data_hash
+                .as_deref()
+                .map(|it| shared.text(it)),
             hourly: None,
             undeletable: vm.deleteprotection.then(|| shared.text(PROTECTED)),
             adopted: false,
@@ -141,7 +148,7 @@ impl CloudStack {
     }
 
     /// Details decide. Where they are hidden or were replaced, tags and the name together do.
-    fn group_of(&self, vm: &Vm, shared: &mut Interner) -> Option<Text> {
+    fn group_of(&self, vm: &Vm, shared: &mut Interner) -> Option<GroupName> {
         let details = &vm.details;
         let cluster = details.cluster.as_deref().or(vm.tags.get(CLUSTER_MARK));
         let is_copy = (details.name.as_ref()).is_some_and(|it| !it.eq_ignore_ascii_case(&vm.name));
@@ -153,7 +160,7 @@ impl CloudStack {
             details.name.is_some()
                 || vm.tags.get(CLUSTER_MARK) == cluster && is_named_for(&vm.name, group)
         };
-        let marked = group.filter(|_| cluster.is_some()).filter(is_original);
+        let marked = cluster.and(group).filter(is_original);
 
         let mut deploys = self.deploys.known.lock();
         let is_its_vm =
@@ -162,7 +169,7 @@ impl CloudStack {
         let vouches_for = deploy.map(|it| &mut it.vouches_for);
         if let Some(group) = marked {
             vouches_for.map(Option::take);
-            return Some(shared.text(group));
+            return Some(shared.text(group).into());
         }
         let group = vouches_for?.clone()?;
         if !self.deploys.details_hidden.swap(true, Ordering::Relaxed) {

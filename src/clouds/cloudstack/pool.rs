@@ -11,7 +11,9 @@ use super::settings::{GroupSection, GroupSettings};
 use super::sizing::{GIB, MIB, gpu_of};
 use super::{is_uuid, labels};
 use crate::backend::{Fence, Interner, Listing, Resize, Result, inconclusive, invalid};
-use crate::model::{Class, CloudError, Group, Machine, Named, Offer, Phase, Shape, Text};
+use crate::model::{
+    Class, CloudError, Group, GroupName, Machine, MachineId, Named, Offer, Phase, Shape, Text,
+};
 
 const CLUSTER: &str = "CKS cluster";
 /// A worker's name ends in the time of its creation, in milliseconds and in hex.
@@ -25,7 +27,7 @@ const PASSING_STATES: [&str; 4] = ["Scaling", "Starting", "Upgrading", "Recoveri
 #[derive(PartialEq, Eq)]
 pub struct Digest {
     state: String,
-    workers: BTreeMap<Text, VmState>,
+    workers: BTreeMap<MachineId, VmState>,
 }
 
 impl Cluster {
@@ -94,7 +96,7 @@ impl Cluster {
             Resize::Remove(ids) => {
                 let count = self.workers().count();
                 let workers = self.workers().map(|vm| &vm.id);
-                let doomed: Vec<&Text> = workers.filter(|id| ids.contains(id)).collect();
+                let doomed: Vec<&MachineId> = workers.filter(|id| ids.contains(id)).collect();
                 if count > 0 && doomed.len() == count {
                     return Err(invalid(format!(
                         "{CLUSTER} {:?} must keep one worker",
@@ -132,7 +134,7 @@ fn is_worker_name(name: &str) -> bool {
 }
 
 impl CloudStack {
-    fn pool_groups(&self) -> impl Iterator<Item = (&Text, &str)> {
+    fn pool_groups(&self) -> impl Iterator<Item = (&GroupName, &str)> {
         let groups = self.settings.groups.iter();
         groups.filter_map(|(name, settings)| Some((name, settings.cluster()?)))
     }
@@ -171,7 +173,7 @@ impl CloudStack {
         }
     }
 
-    fn workers_of(&self, cluster: &Cluster, group: &Text) -> Vec<Machine> {
+    fn workers_of(&self, cluster: &Cluster, group: &GroupName) -> Vec<Machine> {
         let mut shared = Interner::default();
         let (offering_id, offering_name) = cluster.worker_offering();
         let undeletable = cluster.obstacle().map(Text::from);
@@ -187,7 +189,7 @@ impl CloudStack {
             },
             created: vm.created.unwrap_or_else(|| self.clock.now()),
             image: None,
-            recipe: None,
+            user_data_hash: None,
             hourly: None,
             undeletable: undeletable.clone(),
             adopted: true,

@@ -67,7 +67,11 @@ impl Refusal {
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
-        let millis = last_number(&self.text).filter(|_| self.says("retry after"));
+        let millis = if self.says("retry after") {
+            last_number(&self.text)
+        } else {
+            None
+        };
         let wait = millis.map_or(DEFAULT_RETRY_AFTER, |ms| Duration::from_millis(ms.into()));
         (self.code == THROTTLED).then_some(wait)
     }

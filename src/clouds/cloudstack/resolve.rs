@@ -13,7 +13,7 @@ use super::ownership::HIDDEN_DETAILS;
 use super::settings::{GroupSection, GroupSettings};
 use super::{labels, sizing};
 use crate::backend::{Result, invalid};
-use crate::model::{Class, CloudError, Image, Machine, Named, Offer, Pair, Text};
+use crate::model::{Class, CloudError, Image, Machine, MemberId, Named, Offer, Pair, Text};
 
 /// How to deploy a VM of one member.
 pub struct Plan {
@@ -42,7 +42,7 @@ fn network_limit(id: &str) -> String {
 }
 
 impl CloudStack {
-    pub async fn resolve_groups(&self, version: Option<&str>) -> Result<Vec<(Text, Offer)>> {
+    pub async fn resolve_groups(&self, version: Option<&str>) -> Result<Vec<(MemberId, Offer)>> {
         self.read_capabilities().await?;
         let mut catalog = Catalog::new(&self.client);
         let (mut offers, mut plans) = (Vec::new(), BTreeMap::new());
@@ -70,8 +70,9 @@ impl CloudStack {
             }
         }
         // A failure that every member has met is the cloud's, and is retried sooner as such.
-        let failure =
-            |(_, offer): &(Text, Offer)| offer.problem.clone().filter(|it| it.class.is_transient());
+        let failure = |(_, offer): &(MemberId, Offer)| {
+            offer.problem.clone().filter(|it| it.class.is_transient())
+        };
         let failures: Option<Vec<CloudError>> = offers.iter().map(failure).collect();
         if let Some(failure) = failures.and_then(|mut all| all.pop()) {
             return Err(failure);

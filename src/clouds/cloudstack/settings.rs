@@ -14,7 +14,7 @@ use super::sign::Keys;
 use super::{DIALECT, ini, is_uuid, user_data};
 use crate::backend::{Backend, Context};
 use crate::clouds::{Account, GroupSections};
-use crate::model::{Arch, Dialect, Group, Text};
+use crate::model::{Arch, Dialect, Group, GroupName};
 use crate::settings::Place;
 use crate::transport::Trust;
 
@@ -115,7 +115,7 @@ pub struct Settings {
     pub region: Option<String>,
     pub user_data_limit: usize,
     pub label_style: LabelStyle,
-    pub groups: BTreeMap<Text, GroupSettings>,
+    pub groups: BTreeMap<GroupName, GroupSettings>,
     trust: Trust,
 }
 

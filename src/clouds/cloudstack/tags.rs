@@ -11,7 +11,7 @@ use super::cloud::CloudStack;
 use super::ownership::shows_marks;
 use crate::backend::{Result, Schedule, Watch};
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
-use crate::model::{Machine, Phase, Text};
+use crate::model::{Machine, MachineId, Phase};
 
 /// One bad VM fails its whole batch, so batches stay moderate.
 const BATCH_SIZE: usize = 200;
@@ -23,12 +23,12 @@ pub type TagSet = BTreeMap<String, String>;
 pub struct Tagging {
     /// What the last listing showed to be missing.
     backlog: Mutex<Backlog>,
-    sending: Watch<(TagSet, Text), ()>,
+    sending: Watch<(TagSet, MachineId), ()>,
 }
 
 /// The ids of VMs, by the tags that they lack.
 #[derive(Default)]
-pub struct Backlog(BTreeMap<TagSet, BTreeSet<Text>>);
+pub struct Backlog(BTreeMap<TagSet, BTreeSet<MachineId>>);
 
 impl Tagging {
     pub fn replace_backlog(&self, backlog: Backlog) {
@@ -37,7 +37,7 @@ impl Tagging {
 }
 
 impl Backlog {
-    pub fn add(&mut self, tags: TagSet, id: &Text) {
+    pub fn add(&mut self, tags: TagSet, id: &MachineId) {
         if !tags.is_empty() {
             self.0.entry(tags).or_default().insert(id.clone());
         }
@@ -55,7 +55,7 @@ impl Backlog {
     }
 }
 
-pub fn tag_call(command: &'static str, resource_type: &str, ids: &[Text]) -> Call {
+pub fn tag_call(command: &'static str, resource_type: &str, ids: &[impl AsRef<str>]) -> Call {
     let call = Call::new(command).with("resourcetype", resource_type);
     call.with_list("resourceids", ids)
 }
@@ -81,11 +81,11 @@ impl CloudStack {
     }
 
     /// Sends the tags together with other VMs', and leaves any failure to `repair_tags`.
-    pub async fn tag(&self, id: &Text, tags: TagSet) {
+    pub async fn tag(&self, id: &MachineId, tags: TagSet) {
         if tags.is_empty() {
             return;
         }
-        let send = |keys: Vec<(TagSet, Text)>| async move {
+        let send = |keys: Vec<(TagSet, MachineId)>| async move {
             let mut backlog = Backlog::default();
             for (tags, id) in &keys {
                 backlog.add(tags.clone(), id);

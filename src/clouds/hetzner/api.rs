@@ -18,7 +18,7 @@ pub type Labels = BTreeMap<String, String>;
 /// Reads a string of digits, and nothing else, as an id.
 pub fn parse_id(text: &str) -> Option<Id> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-    text.parse().ok().filter(|_| is_digits)
+    is_digits.then_some(text.parse().ok()?)
 }
 
 /// The API has several ways to say "none": null, and an empty list or map in place of the other.

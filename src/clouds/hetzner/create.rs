@@ -13,7 +13,7 @@ use super::ownership::{self, ADOPTION_LABEL};
 use super::project::Project;
 use super::refusal::{self, Refusal};
 use crate::backend::{Order, Result};
-use crate::model::names::RECIPE_MARK;
+use crate::model::names::USER_DATA_MARK;
 use crate::model::{Class, CloudError, Machine};
 
 impl Project {
@@ -103,8 +103,12 @@ impl Project {
         let user_data = std::str::from_utf8(&order.user_data.bytes)
             .map_err(|_| CloudError::new(Class::Invalid, "Hetzner takes only UTF-8 user data"))?;
         let settings = &plan.settings;
-        let is_direct = settings.subnet.is_none();
-        let networks = plan.networks.iter().filter(|_| is_direct);
+        // A server for a subnet is attached after its create.
+        let networks = if settings.subnet.is_none() {
+            &plan.networks[..]
+        } else {
+            &[]
+        };
         let firewall = |id: &Id| CreateServerRequestFirewalls::new(id.cast_signed());
         let mut body = json!(CreateServerRequest {
             name: order.name.to_string(),
@@ -112,11 +116,11 @@ impl Project {
             location: Some(plan.location.clone()),
             image: plan.image.to_string(),
             user_data: Some(user_data.to_owned()).filter(|data| !data.is_empty()),
-            networks: unless_empty(networks.map(|id| id.cast_signed()).collect()),
+            networks: unless_empty(networks.iter().map(|id| id.cast_signed()).collect()),
             firewalls: unless_empty(plan.firewalls.iter().map(firewall).collect()),
             ssh_keys: unless_empty(plan.ssh_keys.clone()),
             placement_group: placement_group.map(Id::cast_signed),
-            start_after_create: Some(is_direct),
+            start_after_create: Some(settings.subnet.is_none()),
             ..Default::default()
         });
         // The crate's model has labels in random order, and only 32 bits for an address's id.
@@ -132,15 +136,15 @@ impl Project {
     }
 
     fn labels(&self, order: &Order, plan: &Plan, address: Option<Id>) -> Labels {
-        let (group, recipe) = (&order.group.name, &order.user_data.fingerprint);
+        let (group, user_data_hash) = (&order.group.name, &order.user_data.fingerprint);
         let optional = [
             (
                 ADOPTION_LABEL,
                 plan.settings.adopt.then(|| group.to_string()),
             ),
             (
-                RECIPE_MARK,
-                (!recipe.is_empty()).then(|| recipe.to_string()),
+                USER_DATA_MARK,
+                (!user_data_hash.is_empty()).then(|| user_data_hash.to_string()),
             ),
             (ADDRESS_MARK, address.map(|id| id.to_string())),
         ];

@@ -49,7 +49,9 @@ impl Project {
 
     async fn forget(&self, id: Id) {
         self.progress.forget(id);
-        self.scopes().for_each(|scope| scope.roster.remove(&id));
+        for scope in self.scopes() {
+            scope.roster.remove(&id);
+        }
         self.spread.vacate(id).await;
     }
 }

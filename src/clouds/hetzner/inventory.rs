@@ -15,7 +15,7 @@ use super::project::Project;
 use super::settings::Settings;
 use crate::backend::{self, Find, Listing, Page, Result, Roster, Unreadable, read_all};
 use crate::model::names::CLUSTER_MARK;
-use crate::model::{Machine, Phase, Text};
+use crate::model::{GroupName, Machine, Phase};
 
 /// How long a poll of booting servers answers for a probe. It spans the pauses of a slow boot.
 const POLL_STANDS_FOR: Duration = Duration::from_secs(50);
@@ -46,7 +46,7 @@ impl Scope {
         }
     }
 
-    pub fn adoptable(groups: &BTreeMap<Text, Arc<Settings>>) -> Option<Self> {
+    pub fn adoptable(groups: &BTreeMap<GroupName, Arc<Settings>>) -> Option<Self> {
         let adopting = groups.iter().filter(|(_, settings)| settings.adopt);
         let names: Vec<&str> = adopting.map(|(name, _)| &**name).collect();
         (!names.is_empty()).then(|| Self {

@@ -36,7 +36,7 @@ use url::Url;
 
 use super::{Account, GroupSections};
 use crate::backend::{Backend, Context};
-use crate::model::{Claim, Dialect, Group, Text};
+use crate::model::{Claim, Dialect, Group, GroupName};
 use crate::settings::Place;
 use project::Project;
 use settings::{Access, Settings};
@@ -52,7 +52,7 @@ static DIALECT: Dialect = Dialect {
 
 struct HetznerAccount {
     access: Access,
-    groups: BTreeMap<Text, Arc<Settings>>,
+    groups: BTreeMap<GroupName, Arc<Settings>>,
 }
 
 pub fn read(section: &AccountSection, at: &Place<'_>) -> Option<Box<dyn Account>> {

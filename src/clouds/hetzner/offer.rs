@@ -114,9 +114,11 @@ impl Catalogue {
         offer.hourly = server_type.prices.hourly(location);
         match &self.pricing {
             Ok(pricing) => {
-                let address = pricing.ipv4_hourly(location);
-                let address = address.filter(|_| settings.public_ipv4).unwrap_or(0.0);
-                offer.hourly = offer.hourly.map(|server| server + address);
+                if settings.public_ipv4
+                    && let Some(address) = pricing.ipv4_hourly(location)
+                {
+                    offer.hourly = offer.hourly.map(|server| server + address);
+                }
                 offer.currency = Some(pricing.currency.clone());
             }
             Err(error) => {

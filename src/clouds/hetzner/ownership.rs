@@ -8,7 +8,7 @@ use super::api::{self, Labels, Network, Pricing, Server};
 use super::project::Project;
 use super::settings::Settings;
 use crate::backend::{Interner, Result};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK, RECIPE_MARK};
+use crate::model::names::{CLUSTER_MARK, GROUP_MARK, USER_DATA_MARK};
 use crate::model::{Machine, Named};
 
 /// How the in-tree provider marks a group's servers.
@@ -81,12 +81,12 @@ impl<'a> Sieve<'a> {
     }
 
     fn describe(&mut self, server: &Server, group: &str, adopted: bool) -> Machine {
-        let recipe = server.labels.get(RECIPE_MARK);
+        let user_data_hash = server.labels.get(USER_DATA_MARK);
         let location = &server.location;
         Machine {
             id: server.id.to_string().into(),
             name: server.name.as_str().into(),
-            group: self.shared.text(group),
+            group: self.shared.text(group).into(),
             machine_type: self.share_type(server),
             location: self.shared.named(&location.id.to_string(), &location.name),
             phase: self.project.apparent_phase(server, adopted),
@@ -94,7 +94,7 @@ impl<'a> Sieve<'a> {
             image: server
                 .image
                 .map(|image| self.shared.text(&image.id.to_string())),
-            recipe: recipe.map(|recipe| self.shared.text(recipe)),
+            user_data_hash: user_data_hash.map(|user_data_hash| self.shared.text(user_data_hash)),
             hourly: self.hourly(server),
             undeletable: server
                 .protection

@@ -199,7 +199,7 @@ impl Project {
                 let newest = servers.first().map(|server| &server.id);
                 self.marked.note_poll(page.total, newest);
             }
-            let oldest = servers.last().filter(|_| !page.is_last);
+            let oldest = if page.is_last { None } else { servers.last() };
             ahead = oldest.map_or(0, |oldest| unseen.range(..oldest.id).count());
             let before = unseen.len();
             let wanted = servers.into_iter().filter(|it| unseen.remove(&it.id));

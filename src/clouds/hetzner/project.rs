@@ -21,12 +21,12 @@ use crate::backend::{
     Backend, Budget, Context, Fence, Find, Listing, Order, Plans, Result, SideResources,
 };
 use crate::clock::Clock;
-use crate::model::{Machine, Offer, Text};
+use crate::model::{GroupName, Machine, MemberId, Offer, Text};
 
 pub struct Project {
     pub cluster: Text,
     pub clock: Clock,
-    pub groups: BTreeMap<Text, Arc<Settings>>,
+    pub groups: BTreeMap<GroupName, Arc<Settings>>,
     pub client: Arc<Client>,
     /// The servers with our cluster's mark.
     pub marked: Scope,
@@ -43,7 +43,11 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn new(access: &Access, groups: BTreeMap<Text, Arc<Settings>>, context: Context) -> Self {
+    pub fn new(
+        access: &Access,
+        groups: BTreeMap<GroupName, Arc<Settings>>,
+        context: Context,
+    ) -> Self {
         let client = Arc::new(Client::new(access, context.transport));
         Self {
             marked: Scope::marked(&context.cluster),
@@ -85,7 +89,7 @@ impl Project {
 
 #[async_trait]
 impl Backend for Project {
-    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(Text, Offer)>> {
+    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(MemberId, Offer)>> {
         self.resolve_groups(kubernetes_version).await
     }
 

@@ -12,13 +12,13 @@ use super::offer::{self, Catalogue};
 use super::project::Project;
 use super::settings::Settings;
 use crate::backend::{Result, Row};
-use crate::model::{Offer, Pair, Text};
+use crate::model::{MemberId, Offer, Pair};
 
 impl Project {
     pub async fn resolve_groups(
         &self,
         cluster_version: Option<&str>,
-    ) -> Result<Vec<(Text, Offer)>> {
+    ) -> Result<Vec<(MemberId, Offer)>> {
         let catalogue = self.read_catalogue().await?;
         let mut images = Images::new(&self.client, catalogue.now);
         let (mut offers, mut plans) = (Vec::new(), BTreeMap::new());

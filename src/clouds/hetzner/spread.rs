@@ -13,7 +13,7 @@ use super::ownership::{marked_group, marks};
 use super::refusal::Refusal;
 use super::settings::PLACEMENT_GROUP_SIZE;
 use crate::backend::{Result, SideResource, SideResources, Unfenced};
-use crate::model::{Class, CloudError, Text};
+use crate::model::{Class, CloudError, GroupName, Text};
 
 const KIND: &str = "placement-group";
 const NOUN: &str = "placement group";
@@ -30,7 +30,7 @@ pub struct Spread {
 }
 
 struct Entry {
-    group: Text,
+    group: GroupName,
     servers: BTreeSet<Id>,
     /// Orders on their way into it.
     claims: usize,
@@ -75,7 +75,7 @@ impl Spread {
         Ok(all)
     }
 
-    pub async fn claim(&self, group: &Text) -> Result<Seat<'_>> {
+    pub async fn claim(&self, group: &GroupName) -> Result<Seat<'_>> {
         let _turn = self.turn.lock().await;
         if let Some(seat) = self.free_seat(group) {
             return Ok(seat);
@@ -89,7 +89,7 @@ impl Spread {
             .ok_or_else(|| CloudError::new(Class::Throttled, "the new placement group has no room"))
     }
 
-    fn free_seat(&self, group: &Text) -> Option<Seat<'_>> {
+    fn free_seat(&self, group: &GroupName) -> Option<Seat<'_>> {
         let mut ledger = self.ledger.lock();
         let (id, entry) = ledger.iter_mut().find(|(_, entry)| {
             entry.group == *group && entry.servers.len() + entry.claims < PLACEMENT_GROUP_SIZE
@@ -250,7 +250,8 @@ impl SideResources for Spread {
     }
 
     async fn release(&self, resource: &SideResource) -> Result<()> {
-        if let Some(id) = api::parse_id(&resource.id).filter(|_| resource.kind == KIND)
+        if resource.kind == KIND
+            && let Some(id) = api::parse_id(&resource.id)
             && self.remove_if_empty(id).await?
         {
             return Ok(());

@@ -1,13 +1,11 @@
 use super::rig::*;
-use crate::status::Times;
 
 fn nodes(count: u32) -> Vec<NodeRef> {
     (1..=count).map(|id| node_of(&id.to_string())).collect()
 }
 
 fn leftovers(rig: &Rig) -> usize {
-    let times = Times::new(rig.now, jiff::Timestamp::UNIX_EPOCH);
-    rig.fleet.report(&times).leftovers.len()
+    rig.view().machines.leftovers().count()
 }
 
 fn reads(rig: &Rig, kind: &str) -> usize {
@@ -25,7 +23,7 @@ fn one_empty_listing_is_settled_by_a_second_and_by_no_read() {
     rig.cloud = machines;
     rig.idle(MINUTE);
     assert_eq!((reads(&rig, "list"), reads(&rig, "confirm")), (2, 0));
-    assert_eq!(rig.fleet.target_size("a"), 5000);
+    assert_eq!(rig.view().target_size("a"), 5000);
 }
 
 #[test]
@@ -34,7 +32,7 @@ fn many_machines_that_are_deleted_by_hand_are_gone_once_their_nodes_are() {
     rig.run(20, &nodes(300));
     rig.cloud.clear();
     rig.run(2 * MINUTE, &[]);
-    assert_eq!((rig.fleet.target_size("a"), leftovers(&rig)), (0, 0));
+    assert_eq!((rig.view().target_size("a"), leftovers(&rig)), (0, 0));
 }
 
 #[test]
@@ -54,7 +52,7 @@ fn another_projects_token_buys_nothing_and_loses_nothing() {
     rig.change_credentials(1);
     rig.accept("delete");
     assert_eq!((rig.bounds(), leftovers(&rig)), (vec!["a 3..5".into()], 0));
-    assert_eq!(rig.told(|it| *it == Happening::Vanished), 0);
+    assert_eq!(rig.told(|it| *it == EventKind::Vanished), 0);
 }
 
 #[test]
@@ -92,8 +90,8 @@ fn a_machine_that_loses_its_marks_is_reported_and_holds_its_place_while_its_node
     assert!(rig.delete("a", &[fake("test://1")]).is_err());
     rig.run(MINUTE, &[]);
     assert_eq!((rig.states("a"), leftovers(&rig)), (vec![], 1));
-    assert_eq!(rig.told(|it| *it == Happening::Vanished), 0);
-    assert_eq!(rig.told(|it| matches!(it, Happening::Absent(_))), 1);
+    assert_eq!(rig.told(|it| *it == EventKind::Vanished), 0);
+    assert_eq!(rig.told(|it| matches!(it, EventKind::Absent(_))), 1);
 
     rig.foreign.clear();
     rig.run(2 * MINUTE, &[]);
@@ -158,7 +156,7 @@ fn orders_that_are_refused_beside_accepted_ones_are_withdrawn_and_leave_no_room(
         rig.run(10, &[]);
         assert_eq!(rig.states(id), ["creating"; 4]);
         assert_eq!(rig.bounds()[0], format!("{id} 4..4"));
-        assert_eq!(rig.told(|it| matches!(it, Happening::Failed { .. })), 2);
+        assert_eq!(rig.told(|it| matches!(it, EventKind::Failed { .. })), 2);
     }
 }
 

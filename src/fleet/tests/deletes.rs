@@ -61,7 +61,7 @@ fn a_delete_that_fails_for_good_returns_the_machine_and_one_that_may_work_is_ret
     assert_eq!(rig.states("a"), ["running"]);
     assert_eq!(rig.group_of(&node_of("1")).as_deref(), Some("a"));
     assert_eq!(
-        rig.told(|event| matches!(event, Happening::DeleteFailed(_))),
+        rig.told(|event| matches!(event, EventKind::DeleteFailed(_))),
         1
     );
 }
@@ -107,7 +107,7 @@ fn a_delete_that_may_not_happen_cannot_take_the_group_past_its_maximum() {
     rig.refuse("delete", error(Class::Throttled));
     assert_eq!(rig.bounds(), ["a 0..4"]);
     rig.increase("a", 2).unwrap();
-    assert_eq!(rig.fleet.target_size("a"), 4);
+    assert_eq!(rig.view().target_size("a"), 4);
 }
 
 #[test]

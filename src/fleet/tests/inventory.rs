@@ -18,7 +18,7 @@ fn an_outage_loses_nothing() {
     assert_eq!(rig.states("a"), ["running"; 2]);
     assert_eq!(rig.bounds(), ["a 0..5"]);
     assert_eq!(
-        rig.told(|event| matches!(event, Happening::CloudDown(_))),
+        rig.told(|event| matches!(event, EventKind::CloudDown(_))),
         1
     );
 }
@@ -40,7 +40,7 @@ fn a_listing_cannot_overrule_a_write_that_came_after_its_start() {
     let mut rig = Rig::new([simple()], running(1));
     let old = Action {
         cloud: "main".into(),
-        stamp: rig.fleet.next_stamp(),
+        stamp: rig.fleet.shared.next_stamp(),
         step: Step::List { urgent: false },
     };
     rig.increase("a", 1).unwrap();

@@ -75,7 +75,10 @@ fn a_quota_closes_the_members_that_it_binds_until_a_machine_goes() {
         rig.bounds(),
         ["a-c2-x 0..1", "a-c2-y 0..4", "a-c4-x 0..0", "a-c4-y 0..0"]
     );
-    assert!(matches!(rig.increase("a-c2-y", 1), Err(Refusal::Closed(_))));
+    assert!(matches!(
+        rig.increase("a-c2-y", 1),
+        Err(Refusal::Unavailable(_))
+    ));
 
     rig.delete("a-c2-x", &[node_of("1")]).unwrap();
     rig.accept("delete");
@@ -103,7 +106,7 @@ fn an_unresolved_group_keeps_its_machines_and_cannot_grow() {
     assert_eq!(rig.in_flight(), ["delete"]);
     rig.run(30 * MINUTE, &[]);
     assert_eq!(
-        rig.told(|event| matches!(event, Happening::Unresolved(_))),
+        rig.told(|event| matches!(event, EventKind::Unresolved(_))),
         1
     );
 }
@@ -171,7 +174,7 @@ proptest! {
                 5 => rig.decrease(ids[member], count),
                 _ => rig.run(10, &[]),
             }
-            let views = rig.fleet.node_groups(rig.now);
+            let views = rig.fleet.advertise_all(rig.now);
             prop_assert!(live(&rig) <= 6);
             prop_assert_eq!(views.iter().map(|view| view.min_size).sum::<u32>(), 2);
             prop_assert!(views.iter().all(|view| view.min_size <= view.max_size));

@@ -1,10 +1,12 @@
 //! Scenarios for the fleet, with the test in the part of the cloud and of the autoscaler.
 
 mod accounting;
+mod cloud;
 mod deletes;
-mod duty;
 mod fence;
+pub mod fixtures;
 mod inventory;
+mod leadership;
 mod members;
 mod nodes;
 mod orders;

@@ -82,7 +82,7 @@ fn a_node_with_our_name_and_another_id_shields_the_machine_and_is_reported_once(
     assert_eq!(rig.group_of(&odd[0]), None);
     assert!(rig.delete("a", &odd).is_err());
     assert!(rig.delete("a", &[fake("test://1")]).is_err());
-    assert_eq!(rig.told(|event| matches!(event, Happening::Mismatch(_))), 1);
+    assert_eq!(rig.told(|event| matches!(event, EventKind::Mismatch(_))), 1);
     assert!(rig.calls.is_empty());
 }
 
@@ -99,18 +99,18 @@ fn a_stale_node_with_the_name_does_not_outvote_the_one_with_the_id() {
 fn a_nameless_worker_that_appears_after_an_order_shields_its_machine() {
     for (appears_first, shielded) in [(true, false), (false, true)] {
         let mut rig = Rig::new([simple()], vec![]);
-        let stranger = [worker("localhost", &[])];
-        rig.run(10, if appears_first { &stranger } else { &[] });
+        let unmatched = [worker("localhost", &[])];
+        rig.run(10, if appears_first { &unmatched } else { &[] });
         rig.increase("a", 1).unwrap();
         rig.accept("create");
         rig.accept("finish");
-        rig.run(MINUTE, &stranger);
+        rig.run(MINUTE, &unmatched);
         assert_eq!(rig.delete("a", &[fake("test://101")]).is_err(), shielded);
     }
 }
 
 #[test]
-fn after_a_restart_only_the_groups_labels_make_a_stranger_a_suspect() {
+fn after_a_restart_only_the_groups_labels_tie_an_unmatched_node_to_a_machine() {
     let mut spec = simple();
     spec.node.labels.insert("pool".into(), "a".into());
     for (pool, shielded) in [("a", true), ("b", false)] {
@@ -148,7 +148,7 @@ fn a_contradicted_label_is_reported_once() {
     let notices: Vec<_> = rig
         .events
         .iter()
-        .filter(|event| matches!(event, Happening::Notice(_)))
+        .filter(|event| matches!(event, EventKind::Notice(_)))
         .collect();
     assert_eq!(notices.len(), 1);
     assert!(

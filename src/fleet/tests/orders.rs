@@ -1,6 +1,6 @@
 use super::rig::*;
 
-fn name_in(action: &Action) -> Text {
+fn name_in(action: &Action) -> MachineName {
     let Step::Create { draft, .. } = &action.step else {
         panic!("not a create")
     };
@@ -45,7 +45,7 @@ fn a_known_stock_out_refuses_the_call_and_changes_nothing() {
     rig.refuse("create", error(Class::OutOfStock));
     assert_eq!(rig.bounds(), ["a 0..5"]);
     assert!(
-        matches!(rig.increase("a", 1), Err(Refusal::Closed(text)) if text.contains("cloud's words"))
+        matches!(rig.increase("a", 1), Err(Refusal::Unavailable(text)) if text.contains("cloud's words"))
     );
     assert_eq!(rig.states("a").len(), 1);
     rig.run(3 * MINUTE, &[]);
@@ -83,7 +83,7 @@ fn a_lost_reply_is_retried_under_the_same_name_at_most_15_s_apart() {
 }
 
 #[test]
-fn an_order_in_doubt_is_looked_up_before_it_fails_at_the_provision_time() {
+fn an_order_with_an_unknown_outcome_is_looked_up_before_it_fails_at_the_provision_time() {
     for exists in [true, false] {
         let mut spec = simple();
         spec.options.provision_time = Some(std::time::Duration::from_secs(5));
@@ -145,7 +145,7 @@ fn a_machine_with_a_node_is_never_failed() {
 }
 
 #[test]
-fn bad_credentials_condemn_no_machine() {
+fn bad_credentials_fail_no_machine() {
     let mut rig = Rig::new([simple()], vec![]);
     rig.increase("a", 1).unwrap();
     rig.accept("create");
@@ -170,7 +170,7 @@ fn decreasing_cancels_placeholders_and_never_a_machine() {
 }
 
 #[test]
-fn a_cancelled_order_in_doubt_gives_back_its_room_once_the_name_is_not_found() {
+fn a_cancelled_order_with_an_unknown_outcome_gives_back_its_room_once_the_name_is_not_found() {
     let mut rig = Rig::new([simple()], vec![]);
     rig.increase("a", 1).unwrap();
     rig.refuse("create", error(Class::Unknown));
@@ -192,7 +192,7 @@ fn machines_that_keep_failing_to_join_slow_the_group_until_one_joins() {
         rig.delete("a", &[fake(&format!("test://{id}"))]).unwrap();
         rig.accept("delete");
     }
-    assert!(matches!(rig.increase("a", 1), Err(Refusal::Closed(_))));
+    assert!(matches!(rig.increase("a", 1), Err(Refusal::Unavailable(_))));
     rig.run(10 * MINUTE, &[]);
     assert_eq!(rig.bounds(), ["a 0..1"]);
     rig.increase("a", 1).unwrap();
@@ -213,7 +213,7 @@ fn a_machine_that_vanishes_before_it_runs_is_a_failure_and_closes_its_member() {
     rig.refuse("finish", error(Class::Gone));
     assert_eq!(rig.states("a"), ["failed"]);
     assert!(rig.calls.is_empty());
-    assert!(matches!(rig.increase("a", 1), Err(Refusal::Closed(_))));
+    assert!(matches!(rig.increase("a", 1), Err(Refusal::Unavailable(_))));
 }
 
 #[test]
@@ -240,5 +240,5 @@ fn a_shortfall_with_no_room_is_refused_so_that_the_autoscaler_backs_off() {
     let mut rig = Rig::new([group("a", (1, 1), "c2", "x")], vec![]);
     rig.increase("a", 1).unwrap();
     rig.decrease("a", 1);
-    assert!(matches!(rig.increase("a", 1), Err(Refusal::Closed(_))));
+    assert!(matches!(rig.increase("a", 1), Err(Refusal::Unavailable(_))));
 }

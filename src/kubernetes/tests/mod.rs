@@ -91,10 +91,10 @@ impl Rig {
             connector: Arc::new(move |_, _| Ok(transport.clone())),
             ..Wiring::real()
         };
-        let steward = cluster.attach(&config.cluster, &mut wiring);
+        let controllers = cluster.attach(&config.cluster, &mut wiring);
         let engine = Engine::new(config, wiring).unwrap();
         let (mut tasks, stop) = (JoinSet::new(), CancellationToken::new());
-        tasks.spawn(steward.start(&engine).await);
+        tasks.spawn(controllers.start(&engine).await);
         tasks.spawn(Arc::clone(&engine).run(stop));
         Self {
             cloud,
@@ -118,10 +118,7 @@ impl Rig {
             self.engine.refresh(AUTOSCALER).await.unwrap();
             let nodes: Vec<Node> = self.cluster.world().nodes.values().cloned().collect();
             for node in nodes {
-                let engine = &self.engine;
-                engine.with_fleet(|fleet, now| {
-                    fleet.node_group_for(AUTOSCALER, &node.reference, now)
-                });
+                self.engine.observe_node(AUTOSCALER, &node.reference);
             }
             sleep(Duration::from_secs(LOOP_SECONDS)).await;
             assert!(self.tasks.try_join_next().is_none(), "a task has ended");
@@ -173,9 +170,7 @@ impl Rig {
         }
         let engine = &self.engine;
         engine.hear(AUTOSCALER);
-        let deleted =
-            engine.change_fleet(|fleet, now| fleet.delete_nodes(AUTOSCALER, member, &[node], now));
-        deleted.unwrap();
+        engine.delete_nodes(AUTOSCALER, member, &[node]).unwrap();
     }
 
     fn calls(&self, name: &str) -> usize {
@@ -253,7 +248,11 @@ async fn the_image_follows_the_clusters_version() {
     assert_eq!(rig.boot("a", 1).await[0].image, new);
 
     rig.reload(config(&[], &groups)).await;
-    assert!(rig.engine.report().groups[0].members[0].closed.is_some());
+    assert!(
+        crate::status::Report::of(&rig.engine).groups[0].members[0]
+            .closed
+            .is_some()
+    );
 }
 
 #[tokio::test(start_paused = true)]

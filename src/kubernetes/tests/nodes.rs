@@ -3,7 +3,7 @@ use crate::kubernetes::api::Marks;
 
 impl Rig {
     fn capacity(&self, member: &str, resource: &str) -> String {
-        let template = self.engine.with_fleet(|fleet, _| fleet.template(member));
+        let template = self.engine.template(member);
         template.capacity(resource).to_string()
     }
 
@@ -17,7 +17,9 @@ impl Rig {
 
     async fn grow(&mut self, member: &str, count: u32) -> Vec<SimMachine> {
         let machines = self.boot(member, count).await;
-        machines.iter().for_each(|it| self.join(it, "3814Mi"));
+        for it in &machines {
+            self.join(it, "3814Mi");
+        }
         self.run(10).await;
         machines
     }
@@ -57,7 +59,9 @@ async fn the_smallest_capacity_is_shared_by_type_and_image_and_outlasts_the_node
     assert_eq!(rig.capacity("elsewhere", "memory"), "3814Mi");
     assert_eq!(rig.capacity("debian", "memory"), ESTIMATE);
 
-    machines.iter().for_each(|it| rig.delete("a", node_ref(it)));
+    for it in &machines {
+        rig.delete("a", node_ref(it));
+    }
     rig.cluster.world().nodes.clear();
     groups.push(group("later", json!({})));
     rig.reload(config(&["learnCapacity"], &groups)).await;
@@ -83,7 +87,7 @@ async fn drifted_nodes_teach_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_image_returns_to_the_estimate_and_no_lesson_passes_the_nominal_size() {
+async fn a_new_image_returns_to_the_estimate_and_no_observed_capacity_passes_the_nominal_size() {
     let mut rig = Rig::start(config(&["learnCapacity"], &[group("a", json!({}))])).await;
     rig.grow("a", 1).await;
     assert_eq!(rig.capacity("a", "memory"), "3814Mi");
@@ -131,24 +135,42 @@ async fn labels_stay_while_the_image_cannot_be_looked_up() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_large_cluster_is_listed_in_pages_and_seldom_even_when_patches_are_forbidden() {
+async fn a_cluster_is_listed_once_and_then_watched_even_when_patches_are_forbidden() {
     let features = ["labelDrift", "learnCapacity"];
     let mut rig = Rig::start(config(&features, &[group("a", json!({}))])).await;
     let machines = rig.grow("a", 250).await;
     rig.run(60).await;
     rig.cluster.world().calls.clear();
     rig.run(3600).await;
-    assert_eq!(rig.cluster.world().calls, ["nodes"; 2 * 3]);
+    assert_eq!(rig.cluster.world().calls, [""; 0]);
 
     rig.cluster.world().calls.clear();
     rig.cluster.world().forbidden.insert("mark_node");
     let groups = [group("a", json!({"image": "debian-12"}))];
     rig.reload(config(&features, &groups)).await;
     rig.run(600).await;
-    assert_eq!((rig.calls("nodes"), rig.calls("node")), (3, 0));
+    assert_eq!((rig.calls("nodes"), rig.calls("node")), (0, 0));
+    assert!(rig.calls("mark_node") < 15);
     rig.cluster.world().forbidden.clear();
     rig.run(60).await;
     assert!(machines.iter().all(|it| rig.marks(it) == drifted("image")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_the_right_to_watch_nodes_are_listed_once_a_minute() {
+    let with = |changes| config(&["labelDrift", "learnCapacity"], &[group("a", changes)]);
+    let rig = Rig::start(config(&[], &[group("a", json!({}))])).await;
+    rig.cluster.world().forbidden.insert("watch");
+    let mut rig = rig.crash(with(json!({}))).await;
+    rig.run(5).await;
+    let machine = rig.grow("a", 1).await.remove(0);
+    rig.run(120).await;
+    assert_eq!(rig.capacity("a", "memory"), "3814Mi");
+    rig.reload(with(json!({"userData": "new"}))).await;
+    assert_eq!(rig.marks(&machine), drifted("user-data"));
+    rig.cluster.world().calls.clear();
+    rig.run(600).await;
+    assert_eq!((rig.calls("nodes"), rig.calls("mark_node")), (10, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,7 +180,7 @@ async fn only_the_node_of_a_machine_that_davit_deleted_is_removed() {
     rig.delete("a", node_ref(&machines[0]));
     rig.cloud.remove_server(machines[1].id.parse().unwrap());
     rig.run(1200).await;
-    assert_eq!(rig.engine.report().groups[0].size, 1);
+    assert_eq!(crate::status::Report::of(&rig.engine).groups[0].size, 1);
     let remain: Vec<bool> = machines.iter().map(|it| rig.has_node(it)).collect();
     assert_eq!(remain, [false, true, true]);
 }
@@ -174,7 +196,9 @@ async fn a_removal_outlasts_an_outage_and_spares_another_node_of_that_name() {
     };
     edit(&rig, 1, "");
     rig.cluster.world().down = true;
-    machines.iter().for_each(|it| rig.delete("a", node_ref(it)));
+    for it in &machines {
+        rig.delete("a", node_ref(it));
+    }
     rig.run(3600).await;
     edit(&rig, 2, "hcloud://77");
     rig.join(&machines[3], "1Gi");

@@ -49,7 +49,7 @@ impl Rig {
     }
 
     fn failure(&self) -> Option<CloudError> {
-        let instances = self.engine.with_fleet(|fleet, _| fleet.instances("a"));
+        let instances = self.engine.instances("a");
         instances.into_iter().find_map(|it| match it.state {
             InstanceState::Failed(error) => Some(error),
             _ => None,
@@ -57,8 +57,7 @@ impl Rig {
     }
 
     fn cancel(&self) {
-        let engine = &self.engine;
-        engine.change_fleet(|fleet, now| fleet.decrease("a", NonZeroU32::MIN, now));
+        self.engine.decrease("a", NonZeroU32::MIN);
     }
 }
 

@@ -50,7 +50,7 @@ const GROUP_LABEL: &str = "hcloud/node-group";
 
 /// What all groups draw on.
 struct Common {
-    recipes: Recipes,
+    node_configs: NodeConfigs,
     network: String,
     firewall: String,
     ssh_key: String,
@@ -59,7 +59,7 @@ struct Common {
     provision_minutes: Option<u32>,
 }
 
-enum Recipes {
+enum NodeConfigs {
     /// The JSON, and the variable that gave it.
     ByGroup(ClusterConfig, &'static str),
     Shared {
@@ -75,7 +75,7 @@ pub fn translate(
     let environment = settings.environment;
     let specs = read_specs(&settings.nodes, warnings)?;
     let common = Common {
-        recipes: read_recipes(environment, warnings)?,
+        node_configs: read_node_configs(environment, warnings)?,
         network: environment.variable(NETWORK)?,
         firewall: environment.variable(FIREWALL)?,
         ssh_key: environment.variable(SSH_KEY)?,
@@ -92,7 +92,7 @@ pub fn translate(
     let groups = specs.iter().map(|spec| group(spec, &common, warnings));
     let groups = groups.collect::<Result<_>>()?;
 
-    if let Recipes::ByGroup(config, origin) = &common.recipes {
+    if let NodeConfigs::ByGroup(config, origin) = &common.node_configs {
         let is_unused = |name: &&String| specs.iter().all(|spec| spec.name != *name);
         for name in config.node_configs.keys().filter(is_unused) {
             let place = format!("{origin}: nodeConfigs.{name}");
@@ -157,7 +157,10 @@ fn read_account(environment: &dyn Environment, warnings: &mut Warnings) -> Resul
     Ok(account)
 }
 
-fn read_recipes(environment: &dyn Environment, warnings: &mut Warnings) -> Result<Recipes> {
+fn read_node_configs(
+    environment: &dyn Environment,
+    warnings: &mut Warnings,
+) -> Result<NodeConfigs> {
     let is_set = |name: &&str| !environment.variable(name).is_ok_and(|v| v.is_empty());
     let choices = [CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, CLOUD_INIT];
     let Some(origin) = choices.into_iter().find(is_set) else {
@@ -177,7 +180,7 @@ fn read_recipes(environment: &dyn Environment, warnings: &mut Warnings) -> Resul
             warnings.add(IMAGE, message);
         }
         let user_data = as_sent(&bytes, warnings);
-        return Ok(Recipes::Shared { user_data, image });
+        return Ok(NodeConfigs::Shared { user_data, image });
     }
     for name in [CLUSTER_CONFIG_FILE, CLOUD_INIT, IMAGE] {
         if name != origin && is_set(&name) {
@@ -185,7 +188,7 @@ fn read_recipes(environment: &dyn Environment, warnings: &mut Warnings) -> Resul
         }
     }
     let config = cluster_config::parse(&bytes, origin, warnings)?;
-    Ok(Recipes::ByGroup(config, origin))
+    Ok(NodeConfigs::ByGroup(config, origin))
 }
 
 /// The API takes only text, and Go's JSON encoder replaces each byte that is not.
@@ -253,12 +256,12 @@ fn group(spec: &Spec<'_>, common: &Common, warnings: &mut Warnings) -> Result<Se
         let options = json!({"maxNodeProvisionTime": format!("{minutes}m")});
         group.set("autoscaler", options, CREATION_TIMEOUT);
     }
-    match &common.recipes {
-        Recipes::Shared { user_data, image } => {
+    match &common.node_configs {
+        NodeConfigs::Shared { user_data, image } => {
             group.set("image", image.as_str(), IMAGE);
             group.set("userData", user_data.as_str(), CLOUD_INIT);
         }
-        Recipes::ByGroup(config, origin) => {
+        NodeConfigs::ByGroup(config, origin) => {
             let own = config.node_configs.get(name).ok_or_else(|| {
                 let known = nearest(name, config.node_configs.keys().map(String::as_str));
                 anyhow!("{flag}: {origin} has no nodeConfigs.{name}; add it ({known})")

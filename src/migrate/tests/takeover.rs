@@ -46,7 +46,7 @@ async fn old_servers_are_adopted_and_new_ones_suit_the_way_back() {
     let order = Order {
         name: "pool-5e6f".into(),
         group: Arc::clone(group),
-        member: group.name.clone(),
+        member: group.name.text().into(),
         user_data: Rendered {
             bytes: group.user_data.sample(group),
             ..Rendered::default()

@@ -39,9 +39,10 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary)?;
-        self.detail
-            .iter()
-            .try_for_each(|detail| write!(f, " ({})", mask::secrets(detail)))
+        if let Some(detail) = &self.detail {
+            write!(f, " ({})", mask::secrets(detail))?;
+        }
+        Ok(())
     }
 }
 

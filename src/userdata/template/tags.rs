@@ -49,13 +49,14 @@ struct Scope {
 /// The offset of the first tag that is refused, and why.
 pub fn check(source: &str) -> Result<(), (usize, &'static str)> {
     // Even a `<%` inside a string is looked at, so that no quote can hide a tag.
-    source.match_indices("<%").try_for_each(|(start, open)| {
+    for (start, open) in source.match_indices("<%") {
         let rest = &source[start + open.len()..];
         let rest = rest
             .split_once(open)
             .map_or(rest, |(before_next, _)| before_next);
-        check_tag(&rest[..rest.floor_char_boundary(MAX_TAG_BYTES)]).map_err(|why| (start, why))
-    })
+        check_tag(&rest[..rest.floor_char_boundary(MAX_TAG_BYTES)]).map_err(|why| (start, why))?;
+    }
+    Ok(())
 }
 
 fn check_tag(tag: &str) -> Result<(), &'static str> {

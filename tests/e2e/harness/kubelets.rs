@@ -228,7 +228,9 @@ impl Shared {
             (None, Cloud::CloudStack) => ProviderId::APACHE,
         };
         let mut node = node::worker(cloud, machine, form);
-        self.edits.iter().for_each(|edit| edit(machine, &mut node));
+        for edit in &self.edits {
+            edit(machine, &mut node);
+        }
         Some(node)
     }
 }

@@ -10,12 +10,12 @@ use crate::clouds::cloudstack::inventory::Pace;
 use crate::clouds::cloudstack::refusal::Refusal;
 use crate::clouds::cloudstack::resolve::Plan;
 use crate::clouds::cloudstack::settings::GroupSettings;
-use crate::model::{Class, CloudError, Machine};
+use crate::model::{Class, CloudError, Machine, Text};
 
 const ASSOCIATE: &str = "associateIpAddress";
 
 impl CloudStack {
-    /// A lasting failure condemns only a machine that is still new, and so is not yet a node.
+    /// A lasting error fails only a machine that is still new, and so is not yet a node.
     pub async fn attach_new_address(&self, vm: &Vm, machine: &Machine) -> Result<()> {
         let settings = self.settings.groups.get(&machine.group);
         let Some(settings) = settings.filter(|it| it.wants_address()) else {
@@ -41,7 +41,7 @@ impl CloudStack {
             }
             check_none_pending(vm, &survey)?;
             let site = self.site_of(vm).await?;
-            let address = self.pick(&vm.name, settings, &site, &survey).await?;
+            let address = self.pick(&vm.name.text(), settings, &site, &survey).await?;
             if address.is_free() {
                 self.associate(address, vm, group, &site).await?;
             } else if address.isstaticnat {
@@ -82,7 +82,7 @@ impl CloudStack {
             Some(vpc) => call.with("vpcid", vpc),
             None => call.with("networkid", &site.network),
         };
-        let refusal = match self.client.send::<Created>(&call).await {
+        let refusal = match self.client.send::<Created<Text>>(&call).await {
             Ok(created) => match self.client.follow(ASSOCIATE, &created.jobid).await? {
                 Ok(()) => return self.mark_address(&created.id, &intent, group).await,
                 Err(refusal) => refusal,

@@ -16,7 +16,7 @@ use crate::clouds::cloudstack::client::Call;
 use crate::clouds::cloudstack::cloud::CloudStack;
 use crate::clouds::cloudstack::tags::tag_call;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
-use crate::model::{Class, CloudError, Text};
+use crate::model::{Class, CloudError, MachineId, Text};
 
 /// A tag's key is this and the time in Unix milliseconds, and its value is the address.
 const KEY_PREFIX: &str = "davit/acquire/";
@@ -63,7 +63,7 @@ impl Intent {
     }
 
     /// `command` is `createTags` or `deleteTags`.
-    pub fn call(&self, command: &'static str, vm: &Text) -> Call {
+    pub fn call(&self, command: &'static str, vm: &MachineId) -> Call {
         let (key, ip) = (self.key(), self.ip.to_string());
         tag_call(command, "UserVm", from_ref(vm)).with_tags([(key.as_str(), ip.as_str())])
     }

@@ -23,8 +23,8 @@ use super::cloud::CloudStack;
 use super::ownership::is_named_for;
 use super::settings::GroupSettings;
 use crate::backend::{Result, Schedule, Watch, inconclusive};
-use crate::model::Text;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::{MachineId, Text};
 
 const LIST: &str = "listPublicIpAddresses";
 const GATHER_TIME: Duration = Duration::from_millis(20);
@@ -87,10 +87,10 @@ pub struct Addresses {
     /// Keyed by whether free addresses are wanted.
     surveys: Watch<bool, Arc<[Address]>>,
     unmarked: intent::Unmarked,
-    chores: Mutex<repair::Chores>,
+    repairs: Mutex<repair::Repairs>,
     /// When the delete of each VM was last tried. No address is associated for such a VM for a
     /// while, since the record of that would go with it.
-    leaving: Mutex<BTreeMap<Text, Instant>>,
+    leaving: Mutex<BTreeMap<MachineId, Instant>>,
 }
 
 /// Keeps concurrent tasks off one address.
@@ -139,14 +139,14 @@ impl Addresses {
     }
 
     /// Returns what `note_staying` needs to take it back.
-    pub fn note_leaving(&self, vm: &Text) -> Option<Instant> {
+    pub fn note_leaving(&self, vm: &MachineId) -> Option<Instant> {
         let mut leaving = self.leaving.lock();
         leaving.retain(|_, since| since.elapsed() < LEAVING_TIME);
         leaving.insert(vm.clone(), Instant::now())
     }
 
     /// No destroy was sent this time, though an earlier one may still be on its way.
-    pub fn note_staying(&self, vm: &Text, earlier: Option<Instant>) {
+    pub fn note_staying(&self, vm: &MachineId, earlier: Option<Instant>) {
         let mut leaving = self.leaving.lock();
         match earlier {
             Some(since) => leaving.insert(vm.clone(), since),
@@ -154,7 +154,7 @@ impl Addresses {
         };
     }
 
-    fn is_leaving(&self, vm: &Text) -> bool {
+    fn is_leaving(&self, vm: &MachineId) -> bool {
         let since = self.leaving.lock().get(vm).copied();
         since.is_some_and(|since| since.elapsed() < LEAVING_TIME)
     }
@@ -191,7 +191,7 @@ impl CloudStack {
     /// The group that davit associated the address for, if it did.
     fn acquired_for<'a>(&self, address: &'a Address) -> Option<&'a str> {
         let is_ours = !address.is_free() && address.tags.get(CLUSTER_MARK) == Some(&self.cluster);
-        address.tags.get(GROUP_MARK).filter(|_| is_ours)
+        is_ours.then_some(address.tags.get(GROUP_MARK)?)
     }
 
     fn address_groups(&self) -> impl Iterator<Item = &GroupSettings> {
@@ -204,12 +204,12 @@ impl CloudStack {
     }
 
     /// The VM that the address points at, if that is davit's doing.
-    fn own_target<'a>(&self, address: &'a Address) -> Option<&'a Text> {
+    fn own_target<'a>(&self, address: &'a Address) -> Option<&'a MachineId> {
         let name = address.virtualmachinename.as_deref().unwrap_or_default();
         let is_ours = self.acquired_for(address).is_some()
             || self.is_configured(address)
                 && (self.address_groups()).any(|it| is_named_for(name, &it.group.name));
-        address.virtualmachineid.as_ref().filter(|_| is_ours)
+        is_ours.then_some(address.virtualmachineid.as_ref()?)
     }
 
     /// The ids of addresses that still point at a deleted VM of ours, as they do until its expunge.

@@ -9,7 +9,7 @@ use crate::clouds::cloudstack::api::Address;
 use crate::clouds::cloudstack::cloud::CloudStack;
 use crate::clouds::cloudstack::resolve::Plan;
 use crate::clouds::cloudstack::settings::GroupSettings;
-use crate::model::{Class, CloudError, Offer, Text};
+use crate::model::{Class, CloudError, MemberId, Offer, Text};
 
 impl CloudStack {
     /// Sets an address aside before the VM is bought. Changes nothing in the cloud.
@@ -84,8 +84,8 @@ impl CloudStack {
 
     pub async fn warn_of_unusable_addresses(
         &self,
-        plans: &BTreeMap<Text, Result<Arc<Plan>>>,
-        offers: &mut [(Text, Offer)],
+        plans: &BTreeMap<MemberId, Result<Arc<Plan>>>,
+        offers: &mut [(MemberId, Offer)],
     ) {
         if self.address_groups().next().is_none() {
             return;

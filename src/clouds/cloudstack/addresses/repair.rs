@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use crate::backend::{Interner, Result};
 use crate::clouds::cloudstack::api::Address;
 use crate::clouds::cloudstack::cloud::CloudStack;
-use crate::model::{Class, CloudError, Machine, Phase, Text};
+use crate::model::{Class, CloudError, Machine, MachineId, Phase, Text};
 
 /// What the last listing showed to be amiss. Each is checked again before it is mended.
 #[derive(Default)]
-pub struct Chores {
+pub struct Repairs {
     /// Ids of running VMs that lack an address.
-    bare: Vec<Text>,
+    bare: Vec<MachineId>,
     /// Ids of addresses that no machine has.
     idle: Vec<Text>,
     /// Why the addresses could not be listed.
@@ -20,24 +20,24 @@ pub struct Chores {
 
 impl CloudStack {
     /// Costs a call only if a group uses addresses, and never fails the listing.
-    pub async fn note_address_chores(&self, machines: &[Machine]) {
+    pub async fn note_address_repairs(&self, machines: &[Machine]) {
         if self.address_groups().next().is_none() {
             return;
         }
-        let chores = match self.survey(false).await {
-            Ok(survey) => self.chores(machines, &survey.addresses),
-            Err(error) => Chores {
+        let repairs = match self.survey(false).await {
+            Ok(survey) => self.repairs_for(machines, &survey.addresses),
+            Err(error) => Repairs {
                 failure: Some(error),
-                ..Chores::default()
+                ..Repairs::default()
             },
         };
-        *self.addresses.chores.lock() = chores;
+        *self.addresses.repairs.lock() = repairs;
     }
 
-    fn chores(&self, machines: &[Machine], addresses: &[Address]) -> Chores {
-        let listed: BTreeSet<&Text> = machines.iter().map(|machine| &machine.id).collect();
+    fn repairs_for(&self, machines: &[Machine], addresses: &[Address]) -> Repairs {
+        let listed: BTreeSet<&MachineId> = machines.iter().map(|machine| &machine.id).collect();
         let targets = addresses.iter().flat_map(|it| &it.virtualmachineid);
-        let served: BTreeSet<&Text> = targets.collect();
+        let served: BTreeSet<&MachineId> = targets.collect();
         let is_bare = |machine: &&Machine| {
             let settings = self.settings.groups.get(&machine.group);
             machine.phase == Phase::Running
@@ -52,7 +52,7 @@ impl CloudStack {
             machines.iter().filter(is_bare),
             addresses.iter().filter(is_idle),
         );
-        Chores {
+        Repairs {
             bare: bare.map(|machine| machine.id.clone()).collect(),
             idle: idle.map(|address| address.id.clone()).collect(),
             failure: None,
@@ -60,15 +60,15 @@ impl CloudStack {
     }
 
     pub async fn repair_addresses(&self) -> Result<()> {
-        let mut chores = std::mem::take(&mut *self.addresses.chores.lock());
-        let mut outcome = chores.failure.map_or(Ok(()), Err);
+        let mut repairs = std::mem::take(&mut *self.addresses.repairs.lock());
+        let mut outcome = repairs.failure.map_or(Ok(()), Err);
         match self.honour_unmarked().await {
-            Ok(marked) => chores.idle.extend(marked),
+            Ok(marked) => repairs.idle.extend(marked),
             Err(error) => outcome = Err(error),
         }
         let mut exhausted = BTreeSet::new();
         // Attaching comes first, as it may want an idle address.
-        for vm in self.read_vms(&chores.bare).await?.values() {
+        for vm in self.read_vms(&repairs.bare).await?.values() {
             let machine = self.recognise(vm, &mut Interner::default());
             let settings = machine.and_then(|it| self.settings.groups.get(&it.group));
             let Some(settings) = settings else { continue };
@@ -88,7 +88,7 @@ impl CloudStack {
                 outcome = Err(error);
             }
         }
-        for id in &chores.idle {
+        for id in &repairs.idle {
             outcome = self.let_go(id).await.and(outcome);
         }
         outcome

@@ -135,7 +135,7 @@ async fn a_leftover_shows_and_is_released_even_without_its_group() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quota_on_addresses_condemns_the_new_vm() {
+async fn a_quota_on_addresses_fails_the_new_vm() {
     let rig = rig("nodes", false);
     let before = rig.inventory();
     rig.cloud
@@ -255,7 +255,7 @@ async fn an_address_that_the_user_takes_meanwhile_stays_the_users() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_old_machine_is_never_condemned_for_want_of_an_address() {
+async fn an_old_machine_is_never_failed_for_want_of_an_address() {
     let rig = rig("nodes", false);
     rig.add(&name(1));
     let backend = start(&rig, "192.0.2.250").await;

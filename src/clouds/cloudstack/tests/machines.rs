@@ -100,9 +100,9 @@ async fn a_listing_costs_its_pages_and_shares_what_repeats() {
     let (first, last) = (&machines[0], &machines[1000]);
     assert!(Arc::ptr_eq(&first.machine_type, &last.machine_type));
     assert!(Arc::ptr_eq(&first.location, &last.location));
-    assert!(Arc::ptr_eq(&first.group, &last.group));
+    assert!(Arc::ptr_eq(&first.group.text(), &last.group.text()));
     // The machine, the roster and the backlog of tags.
-    assert_eq!(Arc::strong_count(&first.id), 3);
+    assert_eq!(Arc::strong_count(&first.id.text()) - 1, 3);
     assert_eq!(backend.changed().await, Ok(false));
     assert_eq!(rig.cloud.total_calls(), 12);
 
@@ -154,7 +154,7 @@ async fn a_failed_poll_does_not_lose_the_cause_of_a_failed_deploy() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_deploy_that_fails_across_a_restart_is_condemned() {
+async fn a_deploy_that_fails_across_a_restart_is_reported_as_failed() {
     for (downtime, class) in [
         (Duration::ZERO, Class::OutOfStock),
         (A_WHILE, Class::Failed),
@@ -241,7 +241,12 @@ async fn copies_are_not_ours_and_tags_stand_in_for_details() {
 #[tokio::test(start_paused = true)]
 async fn a_cloud_that_hides_details_loses_no_vm() {
     let rig = Rig::default();
-    let marks = [CLUSTER_MARK, GROUP_MARK, "davit/name", names::RECIPE_MARK];
+    let marks = [
+        CLUSTER_MARK,
+        GROUP_MARK,
+        "davit/name",
+        names::USER_DATA_MARK,
+    ];
     rig.cloud
         .configure(|it| it.hidden_details = marks.map(String::from).into());
     let mut backend = rig.start().await;

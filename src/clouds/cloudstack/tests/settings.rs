@@ -33,7 +33,8 @@ fn the_file_reads_as_people_save_it() {
     let text = "\u{feff}; a comment\r\n[other]\r\nzone = no\r\n [ GLOBAL ] # here\r\n\
                 API-Url = \"https://a/client/api\" ; why\r\nsecret-key=\" a;b#\\\"\"\r\n\
                 region = two \\\r\nlines  \r\nssl-no-verify\r\nproject-id =\r\n";
-    let values = ini::parse(text).unwrap();
+    let text = crate::settings::decode_text(text.as_bytes()).unwrap();
+    let values = ini::parse(&text).unwrap();
     let found = Vec::from_iter(values.iter().map(|(k, v)| (k.as_str(), v.as_str())));
     let expected = [
         ("api-url", "https://a/client/api"),

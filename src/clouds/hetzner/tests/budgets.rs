@@ -61,7 +61,9 @@ async fn a_server_that_never_boots_costs_about_one_call_a_minute() {
 #[tokio::test(start_paused = true)]
 async fn routine_calls_do_not_grow_with_the_groups() {
     let rig = Rig::default();
-    (0..100).for_each(|n| drop(rig.add(&format!("m-{n}"))));
+    for n in 0..100 {
+        rig.add(&format!("m-{n}"));
+    }
     let group = |n| {
         format!("name: g{n}, location: [fsn1, nbg1], hetzner: {{firewalls: nodes, sshKeys: ops}}")
     };

@@ -262,12 +262,14 @@ async fn ownership_does_not_rest_on_the_selector() {
 #[tokio::test(start_paused = true)]
 async fn the_machines_of_a_listing_share_what_they_have_in_common() {
     let rig = Rig::default();
-    (0..51).for_each(|n| drop(rig.add(&format!("m-{n}"))));
+    for n in 0..51 {
+        rig.add(&format!("m-{n}"));
+    }
     let listed = rig.connect().listed().await;
     let (first, last) = (&listed["m-0"], &listed["m-50"]);
     assert!(Arc::ptr_eq(&first.machine_type, &last.machine_type));
     assert!(Arc::ptr_eq(&first.location, &last.location));
-    assert!(Arc::ptr_eq(&first.group, &last.group));
+    assert!(Arc::ptr_eq(&first.group.text(), &last.group.text()));
     assert!(Arc::ptr_eq(
         first.image.as_ref().unwrap(),
         last.image.as_ref().unwrap()

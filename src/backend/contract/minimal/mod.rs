@@ -1,0 +1,100 @@
+//! A third cloud, as small as the contract allows. It shows that the core trait is enough, and is
+//! the example to start a real one from.
+
+mod backend;
+mod cloud;
+
+use std::sync::Arc;
+
+use super::{Fixture, contract_tests};
+use crate::backend::{Backend, Context};
+use crate::clock::Clock;
+use crate::config::Config;
+use cloud::{Cloud, Refusal, Server};
+
+contract_tests!(Minimal);
+
+struct Minimal;
+
+fn edit(cloud: &Cloud, id: &str, change: fn(&mut Server)) {
+    change(cloud.0.lock().servers.get_mut(id).unwrap());
+}
+
+impl Fixture for Minimal {
+    type Cloud = Cloud;
+
+    /// This cloud has no section in the config, so it borrows one to have its groups read.
+    const ACCOUNT: &str = "{hetzner: {tokenFile: token, endpoint: 'http://127.0.0.1:1/v1'}}";
+    const GROUP_KEYS: &str = "image: linux";
+    const MACHINE_TYPE: &str = "small";
+    const LOCATION: &str = "north";
+    const CREATE: &str = "Create";
+    const DELETE: &str = "Delete";
+    const PAGE_SIZE: usize = cloud::PAGE_SIZE;
+
+    fn cloud(_: Clock) -> Cloud {
+        Cloud::default()
+    }
+
+    fn connect(config: &Config, context: Context) -> Arc<dyn Backend> {
+        Arc::new(backend::Minimal {
+            context,
+            groups: config.groups.clone(),
+            plans: Default::default(),
+            known: Default::default(),
+        })
+    }
+
+    fn files() -> Vec<(&'static str, String)> {
+        vec![("token", "t".repeat(64))]
+    }
+
+    fn secrets() -> Vec<String> {
+        Vec::new()
+    }
+
+    fn add(cloud: &Cloud, name: &str, marks: Option<(&str, &str)>) -> String {
+        let server = Server {
+            name: name.into(),
+            marks: marks.map(|(cluster, group)| (cluster.into(), group.into())),
+            ..Server::default()
+        };
+        cloud.0.lock().add(server).id
+    }
+
+    fn remove(cloud: &Cloud, id: &str) {
+        cloud.0.lock().servers.remove(id);
+    }
+
+    fn remove_between_pages(cloud: &Cloud, id: &str) {
+        cloud.0.lock().goes_between_pages = Some(id.into());
+    }
+
+    fn stop(cloud: &Cloud, id: &str) {
+        edit(cloud, id, |it| it.is_stopped = true);
+    }
+
+    fn protect(cloud: &Cloud, id: &str) {
+        edit(cloud, id, |it| it.is_protected = true);
+    }
+
+    fn disown(cloud: &Cloud, id: &str) {
+        edit(cloud, id, |it| it.marks = None);
+    }
+
+    fn sell_out(cloud: &Cloud) {
+        cloud.0.lock().refusal = Some(Refusal::SoldOut);
+    }
+
+    fn close_quota(cloud: &Cloud) {
+        cloud.0.lock().refusal = Some(Refusal::Quota);
+    }
+
+    fn revoke_credentials(cloud: &Cloud) {
+        cloud.0.lock().refusal = Some(Refusal::BadKey);
+    }
+
+    fn inventory(cloud: &Cloud) -> String {
+        format!("{:?}", cloud.0.lock().servers)
+    }
+}

@@ -1,0 +1,85 @@
+//! What a caller's coming, leading and going means for the fleet.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::fleet::leadership::Arrival;
+use crate::fleet::shared::Stamp;
+use crate::fleet::{Caller, EventKind, Fleet, Refusal, Subject};
+
+/// An autoscaler's first Refresh follows its first call within this, and needs no second listing.
+const START_UP: Duration = Duration::from_secs(60);
+/// After a longer stall, the autoscaler may have lost its lease to one that calls another replica.
+const LONG_STALL: Duration = Duration::from_secs(8);
+
+impl Fleet {
+    /// Notes a call of any kind, and returns whether it is the caller's first.
+    pub fn hear(&mut self, caller: Caller, now: Instant) -> bool {
+        let is_new = self.leadership.arrival_of(caller).is_none();
+        if is_new {
+            let (at, fresh_after) = (now, self.request_fresh_view(now));
+            self.leadership.arrive(caller, Arrival { at, fresh_after });
+        }
+        self.leadership.hear(caller, now);
+        is_new
+    }
+
+    pub fn hang_up(&mut self, caller: Caller, now: Instant) {
+        self.leadership.hang_up(caller, now);
+    }
+
+    /// This process did not run from `began` until now.
+    pub fn note_stall(&mut self, began: Instant, now: Instant) {
+        self.leadership.note_stall(now);
+        let length = now - began;
+        (self.shared).tell(Subject::default(), EventKind::Stalled { length });
+        self.machines.distrust_deletes(began, length > LONG_STALL);
+        if length > LONG_STALL && self.leadership.is_active(now) {
+            let fresh_after = self.request_fresh_view(now);
+            self.clouds.require_view_after(fresh_after);
+            self.nodes.start_over(now);
+        }
+    }
+
+    /// The process has stopped again before it could read the backlog of a stall.
+    pub fn prolong_backlog(&mut self, now: Instant) {
+        self.leadership.note_stall(now);
+    }
+
+    /// Admits a request that changes a size. It takes the lead if nobody has it.
+    pub(super) fn admit_change(&mut self, caller: Caller, now: Instant) -> Result<(), Refusal> {
+        if self.leadership.backlog_until(now).is_some() {
+            return Err(Refusal::NotReady(
+                "davit has just been stalled, so this request may be stale; repeat it".to_owned(),
+            ));
+        }
+        if !self.leadership.has_connected_leader() {
+            self.take_lead(caller, now);
+        }
+        self.leadership.note_scaling(caller);
+        Ok(())
+    }
+
+    pub(super) fn take_lead(&mut self, caller: Caller, now: Instant) {
+        if self.leadership.is_leader(caller) {
+            return;
+        }
+        if !self.leadership.has_just_heard_leader(now) {
+            let fresh_after = match self.leadership.arrival_of(caller) {
+                Some(arrival) if now < arrival.at + START_UP => arrival.fresh_after,
+                _ => self.request_fresh_view(now),
+            };
+            self.clouds.require_view_after(fresh_after);
+            self.clouds.begin_grace(now);
+        }
+        self.leadership.lead(caller, &mut self.shared);
+        // The Nodes that another caller has or has not shown say nothing of what this one sees.
+        self.nodes.start_over(now);
+    }
+
+    fn request_fresh_view(&mut self, now: Instant) -> Stamp {
+        let just_called = self.leadership.has_just_heard_leader(now);
+        (self.clouds).request_fresh_view(just_called, &mut self.shared, now)
+    }
+}

@@ -1,0 +1,83 @@
+//! Takes in a config, and what the cluster adds to it.
+
+use tokio::time::Instant;
+
+use crate::fleet::machines::Entries;
+use crate::fleet::{Fleet, Key, Layout, ObservedCapacity, Stage};
+
+impl Fleet {
+    /// Takes a new config, with new backends. It changes ids, so while an autoscaler is calling it
+    /// belongs inside a Refresh.
+    pub fn configure(&mut self, layout: Layout, now: Instant) {
+        (self.clouds).configure(&layout, &self.groups, &mut self.shared, now);
+        let new_ids = self.groups.configure(layout.groups, &self.clouds);
+        for key in self.machines.iter().keys_where(|_| true) {
+            self.machines.rename_cloud(key, &self.clouds);
+            let Some(entry) = self.machines.get(key) else {
+                continue;
+            };
+            if self.clouds.get(&entry.cloud).is_none() {
+                self.machines.remove(key);
+            } else if entry.machine().is_none() {
+                let member = entry.member.as_ref().and_then(|id| new_ids.get(id));
+                // A create that may still land holds its room, in whichever member.
+                let first = self
+                    .groups
+                    .get(&entry.group)
+                    .and_then(|it| it.members.first());
+                if member.is_none() {
+                    self.machines.withdraw(key, &mut self.shared, now);
+                }
+                self.machines.set_member(key, member.or(first).cloned());
+            } else if entry.absence().is_none() || entry.member.is_some() {
+                // An absent machine that has given up its place does not get it back.
+                self.assign_member(key);
+            }
+        }
+        self.trim_to_maximum(now);
+        self.publish_members();
+    }
+
+    pub fn set_kubernetes_version(&mut self, version: Option<String>, now: Instant) {
+        self.clouds.set_kubernetes_version(version, now);
+    }
+
+    pub fn apply_observed_capacity(&mut self, observed: &ObservedCapacity) {
+        self.groups.apply_observed_capacity(observed);
+    }
+
+    /// Puts an entry into the member that its machine is of.
+    pub(super) fn assign_member(&mut self, key: Key) {
+        if let Some(entry) = self.machines.get(key)
+            && let Some(machine) = entry.machine()
+        {
+            let member = self.groups.assign(&entry.cloud, machine);
+            self.machines.set_member(key, member);
+        }
+    }
+
+    pub(super) fn publish_members(&mut self) {
+        (self.groups).publish_members(|id| self.machines.of_member(id).next().is_none());
+    }
+
+    /// Cancels the newest orders of any group that is above its maximum.
+    pub(in crate::fleet) fn trim_to_maximum(&mut self, now: Instant) {
+        for group in self.groups.iter() {
+            let excess = self
+                .view(now)
+                .live_in(group)
+                .saturating_sub(group.spec.max_size);
+            if excess == 0 {
+                continue;
+            }
+            let entries = group
+                .members
+                .iter()
+                .flat_map(|id| self.machines.of_member(id));
+            let orders = entries.keys_where(|entry| entry.stage() == Stage::Ordered);
+            for key in orders.into_iter().rev().take(excess as usize) {
+                self.machines.withdraw(key, &mut self.shared, now);
+            }
+        }
+    }
+}

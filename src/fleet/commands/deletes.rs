@@ -1,0 +1,216 @@
+//! Judges the autoscaler's deletes. This is what stands between a mix-up and a lost node.
+
+use std::collections::BTreeSet;
+
+use tokio::time::Instant;
+
+use crate::fleet::machines::Absence;
+use crate::fleet::nodes::Identified;
+use crate::fleet::{
+    Caller, Clearance, Entry, EventKind, Evidence, Fleet, Key, Member, NodeRef, Refusal, Stage,
+    View,
+};
+
+/// Keeps a refusal short enough for a log line and a gRPC trailer.
+const MAX_REASONS: usize = 5;
+
+/// The entries to delete, each with whether it was named by a fake Node.
+type Batch = BTreeSet<(Key, bool)>;
+
+impl Fleet {
+    /// Deletes the machines of these Nodes.
+    ///
+    /// If a real Node is refused, nothing is deleted, because the autoscaler then reopens them all
+    /// to pods. A refused fake Node does not hold up the others.
+    pub fn delete_nodes(
+        &mut self,
+        caller: Caller,
+        id: &str,
+        nodes: &[NodeRef],
+        now: Instant,
+    ) -> Result<(), Refusal> {
+        self.admit_change(caller, now)?;
+        let (mut batch, mut reasons, mut stop) = (Batch::new(), Vec::new(), false);
+        for node in nodes {
+            let reason = match self.judge_delete(caller, id, node, now) {
+                Ok(Some(key)) if is_last_of_pool(self.view(now), key, &batch) => {
+                    "it is the last worker, which its cluster cannot do without".to_owned()
+                }
+                Ok(key) => {
+                    batch.extend(key.map(|key| (key, node.fake)));
+                    continue;
+                }
+                Err(reason) => reason,
+            };
+            reasons.push(format!("{:?}: {reason}", node.name));
+            stop |= !node.fake;
+        }
+        if let Some(reason) = broken_minimum(self.view(now), id, &batch) {
+            reasons.push(reason);
+        } else if !stop {
+            for (key, fake) in batch {
+                self.accept_delete(caller, key, fake, now);
+            }
+        }
+        if reasons.is_empty() {
+            return Ok(());
+        }
+        if reasons.len() > MAX_REASONS {
+            let more = reasons.drain(MAX_REASONS..).count();
+            reasons.push(format!("and {more} more"));
+        }
+        let reason = reasons.join("; ");
+        let subject = self
+            .groups
+            .member(id)
+            .map(Member::subject)
+            .unwrap_or_default();
+        (self.shared).tell(subject, EventKind::DeleteRefused(reason.clone()));
+        Err(Refusal::Unsafe(reason))
+    }
+
+    /// Judges, at the last moment, one call that deletes all of these machines.
+    pub fn clear_deletes(
+        &mut self,
+        machines: &[(Key, Option<Evidence>)],
+        now: Instant,
+    ) -> Clearance {
+        let may_be_on = |key, node| match self.view(now).identify(node) {
+            Identified::Entry { key: found, .. } => found == key,
+            Identified::Contested(keys) => keys.contains(&key),
+            Identified::Unmatched | Identified::Nobody => false,
+        };
+        let machines: Vec<_> = (machines.iter())
+            .map(|(key, evidence)| {
+                (
+                    *key,
+                    evidence.as_ref().filter(|it| may_be_on(*key, &it.node)),
+                )
+            })
+            .collect();
+        (self.machines).clear_deletes(&machines, &self.leadership, &mut self.shared, now)
+    }
+
+    /// The entry to delete, `None` if there is nothing to do, or why not.
+    fn judge_delete(
+        &mut self,
+        caller: Caller,
+        id: &str,
+        node: &NodeRef,
+        now: Instant,
+    ) -> Result<Option<Key>, String> {
+        if node.simulated().is_some() {
+            return Err("it exists only in a simulation".to_owned());
+        }
+        let current = self.nodes.current();
+        let is_unlisted = |it: &Member| !it.is_published || !self.clouds.is_in_step(&it.spec.cloud);
+        let key = match self.view(now).identify(node) {
+            Identified::Entry { key, .. } => key,
+            Identified::Contested(keys) => {
+                (self.machines).contest(&keys, &node.name, current, &mut self.shared);
+                return Err(
+                    "its name and providerID do not settle which machine it is on".to_owned(),
+                );
+            }
+            // Unknown means gone, unless the cloud has not been listed.
+            _ if self.groups.member(id).is_some_and(is_unlisted) => {
+                return Err("its cloud has not been listed yet".to_owned());
+            }
+            Identified::Unmatched | Identified::Nobody => return Ok(None),
+        };
+        let Some(entry) = self.machines.get(key) else {
+            return Ok(None);
+        };
+        let has_machine = entry.machine().is_some();
+        if node.placeholder().is_some() && has_machine {
+            return Ok(None);
+        }
+        let member = (self.groups.published(id)).filter(|it| entry.member.as_ref() == Some(&it.id));
+        let member = member.ok_or_else(|| format!("its machine is not in {id:?}"))?;
+        if !entry.is_live() {
+            return Ok(Some(key));
+        }
+        if let Some(Absence::Disowned(reason)) = entry.absence() {
+            return Err(reason.to_string());
+        }
+        let obstacle = entry.machine().and_then(|it| it.undeletable.clone());
+        if node.fake {
+            if has_machine && !self.leadership.is_leader(caller) {
+                return Err(
+                    "another client is running the loop, so this one may not know its Node"
+                        .to_owned(),
+                );
+            }
+            if let Some(unmatched) = self.nodes.unmatched_like(entry, &member.spec) {
+                (self.machines).contest(&[key], unmatched, current, &mut self.shared);
+            }
+            if let Some(reason) = may_have_node(self.view(now), key) {
+                return Err(reason);
+            }
+        } else if !has_machine {
+            return Err("the cloud has not yet confirmed its machine".to_owned());
+        }
+        if let Some(obstacle) = obstacle {
+            // It may have been removed since the machine was last read.
+            self.machines.set_needs_read(key, true);
+            return Err(obstacle.to_string());
+        }
+        Ok(Some(key))
+    }
+
+    fn accept_delete(&mut self, caller: Caller, key: Key, fake: bool, now: Instant) {
+        let Some(entry) = self.machines.get(key) else {
+            return;
+        };
+        if entry.machine().is_none() {
+            return self.machines.withdraw(key, &mut self.shared, now);
+        }
+        let is_awaited = entry.ordered.is_some() && entry.node.sighting.is_none();
+        if fake && is_awaited && entry.stage() == Stage::Running {
+            self.shared.tell(entry.subject(), EventKind::NeverJoined);
+            (self.groups).note_never_joined(&entry.group, &mut self.shared, now);
+            self.machines.forget_order(key);
+        }
+        (self.machines).request_delete(key, caller, !fake, &mut self.shared, now);
+    }
+}
+
+/// The autoscaler deletes an unregistered instance without a drain, so it had better be right.
+fn may_have_node(view: View, key: Key) -> Option<String> {
+    let (entry, current) = (view.machines.get(key)?, view.nodes.current());
+    if let Some(node) = entry.node_in(current) {
+        let (name, provider_id) = (&node.name, &node.provider_id);
+        Some(format!(
+            "its machine runs Node {name:?} and is now listed as {provider_id:?}"
+        ))
+    } else if entry.is_contested_in(current) {
+        Some("its machine may be running a Node under another providerID".to_owned())
+    } else if entry.machine().is_some() && !view.nodes.has_seen_whole_loop(entry) {
+        Some("davit has not yet seen a whole loop, so its machine may have a Node".to_owned())
+    } else {
+        None
+    }
+}
+
+/// A pool cannot be emptied, and the attempt would hold up its other changes.
+fn is_last_of_pool(view: View, key: Key, batch: &Batch) -> bool {
+    let is_worker = |entry: &&Entry| entry.is_live() && entry.machine().is_some();
+    let stays =
+        |other| other != key && !batch.contains(&(other, true)) && !batch.contains(&(other, false));
+    let member = (view.machines.get(key).filter(is_worker)).and_then(|it| view.member_of(it));
+    member.is_some_and(|pool| {
+        pool.spec.pool
+            && !(view.machines.of_member(&pool.id))
+                .any(|(other, it)| is_worker(&it) && stays(other))
+    })
+}
+
+fn broken_minimum(view: View, id: &str, batch: &Batch) -> Option<String> {
+    let group = view.groups.get(&view.groups.member(id)?.spec.name)?;
+    let is_live = |key| view.machines.get(key).is_some_and(Entry::is_live);
+    let leaving = batch.iter().filter(|(key, fake)| !fake && is_live(*key));
+    let (name, (min_size, _)) = (&group.spec.name, view.groups.limits_of(group));
+    let spare = view.live_in(group).saturating_sub(min_size) as usize;
+    (leaving.count() > spare)
+        .then(|| format!("group {name} would fall below its minimum of {min_size}"))
+}

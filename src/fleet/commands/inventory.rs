@@ -1,0 +1,161 @@
+//! Takes in listings and look-ups, and the machines that any call has shown.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::backend::Listing;
+use crate::fleet::machines::{Absence, Location};
+use crate::fleet::shared::Stamp;
+use crate::fleet::{Entry, Fleet, Key, Stage};
+use crate::model::{CloudName, Machine, MemberId, Offer};
+
+/// How long the rest of an order waits for its canary to be attached to a network.
+const ATTACH_PATIENCE: Duration = Duration::from_secs(90);
+
+impl Fleet {
+    pub(super) fn take_offers(
+        &mut self,
+        cloud: &CloudName,
+        offers: Vec<(MemberId, Offer)>,
+        now: Instant,
+    ) {
+        let has_problems = offers.iter().any(|(_, offer)| offer.problem.is_some());
+        let has_looked_before = self.clouds.note_lookup(cloud, has_problems, now);
+        for (id, offer) in offers {
+            // The backend goes on with the ids that it has, if a look-up merely failed.
+            let has_failed = (offer.problem.as_ref()).is_some_and(|it| it.class.is_transient());
+            if !(has_failed && has_looked_before) {
+                self.groups.take_offer(&id, offer, &mut self.shared);
+            }
+        }
+    }
+
+    pub(super) fn take_listing(
+        &mut self,
+        cloud: &CloudName,
+        mut listing: Listing,
+        stamp: Stamp,
+        now: Instant,
+    ) {
+        let credentials = self.clouds.credentials(cloud).unwrap_or_default();
+        (self.machines).prove_credentials(cloud, &listing.machines, credentials);
+        let (is_empty, mut shown) = (listing.machines.is_empty(), BTreeSet::new());
+        for machine in std::mem::take(&mut listing.machines) {
+            shown.extend(self.observe(cloud, machine, stamp, now));
+        }
+        for machine in std::mem::take(&mut listing.disowned) {
+            shown.extend(self.observe_disowned(cloud, machine, stamp, now));
+        }
+        for row in &listing.unreadable {
+            shown.extend(self.machines.find(cloud, &row.id));
+        }
+        let shared = &mut self.shared;
+        (self.machines).judge_unlisted((cloud, credentials), &shown, stamp, shared, now);
+        (self.clouds).note_listing(cloud, &listing, is_empty, stamp, shared, now);
+        self.review_projects();
+    }
+
+    pub(super) fn review_projects(&mut self) {
+        (self.clouds).review_projects(|cloud| self.machines.has_hidden_by_credentials(cloud));
+    }
+
+    /// Takes in a machine from a read that began at `stamp`. Returns its entry, unless the machine
+    /// is left to another cloud of the same project.
+    pub(super) fn observe(
+        &mut self,
+        cloud: &CloudName,
+        machine: Machine,
+        stamp: Stamp,
+        now: Instant,
+    ) -> Option<Key> {
+        let (key, is_new) = self.entry_for(cloud, &machine, stamp, now)?;
+        if is_new {
+            self.assign_member(key);
+        } else if self.machines.weigh_listing(key, stamp, now) {
+            self.apply_read(key, machine, stamp, now);
+        }
+        Some(key)
+    }
+
+    /// A disowned machine that is new to this process joins its group only if it has a Node.
+    fn observe_disowned(
+        &mut self,
+        cloud: &CloudName,
+        machine: Machine,
+        stamp: Stamp,
+        now: Instant,
+    ) -> Option<Key> {
+        let absence = Absence::Disowned(machine.undeletable.clone().unwrap_or_default());
+        let (key, is_new) = self.entry_for(cloud, &machine, Stamp::default(), now)?;
+        if is_new {
+            self.machines.mark_running(key, now);
+        }
+        self.machines.fill_order(key, machine, now);
+        let is_news = |entry: &Entry| entry.predates(stamp) && entry.stage() != Stage::Gone;
+        if self.machines.get(key).is_some_and(is_news) {
+            (self.machines).note_absence(key, absence, &mut self.shared, now);
+        }
+        Some(key)
+    }
+
+    /// Finds or makes a machine's entry, and says whether it has made it.
+    fn entry_for(
+        &mut self,
+        cloud: &CloudName,
+        machine: &Machine,
+        stamp: Stamp,
+        now: Instant,
+    ) -> Option<(Key, bool)> {
+        let group = self.groups.get(&machine.group).map(|it| &*it.spec);
+        let (key, is_new) = match self.machines.locate(cloud, machine, group)? {
+            Location::Entry(key) => return Some((key, false)),
+            Location::Twin(key) => {
+                self.machines.set_cloud(key, cloud);
+                self.assign_member(key);
+                (key, false)
+            }
+            Location::New => {
+                let current = self.nodes.current();
+                (
+                    (self.machines).add(cloud, machine.clone(), stamp, current, now),
+                    true,
+                )
+            }
+        };
+        (self.machines).set_credentials(key, self.clouds.credentials(cloud)?);
+        Some((key, is_new))
+    }
+
+    pub(super) fn apply_read(&mut self, key: Key, machine: Machine, stamp: Stamp, now: Instant) {
+        let in_pool = self.groups.is_pool(&machine.group);
+        let change = self.machines.apply_read(key, machine, in_pool, stamp, now);
+        if change.is_accepted || change.was_absent {
+            self.assign_member(key);
+        }
+        // If it is a canary, the rest may follow once a late refusal has had its time.
+        if change.is_accepted
+            && let Some(entry) = self.machines.get(key)
+            && let Some(member) = self.view(now).member_of(entry)
+            && let Some(cloud) = self.clouds.get(&entry.cloud)
+        {
+            let attaches = entry.stage() == Stage::Creating && member.attaches_later();
+            let wait = if attaches {
+                ATTACH_PATIENCE
+            } else {
+                cloud.info.dialect.late_refusal
+            };
+            self.clear_canary(key, now + wait);
+        }
+        for kind in change.events {
+            self.machines.tell_of(key, kind, &mut self.shared);
+        }
+    }
+
+    pub(super) fn clear_canary(&mut self, key: Key, at: Instant) {
+        if let Some(member) = self.machines.get(key).and_then(|it| it.member.as_ref()) {
+            self.groups.clear_canary(member, key, at);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Orders, from the autoscaler's request to their failure.
+
+use std::num::NonZeroU32;
+
+use tokio::time::Instant;
+
+use crate::fleet::machines::Entries;
+use crate::fleet::{Caller, Entry, EventKind, Fleet, Key, Member, Refusal, View};
+use crate::model::{Class, CloudError, MemberId};
+
+/// Twice the largest cluster that Kubernetes supports.
+const MAX_DELTA: u32 = 10_000;
+
+impl Fleet {
+    /// Adds placeholders, and returns the first. A refusal changes nothing.
+    pub fn increase(
+        &mut self,
+        caller: Caller,
+        id: &str,
+        delta: NonZeroU32,
+        now: Instant,
+    ) -> Result<Option<Key>, Refusal> {
+        self.admit_change(caller, now)?;
+        // The maximum as it is now counts as reported too.
+        self.advertise(id, now);
+        let member = self.groups.published(id).ok_or_else(|| unknown(id))?;
+        let asked = delta.get();
+        let (granted, refusal) = judge_increase(self.view(now), member, asked)?;
+        (self.shared).tell(member.subject(), EventKind::Ordered { asked, granted });
+        let current = self.nodes.current();
+        let order =
+            |_| (self.machines).order(&member.spec, &member.id, current, &mut self.shared, now);
+        let keys: Vec<Key> = (0..granted).map(order).collect();
+        if let Some(error) = refusal {
+            self.fail(&keys, &error, false, now);
+            return Ok(None);
+        }
+        self.groups.note_batch(id, &keys, &self.machines, now);
+        Ok(keys.first().copied())
+    }
+
+    /// Cancels up to `count` placeholders. It never touches a machine.
+    pub fn decrease(&mut self, id: &str, count: NonZeroU32, now: Instant) {
+        let (count, current) = (count.get() as usize, self.nodes.current());
+        (self.machines).withdraw_some(id, count, current, &mut self.shared, now);
+    }
+
+    /// Ends orders or broken machines of one member. With `tried` false, the cloud was not asked.
+    pub(in crate::fleet) fn fail(
+        &mut self,
+        keys: &[Key],
+        error: &CloudError,
+        tried: bool,
+        now: Instant,
+    ) {
+        let fail = |key: &Key| self.machines.fail(*key, error, self.nodes.current(), now);
+        let placeholders: Vec<Entry> = keys.iter().filter_map(fail).collect();
+        let member = placeholders.first().and_then(|it| it.member.as_ref());
+        let is_withheld =
+            member.is_some_and(|id| self.groups.note_failure(id, &self.machines, now));
+        for placeholder in placeholders {
+            let error = error.clone();
+            (self.shared).tell(placeholder.subject(), EventKind::Failed { error, tried });
+            if !is_withheld {
+                self.machines.insert(placeholder);
+            }
+        }
+    }
+
+    /// Fails what the cloud has refused, and the unsent orders that the same refusal awaits.
+    pub(super) fn refuse(
+        &mut self,
+        key: Key,
+        member: Option<MemberId>,
+        error: &CloudError,
+        now: Instant,
+    ) {
+        self.fail(&[key], error, true, now);
+        let Some(id) = member else { return };
+        for bound in self.groups.note_refusal(&id, error, &mut self.shared, now) {
+            let unsent = self.machines.of_member(&bound).keys_where(Entry::is_unsent);
+            self.fail(&unsent, error, false, now);
+        }
+        // An id that was looked up may have gone stale.
+        if error.class == Class::Invalid
+            && let Some(member) = self.groups.member(&id)
+        {
+            (self.clouds).request(&member.spec.cloud, |tasks| &mut tasks.lookup, now);
+        }
+    }
+}
+
+/// How many to order, and the refusal that they are known to meet.
+fn judge_increase(
+    view: View,
+    member: &Member,
+    asked: u32,
+) -> Result<(u32, Option<CloudError>), Refusal> {
+    let id = &member.id;
+    let group = view
+        .groups
+        .get(&member.spec.name)
+        .ok_or_else(|| unknown(id))?;
+    let unavailable = view.unavailability(member);
+    let why = unavailable.map_or_else(String::new, |it| format!(": {}", it.message));
+    if (view.groups.members_of(group)).all(|it| view.unavailability(it).is_some()) {
+        return Err(Refusal::Unavailable(format!(
+            "{id} takes no orders now{why}"
+        )));
+    }
+    // The minimum that this loop reported did not yet count the Nodes that it went on to show.
+    if view.nodes.has_new_orphans(&group.spec.name) {
+        return Err(Refusal::Unavailable(format!(
+            "{id} has Nodes whose machines the cloud does not show; check that its \
+             credentials are for the right project, or delete those Nodes"
+        )));
+    }
+    if asked > MAX_DELTA {
+        return Err(Refusal::BadRequest(format!(
+            "ask for at most {MAX_DELTA} at once, not {asked}"
+        )));
+    }
+    let counts = view.machines.counts(id);
+    let (size, max) = (counts.live, member.promised_max);
+    if size + asked > max {
+        return Err(Refusal::BadRequest(format!(
+            "{id} has {size}, and {asked} more would pass its maximum of {max}{why}"
+        )));
+    }
+    let ((min_size, max_size), mut room) = (view.groups.limits_of(group), view.room_in(group));
+    // Failed placeholders take no room, so they need a bound of their own.
+    if unavailable.is_some() {
+        room = room.min(max_size.saturating_sub(counts.failed));
+    }
+    // A shortfall is reported even without room, and an OK would have it asked for again at once.
+    if room == 0 && view.live_in(group) < min_size {
+        return Err(Refusal::Unavailable(format!(
+            "{id} has no room until earlier orders are settled"
+        )));
+    }
+    Ok((asked.min(room), unavailable.map(|it| it.error())))
+}
+
+fn unknown(id: &str) -> Refusal {
+    Refusal::BadRequest(format!("there is no node group {id:?}"))
+}

@@ -1,0 +1,183 @@
+//! One type and location of a group, which the autoscaler sees as a node group of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::availability::Refused;
+use super::canary::Canary;
+use crate::fleet::{EventKind, NodeRef, Shared, Subject};
+use crate::model::{Drift, Group, Machine, MemberId, Offer, Pair, Quantity, Template, Text};
+
+pub struct Member {
+    pub id: MemberId,
+    pub spec: Arc<Group>,
+    /// `None` for a retired member, whose pair is no longer configured.
+    pub pair: Option<Pair>,
+    /// `None` until the first look-up.
+    pub offer: Option<Arc<Offer>>,
+    pub template: Arc<Template>,
+    /// Whether the autoscaler has been given its id.
+    pub is_published: bool,
+    /// The highest maximum that it has reported in this loop.
+    pub promised_max: u32,
+    /// How many of its machines had a Node in the last loop. It is counted where a minimum needs it.
+    pub joined: u32,
+    /// An order has failed and is not listed as such, because other machines are on their way.
+    pub withholds_failures: bool,
+    /// The smallest capacities that real Nodes of its type and image have reported.
+    pub(super) observed: BTreeMap<String, Quantity>,
+    pub(super) canary: Option<Canary>,
+    pub(super) refused: Option<Refused>,
+    /// Of the user data that a new machine would get.
+    user_data_hash: Option<Text>,
+    /// Keys of labels on which a real Node has been found to contradict the template.
+    contradicted: BTreeSet<String>,
+}
+
+impl Member {
+    pub(super) fn new(id: MemberId, spec: &Arc<Group>, pair: Option<Pair>) -> Self {
+        Self {
+            id,
+            spec: Arc::clone(spec),
+            pair,
+            offer: None,
+            template: Arc::default(),
+            is_published: false,
+            promised_max: 0,
+            joined: 0,
+            withholds_failures: false,
+            observed: BTreeMap::new(),
+            canary: None,
+            refused: None,
+            user_data_hash: None,
+            contradicted: BTreeSet::new(),
+        }
+    }
+
+    /// Takes over what the same pair's member knew under the last config.
+    pub(super) fn succeeding(self, old: Self) -> Self {
+        Self {
+            offer: old.offer,
+            observed: old.observed,
+            withholds_failures: old.withholds_failures,
+            canary: old.canary,
+            // The new config may have mended anything but a shortage.
+            refused: old.refused.filter(|it| it.error.class.is_shortage()),
+            contradicted: old.contradicted,
+            ..self
+        }
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject {
+            member: Some(self.id.clone()),
+            ..Subject::of_group(&self.spec)
+        }
+    }
+
+    pub fn attaches_later(&self) -> bool {
+        self.offer.as_ref().is_some_and(|it| it.attaches_later)
+    }
+
+    /// The configured price, else the cloud's.
+    pub fn hourly(&self) -> Option<f64> {
+        let offer = self.offer.as_ref()?;
+        (self.spec.prices).hourly(&offer.machine_type, &offer.location, offer.hourly)
+    }
+
+    /// How a machine differs from what would be ordered now. What is not known is never drift.
+    pub fn drift_of(&self, machine: &Machine) -> Vec<Drift> {
+        let differ = |ours: Option<&Text>, wanted| ours.zip(wanted).is_some_and(|(a, b)| a != b);
+        let (pairs, is_retired) = (&self.spec.pairs, self.pair.is_none());
+        let image = self.offer.as_ref().and_then(|it| it.image.as_ref());
+        let applies = |drift: &Drift| match drift {
+            _ if self.spec.pool => false,
+            Drift::Type => {
+                is_retired
+                    && !pairs
+                        .iter()
+                        .any(|it| machine.machine_type.is(&it.machine_type))
+            }
+            Drift::Location => {
+                is_retired && !pairs.iter().any(|it| machine.location.is(&it.location))
+            }
+            Drift::Image => differ(machine.image.as_ref(), image.map(|it| &it.id)),
+            Drift::UserData => differ(
+                machine.user_data_hash.as_ref(),
+                self.user_data_hash.as_ref(),
+            ),
+        };
+        Drift::ALL.into_iter().filter(applies).collect()
+    }
+
+    /// Works out again all that follows from the group and the offer.
+    pub(super) fn derive(&mut self) {
+        let unknown = Offer::default();
+        let offer = self.offer.as_deref().unwrap_or(&unknown);
+        self.template = Arc::new(Template::new(&self.spec.node, offer, &self.observed));
+        self.user_data_hash = None;
+        if self.pair.is_some() && offer.shape.is_some() {
+            self.user_data_hash = self.spec.user_data.fingerprint(&self.spec, offer);
+        }
+    }
+
+    pub(super) fn is_for(&self, pair: &Pair) -> bool {
+        self.pair.as_ref().is_some_and(|own| {
+            own.machine_type.eq_ignore_ascii_case(&pair.machine_type)
+                && own.location.eq_ignore_ascii_case(&pair.location)
+        })
+    }
+
+    pub(super) fn is_retired_pair_of(&self, machine: &Machine) -> bool {
+        let is_same = |offer: &Arc<Offer>| {
+            offer.machine_type.id == machine.machine_type.id
+                && offer.location.id == machine.location.id
+        };
+        self.pair.is_none() && self.offer.as_ref().is_some_and(is_same)
+    }
+
+    pub(super) fn take_offer(&mut self, mut offer: Offer, shared: &mut Shared) {
+        let old = self.offer.take().unwrap_or_default();
+        // The template must not collapse because a type has left the catalogue.
+        if offer.shape.is_none() && old.shape.is_some() {
+            offer = Offer {
+                problem: offer.problem,
+                warnings: offer.warnings,
+                ..(*old).clone()
+            };
+        }
+        if offer.problem != old.problem {
+            let kind = (offer.problem.clone()).map_or(EventKind::Resolved, EventKind::Unresolved);
+            shared.tell(self.subject(), kind);
+        }
+        let known = old.notices();
+        for notice in offer.notices() {
+            if !known.contains(&notice) {
+                shared.tell(self.subject(), EventKind::Notice(notice));
+            }
+        }
+        if offer.image != old.image {
+            self.observed.clear();
+        }
+        self.offer = Some(Arc::new(offer));
+        self.derive();
+    }
+
+    pub(super) fn compare_labels(&mut self, node: &NodeRef, settled: bool, shared: &mut Shared) {
+        for (label, promised) in &self.template.labels {
+            let found = match node.labels.get(label) {
+                Some(value) if value != promised => format!("{label}={}", value.escape_debug()),
+                None if settled && !label.starts_with("beta.") => format!("no label {label}"),
+                _ => continue,
+            };
+            if self.pair.is_some() && self.contradicted.insert(label.clone()) {
+                let text = format!(
+                    "Node {} has {found}, but the template says {promised:?}, so pods may be \
+                     planned for nodes that they do not fit; make `labels` and the nodes agree",
+                    node.name.escape_debug()
+                );
+                shared.tell(self.subject(), EventKind::Notice(text));
+            }
+        }
+    }
+}

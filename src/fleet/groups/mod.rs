@@ -1,0 +1,211 @@
+//! Groups and their members: how a config becomes them, and which member a machine is in.
+
+mod availability;
+mod canary;
+mod capacity;
+mod join_failures;
+mod member;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::shared::Stamp;
+use super::{Clouds, NodeRef, Shared};
+use crate::model::{CloudName, Group, GroupName, Machine, MemberId, Offer, names};
+pub use availability::Unavailability;
+pub use capacity::{Capacity, ObservedCapacity};
+use join_failures::JoinFailures;
+pub use member::Member;
+
+#[derive(Default)]
+pub struct Groups {
+    groups: BTreeMap<GroupName, GroupState>,
+    /// Group names in configured order.
+    order: Vec<GroupName>,
+    members: BTreeMap<MemberId, Member>,
+    /// When ids were last given out.
+    published_at: Option<Stamp>,
+}
+
+pub struct GroupState {
+    pub spec: Arc<Group>,
+    /// The configured members in order, then those of pairs that are no longer configured.
+    pub members: Vec<MemberId>,
+    /// A change of its pool is in flight.
+    pub is_resizing: bool,
+    join_failures: JoinFailures,
+    is_published: bool,
+}
+
+impl Groups {
+    pub fn get(&self, name: &str) -> Option<&GroupState> {
+        self.groups.get(name)
+    }
+
+    /// By name.
+    pub fn iter(&self) -> impl Iterator<Item = &GroupState> {
+        self.groups.values()
+    }
+
+    pub fn in_configured_order(&self) -> impl Iterator<Item = &GroupState> {
+        self.order.iter().filter_map(|name| self.get(name))
+    }
+
+    pub fn is_pool(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|group| group.spec.pool)
+    }
+
+    pub fn member(&self, id: &str) -> Option<&Member> {
+        self.members.get(id)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    pub fn members_of<'a>(&'a self, group: &'a GroupState) -> impl Iterator<Item = &'a Member> {
+        group.members.iter().filter_map(|id| self.member(id))
+    }
+
+    /// A member that the autoscaler has been told of. Any other id answers as an empty group.
+    pub fn published(&self, id: &str) -> Option<&Member> {
+        self.member(id).filter(|member| member.is_published)
+    }
+
+    pub fn published_at(&self) -> Option<Stamp> {
+        self.published_at
+    }
+
+    /// The group whose machines have names like this one.
+    pub fn named_in(&self, node: &str) -> Option<&GroupState> {
+        let stem = names::stem_of(node)?;
+        (self.iter()).find(|group| !group.spec.pool && names::stem(&group.spec.name) == stem)
+    }
+
+    /// The member that a Node stands for, if the autoscaler made it up for a simulation.
+    pub fn modelled_by(&self, node: &NodeRef) -> Option<&Member> {
+        let rest = node.simulated()?;
+        (rest.rmatch_indices('-')).find_map(|(at, _)| self.published(rest.get(..at)?))
+    }
+
+    /// The minimum and the maximum. A cloud's own for a pool replace the configured ones.
+    pub fn limits_of(&self, group: &GroupState) -> (u32, u32) {
+        let first = self.members_of(group).next();
+        let of_cloud = first.and_then(|member| member.offer.as_ref()?.bounds);
+        of_cloud.unwrap_or((group.spec.min_size, group.spec.max_size))
+    }
+
+    /// Takes a config's groups. Returns the new id of each member that stays, by its old id.
+    pub fn configure(
+        &mut self,
+        specs: Vec<Arc<Group>>,
+        clouds: &Clouds,
+    ) -> BTreeMap<MemberId, MemberId> {
+        let mut old_groups = std::mem::take(&mut self.groups);
+        let mut old_members = std::mem::take(&mut self.members);
+        let mut new_ids = BTreeMap::new();
+        self.order = specs.iter().map(|spec| spec.name.clone()).collect();
+        for spec in specs {
+            let old = old_groups.remove(&spec.name);
+            let old = old.filter(|old| *clouds.present_name(&old.spec.cloud) == spec.cloud);
+            for pair in &spec.pairs {
+                let mut member = Member::new(pair.member.clone(), &spec, Some(pair.clone()));
+                let mut ids = old.iter().flat_map(|old| &old.members);
+                let same = ids.find(|id| old_members.get(*id).is_some_and(|it| it.is_for(pair)));
+                if let Some(before) = same.and_then(|id| old_members.remove(id)) {
+                    new_ids.insert(before.id.clone(), member.id.clone());
+                    member = member.succeeding(before);
+                }
+                member.derive();
+                self.members.insert(member.id.clone(), member);
+            }
+            let group = GroupState {
+                members: spec.pairs.iter().map(|pair| pair.member.clone()).collect(),
+                is_published: old.as_ref().is_some_and(|old| old.is_published),
+                is_resizing: old.is_some_and(|old| old.is_resizing),
+                join_failures: JoinFailures::default(),
+                spec,
+            };
+            self.groups.insert(group.spec.name.clone(), group);
+        }
+        new_ids
+    }
+
+    /// Finds a machine's member, and makes a retired one if its pair is not configured.
+    pub fn assign(&mut self, cloud: &CloudName, machine: &Machine) -> Option<MemberId> {
+        let group = (self.groups.get_mut(&machine.group)).filter(|it| it.spec.cloud == *cloud)?;
+        if let Some(index) = group.spec.pair_of(machine) {
+            return group.members.get(index).cloned();
+        }
+        let mut members = group.members.iter().filter_map(|id| self.members.get(id));
+        if let Some(member) = members.find(|member| member.is_retired_pair_of(machine)) {
+            return Some(member.id.clone());
+        }
+        let (machine_type, location) = (&machine.machine_type, &machine.location);
+        let mut id = names::member_id(&machine.group, &machine_type.name, &location.name);
+        while self.members.contains_key(id.as_str()) {
+            id.push_str("-old");
+        }
+        let id = MemberId::from(id);
+        let mut member = Member::new(id.clone(), &group.spec, None);
+        member.offer = Some(Arc::new(Offer {
+            machine_type: (**machine_type).clone(),
+            location: (**location).clone(),
+            hourly: machine.hourly,
+            ..Offer::default()
+        }));
+        member.derive();
+        group.members.push(id.clone());
+        self.members.insert(id.clone(), member);
+        Some(id)
+    }
+
+    /// Decides which groups the autoscaler is told of.
+    pub fn publish(&mut self, clouds: &Clouds, stamp: Stamp) {
+        self.published_at = Some(stamp);
+        for group in self.groups.values_mut() {
+            group.is_published = clouds.may_publish(&group.spec.cloud, !group.is_published);
+        }
+    }
+
+    /// Gives out the ids of the published groups' members, and drops retired ones that are empty.
+    pub fn publish_members(&mut self, is_empty: impl Fn(&MemberId) -> bool) {
+        (self.members).retain(|id, member| member.pair.is_some() || !is_empty(id));
+        for group in self.groups.values_mut() {
+            group.members.retain(|id| self.members.contains_key(id));
+            for id in &group.members {
+                if let Some(member) = self.members.get_mut(id) {
+                    member.is_published = group.is_published;
+                }
+            }
+        }
+    }
+
+    /// Notes a maximum as reported. Returns whether the member is published at all.
+    pub fn promise(&mut self, id: &str, max_size: u32) -> bool {
+        let Some(member) = self.members.get_mut(id).filter(|it| it.is_published) else {
+            return false;
+        };
+        member.promised_max = member.promised_max.max(max_size);
+        true
+    }
+
+    pub fn set_resizing(&mut self, name: &str, is_resizing: bool) {
+        if let Some(group) = self.groups.get_mut(name) {
+            group.is_resizing = is_resizing;
+        }
+    }
+
+    /// Says once for each member and label that real Nodes are not what the template promises.
+    pub fn compare_labels(&mut self, id: &str, node: &NodeRef, settled: bool, shared: &mut Shared) {
+        if let Some(member) = self.members.get_mut(id) {
+            member.compare_labels(node, settled, shared);
+        }
+    }
+
+    pub fn take_offer(&mut self, id: &str, offer: Offer, shared: &mut Shared) {
+        if let Some(member) = self.members.get_mut(id) {
+            member.take_offer(offer, shared);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The calls that are in flight for each entry, and the pauses between their tries.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Key, Machines, Stage, State, Write};
+use crate::fleet::shared::MAX_RETRY_PAUSE;
+use crate::fleet::{Credentials, EventKind, Shared};
+use crate::model::CloudError;
+
+/// How soon a machine that someone else is deleting is read again.
+const VANISHING_POLL: Duration = Duration::from_secs(8);
+/// The longest pause between two tries of a delete or a read.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub enum CallKind {
+    Write,
+    Finish,
+    Read,
+}
+
+impl Machines {
+    pub fn begin_call(&mut self, key: Key, kind: CallKind, credentials: Credentials) {
+        self.update(key, |entry| {
+            match kind {
+                CallKind::Write => entry.calls.write = Write::Started,
+                CallKind::Finish => entry.calls.finish = true,
+                CallKind::Read => entry.calls.read = true,
+            }
+            if entry.machine().is_none() {
+                entry.seen_with = credentials;
+            }
+        });
+    }
+
+    /// Returns the stage that the entry is in.
+    pub fn end_call(&mut self, key: Key, kind: CallKind) -> Option<Stage> {
+        self.update(key, |entry| match kind {
+            CallKind::Write => entry.calls.write = Write::None,
+            CallKind::Finish => entry.calls.finish = false,
+            CallKind::Read => entry.calls.read = false,
+        });
+        self.stage(key)
+    }
+
+    pub fn set_credentials(&mut self, key: Key, credentials: Credentials) {
+        self.update(key, |entry| entry.seen_with = credentials);
+    }
+
+    pub fn note_unknown_outcome(&mut self, key: Key, now: Instant) {
+        self.update(key, |entry| {
+            if let State::Ordered(since) | State::Withdrawn(since) = &mut entry.state {
+                *since = Some(now);
+            }
+        });
+    }
+
+    pub fn retry(
+        &mut self,
+        key: Key,
+        step: &'static str,
+        error: CloudError,
+        shared: &mut Shared,
+        now: Instant,
+    ) {
+        // Only the first failure is told, since the repeats would flood the log.
+        if self.get(key).is_some_and(|it| it.calls.failures == 0) {
+            self.tell_of(key, EventKind::Retrying { step, error }, shared);
+        }
+        self.back_off(key, shared, now);
+    }
+
+    pub fn back_off(&mut self, key: Key, shared: &mut Shared, now: Instant) {
+        self.update(key, |entry| {
+            if entry.is_unsettled() {
+                entry.calls.failures += 1;
+                let longest = match entry.stage() {
+                    Stage::Ordered | Stage::Creating => MAX_RETRY_PAUSE,
+                    _ => LONGEST_PAUSE,
+                };
+                entry.calls.due = now + shared.backoff(entry.calls.failures, longest);
+            }
+        });
+    }
+
+    pub fn postpone(&mut self, key: Key, until: Instant) {
+        self.update(key, |entry| entry.calls.due = until);
+    }
+
+    /// Spaces out the reads of a machine that someone else is still deleting.
+    pub fn pace_vanishing(&mut self, key: Key, now: Instant) {
+        self.update(key, |entry| {
+            if entry.stage() == Stage::Vanishing {
+                entry.calls.failures += 1;
+                entry.calls.due = now + VANISHING_POLL * entry.calls.failures;
+            }
+        });
+    }
+}

@@ -1,0 +1,186 @@
+//! Decides, at the last moment before each call, whether a delete may still go out.
+//!
+//! A machine is deleted only while its Node is certain to be closed to pods. The witness to that is
+//! the Node's deletion taint, or else fresh word from the autoscaler that asked.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Entries, Entry, Key, Life, Machines, Stage, Write};
+use crate::fleet::leadership::Word;
+use crate::fleet::nodes::Loop;
+use crate::fleet::{Leadership, NodeRef, Shared};
+use crate::model::{Class, CloudError};
+
+/// A taint holds its time in whole seconds, from the autoscaler's clock.
+const TAINT_CLOCK_SLACK: Duration = Duration::from_secs(2);
+/// The answer to a request that came this shortly before a stall may never have been sent.
+const UNANSWERED: Duration = Duration::from_secs(1);
+/// How long a delete waits for credentials that work, or for its machine to be seen again.
+pub const LONGEST_HOLD: Duration = Duration::from_secs(15 * 60);
+
+const ASKER_GONE: &str = "the autoscaler that asked is gone, and the next may reopen its Node";
+const JOINED: &str = "it has joined the cluster after all";
+const STALLED: &str = "davit was stalled, and its Node may have been reopened meanwhile";
+
+/// What the Kubernetes API has just said of a machine's Node.
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    pub node: NodeRef,
+    /// The age of its deletion taint, if it has one.
+    pub tainted_for: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clearance {
+    Go,
+    /// Ask again after the autoscaler's next call.
+    Wait,
+    /// The delete is off, and its machine is back in its group.
+    Cancelled,
+}
+
+impl Machines {
+    /// Judges one call that deletes all of these machines, each with the evidence on its own Node.
+    pub fn clear_deletes(
+        &mut self,
+        machines: &[(Key, Option<&Evidence>)],
+        leadership: &Leadership,
+        shared: &mut Shared,
+        now: Instant,
+    ) -> Clearance {
+        if leadership.backlog_until(now).is_some() {
+            return Clearance::Wait;
+        }
+        let mut clearance = Clearance::Go;
+        for &(key, evidence) in machines {
+            match self.is_closed_to_pods(key, evidence, leadership, now) {
+                Ok(false) if clearance == Clearance::Go => clearance = Clearance::Wait,
+                Ok(_) => {}
+                Err(reason) => {
+                    self.cancel_delete(key, reason, shared, now);
+                    clearance = Clearance::Cancelled;
+                }
+            }
+        }
+        if clearance == Clearance::Go {
+            for (key, _) in machines {
+                self.update(*key, |entry| entry.calls.write = Write::Cleared);
+            }
+        }
+        clearance
+    }
+
+    /// `Ok(false)` means that it cannot be told yet, and `Err` that it never can.
+    fn is_closed_to_pods(
+        &mut self,
+        key: Key,
+        evidence: Option<&Evidence>,
+        leadership: &Leadership,
+        now: Instant,
+    ) -> Result<bool, &'static str> {
+        let entry = self.entries.get(&key).filter(|entry| entry.awaits_delete());
+        let request = entry
+            .ok_or("it is no longer to be deleted")?
+            .delete_request();
+        let is_fresh = |caller| leadership.word_of(caller, now) == Word::Fresh;
+        if let Some(Evidence { tainted_for, .. }) = evidence {
+            let request = request.filter(|it| it.drained).ok_or(JOINED)?;
+            let age = tainted_for.ok_or("its Node has lost the autoscaler's deletion taint")?;
+            // A younger taint is another autoscaler's, which may not have finished its drain.
+            if age + TAINT_CLOCK_SLACK >= now - request.at {
+                self.reads_taints = true;
+                // With no leader, the next one is about to remove the taint.
+                return Ok(leadership.has_connected_leader() || is_fresh(request.caller));
+            }
+        }
+        let Some(request) = request else {
+            return Ok(
+                leadership.is_led_by_autoscaler() && leadership.leader().is_some_and(is_fresh)
+            );
+        };
+        self.reads_taints &= !request.drained;
+        match leadership.word_of(request.caller, now) {
+            _ if request.needs_taint => Err(STALLED),
+            Word::Fresh => Ok(true),
+            Word::Stale => Ok(false),
+            Word::Gone => Err(ASKER_GONE),
+        }
+    }
+
+    /// After a stall, the asker's word no longer shows that it still wants these deletes.
+    pub fn distrust_deletes(&mut self, stall_began: Instant, all: bool) {
+        for key in self.unsettled().keys_where(Entry::awaits_delete) {
+            self.update_record(key, |record| {
+                if let Life::Deleting(request) | Life::Broken(Some(request)) = &mut record.life {
+                    request.needs_taint |= all || stall_began < request.at + UNANSWERED;
+                }
+            });
+        }
+    }
+
+    /// Cancels the deletes that can never be cleared, so that the next autoscaler is told their
+    /// Nodes' groups and removes the taints.
+    pub fn cancel_lapsed_deletes(
+        &mut self,
+        leadership: &Leadership,
+        shared: &mut Shared,
+        now: Instant,
+    ) {
+        let has_lapsed = |entry: &Entry| {
+            if !leadership.is_active(now) {
+                return Some("no autoscaler is calling");
+            }
+            if entry.absence().is_some() && entry.since + LONGEST_HOLD <= now {
+                return Some("the cloud no longer shows it");
+            }
+            let request = entry.delete_request()?;
+            let has_witness = request.drained && self.reads_taints;
+            (!has_witness && leadership.word_of(request.caller, now) == Word::Gone)
+                .then_some(ASKER_GONE)
+        };
+        let waiting = self
+            .unsettled()
+            .filter(|(_, entry)| can_be_cancelled(entry));
+        let lapsed = waiting.filter_map(|(key, entry)| Some((key, has_lapsed(entry)?)));
+        for (key, reason) in lapsed.collect::<Vec<_>>() {
+            self.cancel_delete(key, reason, shared, now);
+        }
+    }
+
+    /// Cancels the delete of a machine that was given up on and has a Node after all.
+    pub fn spare_if_joined(&mut self, key: Key, current: Loop, shared: &mut Shared, now: Instant) {
+        if let Some(entry) = self.get(key)
+            && can_be_cancelled(entry)
+            && entry.delete_request().is_none_or(|it| !it.drained)
+            && entry.node_in(current).is_some()
+        {
+            self.cancel_delete(key, JOINED, shared, now);
+        }
+    }
+
+    pub(super) fn cancel_delete(
+        &mut self,
+        key: Key,
+        reason: &str,
+        shared: &mut Shared,
+        now: Instant,
+    ) {
+        let Some(entry) = self.get(key).filter(|entry| entry.awaits_delete()) else {
+            return;
+        };
+        // A try that failed may have deleted it after all, and a broken machine may have vanished.
+        let is_untouched = entry.calls.failures == 0 && entry.stage() == Stage::Deleting;
+        let class = if is_untouched {
+            Class::Throttled
+        } else {
+            Class::Unknown
+        };
+        self.undelete(key, CloudError::new(class, reason), shared, now);
+    }
+}
+
+fn can_be_cancelled(entry: &Entry) -> bool {
+    entry.awaits_delete() && entry.calls.write != Write::Cleared
+}

@@ -1,0 +1,74 @@
+//! How the members of a group share its minimum and maximum.
+
+use super::View;
+use crate::fleet::{GroupState, Member};
+use crate::model::MemberId;
+
+/// A member as the autoscaler sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupView {
+    pub id: MemberId,
+    pub min_size: u32,
+    pub max_size: u32,
+}
+
+impl View<'_> {
+    /// The bounds of each of a group's members, in order.
+    pub fn bounds_in(self, group: &GroupState) -> Vec<GroupView> {
+        let (room, members) = (self.room_in(group), || self.groups.members_of(group));
+        let unavailable: Vec<_> = members().map(|it| self.unavailability(it)).collect();
+        let first_available = unavailable.iter().position(Option::is_none);
+        // A failed order would make the autoscaler write off the machines that a member awaits.
+        let may_fail = |member: &Member| !member.withholds_failures;
+        let fills_shortfall = first_available.or(members().position(may_fail));
+        let mut unassigned = self.groups.limits_of(group).0.min(self.live_in(group));
+        // The autoscaler removes nothing from a member at its minimum, not even a machine that never
+        // joined. The minimum therefore goes to the machines with a Node first.
+        let joined = |member: &Member| member.joined.min(self.machines.counts(&member.id).live);
+        let mut for_joined = unassigned.min(members().map(joined).sum());
+        unassigned -= for_joined;
+        let mut views = Vec::with_capacity(unavailable.len());
+        for (index, (member, unavailable)) in members().zip(unavailable).enumerate() {
+            let size = self.machines.counts(&member.id).live;
+            let first_share = joined(member).min(for_joined);
+            let second_share = (size - first_share).min(unassigned);
+            (for_joined, unassigned) = (for_joined - first_share, unassigned - second_share);
+            let mut min_size = first_share + second_share;
+            if Some(index) == fills_shortfall {
+                min_size += self.shortfall_of(group);
+            }
+            // With nowhere else to go, a refused member keeps its room, so that the autoscaler
+            // reports a failure and not a full group.
+            let has_room = unavailable
+                .is_none_or(|it| it.was_refused && first_available.is_none() && may_fail(member));
+            views.push(GroupView {
+                id: member.id.clone(),
+                min_size,
+                max_size: min_size.max(size + if has_room { room } else { 0 }),
+            });
+        }
+        views
+    }
+
+    /// How many machines the group lacks for its minimum, as far as that is certain.
+    fn shortfall_of(self, group: &GroupState) -> u32 {
+        if !self.clouds.is_in_step(&group.spec.cloud) {
+            return 0;
+        }
+        let held = self.live_in(group) + self.nodes.orphans_of(&group.spec.name);
+        self.groups.limits_of(group).0.saturating_sub(held)
+    }
+
+    pub fn live_in(self, group: &GroupState) -> u32 {
+        (group.members.iter().map(|id| self.machines.counts(id).live)).sum()
+    }
+
+    /// How many more machines the group may order.
+    pub fn room_in(self, group: &GroupState) -> u32 {
+        let counts = group.members.iter().map(|id| self.machines.counts(id));
+        let held: u32 = counts.map(|counts| counts.live + counts.uncertain).sum();
+        let held = held + self.nodes.orphans_of(&group.spec.name);
+        let room = self.groups.limits_of(group).1.saturating_sub(held);
+        room.min(group.allowance(self.machines, self.now))
+    }
+}

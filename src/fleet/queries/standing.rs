@@ -1,0 +1,131 @@
+//! What the fleet can say of the cluster's Nodes, and of the machines that are to become one.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::View;
+use crate::fleet::nodes::Identified;
+use crate::fleet::{Capacity, Entry, Key, NodeRef, ObservedCapacity, Stage};
+use crate::model::{Claim, CloudName, Drift, MachineId, MachineName, Text};
+
+/// How a machine compares with what its group would order now.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub drift: Vec<Drift>,
+    pub fallback: bool,
+}
+
+/// How far an order has come on its way into the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// A machine exists or may yet come to, and has no Node.
+    Awaited,
+    /// Its Node was first seen then.
+    Joined(Instant),
+    /// Its machine is gone or going.
+    Ended,
+    /// It was refused, cancelled or dropped.
+    Unfilled,
+}
+
+/// A machine that another process may have made a join token for.
+pub struct Joiner {
+    pub name: MachineName,
+    pub created: Timestamp,
+    pub provision_time: Duration,
+}
+
+impl<'a> View<'a> {
+    /// The name that a machine's Node has, or would have.
+    pub fn node_name_of(self, key: Key) -> Option<Text> {
+        let entry = self.machines.get(key)?;
+        let sighting = entry.node.sighting.as_ref();
+        Some(sighting.map_or_else(|| entry.name.text(), |it| it.name.clone()))
+    }
+
+    pub fn observe_capacity(
+        self,
+        node: &NodeRef,
+        capacity: Capacity,
+        observed: &mut ObservedCapacity,
+    ) {
+        if let Some(entry) = self.entry_of(node)
+            && let Some((member, machine)) = self.member_of(entry).zip(entry.machine())
+        {
+            observed.note(member, machine, capacity);
+        }
+    }
+
+    /// `None` if the Node is not on a live machine of ours, or if nothing can be told yet.
+    pub fn standing_of(self, node: &NodeRef) -> Option<Standing> {
+        let entry = self.entry_of(node)?;
+        let machine = entry.machine()?;
+        let Some(member) = self.member_of(entry) else {
+            return Some(Standing::default());
+        };
+        let is_configured = member.pair.is_some();
+        // Without an image to compare with, a drifted machine would seem to have mended.
+        let has_image = member.offer.as_ref()?.image.is_some();
+        let preferred = member.spec.pairs.first()?;
+        (has_image || member.spec.pool || !is_configured).then(|| Standing {
+            drift: member.drift_of(machine),
+            fallback: is_configured && preferred.member != member.id,
+        })
+    }
+
+    pub fn fate_of(self, machine: &str) -> Fate {
+        let mut fate = Fate::Unfilled;
+        for (_, entry) in self.machines.with_name(machine) {
+            if entry.is_live() || entry.stage() == Stage::Withdrawn {
+                let node = entry.node.sighting.as_ref();
+                return node.map_or(Fate::Awaited, |node| Fate::Joined(node.first_seen));
+            }
+            if entry.machine().is_some() {
+                fate = Fate::Ended;
+            }
+        }
+        fate
+    }
+
+    pub fn inherited_joiners(self) -> Vec<Joiner> {
+        let mut joiners = Vec::new();
+        for member in (self.groups.members()).filter(|it| it.spec.user_data.needs_credentials()) {
+            for (_, entry) in self.machines.of_member(&member.id) {
+                if let Some(machine) = entry.machine()
+                    && entry.ordered.is_none()
+                    && !machine.adopted
+                {
+                    joiners.push(Joiner {
+                        name: entry.name.clone(),
+                        created: machine.created,
+                        provision_time: member.spec.provision_time(),
+                    });
+                }
+            }
+        }
+        joiners
+    }
+
+    /// Whether a Node that has the name of a deleted machine's Node was on that very machine.
+    pub fn was_on(self, node: &NodeRef, cloud: &CloudName, id: &MachineId) -> bool {
+        let mut claims_an_id = false;
+        for (name, claim) in self.clouds.claims(&node.provider_id) {
+            if name == cloud && claim == Claim::Machine(id.to_string()) {
+                return self.entry_of(node).is_none();
+            }
+            claims_an_id |= claim != Claim::Nothing;
+        }
+        let is_contested = matches!(self.identify(node), Identified::Contested(_));
+        !claims_an_id && !is_contested && self.entry_of(node).is_none()
+    }
+
+    /// The live machine that a Node is on.
+    fn entry_of(self, node: &NodeRef) -> Option<&'a Entry> {
+        let Identified::Entry { key, .. } = self.identify(node) else {
+            return None;
+        };
+        self.machines.get(key).filter(|entry| entry.is_live())
+    }
+}

@@ -1,0 +1,166 @@
+//! The rig's cloud. It answers reads from a list of machines, and writes when the test says so.
+
+use super::rig::*;
+use crate::backend::Listing;
+
+impl Rig {
+    pub fn read(&mut self, step: &Step) -> Option<Answer> {
+        let up = if self.down {
+            Err(error(Class::Unknown))
+        } else {
+            Ok(())
+        };
+        let (name, answer) = match step {
+            Step::Resolve { .. } => {
+                let pairs = self.groups.iter().flat_map(|group| &group.pairs);
+                let offers = pairs
+                    .map(|pair| (pair.member.clone(), offer(pair)))
+                    .collect();
+                ("resolve", Answer::Resolved(up.map(|()| offers)))
+            }
+            Step::List { .. } => {
+                let mut machines = self.cloud.clone();
+                machines.retain(|machine| !self.unlisted.contains(&machine.id));
+                (
+                    "list",
+                    Answer::Listed(up.map(|()| Listing {
+                        machines,
+                        ..Listing::default()
+                    })),
+                )
+            }
+            Step::Probe => ("probe", Answer::Probed(up.map(|()| true))),
+            Step::Tidy => ("tidy", Answer::Tidied(up)),
+            Step::Survey => ("survey", Answer::Surveyed(up.map(|()| Vec::new()))),
+            Step::Confirm {
+                key,
+                identity: Identity::Id(id),
+            } if self.foreign.contains(id) => ("confirm", Answer::Disowned(*key)),
+            Step::Confirm { key, identity } => {
+                let found = self.cloud.iter().find(|machine| match identity {
+                    Identity::Id(id) => machine.id == *id,
+                    Identity::Name(name) => machine.name == *name,
+                });
+                (
+                    "confirm",
+                    Answer::Confirmed(*key, up.map(|()| found.cloned())),
+                )
+            }
+            _ => return None,
+        };
+        self.reads.push(name);
+        Some(answer)
+    }
+
+    pub fn record(&mut self, action: &Action, answer: Answer) {
+        let (cloud, stamp) = (action.cloud.clone(), action.stamp);
+        self.fleet.record(
+            Outcome {
+                cloud,
+                stamp,
+                answer,
+            },
+            self.now,
+        );
+    }
+
+    /// The kinds of the calls in flight.
+    pub fn in_flight(&self) -> Vec<&'static str> {
+        self.calls.iter().map(|action| kind(&action.step)).collect()
+    }
+
+    pub fn take(&mut self, wanted: &str) -> Action {
+        let position = self
+            .calls
+            .iter()
+            .position(|action| kind(&action.step) == wanted);
+        self.calls
+            .remove(position.unwrap_or_else(|| panic!("no {wanted} is in flight")))
+    }
+
+    /// Makes the machine of a create, without answering it.
+    pub fn make(&mut self, action: &Action) -> Machine {
+        let Step::Create { draft, .. } = &action.step else {
+            panic!("not a create")
+        };
+        self.made += 1;
+        let (machine_type, location) = (&draft.offer.machine_type.id, &draft.offer.location.id);
+        let made = Machine {
+            name: draft.name.clone(),
+            phase: Phase::Unfinished,
+            ..machine(
+                &self.made.to_string(),
+                &draft.group.name,
+                machine_type,
+                location,
+            )
+        };
+        self.cloud.push(made.clone());
+        made
+    }
+
+    /// Lets the oldest call of a kind succeed.
+    pub fn accept(&mut self, kind: &str) {
+        let action = self.take(kind);
+        let answer = match &action.step {
+            Step::Create { key, .. } => Answer::Created(*key, Ok(self.make(&action))),
+            Step::Finish { key, machine } => {
+                let stored = self
+                    .cloud
+                    .iter_mut()
+                    .find(|stored| stored.id == machine.id)
+                    .unwrap();
+                stored.phase = Phase::Running;
+                Answer::Finished(*key, Ok(stored.clone()))
+            }
+            Step::Delete { key, machine } => {
+                self.cloud.retain(|stored| stored.id != machine.id);
+                Answer::Deleted(*key, Ok(()))
+            }
+            Step::Resize { keys, group, .. } => {
+                let (keys, group) = (keys.clone(), group.name.clone());
+                Answer::Resized {
+                    keys,
+                    group,
+                    result: Ok(self.cloud.clone()),
+                }
+            }
+            _ => unreachable!(),
+        };
+        self.record(&action, answer);
+        self.settle();
+    }
+
+    /// Lets the oldest call of a kind fail.
+    pub fn refuse(&mut self, kind: &str, error: CloudError) {
+        let action = self.take(kind);
+        self.fail(&action, error);
+    }
+
+    pub fn fail(&mut self, action: &Action, error: CloudError) {
+        let answer = match &action.step {
+            Step::Create { key, .. } => Answer::Created(*key, Err(error)),
+            Step::Finish { key, .. } => Answer::Finished(*key, Err(error)),
+            Step::Delete { key, .. } => Answer::Deleted(*key, Err(error)),
+            Step::Resize { keys, group, .. } => Answer::Resized {
+                keys: keys.clone(),
+                group: group.name.clone(),
+                result: Err(error),
+            },
+            _ => unreachable!(),
+        };
+        self.record(action, answer);
+        self.settle();
+    }
+}
+
+fn kind(step: &Step) -> &'static str {
+    match step {
+        Step::Create { repeat: false, .. } => "create",
+        Step::Create { repeat: true, .. } => "repeat",
+        Step::Finish { .. } => "finish",
+        Step::Delete { .. } => "delete",
+        Step::Resize { .. } => "resize",
+        _ => "read",
+    }
+}

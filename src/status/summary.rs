@@ -1,0 +1,270 @@
+//! Describes the fleet: sizes, unavailability, costs, drift and leftovers.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::time::Instant;
+
+use super::{
+    BudgetReport, ClosedReport, CloudReport, GroupReport, Leftover, MachineReport, MemberReport,
+    Report, RetirementReport,
+};
+use crate::engine::Engine;
+use crate::fleet::{Entry, GroupState, GroupView, Member, Stage, State, View};
+use crate::model::{Drift, Text};
+
+/// A machine that has no Node after this long is worth a look.
+const USUAL_JOIN_TIME: SignedDuration = SignedDuration::from_mins(5);
+
+/// The fleet, and the calendar time at which it is read.
+#[derive(Clone, Copy)]
+struct Summary<'a> {
+    fleet: View<'a>,
+    calendar: Timestamp,
+}
+
+impl Report {
+    pub fn of(engine: &Engine) -> Self {
+        let (cluster, calendar) = (engine.config().cluster.clone(), engine.calendar());
+        let mut report = engine.inspect(|fleet| Summary { fleet, calendar }.report(cluster));
+        for cloud in &mut report.clouds {
+            for budget in engine.budgets(&cloud.name.clone().into()) {
+                cloud.budgets.push(BudgetReport {
+                    name: budget.name.to_owned(),
+                    remaining: budget.remaining,
+                    limit: budget.limit,
+                });
+            }
+        }
+        report
+    }
+}
+
+impl MachineReport {
+    /// Every machine and order. Unlike a [`Report`], this grows with the fleet.
+    pub fn all(engine: &Engine) -> Vec<Self> {
+        let calendar = engine.calendar();
+        engine.inspect(|fleet| Summary { fleet, calendar }.machines())
+    }
+}
+
+impl<'a> Summary<'a> {
+    fn time_of(self, instant: Instant) -> Timestamp {
+        let now = self.fleet.now;
+        let later = self
+            .calendar
+            .checked_add(instant.saturating_duration_since(now));
+        let shifted = later.and_then(|it| it.checked_sub(now.saturating_duration_since(instant)));
+        shifted.unwrap_or(self.calendar)
+    }
+
+    fn report(self, cluster: Text) -> Report {
+        let clouds = self.fleet.clouds.iter().map(|(name, cloud)| CloudReport {
+            name: name.text(),
+            kind: cloud.info.dialect.kind.to_owned(),
+            confirmed: cloud.view.confirmed.map(|at| self.time_of(at)),
+            error: cloud.view.error.as_ref().map(ToString::to_string),
+            budgets: Vec::new(),
+        });
+        let groups = self.fleet.groups.in_configured_order();
+        Report {
+            cluster,
+            time: self.calendar,
+            active: self.fleet.is_active(),
+            last_refresh: self
+                .fleet
+                .leadership
+                .last_refresh()
+                .map(|at| self.time_of(at)),
+            clouds: clouds.collect(),
+            groups: groups.map(|group| self.group(group)).collect(),
+            leftovers: self.leftovers(),
+        }
+    }
+
+    fn machines(self) -> Vec<MachineReport> {
+        let (groups, mut machines) = (self.fleet.groups, Vec::new());
+        for group in groups.in_configured_order() {
+            let preferred = groups.members_of(group).next();
+            for member in groups.members_of(group) {
+                let preferred =
+                    preferred.filter(|first| first.id != member.id && member.pair.is_some());
+                let entries = self.shown_entries(member);
+                machines.extend(entries.map(|entry| self.machine(entry, member, preferred)));
+            }
+        }
+        machines
+    }
+
+    fn shown_entries(self, member: &Member) -> impl Iterator<Item = &'a Entry> + use<'a> {
+        let entries = self
+            .fleet
+            .machines
+            .of_member(&member.id)
+            .map(|(_, entry)| entry);
+        entries.filter(|entry| state_name(entry).is_some())
+    }
+
+    fn group(self, group: &'a GroupState) -> GroupReport {
+        let (fleet, mut drifted) = (self.fleet, BTreeMap::new());
+        for member in fleet.groups.members_of(group) {
+            for reason in self.shown_entries(member).flat_map(|it| drift(it, member)) {
+                *drifted.entry(reason).or_default() += 1;
+            }
+        }
+        let ((min_size, max_size), room) = (fleet.groups.limits_of(group), fleet.room_in(group));
+        let members = fleet.groups.members_of(group).zip(fleet.bounds_in(group));
+        GroupReport {
+            name: group.spec.name.text(),
+            cloud: group.spec.cloud.text(),
+            min_size,
+            max_size,
+            size: fleet.live_in(group),
+            drifted,
+            members: members
+                .map(|(it, bounds)| self.member(it, &bounds, room))
+                .collect(),
+        }
+    }
+
+    fn member(self, member: &'a Member, bounds: &GroupView, room: u32) -> MemberReport {
+        let (mut machines, mut billed) = (BTreeMap::<&str, u32>::new(), 0);
+        for entry in self.shown_entries(member) {
+            *machines
+                .entry(state_name(entry).unwrap_or_default())
+                .or_default() += 1;
+            billed += u32::from(entry.machine().is_some());
+        }
+        let offer = member.offer.clone().unwrap_or_default();
+        let pair = member.pair.clone().unwrap_or_default();
+        let name_or = |name: &Text, configured: String| match name.is_empty() {
+            true => configured.into(),
+            false => name.clone(),
+        };
+        let closed = self.fleet.unavailability(member).map(|it| ClosedReport {
+            reason: it.reason.to_owned(),
+            message: it.message.to_owned(),
+            until: it.until.map(|until| self.time_of(until)),
+        });
+        let retirements = offer.retirements.iter().map(|retirement| RetirementReport {
+            what: retirement.what.to_owned(),
+            name: retirement.name.clone(),
+            on: retirement.on,
+        });
+        let hourly_price = member.hourly();
+        MemberReport {
+            id: member.id.text(),
+            machine_type: name_or(&offer.machine_type.name, pair.machine_type),
+            location: name_or(&offer.location.name, pair.location),
+            image: offer.image.as_ref().map(|image| image.name.clone()),
+            min_size: bounds.min_size,
+            max_size: bounds.max_size,
+            room: if closed.is_none() { room } else { 0 },
+            machines: machines
+                .into_iter()
+                .map(|(state, count)| (state.to_owned(), count))
+                .collect(),
+            closed,
+            available: offer.available,
+            hourly_price,
+            currency: if hourly_price == offer.hourly {
+                offer.currency.clone()
+            } else {
+                None
+            },
+            hourly_cost: hourly_price.unwrap_or(0.0) * f64::from(billed),
+            retirements: retirements.collect(),
+            notices: offer.notices(),
+        }
+    }
+
+    /// `preferred` is the group's first member, if this one is a fallback.
+    fn machine(self, entry: &Entry, member: &Member, preferred: Option<&Member>) -> MachineReport {
+        let (machine, nodes) = (entry.machine(), self.fleet.nodes);
+        let since = machine.map_or(self.time_of(entry.since), |machine| machine.created);
+        let node = entry.node_in(nodes.current());
+        let is_overdue = self.calendar.duration_since(since) > USUAL_JOIN_TIME;
+        let can_tell = self.fleet.is_active() && nodes.has_seen_whole_loop(entry);
+        // A failed order costs nothing.
+        let preferred = if entry.is_live() { preferred } else { None };
+        MachineReport {
+            name: entry.name.text(),
+            id: machine.map(|machine| machine.id.text()),
+            group: entry.group.text(),
+            member: member.id.text(),
+            state: state_name(entry).unwrap_or_default().to_owned(),
+            since,
+            node: node.map(|node| node.name.clone()),
+            unjoined: entry.stage() == Stage::Running && node.is_none() && is_overdue && can_tell,
+            mismatch: entry.is_contested_in(nodes.current()),
+            adopted: machine.is_some_and(|machine| machine.adopted),
+            problem: match (&entry.state, entry.absence()) {
+                (State::Failed(error), _) => Some(error.to_string()),
+                (_, Some(absence)) => Some(absence.explain().to_owned()),
+                _ => machine
+                    .and_then(|it| it.undeletable.as_deref())
+                    .map(str::to_owned),
+            },
+            drift: drift(entry, member),
+            unknown_make: !member.spec.pool
+                && machine.is_some_and(|it| it.user_data_hash.is_none()),
+            fallback: preferred.is_some(),
+            hourly_premium: preferred.and_then(|first| Some(member.hourly()? - first.hourly()?)),
+        }
+    }
+
+    fn leftovers(self) -> Vec<Leftover> {
+        let mut leftovers = Vec::new();
+        for (_, entry) in self.fleet.machines.leftovers() {
+            if let Some((it, cloud)) = entry.machine().zip(self.fleet.clouds.get(&entry.cloud)) {
+                leftovers.push(Leftover {
+                    cloud: entry.cloud.text(),
+                    kind: "machine".to_owned(),
+                    id: it.id.text(),
+                    name: it.name.text(),
+                    group: it.group.text(),
+                    hourly_price: cloud.info.prices.hourly(
+                        &it.machine_type,
+                        &it.location,
+                        it.hourly,
+                    ),
+                });
+            }
+        }
+        for (name, cloud) in self.fleet.clouds.iter() {
+            for resource in cloud.view.side_resources.iter().filter(|it| !it.in_use) {
+                leftovers.push(Leftover {
+                    cloud: name.text(),
+                    kind: resource.kind.to_owned(),
+                    id: resource.id.clone(),
+                    name: resource.name.as_str().into(),
+                    group: resource.group.text(),
+                    hourly_price: resource
+                        .hourly
+                        .map(|hourly| hourly * cloud.info.prices.factor),
+                });
+            }
+        }
+        leftovers
+    }
+}
+
+/// One of [`super::STATES`], or `None` for an entry that is not shown.
+fn state_name(entry: &Entry) -> Option<&'static str> {
+    Some(match entry.shown_stage() {
+        Stage::Ordered => "ordered",
+        Stage::Failed => "failed",
+        Stage::Creating => "creating",
+        Stage::Running => "running",
+        Stage::Stopped => "stopped",
+        Stage::Deleting | Stage::Broken | Stage::Vanishing => "deleting",
+        Stage::Withdrawn | Stage::Gone => return None,
+    })
+}
+
+fn drift(entry: &Entry, member: &Member) -> Vec<Drift> {
+    match entry.machine() {
+        Some(machine) if entry.is_live() => member.drift_of(machine),
+        _ => Vec::new(),
+    }
+}
