@@ -35,6 +35,7 @@ pub use side_resources::{SideResource, SideResources};
 pub use watch::{Schedule, Watch};
 
 pub type Result<T> = std::result::Result<T, CloudError>;
+pub type Offers = Vec<(MemberId, Offer)>;
 
 #[async_trait]
 pub trait Backend: Send + Sync {

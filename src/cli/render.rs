@@ -5,8 +5,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use super::ConfigSource;
 use super::lookup::Lookup;
 use crate::config::Config;
-use crate::model::Subject;
-use crate::model::{Group, Offer, Pair, names};
+use crate::model::{Group, Offer, Pair, Subject, names};
 use crate::settings::Inputs;
 use crate::status::printable;
 

@@ -16,22 +16,22 @@ const INVENTORY_WAIT: Duration = Duration::from_secs(3);
 impl Engine {
     /// Notes a call of any kind.
     pub fn hear(&self, caller: Caller) {
-        if self.with_fleet(|fleet, now| fleet.hear(caller, now)) {
+        if self.with_fleet(|fleet| fleet.hear(caller)) {
             self.nudge.notify_one();
         }
         self.progress.notify_waiters();
     }
 
     pub fn hang_up(&self, caller: Caller) {
-        self.change_fleet(|fleet, now| fleet.hang_up(caller, now));
+        self.change_fleet(|fleet| fleet.hang_up(caller));
     }
 
     pub async fn refresh(&self, caller: Caller) -> Result<(), Refusal> {
         self.hear(caller);
-        let leads = self.with_state(|state, now| {
-            let leads = state.fleet.begin_refresh(caller, now);
+        let leads = self.with_state(|state| {
+            let leads = state.fleet.begin_refresh(caller);
             if leads {
-                state.apply_staged(now);
+                state.apply_staged();
             }
             leads
         });
@@ -52,7 +52,7 @@ impl Engine {
         self.hear(caller);
         self.wait(INVENTORY_WAIT, |fleet, _| fleet.awaits_listing(caller))
             .await;
-        self.with_fleet(|fleet, now| fleet.publish_early(caller, now))
+        self.with_fleet(|fleet| fleet.publish_early(caller))
     }
 
     pub fn advertise_groups(&self) -> Vec<GroupView> {
@@ -60,15 +60,15 @@ impl Engine {
     }
 
     pub fn observe_node(&self, caller: Caller, node: &NodeRef) -> Option<GroupView> {
-        self.with_fleet(|fleet, now| fleet.observe_node(caller, node, now))
+        self.with_fleet(|fleet| fleet.observe_node(caller, node))
     }
 
     pub fn delete_nodes(&self, caller: Caller, id: &str, nodes: &[NodeRef]) -> Result<(), Refusal> {
-        self.change_fleet(|fleet, now| fleet.delete_nodes(caller, id, nodes, now))
+        self.change_fleet(|fleet| fleet.delete_nodes(caller, id, nodes))
     }
 
     pub fn decrease(&self, id: &str, count: NonZeroU32) {
-        self.change_fleet(|fleet, now| fleet.decrease(id, count, now));
+        self.change_fleet(|fleet| fleet.decrease(id, count));
     }
 
     /// The orders stand even if the caller goes away during the wait.
@@ -78,7 +78,7 @@ impl Engine {
         id: &str,
         delta: NonZeroU32,
     ) -> Result<(), Refusal> {
-        let order = |fleet: &mut Fleet, now| fleet.increase(caller, id, delta, now);
+        let order = |fleet: &mut Fleet| fleet.increase(caller, id, delta);
         if let Some(canary) = self.change_fleet(order)? {
             self.wait(VERDICT_WAIT, |fleet, latest| {
                 fleet.awaits_verdict(canary, latest)
@@ -93,7 +93,14 @@ impl Engine {
         let latest = Instant::now() + longest;
         loop {
             let progress = self.progress.notified();
-            let Some(until) = until(self.state.lock().fleet.view(Instant::now()), latest) else {
+            let now = Instant::now();
+            let Some(until) = until(
+                View {
+                    now,
+                    ..self.state.lock().fleet.view()
+                },
+                latest,
+            ) else {
                 return;
             };
             if timeout_at(until.min(latest), progress).await.is_err() {

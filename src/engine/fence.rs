@@ -34,8 +34,8 @@ impl Fence for DeleteFence {
                 .iter()
                 .map(async |key| (*key, self.read(*key).await));
             let evidence = join_all(reads).await;
-            let (clearance, is_stopping) = engine.with_state(|state, now| {
-                let clearance = state.fleet.clear_deletes(&evidence, now);
+            let (clearance, is_stopping) = engine.with_state(|state| {
+                let clearance = state.fleet.clear_deletes(&evidence);
                 (clearance, state.is_stopping)
             });
             match clearance {

@@ -166,9 +166,9 @@ impl Setup {
 }
 
 impl State {
-    fn apply_staged(&mut self, now: Instant) {
+    fn apply_staged(&mut self) {
         if let Some(setup) = self.staged.take() {
-            self.fleet.configure(setup.layout(), now);
+            self.fleet.configure(setup.layout());
             self.setup = setup;
         }
     }
@@ -213,42 +213,41 @@ impl Engine {
     }
 
     pub fn set_kubernetes_version(&self, version: Option<String>) {
-        self.change_fleet(|fleet, now| fleet.set_kubernetes_version(version, now));
+        self.change_fleet(|fleet| fleet.set_kubernetes_version(version));
     }
 
     pub fn apply_observed_capacity(&self, observed: &ObservedCapacity) {
-        self.with_fleet(|fleet, _| fleet.apply_observed_capacity(observed));
+        self.with_fleet(|fleet| fleet.apply_observed_capacity(observed));
     }
 
     /// Runs `use_fleet` under the lock, then hands out the events that it caused.
-    fn with_fleet<T>(&self, use_fleet: impl FnOnce(&mut Fleet, Instant) -> T) -> T {
-        self.with_state(|state, now| use_fleet(&mut state.fleet, now))
+    fn with_fleet<T>(&self, use_fleet: impl FnOnce(&mut Fleet) -> T) -> T {
+        self.with_state(|state| use_fleet(&mut state.fleet))
     }
 
     /// The same, for a change that the reconciler has to act on.
-    fn change_fleet<T>(&self, change: impl FnOnce(&mut Fleet, Instant) -> T) -> T {
+    fn change_fleet<T>(&self, change: impl FnOnce(&mut Fleet) -> T) -> T {
         let result = self.with_fleet(change);
         self.nudge.notify_one();
         result
     }
 
-    fn with_state<T>(&self, use_state: impl FnOnce(&mut State, Instant) -> T) -> T {
+    fn with_state<T>(&self, use_state: impl FnOnce(&mut State) -> T) -> T {
         let (result, events) = {
             let (mut state, now) = (self.state.lock(), Instant::now());
+            let had_backlog = state.fleet.view().has_backlog();
+            state.fleet.advance(now);
             // Whatever runs first after a stall has to learn of it before it acts.
-            if let Some(last) = state
-                .heartbeat
-                .as_mut()
-                .map(|it| std::mem::replace(it, now))
-            {
+            if let Some(last) = state.heartbeat {
+                state.heartbeat = Some(now);
                 if last + STALL < now {
-                    state.fleet.note_stall(last, now);
+                    state.fleet.note_stall(last);
                     self.nudge.notify_one();
-                } else if last + STUTTER < now && state.fleet.view(last).has_backlog() {
-                    state.fleet.prolong_backlog(now);
+                } else if last + STUTTER < now && had_backlog {
+                    state.fleet.prolong_backlog();
                 }
             }
-            (use_state(&mut state, now), state.fleet.take_events())
+            (use_state(&mut state), state.fleet.take_events())
         };
         for event in &events {
             log::write(event);

@@ -89,11 +89,7 @@ pub fn perform(
                     }
                     (Some(pools), Resize::Remove(_)) => pools.resize(&group, &change, &fence).await,
                 };
-                Answer::Resized {
-                    keys,
-                    group: group.name.clone(),
-                    result,
-                }
+                Answer::Resized(group.name.clone(), keys, result)
             }
             .boxed()
         }

@@ -15,7 +15,7 @@ use crate::model::{CloudName, MachineId, Options, Template};
 impl Engine {
     /// Reads the whole fleet at one moment, for a report.
     pub fn inspect<T>(&self, read: impl FnOnce(View) -> T) -> T {
-        self.with_fleet(|fleet, now| read(fleet.view(now)))
+        self.with_fleet(|fleet| read(fleet.view()))
     }
 
     pub fn calendar(&self) -> Timestamp {

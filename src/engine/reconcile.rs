@@ -65,11 +65,11 @@ impl Engine {
     }
 
     async fn turn(self: &Arc<Self>, calls: &mut Calls, stop: impl Future<Output = ()>) {
-        let wake = self.with_state(|state, now| {
-            if !state.fleet.view(now).is_active() {
-                state.apply_staged(now);
+        let wake = self.with_state(|state| {
+            if !state.fleet.view().is_active() {
+                state.apply_staged();
             }
-            let plan = state.fleet.plan(now);
+            let plan = state.fleet.plan();
             for action in plan.actions {
                 let Some(backend) = state.setup.backends.get(&action.cloud) else {
                     continue;
@@ -95,7 +95,7 @@ impl Engine {
         };
         while let Some(result) = ended {
             if let Ok(outcome) = result {
-                self.with_fleet(|fleet, now| fleet.record(outcome, now));
+                self.with_fleet(|fleet| fleet.record(outcome));
             }
             ended = calls.running.next().now_or_never().flatten();
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Key;
-use super::shared::Stamp;
+use super::context::Stamp;
 use crate::backend::{Listing, Resize, Result, SideResource};
 use crate::model::{CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer};
 
@@ -96,9 +96,5 @@ pub enum Answer {
     Confirmed(Key, Result<Option<Machine>>),
     /// A read by id has found the machine, and it is no longer ours.
     Disowned(Key),
-    Resized {
-        keys: Vec<Key>,
-        group: GroupName,
-        result: Result<Vec<Machine>>,
-    },
+    Resized(GroupName, Vec<Key>, Result<Vec<Machine>>),
 }

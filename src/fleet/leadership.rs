@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::shared::Stamp;
-use super::{EventKind, Shared, Subject};
+use super::context::Stamp;
+use super::{Context, EventKind, Subject};
 
 /// An autoscaler that cannot renew its lease exits within 10 s, and the next one leads after 15 s.
 /// For this long after a call, no other autoscaler can therefore have reopened a Node.
@@ -170,18 +170,18 @@ impl Leadership {
         self.last_to_scale == Some(caller)
     }
 
-    pub fn lead(&mut self, caller: Caller, shared: &mut Shared) {
+    pub fn lead(&mut self, caller: Caller, cx: &mut Context) {
         self.leader = Some(caller);
         // An old claim must not unseat the new leader.
         self.last_to_scale = None;
         if !std::mem::replace(&mut self.is_announced, true) {
-            shared.tell(Subject::default(), EventKind::Active);
+            cx.tell(Subject::default(), EventKind::Active);
         }
     }
 
-    pub fn stand_by(&mut self, shared: &mut Shared) {
+    pub fn stand_by(&mut self, cx: &mut Context) {
         if std::mem::take(&mut self.is_announced) {
-            shared.tell(Subject::default(), EventKind::Standby);
+            cx.tell(Subject::default(), EventKind::Standby);
         }
     }
 
@@ -232,7 +232,7 @@ mod tests {
         let mut leadership = Leadership::default();
         leadership.arrive(CALLER, Arrival::early(at));
         leadership.hear(CALLER, at);
-        leadership.lead(CALLER, &mut Shared::new(0));
+        leadership.lead(CALLER, &mut Context::new(0, Instant::now()));
         leadership
     }
 

@@ -7,6 +7,7 @@
 
 mod action;
 mod commands;
+mod context;
 mod event;
 mod groups;
 mod leadership;
@@ -14,7 +15,6 @@ mod machines;
 mod nodes;
 mod plan;
 mod queries;
-mod shared;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -27,6 +27,7 @@ use tokio::time::Instant;
 use crate::model::{CloudName, Group};
 pub use action::{Action, Answer, Draft, Identity, Outcome, Step};
 pub use commands::Refusal;
+use context::Context;
 pub use event::{Event, EventKind, Severity, Subject};
 use groups::Groups;
 pub use groups::{Capacity, GroupState, Member, ObservedCapacity};
@@ -37,7 +38,6 @@ pub use machines::{Clearance, Entry, Evidence, Key, Stage, State};
 pub use nodes::NodeRef;
 use nodes::Nodes;
 pub use queries::{Fate, GroupView, Instance, InstanceState, Joiner, Resources, Standing, View};
-use shared::Shared;
 use sync::Clouds;
 pub use sync::{CloudInfo, Credentials};
 
@@ -53,7 +53,7 @@ pub struct Fleet {
     nodes: Nodes,
     clouds: Clouds,
     leadership: Leadership,
-    shared: Shared,
+    cx: Context,
 }
 
 impl Fleet {
@@ -65,24 +65,29 @@ impl Fleet {
             nodes: Nodes::new(now),
             clouds: Clouds::new(now),
             leadership: Leadership::default(),
-            shared: Shared::new(seed),
+            cx: Context::new(seed, now),
         };
-        fleet.configure(layout, now);
+        fleet.configure(layout);
         fleet
     }
 
-    pub fn take_events(&mut self) -> Vec<Event> {
-        self.shared.take_events()
+    /// Sets the time at which the next commands and queries happen.
+    pub fn advance(&mut self, now: Instant) {
+        self.cx.now = now;
     }
 
-    pub fn view(&self, now: Instant) -> View<'_> {
+    pub fn take_events(&mut self) -> Vec<Event> {
+        self.cx.take_events()
+    }
+
+    pub fn view(&self) -> View<'_> {
         View {
             machines: &self.machines,
             groups: &self.groups,
             nodes: &self.nodes,
             clouds: &self.clouds,
             leadership: &self.leadership,
-            now,
+            now: self.cx.now,
         }
     }
 }

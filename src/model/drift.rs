@@ -2,8 +2,21 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Drift {
     Type,
     Location,
@@ -12,15 +25,8 @@ pub enum Drift {
 }
 
 impl Drift {
-    pub const ALL: [Self; 4] = [Self::Type, Self::Location, Self::Image, Self::UserData];
-
     /// The name in metrics, in the status and on Nodes.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Type => "type",
-            Self::Location => "location",
-            Self::Image => "image",
-            Self::UserData => "user-data",
-        }
+        self.into()
     }
 }

@@ -1,14 +1,12 @@
 //! What a cloud said when it did not do as asked, sorted by the caller's next move.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 /// Keeps an HTML error page out of logs and gRPC answers.
 const MAX_MESSAGE_CHARS: usize = 600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Class {
     /// This type is sold out in this location. Try another pair.
     OutOfStock,
@@ -56,23 +54,12 @@ impl Class {
 
     /// The name in metrics, logs and the autoscaler's events.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::OutOfStock => "out-of-stock",
-            Self::Quota => "quota",
-            Self::NetworkFull => "network-full",
-            Self::PlacementGroupFull => "placement-group-full",
-            Self::NoAddress => "no-address",
-            Self::Invalid => "invalid",
-            Self::Denied => "denied",
-            Self::Failed => "failed",
-            Self::Gone => "gone",
-            Self::Throttled => "throttled",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct CloudError {
     pub class: Class,
     /// The cloud's own code and words, on one line.
@@ -97,11 +84,3 @@ impl CloudError {
         self
     }
 }
-
-impl fmt::Display for CloudError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for CloudError {}

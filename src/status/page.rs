@@ -77,7 +77,7 @@ fn write_table(f: &mut Formatter<'_>, table: &Table) -> fmt::Result {
         writeln!(f, "</tr>")?;
     }
     writeln!(f, "</tbody></table>")?;
-    for note in &table.footnote {
+    if let Some(note) = &table.footnote {
         writeln!(f, "<p>{}</p>", Escaped(note))?;
     }
     Ok(())

@@ -34,7 +34,7 @@ pub struct Finding {
 impl Verdict {
     pub fn of(status: &Status) -> Self {
         let mut verdict = Self::default();
-        verdict.judge_duty(status);
+        verdict.judge_leadership(status);
         verdict.judge_clouds(status);
         for group in &status.fleet.groups {
             verdict.judge_group(group);
@@ -52,7 +52,7 @@ impl Verdict {
         self.findings.push(Finding { level, text });
     }
 
-    fn judge_duty(&mut self, status: &Status) {
+    fn judge_leadership(&mut self, status: &Status) {
         let ago = |then| span(then, status.fleet.time);
         if !status.fleet.active {
             let text = "A standby orders nothing and does not poll. With several replicas, ask the \

@@ -1,6 +1,7 @@
 //! The metrics that add up over the life of the process.
 
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
+use strum::VariantArray;
 
 use super::{Sink, hand_over};
 use crate::fleet::{Event, EventKind};
@@ -11,19 +12,6 @@ const CALL_SECONDS: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0]
 const RPC_SECONDS: [f64; 9] = [0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 5.0];
 const BOOT_SECONDS: [f64; 11] = [
     10.0, 20.0, 30.0, 45.0, 60.0, 90.0, 120.0, 180.0, 300.0, 600.0, 900.0,
-];
-const CLASSES: [Class; 11] = [
-    Class::OutOfStock,
-    Class::Quota,
-    Class::NetworkFull,
-    Class::PlacementGroupFull,
-    Class::NoAddress,
-    Class::Invalid,
-    Class::Denied,
-    Class::Failed,
-    Class::Gone,
-    Class::Throttled,
-    Class::Unknown,
 ];
 
 pub struct Counters {
@@ -183,7 +171,7 @@ impl Counters {
             for member in &group.members {
                 start(&self.created, &[name, &member.id]);
                 start(&self.deleted, &[name, &member.id]);
-                for class in CLASSES {
+                for class in Class::VARIANTS {
                     start(&self.failures, &[name, &member.id, class.name()]);
                 }
                 // Until it is looked up, a type may be spelt otherwise than in the cloud.

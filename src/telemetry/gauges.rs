@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use prometheus::{GaugeVec, Opts};
+use strum::VariantArray;
 
 use super::{Sink, hand_over};
 use crate::model::Drift;
@@ -148,8 +149,10 @@ impl<'s> Gauges<'s> {
             ["group", "reason"],
             "Machines that differ from what their group would order now.",
             groups().flat_map(|group| {
-                let count = |reason| group.drifted.get(&reason).copied().unwrap_or(0);
-                Drift::ALL.map(|reason| ([&*group.name, reason.name()], count(reason)))
+                let count = |reason| group.drifted.get(reason).copied().unwrap_or(0);
+                Drift::VARIANTS
+                    .iter()
+                    .map(move |reason| ([&*group.name, reason.name()], count(reason)))
             }),
         );
     }

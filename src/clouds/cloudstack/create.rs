@@ -8,9 +8,8 @@ use super::refusal::Refusal;
 use super::resolve::Plan;
 use super::user_data;
 use crate::backend::{Find, Order, Result, inconclusive, invalid};
-use crate::model::MachineId;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK, USER_DATA_MARK};
-use crate::model::{Class, Machine, Phase};
+use crate::model::{Class, Machine, MachineId, Phase};
 
 impl CloudStack {
     pub async fn deploy(&self, order: &Order) -> Result<Machine> {

@@ -1,15 +1,13 @@
 //! Takes in a config, and what the cluster adds to it.
 
-use tokio::time::Instant;
-
 use crate::fleet::machines::Entries;
 use crate::fleet::{Fleet, Key, Layout, ObservedCapacity, Stage};
 
 impl Fleet {
     /// Takes a new config, with new backends. It changes ids, so while an autoscaler is calling it
     /// belongs inside a Refresh.
-    pub fn configure(&mut self, layout: Layout, now: Instant) {
-        (self.clouds).configure(&layout, &self.groups, &mut self.shared, now);
+    pub fn configure(&mut self, layout: Layout) {
+        (self.clouds).configure(&layout, &self.groups, &mut self.cx);
         let new_ids = self.groups.configure(layout.groups, &self.clouds);
         for key in self.machines.iter().keys_where(|_| true) {
             self.machines.rename_cloud(key, &self.clouds);
@@ -26,7 +24,7 @@ impl Fleet {
                     .get(&entry.group)
                     .and_then(|it| it.members.first());
                 if member.is_none() {
-                    self.machines.withdraw(key, &mut self.shared, now);
+                    self.machines.withdraw(key, &mut self.cx);
                 }
                 self.machines.set_member(key, member.or(first).cloned());
             } else if entry.absence().is_none() || entry.member.is_some() {
@@ -34,12 +32,12 @@ impl Fleet {
                 self.assign_member(key);
             }
         }
-        self.trim_to_maximum(now);
+        self.trim_to_maximum();
         self.publish_members();
     }
 
-    pub fn set_kubernetes_version(&mut self, version: Option<String>, now: Instant) {
-        self.clouds.set_kubernetes_version(version, now);
+    pub fn set_kubernetes_version(&mut self, version: Option<String>) {
+        self.clouds.set_kubernetes_version(version, self.cx.now);
     }
 
     pub fn apply_observed_capacity(&mut self, observed: &ObservedCapacity) {
@@ -61,10 +59,10 @@ impl Fleet {
     }
 
     /// Cancels the newest orders of any group that is above its maximum.
-    pub(in crate::fleet) fn trim_to_maximum(&mut self, now: Instant) {
+    pub(in crate::fleet) fn trim_to_maximum(&mut self) {
         for group in self.groups.iter() {
             let excess = self
-                .view(now)
+                .view()
                 .live_in(group)
                 .saturating_sub(group.spec.max_size);
             if excess == 0 {
@@ -76,7 +74,7 @@ impl Fleet {
                 .flat_map(|id| self.machines.of_member(id));
             let orders = entries.keys_where(|entry| entry.stage() == Stage::Ordered);
             for key in orders.into_iter().rev().take(excess as usize) {
-                self.machines.withdraw(key, &mut self.shared, now);
+                self.machines.withdraw(key, &mut self.cx);
             }
         }
     }

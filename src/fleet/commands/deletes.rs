@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::Instant;
-
 use crate::fleet::machines::Absence;
 use crate::fleet::nodes::Identified;
 use crate::fleet::{
@@ -27,13 +25,12 @@ impl Fleet {
         caller: Caller,
         id: &str,
         nodes: &[NodeRef],
-        now: Instant,
     ) -> Result<(), Refusal> {
-        self.admit_change(caller, now)?;
+        self.admit_change(caller)?;
         let (mut batch, mut reasons, mut stop) = (Batch::new(), Vec::new(), false);
         for node in nodes {
-            let reason = match self.judge_delete(caller, id, node, now) {
-                Ok(Some(key)) if is_last_of_pool(self.view(now), key, &batch) => {
+            let reason = match self.judge_delete(caller, id, node) {
+                Ok(Some(key)) if is_last_of_pool(self.view(), key, &batch) => {
                     "it is the last worker, which its cluster cannot do without".to_owned()
                 }
                 Ok(key) => {
@@ -45,11 +42,11 @@ impl Fleet {
             reasons.push(format!("{:?}: {reason}", node.name));
             stop |= !node.fake;
         }
-        if let Some(reason) = broken_minimum(self.view(now), id, &batch) {
+        if let Some(reason) = broken_minimum(self.view(), id, &batch) {
             reasons.push(reason);
         } else if !stop {
             for (key, fake) in batch {
-                self.accept_delete(caller, key, fake, now);
+                self.accept_delete(caller, key, fake);
             }
         }
         if reasons.is_empty() {
@@ -65,17 +62,13 @@ impl Fleet {
             .member(id)
             .map(Member::subject)
             .unwrap_or_default();
-        (self.shared).tell(subject, EventKind::DeleteRefused(reason.clone()));
+        (self.cx).tell(subject, EventKind::DeleteRefused(reason.clone()));
         Err(Refusal::Unsafe(reason))
     }
 
     /// Judges, at the last moment, one call that deletes all of these machines.
-    pub fn clear_deletes(
-        &mut self,
-        machines: &[(Key, Option<Evidence>)],
-        now: Instant,
-    ) -> Clearance {
-        let may_be_on = |key, node| match self.view(now).identify(node) {
+    pub fn clear_deletes(&mut self, machines: &[(Key, Option<Evidence>)]) -> Clearance {
+        let may_be_on = |key, node| match self.view().identify(node) {
             Identified::Entry { key: found, .. } => found == key,
             Identified::Contested(keys) => keys.contains(&key),
             Identified::Unmatched | Identified::Nobody => false,
@@ -88,7 +81,7 @@ impl Fleet {
                 )
             })
             .collect();
-        (self.machines).clear_deletes(&machines, &self.leadership, &mut self.shared, now)
+        (self.machines).clear_deletes(&machines, &self.leadership, &mut self.cx)
     }
 
     /// The entry to delete, `None` if there is nothing to do, or why not.
@@ -97,17 +90,16 @@ impl Fleet {
         caller: Caller,
         id: &str,
         node: &NodeRef,
-        now: Instant,
     ) -> Result<Option<Key>, String> {
         if node.simulated().is_some() {
             return Err("it exists only in a simulation".to_owned());
         }
         let current = self.nodes.current();
         let is_unlisted = |it: &Member| !it.is_published || !self.clouds.is_in_step(&it.spec.cloud);
-        let key = match self.view(now).identify(node) {
+        let key = match self.view().identify(node) {
             Identified::Entry { key, .. } => key,
             Identified::Contested(keys) => {
-                (self.machines).contest(&keys, &node.name, current, &mut self.shared);
+                (self.machines).contest(&keys, &node.name, current, &mut self.cx);
                 return Err(
                     "its name and providerID do not settle which machine it is on".to_owned(),
                 );
@@ -142,9 +134,9 @@ impl Fleet {
                 );
             }
             if let Some(unmatched) = self.nodes.unmatched_like(entry, &member.spec) {
-                (self.machines).contest(&[key], unmatched, current, &mut self.shared);
+                (self.machines).contest(&[key], unmatched, current, &mut self.cx);
             }
-            if let Some(reason) = may_have_node(self.view(now), key) {
+            if let Some(reason) = may_have_node(self.view(), key) {
                 return Err(reason);
             }
         } else if !has_machine {
@@ -158,20 +150,20 @@ impl Fleet {
         Ok(Some(key))
     }
 
-    fn accept_delete(&mut self, caller: Caller, key: Key, fake: bool, now: Instant) {
+    fn accept_delete(&mut self, caller: Caller, key: Key, fake: bool) {
         let Some(entry) = self.machines.get(key) else {
             return;
         };
         if entry.machine().is_none() {
-            return self.machines.withdraw(key, &mut self.shared, now);
+            return self.machines.withdraw(key, &mut self.cx);
         }
         let is_awaited = entry.ordered.is_some() && entry.node.sighting.is_none();
         if fake && is_awaited && entry.stage() == Stage::Running {
-            self.shared.tell(entry.subject(), EventKind::NeverJoined);
-            (self.groups).note_never_joined(&entry.group, &mut self.shared, now);
+            self.cx.tell(entry.subject(), EventKind::NeverJoined);
+            (self.groups).note_never_joined(&entry.group, &mut self.cx);
             self.machines.forget_order(key);
         }
-        (self.machines).request_delete(key, caller, !fake, &mut self.shared, now);
+        (self.machines).request_delete(key, caller, !fake, &mut self.cx);
     }
 }
 

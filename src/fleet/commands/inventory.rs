@@ -5,55 +5,63 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::Listing;
+use crate::backend::{Listing, Offers};
+use crate::fleet::context::Stamp;
 use crate::fleet::machines::{Absence, Location};
-use crate::fleet::shared::Stamp;
+use crate::fleet::sync::{Ended, Task};
 use crate::fleet::{Entry, Fleet, Key, Stage};
-use crate::model::{CloudName, Machine, MemberId, Offer};
+use crate::model::{CloudName, Machine};
 
 /// How long the rest of an order waits for its canary to be attached to a network.
 const ATTACH_PATIENCE: Duration = Duration::from_secs(90);
 
 impl Fleet {
-    pub(super) fn take_offers(
+    pub(super) fn end_task<T>(
         &mut self,
         cloud: &CloudName,
-        offers: Vec<(MemberId, Offer)>,
-        now: Instant,
-    ) {
+        task: Task,
+        call: Ended<T>,
+    ) -> Option<T> {
+        let active = self.view().is_active();
+        self.clouds
+            .end_task(cloud, task, call, active, &mut self.cx)
+    }
+
+    pub(super) fn record_offers(&mut self, cloud: &CloudName, call: Ended<Offers>) {
+        let Some(offers) = self.end_task(cloud, Task::Lookup, call) else {
+            return;
+        };
         let has_problems = offers.iter().any(|(_, offer)| offer.problem.is_some());
-        let has_looked_before = self.clouds.note_lookup(cloud, has_problems, now);
+        let has_looked_before = self.clouds.note_lookup(cloud, has_problems, self.cx.now);
         for (id, offer) in offers {
             // The backend goes on with the ids that it has, if a look-up merely failed.
             let has_failed = (offer.problem.as_ref()).is_some_and(|it| it.class.is_transient());
             if !(has_failed && has_looked_before) {
-                self.groups.take_offer(&id, offer, &mut self.shared);
+                self.groups.take_offer(&id, offer, &mut self.cx);
             }
         }
     }
 
-    pub(super) fn take_listing(
-        &mut self,
-        cloud: &CloudName,
-        mut listing: Listing,
-        stamp: Stamp,
-        now: Instant,
-    ) {
+    pub(super) fn record_listing(&mut self, cloud: &CloudName, call: Ended<Listing>) {
+        let stamp = call.0;
+        let Some(mut listing) = self.end_task(cloud, Task::Listing, call) else {
+            return;
+        };
         let credentials = self.clouds.credentials(cloud).unwrap_or_default();
         (self.machines).prove_credentials(cloud, &listing.machines, credentials);
         let (is_empty, mut shown) = (listing.machines.is_empty(), BTreeSet::new());
         for machine in std::mem::take(&mut listing.machines) {
-            shown.extend(self.observe(cloud, machine, stamp, now));
+            shown.extend(self.observe(cloud, machine, stamp));
         }
         for machine in std::mem::take(&mut listing.disowned) {
-            shown.extend(self.observe_disowned(cloud, machine, stamp, now));
+            shown.extend(self.observe_disowned(cloud, machine, stamp));
         }
         for row in &listing.unreadable {
             shown.extend(self.machines.find(cloud, &row.id));
         }
-        let shared = &mut self.shared;
-        (self.machines).judge_unlisted((cloud, credentials), &shown, stamp, shared, now);
-        (self.clouds).note_listing(cloud, &listing, is_empty, stamp, shared, now);
+        let cx = &mut self.cx;
+        (self.machines).judge_unlisted((cloud, credentials), &shown, stamp, cx);
+        (self.clouds).note_listing(cloud, &listing, is_empty, stamp, cx);
         self.review_projects();
     }
 
@@ -68,13 +76,12 @@ impl Fleet {
         cloud: &CloudName,
         machine: Machine,
         stamp: Stamp,
-        now: Instant,
     ) -> Option<Key> {
-        let (key, is_new) = self.entry_for(cloud, &machine, stamp, now)?;
+        let (key, is_new) = self.entry_for(cloud, &machine, stamp)?;
         if is_new {
             self.assign_member(key);
-        } else if self.machines.weigh_listing(key, stamp, now) {
-            self.apply_read(key, machine, stamp, now);
+        } else if self.machines.weigh_listing(key, stamp, self.cx.now) {
+            self.apply_read(key, machine, stamp);
         }
         Some(key)
     }
@@ -85,17 +92,16 @@ impl Fleet {
         cloud: &CloudName,
         machine: Machine,
         stamp: Stamp,
-        now: Instant,
     ) -> Option<Key> {
         let absence = Absence::Disowned(machine.undeletable.clone().unwrap_or_default());
-        let (key, is_new) = self.entry_for(cloud, &machine, Stamp::default(), now)?;
+        let (key, is_new) = self.entry_for(cloud, &machine, Stamp::default())?;
         if is_new {
-            self.machines.mark_running(key, now);
+            self.machines.mark_running(key, self.cx.now);
         }
-        self.machines.fill_order(key, machine, now);
+        self.machines.fill_order(key, machine, self.cx.now);
         let is_news = |entry: &Entry| entry.predates(stamp) && entry.stage() != Stage::Gone;
         if self.machines.get(key).is_some_and(is_news) {
-            (self.machines).note_absence(key, absence, &mut self.shared, now);
+            (self.machines).note_absence(key, absence, &mut self.cx);
         }
         Some(key)
     }
@@ -106,7 +112,6 @@ impl Fleet {
         cloud: &CloudName,
         machine: &Machine,
         stamp: Stamp,
-        now: Instant,
     ) -> Option<(Key, bool)> {
         let group = self.groups.get(&machine.group).map(|it| &*it.spec);
         let (key, is_new) = match self.machines.locate(cloud, machine, group)? {
@@ -117,27 +122,27 @@ impl Fleet {
                 (key, false)
             }
             Location::New => {
-                let current = self.nodes.current();
-                (
-                    (self.machines).add(cloud, machine.clone(), stamp, current, now),
-                    true,
-                )
+                let (current, now) = (self.nodes.current(), self.cx.now);
+                let key = (self.machines).add(cloud, machine.clone(), stamp, current, now);
+                (key, true)
             }
         };
         (self.machines).set_credentials(key, self.clouds.credentials(cloud)?);
         Some((key, is_new))
     }
 
-    pub(super) fn apply_read(&mut self, key: Key, machine: Machine, stamp: Stamp, now: Instant) {
+    pub(super) fn apply_read(&mut self, key: Key, machine: Machine, stamp: Stamp) {
         let in_pool = self.groups.is_pool(&machine.group);
-        let change = self.machines.apply_read(key, machine, in_pool, stamp, now);
+        let change = self
+            .machines
+            .apply_read(key, machine, in_pool, stamp, self.cx.now);
         if change.is_accepted || change.was_absent {
             self.assign_member(key);
         }
         // If it is a canary, the rest may follow once a late refusal has had its time.
         if change.is_accepted
             && let Some(entry) = self.machines.get(key)
-            && let Some(member) = self.view(now).member_of(entry)
+            && let Some(member) = self.view().member_of(entry)
             && let Some(cloud) = self.clouds.get(&entry.cloud)
         {
             let attaches = entry.stage() == Stage::Creating && member.attaches_later();
@@ -146,10 +151,10 @@ impl Fleet {
             } else {
                 cloud.info.dialect.late_refusal
             };
-            self.clear_canary(key, now + wait);
+            self.clear_canary(key, self.cx.now + wait);
         }
         for kind in change.events {
-            self.machines.tell_of(key, kind, &mut self.shared);
+            self.machines.tell_of(key, kind, &mut self.cx);
         }
     }
 

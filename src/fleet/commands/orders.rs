@@ -2,9 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use tokio::time::Instant;
-
 use crate::fleet::machines::Entries;
+use crate::fleet::sync::Task;
 use crate::fleet::{Caller, Entry, EventKind, Fleet, Key, Member, Refusal, View};
 use crate::model::{Class, CloudError, MemberId};
 
@@ -18,49 +17,45 @@ impl Fleet {
         caller: Caller,
         id: &str,
         delta: NonZeroU32,
-        now: Instant,
     ) -> Result<Option<Key>, Refusal> {
-        self.admit_change(caller, now)?;
+        self.admit_change(caller)?;
         // The maximum as it is now counts as reported too.
-        self.advertise(id, now);
+        self.advertise(id);
         let member = self.groups.published(id).ok_or_else(|| unknown(id))?;
         let asked = delta.get();
-        let (granted, refusal) = judge_increase(self.view(now), member, asked)?;
-        (self.shared).tell(member.subject(), EventKind::Ordered { asked, granted });
+        let (granted, refusal) = judge_increase(self.view(), member, asked)?;
+        (self.cx).tell(member.subject(), EventKind::Ordered { asked, granted });
         let current = self.nodes.current();
-        let order =
-            |_| (self.machines).order(&member.spec, &member.id, current, &mut self.shared, now);
+        let order = |_| (self.machines).order(&member.spec, &member.id, current, &mut self.cx);
         let keys: Vec<Key> = (0..granted).map(order).collect();
         if let Some(error) = refusal {
-            self.fail(&keys, &error, false, now);
+            self.fail(&keys, &error, false);
             return Ok(None);
         }
-        self.groups.note_batch(id, &keys, &self.machines, now);
+        self.groups
+            .note_batch(id, &keys, &self.machines, self.cx.now);
         Ok(keys.first().copied())
     }
 
     /// Cancels up to `count` placeholders. It never touches a machine.
-    pub fn decrease(&mut self, id: &str, count: NonZeroU32, now: Instant) {
+    pub fn decrease(&mut self, id: &str, count: NonZeroU32) {
         let (count, current) = (count.get() as usize, self.nodes.current());
-        (self.machines).withdraw_some(id, count, current, &mut self.shared, now);
+        (self.machines).withdraw_some(id, count, current, &mut self.cx);
     }
 
     /// Ends orders or broken machines of one member. With `tried` false, the cloud was not asked.
-    pub(in crate::fleet) fn fail(
-        &mut self,
-        keys: &[Key],
-        error: &CloudError,
-        tried: bool,
-        now: Instant,
-    ) {
-        let fail = |key: &Key| self.machines.fail(*key, error, self.nodes.current(), now);
+    pub(in crate::fleet) fn fail(&mut self, keys: &[Key], error: &CloudError, tried: bool) {
+        let fail = |key: &Key| {
+            self.machines
+                .fail(*key, error, self.nodes.current(), self.cx.now)
+        };
         let placeholders: Vec<Entry> = keys.iter().filter_map(fail).collect();
         let member = placeholders.first().and_then(|it| it.member.as_ref());
         let is_withheld =
-            member.is_some_and(|id| self.groups.note_failure(id, &self.machines, now));
+            member.is_some_and(|id| self.groups.note_failure(id, &self.machines, self.cx.now));
         for placeholder in placeholders {
             let error = error.clone();
-            (self.shared).tell(placeholder.subject(), EventKind::Failed { error, tried });
+            (self.cx).tell(placeholder.subject(), EventKind::Failed { error, tried });
             if !is_withheld {
                 self.machines.insert(placeholder);
             }
@@ -68,24 +63,18 @@ impl Fleet {
     }
 
     /// Fails what the cloud has refused, and the unsent orders that the same refusal awaits.
-    pub(super) fn refuse(
-        &mut self,
-        key: Key,
-        member: Option<MemberId>,
-        error: &CloudError,
-        now: Instant,
-    ) {
-        self.fail(&[key], error, true, now);
+    pub(super) fn refuse(&mut self, key: Key, member: Option<MemberId>, error: &CloudError) {
+        self.fail(&[key], error, true);
         let Some(id) = member else { return };
-        for bound in self.groups.note_refusal(&id, error, &mut self.shared, now) {
+        for bound in self.groups.note_refusal(&id, error, &mut self.cx) {
             let unsent = self.machines.of_member(&bound).keys_where(Entry::is_unsent);
-            self.fail(&unsent, error, false, now);
+            self.fail(&unsent, error, false);
         }
         // An id that was looked up may have gone stale.
         if error.class == Class::Invalid
             && let Some(member) = self.groups.member(&id)
         {
-            (self.clouds).request(&member.spec.cloud, |tasks| &mut tasks.lookup, now);
+            (self.clouds).request(&member.spec.cloud, Task::Lookup, self.cx.now);
         }
     }
 }

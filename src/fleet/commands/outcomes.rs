@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use crate::backend::Result;
+use crate::fleet::context::{MAX_RETRY_PAUSE, Stamp};
 use crate::fleet::machines::{Absence, CallKind, LONGEST_HOLD};
-use crate::fleet::shared::{MAX_RETRY_PAUSE, Stamp};
+use crate::fleet::sync::Task;
 use crate::fleet::{Answer, Entry, EventKind, Fleet, Key, Outcome, Stage};
 use crate::model::{Class, CloudError, CloudName, Machine};
 
@@ -16,239 +15,180 @@ const DISOWNED: &str = "it has lost this cluster's marks, or its group no longer
                         restore that, or delete it by hand";
 
 impl Fleet {
-    pub fn record(
-        &mut self,
-        Outcome {
-            cloud,
-            stamp,
-            answer,
-        }: Outcome,
-        now: Instant,
-    ) {
-        let cloud = &self.clouds.present_name(&cloud).clone();
-        let (clouds, shared, active) = (
-            &mut self.clouds,
-            &mut self.shared,
-            self.leadership.is_active(now),
-        );
-        match answer {
-            Answer::Resolved(result) => {
-                if let Some(offers) = clouds.end_task(
-                    cloud,
-                    |it| &mut it.lookup,
-                    (stamp, result),
-                    active,
-                    shared,
-                    now,
-                ) {
-                    self.take_offers(cloud, offers, now);
-                }
-            }
-            Answer::Listed(result) => {
-                if let Some(listing) = clouds.end_task(
-                    cloud,
-                    |it| &mut it.listing,
-                    (stamp, result),
-                    active,
-                    shared,
-                    now,
-                ) {
-                    self.take_listing(cloud, listing, stamp, now);
-                }
-            }
+    pub fn record(&mut self, outcome: Outcome) {
+        let cloud = &self.clouds.present_name(&outcome.cloud).clone();
+        let stamp = outcome.stamp;
+        match outcome.answer {
+            Answer::Resolved(result) => self.record_offers(cloud, (stamp, result)),
+            Answer::Listed(result) => self.record_listing(cloud, (stamp, result)),
             Answer::Probed(result) => {
-                if let Some(changed) = clouds.end_task(
-                    cloud,
-                    |it| &mut it.probe,
-                    (stamp, result),
-                    active,
-                    shared,
-                    now,
-                ) {
-                    clouds.note_probe(cloud, changed, now);
-                }
+                let has_changed = self.end_task(cloud, Task::Probe, (stamp, result));
+                self.clouds.note_probe(cloud, has_changed, self.cx.now);
             }
-            Answer::Tidied(result) => clouds.end_tidying(cloud, result, shared, now),
-            Answer::Surveyed(result) => clouds.end_survey(cloud, result, shared, now),
-            Answer::Created(key, result) => self.record_create(cloud, key, result, now),
+            Answer::Tidied(result) => self.clouds.end_tidying(cloud, result, &mut self.cx),
+            Answer::Surveyed(result) => self.clouds.end_survey(cloud, result, &mut self.cx),
+            Answer::Created(key, result) => self.record_create(cloud, key, result),
             Answer::Attached(key, Ok(())) => {
                 self.machines.end_call(key, CallKind::Finish);
-                self.clear_canary(key, now);
+                self.clear_canary(key, self.cx.now);
             }
-            Answer::Attached(key, Err(error)) => self.record_finish(key, Err(error), now),
-            Answer::Finished(key, result) => self.record_finish(key, result, now),
-            Answer::Deleted(key, result) => self.record_delete(key, result, now),
-            Answer::Confirmed(key, result) => self.record_read(key, stamp, result, now),
-            Answer::Disowned(key) => self.record_disowned(key, stamp, now),
-            Answer::Resized {
-                keys,
-                group,
-                result,
-            } => {
-                self.record_resize(cloud, &keys, result, now);
+            Answer::Attached(key, Err(error)) => self.record_finish(key, Err(error)),
+            Answer::Finished(key, result) => self.record_finish(key, result),
+            Answer::Deleted(key, result) => self.record_delete(key, result),
+            Answer::Confirmed(key, result) => self.record_read(key, stamp, result),
+            Answer::Disowned(key) => self.record_disowned(key, stamp),
+            Answer::Resized(group, keys, result) => {
+                self.record_resize(cloud, &keys, result);
                 self.groups.set_resizing(&group, false);
             }
         }
     }
 
-    fn record_create(
-        &mut self,
-        cloud: &CloudName,
-        key: Key,
-        result: Result<Machine>,
-        now: Instant,
-    ) {
+    fn record_create(&mut self, cloud: &CloudName, key: Key, result: Result<Machine>) {
         match (result, self.machines.end_call(key, CallKind::Write)) {
             (Ok(machine), _) if self.clouds.get(cloud).is_some() => {
-                let stamp = self.shared.next_stamp();
+                let stamp = self.cx.next_stamp();
                 // A listing may have brought the machine first, and that is the newer word.
                 let known = self.machines.get(key).and_then(Entry::machine);
                 if known.is_none_or(|known| known.id != machine.id) {
-                    self.observe(cloud, machine, stamp, now);
+                    self.observe(cloud, machine, stamp);
                 }
                 // The cloud gave back a machine that does not fulfil this order.
                 if self.machines.stage(key) == Some(Stage::Ordered) {
                     let error =
                         CloudError::new(Class::Failed, "its name is taken by another machine");
-                    self.fail(&[key], &error, true, now);
+                    self.fail(&[key], &error, true);
                 }
             }
             (Err(error), Some(Stage::Ordered | Stage::Withdrawn)) => {
-                self.record_unfilled(key, error, now)
+                self.record_unfilled(key, error)
             }
             _ => {}
         }
     }
 
-    fn record_unfilled(&mut self, key: Key, error: CloudError, now: Instant) {
+    fn record_unfilled(&mut self, key: Key, error: CloudError) {
         if error.class == Class::Unknown {
-            self.machines.note_unknown_outcome(key, now);
+            self.machines.note_unknown_outcome(key, self.cx.now);
         }
         let Some(entry) = self.machines.get(key) else {
             return;
         };
         if entry.stage() == Stage::Withdrawn {
-            self.machines.abandon(key, now);
+            self.machines.abandon(key, self.cx.now);
         } else if error.class.is_transient() || entry.node_in(self.nodes.current()).is_some() {
-            (self.machines).retry(key, "the order", error, &mut self.shared, now);
+            (self.machines).retry(key, "the order", error, &mut self.cx);
         } else {
-            self.refuse(key, entry.member.clone(), &error, now);
+            self.refuse(key, entry.member.clone(), &error);
         }
     }
 
-    fn record_finish(&mut self, key: Key, result: Result<Machine>, now: Instant) {
+    fn record_finish(&mut self, key: Key, result: Result<Machine>) {
         if self.machines.end_call(key, CallKind::Finish) != Some(Stage::Creating) {
             return;
         }
         match result {
             Ok(machine) => {
-                let stamp = self.shared.next_stamp();
-                self.apply_read(key, machine, stamp, now);
+                let stamp = self.cx.next_stamp();
+                self.apply_read(key, machine, stamp);
                 // Should it still look unfinished, it is not asked after in a tight loop.
-                self.machines.back_off(key, &mut self.shared, now);
+                self.machines.back_off(key, &mut self.cx);
             }
-            Err(error) if error.class == Class::Gone => self.vanish(key, &error.message, now),
+            Err(error) if error.class == Class::Gone => self.vanish(key, &error.message),
             Err(error) if error.class.is_transient() || error.class == Class::Denied => {
-                (self.machines).retry(key, "following its creation", error, &mut self.shared, now);
+                (self.machines).retry(key, "following its creation", error, &mut self.cx);
             }
-            Err(error) => self.fail_creation(key, &error, now),
+            Err(error) => self.fail_creation(key, &error),
         }
     }
 
     /// A creation has failed after the cloud accepted it.
-    fn fail_creation(&mut self, key: Key, error: &CloudError, now: Instant) {
+    fn fail_creation(&mut self, key: Key, error: &CloudError) {
         let (Some(entry), current) = (self.machines.get(key), self.nodes.current()) else {
             return;
         };
-        let is_watched = self.leadership.is_active(now) && self.leadership.is_led_by_autoscaler();
+        let is_watched =
+            self.leadership.is_active(self.cx.now) && self.leadership.is_led_by_autoscaler();
         if entry.node_in(current).is_some() || entry.is_contested_in(current) {
             let text = format!("kept because it has a Node, though its creation failed: {error}");
-            self.shared.tell(entry.subject(), EventKind::Notice(text));
-            self.machines.mark_running(key, now);
+            self.cx.tell(entry.subject(), EventKind::Notice(text));
+            self.machines.mark_running(key, self.cx.now);
         } else if !(is_watched && self.nodes.would_know_node_of(entry)) {
-            self.machines.postpone(key, now + MAX_RETRY_PAUSE);
+            self.machines.postpone(key, self.cx.now + MAX_RETRY_PAUSE);
         } else if entry.ordered.is_some() {
-            self.refuse(key, entry.member.clone(), error, now);
+            self.refuse(key, entry.member.clone(), error);
         } else {
             // A failure from before this process says nothing of the stock now.
-            self.fail(&[key], error, true, now);
+            self.fail(&[key], error, true);
         }
     }
 
-    fn record_delete(&mut self, key: Key, result: Result<()>, now: Instant) {
+    fn record_delete(&mut self, key: Key, result: Result<()>) {
         self.machines.end_call(key, CallKind::Write);
         let entry = self.machines.get(key).filter(|it| it.awaits_delete());
         let Some((entry, machine)) = entry.and_then(|it| Some((it, it.machine()?))) else {
             return;
         };
         // A wrong token is often mended within minutes, and the Node has been drained for this.
-        let is_recent = now < entry.since + LONGEST_HOLD;
-        let shared = &mut self.shared;
+        let is_recent = self.cx.now < entry.since + LONGEST_HOLD;
+        let cx = &mut self.cx;
         match result {
             Err(error)
                 if error.class.is_transient() || error.class == Class::Denied && is_recent =>
             {
-                self.machines.retry(key, "the delete", error, shared, now);
-                (self.machines).spare_if_joined(key, self.nodes.current(), shared, now);
+                self.machines.retry(key, "the delete", error, cx);
+                (self.machines).spare_if_joined(key, self.nodes.current(), cx);
             }
-            Err(error) if error.class != Class::Gone => {
-                self.machines.undelete(key, error, shared, now)
-            }
+            Err(error) if error.class != Class::Gone => self.machines.undelete(key, error, cx),
             _ => {
-                self.clouds.reward_retry(entry, now);
+                self.clouds.reward_retry(entry, cx.now);
                 if entry.stage() == Stage::Deleting {
                     self.groups.lift_limits(&entry.cloud);
                 }
                 let node = entry.node.sighting.as_ref().map(|it| it.name.clone());
                 let id = machine.id.clone();
-                (self.machines).mark_gone(key, EventKind::Deleted { id, node }, shared, now);
+                (self.machines).mark_gone(key, EventKind::Deleted { id, node }, cx);
             }
         }
     }
 
-    fn record_disowned(&mut self, key: Key, stamp: Stamp, now: Instant) {
+    fn record_disowned(&mut self, key: Key, stamp: Stamp) {
         self.machines.end_call(key, CallKind::Read);
         if let Some(entry) = self.machines.get(key).filter(|it| it.predates(stamp)) {
             if !entry.awaits_delete() && !entry.is_live() {
-                self.machines.mark_running(key, now);
+                self.machines.mark_running(key, self.cx.now);
             }
             let absence = Absence::Disowned(DISOWNED.into());
-            (self.machines).note_absence(key, absence, &mut self.shared, now);
+            (self.machines).note_absence(key, absence, &mut self.cx);
         }
     }
 
-    fn record_read(
-        &mut self,
-        key: Key,
-        stamp: Stamp,
-        result: Result<Option<Machine>>,
-        now: Instant,
-    ) {
+    fn record_read(&mut self, key: Key, stamp: Stamp, result: Result<Option<Machine>>) {
         self.machines.end_call(key, CallKind::Read);
         let Some(entry) = self.machines.get(key).filter(|it| it.predates(stamp)) else {
             return;
         };
         if result.is_ok() && entry.stage() != Stage::Vanishing {
-            self.clouds.reward_retry(entry, now);
+            self.clouds.reward_retry(entry, self.cx.now);
         }
         match (result, entry.stage()) {
-            (Err(error), _) => {
-                (self.machines).retry(key, "reading it", error, &mut self.shared, now)
-            }
+            (Err(error), _) => (self.machines).retry(key, "reading it", error, &mut self.cx),
             (Ok(Some(machine)), Stage::Ordered | Stage::Withdrawn) => {
-                self.observe(&entry.cloud.clone(), machine, stamp, now);
-                self.machines.back_off(key, &mut self.shared, now);
+                self.observe(&entry.cloud.clone(), machine, stamp);
+                self.machines.back_off(key, &mut self.cx);
             }
             (Ok(Some(machine)), _) => {
-                self.apply_read(key, machine, stamp, now);
-                self.machines.pace_vanishing(key, now);
+                self.apply_read(key, machine, stamp);
+                self.machines.pace_vanishing(key, self.cx.now);
             }
             (Ok(None), Stage::Ordered) if entry.node_in(self.nodes.current()).is_some() => {
-                self.machines.back_off(key, &mut self.shared, now);
+                self.machines.back_off(key, &mut self.cx);
             }
-            (Ok(None), Stage::Ordered) => self.fail(&[key], &overdue(), true, now),
+            (Ok(None), Stage::Ordered) => self.fail(&[key], &overdue(), true),
             (Ok(None), Stage::Withdrawn) => {
-                if (entry.unknown_outcome()).is_none_or(|at| at + UNKNOWN_OUTCOME_SETTLES <= now) {
+                if (entry.unknown_outcome())
+                    .is_none_or(|at| at + UNKNOWN_OUTCOME_SETTLES <= self.cx.now)
+                {
                     self.machines.remove(key);
                 }
             }
@@ -260,27 +200,21 @@ impl Fleet {
             (Ok(None), Stage::Creating) if entry.calls.finish => {
                 self.machines.set_needs_read(key, false)
             }
-            (Ok(None), _) => self.vanish(key, "the cloud does not have it", now),
+            (Ok(None), _) => self.vanish(key, "the cloud does not have it"),
         }
     }
 
-    fn record_resize(
-        &mut self,
-        cloud: &CloudName,
-        keys: &[Key],
-        result: Result<Vec<Machine>>,
-        now: Instant,
-    ) {
-        let stamp = self.shared.next_stamp();
+    fn record_resize(&mut self, cloud: &CloudName, keys: &[Key], result: Result<Vec<Machine>>) {
+        let stamp = self.cx.next_stamp();
         // A failed change is not rolled back, and may leave the pool unable to take another.
         if result.as_ref().is_err_and(|it| !it.class.is_transient()) {
-            self.clouds.request(cloud, |it| &mut it.listing, now);
-            self.clouds.request(cloud, |it| &mut it.lookup, now);
+            self.clouds.request(cloud, Task::Listing, self.cx.now);
+            self.clouds.request(cloud, Task::Lookup, self.cx.now);
         }
         let machines = result.as_deref().unwrap_or_default();
         if self.clouds.get(cloud).is_some() {
             for machine in machines {
-                self.observe(cloud, machine.clone(), stamp, now);
+                self.observe(cloud, machine.clone(), stamp);
             }
         }
         let undone = || {
@@ -299,7 +233,7 @@ impl Fleet {
                 let remains = (entry.machine())
                     .is_some_and(|ours| machines.iter().any(|it| it.id == ours.id));
                 let failure = error.or(remains.then(undone));
-                self.record_delete(key, failure.map_or(Ok(()), Err), now);
+                self.record_delete(key, failure.map_or(Ok(()), Err));
             } else if let Some(Stage::Ordered | Stage::Withdrawn) =
                 self.machines.end_call(key, CallKind::Write)
             {
@@ -308,12 +242,12 @@ impl Fleet {
                 if error.class.is_transient() {
                     error.class = Class::Unknown;
                 }
-                self.record_unfilled(key, error, now);
+                self.record_unfilled(key, error);
             }
         }
     }
 
-    pub(super) fn vanish(&mut self, key: Key, cause: &str, now: Instant) {
+    pub(super) fn vanish(&mut self, key: Key, cause: &str) {
         // An order that silently disappears looks like success, and the same member is asked again.
         if let Some(entry) = self.machines.get(key)
             && entry.stage() == Stage::Creating
@@ -323,9 +257,9 @@ impl Fleet {
         {
             let error =
                 CloudError::new(Class::Failed, format!("it vanished before it ran: {cause}"));
-            self.refuse(key, entry.member.clone(), &error, now);
+            self.refuse(key, entry.member.clone(), &error);
         }
-        (self.machines).mark_gone(key, EventKind::Vanished, &mut self.shared, now);
+        (self.machines).mark_gone(key, EventKind::Vanished, &mut self.cx);
     }
 }
 

@@ -1,71 +1,70 @@
 //! The autoscaler's loop, and the ids and bounds that it is given.
 
-use tokio::time::Instant;
-
 use crate::fleet::machines::{Absence, Entries};
 use crate::fleet::{Caller, Entry, Fleet, GroupView, Refusal};
 use crate::model::CloudName;
 
 impl Fleet {
     /// The first half of a Refresh. Returns whether the caller leads: only then is this a loop.
-    pub fn begin_refresh(&mut self, caller: Caller, now: Instant) -> bool {
+    pub fn begin_refresh(&mut self, caller: Caller) -> bool {
         if !self.leadership.has_connected_leader() || self.leadership.outranks_leader(caller) {
-            self.take_lead(caller, now);
+            self.take_lead(caller);
         }
-        self.leadership.note_refresh(caller, now);
+        self.leadership.note_refresh(caller, self.cx.now);
         self.leadership.is_leader(caller)
     }
 
     /// The second half of a leader's Refresh.
-    pub fn finish_refresh(&mut self, now: Instant) -> Result<(), Refusal> {
-        if let Some(behind) = self.clouds.spend_grace(now) {
+    pub fn finish_refresh(&mut self) -> Result<(), Refusal> {
+        if let Some(behind) = self.clouds.spend_grace(self.cx.now) {
             return Err(not_listed(&behind));
         }
-        self.release_absent(now);
-        self.publish(now);
+        self.release_absent();
+        self.publish();
         self.nodes.begin_loop();
-        (self.groups).begin_loop(&self.machines, self.nodes.current(), now);
+        (self.groups).begin_loop(&self.machines, self.nodes.current(), self.cx.now);
         self.review_projects();
-        self.advertise_all(now);
+        self.advertise_all();
         Ok(())
     }
 
     /// Gives out ids for the calls that come before a Refresh. From then on they change only
     /// in a leader's Refresh.
-    pub fn publish_early(&mut self, caller: Caller, now: Instant) -> Result<(), Refusal> {
+    pub fn publish_early(&mut self, caller: Caller) -> Result<(), Refusal> {
         if let Some(stamp) = self.groups.published_at() {
             let is_in_loop =
-                self.leadership.is_active(now) || self.leadership.has_refreshed(caller);
+                self.leadership.is_active(self.cx.now) || self.leadership.has_refreshed(caller);
             if is_in_loop || !self.clouds.has_news_since(stamp) {
                 return Ok(());
             }
-        } else if let behind @ [_, ..] = &self.clouds.unready(now)[..] {
+        } else if let behind @ [_, ..] = &self.clouds.unready(self.cx.now)[..] {
             return Err(not_listed(behind));
         }
-        self.publish(now);
+        self.publish();
         Ok(())
     }
 
     /// Returns every published member, and honours its maximum until the next loop.
-    pub fn advertise_all(&mut self, now: Instant) -> Vec<GroupView> {
+    pub fn advertise_all(&mut self) -> Vec<GroupView> {
         let groups = self.groups.in_configured_order();
-        let mut views: Vec<_> = groups.flat_map(|it| self.view(now).bounds_in(it)).collect();
+        let mut views: Vec<_> = groups.flat_map(|it| self.view().bounds_in(it)).collect();
         views.retain(|view| self.groups.promise(&view.id, view.max_size));
         views
     }
 
     /// The same for one member.
-    pub(super) fn advertise(&mut self, id: &str, now: Instant) -> Option<GroupView> {
+    pub(super) fn advertise(&mut self, id: &str) -> Option<GroupView> {
         let group = self.groups.get(&self.groups.published(id)?.spec.name)?;
-        let mut views = self.view(now).bounds_in(group).into_iter();
+        let mut views = self.view().bounds_in(group).into_iter();
         let view = views.find(|view| *view.id == *id)?;
         self.groups.promise(id, view.max_size).then_some(view)
     }
 
-    fn publish(&mut self, now: Instant) {
-        self.clouds.leave_out_the_silent(&mut self.shared);
-        self.groups.publish(&self.clouds, self.shared.next_stamp());
-        self.machines.forget_the_gone(self.nodes.current(), now);
+    fn publish(&mut self) {
+        self.clouds.leave_out_the_silent(&mut self.cx);
+        self.groups.publish(&self.clouds, self.cx.next_stamp());
+        self.machines
+            .forget_the_gone(self.nodes.current(), self.cx.now);
         for key in self.machines.take_moved() {
             self.assign_member(key);
         }
@@ -73,13 +72,13 @@ impl Fleet {
     }
 
     /// Gives up the places of the absent machines that have no Node.
-    fn release_absent(&mut self, now: Instant) {
-        let view = self.view(now);
+    fn release_absent(&mut self) {
+        let view = self.view();
         let absent = self.machines.unsettled().keys_where(|entry| {
             entry.absence().is_some()
                 && entry.is_live()
                 && (view.member_of(entry))
-                    .is_some_and(|it| !entry.is_on_its_way(it.spec.provision_time(), now))
+                    .is_some_and(|it| !entry.is_on_its_way(it.spec.provision_time(), self.cx.now))
                 && entry.node_in(self.nodes.current()).is_none()
                 && self.nodes.has_seen_whole_loop(entry)
         });
@@ -90,7 +89,7 @@ impl Fleet {
         };
         for key in absent {
             if self.machines.get(key).is_some_and(is_gone) {
-                self.vanish(key, "the cloud does not list it", now);
+                self.vanish(key, "the cloud does not list it");
             } else {
                 self.machines.set_member(key, None);
             }

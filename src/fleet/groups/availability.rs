@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Groups, Member};
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Clouds, Entry, EventKind, Machines, Shared};
+use crate::fleet::{Clouds, Context, Entry, EventKind, Machines};
 use crate::model::{Class, CloudError, CloudName, MemberId};
 
 /// The chart gives the autoscaler's backoff the same length, so that its next try is a real one.
@@ -115,23 +115,22 @@ impl Groups {
         &mut self,
         id: &MemberId,
         error: &CloudError,
-        shared: &mut Shared,
-        now: Instant,
+        cx: &mut Context,
     ) -> Vec<MemberId> {
         let Some(refused) = self.members.get(id) else {
             return Vec::new();
         };
         let is_stock_out = error.class == Class::OutOfStock;
-        if let (Some(offer), None) = (&refused.offer, refused.refused_at(now)) {
+        if let (Some(offer), None) = (&refused.offer, refused.refused_at(cx.now)) {
             if is_stock_out {
                 let kind = EventKind::StockOut {
                     machine_type: offer.machine_type.name.clone(),
                     location: offer.location.name.clone(),
                 };
-                shared.tell(refused.subject(), kind);
+                cx.tell(refused.subject(), kind);
             }
             let (error, pause) = (error.clone(), REFUSAL_PAUSE);
-            shared.tell(refused.subject(), EventKind::Unavailable { error, pause });
+            cx.tell(refused.subject(), EventKind::Unavailable { error, pause });
         }
         let bound =
             (self.members()).filter(|it| it.id == *id || refused.shares_refusal_with(it, error));
@@ -140,11 +139,11 @@ impl Groups {
         let is_sold_out = |it: &Refused| it.error.class == Class::OutOfStock;
         for other in &bound {
             if let Some(member) = self.members.get_mut(other)
-                && (is_stock_out || !member.refused_at(now).is_some_and(is_sold_out))
+                && (is_stock_out || !member.refused_at(cx.now).is_some_and(is_sold_out))
             {
                 member.refused = Some(Refused {
                     error: error.clone(),
-                    until: now + REFUSAL_PAUSE,
+                    until: cx.now + REFUSAL_PAUSE,
                     is_own: is_stock_out || other == id,
                 });
             }

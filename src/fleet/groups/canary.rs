@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use super::{Groups, Member};
-use crate::fleet::shared::Timer;
+use crate::fleet::context::Timer;
 use crate::fleet::{Key, Machines, Stage};
 
 #[derive(Clone, Copy)]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{GroupState, Groups};
-use crate::fleet::{EventKind, Key, Machines, Shared, Subject};
+use crate::fleet::{Context, EventKind, Key, Machines, Subject};
 
 /// After this many machines in a row that never joined, a group slows down.
 const TOLERATED: u32 = 3;
@@ -57,11 +57,11 @@ impl GroupState {
 }
 
 impl Groups {
-    pub fn note_never_joined(&mut self, name: &str, shared: &mut Shared, now: Instant) {
+    pub fn note_never_joined(&mut self, name: &str, cx: &mut Context) {
         if let Some(group) = self.groups.get_mut(name)
-            && let Some(pause) = group.join_failures.add(now)
+            && let Some(pause) = group.join_failures.add(cx.now)
         {
-            shared.tell(Subject::of_group(&group.spec), EventKind::Paused { pause });
+            cx.tell(Subject::of_group(&group.spec), EventKind::Paused { pause });
         }
     }
 

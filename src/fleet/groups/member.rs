@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use strum::VariantArray;
+
 use super::availability::Refused;
 use super::canary::Canary;
-use crate::fleet::{EventKind, NodeRef, Shared, Subject};
+use crate::fleet::{Context, EventKind, NodeRef, Subject};
 use crate::model::{Drift, Group, Machine, MemberId, Offer, Pair, Quantity, Template, Text};
 
 pub struct Member {
@@ -107,7 +109,7 @@ impl Member {
                 self.user_data_hash.as_ref(),
             ),
         };
-        Drift::ALL.into_iter().filter(applies).collect()
+        Drift::VARIANTS.iter().copied().filter(applies).collect()
     }
 
     /// Works out again all that follows from the group and the offer.
@@ -136,7 +138,7 @@ impl Member {
         self.pair.is_none() && self.offer.as_ref().is_some_and(is_same)
     }
 
-    pub(super) fn take_offer(&mut self, mut offer: Offer, shared: &mut Shared) {
+    pub(super) fn take_offer(&mut self, mut offer: Offer, cx: &mut Context) {
         let old = self.offer.take().unwrap_or_default();
         // The template must not collapse because a type has left the catalogue.
         if offer.shape.is_none() && old.shape.is_some() {
@@ -148,12 +150,12 @@ impl Member {
         }
         if offer.problem != old.problem {
             let kind = (offer.problem.clone()).map_or(EventKind::Resolved, EventKind::Unresolved);
-            shared.tell(self.subject(), kind);
+            cx.tell(self.subject(), kind);
         }
         let known = old.notices();
         for notice in offer.notices() {
             if !known.contains(&notice) {
-                shared.tell(self.subject(), EventKind::Notice(notice));
+                cx.tell(self.subject(), EventKind::Notice(notice));
             }
         }
         if offer.image != old.image {
@@ -163,7 +165,7 @@ impl Member {
         self.derive();
     }
 
-    pub(super) fn compare_labels(&mut self, node: &NodeRef, settled: bool, shared: &mut Shared) {
+    pub(super) fn compare_labels(&mut self, node: &NodeRef, settled: bool, cx: &mut Context) {
         for (label, promised) in &self.template.labels {
             let found = match node.labels.get(label) {
                 Some(value) if value != promised => format!("{label}={}", value.escape_debug()),
@@ -176,7 +178,7 @@ impl Member {
                      planned for nodes that they do not fit; make `labels` and the nodes agree",
                     node.name.escape_debug()
                 );
-                shared.tell(self.subject(), EventKind::Notice(text));
+                cx.tell(self.subject(), EventKind::Notice(text));
             }
         }
     }

@@ -9,8 +9,8 @@ mod member;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::shared::Stamp;
-use super::{Clouds, NodeRef, Shared};
+use super::context::Stamp;
+use super::{Clouds, Context, NodeRef};
 use crate::model::{CloudName, Group, GroupName, Machine, MemberId, Offer, names};
 pub use availability::Unavailability;
 pub use capacity::{Capacity, ObservedCapacity};
@@ -197,15 +197,15 @@ impl Groups {
     }
 
     /// Says once for each member and label that real Nodes are not what the template promises.
-    pub fn compare_labels(&mut self, id: &str, node: &NodeRef, settled: bool, shared: &mut Shared) {
+    pub fn compare_labels(&mut self, id: &str, node: &NodeRef, settled: bool, cx: &mut Context) {
         if let Some(member) = self.members.get_mut(id) {
-            member.compare_labels(node, settled, shared);
+            member.compare_labels(node, settled, cx);
         }
     }
 
-    pub fn take_offer(&mut self, id: &str, offer: Offer, shared: &mut Shared) {
+    pub fn take_offer(&mut self, id: &str, offer: Offer, cx: &mut Context) {
         if let Some(member) = self.members.get_mut(id) {
-            member.take_offer(offer, shared);
+            member.take_offer(offer, cx);
         }
     }
 }

@@ -5,11 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use tokio::time::Instant;
-
 use super::{Entries, Entry, Key, Machines, Record, Stage};
-use crate::fleet::shared::Stamp;
-use crate::fleet::{Credentials, EventKind, Shared};
+use crate::fleet::context::Stamp;
+use crate::fleet::{Context, Credentials, EventKind};
 use crate::model::{CloudName, Text};
 
 /// With more machines in question than this, another listing is cheaper than a read of each.
@@ -45,8 +43,7 @@ impl Machines {
         (cloud, credentials): (&CloudName, Credentials),
         shown: &BTreeSet<Key>,
         stamp: Stamp,
-        shared: &mut Shared,
-        now: Instant,
+        cx: &mut Context,
     ) {
         self.has_grown = true;
         let others = self.iter().filter(|(key, _)| !shown.contains(key));
@@ -61,9 +58,9 @@ impl Machines {
                 entry.awaits_delete() || entry.stage() == Stage::Creating && entry.calls.finish;
             match entry.stage() {
                 Stage::Gone => drop(self.update_record(key, Record::settle)),
-                Stage::Vanishing => self.mark_gone(key, EventKind::Vanished, shared, now),
+                Stage::Vanishing => self.mark_gone(key, EventKind::Vanished, cx),
                 _ if entry.seen_with != credentials => {
-                    self.note_absence(key, Absence::OtherCredentials, shared, now);
+                    self.note_absence(key, Absence::OtherCredentials, cx);
                 }
                 // The call that is under way will tell what has become of it.
                 _ if is_followed && record.absence.is_none() => {
@@ -79,15 +76,15 @@ impl Machines {
         }
         if missed_before.len() > MAX_READS {
             for key in missed_before {
-                self.note_absence(key, Absence::Unlisted, shared, now);
+                self.note_absence(key, Absence::Unlisted, cx);
             }
         }
     }
 
-    pub fn note_absence(&mut self, key: Key, absence: Absence, shared: &mut Shared, now: Instant) {
+    pub fn note_absence(&mut self, key: Key, absence: Absence, cx: &mut Context) {
         let reason = absence.explain().to_owned();
         if matches!(absence, Absence::Disowned(_)) {
-            self.cancel_delete(key, &reason, shared, now);
+            self.cancel_delete(key, &reason, cx);
         }
         let is_news = self.get(key).and_then(Entry::absence) != Some(&absence);
         self.update_record(key, |record| {
@@ -95,7 +92,7 @@ impl Machines {
             record.absence = Some(Box::new(absence));
         });
         if is_news {
-            self.tell_of(key, EventKind::Absent(reason), shared);
+            self.tell_of(key, EventKind::Absent(reason), cx);
         }
     }
 

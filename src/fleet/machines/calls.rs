@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Key, Machines, Stage, State, Write};
-use crate::fleet::shared::MAX_RETRY_PAUSE;
-use crate::fleet::{Credentials, EventKind, Shared};
+use crate::fleet::context::MAX_RETRY_PAUSE;
+use crate::fleet::{Context, Credentials, EventKind};
 use crate::model::CloudError;
 
 /// How soon a machine that someone else is deleting is read again.
@@ -57,22 +57,15 @@ impl Machines {
         });
     }
 
-    pub fn retry(
-        &mut self,
-        key: Key,
-        step: &'static str,
-        error: CloudError,
-        shared: &mut Shared,
-        now: Instant,
-    ) {
+    pub fn retry(&mut self, key: Key, step: &'static str, error: CloudError, cx: &mut Context) {
         // Only the first failure is told, since the repeats would flood the log.
         if self.get(key).is_some_and(|it| it.calls.failures == 0) {
-            self.tell_of(key, EventKind::Retrying { step, error }, shared);
+            self.tell_of(key, EventKind::Retrying { step, error }, cx);
         }
-        self.back_off(key, shared, now);
+        self.back_off(key, cx);
     }
 
-    pub fn back_off(&mut self, key: Key, shared: &mut Shared, now: Instant) {
+    pub fn back_off(&mut self, key: Key, cx: &mut Context) {
         self.update(key, |entry| {
             if entry.is_unsettled() {
                 entry.calls.failures += 1;
@@ -80,7 +73,7 @@ impl Machines {
                     Stage::Ordered | Stage::Creating => MAX_RETRY_PAUSE,
                     _ => LONGEST_PAUSE,
                 };
-                entry.calls.due = now + shared.backoff(entry.calls.failures, longest);
+                entry.calls.due = cx.now + cx.backoff(entry.calls.failures, longest);
             }
         });
     }

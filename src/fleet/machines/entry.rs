@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Absence;
+use crate::fleet::context::Stamp;
 use crate::fleet::nodes::Loop;
-use crate::fleet::shared::Stamp;
 use crate::fleet::{Caller, Credentials, Subject};
 use crate::model::{CloudError, CloudName, GroupName, Machine, MachineName, MemberId, Phase, Text};
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Entries, Entry, Key, Life, Machines, Stage, Write};
 use crate::fleet::leadership::Word;
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Leadership, NodeRef, Shared};
+use crate::fleet::{Context, Leadership, NodeRef};
 use crate::model::{Class, CloudError};
 
 /// A taint holds its time in whole seconds, from the autoscaler's clock.
@@ -47,19 +47,18 @@ impl Machines {
         &mut self,
         machines: &[(Key, Option<&Evidence>)],
         leadership: &Leadership,
-        shared: &mut Shared,
-        now: Instant,
+        cx: &mut Context,
     ) -> Clearance {
-        if leadership.backlog_until(now).is_some() {
+        if leadership.backlog_until(cx.now).is_some() {
             return Clearance::Wait;
         }
         let mut clearance = Clearance::Go;
         for &(key, evidence) in machines {
-            match self.is_closed_to_pods(key, evidence, leadership, now) {
+            match self.is_closed_to_pods(key, evidence, leadership, cx.now) {
                 Ok(false) if clearance == Clearance::Go => clearance = Clearance::Wait,
                 Ok(_) => {}
                 Err(reason) => {
-                    self.cancel_delete(key, reason, shared, now);
+                    self.cancel_delete(key, reason, cx);
                     clearance = Clearance::Cancelled;
                 }
             }
@@ -122,22 +121,17 @@ impl Machines {
 
     /// Cancels the deletes that can never be cleared, so that the next autoscaler is told their
     /// Nodes' groups and removes the taints.
-    pub fn cancel_lapsed_deletes(
-        &mut self,
-        leadership: &Leadership,
-        shared: &mut Shared,
-        now: Instant,
-    ) {
+    pub fn cancel_lapsed_deletes(&mut self, leadership: &Leadership, cx: &mut Context) {
         let has_lapsed = |entry: &Entry| {
-            if !leadership.is_active(now) {
+            if !leadership.is_active(cx.now) {
                 return Some("no autoscaler is calling");
             }
-            if entry.absence().is_some() && entry.since + LONGEST_HOLD <= now {
+            if entry.absence().is_some() && entry.since + LONGEST_HOLD <= cx.now {
                 return Some("the cloud no longer shows it");
             }
             let request = entry.delete_request()?;
             let has_witness = request.drained && self.reads_taints;
-            (!has_witness && leadership.word_of(request.caller, now) == Word::Gone)
+            (!has_witness && leadership.word_of(request.caller, cx.now) == Word::Gone)
                 .then_some(ASKER_GONE)
         };
         let waiting = self
@@ -145,28 +139,22 @@ impl Machines {
             .filter(|(_, entry)| can_be_cancelled(entry));
         let lapsed = waiting.filter_map(|(key, entry)| Some((key, has_lapsed(entry)?)));
         for (key, reason) in lapsed.collect::<Vec<_>>() {
-            self.cancel_delete(key, reason, shared, now);
+            self.cancel_delete(key, reason, cx);
         }
     }
 
     /// Cancels the delete of a machine that was given up on and has a Node after all.
-    pub fn spare_if_joined(&mut self, key: Key, current: Loop, shared: &mut Shared, now: Instant) {
+    pub fn spare_if_joined(&mut self, key: Key, current: Loop, cx: &mut Context) {
         if let Some(entry) = self.get(key)
             && can_be_cancelled(entry)
             && entry.delete_request().is_none_or(|it| !it.drained)
             && entry.node_in(current).is_some()
         {
-            self.cancel_delete(key, JOINED, shared, now);
+            self.cancel_delete(key, JOINED, cx);
         }
     }
 
-    pub(super) fn cancel_delete(
-        &mut self,
-        key: Key,
-        reason: &str,
-        shared: &mut Shared,
-        now: Instant,
-    ) {
+    pub(super) fn cancel_delete(&mut self, key: Key, reason: &str, cx: &mut Context) {
         let Some(entry) = self.get(key).filter(|entry| entry.awaits_delete()) else {
             return;
         };
@@ -177,7 +165,7 @@ impl Machines {
         } else {
             Class::Unknown
         };
-        self.undelete(key, CloudError::new(class, reason), shared, now);
+        self.undelete(key, CloudError::new(class, reason), cx);
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Entries, Entry, Key, Life, Machines, Record, Stage, State, Write};
+use crate::fleet::context::Stamp;
 use crate::fleet::nodes::Loop;
-use crate::fleet::shared::Stamp;
 use crate::fleet::{Clouds, Credentials, EventKind};
 use crate::model::{CloudName, Group, Machine, MemberId, Phase};
 

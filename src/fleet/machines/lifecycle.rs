@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{DeleteRequest, Entries, Entry, Key, Life, Machines, Stage, State};
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Caller, EventKind, Shared};
+use crate::fleet::{Caller, Context, EventKind};
 use crate::model::{Class, CloudError, Group, MemberId, Phase};
 
 /// Outlasts a stale listing and the autoscaler's memory of instances.
@@ -18,24 +18,23 @@ impl Machines {
         group: &Group,
         member: &MemberId,
         current: Loop,
-        shared: &mut Shared,
-        now: Instant,
+        cx: &mut Context,
     ) -> Key {
-        let name = shared.new_machine_name(&group.name);
+        let name = cx.new_machine_name(&group.name);
         let identity = (&group.cloud, &group.name, name);
         self.insert(Entry {
             member: Some(member.clone()),
-            ordered: Some(now),
-            ..Entry::new(identity, State::Ordered(None), current, now)
+            ordered: Some(cx.now),
+            ..Entry::new(identity, State::Ordered(None), current, cx.now)
         })
     }
 
     /// Takes a placeholder off the autoscaler's list.
-    pub fn withdraw(&mut self, key: Key, shared: &mut Shared, now: Instant) {
+    pub fn withdraw(&mut self, key: Key, cx: &mut Context) {
         if self.stage(key) == Some(Stage::Ordered) {
-            self.tell_of(key, EventKind::Cancelled, shared);
+            self.tell_of(key, EventKind::Cancelled, cx);
         }
-        self.abandon(key, now);
+        self.abandon(key, cx.now);
     }
 
     /// Forgets a placeholder, unless a create for it may yet land.
@@ -52,14 +51,7 @@ impl Machines {
     }
 
     /// Withdraws up to `count` placeholders, the failed and the unsent first. It touches no machine.
-    pub fn withdraw_some(
-        &mut self,
-        member: &str,
-        count: usize,
-        current: Loop,
-        shared: &mut Shared,
-        now: Instant,
-    ) {
+    pub fn withdraw_some(&mut self, member: &str, count: usize, current: Loop, cx: &mut Context) {
         let rank = |(key, entry): (Key, &Entry)| match entry.stage() {
             Stage::Failed => Some((2, key)),
             Stage::Ordered if entry.node_in(current).is_none() => {
@@ -70,14 +62,14 @@ impl Machines {
         let mut ranked: Vec<(u8, Key)> = self.of_member(member).filter_map(rank).collect();
         ranked.sort_unstable();
         for (_, key) in ranked.into_iter().rev().take(count) {
-            self.withdraw(key, shared, now);
+            self.withdraw(key, cx);
         }
     }
 
     /// Drops the orders that are not being sent, since another replica may be in charge by now.
-    pub fn drop_orders(&mut self, shared: &mut Shared, now: Instant) {
+    pub fn drop_orders(&mut self, cx: &mut Context) {
         for key in (self.unsettled()).keys_where(|it| it.machine().is_none() && !it.is_writing()) {
-            self.withdraw(key, shared, now);
+            self.withdraw(key, cx);
             self.remove(key);
         }
     }
@@ -120,17 +112,10 @@ impl Machines {
     }
 
     /// Takes the autoscaler's request to delete a machine. `drained` says that it named a real Node.
-    pub fn request_delete(
-        &mut self,
-        key: Key,
-        caller: Caller,
-        drained: bool,
-        shared: &mut Shared,
-        now: Instant,
-    ) {
+    pub fn request_delete(&mut self, key: Key, caller: Caller, drained: bool, cx: &mut Context) {
         let request = Box::new(DeleteRequest {
             caller,
-            at: now,
+            at: cx.now,
             drained,
             needs_taint: false,
         });
@@ -144,22 +129,22 @@ impl Machines {
                 Some(Life::Broken(earlier)) => *earlier = Some(request),
                 Some(Life::Vanishing { released } | Life::Gone { released }) => *released = true,
                 _ => {
-                    entry.enter(Life::Deleting(request), now);
-                    shared.tell(entry.subject(), EventKind::Deleting);
+                    entry.enter(Life::Deleting(request), cx.now);
+                    cx.tell(entry.subject(), EventKind::Deleting);
                 }
             }
         });
     }
 
     /// Returns a machine to its group after a delete that will not happen.
-    pub fn undelete(&mut self, key: Key, error: CloudError, shared: &mut Shared, now: Instant) {
+    pub fn undelete(&mut self, key: Key, error: CloudError, cx: &mut Context) {
         let runs = self.update_record(key, |record| {
             if !error.class.is_transient() {
                 record.machine.undeletable = Some(error.message.as_str().into());
             }
             // A try with an unknown outcome may have deleted it after all.
             record.needs_read |= error.class == Class::Unknown;
-            record.stamp = shared.next_stamp();
+            record.stamp = cx.next_stamp();
             record.machine.phase == Phase::Running
         });
         let life = if runs == Some(true) {
@@ -167,21 +152,21 @@ impl Machines {
         } else {
             Life::Stopped
         };
-        self.update(key, |entry| entry.enter(life, now));
-        self.tell_of(key, EventKind::DeleteFailed(error), shared);
+        self.update(key, |entry| entry.enter(life, cx.now));
+        self.tell_of(key, EventKind::DeleteFailed(error), cx);
         self.has_grown = true;
     }
 
     /// `how` is told: that davit has deleted the machine, or that it has vanished.
-    pub fn mark_gone(&mut self, key: Key, how: EventKind, shared: &mut Shared, now: Instant) {
+    pub fn mark_gone(&mut self, key: Key, how: EventKind, cx: &mut Context) {
         self.update(key, |entry| {
-            entry.enter(Life::Gone { released: false }, now)
+            entry.enter(Life::Gone { released: false }, cx.now)
         });
         self.update_record(key, |record| {
-            (record.stamp, record.absence) = (shared.next_stamp(), None);
+            (record.stamp, record.absence) = (cx.next_stamp(), None);
             record.settle();
         });
-        self.tell_of(key, how, shared);
+        self.tell_of(key, how, cx);
     }
 
     pub fn forget_the_gone(&mut self, current: Loop, now: Instant) {

@@ -12,7 +12,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{EventKind, Shared};
+use super::{Context, EventKind};
 use crate::model::{MachineId, MemberId, Text};
 pub use absence::{Absence, MAX_READS};
 pub use calls::CallKind;
@@ -110,9 +110,9 @@ impl Machines {
             .map_or_else(Counts::default, |it| it.1)
     }
 
-    pub fn tell_of(&self, key: Key, kind: EventKind, shared: &mut Shared) {
+    pub fn tell_of(&self, key: Key, kind: EventKind, cx: &mut Context) {
         if let Some(entry) = self.get(key) {
-            shared.tell(entry.subject(), kind);
+            cx.tell(entry.subject(), kind);
         }
     }
 

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Key, Machines, Sighting};
 use crate::fleet::nodes::Loop;
-use crate::fleet::{EventKind, NodeRef, Shared};
+use crate::fleet::{Context, EventKind, NodeRef};
 use crate::model::Text;
 
 /// Controller managers and CSI drivers label a Node some time after it has registered.
@@ -53,7 +53,7 @@ impl Machines {
     }
 
     /// Shields the machines that a Node may be on, although it cannot be tied to one.
-    pub fn contest(&mut self, keys: &[Key], node: &str, current: Loop, shared: &mut Shared) {
+    pub fn contest(&mut self, keys: &[Key], node: &str, current: Loop, cx: &mut Context) {
         for key in keys {
             if let Some(entry) = self.entries.get_mut(key)
                 && entry.node.contested_in.replace(current).is_none()
@@ -64,7 +64,7 @@ impl Machines {
                      that, so the machine is not deleted through it or as unregistered; give the Node \
                      a providerID with the machine's id, or delete the Node if it is stale"
                 );
-                shared.tell(entry.subject(), EventKind::Mismatch(text));
+                cx.tell(entry.subject(), EventKind::Mismatch(text));
             }
         }
     }

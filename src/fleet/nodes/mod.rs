@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::{Entry, EventKind, Groups, Shared, Subject};
+use super::{Context, Entry, EventKind, Groups, Subject};
 use crate::model::{Group, GroupName};
 pub use identify::{Identified, NodeRef, identify, placeholder_id};
 
@@ -131,7 +131,7 @@ impl Nodes {
     }
 
     /// Holds a place in the group for a Node whose machine may be in another project.
-    pub fn note_orphan(&mut self, node: &NodeRef, group: &Group, shared: &mut Shared) {
+    pub fn note_orphan(&mut self, node: &NodeRef, group: &Group, cx: &mut Context) {
         if node.name.len() > MAX_NAME_BYTES {
             return;
         }
@@ -146,7 +146,7 @@ impl Nodes {
                  Nodes; check that the credentials are for the right project, or delete the Nodes",
                 node.name
             );
-            shared.tell(Subject::of_group(group), EventKind::Notice(text));
+            cx.tell(Subject::of_group(group), EventKind::Notice(text));
         }
         if nodes.len() < most || nodes.contains_key(&node.name) {
             nodes.insert(node.name.clone(), self.current);
@@ -178,11 +178,11 @@ mod tests {
 
     #[test]
     fn orphans_hold_at_most_the_maximum_and_are_forgotten_after_three_loops() {
-        let (mut nodes, mut shared) = (Nodes::new(Instant::now()), Shared::new(0));
+        let (mut nodes, mut cx) = (Nodes::new(Instant::now()), Context::new(0, Instant::now()));
         for name in 0..9 {
-            nodes.note_orphan(&node(&name.to_string(), ""), &simple(), &mut shared);
+            nodes.note_orphan(&node(&name.to_string(), ""), &simple(), &mut cx);
         }
-        assert_eq!(shared.take_events().len(), 1);
+        assert_eq!(cx.take_events().len(), 1);
         let in_each_loop = [(); 4].map(|()| {
             let seen = (nodes.orphans_of("a"), nodes.has_new_orphans("a"));
             nodes.begin_loop();

@@ -14,7 +14,7 @@ const MAX_DELETES: usize = 64;
 impl Planner<'_> {
     /// `None` only ends the planning of this entry early.
     pub(super) fn plan_entry(&mut self, key: Key) -> Option<()> {
-        let view = self.fleet.view(self.timer.now);
+        let view = self.fleet.view();
         let entry = view.machines.get(key)?;
         let (cloud, in_pool) = (entry.cloud.clone(), view.groups.is_pool(&entry.group));
         let load = self.load.get(&cloud)?;
@@ -62,7 +62,7 @@ impl Planner<'_> {
     }
 
     fn plan_order(&mut self, key: Key) -> Option<()> {
-        let (view, now) = (self.fleet.view(self.timer.now), self.timer.now);
+        let view = self.fleet.view();
         let entry = view.machines.get(key).filter(|it| !it.calls.read)?;
         let (member, repeat) = (view.member_of(entry)?, entry.unknown_outcome().is_some());
         if self
@@ -73,7 +73,7 @@ impl Planner<'_> {
                 return self.plan_read(key);
             }
             let tried = entry.calls.failures > 0;
-            self.fleet.fail(&[key], &overdue(), tried, now);
+            self.fleet.fail(&[key], &overdue(), tried);
             return None;
         }
         if !view.clouds.takes_orders(&entry.cloud) {
@@ -82,7 +82,7 @@ impl Planner<'_> {
         if entry.is_unsent()
             && let Some(error) = view.unavailability(member).map(|it| it.error())
         {
-            self.fleet.fail(&[key], &error, false, now);
+            self.fleet.fail(&[key], &error, false);
             return None;
         }
         // An order that may have landed must not be repeated in another project.

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
+use super::context::{Stamp, Timer};
 use super::machines::{CallKind, MAX_READS};
-use super::shared::{Stamp, Timer};
 use super::sync::Demand;
 use super::{Action, Fleet, Key, Stage, Step};
 use crate::model::CloudName;
@@ -39,9 +39,10 @@ struct Load {
 
 impl Fleet {
     /// Returns the calls to make, and notes them as in flight.
-    pub fn plan(&mut self, now: Instant) -> Plan {
+    pub fn plan(&mut self) -> Plan {
+        let now = self.cx.now;
         let mut planner = Planner {
-            stamp: self.shared.next_stamp(),
+            stamp: self.cx.next_stamp(),
             fleet: self,
             timer: Timer { now, wake: None },
             actions: Vec::new(),
@@ -65,9 +66,9 @@ impl Planner<'_> {
         if let Some(lapse) = fleet.leadership.next_lapse(now) {
             self.timer.reached(lapse);
         }
-        (fleet.machines).cancel_lapsed_deletes(&fleet.leadership, &mut fleet.shared, now);
+        (fleet.machines).cancel_lapsed_deletes(&fleet.leadership, &mut fleet.cx);
         if fleet.machines.take_growth() {
-            fleet.trim_to_maximum(now);
+            fleet.trim_to_maximum();
         }
         if fleet.leadership.is_active(now) {
             for key in self.waiting() {
@@ -75,8 +76,8 @@ impl Planner<'_> {
             }
             self.plan_pools();
         } else {
-            fleet.leadership.stand_by(&mut fleet.shared);
-            fleet.machines.drop_orders(&mut fleet.shared, now);
+            fleet.leadership.stand_by(&mut fleet.cx);
+            fleet.machines.drop_orders(&mut fleet.cx);
         }
         let Fleet {
             clouds,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Planner;
 use crate::backend::Resize;
-use crate::fleet::shared::Timer;
+use crate::fleet::context::Timer;
 use crate::fleet::{Entry, GroupState, Key, Stage, Step, View};
 
 /// The autoscaler deletes drained nodes one call each, and a pool should get them as one change.
@@ -13,7 +13,7 @@ const GATHER_DELETES: Duration = Duration::from_secs(1);
 
 impl Planner<'_> {
     pub(super) fn plan_pools(&mut self) {
-        let view = self.fleet.view(self.timer.now);
+        let view = self.fleet.view();
         let pools = view
             .groups
             .iter()

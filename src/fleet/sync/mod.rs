@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::context::Stamp;
 use super::leadership::Arrival;
-use super::shared::Stamp;
-use super::{Entry, EventKind, Groups, Layout, Shared, Subject};
+use super::{Context, Entry, EventKind, Groups, Layout, Subject};
 use crate::backend::SideResource;
 use crate::model::{Claim, CloudError, CloudName, Dialect, Prices};
 use retries::RetryBudget;
-pub use tasks::Demand;
 use tasks::Tasks;
+pub use tasks::{Demand, Ended, Task};
 
 /// How long one cloud may hold up the groups of the others.
 const GRACE: Duration = Duration::from_secs(10);
@@ -139,15 +139,9 @@ impl Clouds {
     }
 
     /// Takes a config's clouds, whose new backends have everything to look up again.
-    pub fn configure(
-        &mut self,
-        layout: &Layout,
-        old_groups: &Groups,
-        shared: &mut Shared,
-        now: Instant,
-    ) {
-        self.configured_at = shared.next_stamp();
-        self.patience_ends = self.patience_ends.max(now + RELOAD_PATIENCE);
+    pub fn configure(&mut self, layout: &Layout, old_groups: &Groups, cx: &mut Context) {
+        self.configured_at = cx.next_stamp();
+        self.patience_ends = self.patience_ends.max(cx.now + RELOAD_PATIENCE);
         self.follow_renames(layout, old_groups);
         let mut old_clouds = std::mem::take(&mut self.clouds);
         for (name, info) in &layout.clouds {
@@ -157,9 +151,9 @@ impl Clouds {
                 info: info.clone(),
                 view,
                 tasks,
-                retries: RetryBudget::full(now),
+                retries: RetryBudget::full(cx.now),
             };
-            cloud.start_over(now);
+            cloud.start_over(cx.now);
             self.clouds.insert(name.clone(), cloud);
         }
     }
@@ -192,23 +186,18 @@ impl Clouds {
 
     /// Has every cloud listed, unless the leader has `just_called` and so no other replica can have
     /// changed them. Returns the stamp after which a listing is fresh.
-    pub fn request_fresh_view(
-        &mut self,
-        just_called: bool,
-        shared: &mut Shared,
-        now: Instant,
-    ) -> Stamp {
+    pub fn request_fresh_view(&mut self, just_called: bool, cx: &mut Context) -> Stamp {
         if just_called {
             return self.activated_at;
         }
-        if self.last_request.at + SHARE_LISTING <= now {
-            let fresh_after = shared.next_stamp();
+        if self.last_request.at + SHARE_LISTING <= cx.now {
+            let fresh_after = cx.next_stamp();
             self.last_request = Arrival {
-                at: now,
+                at: cx.now,
                 fresh_after,
             };
             for cloud in self.clouds.values_mut() {
-                cloud.request_fresh_view(now);
+                cloud.request_fresh_view(cx.now);
             }
         }
         self.last_request.fresh_after
@@ -300,12 +289,12 @@ impl Clouds {
 
     /// Hides the groups of the clouds that fail and have no fresh listing. A listing that is only slow
     /// hides nothing: orders wait for it, and the rest goes on.
-    pub fn leave_out_the_silent(&mut self, shared: &mut Shared) {
+    pub fn leave_out_the_silent(&mut self, cx: &mut Context) {
         for (name, cloud) in &mut self.clouds {
             let is_silent = cloud.view.error.is_some() && !cloud.is_listed_after(self.activated_at);
             let is_out = is_silent || cloud.view.listed.is_none();
             if !std::mem::replace(&mut cloud.view.left_out, is_out) && is_out {
-                shared.tell(Subject::of_cloud(name), EventKind::LeftOut);
+                cx.tell(Subject::of_cloud(name), EventKind::LeftOut);
             }
         }
     }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::Clouds;
 use crate::fleet::Entry;
-use crate::fleet::shared::Timer;
+use crate::fleet::context::Timer;
 
 const BURST: u32 = 20;
 /// With a read before each delete, this is 480 calls an hour, however many machines are stuck.

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::{Cloud, Clouds, Listed};
 use crate::backend::{Listing, Result, SideResource};
-use crate::fleet::shared::{MAX_RETRY_PAUSE, Stamp, Timer};
-use crate::fleet::{EventKind, Leadership, Shared, Step, Subject};
+use crate::fleet::context::{MAX_RETRY_PAUSE, Stamp, Timer};
+use crate::fleet::{Context, EventKind, Leadership, Step, Subject};
 use crate::model::CloudName;
 
 const LIST_EVERY: Duration = Duration::from_secs(15 * 60);
@@ -28,9 +28,9 @@ const ROUTINE_RETRY_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Tasks {
-    pub listing: PeriodicTask,
-    pub probe: PeriodicTask,
-    pub lookup: PeriodicTask,
+    listing: PeriodicTask,
+    probe: PeriodicTask,
+    lookup: PeriodicTask,
     tidy: PeriodicTask,
     survey: PeriodicTask,
     listing_is_urgent: bool,
@@ -39,9 +39,30 @@ pub struct Tasks {
     lookups_with_problems: u32,
 }
 
+/// When a call began, and what came of it.
+pub type Ended<T> = (Stamp, Result<T>);
+
+/// The tasks that keep the view of a cloud fresh.
+#[derive(Clone, Copy)]
+pub enum Task {
+    Listing,
+    Probe,
+    Lookup,
+}
+
+impl Tasks {
+    fn get(&mut self, task: Task) -> &mut PeriodicTask {
+        match task {
+            Task::Listing => &mut self.listing,
+            Task::Probe => &mut self.probe,
+            Task::Lookup => &mut self.lookup,
+        }
+    }
+}
+
 /// A recurring call, of which one runs at a time.
 #[derive(Default)]
-pub struct PeriodicTask {
+struct PeriodicTask {
     due: Option<Instant>,
     running: bool,
     failures: u32,
@@ -166,9 +187,9 @@ impl Clouds {
         steps
     }
 
-    pub fn request(&mut self, name: &str, task: fn(&mut Tasks) -> &mut PeriodicTask, now: Instant) {
+    pub fn request(&mut self, name: &str, task: Task, now: Instant) {
         if let Some(cloud) = self.clouds.get_mut(name) {
-            task(&mut cloud.tasks).request(now);
+            cloud.tasks.get(task).request(now);
         }
     }
 
@@ -186,23 +207,22 @@ impl Clouds {
     pub fn end_task<T>(
         &mut self,
         name: &CloudName,
-        task: fn(&mut Tasks) -> &mut PeriodicTask,
-        (stamp, result): (Stamp, Result<T>),
+        task: Task,
+        (stamp, result): Ended<T>,
         active: bool,
-        shared: &mut Shared,
-        now: Instant,
+        cx: &mut Context,
     ) -> Option<T> {
         let cloud = self.clouds.get_mut(name)?;
         let blocks_orders = !cloud.view.resolved || !cloud.is_listed_after(self.activated_at);
-        let (task, view) = (task(&mut cloud.tasks), &mut cloud.view);
-        (task.running, view.heard_at) = (false, shared.next_stamp());
+        let (task, view) = (cloud.tasks.get(task), &mut cloud.view);
+        (task.running, view.heard_at) = (false, cx.next_stamp());
         if stamp < self.configured_at {
-            task.request(now);
+            task.request(cx.now);
             return None;
         }
         let before = std::mem::replace(&mut view.error, result.as_ref().err().cloned());
         match &result {
-            Ok(_) if before.is_some() => shared.tell(Subject::of_cloud(name), EventKind::CloudUp),
+            Ok(_) if before.is_some() => cx.tell(Subject::of_cloud(name), EventKind::CloudUp),
             Ok(_) => {}
             Err(error) => {
                 task.failures += 1;
@@ -211,9 +231,9 @@ impl Clouds {
                 } else {
                     ROUTINE_RETRY_PAUSE
                 };
-                task.request(now + shared.backoff(task.failures, longest));
+                task.request(cx.now + cx.backoff(task.failures, longest));
                 if before.is_none_or(|before| before.class != error.class) {
-                    shared.tell(Subject::of_cloud(name), EventKind::CloudDown(error.clone()));
+                    cx.tell(Subject::of_cloud(name), EventKind::CloudDown(error.clone()));
                 }
             }
         }
@@ -227,8 +247,7 @@ impl Clouds {
         listing: &Listing,
         is_empty: bool,
         stamp: Stamp,
-        shared: &mut Shared,
-        now: Instant,
+        cx: &mut Context,
     ) {
         let Some(cloud) = self.clouds.get_mut(name) else {
             return;
@@ -236,7 +255,7 @@ impl Clouds {
         let before = cloud.view.listed.take();
         // A pool that has stopped changing may have left or entered a state that blocks orders.
         if before.as_ref().is_some_and(|it| it.is_busy) && !listing.busy {
-            cloud.tasks.lookup.request(now);
+            cloud.tasks.lookup.request(cx.now);
         }
         cloud.view.began_empty |= is_empty && before.is_none();
         let unreadable_rows: BTreeSet<_> =
@@ -244,7 +263,7 @@ impl Clouds {
         for row in
             unreadable_rows.difference(&before.map(|it| it.unreadable_rows).unwrap_or_default())
         {
-            shared.tell(Subject::of_cloud(name), EventKind::Notice(row.clone()));
+            cx.tell(Subject::of_cloud(name), EventKind::Notice(row.clone()));
         }
         cloud.view.listed = Some(Listed {
             stamp,
@@ -253,15 +272,15 @@ impl Clouds {
             is_busy: listing.busy,
             unreadable_rows,
         });
-        cloud.tasks.listing.succeed(now + LIST_EVERY);
-        cloud.tasks.tidy.request(now);
-        cloud.confirm(now);
+        cloud.tasks.listing.succeed(cx.now + LIST_EVERY);
+        cloud.tasks.tidy.request(cx.now);
+        cloud.confirm(cx.now);
     }
 
-    pub fn note_probe(&mut self, name: &str, has_changed: bool, now: Instant) {
-        match self.clouds.get_mut(name) {
-            Some(cloud) if has_changed => cloud.tasks.listing.request(now),
-            Some(cloud) => cloud.confirm(now),
+    pub fn note_probe(&mut self, name: &str, has_changed: Option<bool>, now: Instant) {
+        match self.clouds.get_mut(name).zip(has_changed) {
+            Some((cloud, true)) => cloud.tasks.listing.request(now),
+            Some((cloud, false)) => cloud.confirm(now),
             None => {}
         }
     }
@@ -284,13 +303,7 @@ impl Clouds {
         std::mem::replace(&mut view.resolved, true)
     }
 
-    pub fn end_tidying(
-        &mut self,
-        name: &CloudName,
-        result: Result<()>,
-        shared: &mut Shared,
-        now: Instant,
-    ) {
+    pub fn end_tidying(&mut self, name: &CloudName, result: Result<()>, cx: &mut Context) {
         let Some(Cloud { tasks, .. }) = self.clouds.get_mut(name) else {
             return;
         };
@@ -302,35 +315,35 @@ impl Clouds {
         tasks.tidy.failures += 1;
         // It works from a listing, and each listing asks for it again.
         if error.class.is_transient() {
-            (tasks.listing).request(now + TIDY_AGAIN * (1 << tasks.tidy.failures.min(10)));
+            (tasks.listing).request(cx.now + TIDY_AGAIN * (1 << tasks.tidy.failures.min(10)));
         }
         let step = "housekeeping";
-        shared.tell(Subject::of_cloud(name), EventKind::Retrying { step, error });
+        cx.tell(Subject::of_cloud(name), EventKind::Retrying { step, error });
     }
 
     pub fn end_survey(
         &mut self,
         name: &CloudName,
         result: Result<Vec<SideResource>>,
-        shared: &mut Shared,
-        now: Instant,
+        cx: &mut Context,
     ) {
         let Some(Cloud { tasks, view, .. }) = self.clouds.get_mut(name) else {
             return;
         };
         tasks.survey.running = false;
         (tasks.survey).request(
-            now + if result.is_ok() {
-                SURVEY_EVERY
-            } else {
-                LIST_EVERY
-            },
+            cx.now
+                + if result.is_ok() {
+                    SURVEY_EVERY
+                } else {
+                    LIST_EVERY
+                },
         );
         match result {
             Ok(resources) => view.side_resources = resources,
             Err(error) => {
                 let step = "the search for leftovers";
-                shared.tell(Subject::of_cloud(name), EventKind::Retrying { step, error });
+                cx.tell(Subject::of_cloud(name), EventKind::Retrying { step, error });
             }
         }
     }

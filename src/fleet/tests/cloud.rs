@@ -54,14 +54,11 @@ impl Rig {
 
     pub fn record(&mut self, action: &Action, answer: Answer) {
         let (cloud, stamp) = (action.cloud.clone(), action.stamp);
-        self.fleet.record(
-            Outcome {
-                cloud,
-                stamp,
-                answer,
-            },
-            self.now,
-        );
+        self.fleet.record(Outcome {
+            cloud,
+            stamp,
+            answer,
+        });
     }
 
     /// The kinds of the calls in flight.
@@ -119,11 +116,7 @@ impl Rig {
             }
             Step::Resize { keys, group, .. } => {
                 let (keys, group) = (keys.clone(), group.name.clone());
-                Answer::Resized {
-                    keys,
-                    group,
-                    result: Ok(self.cloud.clone()),
-                }
+                Answer::Resized(group, keys, Ok(self.cloud.clone()))
             }
             _ => unreachable!(),
         };
@@ -142,11 +135,9 @@ impl Rig {
             Step::Create { key, .. } => Answer::Created(*key, Err(error)),
             Step::Finish { key, .. } => Answer::Finished(*key, Err(error)),
             Step::Delete { key, .. } => Answer::Deleted(*key, Err(error)),
-            Step::Resize { keys, group, .. } => Answer::Resized {
-                keys: keys.clone(),
-                group: group.name.clone(),
-                result: Err(error),
-            },
+            Step::Resize { keys, group, .. } => {
+                Answer::Resized(group.name.clone(), keys.clone(), Err(error))
+            }
             _ => unreachable!(),
         };
         self.record(action, answer);

@@ -15,7 +15,8 @@ fn deleting(with_api: bool) -> Rig {
 fn stall(rig: &mut Rig, seconds: u64) {
     let began = rig.now;
     rig.now += Duration::from_secs(seconds);
-    rig.fleet.note_stall(began, rig.now);
+    rig.fleet.advance(rig.now);
+    rig.fleet.note_stall(began);
 }
 
 #[test]
@@ -121,8 +122,8 @@ fn no_delete_is_dropped_for_a_second_client_or_for_the_first_refresh_after_a_res
         rig.delete("a", &[node_of(&id.to_string())]).unwrap();
     }
     rig.idle(1);
-    rig.fleet.hear(Caller(9), rig.now);
-    rig.fleet.hang_up(Caller(9), rig.now);
+    rig.fleet.hear(Caller(9));
+    rig.fleet.hang_up(Caller(9));
     rig.run(10, &[]);
     for _ in 0..300 {
         assert_eq!(rig.fence(), Clearance::Go);

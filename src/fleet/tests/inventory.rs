@@ -40,7 +40,7 @@ fn a_listing_cannot_overrule_a_write_that_came_after_its_start() {
     let mut rig = Rig::new([simple()], running(1));
     let old = Action {
         cloud: "main".into(),
-        stamp: rig.fleet.shared.next_stamp(),
+        stamp: rig.fleet.cx.next_stamp(),
         step: Step::List { urgent: false },
     };
     rig.increase("a", 1).unwrap();

@@ -174,7 +174,7 @@ proptest! {
                 5 => rig.decrease(ids[member], count),
                 _ => rig.run(10, &[]),
             }
-            let views = rig.fleet.advertise_all(rig.now);
+            let views = rig.fleet.advertise_all();
             prop_assert!(live(&rig) <= 6);
             prop_assert_eq!(views.iter().map(|view| view.min_size).sum::<u32>(), 2);
             prop_assert!(views.iter().all(|view| view.min_size <= view.max_size));

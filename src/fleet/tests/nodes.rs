@@ -11,7 +11,7 @@ fn worker(name: &str, labels: &[(&str, &str)]) -> NodeRef {
 
 #[test]
 fn a_machine_is_listed_under_whatever_id_its_node_shows() {
-    for provider_id in ["test://1", "k3s://host-1", "shared", ""] {
+    for provider_id in ["test://1", "k3s://host-1", "cx", ""] {
         let mut rig = Rig::new([simple()], running(2));
         assert_eq!(
             rig.group_of(&node("HOST-1.example.org", provider_id))
@@ -25,9 +25,9 @@ fn a_machine_is_listed_under_whatever_id_its_node_shows() {
 #[test]
 fn three_loops_without_the_node_end_the_echo() {
     let mut rig = Rig::new([simple()], running(1));
-    rig.group_of(&node("host-1", "shared"));
+    rig.group_of(&node("host-1", "cx"));
     rig.run(20, &[]);
-    assert_eq!(rig.ids("a"), ["shared"]);
+    assert_eq!(rig.ids("a"), ["cx"]);
     assert!(rig.delete("a", &[fake("test://1")]).is_err());
     rig.run(10, &[]);
     assert_eq!(rig.ids("a"), ["test://1"]);
@@ -37,12 +37,12 @@ fn three_loops_without_the_node_end_the_echo() {
 
 #[test]
 fn under_a_shared_id_the_name_decides_and_the_id_alone_deletes_nothing() {
-    for shared in ["shared", ""] {
+    for cx in ["cx", ""] {
         let mut rig = Rig::new([simple()], running(3));
-        rig.run(10, &[1, 2, 3].map(|id| node(&format!("host-{id}"), shared)));
-        assert_eq!(rig.group_of(&fake(shared)), None);
-        rig.delete("a", &[fake(shared)]).unwrap();
-        rig.delete("a", &[node("host-2", shared)]).unwrap();
+        rig.run(10, &[1, 2, 3].map(|id| node(&format!("host-{id}"), cx)));
+        assert_eq!(rig.group_of(&fake(cx)), None);
+        rig.delete("a", &[fake(cx)]).unwrap();
+        rig.delete("a", &[node("host-2", cx)]).unwrap();
         assert_eq!(rig.states("a"), ["running", "deleting", "running"]);
     }
 }

@@ -65,7 +65,7 @@ impl Rig {
     }
 
     pub fn view(&self) -> View<'_> {
-        self.fleet.view(self.now)
+        self.fleet.view()
     }
 
     pub fn reload(&mut self, groups: impl IntoIterator<Item = Group>) {
@@ -75,22 +75,22 @@ impl Rig {
 
     pub fn change_credentials(&mut self, credentials: u32) {
         let layout = layout(&self.groups, credentials);
-        self.fleet.configure(layout, self.now);
+        self.fleet.configure(layout);
         self.refresh().unwrap();
     }
 
     /// The autoscaler exits. Later calls come on a new connection.
     pub fn hang_up(&mut self) {
-        self.fleet.hang_up(self.caller, self.now);
+        self.fleet.hang_up(self.caller);
         self.caller.0 += 1;
         self.settle();
     }
 
     /// What any call but Refresh begins with.
     pub fn call(&mut self) {
-        self.fleet.hear(self.caller, self.now);
+        self.fleet.hear(self.caller);
         self.settle();
-        self.fleet.publish_early(self.caller, self.now).unwrap();
+        self.fleet.publish_early(self.caller).unwrap();
     }
 
     /// Asks the fence about the oldest delete in flight, as its backend does.
@@ -106,17 +106,17 @@ impl Rig {
             node: node.clone(),
             tainted_for: tainted.map(|at| self.now - at),
         });
-        self.fleet.clear_deletes(&[(key, evidence)], self.now)
+        self.fleet.clear_deletes(&[(key, evidence)])
     }
 
     pub fn refresh(&mut self) -> Result<(), Refusal> {
-        self.fleet.hear(self.caller, self.now);
-        let leads = self.fleet.begin_refresh(self.caller, self.now);
+        self.fleet.hear(self.caller);
+        let leads = self.fleet.begin_refresh(self.caller);
         self.settle();
         if !leads {
-            return self.fleet.publish_early(self.caller, self.now);
+            return self.fleet.publish_early(self.caller);
         }
-        let result = self.fleet.finish_refresh(self.now);
+        let result = self.fleet.finish_refresh();
         self.settle();
         result
     }
@@ -125,6 +125,7 @@ impl Rig {
     pub fn idle(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
+            self.fleet.advance(self.now);
             self.settle();
         }
     }
@@ -143,7 +144,7 @@ impl Rig {
     /// Plans, and answers reads, until only writes are left.
     pub fn settle(&mut self) {
         for _ in 0..1000 {
-            let actions = self.fleet.plan(self.now).actions;
+            let actions = self.fleet.plan().actions;
             self.events
                 .extend(self.fleet.take_events().into_iter().map(|event| event.kind));
             if actions.is_empty() {
@@ -163,33 +164,33 @@ impl Rig {
         self.call();
         let result = self
             .fleet
-            .increase(self.caller, id, delta.try_into().unwrap(), self.now);
+            .increase(self.caller, id, delta.try_into().unwrap());
         self.settle();
         result.map(drop)
     }
 
     pub fn decrease(&mut self, id: &str, count: u32) {
-        self.fleet.decrease(id, count.try_into().unwrap(), self.now);
+        self.fleet.decrease(id, count.try_into().unwrap());
         self.settle();
     }
 
     pub fn delete(&mut self, id: &str, nodes: &[NodeRef]) -> Result<(), Refusal> {
         self.call();
-        let result = self.fleet.delete_nodes(self.caller, id, nodes, self.now);
+        let result = self.fleet.delete_nodes(self.caller, id, nodes);
         self.settle();
         result
     }
 
     pub fn group_of(&mut self, node: &NodeRef) -> Option<String> {
         self.call();
-        let view = self.fleet.observe_node(self.caller, node, self.now);
+        let view = self.fleet.observe_node(self.caller, node);
         self.settle();
         view.map(|view| view.id.to_string())
     }
 
     /// Each member as `id min..max`.
     pub fn bounds(&mut self) -> Vec<String> {
-        let views = self.fleet.advertise_all(self.now);
+        let views = self.fleet.advertise_all();
         views
             .iter()
             .map(|view| format!("{} {}..{}", view.id, view.min_size, view.max_size))

@@ -1,4 +1,4 @@
-//! What all parts draw on: the queue of events, the order of reads and writes, and randomness.
+//! What all parts draw on: the time, the queue of events, the order of reads and writes, and randomness.
 
 use std::time::Duration;
 
@@ -15,15 +15,17 @@ pub const MAX_RETRY_PAUSE: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stamp(u64);
 
-pub struct Shared {
+pub struct Context {
+    pub now: Instant,
     events: Vec<Event>,
     last_stamp: Stamp,
     random: fastrand::Rng,
 }
 
-impl Shared {
-    pub fn new(seed: u64) -> Self {
+impl Context {
+    pub fn new(seed: u64, now: Instant) -> Self {
         Self {
+            now,
             events: Vec::new(),
             last_stamp: Stamp::default(),
             random: fastrand::Rng::with_seed(seed),
