@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use http::{Request, Response};
+use itertools::Itertools;
 use url::{Host, Url};
 
 /// The longest that one exchange may take.
@@ -70,10 +71,8 @@ impl Transport for HttpTransport {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
         let request = reqwest::Request::try_from(request).map_err(describe)?;
         let mut reply = self.0.execute(request).await.map_err(describe)?;
-        let announced = reply
-            .content_length()
-            .and_then(|it| usize::try_from(it).ok());
-        let mut body = BytesMut::with_capacity(announced.unwrap_or(0).min(MAX_REPLY_BYTES));
+        let announced = reply.content_length().unwrap_or(0);
+        let mut body = BytesMut::with_capacity(announced.min(MAX_REPLY_BYTES as u64) as usize);
         while let Some(chunk) = reply.chunk().await.map_err(describe)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Err(TransportError(format!(
@@ -102,7 +101,6 @@ pub fn is_loopback(url: &Url) -> bool {
 /// reqwest's own message hides the cause, such as an unknown certificate authority.
 fn describe(error: reqwest::Error) -> TransportError {
     let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-    let words: Vec<String> = causes.map(ToString::to_string).collect();
-    TransportError(words.join(": "))
+    let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+    TransportError(causes.join(": "))
 }

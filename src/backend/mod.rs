@@ -44,7 +44,7 @@ pub trait Backend: Send + Sync {
     /// Returns one offer for each pair of each group, keyed by member id. A fault of one group goes
     /// into its offers, and so does a failed call that not all groups need. `Err` means that the
     /// cloud could not be asked. Changes nothing.
-    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(MemberId, Offer)>>;
+    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers>;
 
     /// Lists every machine that is ours, those of groups that are no longer configured included.
     ///
@@ -138,6 +138,10 @@ pub fn inconclusive(error: impl Into<CloudError>) -> CloudError {
         true => CloudError::new(Class::Unknown, error.message),
         false => error,
     }
+}
+
+pub fn unknown(message: impl AsRef<str>) -> CloudError {
+    CloudError::new(Class::Unknown, message)
 }
 
 pub fn invalid(message: impl AsRef<str>) -> CloudError {

@@ -1,7 +1,5 @@
 //! Reads a listing row by row, so that one odd row does not hide the others.
 
-use std::fmt;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
@@ -13,7 +11,12 @@ const MAX_CHARS: usize = 100;
 /// A row of a listing, or what could be made out of it.
 pub struct Row<T>(pub Result<T, Unreadable>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display(
+    "the row {name:?} (id {}) cannot be read and is left out: {problem}; look at it in the \
+     cloud's console, and report this if it is sound",
+    id.escape_debug()
+)]
 pub struct Unreadable {
     pub id: String,
     name: String,
@@ -47,17 +50,5 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Row<T> {
                 problem: missing.unwrap_or("a value has an unknown form").to_owned(),
             }
         })))
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { id, name, problem } = self;
-        write!(
-            f,
-            "the row {name:?} (id {}) cannot be read and is left out: {problem}; look at it in \
-             the cloud's console, and report this if it is sound",
-            id.escape_debug()
-        )
     }
 }

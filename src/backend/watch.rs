@@ -98,10 +98,7 @@ impl<K: Ord + Clone, V: Clone> Watch<K, V> {
                 answer = &mut receiver => break answer,
                 turn = self.turn.lock() => turn,
             };
-            while timeout_at(self.next_poll(), self.joined.notified())
-                .await
-                .is_ok()
-            {}
+            while let Ok(()) = timeout_at(self.next_poll(), self.joined.notified()).await {}
             let began = Instant::now();
             let result = poll(self.begin_poll()).await;
             self.end_poll(began, result);

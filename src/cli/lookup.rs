@@ -1,6 +1,5 @@
 //! How the commands that only read reach the clouds.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,11 +8,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{Request, Response};
 
-use crate::backend::Backend;
 use crate::config::Config;
-use crate::engine::Wiring;
+use crate::engine::{Backends, Wiring};
 use crate::kubernetes::cluster_version;
-use crate::model::CloudName;
 use crate::status::printable;
 use crate::transport::{Transport, TransportError};
 
@@ -42,10 +39,7 @@ impl Lookup {
         })
     }
 
-    pub fn backends(
-        &self,
-        config: &Config,
-    ) -> anyhow::Result<BTreeMap<CloudName, Arc<dyn Backend>>> {
+    pub fn backends(&self, config: &Config) -> anyhow::Result<Backends> {
         let mut wiring = Wiring::real();
         let (connect, patience) = (wiring.connector, Duration::from_secs(self.timeout));
         wiring.connector = Arc::new(move |cloud, account| {

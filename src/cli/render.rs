@@ -1,6 +1,7 @@
 //! `davit render`.
 
 use anyhow::{Context, anyhow, bail, ensure};
+use itertools::Itertools;
 
 use super::ConfigSource;
 use super::lookup::Lookup;
@@ -29,10 +30,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         group.name
     );
     if *pair.member != *args.wanted {
-        eprintln!(
-            "note: this is for {}, the group's first member",
-            pair.member
-        );
+        let member = &pair.member;
+        eprintln!("note: this is for {member}, the group's first member");
     }
     let offer = if group.user_data.is_rendered() {
         let offer = look_up(&config, group, pair, &args.lookup).await;
@@ -64,10 +63,9 @@ fn find<'a>(config: &'a Config, wanted: &str) -> anyhow::Result<(&'a Group, &'a 
     let by_group = members().find(|(group, _)| *group.name == *wanted);
     let found = by_group.or_else(|| members().find(|(_, pair)| *pair.member == *wanted));
     found.with_context(|| {
-        let mut known: Vec<&str> = config.groups.iter().map(|group| &*group.name).collect();
+        let groups = config.groups.iter().map(|group| &*group.name);
         let ids = members().filter(|(group, pair)| *group.name != *pair.member);
-        known.extend(ids.map(|(_, pair)| &*pair.member));
-        let known = known.join(", ");
+        let known = groups.chain(ids.map(|(_, pair)| &*pair.member)).join(", ");
         format!("there is no group or member {wanted:?}; the config has: {known}")
     })
 }

@@ -26,13 +26,8 @@ pub struct Args {
     machines: bool,
 }
 
-pub async fn run(
-    Args {
-        url,
-        output,
-        machines,
-    }: Args,
-) -> anyhow::Result<()> {
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let url = args.url;
     let request = http::Request::get(url.as_str()).body(Bytes::new())?;
     let transport = HttpTransport::new(&url, &Trust::System)?;
     let silence = TransportError(format!("no answer in {} s", PATIENCE.as_secs()));
@@ -54,8 +49,8 @@ pub async fn run(
     let status = Status::deserialize(&document).ok();
     let status = status.filter(|status| !status.verdict.headline.is_empty());
     let status = status.with_context(|| foreign("is not davit's status"))?;
-    match output {
-        Format::Table => super::print(&crate::status::text(&status, machines)),
+    match args.output {
+        Format::Table => super::print(&crate::status::text(&status, args.machines)),
         Format::Json => print_json(&document),
     }
 }

@@ -39,10 +39,8 @@ impl Engine {
             return self.admit(caller).await;
         }
         self.nudge.notify_one();
-        self.wait(INVENTORY_WAIT, |fleet, _| {
-            fleet.clouds.awaited_by_refresh(fleet.now)
-        })
-        .await;
+        let listings = |fleet: View, _| fleet.clouds.awaited_by_refresh(fleet.now);
+        self.wait(INVENTORY_WAIT, listings).await;
         self.with_fleet(Fleet::finish_refresh)
     }
 
@@ -80,10 +78,8 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let order = |fleet: &mut Fleet| fleet.increase(caller, id, delta);
         if let Some(canary) = self.change_fleet(order)? {
-            self.wait(VERDICT_WAIT, |fleet, latest| {
-                fleet.awaits_verdict(canary, latest)
-            })
-            .await;
+            let verdict = |fleet: View, latest| fleet.awaits_verdict(canary, latest);
+            self.wait(VERDICT_WAIT, verdict).await;
         }
         Ok(())
     }
@@ -93,14 +89,12 @@ impl Engine {
         let latest = Instant::now() + longest;
         loop {
             let progress = self.progress.notified();
-            let now = Instant::now();
-            let Some(until) = until(
-                View {
-                    now,
-                    ..self.state.lock().fleet.view()
-                },
-                latest,
-            ) else {
+            let until = {
+                let (state, now) = (self.state.lock(), Instant::now());
+                let fleet = state.fleet.view();
+                until(View { now, ..fleet }, latest)
+            };
+            let Some(until) = until else {
                 return;
             };
             if timeout_at(until.min(latest), progress).await.is_err() {

@@ -16,6 +16,7 @@ use crate::model::{Class, CloudError};
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// The least time between two reads of a Node.
 const READ_PAUSE: Duration = Duration::from_secs(1);
+const HELD_BACK: &str = "the delete was held back";
 
 /// The fence of one call, which deletes the machines of these entries.
 pub struct DeleteFence {
@@ -29,11 +30,8 @@ impl Fence for DeleteFence {
         let engine = &self.engine;
         loop {
             let (began, progress) = (Instant::now(), engine.progress.notified());
-            let reads = self
-                .keys
-                .iter()
-                .map(async |key| (*key, self.read(*key).await));
-            let evidence = join_all(reads).await;
+            let read = async |key: &Key| (*key, self.read(*key).await);
+            let evidence = join_all(self.keys.iter().map(read)).await;
             let (clearance, is_stopping) = engine.with_state(|state| {
                 let clearance = state.fleet.clear_deletes(&evidence);
                 (clearance, state.is_stopping)
@@ -44,12 +42,7 @@ impl Fence for DeleteFence {
                     progress.await;
                     sleep_until(began + READ_PAUSE).await;
                 }
-                _ => {
-                    return Err(CloudError::new(
-                        Class::Throttled,
-                        "the delete was held back",
-                    ));
-                }
+                _ => return Err(CloudError::new(Class::Throttled, HELD_BACK)),
             }
         }
     }
@@ -66,14 +59,8 @@ impl DeleteFence {
         }
         let began = Instant::now();
         let (node, tainted) = timeout(READ_TIMEOUT, witness.node(&name)).await.ok()??;
-        let age = |time| {
-            engine
-                .calendar()
-                .duration_since(time)
-                .try_into()
-                .unwrap_or_default()
-        };
-        let tainted_for = tainted.map(age);
+        let age = tainted.map(|time| engine.calendar().duration_since(time));
+        let tainted_for = age.map(|age| age.try_into().unwrap_or_default());
         // After a stall, a reply that has lain in the socket is ready before the timer.
         (began.elapsed() <= READ_TIMEOUT).then_some(Evidence { node, tainted_for })
     }

@@ -61,6 +61,8 @@ pub type Connector = Arc<
     dyn Fn(&CloudName, &dyn Account) -> Result<Arc<dyn Transport>, TransportError> + Send + Sync,
 >;
 
+pub type Backends = BTreeMap<CloudName, Arc<dyn Backend>>;
+
 /// All that the engine takes from the outside world.
 pub struct Wiring {
     pub clock: Clock,
@@ -79,10 +81,8 @@ impl Wiring {
             clock: Clock::System,
             seed: fastrand::u64(..),
             connector: Arc::new(|_, account| {
-                Ok(Arc::new(HttpTransport::new(
-                    account.endpoint(),
-                    &account.trust(),
-                )?))
+                let transport = HttpTransport::new(account.endpoint(), &account.trust())?;
+                Ok(Arc::new(transport))
             }),
             observers: Vec::new(),
             issuer: None,
@@ -91,23 +91,18 @@ impl Wiring {
     }
 
     /// A backend for each cloud of a config. It makes no call.
-    pub fn backends(
-        &self,
-        config: &Config,
-    ) -> anyhow::Result<BTreeMap<CloudName, Arc<dyn Backend>>> {
+    pub fn backends(&self, config: &Config) -> anyhow::Result<Backends> {
         let mut backends = BTreeMap::new();
         for (name, cloud) in &config.clouds {
             let transport = (self.connector)(name, cloud.account.as_ref())
                 .with_context(|| format!("cannot set up a client for cloud {name}"))?;
             let (cluster, clock) = (config.cluster.clone(), self.clock);
-            backends.insert(
-                name.clone(),
-                cloud.account.connect(Context {
-                    cluster,
-                    transport,
-                    clock,
-                }),
-            );
+            let context = Context {
+                cluster,
+                transport,
+                clock,
+            };
+            backends.insert(name.clone(), cloud.account.connect(context));
         }
         Ok(backends)
     }
@@ -135,7 +130,7 @@ struct State {
 
 struct Setup {
     config: Arc<Config>,
-    backends: BTreeMap<CloudName, Arc<dyn Backend>>,
+    backends: Backends,
 }
 
 impl Setup {

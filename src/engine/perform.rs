@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use super::fence::DeleteFence;
 use super::{Engine, Issuer};
-use crate::backend::{Backend, Find, Order, Priority, Resize, Result, Unfenced, invalid};
+use crate::backend::{Backend, Find, Order, Priority, Resize, Result, Unfenced, invalid, unknown};
 use crate::config::Config;
 use crate::fleet::{Action, Answer, Draft, Identity, Key, Outcome, Step};
 use crate::model::{Class, CloudError, Machine, Subject};
@@ -43,13 +43,10 @@ pub fn perform(
         Step::Survey => {
             async move { Answer::Surveyed(backend.list_side_resources().await) }.boxed()
         }
-        Step::Create { key, draft, repeat } => async move {
-            Answer::Created(
-                key,
-                bounded(create(&*backend, issuer.as_deref(), draft, repeat)).await,
-            )
-        }
-        .boxed(),
+        Step::Create { key, draft, repeat } => Box::pin(async move {
+            let created = create(&*backend, issuer.as_deref(), draft, repeat);
+            Answer::Created(key, bounded(created).await)
+        }),
         Step::Attach { key, machine } => {
             async move { Answer::Attached(key, bounded(backend.attach(&machine)).await) }.boxed()
         }
@@ -134,12 +131,7 @@ async fn confirm(backend: &dyn Backend, key: Key, identity: &Identity) -> Answer
 }
 
 async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| {
-        Err(CloudError::new(
-            Class::Unknown,
-            "the cloud is taking more than five minutes",
-        ))
-    };
+    let late = |_| Err(unknown("the cloud is taking more than five minutes"));
     timeout(LONGEST_WAIT, call).await.unwrap_or_else(late)
 }
 
@@ -179,12 +171,7 @@ async fn earlier_try(backend: &dyn Backend, name: &str) -> Result<Option<Machine
 }
 
 async fn complete(draft: Draft, issuer: Option<&dyn Issuer>) -> Result<Order> {
-    let Draft {
-        name,
-        group,
-        member,
-        offer,
-    } = draft;
+    let (name, group) = (draft.name, draft.group);
     let credentials = match issuer {
         Some(issuer) if group.user_data.needs_credentials() => {
             Some(issuer.issue(&name, group.provision_time()).await?)
@@ -194,13 +181,13 @@ async fn complete(draft: Draft, issuer: Option<&dyn Issuer>) -> Result<Order> {
     let user_data = group.user_data.render(&Subject {
         name: &name,
         group: &group,
-        offer: &offer,
+        offer: &draft.offer,
         credentials: credentials.as_ref(),
     })?;
     Ok(Order {
         name,
         group,
-        member,
+        member: draft.member,
         user_data,
     })
 }

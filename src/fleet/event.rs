@@ -1,6 +1,5 @@
 //! The fleet's decisions and findings. Logs, metrics, status and Kubernetes Events all read these.
 
-use std::fmt;
 use std::time::Duration;
 
 use crate::model::{
@@ -26,13 +25,8 @@ impl Subject {
     /// The cloud, group, member and machine as text, each empty where it does not apply.
     pub fn labels(&self) -> [&str; 4] {
         let (cloud, group) = (self.cloud.as_deref(), self.group.as_deref());
-        [
-            cloud,
-            group,
-            self.member.as_deref(),
-            self.machine.as_deref(),
-        ]
-        .map(Option::unwrap_or_default)
+        let (member, machine) = (self.member.as_deref(), self.machine.as_deref());
+        [cloud, group, member, machine].map(Option::unwrap_or_default)
     }
 
     pub fn of_cloud(name: &CloudName) -> Self {
@@ -50,70 +44,77 @@ impl Subject {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// Its `Display` is the text in logs, the status and Kubernetes Events.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum EventKind {
+    #[display("an autoscaler is calling: now active")]
     Active,
+    #[display("the autoscaler has hung up: now on standby")]
     Standby,
-    /// The process did not run for a while.
-    Stalled {
-        length: Duration,
-    },
+    #[display(
+        "davit did not run for {} s, so it checks its deletes again; look at its CPU limit and its node",
+        length.as_secs()
+    )]
+    Stalled { length: Duration },
+    #[display("the cloud does not answer: {_0}")]
     CloudDown(CloudError),
+    #[display("the cloud answers again")]
     CloudUp,
-    /// A cloud's groups are hidden from the autoscaler until it has been listed.
+    #[display("the cloud has not been listed, so its groups are left out")]
     LeftOut,
+    #[display("cannot grow: {_0}")]
     Unresolved(CloudError),
+    #[display("can grow again")]
     Resolved,
+    #[display("{_0}")]
     Notice(String),
-    Ordered {
-        asked: u32,
-        granted: u32,
-    },
+    #[display("{}", describe_order(*asked, *granted))]
+    Ordered { asked: u32, granted: u32 },
+    #[display("order cancelled")]
     Cancelled,
-    Accepted {
-        id: MachineId,
-    },
-    Running {
-        after: Duration,
-    },
+    #[display("the cloud is creating it as {id}")]
+    Accepted { id: MachineId },
+    #[display("running after {} s", after.as_secs())]
+    Running { after: Duration },
     /// `after` is known for machines that this process ordered.
-    Joined {
-        node: Text,
-        after: Option<Duration>,
-    },
+    #[display("{}", describe_join(node, *after))]
+    Joined { node: Text, after: Option<Duration> },
+    #[display("{step} will be retried: {error}")]
     Retrying {
         step: &'static str,
         error: CloudError,
     },
     /// With `tried` false, the cloud was not asked for this machine.
-    Failed {
-        error: CloudError,
-        tried: bool,
-    },
-    Unavailable {
-        error: CloudError,
-        pause: Duration,
-    },
-    StockOut {
-        machine_type: Text,
-        location: Text,
-    },
+    #[display("failed{} ({}): {error}", if *tried { "" } else { " untried" }, error.class.name())]
+    Failed { error: CloudError, tried: bool },
+    #[display("no orders for {} s ({})", pause.as_secs(), error.class.name())]
+    Unavailable { error: CloudError, pause: Duration },
+    #[display("{machine_type} is sold out in {location}")]
+    StockOut { machine_type: Text, location: Text },
+    #[display("deleting, as the autoscaler asks")]
     Deleting,
     /// `node` is the name of the Node that it had.
-    Deleted {
-        id: MachineId,
-        node: Option<Text>,
-    },
+    #[display("deleted")]
+    Deleted { id: MachineId, node: Option<Text> },
+    #[display("not deleted, so back in its group: {_0}")]
     DeleteFailed(CloudError),
+    #[display("delete refused: {_0}")]
     DeleteRefused(String),
+    #[display("gone from the cloud, and not by davit's doing")]
     Vanished,
     /// The machine has left the view, and the cloud has not said that it is gone.
+    #[display("may still be billed, and is left alone: {_0}")]
     Absent(String),
+    #[display(
+        "never joined the cluster; check the user data, the join token and the route to the API server"
+    )]
     NeverJoined,
-    /// So many machines failed to join that the group orders none for a while.
-    Paused {
-        pause: Duration,
-    },
+    #[display(
+        "machines keep failing to join: no orders for {} min, then one at a time until one joins",
+        pause.as_secs() / 60
+    )]
+    Paused { pause: Duration },
+    #[display("{_0}")]
     Mismatch(String),
 }
 
@@ -146,79 +147,16 @@ impl EventKind {
     }
 }
 
-impl fmt::Display for EventKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Active => write!(f, "an autoscaler is calling: now active"),
-            Self::Standby => write!(f, "the autoscaler has hung up: now on standby"),
-            Self::Stalled { length } => write!(
-                f,
-                "davit did not run for {} s, so it checks its deletes again; look at its CPU limit \
-                 and its node",
-                length.as_secs()
-            ),
-            Self::CloudDown(error) => write!(f, "the cloud does not answer: {error}"),
-            Self::CloudUp => write!(f, "the cloud answers again"),
-            Self::LeftOut => write!(
-                f,
-                "the cloud has not been listed, so its groups are left out"
-            ),
-            Self::Unresolved(error) => write!(f, "cannot grow: {error}"),
-            Self::Resolved => write!(f, "can grow again"),
-            Self::Notice(text) | Self::Mismatch(text) => f.write_str(text),
-            Self::Ordered { asked, granted } if asked == granted => write!(f, "ordering {asked}"),
-            Self::Ordered { asked, granted } => {
-                write!(
-                    f,
-                    "ordering {granted} of {asked}: the group has no more room"
-                )
-            }
-            Self::Cancelled => write!(f, "order cancelled"),
-            Self::Accepted { id } => write!(f, "the cloud is creating it as {id}"),
-            Self::Running { after } => write!(f, "running after {} s", after.as_secs()),
-            Self::Joined { node, after: None } => write!(f, "its Node is {node}"),
-            Self::Joined {
-                node,
-                after: Some(after),
-            } => {
-                write!(f, "joined as Node {node} after {} s", after.as_secs())
-            }
-            Self::Retrying { step, error } => write!(f, "{step} will be retried: {error}"),
-            Self::Failed { error, tried } => {
-                let how = if *tried { "failed" } else { "failed untried" };
-                write!(f, "{how} ({}): {error}", error.class.name())
-            }
-            Self::Unavailable { error, pause } => {
-                write!(
-                    f,
-                    "no orders for {} s ({})",
-                    pause.as_secs(),
-                    error.class.name()
-                )
-            }
-            Self::StockOut {
-                machine_type,
-                location,
-            } => {
-                write!(f, "{machine_type} is sold out in {location}")
-            }
-            Self::Deleting => write!(f, "deleting, as the autoscaler asks"),
-            Self::Deleted { .. } => write!(f, "deleted"),
-            Self::DeleteFailed(error) => write!(f, "not deleted, so back in its group: {error}"),
-            Self::DeleteRefused(reason) => write!(f, "delete refused: {reason}"),
-            Self::Vanished => write!(f, "gone from the cloud, and not by davit's doing"),
-            Self::Absent(reason) => write!(f, "may still be billed, and is left alone: {reason}"),
-            Self::NeverJoined => write!(
-                f,
-                "never joined the cluster; check the user data, the join token and the route to \
-                 the API server"
-            ),
-            Self::Paused { pause } => write!(
-                f,
-                "machines keep failing to join: no orders for {} min, then one at a time until one \
-                 joins",
-                pause.as_secs() / 60
-            ),
-        }
+fn describe_order(asked: u32, granted: u32) -> String {
+    if asked == granted {
+        return format!("ordering {asked}");
+    }
+    format!("ordering {granted} of {asked}: the group has no more room")
+}
+
+fn describe_join(node: &str, after: Option<Duration>) -> String {
+    match after {
+        Some(after) => format!("joined as Node {node} after {} s", after.as_secs()),
+        None => format!("its Node is {node}"),
     }
 }

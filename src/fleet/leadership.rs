@@ -127,9 +127,7 @@ impl Leadership {
     }
 
     pub fn has_refreshed(&self, caller: Caller) -> bool {
-        self.contacts
-            .get(&caller)
-            .is_some_and(|it| it.has_refreshed)
+        (self.contacts.get(&caller)).is_some_and(|it| it.has_refreshed)
     }
 
     /// Whether the leader has done more than a probe that calls Refresh would.

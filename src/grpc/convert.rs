@@ -96,14 +96,11 @@ pub fn template_node(id: &str, template: &Template) -> wire::NodeGroupTemplateNo
         effect: taint.effect.name().to_owned(),
     });
     let resources = |amount: fn(&Breakdown) -> Quantity| {
-        let quantity = |breakdown| kubernetes::Quantity {
-            string: amount(breakdown).to_string(),
+        let entry = |(name, breakdown): (&String, _)| {
+            let string = amount(breakdown).to_string();
+            (name.clone(), kubernetes::Quantity { string })
         };
-        template
-            .resources
-            .iter()
-            .map(|(name, breakdown)| (name.clone(), quantity(breakdown)))
-            .collect()
+        template.resources.iter().map(entry).collect()
     };
     let node = kubernetes::Node {
         metadata: Some(kubernetes::ObjectMeta { name, labels }),

@@ -150,11 +150,9 @@ impl CloudProvider for Service {
     ) -> Reply<wire::NodeGroupAutoscalingOptionsResponse> {
         let (caller, request) = open(request);
         let overrides = self.admit(caller).await?.options(&request.id);
-        let node_group_autoscaling_options = options::merge(overrides, request.defaults);
-        Ok(wire::NodeGroupAutoscalingOptionsResponse {
-            node_group_autoscaling_options,
-        }
-        .into())
+        Ok(Response::new(wire::NodeGroupAutoscalingOptionsResponse {
+            node_group_autoscaling_options: options::merge(overrides, request.defaults),
+        }))
     }
 
     async fn node_group_increase_size(
@@ -164,9 +162,8 @@ impl CloudProvider for Service {
         let (caller, request) = open(request);
         let delta = convert::count(request.delta.into(), "above")?;
         self.admit_change(caller).await?;
-        self.0
-            .increase(caller, convert::id(&request.id)?, delta)
-            .await?;
+        let id = convert::id(&request.id)?;
+        self.0.increase(caller, id, delta).await?;
         Ok(wire::NodeGroupIncreaseSizeResponse {}.into())
     }
 
@@ -205,12 +202,9 @@ impl CloudProvider for Service {
         )?;
         let node = convert::required_node(request.node)?;
         let hourly = self.admit(caller).await?.node_price(&node);
-        let hourly =
-            hourly.ok_or_else(|| Status::not_found("the node is in none of davit's groups"))?;
-        Ok(wire::PricingNodePriceResponse {
-            price: hourly * hours,
-        }
-        .into())
+        let unknown = || Status::not_found("the node is in none of davit's groups");
+        let price = hourly.ok_or_else(unknown)? * hours;
+        Ok(wire::PricingNodePriceResponse { price }.into())
     }
 
     async fn pricing_pod_price(
@@ -223,11 +217,8 @@ impl CloudProvider for Service {
             request.start_timestamp.or(request.start_time),
             request.end_timestamp.or(request.end_time),
         )?;
-        let hourly = pricing::requests(&request.pod_bytes, request.pod)?.hourly();
-        Ok(wire::PricingPodPriceResponse {
-            price: hourly * hours,
-        }
-        .into())
+        let price = pricing::requests(&request.pod_bytes, request.pod)?.hourly() * hours;
+        Ok(wire::PricingPodPriceResponse { price }.into())
     }
 
     async fn gpu_label(
@@ -244,10 +235,8 @@ impl CloudProvider for Service {
         request: Request<wire::GetAvailableGpuTypesRequest>,
     ) -> Reply<wire::GetAvailableGpuTypesResponse> {
         let models = self.admit(caller_of(&request)).await?.gpu_types();
-        let gpu_types = models
-            .into_iter()
-            .map(|model| (model, Default::default()))
-            .collect();
+        let with_no_details = |model| (model, Default::default());
+        let gpu_types = models.into_iter().map(with_no_details).collect();
         Ok(wire::GetAvailableGpuTypesResponse { gpu_types }.into())
     }
 }

@@ -39,11 +39,8 @@ pub fn merge(
     let unneeded = overrides.unneeded_time.or(unneeded).unwrap_or(UNNEEDED);
     let unready = overrides.unready_time.or(unready).unwrap_or(UNREADY);
     // Zero would have every booting machine deleted.
-    let provision = overrides
-        .provision_time
-        .or(provision)
-        .filter(|time| !time.is_zero());
-    let provision = provision.unwrap_or(PROVISION);
+    let provision = overrides.provision_time.or(provision);
+    let provision = provision.filter(|it| !it.is_zero()).unwrap_or(PROVISION);
     Some(NodeGroupAutoscalingOptions {
         scale_down_utilization_threshold: (overrides.utilization_threshold)
             .unwrap_or(defaults.scale_down_utilization_threshold),
@@ -64,10 +61,7 @@ pub fn merge(
 
 fn read(new: Option<prost_types::Duration>, old: Option<kubernetes::Duration>) -> Option<Duration> {
     let nanoseconds = match new {
-        Some(new) => new
-            .seconds
-            .checked_mul(1_000_000_000)?
-            .checked_add(new.nanos.into())?,
+        Some(new) => (new.seconds.checked_mul(1_000_000_000)?).checked_add(new.nanos.into())?,
         None => old?.duration,
     };
     u64::try_from(nanoseconds).ok().map(Duration::from_nanos)

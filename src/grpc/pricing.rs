@@ -38,13 +38,8 @@ pub fn requests(encoded: &[u8], embedded: Option<Pod>) -> Result<Resources, Stat
 fn request(spec: &PodSpec, resource: &str) -> Quantity {
     let parse = |quantity: &kubernetes::Quantity| quantity.string.parse::<Quantity>().ok();
     let asked = |wants: &Option<ResourceRequirements>| {
-        let wants = wants.as_ref()?;
-        parse(
-            wants
-                .requests
-                .get(resource)
-                .or(wants.limits.get(resource))?,
-        )
+        let ResourceRequirements { requests, limits } = wants.as_ref()?;
+        parse(requests.get(resource).or(limits.get(resource))?)
     };
     // Init containers run one at a time, beside the sidecars that started before them.
     let (mut running, mut peak) = (Quantity::ZERO, Quantity::ZERO);
@@ -55,16 +50,9 @@ fn request(spec: &PodSpec, resource: &str) -> Quantity {
             running = with_it;
         }
     }
-    let containers = spec
-        .containers
-        .iter()
-        .filter_map(|container| asked(&container.resources));
-    let total =
-        asked(&spec.resources).unwrap_or(containers.fold(running, Quantity::plus).max(peak));
-    total.plus(
-        spec.overhead
-            .get(resource)
-            .and_then(parse)
-            .unwrap_or_default(),
-    )
+    let containers = spec.containers.iter().filter_map(|it| asked(&it.resources));
+    let total = containers.fold(running, Quantity::plus).max(peak);
+    let overhead = spec.overhead.get(resource).and_then(parse);
+    let total = asked(&spec.resources).unwrap_or(total);
+    total.plus(overhead.unwrap_or_default())
 }

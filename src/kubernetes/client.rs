@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use http::HeaderValue;
 use http::header::USER_AGENT;
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ConfigMap, ObjectReference, Secret};
 use k8s_openapi::api::events::v1::Event;
@@ -43,10 +44,8 @@ impl Client {
     }
 
     async fn secrets(&self) -> Result<kube::Api<Secret>> {
-        Ok(kube::Api::namespaced(
-            self.connected().await?,
-            "kube-system",
-        ))
+        let client = self.connected().await?;
+        Ok(kube::Api::namespaced(client, "kube-system"))
     }
 }
 
@@ -222,13 +221,12 @@ impl From<kube::Error> for Failure {
             error => {
                 let causes =
                     std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-                return Failure::Unreachable(
-                    causes.last().map(ToString::to_string).unwrap_or_default(),
-                );
+                let root = causes.last().map(ToString::to_string);
+                return Failure::Unreachable(root.unwrap_or_default());
             }
         };
-        let words = status.message.split_whitespace().take(60);
-        let message = format!("{} {}", status.code, words.collect::<Vec<_>>().join(" "));
+        let words = status.message.split_whitespace().take(60).join(" ");
+        let message = format!("{} {words}", status.code);
         match status.code {
             403 => Failure::Forbidden(message),
             404 => Failure::Missing,
@@ -259,10 +257,7 @@ impl From<core::Node> for Node {
                 ..NodeRef::default()
             },
             uid: metadata.uid.unwrap_or_default(),
-            created: metadata
-                .creation_timestamp
-                .map(|it| it.0)
-                .unwrap_or_default(),
+            created: (metadata.creation_timestamp).map_or_else(Timestamp::default, |it| it.0),
             capacity: Capacity {
                 memory: capacity("memory").unwrap_or_default(),
                 disk: capacity("ephemeral-storage").unwrap_or_default(),

@@ -122,9 +122,8 @@ impl Draft {
 
     /// Runs the config parser. Its faults and warnings are moved to what the user wrote.
     pub fn load(&self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
-        let mut config = self
-            .parse(surroundings, inputs)
-            .map_err(|f| self.error(f))?;
+        let parsed = self.parse(surroundings, inputs);
+        let mut config = parsed.map_err(|faults| self.error(faults))?;
         config.warnings = self.traced(config.warnings);
         Ok(config)
     }

@@ -20,13 +20,8 @@ pub struct DropIn {
     #[arg(long, value_name = "FILE")]
     cloud_config: Option<String>,
     /// With --nodes: a name that no other cluster in the cloud project uses
-    #[arg(
-        long,
-        value_name = "NAME",
-        default_value = "default",
-        requires = "nodes"
-    )]
-    #[arg(value_parser = parse_cluster)]
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    #[arg(requires = "nodes", value_parser = parse_cluster)]
     cluster: String,
 }
 

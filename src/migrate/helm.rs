@@ -146,12 +146,8 @@ impl Builder<'_> {
                 self.warnings.add("--address", message);
             } else if !REPLACED_FLAGS.contains(&name.as_str()) {
                 let all = flags.all(name);
-                let carried = if all.len() > 1 {
-                    json!(all)
-                } else {
-                    json!(value)
-                };
-                args.insert(name.clone(), carried);
+                let carried = (all.len() > 1).then(|| json!(all));
+                args.insert(name.clone(), carried.unwrap_or(json!(value)));
                 self.mount_file(name, value);
             }
         }

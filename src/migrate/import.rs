@@ -237,19 +237,12 @@ impl ImportArgs {
 
     pub(super) fn write(&self, files: &[(PathBuf, String)]) -> Result<()> {
         for (path, _) in files {
+            let name = path.display();
             match fs::symlink_metadata(path) {
-                Ok(found) if !found.is_file() => {
-                    bail!(
-                        "{} is not a regular file; choose another path",
-                        path.display()
-                    )
+                Ok(it) if !it.is_file() => {
+                    bail!("{name} is not a regular file; choose another path")
                 }
-                Ok(_) if !self.force => {
-                    bail!(
-                        "{} exists; choose another path, or add --force",
-                        path.display()
-                    )
-                }
+                Ok(_) if !self.force => bail!("{name} exists; choose another path, or add --force"),
                 _ => {}
             }
         }
@@ -270,12 +263,8 @@ fn write_private(path: &Path, contents: &str, replace: bool) -> io::Result<()> {
         fs::remove_file(path)?;
     }
     let mut options = OpenOptions::new();
-    let mut file = options
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)?;
-    file.write_all(contents.as_bytes())
+    options.write(true).create_new(true).mode(0o600);
+    options.open(path)?.write_all(contents.as_bytes())
 }
 
 /// An object's name follows the rule for the prefix of a label key.

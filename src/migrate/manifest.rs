@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Result, anyhow, bail};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::decode_base64;
@@ -70,8 +71,7 @@ impl Manifest {
             });
             found.extend(workloads.filter(Workload::is_autoscaler));
         }
-        let names: Vec<String> = found.iter().map(|w| format!("{:?}", w.name())).collect();
-        let names = names.join(", ");
+        let names = found.iter().map(|w| format!("{:?}", w.name())).join(", ");
         found.retain(|workload| wanted.is_none_or(|name| name == workload.name()));
         match found.as_slice() {
             [only] => Ok(*only),
@@ -146,9 +146,7 @@ impl<'a> Workload<'a> {
     }
 
     fn is_autoscaler(&self) -> bool {
-        let mut names = self
-            .words()
-            .filter_map(|word| word.split(['=', ' ']).next());
+        let mut names = self.words().filter_map(|it| it.split(['=', ' ']).next());
         // A cloud's controller manager has `--cloud-provider` too.
         let image = text(self.container, "image").unwrap_or_default();
         names.any(|name| {

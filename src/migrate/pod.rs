@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use itertools::chain;
 
 use super::Warnings;
 use super::hetzner::TOKEN;
@@ -72,10 +73,8 @@ impl<'a> Pod<'a> {
             return Ok(());
         };
         let Some(data) = self.data(store)? else {
-            let message = format!(
-                "its variables are not carried over, as {}",
-                self.lack(store)
-            );
+            let lack = self.lack(store);
+            let message = format!("its variables are not carried over, as {lack}");
             warnings.add("envFrom", message);
             self.unseen.push(store);
             return Ok(());
@@ -108,12 +107,11 @@ impl<'a> Pod<'a> {
             return plain(value.map_err(|error| error.to_string()));
         };
         let Some((store, reference)) = reference(from, "secretKeyRef", "configMapKeyRef") else {
-            return plain(
-                match (text(from, "fieldRef.fieldPath"), self.workload.namespace()) {
-                    (Some("metadata.namespace"), Some(namespace)) => Ok(namespace.to_owned()),
-                    _ => Err("only a running pod has its value; write it under `value`".to_owned()),
-                },
-            );
+            let field = text(from, "fieldRef.fieldPath");
+            return plain(match (field, self.workload.namespace()) {
+                (Some("metadata.namespace"), Some(namespace)) => Ok(namespace.to_owned()),
+                _ => Err("only a running pod has its value; write it under `value`".to_owned()),
+            });
         };
         let key = Key::new(store, text(reference, "key").unwrap_or_default());
         let value = self.read(&key).map_err(|error| error.to_string());
@@ -123,10 +121,8 @@ impl<'a> Pod<'a> {
             && is_needed
             && is_true(reference, "optional")
         {
-            warnings.add(
-                name,
-                format!("taken as unset, since it is optional and {problem}"),
-            );
+            let message = format!("taken as unset, since it is optional and {problem}");
+            warnings.add(name, message);
             return Ok(None);
         }
         Ok(Some(Variable {
@@ -187,9 +183,7 @@ impl<'a> Pod<'a> {
 
     /// Of a projected volume's sources, one that is known to have the file beats one that may.
     fn key_in(&self, volume: &'a Node, file: &Path) -> Option<Key<'a>> {
-        let sources = [volume]
-            .into_iter()
-            .chain(items(volume, "projected.sources"));
+        let sources = chain([volume], items(volume, "projected.sources"));
         let candidates = sources.filter_map(|source| {
             let (store, reference) = reference(source, "secret", "configMap")?;
             let is_file = |item: &&Node| text(item, "path").map(Path::new) == Some(file);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use itertools::Itertools;
 
 use super::draft::{Draft, Provider, Section};
 use super::{Warnings, hetzner};
@@ -104,9 +105,8 @@ pub fn nodes_flag(spec: &str) -> String {
 }
 
 pub fn split_spec<'a, const N: usize>(spec: &'a str, form: &str) -> Result<[&'a str; N]> {
-    let parts: Vec<&str> = spec.split(':').map(str::trim).collect();
-    let whole = <[&str; N]>::try_from(parts).ok();
-    (whole.filter(|parts| !parts.contains(&"")))
+    let whole = spec.split(':').map(str::trim).collect_array();
+    (whole.filter(|parts: &[&str; N]| !parts.contains(&"")))
         .ok_or_else(|| anyhow!("{}: write {form}", nodes_flag(spec)))
 }
 

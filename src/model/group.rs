@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use itertools::{chain, iproduct};
+
 use super::{
     CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, UserData, names,
 };
@@ -86,7 +88,7 @@ impl Pair {
     /// Every pair of a group, ordered by type first, then location.
     pub fn all(group: &str, machine_types: &[String], locations: &[String]) -> Vec<Self> {
         let single = machine_types.len() == 1 && locations.len() == 1;
-        let pair = |machine_type: &String, location: &String| Self {
+        let pair = |(machine_type, location): (&String, &String)| Self {
             member: if single {
                 group.into()
             } else {
@@ -95,10 +97,7 @@ impl Pair {
             machine_type: machine_type.clone(),
             location: location.clone(),
         };
-        machine_types
-            .iter()
-            .flat_map(|machine_type| locations.iter().map(move |at| pair(machine_type, at)))
-            .collect()
+        iproduct!(machine_types, locations).map(pair).collect()
     }
 }
 
@@ -112,12 +111,8 @@ impl Prices {
     ) -> Option<f64> {
         let types = [&machine_type.name, &machine_type.id];
         let places = [&location.name, &location.id];
-        let pairs = types
-            .iter()
-            .flat_map(|t| places.map(|at| format!("{t}/{at}")));
-        let mut keys = pairs
-            .chain(types.map(ToString::to_string))
-            .chain(["*".into()]);
+        let pairs = iproduct!(types, places).map(|(of, at)| format!("{of}/{at}"));
+        let mut keys = chain!(pairs, types.map(ToString::to_string), ["*".into()]);
         keys.find_map(|key| self.hourly.get(&key.to_lowercase()).copied())
             .or(listed.map(|price| price * self.factor))
     }

@@ -1,9 +1,8 @@
 //! Names and ids, each with a type of its own so that one cannot be passed for another.
 
 use std::borrow::Borrow;
-use std::fmt;
-use std::ops::Deref;
 
+use derive_more::{AsRef, Debug, Deref, Display};
 use serde::{Deserialize, Serialize};
 
 use super::Text;
@@ -12,6 +11,10 @@ macro_rules! ids {
     ($(#[$about:meta] $id:ident,)*) => {$(
         #[$about]
         #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[derive(AsRef, Debug, Deref, Display)]
+        #[as_ref(str)]
+        #[debug("{_0:?}")]
+        #[deref(forward)]
         pub struct $id(Text);
 
         impl<T: Into<Text>> From<T> for $id {
@@ -26,35 +29,9 @@ macro_rules! ids {
             }
         }
 
-        impl Deref for $id {
-            type Target = str;
-
-            fn deref(&self) -> &str {
-                &self.0
-            }
-        }
-
-        impl AsRef<str> for $id {
-            fn as_ref(&self) -> &str {
-                self
-            }
-        }
-
         impl Borrow<str> for $id {
             fn borrow(&self) -> &str {
                 self
-            }
-        }
-
-        impl fmt::Display for $id {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Display::fmt(&self.0, f)
-            }
-        }
-
-        impl fmt::Debug for $id {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Debug::fmt(&self.0, f)
             }
         }
     )*};

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::{Itertools, chain};
+
 use super::{Arch, Class, CloudError, Named};
 
 const SUGGESTIONS: usize = 3;
@@ -23,12 +25,8 @@ impl ImageChoice {
         let invalid = |message: String| CloudError::new(Class::Invalid, message);
         let arch = arch.map_or("*", Arch::name);
         let places = [&location.name, &location.id].map(|place| place.to_lowercase());
-        let mut keys = (places
-            .clone()
-            .map(|place| format!("{place}/{arch}"))
-            .into_iter())
-        .chain(places)
-        .chain([arch.to_owned(), "*".to_owned()]);
+        let with_arch = places.iter().map(|place| format!("{place}/{arch}"));
+        let mut keys = chain!(with_arch, places.clone(), [arch.to_owned(), "*".to_owned()]);
         let references = keys.find_map(|key| self.0.get(&key)).ok_or_else(|| {
             let location = &location.name;
             invalid(format!(
@@ -37,9 +35,9 @@ impl ImageChoice {
         })?;
         let fill = |reference: &String| match version {
             Some(version) => {
-                let minor: Vec<&str> = version.split('.').take(2).collect();
+                let minor = version.split('.').take(2).join(".");
                 let filled = reference.replace("{version}", version);
-                Ok(filled.replace("{minor}", &minor.join(".")))
+                Ok(filled.replace("{minor}", &minor))
             }
             None if holds_version(reference) => Err(invalid(format!(
                 "image \"{reference}\" needs the Kubernetes version; set `kubernetesVersion`, \
@@ -58,18 +56,11 @@ fn holds_version(reference: &str) -> bool {
 /// The few of `names` that are most like `wanted`, quoted, for the message about a miss.
 pub fn nearest<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let wanted = wanted.to_lowercase();
-    let mut ranked: Vec<(usize, &str)> = names
-        .into_iter()
-        .map(|name| (strsim::levenshtein(&wanted, &name.to_lowercase()), name))
-        .collect();
-    ranked.sort_unstable();
-    ranked.dedup();
-    let best = ranked.iter().take(SUGGESTIONS);
-    let quoted: Vec<String> = best.map(|(_, name)| format!("\"{name}\"")).collect();
-    if quoted.is_empty() {
-        "there are none".to_owned()
-    } else {
-        format!("the nearest: {}", quoted.join(", "))
+    let distance = |name: &str| strsim::levenshtein(&wanted, &name.to_lowercase());
+    let ranked = names.into_iter().sorted_by_key(|it| (distance(it), *it));
+    match ranked.dedup().take(SUGGESTIONS).join("\", \"") {
+        best if best.is_empty() => "there are none".to_owned(),
+        best => format!("the nearest: \"{best}\""),
     }
 }
 

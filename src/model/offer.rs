@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-use super::{CloudError, Gpu, Named, Text};
+use super::{CloudError, Gpu, Named, Pair, Text};
 
 /// Holds as much as could be looked up, even when `problem` is set.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,6 +36,13 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// The type and the location as the cloud spells them, or else as they are configured.
+    pub fn names<'a>(&'a self, pair: &'a Pair) -> (&'a str, &'a str) {
+        let or = |name: &'a str, configured| if name.is_empty() { configured } else { name };
+        let machine_type = or(&self.machine_type.name, &pair.machine_type);
+        (machine_type, or(&self.location.name, &pair.location))
+    }
+
     /// Its warnings and announced retirements, in words.
     pub fn notices(&self) -> Vec<String> {
         let announce = |Retirement { what, name, on }: &Retirement| {
@@ -80,11 +88,12 @@ pub struct Image {
     pub name: String,
 }
 
-/// The announced end of a type or an image.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The announced end of a type or an image. It is part of the status' JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Retirement {
     /// `type` or `image`.
-    pub what: &'static str,
+    pub what: String,
     pub name: String,
     pub on: Timestamp,
 }

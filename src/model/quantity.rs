@@ -56,13 +56,10 @@ impl FromStr for Quantity {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse_milli(text)
-            .map(|milli| Self { milli })
-            .ok_or_else(|| {
-                format!(
-                    "{text:?} is not a quantity; write it as in a pod, such as 250m, 2 or 512Mi"
-                )
-            })
+        let milli = parse_milli(text).ok_or_else(|| {
+            format!("{text:?} is not a quantity; write it as in a pod, such as 250m, 2 or 512Mi")
+        })?;
+        Ok(Self { milli })
     }
 }
 
@@ -106,9 +103,10 @@ impl fmt::Display for Quantity {
 }
 
 /// A quantity, or a percentage of a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Amount {
     Fixed(Quantity),
+    #[display("{}%", f64::from(*_0) / 10_000.0)]
     PartsPerMillion(u32),
 }
 
@@ -143,15 +141,6 @@ impl FromStr for Amount {
             _ => Err(format!(
                 "{text:?} is not a percentage; write one from 0% to 100%"
             )),
-        }
-    }
-}
-
-impl fmt::Display for Amount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(quantity) => quantity.fmt(f),
-            Self::PartsPerMillion(parts) => write!(f, "{}%", f64::from(*parts) / 10_000.0),
         }
     }
 }

@@ -103,15 +103,11 @@ impl Template {
             (STORAGE, storage, "nodefs.available"),
         ] {
             let threshold = kubelet.eviction_hard.get(signal);
+            let eviction = threshold.map(|at| at.of(breakdown.capacity));
+            let system = kubelet.system_reserved.get(resource).copied();
             breakdown.reserve("kubeReserved", kubelet.kube_reserved.get(resource).copied());
-            breakdown.reserve(
-                "systemReserved",
-                kubelet.system_reserved.get(resource).copied(),
-            );
-            breakdown.reserve(
-                "evictionHard",
-                threshold.map(|at| at.of(breakdown.capacity)),
-            );
+            breakdown.reserve("systemReserved", system);
+            breakdown.reserve("evictionHard", eviction);
             if resource == MEMORY {
                 breakdown.reserve("hugePages", huge_pages(spec));
             }

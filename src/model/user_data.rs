@@ -1,9 +1,8 @@
 //! What a machine is given to run at its first boot.
 
-use std::fmt;
-use std::ops::Deref;
 use std::sync::Arc;
 
+use derive_more::{Debug, Deref};
 use secrecy::SecretString;
 
 use super::{Class, CloudError, Group, Offer, Text};
@@ -32,13 +31,16 @@ pub trait UserDataSource: Send + Sync {
 
 /// A group's source of user data. The default is that of a pool, whose machines get theirs from the
 /// cloud.
-#[derive(Clone)]
+#[derive(Clone, Debug, Deref)]
+#[debug("UserData(..)")]
+#[deref(forward)]
 pub struct UserData(pub Arc<dyn UserDataSource>);
 
 struct NoUserData;
 
 /// User data for one machine. It holds secrets, so its `Debug` shows nothing.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
+#[debug("Rendered(..)")]
 pub struct Rendered {
     pub bytes: Arc<[u8]>,
     /// The same for all machines of a member until the config changes. A valid label value.
@@ -104,27 +106,7 @@ impl Default for UserData {
     }
 }
 
-impl Deref for UserData {
-    type Target = dyn UserDataSource;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.0
-    }
-}
-
 fn invalid(subject: &Subject<'_>, why: String) -> CloudError {
     let group = &subject.group.name;
     CloudError::new(Class::Invalid, format!("user data of group {group}: {why}"))
-}
-
-impl fmt::Debug for UserData {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("UserData(..)")
-    }
-}
-
-impl fmt::Debug for Rendered {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Rendered(..)")
-    }
 }

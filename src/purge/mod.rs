@@ -9,15 +9,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use backon::Retryable;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
+use itertools::{Itertools, chain};
 use tokio::time::{sleep, timeout};
 
 use crate::backend::{Backend, Result, SideResource, Unfenced, Unreadable};
 use crate::config::Config;
-use crate::engine::Wiring;
+use crate::engine::{Backends, Wiring};
 use crate::model::{Class, CloudError, CloudName, Machine, Text};
 
 const AT_ONCE: usize = 16;
@@ -36,7 +37,7 @@ pub struct Scope {
 
 pub struct Purge<'a> {
     config: &'a Config,
-    backends: BTreeMap<CloudName, Arc<dyn Backend>>,
+    backends: Backends,
     scope: Scope,
 }
 
@@ -91,10 +92,8 @@ impl<'a> Purge<'a> {
             match listing {
                 Ok((listed, unreadable)) => {
                     items.extend(listed.into_iter().map(|it| (cloud.account.endpoint(), it)));
-                    let told = unreadable
-                        .iter()
-                        .map(|row| format!("In cloud {name}, {row}."));
-                    survey.unreadable.extend(told);
+                    let tell = |row| format!("In cloud {name}, {row}.");
+                    survey.unreadable.extend(unreadable.iter().map(tell));
                 }
                 Err(error) => survey.unlisted.push((name.clone(), error)),
             }
@@ -125,12 +124,8 @@ impl<'a> Purge<'a> {
         let unclaimed = persist(LISTING_PAUSES, || backend.unclaimed()).await?;
         let resources = persist(LISTING_PAUSES, || backend.list_side_resources()).await?;
         let machines = listing.machines.into_iter().map(|machine| {
-            let group = self
-                .config
-                .groups
-                .iter()
-                .find(|it| it.name == machine.group);
-            let group = group.filter(|group| group.cloud == *name);
+            let mut groups = self.config.groups.iter();
+            let group = groups.find(|it| it.name == machine.group && it.cloud == *name);
             let prices = group.map_or(&cloud.prices, |group| &group.prices);
             let hourly = prices.hourly(&machine.machine_type, &machine.location, machine.hourly);
             (Thing::Machine(machine), hourly)
@@ -141,15 +136,12 @@ impl<'a> Purge<'a> {
         });
         let disowned = listing.disowned.into_iter().chain(unclaimed);
         let disowned = disowned.map(|machine| (Thing::Disowned(machine), None));
-        let items = machines
-            .chain(resources)
-            .chain(disowned)
-            .map(|(thing, hourly)| Item {
-                cloud: name.clone(),
-                backend: Arc::clone(backend),
-                thing,
-                hourly,
-            });
+        let items = chain!(machines, resources, disowned).map(|(thing, hourly)| Item {
+            cloud: name.clone(),
+            backend: Arc::clone(backend),
+            thing,
+            hourly,
+        });
         Ok((items.collect(), listing.unreadable))
     }
 
@@ -228,11 +220,14 @@ impl Survey {
     /// A cloud that could not be listed may hold anything.
     pub fn check_complete(&self) -> anyhow::Result<()> {
         let failures = self.unlisted.iter();
-        let failures = failures.map(|(cloud, error)| format!("cloud {cloud}: {error}"));
-        match failures.collect::<Vec<_>>().join("; ") {
-            failures if failures.is_empty() => Ok(()),
-            failures => bail!("machines may remain, since a listing failed: {failures}"),
-        }
+        let failures = failures
+            .map(|(cloud, error)| format!("cloud {cloud}: {error}"))
+            .join("; ");
+        ensure!(
+            failures.is_empty(),
+            "machines may remain, since a listing failed: {failures}"
+        );
+        Ok(())
     }
 
     fn machine_count(&self) -> usize {

@@ -31,14 +31,11 @@ pub fn router(engine: Arc<Engine>, telemetry: Telemetry) -> Router {
 }
 
 async fn ready(State(Sources { engine, .. }): State<Sources>) -> (StatusCode, String) {
-    let waiting = engine.unready_clouds();
+    let waiting = engine.unready_clouds().join(", ");
     if waiting.is_empty() {
         return (StatusCode::OK, "ok\n".to_owned());
     }
-    let text = format!(
-        "waiting for the first inventory of: {}\n",
-        waiting.join(", ")
-    );
+    let text = format!("waiting for the first inventory of: {waiting}\n");
     (StatusCode::SERVICE_UNAVAILABLE, text)
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::io::{IsTerminal, stderr};
 use std::time::Duration;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Level;
@@ -93,8 +94,7 @@ fn wants_colour() -> bool {
 
 pub fn one_line(text: &str) -> String {
     let lines = text.split(char::is_control).map(str::trim);
-    let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
-    lines.join(" ")
+    lines.filter(|line| !line.is_empty()).join(" ")
 }
 
 /// Keeps one kind of warning from flooding the log.

@@ -3,6 +3,7 @@
 //! serde alone stops at the first fault and cannot read `8` as text. Here the schema decides what
 //! a scalar means, and a value that does not fit is reported and left out.
 
+use itertools::Itertools;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
@@ -32,10 +33,8 @@ impl<T> Checked<T> {
 
 pub fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    settings
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .to_value()
+    let generator = settings.into_generator();
+    generator.into_root_schema_for::<T>().to_value()
 }
 
 /// `schema` is that of `T`.
@@ -85,8 +84,8 @@ impl Walk<'_> {
             (Kind::List(_), ..) => ", not a list",
             (Kind::Null, ..) => ", not an empty value",
         };
-        let wanted: Vec<String> = forms.iter().map(|f| describe(f.0, f.1)).collect();
-        self.refuse(node, path, format!("write {}{found}", wanted.join(", or ")))
+        let wanted = forms.iter().map(|f| describe(f.0, f.1)).join(", or ");
+        self.refuse(node, path, format!("write {wanted}{found}"))
     }
 
     fn list(&mut self, items: &[Node], schema: &Value, path: &str) -> Value {
@@ -126,11 +125,9 @@ impl Walk<'_> {
             }
         }
         let required = schema["required"].as_array().into_iter().flatten();
-        let absent = required
-            .filter_map(Value::as_str)
-            .filter(|key| !kept.contains_key(*key));
+        let required = required.filter_map(Value::as_str);
         let mut whole = true;
-        for key in absent {
+        for key in required.filter(|key| !kept.contains_key(*key)) {
             whole = false;
             let here = Lines::join(path, key);
             if !self.lines.is_explained(&here) {
@@ -142,27 +139,18 @@ impl Walk<'_> {
 
     fn unknown_key(&mut self, key: &str, node: &Node, schema: &Value, path: &str) {
         let properties = schema["properties"].as_object();
-        let known: Vec<&str> = properties
-            .into_iter()
-            .flat_map(Map::keys)
-            .map(|k| &**k)
-            .collect();
+        let known = || properties.into_iter().flat_map(Map::keys);
         let likeness = |name: &str| strsim::jaro_winkler(&key.to_lowercase(), &name.to_lowercase());
-        let likely = known
-            .iter()
-            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let likely = known().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
         let remedy = match likely.filter(|name| likeness(name) >= LIKELY) {
             Some(name) => {
                 self.lines.explain(&Lines::join(path, name));
                 format!("did you mean `{name}`?")
             }
-            None => format!("remove it, or use one of: {}", known.join(", ")),
+            None => format!("remove it, or use one of: {}", known().join(", ")),
         };
-        self.refuse::<()>(
-            node,
-            &Lines::join(path, key),
-            format!("unknown key; {remedy}"),
-        );
+        let here = Lines::join(path, key);
+        self.refuse::<()>(node, &here, format!("unknown key; {remedy}"));
     }
 
     fn refuse<T>(&mut self, node: &Node, path: &str, message: String) -> Option<T> {
@@ -181,14 +169,12 @@ pub fn forms(schema: &Value) -> Vec<(&str, &Value)> {
     if let Some(choices) = schema["anyOf"].as_array() {
         return choices.iter().flat_map(forms).collect();
     }
-    let types = &schema["type"];
-    let types = types
-        .as_array()
-        .map_or(std::slice::from_ref(types), Vec::as_slice);
-    let named = types
-        .iter()
-        .filter_map(Value::as_str)
-        .filter(|form| *form != "null");
+    let types = match &schema["type"] {
+        Value::Array(types) => types,
+        one => std::slice::from_ref(one),
+    };
+    let named = types.iter().filter_map(Value::as_str);
+    let named = named.filter(|form| *form != "null");
     named.map(|form| (form, schema)).collect()
 }
 
@@ -197,12 +183,8 @@ fn scalar(text: &str, form: &str, schema: &Value) -> Option<Value> {
     match form {
         "string" => match schema["enum"].as_array() {
             Some(choices) => {
-                let same = |choice: &&Value| {
-                    choice
-                        .as_str()
-                        .is_some_and(|c| c.eq_ignore_ascii_case(text))
-                };
-                choices.iter().find(same).cloned()
+                let mut choices = choices.iter().filter_map(Value::as_str);
+                Some(choices.find(|it| it.eq_ignore_ascii_case(text))?.into())
             }
             None => Some(text.into()),
         },
@@ -212,12 +194,9 @@ fn scalar(text: &str, form: &str, schema: &Value) -> Option<Value> {
             _ => None,
         },
         "integer" | "number" => {
-            let number = text
-                .trim()
-                .parse::<f64>()
-                .ok()
-                .filter(|n| (low..=high).contains(n))?;
+            let number: f64 = text.trim().parse().ok()?;
             match form {
+                _ if !(low..=high).contains(&number) => None,
                 "number" => Some(number.into()),
                 _ => (number.fract() == 0.0).then(|| (number as i64).into()),
             }
@@ -239,8 +218,8 @@ pub fn describe(form: &str, schema: &Value) -> String {
     };
     match (form, schema["enum"].as_array()) {
         ("string", Some(choices)) => {
-            let names: Vec<&str> = choices.iter().filter_map(Value::as_str).collect();
-            format!("one of {}", names.join(", "))
+            let names = choices.iter().filter_map(Value::as_str).join(", ");
+            format!("one of {names}")
         }
         ("string", None) => "text".to_owned(),
         ("boolean", _) => "true or false".to_owned(),

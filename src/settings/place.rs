@@ -53,7 +53,7 @@ impl fmt::Display for Fault {
 }
 
 /// Everything that is wrong with one file.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub struct Faults {
     file: String,
     pub list: Vec<Fault>,
@@ -76,8 +76,6 @@ impl fmt::Display for Faults {
             .try_for_each(|fault| write!(f, "\n  {fault}"))
     }
 }
-
-impl std::error::Error for Faults {}
 
 /// Gathers the faults of one reading.
 pub struct Reader<'a> {

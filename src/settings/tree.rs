@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 use super::Fault;
@@ -46,10 +47,8 @@ impl Node {
         let Kind::Map(entries) = &mut self.kind else {
             return None;
         };
-        entries
-            .iter_mut()
-            .find(|(k, _)| k == key)
-            .map(|(_, node)| node)
+        let (_, node) = entries.iter_mut().find(|(k, _)| k == key)?;
+        Some(node)
     }
 
     /// The items of a list or the keys of a map.
@@ -198,16 +197,11 @@ impl Builder {
     }
 
     fn close(&mut self, build: fn(Vec<Node>) -> Result<Kind, Fault>) -> Result<(), Fault> {
-        let Some(Open {
-            line,
-            anchor,
-            children,
-        }) = self.open.pop()
-        else {
+        let Some(open) = self.open.pop() else {
             return Ok(());
         };
-        let kind = build(children)?;
-        self.add(Node { line, kind }, anchor)
+        let (line, kind) = (open.line, build(open.children)?);
+        self.add(Node { line, kind }, open.anchor)
     }
 
     fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
@@ -243,14 +237,11 @@ fn pair_up(children: Vec<Node>) -> Result<Kind, Fault> {
     let mut entries = Vec::new();
     let mut lines = BTreeMap::new();
     let mut merged = Vec::new();
-    let mut children = children.into_iter();
-    while let (Some(key), Some(mut value)) = (children.next(), children.next()) {
+    for (key, mut value) in children.into_iter().tuples() {
         let line = key.line;
         let Kind::Text(key) = key.kind else {
-            return Err(Fault::at(
-                line,
-                "a key must be text; put quotes around a value with braces",
-            ));
+            let message = "a key must be text; put quotes around a value with braces";
+            return Err(Fault::at(line, message));
         };
         if key == "<<" {
             match value.kind {
@@ -267,10 +258,8 @@ fn pair_up(children: Vec<Node>) -> Result<Kind, Fault> {
     }
     for source in merged {
         let Kind::Map(more) = source.kind else {
-            return Err(Fault::at(
-                source.line,
-                "`<<` takes a map; point it at one, such as `*name`",
-            ));
+            let message = "`<<` takes a map; point it at one, such as `*name`";
+            return Err(Fault::at(source.line, message));
         };
         let is_new = |(key, node): &(String, Node)| lines.insert(key.clone(), node.line).is_none();
         entries.extend(more.into_iter().filter(is_new));

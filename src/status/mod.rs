@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Drift, Text};
+use crate::model::{Drift, Retirement, Text};
 pub use document::{HistoryRow, ReloadReport, Status};
 pub use page::{Page, content_security_policy};
 pub use table::{Level, Table, is_unprintable, printable};
@@ -95,7 +95,7 @@ pub struct MemberReport {
     pub currency: Option<String>,
     /// Of all its machines.
     pub hourly_cost: f64,
-    pub retirements: Vec<RetirementReport>,
+    pub retirements: Vec<Retirement>,
     pub notices: Vec<String>,
 }
 
@@ -106,14 +106,6 @@ pub struct ClosedReport {
     pub reason: String,
     pub message: String,
     pub until: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RetirementReport {
-    pub what: String,
-    pub name: String,
-    pub on: Timestamp,
 }
 
 /// Something with the cluster's mark that no configured group or machine accounts for.

@@ -53,10 +53,8 @@ impl Display for Page<'_> {
             writeln!(f, "<li>{more} more in <code>davit status</code></li>")?;
         }
         writeln!(f, "</ul></section>")?;
-        for table in tables(status, false)
-            .iter()
-            .filter(|it| !it.rows.is_empty())
-        {
+        let tables = tables(status, false);
+        for table in tables.iter().filter(|it| !it.rows.is_empty()) {
             write_table(f, table)?;
         }
         writeln!(f, "</main>\n</html>")

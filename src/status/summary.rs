@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     BudgetReport, ClosedReport, CloudReport, GroupReport, Leftover, MachineReport, MemberReport,
-    Report, RetirementReport,
+    Report,
 };
 use crate::engine::Engine;
 use crate::fleet::{Entry, GroupState, GroupView, Member, Stage, State, View};
@@ -50,12 +50,10 @@ impl MachineReport {
 
 impl<'a> Summary<'a> {
     fn time_of(self, instant: Instant) -> Timestamp {
-        let now = self.fleet.now;
-        let later = self
-            .calendar
-            .checked_add(instant.saturating_duration_since(now));
+        let (now, calendar) = (self.fleet.now, self.calendar);
+        let later = calendar.checked_add(instant.saturating_duration_since(now));
         let shifted = later.and_then(|it| it.checked_sub(now.saturating_duration_since(instant)));
-        shifted.unwrap_or(self.calendar)
+        shifted.unwrap_or(calendar)
     }
 
     fn report(self, cluster: Text) -> Report {
@@ -67,15 +65,12 @@ impl<'a> Summary<'a> {
             budgets: Vec::new(),
         });
         let groups = self.fleet.groups.in_configured_order();
+        let last_refresh = self.fleet.leadership.last_refresh();
         Report {
             cluster,
             time: self.calendar,
             active: self.fleet.is_active(),
-            last_refresh: self
-                .fleet
-                .leadership
-                .last_refresh()
-                .map(|at| self.time_of(at)),
+            last_refresh: last_refresh.map(|at| self.time_of(at)),
             clouds: clouds.collect(),
             groups: groups.map(|group| self.group(group)).collect(),
             leftovers: self.leftovers(),
@@ -97,12 +92,8 @@ impl<'a> Summary<'a> {
     }
 
     fn shown_entries(self, member: &Member) -> impl Iterator<Item = &'a Entry> + use<'a> {
-        let entries = self
-            .fleet
-            .machines
-            .of_member(&member.id)
-            .map(|(_, entry)| entry);
-        entries.filter(|entry| state_name(entry).is_some())
+        let entries = self.fleet.machines.of_member(&member.id);
+        entries.filter_map(|(_, entry)| state_name(entry).and(Some(entry)))
     }
 
     fn group(self, group: &'a GroupState) -> GroupReport {
@@ -128,42 +119,31 @@ impl<'a> Summary<'a> {
     }
 
     fn member(self, member: &'a Member, bounds: &GroupView, room: u32) -> MemberReport {
-        let (mut machines, mut billed) = (BTreeMap::<&str, u32>::new(), 0);
+        let (mut machines, mut billed) = (BTreeMap::new(), 0);
         for entry in self.shown_entries(member) {
-            *machines
-                .entry(state_name(entry).unwrap_or_default())
-                .or_default() += 1;
+            let state = state_name(entry).unwrap_or_default();
+            *machines.entry(state.to_owned()).or_default() += 1;
             billed += u32::from(entry.machine().is_some());
         }
         let offer = member.offer.clone().unwrap_or_default();
         let pair = member.pair.clone().unwrap_or_default();
-        let name_or = |name: &Text, configured: String| match name.is_empty() {
-            true => configured.into(),
-            false => name.clone(),
-        };
+        let (machine_type, location) = offer.names(&pair);
         let closed = self.fleet.unavailability(member).map(|it| ClosedReport {
             reason: it.reason.to_owned(),
             message: it.message.to_owned(),
             until: it.until.map(|until| self.time_of(until)),
         });
-        let retirements = offer.retirements.iter().map(|retirement| RetirementReport {
-            what: retirement.what.to_owned(),
-            name: retirement.name.clone(),
-            on: retirement.on,
-        });
+
         let hourly_price = member.hourly();
         MemberReport {
             id: member.id.text(),
-            machine_type: name_or(&offer.machine_type.name, pair.machine_type),
-            location: name_or(&offer.location.name, pair.location),
+            machine_type: machine_type.into(),
+            location: location.into(),
             image: offer.image.as_ref().map(|image| image.name.clone()),
             min_size: bounds.min_size,
             max_size: bounds.max_size,
             room: if closed.is_none() { room } else { 0 },
-            machines: machines
-                .into_iter()
-                .map(|(state, count)| (state.to_owned(), count))
-                .collect(),
+            machines,
             closed,
             available: offer.available,
             hourly_price,
@@ -173,7 +153,7 @@ impl<'a> Summary<'a> {
                 None
             },
             hourly_cost: hourly_price.unwrap_or(0.0) * f64::from(billed),
-            retirements: retirements.collect(),
+            retirements: offer.retirements.clone(),
             notices: offer.notices(),
         }
     }
@@ -201,9 +181,7 @@ impl<'a> Summary<'a> {
             problem: match (&entry.state, entry.absence()) {
                 (State::Failed(error), _) => Some(error.to_string()),
                 (_, Some(absence)) => Some(absence.explain().to_owned()),
-                _ => machine
-                    .and_then(|it| it.undeletable.as_deref())
-                    .map(str::to_owned),
+                _ => machine.and_then(|it| Some(it.undeletable.as_ref()?.to_string())),
             },
             drift: drift(entry, member),
             unknown_make: !member.spec.pool
@@ -217,17 +195,14 @@ impl<'a> Summary<'a> {
         let mut leftovers = Vec::new();
         for (_, entry) in self.fleet.machines.leftovers() {
             if let Some((it, cloud)) = entry.machine().zip(self.fleet.clouds.get(&entry.cloud)) {
+                let prices = &cloud.info.prices;
                 leftovers.push(Leftover {
                     cloud: entry.cloud.text(),
                     kind: "machine".to_owned(),
                     id: it.id.text(),
                     name: it.name.text(),
                     group: it.group.text(),
-                    hourly_price: cloud.info.prices.hourly(
-                        &it.machine_type,
-                        &it.location,
-                        it.hourly,
-                    ),
+                    hourly_price: prices.hourly(&it.machine_type, &it.location, it.hourly),
                 });
             }
         }
@@ -239,9 +214,7 @@ impl<'a> Summary<'a> {
                     id: resource.id.clone(),
                     name: resource.name.as_str().into(),
                     group: resource.group.text(),
-                    hourly_price: resource
-                        .hourly
-                        .map(|hourly| hourly * cloud.info.prices.factor),
+                    hourly_price: resource.hourly.map(|it| it * cloud.info.prices.factor),
                 });
             }
         }

@@ -1,8 +1,8 @@
 //! Answers "why is no node coming?" from a status.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
@@ -103,8 +103,8 @@ impl Verdict {
         let closed: Vec<_> = members
             .filter_map(|member| Some((&*member.id, member.closed.as_ref()?)))
             .collect();
-        let reasons: BTreeSet<&str> = closed.iter().map(|(_, why)| &*why.reason).collect();
-        let reasons = Vec::from_iter(reasons).join(", ");
+        let reasons = closed.iter().map(|(_, why)| &why.reason);
+        let reasons = reasons.sorted().dedup().join(", ");
         if let Some((_, first)) = closed.first() {
             if closed.len() == group.members.len() {
                 let text = format!("Group {name} cannot grow ({reasons}): {}", first.message);
@@ -178,11 +178,8 @@ impl Verdict {
             let premium = premiums.reduce(|sum, premium| sum + premium);
             let cost = premium.map(|sum| format!(", at {}", words::premium(sum)));
             let machines = count(fallback().count(), "machine");
-            let text = format!(
-                "{machines} on a fallback member{}.",
-                cost.unwrap_or_default()
-            );
-            self.add(Level::Ok, text);
+            let cost = cost.unwrap_or_default();
+            self.add(Level::Ok, format!("{machines} on a fallback member{cost}."));
         }
     }
 
@@ -222,8 +219,7 @@ impl Verdict {
         }
         for group in &status.fleet.groups {
             let members = group.members.iter();
-            let notices: BTreeSet<_> = members.flat_map(|member| &member.notices).collect();
-            for notice in notices {
+            for notice in members.flat_map(|member| &member.notices).sorted().dedup() {
                 self.add(Level::Warning, format!("Group {}: {notice}", group.name));
             }
         }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::verdict::why_full;
@@ -69,9 +70,7 @@ fn groups(status: &Status) -> Table {
 fn member_state(group: &GroupReport, member: &MemberReport, now: Timestamp) -> (Level, String) {
     match &member.closed {
         Some(closed) => {
-            let until = closed
-                .until
-                .map(|end| format!(" for another {}", span(now, end)));
+            let until = (closed.until).map(|end| format!(" for another {}", span(now, end)));
             let (until, reason) = (until.unwrap_or_default(), &closed.reason);
             let state = format!("closed{until} ({reason}): {}", closed.message);
             (Level::Problem, state)
@@ -88,8 +87,8 @@ impl MemberReport {
     /// Such as `1 creating, 2 running`.
     pub fn census(&self) -> String {
         let present = STATES.into_iter().filter(|state| self.count(state) > 0);
-        let counts = present.map(|state| format!("{} {state}", self.count(state)));
-        or_dash(&counts.collect::<Vec<_>>().join(", ")).to_owned()
+        let mut counts = present.map(|state| format!("{} {state}", self.count(state)));
+        or_dash(&counts.join(", ")).to_owned()
     }
 }
 
@@ -147,7 +146,8 @@ fn machines(status: &Status, all: bool) -> Table {
 }
 
 fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
-    let reasons: Vec<&str> = machine.drift.iter().map(|reason| reason.name()).collect();
+    let reasons = machine.drift.iter().map(|reason| reason.name()).join(", ");
+    let drifted = format!("drifted: {reasons}");
     let fallback = match machine.hourly_premium {
         Some(premium) => format!("fallback, {}", words::premium(premium)),
         None => "fallback".to_owned(),
@@ -158,21 +158,13 @@ fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
         (Level::Problem, when(machine.mismatch, "id mismatch")),
         (Level::Problem, machine.problem.clone()),
         (Level::Warning, when(machine.state == "stopped", "stopped")),
-        (
-            Level::Warning,
-            when(
-                !reasons.is_empty(),
-                &format!("drifted: {}", reasons.join(", ")),
-            ),
-        ),
+        (Level::Warning, when(!reasons.is_empty(), &drifted)),
         (Level::Ok, when(machine.fallback, &fallback)),
         (Level::Ok, when(machine.adopted, "adopted")),
         (Level::Ok, when(machine.unknown_make, "unknown make")),
     ];
-    let found = all
-        .into_iter()
-        .filter_map(|(level, remark)| Some((level, remark?)));
-    let (levels, remarks): (Vec<Level>, _) = found.unzip();
+    let found = |(level, remark): (_, Option<_>)| Some((level, remark?));
+    let (levels, remarks): (Vec<Level>, _) = all.into_iter().filter_map(found).unzip();
     (levels.into_iter().max().unwrap_or_default(), remarks)
 }
 
@@ -194,10 +186,9 @@ fn clouds(status: &Status) -> Table {
     for cloud in &status.fleet.clouds {
         let ago = |then| format!("{} ago", span(then, status.fleet.time));
         let confirmed = cloud.confirmed.map_or("never".to_owned(), ago);
-        let budgets = cloud.budgets.iter();
-        let budgets =
-            budgets.map(|left| format!("{} {}/{}", left.name, left.remaining, left.limit));
-        let budgets = budgets.collect::<Vec<_>>().join(", ");
+        let budgets = (cloud.budgets.iter())
+            .map(|it| format!("{} {}/{}", it.name, it.remaining, it.limit))
+            .join(", ");
         let (level, state) = match (&cloud.error, cloud.confirmed) {
             (Some(error), _) => (Level::Problem, error.as_str()),
             (None, None) => (Level::Warning, "not listed yet"),

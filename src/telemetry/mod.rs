@@ -46,9 +46,7 @@ fn hand_over<M: Collector + Clone + 'static>(metric: prometheus::Result<M>, sink
 }
 
 fn register(registry: &Registry, metric: Box<dyn Collector>) {
-    registry
-        .register(metric)
-        .expect("no two metrics have one name");
+    registry.register(metric).expect("names are unique");
 }
 
 impl Default for Shared {

@@ -9,9 +9,8 @@ use tower::{Layer, ServiceExt, service_fn};
 use super::*;
 use crate::fleet::{EventKind, Subject};
 use crate::grpc::wire::{DESCRIPTORS, cloud_provider_server::SERVICE_NAME};
-use crate::model::Drift;
-use crate::model::{Class, CloudError};
-use crate::status::{GroupReport, MemberReport, RetirementReport};
+use crate::model::{Class, CloudError, Drift, Retirement};
+use crate::status::{GroupReport, MemberReport};
 
 const ORDERED: EventKind = EventKind::Ordered {
     asked: 1,
@@ -139,10 +138,10 @@ fn events_move_their_counters() {
 
 #[test]
 fn gauges_show_drift_the_first_retirement_and_the_certificate() {
-    let ends = |on| RetirementReport {
+    let ends = |on| Retirement {
         what: "image".into(),
         on: at(on),
-        ..RetirementReport::default()
+        ..Retirement::default()
     };
     let mut status = Status {
         certificate_expiry: Some(at(900)),

@@ -1,16 +1,17 @@
 //! What a check found. Its JSON form is a promise: add to it, never rename.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use itertools::{Itertools, chain};
 use serde::{Serialize, Serializer};
 
 use super::Survey;
 use crate::config::Config;
 use crate::model::{
     Breakdown, CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer, Pair,
-    Quantity, Template, Text,
+    Quantity, Retirement, Template, Text,
 };
-use crate::status::RetirementReport;
+
 use crate::status::words::{count, some_of};
 
 /// A pod needs some of each.
@@ -79,7 +80,7 @@ pub struct MemberFindings {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<String>,
     pub resources: BTreeMap<String, Resource>,
-    pub retirements: Vec<RetirementReport>,
+    pub retirements: Vec<Retirement>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -207,11 +208,8 @@ impl Findings {
                 names(&misplaced)
             ));
         }
-        let first_offer = group
-            .pairs
-            .first()
-            .and_then(|pair| survey.offers.get(&pair.member));
-        let bounds = first_offer.and_then(|offer| offer.bounds);
+        let first = group.pairs.first();
+        let bounds = first.and_then(|pair| survey.offers.get(&pair.member)?.bounds);
         let (min_size, max_size) = bounds.unwrap_or((group.min_size, group.max_size));
         let adopted = machines.iter().filter(|machine| machine.adopted);
         self.groups.push(GroupFindings {
@@ -237,10 +235,8 @@ impl Findings {
                 some_of(unpriced.iter().map(|member| &*member.id), unpriced.len())
             ));
         }
-        let currencies = priced
-            .iter()
-            .filter_map(|member| member.currency.as_deref());
-        let currencies = Vec::from_iter(BTreeSet::from_iter(currencies));
+        let currencies = priced.iter().filter_map(|it| it.currency.as_deref());
+        let currencies: Vec<_> = currencies.sorted().dedup().collect();
         if currencies.len() > 1 {
             self.warnings.push(format!(
                 "prices are in {}, which the price expander takes for one currency; set \
@@ -256,22 +252,15 @@ impl MemberFindings {
         let unknown = Offer::default();
         let offer = found.unwrap_or(&unknown);
         let template = Template::new(&group.node, offer, &BTreeMap::new());
-        let name_or = |name: &str, configured: &str| match name {
-            "" => configured.to_owned(),
-            name => name.to_owned(),
-        };
+        let (machine_type, location) = offer.names(pair);
         let price = |listed| (group.prices).hourly(&offer.machine_type, &offer.location, listed);
         let is_clouds_own = price(None).is_none() && group.prices.factor == 1.0;
         let resources = template.resources.iter();
-        let retirements = offer.retirements.iter().map(|end| RetirementReport {
-            what: end.what.to_owned(),
-            name: end.name.clone(),
-            on: end.on,
-        });
+
         Self {
             id: pair.member.clone(),
-            machine_type: name_or(&offer.machine_type.name, &pair.machine_type),
-            location: name_or(&offer.location.name, &pair.location),
+            machine_type: machine_type.to_owned(),
+            location: location.to_owned(),
             resolved: found.is_some() && offer.problem.is_none(),
             problem: offer.problem.as_ref().map(ToString::to_string),
             image: offer.image.as_ref().map(|image| image.name.clone()),
@@ -289,7 +278,7 @@ impl MemberFindings {
                 .map(|(name, way)| (name.clone(), way.into()))
                 .collect(),
             labels: template.labels,
-            retirements: retirements.collect(),
+            retirements: offer.retirements.clone(),
         }
     }
 
@@ -301,24 +290,20 @@ impl MemberFindings {
                 left.allocatable == Quantity::ZERO && left.nominal > Quantity::ZERO
             })
         };
-        ESSENTIAL_RESOURCES
-            .into_iter()
-            .filter(is_exhausted)
-            .map(|name| {
-                format!(
-                    "no {name} is left to allocate, so no pod that asks for any fits; lower the \
+        let exhausted = ESSENTIAL_RESOURCES.into_iter().filter(is_exhausted);
+        exhausted.map(|name| {
+            format!(
+                "no {name} is left to allocate, so no pod that asks for any fits; lower the \
                  reserves or choose a larger type"
-                )
-            })
+            )
+        })
     }
 }
 
 impl From<&Breakdown> for Resource {
     fn from(breakdown: &Breakdown) -> Self {
         let overhead = ("overhead", breakdown.nominal.minus(breakdown.capacity));
-        let all = [overhead]
-            .into_iter()
-            .chain(breakdown.reserves.iter().copied());
+        let all = chain([overhead], breakdown.reserves.iter().copied());
         let deductions = all.filter(|(_, amount)| *amount > Quantity::ZERO);
         Self {
             nominal: breakdown.nominal,

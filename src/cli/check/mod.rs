@@ -98,11 +98,7 @@ async fn survey_all(
 /// Two clouds of the config may be one project, and each then lists the other's machines.
 fn leave_machines_to_their_clouds(config: &Config, surveys: &mut BTreeMap<CloudName, Survey>) {
     let identity = |machine: &Machine| (machine.id.clone(), machine.name.clone(), machine.created);
-    let clouds: BTreeMap<_, _> = config
-        .groups
-        .iter()
-        .map(|it| (&it.name, &it.cloud))
-        .collect();
+    let clouds = BTreeMap::from_iter(config.groups.iter().map(|it| (&it.name, &it.cloud)));
     let mut homes = BTreeMap::new();
     for (name, survey) in surveys.iter() {
         for machine in survey.machines.iter().flatten() {

@@ -1,5 +1,7 @@
 //! The findings for a terminal. What members have in common is shown once.
 
+use itertools::Itertools;
+
 use super::findings::{Findings, GroupFindings, MemberFindings, Resource};
 use crate::model::Quantity;
 use crate::status::words::{count, or_dash, price};
@@ -40,10 +42,8 @@ fn clouds(findings: &Findings) -> Table {
             (Some(machines), None) => format!("{} of this cluster", count(machines, "machine")),
             (None, None) => "not asked".to_owned(),
         };
-        table.add(
-            Level::Ok,
-            &[&cloud.name, cloud.kind, &cloud.endpoint, &state],
-        );
+        let cells = [&cloud.name, cloud.kind, &cloud.endpoint, &state];
+        table.add(Level::Ok, &cells);
     }
     table
 }
@@ -65,15 +65,14 @@ fn members(group: &GroupFindings) -> Table {
             (true, Some(false)) => "listed as sold out",
             (true, None) => "found",
         };
+        let size = member.machines.map(|size| size.to_string());
         let cells = [
             &*member.id,
             or_dash(&member.machine_type),
             or_dash(&member.location),
             member.image.as_deref().unwrap_or("-"),
             &price(member.hourly_price, member.currency.as_deref()),
-            &member
-                .machines
-                .map_or("-".to_owned(), |size| size.to_string()),
+            size.as_deref().unwrap_or("-"),
             state,
         ];
         table.add(Level::Ok, &cells);
@@ -82,10 +81,8 @@ fn members(group: &GroupFindings) -> Table {
 }
 
 fn resources(group: &GroupFindings) -> Table {
-    let mut table = Table::new(
-        "",
-        &["For", "Resource", "Nominal", "Allocatable", "Deductions"],
-    );
+    let header = &["For", "Resource", "Nominal", "Allocatable", "Deductions"];
+    let mut table = Table::new("", header);
     let mut shown = Vec::new();
     for member in &group.members {
         if shown.contains(&&member.resources) {
@@ -97,10 +94,8 @@ fn resources(group: &GroupFindings) -> Table {
             let [nominal, left] =
                 [resource.nominal, resource.allocatable].map(|of| amount(name, of));
             let deductions = deductions(name, resource);
-            table.add(
-                Level::Ok,
-                &[&holders, name, &nominal, &left, or_dash(&deductions)],
-            );
+            let cells = [&holders, name, &nominal, &left, or_dash(&deductions)];
+            table.add(Level::Ok, &cells);
         }
     }
     table
@@ -108,8 +103,8 @@ fn resources(group: &GroupFindings) -> Table {
 
 fn deductions(name: &str, resource: &Resource) -> String {
     let each = resource.deductions.iter();
-    let each = each.map(|less| format!("{} {}", amount(name, less.amount), less.reason));
-    each.collect::<Vec<_>>().join(", ")
+    each.map(|less| format!("{} {}", amount(name, less.amount), less.reason))
+        .join(", ")
 }
 
 /// In one unit for each resource, so that the sums can be followed. The JSON form is exact.
@@ -128,11 +123,9 @@ fn labels(group: &GroupFindings) -> Table {
         let taints = member.taints.iter().map(|taint| ("taint", taint.clone()));
         labels.chain(taints).collect::<Vec<_>>()
     };
-    let mut all: Vec<_> = group.members.iter().flat_map(marks).collect();
-    all.sort();
-    all.dedup();
+
     let mut table = Table::new("", &["For", "Node has", "Value"]);
-    for mark in all {
+    for mark in group.members.iter().flat_map(marks).sorted().dedup() {
         let holders = holders(group, |member| marks(member).contains(&mark));
         table.add(Level::Ok, &[&holders, mark.0, &mark.1]);
     }
@@ -148,9 +141,7 @@ fn holders(group: &GroupFindings, has: impl Fn(&MemberFindings) -> bool) -> Stri
     let traits: [fn(&MemberFindings) -> &str; 3] =
         [|of| &of.machine_type, |of| &of.location, |of| &of.id];
     let telling = traits.into_iter().find_map(|name| {
-        let mut names: Vec<&str> = with.iter().map(|member| name(member)).collect();
-        names.sort_unstable();
-        names.dedup();
+        let names: Vec<_> = with.iter().map(|it| name(it)).sorted().dedup().collect();
         let is_telling = without.iter().all(|other| !names.contains(&name(other)));
         is_telling.then(|| names.join(", "))
     });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
 use super::api::{Cluster, Entity, Network, Offering, Template, Zone};
@@ -158,10 +159,9 @@ pub fn search<'a, T: Identified>(
         found.retain(|_, it| it.name() == wanted);
     }
     if found.len() > 1 {
-        let ids: Vec<&str> = found.into_keys().collect();
+        let ids = found.into_keys().join(", ");
         return Err(invalid(format!(
-            "more than one {what}{place} is named {wanted:?}; use one of the ids: {}",
-            ids.join(", ")
+            "more than one {what}{place} is named {wanted:?}; use one of the ids: {ids}"
         )));
     }
     Ok(found.into_values().next())

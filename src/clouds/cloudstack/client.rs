@@ -8,6 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Request, Response};
+use itertools::Itertools;
 use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -30,6 +31,7 @@ use crate::transport::Transport;
 const PAGE_SIZE: u32 = 100;
 /// Within the 15 minutes that a strict server allows, with room for clocks that differ.
 const SIGNATURE_LIFETIME: Duration = Duration::from_secs(10 * 60);
+const FORM: &str = "application/x-www-form-urlencoded; charset=UTF-8";
 const FIRST_JOB_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_JOB_PAUSE: Duration = Duration::from_secs(5);
 
@@ -62,8 +64,8 @@ impl Call {
 
     /// Leaves an empty list out.
     pub fn with_list(self, name: &str, items: &[impl AsRef<str>]) -> Self {
-        let items: Vec<&str> = items.iter().map(AsRef::as_ref).collect();
-        self.with_some(name, (!items.is_empty()).then(|| items.join(",")))
+        let list = items.iter().map(AsRef::as_ref).join(",");
+        self.with_some(name, (!items.is_empty()).then_some(list))
     }
 
     pub fn with_tags<'a>(self, tags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
@@ -163,10 +165,7 @@ impl Client {
         ];
         params.extend(call.params.iter().map(|(k, v)| (k.as_str(), v.as_str())));
         Request::post(&self.endpoint)
-            .header(
-                CONTENT_TYPE,
-                "application/x-www-form-urlencoded; charset=UTF-8",
-            )
+            .header(CONTENT_TYPE, FORM)
             .extension(Operation(call.command))
             .body(signed_body(&params, &self.keys).into())
             .map_err(|error| Refusal::wire(call.command, 0, error.to_string()))
@@ -297,13 +296,8 @@ fn decode<T: DeserializeOwned>(command: &'static str, response: &Response<Bytes>
     };
     let envelope: BTreeMap<String, &RawValue> =
         serde_json::from_slice(response.body()).map_err(|_| foreign())?;
-    let mut values = envelope.values().map(|value| value.get());
-    let (Some(value), None) = (values.next(), values.next()) else {
-        return Err(foreign());
-    };
-    if !value.starts_with('{') {
-        return Err(foreign());
-    }
+    let value = envelope.values().map(|it| it.get()).exactly_one().ok();
+    let value = value.filter(|it| it.starts_with('{')).ok_or_else(foreign)?;
     let error: ErrorBody = serde_json::from_str(value).map_err(|_| foreign())?;
     match error.errorcode {
         Some(code) => Err(Refusal {
@@ -315,12 +309,8 @@ fn decode<T: DeserializeOwned>(command: &'static str, response: &Response<Bytes>
         }),
         None if !status.is_success() => Err(foreign()),
         None => serde_json::from_str(value).map_err(|error| {
-            let at = error.column();
-            Refusal::wire(
-                command,
-                0,
-                format!("the reply has an unknown shape at byte {at}"),
-            )
+            let text = format!("the reply has an unknown shape at byte {}", error.column());
+            Refusal::wire(command, 0, text)
         }),
     }
 }

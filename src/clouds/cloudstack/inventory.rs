@@ -86,11 +86,8 @@ impl CloudStack {
         };
         let call = self.vms("min").with("state", "Present");
         let page = self.client.page::<Row<Vm>>(&call, count.max(1), 1).await?;
-        let newest = page
-            .rows
-            .first()
-            .and_then(|row| Some(&row.0.as_ref().ok()?.id));
-        Ok(self.roster.differs(page.count, newest))
+        let newest = page.rows.first().and_then(|row| row.0.as_ref().ok());
+        Ok(self.roster.differs(page.count, newest.map(|vm| &vm.id)))
     }
 
     pub async fn find_machine(&self, key: Find<'_>) -> Result<Option<Machine>> {

@@ -127,6 +127,7 @@ impl CloudStack {
     }
 
     fn describe(&self, vm: &Vm, group: GroupName, shared: &mut Interner) -> Machine {
+        let user_data_hash = vm.details.user_data_hash.as_deref();
         Machine {
             id: vm.id.clone(),
             name: vm.name.clone(),
@@ -136,11 +137,7 @@ impl CloudStack {
             phase: self.phase_of(vm),
             created: vm.created.unwrap_or_else(|| self.clock.now()),
             image: vm.templateid.as_deref().map(|id| shared.text(id)),
-            user_data_hash: vm
-                .details
-                .user_data_hash
-                .as_deref()
-                .map(|it| shared.text(it)),
+            user_data_hash: user_data_hash.map(|it| shared.text(it)),
             hourly: None,
             undeletable: vm.deleteprotection.then(|| shared.text(PROTECTED)),
             adopted: false,

@@ -98,10 +98,8 @@ impl Cluster {
                 let workers = self.workers().map(|vm| &vm.id);
                 let doomed: Vec<&MachineId> = workers.filter(|id| ids.contains(id)).collect();
                 if count > 0 && doomed.len() == count {
-                    return Err(invalid(format!(
-                        "{CLUSTER} {:?} must keep one worker",
-                        self.name
-                    )));
+                    let name = &self.name;
+                    return Err(invalid(format!("{CLUSTER} {name:?} must keep one worker")));
                 }
                 Ok((!doomed.is_empty()).then(|| call.with_list("nodeids", &doomed)))
             }

@@ -233,11 +233,7 @@ struct Amount {
 impl Prices {
     /// Without VAT.
     pub fn hourly(&self, location: &str) -> Option<f64> {
-        let price = self
-            .0
-            .iter()
-            .flatten()
-            .find(|price| price.location == location)?;
+        let price = self.0.iter().flatten().find(|it| it.location == location)?;
         let net: f64 = price.price_hourly.net.parse().ok()?;
         (net.is_finite() && net >= 0.0).then_some(net)
     }

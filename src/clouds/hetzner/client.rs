@@ -15,7 +15,7 @@ use super::api::{Id, One, Rows};
 use super::budget::Pacer;
 use super::refusal::Refusal;
 use super::settings::Access;
-use crate::backend::{Budget, Fence, Operation, Page, Result, Row, Unfenced, read_all};
+use crate::backend::{Budget, Fence, Operation, Page, Result, Row, Unfenced, read_all, unknown};
 use crate::model::{Class, CloudError};
 use crate::transport::Transport;
 
@@ -23,8 +23,10 @@ const PAGE_SIZE: u32 = 50;
 /// How many reads one task has under way at once.
 pub const PARALLEL_READS: usize = 16;
 
+pub type Answer<T> = std::result::Result<T, Refusal>;
+
 /// A request. It has no `Debug`, since its body can hold user data.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Call {
     operation: &'static str,
     id: Id,
@@ -37,9 +39,7 @@ impl Call {
     pub fn new(operation: &'static str) -> Self {
         Self {
             operation,
-            id: 0,
-            query: Vec::new(),
-            body: None,
+            ..Self::default()
         }
     }
 
@@ -92,11 +92,7 @@ impl Client {
     }
 
     /// Returns a reply with a status of success, whatever its body.
-    pub async fn exchange(
-        &self,
-        call: Call,
-        fence: &dyn Fence,
-    ) -> std::result::Result<Response<Bytes>, Refusal> {
+    pub async fn exchange(&self, call: Call, fence: &dyn Fence) -> Answer<Response<Bytes>> {
         let operation = call.operation;
         let pacer = match operation.contains("/actions") {
             true => &self.actions,
@@ -106,10 +102,7 @@ impl Client {
         fence.check().await?;
         permit.note_sent();
         let response = self.transport.send(self.request(call)?).await;
-        let response = response.map_err(|error| {
-            let message = format!("no reply to {operation}: {error}");
-            CloudError::new(Class::Unknown, message)
-        })?;
+        let response = response.map_err(|it| unknown(format!("no reply to {operation}: {it}")))?;
         permit.settle(response.status(), response.headers());
         if response.status().is_success() {
             return Ok(response);
@@ -117,7 +110,7 @@ impl Client {
         Err(Refusal::read(operation, &response, &self.token))
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, call: Call) -> std::result::Result<T, Refusal> {
+    pub async fn send<T: DeserializeOwned>(&self, call: Call) -> Answer<T> {
         self.send_fenced(call, &Unfenced).await
     }
 
@@ -125,7 +118,7 @@ impl Client {
         &self,
         call: Call,
         fence: &dyn Fence,
-    ) -> std::result::Result<T, Refusal> {
+    ) -> Answer<T> {
         let operation = call.operation;
         let response = self.exchange(call, fence).await?;
         serde_json::from_slice(response.body())
@@ -159,10 +152,8 @@ impl Client {
     /// Every row that can be read.
     pub async fn all<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>> {
         let rows = read_all(|number| self.page::<Row<T>>(&call, number)).await?;
-        let readable = rows
-            .into_iter()
-            .filter_map(|row| row.or_warn(call.operation));
-        Ok(readable.collect())
+        let readable = |row: Row<T>| row.or_warn(call.operation);
+        Ok(rows.into_iter().filter_map(readable).collect())
     }
 
     fn request(&self, call: Call) -> Result<Request<Bytes>> {

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::addresses::ADDRESS_MARK;
 use super::api::{Created, Id, Labels};
-use super::client::Call;
+use super::client::{Answer, Call};
 use super::offer::Plan;
 use super::ownership::{self, ADOPTION_LABEL};
 use super::project::Project;
-use super::refusal::{self, Refusal};
+use super::refusal;
 use crate::backend::{Order, Result};
 use crate::model::names::USER_DATA_MARK;
 use crate::model::{Class, CloudError, Machine};
@@ -57,11 +57,7 @@ impl Project {
         Ok(Some(machine))
     }
 
-    async fn place_order(
-        &self,
-        order: &Order,
-        plan: &Plan,
-    ) -> std::result::Result<Machine, Refusal> {
+    async fn place_order(&self, order: &Order, plan: &Plan) -> Answer<Machine> {
         let address = match plan.addresses.as_slice() {
             [] => None,
             pool => Some(self.addresses.claim(pool).await?),
@@ -136,16 +132,11 @@ impl Project {
     }
 
     fn labels(&self, order: &Order, plan: &Plan, address: Option<Id>) -> Labels {
-        let (group, user_data_hash) = (&order.group.name, &order.user_data.fingerprint);
+        let (group, hash) = (&order.group.name, &order.user_data.fingerprint);
+        let adoption = plan.settings.adopt.then(|| group.to_string());
         let optional = [
-            (
-                ADOPTION_LABEL,
-                plan.settings.adopt.then(|| group.to_string()),
-            ),
-            (
-                USER_DATA_MARK,
-                (!user_data_hash.is_empty()).then(|| user_data_hash.to_string()),
-            ),
+            (ADOPTION_LABEL, adoption),
+            (USER_DATA_MARK, (!hash.is_empty()).then(|| hash.to_string())),
             (ADDRESS_MARK, address.map(|id| id.to_string())),
         ];
         let mut labels = plan.settings.server_labels.clone();

@@ -26,11 +26,8 @@ impl Project {
             return Err(CloudError::new(Class::Invalid, message));
         };
         let settings = self.groups.get(&current.group);
-        let pool = settings.map(|settings| settings.primary_ips.as_slice());
-        (self
-            .addresses
-            .keep_that_of(&server, pool.unwrap_or_default()))
-        .await?;
+        let pool = settings.map_or(&[][..], |settings| &settings.primary_ips);
+        self.addresses.keep_that_of(&server, pool).await?;
         self.spread.note_server(&server);
 
         // The server is gone with the reply. Should the action fail later, `changed` shows it.

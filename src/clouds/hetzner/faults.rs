@@ -1,6 +1,6 @@
 //! Names in a group that the project does not have, and other reasons why a member cannot grow.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::api::{self, Resource};
 use crate::backend::{Result, invalid};
@@ -41,13 +41,12 @@ impl Faults {
     ) -> Vec<&'a T> {
         let found = of.iter().filter_map(|it| self.take(find(noun, all, it)));
         // One thing may be given both by name and by id.
-        let mut seen = BTreeSet::new();
-        found.filter(|item| seen.insert(item.id())).collect()
+        found.unique_by(|item| item.id()).collect()
     }
 
     pub fn into_problem(self) -> Option<CloudError> {
-        let messages: Vec<&str> = self.0.iter().map(|it| it.message.as_str()).collect();
-        Some(CloudError::new(self.0.first()?.class, messages.join(". ")))
+        let class = self.0.first()?.class;
+        Some(CloudError::new(class, self.0.iter().join(". ")))
     }
 }
 

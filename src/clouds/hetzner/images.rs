@@ -1,7 +1,9 @@
 //! Finds an image by id, name, label selector or snapshot description.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use super::api::{self, Id, Image, ServerType};
@@ -45,11 +47,8 @@ impl<'a> Images<'a> {
             for search in searches(reference) {
                 let by_description = search == Search::Snapshots;
                 let found = self.search(search).await?.iter();
-                let mut found: Vec<&Image> = found
-                    .filter(|image| !by_description || image.description == *reference)
-                    .collect();
-                found.sort_by_key(|image| std::cmp::Reverse((image.created, image.id)));
-                for image in found {
+                let found = found.filter(|it| !by_description || it.description == *reference);
+                for image in found.sorted_by_key(|it| Reverse((it.created, it.id))) {
                     match objection_to(image, server_type, now) {
                         None => return Ok(image.clone()),
                         // One for the right architecture is the likelier to be meant.
@@ -76,11 +75,10 @@ impl<'a> Images<'a> {
             let images = self.search(search).await?.iter();
             titles.extend(images.map(|image| image.title().to_owned()));
         }
-        let quoted: Vec<String> = references.iter().map(|it| format!("{it:?}")).collect();
+        let quoted = references.iter().map(|it| format!("{it:?}")).join(" or ");
         let first = references.first().map_or("", String::as_str);
         Ok(format!(
-            "no image has the name, id, labels or description {}; {}",
-            quoted.join(" or "),
+            "no image has the name, id, labels or description {quoted}; {}",
             nearest(first, titles.iter().map(String::as_str))
         ))
     }

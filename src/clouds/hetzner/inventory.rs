@@ -120,10 +120,8 @@ impl Project {
             return Ok(Vec::new());
         }
         let mut sieve = Sieve::with_networks(self, self.networks().await?);
-        Ok(servers
-            .iter()
-            .filter_map(|it| sieve.unclaimed(it))
-            .collect())
+        let unclaimed = servers.iter().filter_map(|it| sieve.unclaimed(it));
+        Ok(unclaimed.collect())
     }
 
     async fn list_page(
@@ -159,9 +157,7 @@ impl Project {
     }
 
     fn row(&self, server: &Server, machine: Option<Machine>) -> Row {
-        let is_unfinished = machine
-            .as_ref()
-            .is_some_and(|it| it.phase == Phase::Unfinished);
+        let is_unfinished = matches!(&machine, Some(it) if it.phase == Phase::Unfinished);
         Row {
             id: server.id,
             is_unclear: is_unfinished && server.is_off() && !self.progress.is_making(server.id),

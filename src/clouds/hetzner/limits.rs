@@ -1,6 +1,8 @@
 //! The limits that members share, so that a refusal closes just those that it binds.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
 
 use super::api::{Id, Location, ServerType};
 use super::offer::Plan;
@@ -111,6 +113,5 @@ pub fn draws(plan: &Plan, server_type: &ServerType, location: &Location) -> Draw
 }
 
 fn joined(ids: &[Id]) -> String {
-    let ids: BTreeSet<String> = ids.iter().map(Id::to_string).collect();
-    Vec::from_iter(ids).join("+")
+    ids.iter().map(Id::to_string).sorted().dedup().join("+")
 }

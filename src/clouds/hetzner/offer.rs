@@ -140,7 +140,7 @@ impl Catalogue {
         offer.available = stock.available;
         let end = stock.deprecation.map(|it| it.unavailable_after);
         offer.retirements.extend(end.map(|on| Retirement {
-            what: "type",
+            what: "type".to_owned(),
             name: name.clone(),
             on,
         }));
@@ -203,7 +203,7 @@ fn shape_of(server_type: &ServerType) -> Result<Shape> {
 fn describe_image(offer: &mut Offer, image: &Image) {
     let name = image.title().to_owned();
     (offer.retirements).extend(image.deprecation.map(|end| Retirement {
-        what: "image",
+        what: "image".to_owned(),
         name: name.clone(),
         on: end.unavailable_after,
     }));

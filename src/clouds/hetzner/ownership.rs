@@ -82,7 +82,8 @@ impl<'a> Sieve<'a> {
 
     fn describe(&mut self, server: &Server, group: &str, adopted: bool) -> Machine {
         let user_data_hash = server.labels.get(USER_DATA_MARK);
-        let location = &server.location;
+        let (location, is_protected) = (&server.location, server.protection.delete);
+        let image = server.image.map(|image| image.id.to_string());
         Machine {
             id: server.id.to_string().into(),
             name: server.name.as_str().into(),
@@ -91,15 +92,10 @@ impl<'a> Sieve<'a> {
             location: self.shared.named(&location.id.to_string(), &location.name),
             phase: self.project.apparent_phase(server, adopted),
             created: server.created,
-            image: server
-                .image
-                .map(|image| self.shared.text(&image.id.to_string())),
-            user_data_hash: user_data_hash.map(|user_data_hash| self.shared.text(user_data_hash)),
+            image: image.map(|id| self.shared.text(&id)),
+            user_data_hash: user_data_hash.map(|hash| self.shared.text(hash)),
             hourly: self.hourly(server),
-            undeletable: server
-                .protection
-                .delete
-                .then(|| self.shared.text(PROTECTED)),
+            undeletable: is_protected.then(|| self.shared.text(PROTECTED)),
             adopted,
         }
     }

@@ -5,20 +5,17 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::api::{self, Id, Image, One, Pricing, Resource, Server, ServerType};
+use super::api::{self, Id, Image, One, Pricing, Resource, Server, ServerType, ServerTypeInUse};
 use super::client::Call;
 use super::images::Images;
 use super::offer::{self, Catalogue};
 use super::project::Project;
 use super::settings::Settings;
-use crate::backend::{Result, Row};
-use crate::model::{MemberId, Offer, Pair};
+use crate::backend::{Offers, Result, Row};
+use crate::model::Pair;
 
 impl Project {
-    pub async fn resolve_groups(
-        &self,
-        cluster_version: Option<&str>,
-    ) -> Result<Vec<(MemberId, Offer)>> {
+    pub async fn resolve_groups(&self, cluster_version: Option<&str>) -> Result<Offers> {
         let catalogue = self.read_catalogue().await?;
         let mut images = Images::new(&self.client, catalogue.now);
         let (mut offers, mut plans) = (Vec::new(), BTreeMap::new());
@@ -111,12 +108,10 @@ impl Project {
         for scope in self.scopes() {
             let call = scope.call().oldest_first();
             let servers = self.client.page::<Row<Server>>(&call, 1).await?.items;
-            let types = servers
-                .into_iter()
-                .filter_map(|row| Some(row.0.ok()?.server_type));
-            self.type_ids
-                .lock()
-                .extend(types.map(|it| (it.name, it.id)));
+            for server in servers.into_iter().filter_map(|row| row.0.ok()) {
+                let ServerTypeInUse { name, id, .. } = server.server_type;
+                self.type_ids.lock().insert(name, id);
+            }
         }
         Ok(())
     }

@@ -19,10 +19,8 @@ impl Fleet {
             } else if entry.machine().is_none() {
                 let member = entry.member.as_ref().and_then(|id| new_ids.get(id));
                 // A create that may still land holds its room, in whichever member.
-                let first = self
-                    .groups
-                    .get(&entry.group)
-                    .and_then(|it| it.members.first());
+                let group = self.groups.get(&entry.group);
+                let first = group.and_then(|it| it.members.first());
                 if member.is_none() {
                     self.machines.withdraw(key, &mut self.cx);
                 }
@@ -61,17 +59,11 @@ impl Fleet {
     /// Cancels the newest orders of any group that is above its maximum.
     pub(in crate::fleet) fn trim_to_maximum(&mut self) {
         for group in self.groups.iter() {
-            let excess = self
-                .view()
-                .live_in(group)
-                .saturating_sub(group.spec.max_size);
+            let excess = (self.view().live_in(group)).saturating_sub(group.spec.max_size);
             if excess == 0 {
                 continue;
             }
-            let entries = group
-                .members
-                .iter()
-                .flat_map(|id| self.machines.of_member(id));
+            let entries = self.view().entries_in(group);
             let orders = entries.keys_where(|entry| entry.stage() == Stage::Ordered);
             for key in orders.into_iter().rev().take(excess as usize) {
                 self.machines.withdraw(key, &mut self.cx);

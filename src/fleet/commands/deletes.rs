@@ -11,6 +11,8 @@ use crate::fleet::{
 
 /// Keeps a refusal short enough for a log line and a gRPC trailer.
 const MAX_REASONS: usize = 5;
+const CONTESTED: &str = "its name and providerID do not settle which machine it is on";
+const NOT_LEADER: &str = "another client is running the loop, so this one may not know its Node";
 
 /// The entries to delete, each with whether it was named by a fake Node.
 type Batch = BTreeSet<(Key, bool)>;
@@ -74,12 +76,7 @@ impl Fleet {
             Identified::Unmatched | Identified::Nobody => false,
         };
         let machines: Vec<_> = (machines.iter())
-            .map(|(key, evidence)| {
-                (
-                    *key,
-                    evidence.as_ref().filter(|it| may_be_on(*key, &it.node)),
-                )
-            })
+            .map(|(key, seen)| (*key, seen.as_ref().filter(|it| may_be_on(*key, &it.node))))
             .collect();
         (self.machines).clear_deletes(&machines, &self.leadership, &mut self.cx)
     }
@@ -100,9 +97,7 @@ impl Fleet {
             Identified::Entry { key, .. } => key,
             Identified::Contested(keys) => {
                 (self.machines).contest(&keys, &node.name, current, &mut self.cx);
-                return Err(
-                    "its name and providerID do not settle which machine it is on".to_owned(),
-                );
+                return Err(CONTESTED.to_owned());
             }
             // Unknown means gone, unless the cloud has not been listed.
             _ if self.groups.member(id).is_some_and(is_unlisted) => {
@@ -128,10 +123,7 @@ impl Fleet {
         let obstacle = entry.machine().and_then(|it| it.undeletable.clone());
         if node.fake {
             if has_machine && !self.leadership.is_leader(caller) {
-                return Err(
-                    "another client is running the loop, so this one may not know its Node"
-                        .to_owned(),
-                );
+                return Err(NOT_LEADER.to_owned());
             }
             if let Some(unmatched) = self.nodes.unmatched_like(entry, &member.spec) {
                 (self.machines).contest(&[key], unmatched, current, &mut self.cx);

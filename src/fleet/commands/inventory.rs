@@ -133,9 +133,7 @@ impl Fleet {
 
     pub(super) fn apply_read(&mut self, key: Key, machine: Machine, stamp: Stamp) {
         let in_pool = self.groups.is_pool(&machine.group);
-        let change = self
-            .machines
-            .apply_read(key, machine, in_pool, stamp, self.cx.now);
+        let change = (self.machines).apply_read(key, machine, in_pool, stamp, self.cx.now);
         if change.is_accepted || change.was_absent {
             self.assign_member(key);
         }

@@ -45,14 +45,12 @@ impl Fleet {
 
     /// Ends orders or broken machines of one member. With `tried` false, the cloud was not asked.
     pub(in crate::fleet) fn fail(&mut self, keys: &[Key], error: &CloudError, tried: bool) {
-        let fail = |key: &Key| {
-            self.machines
-                .fail(*key, error, self.nodes.current(), self.cx.now)
-        };
+        let (current, now) = (self.nodes.current(), self.cx.now);
+        let fail = |key: &Key| self.machines.fail(*key, error, current, now);
         let placeholders: Vec<Entry> = keys.iter().filter_map(fail).collect();
         let member = placeholders.first().and_then(|it| it.member.as_ref());
         let is_withheld =
-            member.is_some_and(|id| self.groups.note_failure(id, &self.machines, self.cx.now));
+            member.is_some_and(|id| self.groups.note_failure(id, &self.machines, now));
         for placeholder in placeholders {
             let error = error.clone();
             (self.cx).tell(placeholder.subject(), EventKind::Failed { error, tried });
@@ -85,11 +83,8 @@ fn judge_increase(
     member: &Member,
     asked: u32,
 ) -> Result<(u32, Option<CloudError>), Refusal> {
-    let id = &member.id;
-    let group = view
-        .groups
-        .get(&member.spec.name)
-        .ok_or_else(|| unknown(id))?;
+    let (id, name) = (&member.id, &member.spec.name);
+    let group = view.groups.get(name).ok_or_else(|| unknown(id))?;
     let unavailable = view.unavailability(member);
     let why = unavailable.map_or_else(String::new, |it| format!(": {}", it.message));
     if (view.groups.members_of(group)).all(|it| view.unavailability(it).is_some()) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::backend::Result;
+use crate::backend::{Result, unknown};
 use crate::fleet::context::{MAX_RETRY_PAUSE, Stamp};
 use crate::fleet::machines::{Absence, CallKind, LONGEST_HOLD};
 use crate::fleet::sync::Task;
@@ -11,6 +11,7 @@ use crate::model::{Class, CloudError, CloudName, Machine};
 
 /// How long after its reply was given up on a create may still reach the cloud.
 pub const UNKNOWN_OUTCOME_SETTLES: Duration = Duration::from_secs(90);
+const UNDONE: &str = "the cloud ended the change without making it";
 const DISOWNED: &str = "it has lost this cluster's marks, or its group no longer adopts it; \
                         restore that, or delete it by hand";
 
@@ -217,12 +218,7 @@ impl Fleet {
                 self.observe(cloud, machine.clone(), stamp);
             }
         }
-        let undone = || {
-            CloudError::new(
-                Class::Failed,
-                "the cloud ended the change without making it",
-            )
-        };
+        let undone = || CloudError::new(Class::Failed, UNDONE);
         for &key in keys {
             let Some(entry) = self.machines.get(key) else {
                 continue;
@@ -264,8 +260,5 @@ impl Fleet {
 }
 
 pub fn overdue() -> CloudError {
-    CloudError::new(
-        Class::Unknown,
-        "the cloud did not take the order within the provision time",
-    )
+    unknown("the cloud did not take the order within the provision time")
 }

@@ -10,6 +10,7 @@ use super::canary::Canary;
 use crate::fleet::{Context, EventKind, NodeRef, Subject};
 use crate::model::{Drift, Group, Machine, MemberId, Offer, Pair, Quantity, Template, Text};
 
+#[derive(Default)]
 pub struct Member {
     pub id: MemberId,
     pub spec: Arc<Group>,
@@ -42,17 +43,7 @@ impl Member {
             id,
             spec: Arc::clone(spec),
             pair,
-            offer: None,
-            template: Arc::default(),
-            is_published: false,
-            promised_max: 0,
-            joined: 0,
-            withholds_failures: false,
-            observed: BTreeMap::new(),
-            canary: None,
-            refused: None,
-            user_data_hash: None,
-            contradicted: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
@@ -89,25 +80,18 @@ impl Member {
 
     /// How a machine differs from what would be ordered now. What is not known is never drift.
     pub fn drift_of(&self, machine: &Machine) -> Vec<Drift> {
-        let differ = |ours: Option<&Text>, wanted| ours.zip(wanted).is_some_and(|(a, b)| a != b);
+        let differ =
+            |ours: &Option<Text>, wanted| matches!((ours, wanted), (Some(a), Some(b)) if a != b);
         let (pairs, is_retired) = (&self.spec.pairs, self.pair.is_none());
         let image = self.offer.as_ref().and_then(|it| it.image.as_ref());
+        let lists_type = |pair: &Pair| machine.machine_type.is(&pair.machine_type);
+        let lists_location = |pair: &Pair| machine.location.is(&pair.location);
         let applies = |drift: &Drift| match drift {
             _ if self.spec.pool => false,
-            Drift::Type => {
-                is_retired
-                    && !pairs
-                        .iter()
-                        .any(|it| machine.machine_type.is(&it.machine_type))
-            }
-            Drift::Location => {
-                is_retired && !pairs.iter().any(|it| machine.location.is(&it.location))
-            }
-            Drift::Image => differ(machine.image.as_ref(), image.map(|it| &it.id)),
-            Drift::UserData => differ(
-                machine.user_data_hash.as_ref(),
-                self.user_data_hash.as_ref(),
-            ),
+            Drift::Type => is_retired && !pairs.iter().any(lists_type),
+            Drift::Location => is_retired && !pairs.iter().any(lists_location),
+            Drift::Image => differ(&machine.image, image.map(|it| &it.id)),
+            Drift::UserData => differ(&machine.user_data_hash, self.user_data_hash.as_ref()),
         };
         Drift::VARIANTS.iter().copied().filter(applies).collect()
     }

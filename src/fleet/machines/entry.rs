@@ -144,10 +144,10 @@ pub struct Sighting {
 }
 
 impl Record {
-    pub(super) fn new(machine: Machine, life: Life, stamp: Stamp) -> Self {
+    pub(super) fn new(machine: Machine, stamp: Stamp) -> Self {
         Self {
+            life: machine.phase.into(),
             machine,
-            life,
             stamp,
             needs_read: false,
             contradicted: false,

@@ -80,9 +80,8 @@ impl Machines {
         now: Instant,
     ) -> Result<bool, &'static str> {
         let entry = self.entries.get(&key).filter(|entry| entry.awaits_delete());
-        let request = entry
-            .ok_or("it is no longer to be deleted")?
-            .delete_request();
+        let entry = entry.ok_or("it is no longer to be deleted")?;
+        let request = entry.delete_request();
         let is_fresh = |caller| leadership.word_of(caller, now) == Word::Fresh;
         if let Some(Evidence { tainted_for, .. }) = evidence {
             let request = request.filter(|it| it.drained).ok_or(JOINED)?;
@@ -95,9 +94,8 @@ impl Machines {
             }
         }
         let Some(request) = request else {
-            return Ok(
-                leadership.is_led_by_autoscaler() && leadership.leader().is_some_and(is_fresh)
-            );
+            let is_heard = leadership.leader().is_some_and(is_fresh);
+            return Ok(leadership.is_led_by_autoscaler() && is_heard);
         };
         self.reads_taints &= !request.drained;
         match leadership.word_of(request.caller, now) {
@@ -134,9 +132,7 @@ impl Machines {
             (!has_witness && leadership.word_of(request.caller, cx.now) == Word::Gone)
                 .then_some(ASKER_GONE)
         };
-        let waiting = self
-            .unsettled()
-            .filter(|(_, entry)| can_be_cancelled(entry));
+        let waiting = self.unsettled().filter(|(_, it)| can_be_cancelled(it));
         let lapsed = waiting.filter_map(|(key, entry)| Some((key, has_lapsed(entry)?)));
         for (key, reason) in lapsed.collect::<Vec<_>>() {
             self.cancel_delete(key, reason, cx);

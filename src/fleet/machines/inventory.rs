@@ -50,11 +50,8 @@ impl Machines {
         }
         let is_home = group.is_some_and(|group| group.cloud == *cloud);
         let is_same = |it: &Machine| (&it.name, it.created) == (&machine.name, machine.created);
-        let twins = self.with_id(&machine.id);
-        if let Some(twin) = twins
-            .keys_where(|it| it.machine().is_some_and(is_same))
-            .pop()
-        {
+        let is_twin = |entry: &Entry| entry.machine().is_some_and(is_same);
+        if let Some(twin) = self.with_id(&machine.id).keys_where(is_twin).pop() {
             return is_home.then_some(Location::Twin(twin));
         }
         let waits = |entry: &Entry| {
@@ -82,12 +79,8 @@ impl Machines {
         current: Loop,
         now: Instant,
     ) -> Key {
-        let (group, name, life) = (
-            machine.group.clone(),
-            machine.name.clone(),
-            machine.phase.into(),
-        );
-        let state = State::Made(Record::new(machine, life, stamp));
+        let (group, name) = (machine.group.clone(), machine.name.clone());
+        let state = State::Made(Record::new(machine, stamp));
         self.insert(Entry::new((cloud, &group, name), state, current, now))
     }
 
@@ -96,7 +89,8 @@ impl Machines {
         self.update(key, |entry| {
             if entry.machine().is_none() {
                 entry.name = machine.name.clone();
-                let record = Record::new(machine, Life::Running, Stamp::default());
+                let mut record = Record::new(machine, Stamp::default());
+                record.life = Life::Running;
                 entry.set_state(State::Made(record), now);
             }
         });
@@ -133,14 +127,9 @@ impl Machines {
                 // This keeps the allocations that the indexes and the sighting share.
                 (machine.id, machine.name) = (old.id.clone(), old.name.clone());
             }
-            let place = |it: &Machine| {
-                (
-                    it.group.clone(),
-                    it.machine_type.clone(),
-                    it.location.clone(),
-                )
-            };
-            if place(old) != place(&machine) {
+            if (&old.group, &old.machine_type, &old.location)
+                != (&machine.group, &machine.machine_type, &machine.location)
+            {
                 self.moved.insert(key);
             }
         }
@@ -159,7 +148,7 @@ impl Machines {
                     entry.enter(phase.into(), now);
                 }
             } else {
-                entry.set_state(State::Made(Record::new(machine, phase.into(), stamp)), now);
+                entry.set_state(State::Made(Record::new(machine, stamp)), now);
                 // Its part in the pool's change is done, even if the change goes on.
                 if in_pool {
                     entry.calls.write = Write::None;
@@ -188,14 +177,11 @@ impl Machines {
         listed: &[Machine],
         present: Credentials,
     ) {
-        let known = listed
-            .iter()
-            .filter_map(|it| self.get(self.find(cloud, &it.id)?));
+        let known = (listed.iter()).filter_map(|it| self.get(self.find(cloud, &it.id)?));
         let mut proven: BTreeSet<Credentials> = known.map(|entry| entry.seen_with).collect();
         proven.remove(&present);
-        for key in
-            (self.iter()).keys_where(|it| it.cloud == *cloud && proven.contains(&it.seen_with))
-        {
+        let is_proven = |it: &Entry| it.cloud == *cloud && proven.contains(&it.seen_with);
+        for key in self.iter().keys_where(is_proven) {
             self.set_credentials(key, present);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use tokio::time::Instant;
 
 use super::{DeleteRequest, Entries, Entry, Key, Life, Machines, Stage, State};
@@ -53,15 +54,13 @@ impl Machines {
     /// Withdraws up to `count` placeholders, the failed and the unsent first. It touches no machine.
     pub fn withdraw_some(&mut self, member: &str, count: usize, current: Loop, cx: &mut Context) {
         let rank = |(key, entry): (Key, &Entry)| match entry.stage() {
-            Stage::Failed => Some((2, key)),
+            Stage::Failed => Some((2u8, key)),
             Stage::Ordered if entry.node_in(current).is_none() => {
                 Some((entry.is_unsent().into(), key))
             }
             _ => None,
         };
-        let mut ranked: Vec<(u8, Key)> = self.of_member(member).filter_map(rank).collect();
-        ranked.sort_unstable();
-        for (_, key) in ranked.into_iter().rev().take(count) {
+        for (_, key) in self.of_member(member).filter_map(rank).k_largest(count) {
             self.withdraw(key, cx);
         }
     }
@@ -85,15 +84,9 @@ impl Machines {
     ) -> Option<Entry> {
         let entry = self.get(key)?;
         let identity = (&entry.cloud, &entry.group, entry.name.clone());
-        let placeholder = Entry {
-            member: entry.member.clone(),
-            ..Entry::new(
-                identity,
-                State::Failed(Box::new(error.clone())),
-                current,
-                now,
-            )
-        };
+        let state = State::Failed(Box::new(error.clone()));
+        let mut placeholder = Entry::new(identity, state, current, now);
+        placeholder.member = entry.member.clone();
         if entry.machine().is_some() {
             self.update(key, |entry| entry.enter(Life::Broken(None), now));
         } else {
@@ -138,21 +131,19 @@ impl Machines {
 
     /// Returns a machine to its group after a delete that will not happen.
     pub fn undelete(&mut self, key: Key, error: CloudError, cx: &mut Context) {
-        let runs = self.update_record(key, |record| {
+        let life = self.update_record(key, |record| {
             if !error.class.is_transient() {
                 record.machine.undeletable = Some(error.message.as_str().into());
             }
             // A try with an unknown outcome may have deleted it after all.
             record.needs_read |= error.class == Class::Unknown;
             record.stamp = cx.next_stamp();
-            record.machine.phase == Phase::Running
+            match record.machine.phase {
+                Phase::Running => Life::Running,
+                _ => Life::Stopped,
+            }
         });
-        let life = if runs == Some(true) {
-            Life::Running
-        } else {
-            Life::Stopped
-        };
-        self.update(key, |entry| entry.enter(life, cx.now));
+        self.update(key, |it| it.enter(life.unwrap_or(Life::Stopped), cx.now));
         self.tell_of(key, EventKind::DeleteFailed(error), cx);
         self.has_grown = true;
     }

@@ -105,9 +105,7 @@ impl Machines {
     }
 
     pub fn counts(&self, member: &str) -> Counts {
-        self.by_member
-            .get(member)
-            .map_or_else(Counts::default, |it| it.1)
+        (self.by_member.get(member)).map_or_else(Counts::default, |it| it.1)
     }
 
     pub fn tell_of(&self, key: Key, kind: EventKind, cx: &mut Context) {

@@ -105,9 +105,7 @@ impl Nodes {
             return;
         }
         let has = |(label, value): (&String, &String)| node.labels.get(label) == Some(value);
-        let fitting = groups
-            .iter()
-            .filter(|it| it.spec.node.labels.iter().all(has));
+        let fitting = (groups.iter()).filter(|it| it.spec.node.labels.iter().all(has));
         let unmatched = Unmatched {
             first_seen: known.map_or(now, |known| known.first_seen),
             seen_in: self.current,
@@ -161,9 +159,7 @@ impl Nodes {
     }
 
     pub fn orphans_of(&self, group: &str) -> u32 {
-        self.orphans
-            .get(group)
-            .map_or(0, |it| it.nodes.len() as u32)
+        (self.orphans.get(group)).map_or(0, |it| it.nodes.len() as u32)
     }
 
     pub fn has_new_orphans(&self, group: &str) -> bool {

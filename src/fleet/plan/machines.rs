@@ -48,8 +48,8 @@ impl Planner<'_> {
                 let member = view.member_of(entry)?;
                 if self.timer.reached(entry.calls.due) {
                     let machine = machine.clone();
-                    let step = match member.attaches_later() && member.is_waiting_for(key, view.now)
-                    {
+                    let is_canary = member.is_waiting_for(key, view.now);
+                    let step = match is_canary && member.attaches_later() {
                         true => Step::Attach { key, machine },
                         false => Step::Finish { key, machine },
                     };
@@ -65,10 +65,8 @@ impl Planner<'_> {
         let view = self.fleet.view();
         let entry = view.machines.get(key).filter(|it| !it.calls.read)?;
         let (member, repeat) = (view.member_of(entry)?, entry.unknown_outcome().is_some());
-        if self
-            .timer
-            .reached(entry.since + member.spec.provision_time())
-        {
+        let deadline = entry.since + member.spec.provision_time();
+        if self.timer.reached(deadline) {
             if repeat && !member.spec.pool {
                 return self.plan_read(key);
             }
@@ -96,16 +94,11 @@ impl Planner<'_> {
             offer: member.offer.clone()?,
         };
         let (cloud, due) = (entry.cloud.clone(), entry.calls.due);
-        let (load, fleet) = (self.load.get_mut(&cloud)?, &mut *self.fleet);
+        let (load, timer) = (self.load.get_mut(&cloud)?, &mut self.timer);
+        let (groups, machines) = (&mut self.fleet.groups, &self.fleet.machines);
         let has_turn = load.creates < MAX_CREATES;
-        if (fleet.groups).let_order_pass(
-            &draft.member,
-            key,
-            has_turn,
-            &fleet.machines,
-            &mut self.timer,
-        ) && self.timer.reached(due)
-        {
+        let may_pass = groups.let_order_pass(&draft.member, key, has_turn, machines, timer);
+        if may_pass && timer.reached(due) {
             load.creates += 1;
             self.send(cloud, &[key], Step::Create { key, draft, repeat });
         }

@@ -79,22 +79,14 @@ impl Planner<'_> {
             fleet.leadership.stand_by(&mut fleet.cx);
             fleet.machines.drop_orders(&mut fleet.cx);
         }
-        let Fleet {
-            clouds,
-            groups,
-            leadership,
-            ..
-        } = &mut *self.fleet;
+        let (fleet, load) = (&mut *self.fleet, &self.load);
+        let resizing = || fleet.groups.iter().filter(|group| group.is_resizing);
         let demand = |name: &CloudName| Demand {
-            needs_listing: self
-                .load
-                .get(name)
-                .is_some_and(|it| it.in_question > MAX_READS),
-            is_resizing: groups
-                .iter()
-                .any(|it| it.is_resizing && it.spec.cloud == *name),
+            needs_listing: load.get(name).is_some_and(|it| it.in_question > MAX_READS),
+            is_resizing: resizing().any(|group| group.spec.cloud == *name),
         };
-        for (cloud, step) in clouds.start_tasks(demand, leadership, &mut self.timer) {
+        for (cloud, step) in (fleet.clouds).start_tasks(demand, &fleet.leadership, &mut self.timer)
+        {
             self.push(cloud, step);
         }
     }

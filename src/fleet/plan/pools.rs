@@ -14,62 +14,44 @@ const GATHER_DELETES: Duration = Duration::from_secs(1);
 impl Planner<'_> {
     pub(super) fn plan_pools(&mut self) {
         let view = self.fleet.view();
-        let pools = view
-            .groups
-            .iter()
-            .filter(|it| it.spec.pool && !it.is_resizing);
+        let pools = (view.groups.iter()).filter(|it| it.spec.pool && !it.is_resizing);
         let changes = pools
             .filter_map(|it| Some((Arc::clone(&it.spec), change_of(it, view, &mut self.timer)?)));
         for (group, (keys, change)) in changes.collect::<Vec<_>>() {
             self.fleet.groups.set_resizing(&group.name, true);
-            self.send(
-                group.cloud.clone(),
-                &keys.clone(),
-                Step::Resize {
-                    keys,
-                    group,
-                    change,
-                },
-            );
+            let (cloud, batch) = (group.cloud.clone(), keys.clone());
+            let step = Step::Resize {
+                keys,
+                group,
+                change,
+            };
+            self.send(cloud, &batch, step);
         }
     }
 }
 
 fn change_of(group: &GroupState, view: View, timer: &mut Timer) -> Option<(Vec<Key>, Resize)> {
-    let waiting = |stage| -> Vec<(Key, &Entry)> {
-        let is_ours = |it: &Entry| it.group == group.spec.name && it.member.is_some();
+    let is_ours = |it: &Entry| it.group == group.spec.name && it.member.is_some();
+    let waiting = |stage| {
         let entries = view.machines.unsettled();
-        entries
-            .filter(|(_, it)| is_ours(it) && it.stage() == stage)
-            .collect()
+        entries.filter(move |(_, it)| is_ours(it) && it.stage() == stage)
     };
     let id_of = |(_, entry): (Key, &Entry)| Some(entry.machine()?.id.clone());
-    let deletes = waiting(Stage::Deleting);
-    let (batch, change, pause, is_allowed) = if deletes.is_empty() {
-        let orders = waiting(Stage::Ordered);
-        let entries = group
-            .members
-            .iter()
-            .flat_map(|id| view.machines.of_member(id));
-        let (by, known) = (orders.len(), entries.filter_map(id_of).collect());
-        let is_allowed = view.clouds.takes_orders(&group.spec.cloud);
-        (
-            orders,
-            Resize::Grow { by, known },
-            Duration::ZERO,
-            is_allowed,
-        )
+    let deletes = || waiting(Stage::Deleting);
+    let (stage, pause, change) = if deletes().next().is_some() {
+        if !deletes().all(|(_, it)| view.clouds.has_credentials_for(it)) {
+            return None;
+        }
+        let ids = deletes().filter_map(id_of).collect();
+        (Stage::Deleting, GATHER_DELETES, Resize::Remove(ids))
+    } else if view.clouds.takes_orders(&group.spec.cloud) {
+        let by = waiting(Stage::Ordered).count();
+        let known = view.entries_in(group).filter_map(id_of).collect();
+        (Stage::Ordered, Duration::ZERO, Resize::Grow { by, known })
     } else {
-        let ids = deletes.iter().copied().filter_map(id_of).collect();
-        let is_allowed = deletes
-            .iter()
-            .all(|(_, it)| view.clouds.has_credentials_for(it));
-        (deletes, Resize::Remove(ids), GATHER_DELETES, is_allowed)
+        return None;
     };
-    let due = batch
-        .iter()
-        .map(|(_, it)| it.calls.due.max(it.since + pause))
-        .min()?;
-    (is_allowed && timer.reached(due))
-        .then(|| (batch.iter().map(|(key, _)| *key).collect(), change))
+    let due = waiting(stage).map(|(_, it)| it.calls.due.max(it.since + pause));
+    let keys = waiting(stage).map(|(key, _)| key).collect();
+    timer.reached(due.min()?).then_some((keys, change))
 }

@@ -8,9 +8,11 @@ mod standing;
 use tokio::time::Instant;
 
 use super::groups::Unavailability;
+use super::machines::Entries;
 use super::nodes::{Identified, identify};
 use super::{
-    Caller, Clouds, Entry, Groups, Key, Leadership, Machines, Member, NodeRef, Nodes, Stage,
+    Caller, Clouds, Entry, GroupState, Groups, Key, Leadership, Machines, Member, NodeRef, Nodes,
+    Stage,
 };
 pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
@@ -44,6 +46,10 @@ impl<'a> View<'a> {
 
     pub(super) fn identify(self, node: &NodeRef) -> Identified {
         identify(node, self.machines, self.clouds, self.nodes.current())
+    }
+
+    pub(super) fn entries_in(self, group: &'a GroupState) -> impl Entries<'a> {
+        (group.members.iter()).flat_map(move |id| self.machines.of_member(id))
     }
 
     pub(super) fn member_of(self, entry: &Entry) -> Option<&'a Member> {

@@ -33,10 +33,8 @@ impl Clouds {
         let Some(cloud) = self.clouds.get_mut(name) else {
             return true;
         };
-        let (debt, burst) = (
-            cloud.retries.debt(timer.now),
-            if can_wait { BURST / 2 } else { BURST },
-        );
+        let debt = cloud.retries.debt(timer.now);
+        let burst = if can_wait { BURST / 2 } else { BURST };
         let may_go = timer.reached(timer.now + debt.saturating_sub(REFILL_EVERY * (burst - 1)));
         if may_go {
             cloud.retries.full_at = timer.now + debt + REFILL_EVERY;

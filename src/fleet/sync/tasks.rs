@@ -112,16 +112,12 @@ impl Cloud {
     }
 
     fn confirm(&mut self, now: Instant) {
-        let is_busy = self.view.listed.as_ref().is_some_and(|it| it.is_busy);
-        self.view.confirmed = Some(now);
-        self.tasks.probe.due = None;
-        (self.tasks.probe).succeed(
-            now + if is_busy {
-                BUSY_PROBE_EVERY
-            } else {
-                PROBE_EVERY
-            },
-        );
+        let pause = match &self.view.listed {
+            Some(listed) if listed.is_busy => BUSY_PROBE_EVERY,
+            _ => PROBE_EVERY,
+        };
+        (self.view.confirmed, self.tasks.probe.due) = (Some(now), None);
+        self.tasks.probe.succeed(now + pause);
     }
 }
 
@@ -258,11 +254,10 @@ impl Clouds {
             cloud.tasks.lookup.request(cx.now);
         }
         cloud.view.began_empty |= is_empty && before.is_none();
-        let unreadable_rows: BTreeSet<_> =
-            listing.unreadable.iter().map(ToString::to_string).collect();
-        for row in
-            unreadable_rows.difference(&before.map(|it| it.unreadable_rows).unwrap_or_default())
-        {
+        let unreadable_rows =
+            BTreeSet::from_iter(listing.unreadable.iter().map(|it| it.to_string()));
+        let known_rows = before.map(|it| it.unreadable_rows).unwrap_or_default();
+        for row in unreadable_rows.difference(&known_rows) {
             cx.tell(Subject::of_cloud(name), EventKind::Notice(row.clone()));
         }
         cloud.view.listed = Some(Listed {
@@ -331,17 +326,13 @@ impl Clouds {
             return;
         };
         tasks.survey.running = false;
-        (tasks.survey).request(
-            cx.now
-                + if result.is_ok() {
-                    SURVEY_EVERY
-                } else {
-                    LIST_EVERY
-                },
-        );
         match result {
-            Ok(resources) => view.side_resources = resources,
+            Ok(resources) => {
+                view.side_resources = resources;
+                tasks.survey.request(cx.now + SURVEY_EVERY);
+            }
             Err(error) => {
+                tasks.survey.request(cx.now + LIST_EVERY);
                 let step = "the search for leftovers";
                 cx.tell(Subject::of_cloud(name), EventKind::Retrying { step, error });
             }

@@ -107,11 +107,7 @@ fn read_node_config(field: &Field<'_>, warnings: &mut Warnings) -> Result<NodeCo
             effect: effect.text()?,
         })
     };
-    let taints = taints
-        .items()?
-        .iter()
-        .map(read_taint)
-        .collect::<Result<_>>()?;
+    let taints = (taints.items()?.iter().map(read_taint)).collect::<Result<_>>()?;
     Ok(NodeConfig {
         cloud_init: cloud_init.text()?,
         labels: labels.texts()?,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail};
 use ipnet::IpNet;
+use itertools::{Itertools, chain};
 use serde_json::{Value, json};
+use strum::VariantNames;
 
 use super::cluster_config::{ClusterConfig, Images, NodeConfig, Taint};
 use super::{Common, GROUP_LABEL, NETWORK, Spec};
@@ -37,12 +39,8 @@ impl Entry<'_> {
             group.set("hetzner.placementGroup", &*own.placement_group, &place);
         }
         if own.firewalls.iter().any(|name| !name.is_empty()) {
-            let mut firewalls: Vec<&str> = Vec::new();
-            for name in [&self.common.firewall].into_iter().chain(&own.firewalls) {
-                if !name.is_empty() && !firewalls.contains(&name.as_str()) {
-                    firewalls.push(name);
-                }
-            }
+            let names = chain([&self.common.firewall], &own.firewalls).cloned();
+            let firewalls: Vec<_> = names.filter(|name| !name.is_empty()).unique().collect();
             group.set("hetzner.firewalls", firewalls, &self.place("firewalls"));
         }
         if own.cloud_init.is_empty() {
@@ -71,10 +69,8 @@ impl Entry<'_> {
         if images.is_empty() {
             bail!("{place}: {lack}; name an image");
         } else if !images.contains_key(arch) {
-            warnings.add(
-                &place,
-                format!("{lack}; name one, or the group cannot grow"),
-            );
+            let message = format!("{lack}; name one, or the group cannot grow");
+            warnings.add(&place, message);
         }
         let image = if amd64 == arm64 {
             json!(amd64)
@@ -138,25 +134,16 @@ impl Entry<'_> {
 }
 
 fn read_taints(taints: &[Taint], place: &str, warnings: &mut Warnings) -> Vec<Value> {
-    let effects = [
-        Effect::NoSchedule,
-        Effect::PreferNoSchedule,
-        Effect::NoExecute,
-    ]
-    .map(Effect::name);
+    let effects = Effect::VARIANTS;
     let mut kept: Vec<Value> = Vec::new();
     for Taint { key, value, effect } in taints {
+        let is_same = |other: &Value| other["key"] == *key && other["effect"] == *effect;
         let problem = if !effects.contains(&effect.as_str()) {
             Some(format!("the effect must be one of {}", effects.join(", ")))
-        } else if kept
-            .iter()
-            .any(|t| t["key"] == *key && t["effect"] == *effect)
-        {
+        } else if kept.iter().any(is_same) {
             Some("an earlier one has the same key and effect".to_owned())
         } else {
-            check_label_key(key)
-                .and_then(|()| check_label_value(value))
-                .err()
+            check_label_key(key).and(check_label_value(value)).err()
         };
         match problem {
             Some(problem) => warnings.add(place, left_out("taint", key, &problem)),
