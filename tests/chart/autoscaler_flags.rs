@@ -64,6 +64,7 @@ fn extra_flags_replace_repeat_and_remove() {
             "--expander=priority,least-waste",
             "--frequent-loops-enabled=true",
             "--initial-node-group-backoff-duration=3m",
+            "--kube-client-burst=100",
             "--leader-elect-resource-name=cluster-autoscaler",
             "--max-node-group-backoff-duration=3m",
             "--max-nodes-total=12345678",

@@ -33,6 +33,8 @@ expander: priority,least-waste
 enforce-node-group-min-size: true
 {{/* Left alone, the autoscaler models an empty group on its last node for ten years. */ -}}
 node-info-cache-expire-time: 5m
+{{/* The first loop does not wait for every list, so none of them may be throttled at start-up. */ -}}
+kube-client-burst: 100
 {{- if ge (include "davit.autoscaler.minor" . | int) 30 }}
 frequent-loops-enabled: true
 {{- end }}
