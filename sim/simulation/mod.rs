@@ -135,14 +135,15 @@ fn rare_histories_keep_every_invariant() {
     let stalls_twice = [3068, 3351];
     let repeats_an_order_under_another_token = [3157, 5948];
     let changes_leader_within_a_loop = [5126, 5524];
-    for seeds in [
-        stalls_twice,
-        repeats_an_order_under_another_token,
-        changes_leader_within_a_loop,
-    ] {
-        for seed in seeds {
-            assert_eq!(history(seed, false).verdict, Ok(()), "seed {seed}");
-        }
+    let cannot_list_many_machines_in_question = [6777];
+    let seeds: [&[u64]; _] = [
+        &stalls_twice,
+        &repeats_an_order_under_another_token,
+        &changes_leader_within_a_loop,
+        &cannot_list_many_machines_in_question,
+    ];
+    for seed in seeds.concat() {
+        assert_eq!(history(seed, false).verdict, Ok(()), "seed {seed}");
     }
 }
 

@@ -146,9 +146,11 @@ impl Clouds {
             if urgent && !tasks.listing_is_urgent && tasks.listing.due.is_some() {
                 tasks.listing.running = false;
             }
+            // A listing that has failed keeps its backoff: the time after `confirmed` may be long past.
             if !demand.needs_listing {
                 tasks.relistings = 0;
             } else if !tasks.listing.running
+                && tasks.listing.failures == 0
                 && let Some(confirmed) = view.confirmed
             {
                 (tasks.listing).request(confirmed + RELIST_AFTER * (1 << tasks.relistings.min(10)));

@@ -27,6 +27,23 @@ fn one_empty_listing_is_settled_by_a_second_and_by_no_read() {
 }
 
 #[test]
+fn a_listing_that_fails_with_many_machines_in_question_keeps_its_backoff() {
+    let mut rig = Rig::new([group("a", (0, 300), "c2", "x")], running(300));
+    let machines = std::mem::take(&mut rig.cloud);
+    rig.reads.clear();
+    while reads(&rig, "list") == 0 {
+        rig.idle(1);
+    }
+    rig.down = true;
+    rig.idle(30 * MINUTE);
+    let tries = reads(&rig, "list");
+    assert!((20..80).contains(&tries), "{tries}");
+    (rig.cloud, rig.down) = (machines, false);
+    rig.idle(2 * MINUTE);
+    assert_eq!((rig.view().target_size("a"), leftovers(&rig)), (300, 0));
+}
+
+#[test]
 fn many_machines_that_are_deleted_by_hand_are_gone_once_their_nodes_are() {
     let mut rig = Rig::new([group("a", (0, 300), "c2", "x")], running(300));
     rig.run(20, &nodes(300));
