@@ -33,12 +33,13 @@ pub trait Cloud: Api + Sized {
         cloud
     }
 
-    fn write_config(endpoint: &str, directory: &Path) -> PathBuf {
+    fn write_config(endpoint: &str, directory: &Path, kubernetes: Value) -> PathBuf {
         let (cloud, defaults) = Self::settings(endpoint, directory);
         let group = |index| json!({"name": group(index), "maxSize": 2000, "userData": "#cloud-config\n".repeat(150)});
         let groups: Vec<Value> = (0..GROUPS).map(group).collect();
         let config = json!({
             "version": 1, "cluster": "bench", "clouds": {"main": cloud}, "defaults": defaults, "nodeGroups": groups,
+            "kubernetes": kubernetes,
         });
         let path = directory.join("davit.json");
         std::fs::write(&path, config.to_string()).unwrap();

@@ -1,6 +1,7 @@
 //! CPU, memory and latency of the real binary, over loopback.
 
 use std::net::TcpListener;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,8 @@ use davit::testing::Clock;
 use davit::testing::wire::cloud_provider_client::CloudProviderClient;
 use davit::testing::wire::instance_status::InstanceState;
 use davit::testing::wire::*;
-use tokio::process::Command;
+use serde_json::json;
+use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 use tonic::transport::{Channel, Endpoint};
@@ -19,7 +21,7 @@ use crate::process;
 pub const HEADER: &str = "\
 | Cloud | Machines | CPU a loop | Peak RSS | IncreaseSize of 1,000 | Reads meanwhile, p99 | Peak RSS after it |
 |---|---|---|---|---|---|---|";
-const LOOPS: u32 = 10;
+pub const LOOPS: u32 = 10;
 const SCALE_UP: usize = 1000;
 
 type Davit = CloudProviderClient<Channel>;
@@ -35,33 +37,9 @@ pub async fn measure<C: Cloud>(size: usize, simulator: &Handle) {
         .await
         .unwrap()
         .unwrap();
-    let address = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
-    let binary = std::env::var("DAVIT_BIN").expect("DAVIT_BIN must name a release build of davit");
-    let child = Command::new(binary)
-        .args([
-            "serve",
-            "--listen",
-            &address.to_string(),
-            "--http-listen",
-            "127.0.0.1:0",
-            "--config",
-        ])
-        .arg(C::write_config(&served.endpoint, directory.path()))
-        .env_clear()
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .unwrap();
+    let config = C::write_config(&served.endpoint, directory.path(), json!({}));
+    let (child, mut davit) = start(&config, None).await;
     let pid = child.id().unwrap();
-    let mut davit = Davit::new(
-        Endpoint::from_shared(format!("http://{address}"))
-            .unwrap()
-            .connect_lazy(),
-    );
-    await_groups(&mut davit).await;
 
     let nodes: Vec<ExternalGrpcNode> = cloud.machines().iter().map(C::node).collect();
     one_loop(&mut davit, &nodes).await;
@@ -84,6 +62,38 @@ pub async fn measure<C: Cloud>(size: usize, simulator: &Handle) {
     );
 }
 
+/// Starts the release binary, and waits until it shows every group.
+pub async fn start(config: &Path, kubeconfig: Option<&Path>) -> (Child, Davit) {
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let binary = std::env::var("DAVIT_BIN").expect("DAVIT_BIN must name a release build of davit");
+    let child = Command::new(binary)
+        .args([
+            "serve",
+            "--listen",
+            &address.to_string(),
+            "--http-listen",
+            "127.0.0.1:0",
+            "--config",
+        ])
+        .arg(config)
+        .env_clear()
+        .envs(kubeconfig.map(|path| ("KUBECONFIG", path)))
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let mut davit = Davit::new(
+        Endpoint::from_shared(format!("http://{address}"))
+            .unwrap()
+            .connect_lazy(),
+    );
+    await_groups(&mut davit).await;
+    (child, davit)
+}
+
 async fn await_groups(davit: &mut Davit) {
     for _ in 0..600 {
         if davit.refresh(RefreshRequest {}).await.is_ok() {
@@ -97,7 +107,7 @@ async fn await_groups(davit: &mut Davit) {
     panic!("davit does not come up");
 }
 
-async fn one_loop(davit: &mut Davit, nodes: &[ExternalGrpcNode]) {
+pub async fn one_loop(davit: &mut Davit, nodes: &[ExternalGrpcNode]) {
     davit.refresh(RefreshRequest {}).await.unwrap();
     for NodeGroup { id, .. } in davit
         .node_groups(NodeGroupsRequest {})

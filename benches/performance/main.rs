@@ -1,5 +1,6 @@
 //! The figures of `docs/performance.md`: `cargo bench --bench performance [-- PART SIZE]`.
-//! `PART` is `calls`, `load` or `month`, and `SIZE` a number of machines. Without them, all run.
+//! `PART` is `calls`, `load`, `watch` or `month`, and `SIZE` a number of machines. Without them,
+//! all run.
 //!
 //! It needs Linux, since it reads CPU time and memory from `/proc`.
 
@@ -7,6 +8,7 @@ mod calls;
 mod cloud;
 mod load;
 mod process;
+mod watch;
 
 use davit::testing::cloudstack::CloudStack;
 use davit::testing::hetzner::Hetzner;
@@ -26,7 +28,7 @@ fn main() {
     if sizes.is_empty() {
         sizes = SIZES.into();
     }
-    let table = |part: &str, header: &str, clouds: [fn(usize); 2]| {
+    let table = |part: &str, header: &str, clouds: &[fn(usize)]| {
         if parts.is_empty() || parts.iter().any(|word| word == part) {
             println!("\n{header}");
             for row in clouds {
@@ -37,13 +39,14 @@ fn main() {
     table(
         "calls",
         calls::HEADER,
-        [calls::<Hetzner>, calls::<CloudStack>],
+        &[calls::<Hetzner>, calls::<CloudStack>],
     );
-    table("load", load::HEADER, [load::<Hetzner>, load::<CloudStack>]);
+    table("load", load::HEADER, &[load::<Hetzner>, load::<CloudStack>]);
+    table("watch", watch::HEADER, &[watch]);
     table(
         "month",
         calls::MONTH_HEADER,
-        [month::<Hetzner>, month::<CloudStack>],
+        &[month::<Hetzner>, month::<CloudStack>],
     );
 }
 
@@ -64,6 +67,10 @@ fn load<C: Cloud>(size: usize) {
         .unwrap();
     let client = Builder::new_current_thread().enable_all().build().unwrap();
     client.block_on(load::measure::<C>(size, runtime.handle()));
+}
+
+fn watch(size: usize) {
+    Runtime::new().unwrap().block_on(watch::measure(size));
 }
 
 fn paused() -> Runtime {

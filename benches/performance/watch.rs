@@ -1,0 +1,91 @@
+//! The memory that a watch on Nodes costs, against a real API server.
+
+use anyhow::ensure;
+use davit::testing::hetzner::Hetzner;
+use davit::testing::wire::ExternalGrpcNode;
+use davit::testing::{Api as _, Clock};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Node;
+use kube::Api;
+use serde_json::json;
+use support::{ControlPlane, Options, eventually};
+
+use crate::cloud::Cloud;
+use crate::{load, process};
+
+pub const HEADER: &str = "\
+| Nodes | Peak RSS without the watch | With it |
+|---|---|---|";
+/// As many as a kubelet reports.
+const IMAGES: usize = 50;
+
+pub async fn measure(size: usize) {
+    let options = Options {
+        scheduler: false,
+        ..Options::default()
+    };
+    let plane = ControlPlane::start_with(options).await;
+    let cloud = Hetzner::with_fleet(size, Clock::System);
+    let served = cloud.serve().await.unwrap();
+    let nodes: Vec<_> = cloud.machines().iter().map(Hetzner::node).collect();
+    let api = Api::<Node>::all(plane.client());
+    let register = async |node| drop(api.create(&<_>::default(), &object(node)).await.unwrap());
+    stream::iter(&nodes).for_each_concurrent(8, register).await;
+
+    print!("| {size} |");
+    for watches in [false, true] {
+        let directory = tempfile::tempdir().unwrap();
+        let kubernetes = json!({"learnCapacity": watches});
+        let config = Hetzner::write_config(&served.endpoint, directory.path(), kubernetes);
+        let others = node_watches(&plane);
+        let (child, mut davit) = load::start(&config, Some(&plane.kubeconfig())).await;
+        load::one_loop(&mut davit, &nodes).await;
+        // A watch begins only once the list of all Nodes has been read.
+        eventually("the watch", async || {
+            let count = node_watches(&plane);
+            ensure!(count == others + u32::from(watches), "there are {count}");
+            Ok(())
+        })
+        .await;
+        for _ in 0..load::LOOPS {
+            load::one_loop(&mut davit, &nodes).await;
+        }
+        print!(
+            " {:.1} MiB |",
+            process::memory(child.id().unwrap(), "VmHWM")
+        );
+    }
+    println!();
+}
+
+fn object(node: &ExternalGrpcNode) -> Node {
+    let image = |index| {
+        let name = format!("images.example/team/service-{index}");
+        let names = [format!("{name}@sha256:{index:064x}"), format!("{name}:v1")];
+        json!({"names": names, "sizeBytes": 100_000_000})
+    };
+    let resources = json!({"cpu": "2", "memory": "3900000Ki", "pods": "110"});
+    let node = json!({
+        "metadata": {"name": node.name, "labels": node.labels, "annotations": node.annotations},
+        "spec": {"providerID": node.provider_id},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "images": (0..IMAGES).map(image).collect::<Vec<_>>(),
+        },
+    });
+    serde_json::from_value(node).unwrap()
+}
+
+fn node_watches(plane: &ControlPlane) -> u32 {
+    let metrics = plane.kubectl(&["get", "--raw=/metrics"]);
+    let parts = [
+        "apiserver_longrunning_requests{",
+        r#"resource="nodes""#,
+        r#"verb="WATCH""#,
+    ];
+    let lines = (metrics.lines()).filter(|line| parts.iter().all(|part| line.contains(part)));
+    let value = |line: &str| line.rsplit(' ').next().unwrap().parse::<u32>().unwrap();
+    lines.map(value).sum()
+}
