@@ -11,7 +11,7 @@ clouds:
 nodeGroups:
   - name: general
     maxSize: 20
-    machineType: [cx33, cpx32] # in order of preference
+    requirements: {minCpu: 2, maxCpu: 16} # the cheapest type that fits the pods and is in stock
     location: [fsn1, nbg1]
     image: ubuntu-24.04
     userDataFile: join.yaml

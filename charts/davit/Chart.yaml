@@ -2,8 +2,8 @@ apiVersion: v2
 name: davit
 description: Kubernetes' cluster-autoscaler with node groups on Hetzner Cloud and Apache CloudStack
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.29.0-0"
 keywords: [cluster-autoscaler, hetzner, cloudstack]
 annotations:

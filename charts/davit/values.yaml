@@ -9,7 +9,7 @@ config:
 #  nodeGroups:
 #    - name: general
 #      maxSize: 20
-#      machineType: [cx33, cpx32]
+#      requirements: {minCpu: 2, maxCpu: 16}
 #      location: [fsn1, nbg1]
 #      image: ubuntu-24.04
 #      userDataFile: join.yaml
@@ -65,7 +65,7 @@ autoscaler:
     pullPolicy: IfNotPresent
   # Spread new nodes over the locations of one machine type, in place of filling the first.
   balance: false
-  # Write the priority expander's ConfigMap from the order in `config`. False lets you bring your own.
+  # Have davit keep its ranking in the priority expander's ConfigMap. False lets you bring your own.
   priorityConfigMap: true
   # The leader election's Lease. Autoscalers that share it and a namespace never act at once.
   leaseName: cluster-autoscaler

@@ -50,6 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         listen: args.listen.unwrap_or(local(8086)),
         http_listen: args.http_listen.unwrap_or(local(8087)),
         // Whoever connects can only order simulated machines.
+        keep_priorities: None,
         tls: None,
     };
     let davit = server::start(stage.config()?, options, Wiring::real()).await?;

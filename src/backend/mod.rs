@@ -8,6 +8,7 @@
 #[cfg(all(test, feature = "sim"))]
 pub mod contract;
 mod interner;
+mod offers;
 mod paging;
 mod plans;
 mod pools;
@@ -21,11 +22,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::clock::Clock;
-use crate::model::{
-    Class, CloudError, Group, Machine, MachineName, MemberId, Offer, Rendered, Text,
-};
+use crate::model::{Class, CloudError, Group, Machine, MachineName, MemberId, Rendered, Text};
 use crate::transport::Transport;
 pub use interner::Interner;
+pub use offers::{Offers, Stock};
 pub use paging::{Page, Roster, read_all};
 pub use plans::Plans;
 pub use pools::{Pools, Resize};
@@ -35,16 +35,21 @@ pub use side_resources::{SideResource, SideResources};
 pub use watch::{Schedule, Watch};
 
 pub type Result<T> = std::result::Result<T, CloudError>;
-pub type Offers = Vec<(MemberId, Offer)>;
 
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// Looks up every name and price of the cloud's groups, and keeps the ids for later orders.
     ///
-    /// Returns one offer for each pair of each group, keyed by member id. A fault of one group goes
-    /// into its offers, and so does a failed call that not all groups need. `Err` means that the
-    /// cloud could not be asked. Changes nothing.
+    /// A group with requirements gets its pairs from the catalogue. A fault of one group goes into
+    /// its offers or its selection, and so does a failed call that not all groups need. `Err` means
+    /// that the cloud could not be asked. Changes nothing.
     async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers>;
+
+    /// Reads the hints on stock alone, in a call or two. It is only asked of a cloud whose offers
+    /// have them. Changes nothing.
+    async fn stock(&self) -> Result<Stock> {
+        Ok(Stock::default())
+    }
 
     /// Lists every machine that is ours, those of groups that are no longer configured included.
     ///
@@ -77,7 +82,7 @@ pub trait Backend: Send + Sync {
     async fn create(&self, order: &Order) -> Result<Machine>;
 
     /// Does the first steps of `finish`, up to the last one that the cloud may refuse for lack of
-    /// room. It is only needed where the offer says [`Offer::attaches_later`].
+    /// room. It is only needed where the offer says [`crate::model::Offer::attaches_later`].
     async fn attach(&self, _machine: &Machine) -> Result<()> {
         Ok(())
     }

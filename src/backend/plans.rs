@@ -18,7 +18,8 @@ impl<P> Default for Plans<P> {
 }
 
 impl<P> Plans<P> {
-    /// A look-up that merely failed leaves a member the plan that it has.
+    /// A look-up that merely failed leaves a member the plan that it has. So does one that lacks the
+    /// member, whose machines may still be on their way.
     pub fn replace(&self, mut plans: BTreeMap<MemberId, Result<Arc<P>>>) {
         let mut known = self.0.lock();
         for (member, plan) in &mut plans {
@@ -28,7 +29,7 @@ impl<P> Plans<P> {
                 *plan = Ok(Arc::clone(old));
             }
         }
-        *known = plans;
+        known.extend(plans);
     }
 
     pub fn of_member(&self, member: &str) -> Result<Arc<P>> {
@@ -39,8 +40,7 @@ impl<P> Plans<P> {
     }
 
     pub fn of_machine(&self, group: &Group, machine: &Machine) -> Option<Arc<P>> {
-        let pair = group.pairs.get(group.pair_of(machine)?)?;
-        self.of_member(&pair.member).ok()
+        self.of_member(&group.member_of(machine)?).ok()
     }
 
     pub fn find_map<T>(&self, pick: impl Fn(&P) -> Option<T>) -> Option<T> {

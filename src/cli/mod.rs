@@ -39,7 +39,7 @@ enum Command {
     /// For `join` and templates the cloud is asked for the member's type, location and labels.
     /// Plain user data needs no cloud.
     Render(render::Args),
-    /// Print the priority expander's ConfigMap for the configured order of members
+    /// Print the priority expander's ConfigMap with the ranking of all members
     Priorities(priorities::Args),
     /// Scale two simulated clouds from zero and back
     #[cfg(feature = "sim")]
@@ -80,7 +80,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Check(args) => check::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Render(args) => render::run(args).await,
-        Command::Priorities(args) => priorities::run(&args),
+        Command::Priorities(args) => priorities::run(args).await,
         #[cfg(feature = "sim")]
         Command::Demo(args) => crate::demo::run(args).await,
         Command::Import(args) => migrate::import(&args),

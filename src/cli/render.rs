@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::ConfigSource;
 use super::lookup::Lookup;
+use crate::backend::Offers;
 use crate::config::Config;
 use crate::model::{Group, Offer, Pair, Subject, names};
 use crate::settings::Inputs;
@@ -23,29 +24,20 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.source.load(&Inputs::default())?;
-    let (group, pair) = find(&config, &args.wanted)?;
+    let group = find(&config, &args.wanted)?;
     ensure!(
         !group.pool,
         "the cloud writes the user data of group {} itself, so there is none to show",
         group.name
     );
-    if *pair.member != *args.wanted {
-        let member = &pair.member;
-        eprintln!("note: this is for {member}, the group's first member");
-    }
-    let offer = if group.user_data.is_rendered() {
-        let offer = look_up(&config, group, pair, &args.lookup).await;
-        offer.map_err(|error| {
-            anyhow!(
-                "this user data depends on the member's type, location and labels, which cloud {} \
-                 has to tell: {}",
-                group.cloud,
-                printable(&error.to_string())
-            )
-        })?
+    let offers = if group.user_data.is_rendered() {
+        look_up(&config, group, &args.lookup)
+            .await
+            .map_err(|error| unknown(group, error))?
     } else {
-        Offer::default()
+        Offers::default()
     };
+    let offer = offer_for(&args.wanted, group, &offers)?;
     let subject = Subject {
         name: &names::machine_name(&group.name, 0),
         group,
@@ -55,39 +47,70 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     super::print(&group.user_data.preview(&subject)?)
 }
 
-fn find<'a>(config: &'a Config, wanted: &str) -> anyhow::Result<(&'a Group, &'a Pair)> {
-    let members = || {
-        let groups = config.groups.iter();
-        groups.flat_map(|group| group.pairs.iter().map(move |pair| (&**group, pair)))
+fn find<'a>(config: &'a Config, wanted: &str) -> anyhow::Result<&'a Group> {
+    let groups = || config.groups.iter().map(|group| &**group);
+    // Only its cloud knows the members of a group with requirements.
+    let may_have = |group: &&Group| {
+        let start = names::member_id(&group.name, "", "");
+        group.requirements.is_some() && wanted.starts_with(&start[..start.len() - 1])
     };
-    let by_group = members().find(|(group, _)| *group.name == *wanted);
-    let found = by_group.or_else(|| members().find(|(_, pair)| *pair.member == *wanted));
+    let found = (groups().find(|group| *group.name == *wanted))
+        .or_else(|| groups().find(|group| group.pairs.iter().any(|it| *it.member == *wanted)))
+        .or_else(|| groups().filter(may_have).max_by_key(|it| it.name.len()));
     found.with_context(|| {
-        let groups = config.groups.iter().map(|group| &*group.name);
-        let ids = members().filter(|(group, pair)| *group.name != *pair.member);
-        let known = groups.chain(ids.map(|(_, pair)| &*pair.member)).join(", ");
+        let ids = groups()
+            .flat_map(|group| &group.pairs)
+            .map(|it| &*it.member);
+        let known = groups().map(|it| &*it.name).chain(ids).unique().join(", ");
         format!("there is no group or member {wanted:?}; the config has: {known}")
     })
 }
 
-async fn look_up(
-    config: &Config,
-    group: &Group,
-    pair: &Pair,
-    lookup: &Lookup,
-) -> anyhow::Result<Offer> {
+async fn look_up(config: &Config, group: &Group, lookup: &Lookup) -> anyhow::Result<Offers> {
     let backend = lookup.backends(config)?.remove(&group.cloud);
     let backend = backend.context("it is not configured")?;
     let version = lookup.kubernetes_version(config).await;
-    let offers = backend.resolve(version.as_deref()).await?;
-    let offer = offers.into_iter().find(|(id, _)| *id == pair.member);
-    let (_, offer) = offer.context("it says nothing of this member")?;
+    Ok(backend.resolve(version.as_deref()).await?)
+}
+
+/// It is empty if the cloud was not asked.
+fn offer_for(wanted: &str, group: &Group, offers: &Offers) -> anyhow::Result<Offer> {
+    let (pairs, selection) = (offers.pairs_of(group), offers.selections.get(&group.name));
+    let named = pairs.iter().find(|pair| *pair.member == *wanted);
+    let Some(Pair { member, .. }) = named.or(pairs.first().filter(|_| *group.name == *wanted))
+    else {
+        let Some(selection) = selection else {
+            return Ok(Offer::default());
+        };
+        ensure!(
+            !pairs.is_empty(),
+            unknown(group, selection.problems().join(". "))
+        );
+        let known = pairs.iter().map(|it| &it.member).join(", ");
+        bail!(
+            "group {} has no member {wanted:?}; it has: {known}",
+            group.name
+        );
+    };
+    if named.is_none() {
+        eprintln!("note: this is for {member}, the group's first member");
+    }
+    let offer = offers.members.get(member).cloned().unwrap_or_default();
     if let Some(problem) = &offer.problem {
-        if offer.shape.is_none() {
-            bail!("{problem}");
-        }
-        let problem = printable(&problem.message);
-        eprintln!("warning: {} cannot grow: {problem}", pair.member);
+        ensure!(offer.shape.is_some(), unknown(group, problem));
+        eprintln!(
+            "warning: {member} cannot grow: {}",
+            printable(&problem.message)
+        );
     }
     Ok(offer)
+}
+
+fn unknown(group: &Group, cause: impl ToString) -> anyhow::Error {
+    anyhow!(
+        "this user data depends on the member's type, location and labels, which cloud {} has to \
+         tell: {}",
+        group.cloud,
+        printable(&cause.to_string())
+    )
 }

@@ -19,6 +19,9 @@ pub struct Args {
     /// Where probes, metrics and the status page are served
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8087")]
     http_listen: SocketAddr,
+    /// Keep the ranking in the priority expander's ConfigMap in this namespace, the autoscaler's
+    #[arg(long, value_name = "NAMESPACE", value_parser = super::priorities::namespace)]
+    keep_priorities: Option<String>,
     #[command(flatten)]
     source: ConfigSource,
     #[command(flatten)]
@@ -73,6 +76,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let options = Options {
         listen: args.listen,
         http_listen: args.http_listen,
+        keep_priorities: args.keep_priorities,
         tls: args.security.for_address(args.listen)?,
     };
     let (source, config) = Source::open(move |inputs| args.source.load(inputs))?;

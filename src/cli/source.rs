@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 
-use crate::config::Config;
+use crate::config::{Config, Purpose};
 use crate::migrate::DropIn;
 use crate::settings::{Inputs, Surroundings};
 
@@ -20,8 +20,12 @@ pub struct ConfigSource {
 impl ConfigSource {
     /// `inputs` records the files that were read.
     pub fn load(&self, inputs: &Inputs) -> anyhow::Result<Config> {
+        self.load_for(Purpose::Ordering, inputs)
+    }
+
+    pub fn load_for(&self, purpose: Purpose, inputs: &Inputs) -> anyhow::Result<Config> {
         match &self.config {
-            Some(path) => Ok(Config::load(path, inputs)?),
+            Some(path) => Ok(Config::load_for(purpose, path, inputs)?),
             None if self.drop_in.is_used() => self
                 .drop_in
                 .load(&Surroundings::of_process(Path::new("")), inputs),

@@ -21,6 +21,8 @@ pub struct ConfigFile {
     /// The label that holds a node's GPU type. The autoscaler reads it once, at its start.
     /// Default: `davit/gpu-type`.
     pub gpu_label: Option<String>,
+    /// The most that the cluster's machines and open orders may cost an hour. It deletes nothing.
+    pub max_hourly_cost: Option<f64>,
     /// What davit does through the Kubernetes API.
     pub kubernetes: KubernetesFile,
     /// The clouds, each under a name of your choice.
@@ -96,10 +98,27 @@ pub struct GroupFile {
     /// The most machines, over all members. Required.
     #[schemars(range(max = 100_000))]
     pub max_size: Option<u32>,
-    /// Server types or service offerings by name or id, in order of preference. Required.
+    /// Server types or service offerings by name or id, in order of preference. Required, unless
+    /// there are `requirements`.
     pub machine_type: Texts,
+    /// In place of `machineType`: every type in the cloud's catalogue that meets these.
+    pub requirements: Option<RequirementsFile>,
     /// Locations or zones by name or id, in order of preference. Required.
     pub location: Texts,
+    /// Whether members are tried by price or in the configured order. Default: `cheapest` with
+    /// `requirements`, else `ordered`.
+    pub strategy: Option<StrategyFile>,
+    /// A group with a higher number is tried first, whatever it costs. Default: `0`.
+    #[schemars(range(min = -1_000_000, max = 1_000_000))]
+    pub priority: i32,
+    /// The most that the group's machines and open orders may cost an hour. It deletes nothing.
+    pub max_hourly_cost: Option<f64>,
+    /// No younger machine is scaled down, such as `5m`.
+    pub min_lifetime: Option<String>,
+    /// An idle machine stays until the hour that is paid for is nearly over. Default: `false`.
+    pub hold_paid_hour: bool,
+    /// How long before the end of that hour it is to go. Default: `5m`.
+    pub paid_hour_margin: Option<String>,
     /// An image or template by name, id or label selector, or a list of alternatives. Either can be
     /// put in a map under `amd64`, `arm64`, a location, `location/arch` or `"*"`. `{version}` and
     /// `{minor}` stand for the Kubernetes version, such as 1.34.1 and 1.34. Required.
@@ -134,6 +153,33 @@ pub struct GroupFile {
     pub autoscaler: OptionsFile,
     #[serde(flatten)]
     pub sections: GroupSections,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequirementsFile {
+    /// The fewest CPUs.
+    pub min_cpu: Option<u32>,
+    /// The most CPUs.
+    pub max_cpu: Option<u32>,
+    /// The least nominal memory, such as `4Gi`.
+    pub min_memory: Option<String>,
+    /// The most nominal memory.
+    pub max_memory: Option<String>,
+    /// `amd64`, `arm64` or both. Default: `amd64`.
+    pub arch: Texts,
+    /// Only the types with such a name or id, in which `*` is any text and `?` any character. A
+    /// type with a GPU takes part only if it is included here.
+    pub include: Texts,
+    /// None of the types with such a name or id.
+    pub exclude: Texts,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum StrategyFile {
+    Cheapest,
+    Ordered,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file::{CloudFile, GroupFile, ImageFile, OptionsFile, PriceFile};
-use super::{Config, node};
+use super::{Config, Purpose, choice, node};
 use crate::clouds::KINDS;
-use crate::model::{Group, ImageChoice, Options, Pair, Prices, names, nearest};
+use crate::model::{Group, Holds, ImageChoice, Options, Pair, Prices, names, nearest};
 use crate::settings::conform::ENTRY_BYTES;
 use crate::settings::{Place, Texts};
 use crate::userdata;
 
-/// Each member is a node group to the autoscaler, which calls several times a loop for each.
-const MAX_MEMBERS: usize = 200;
+const PAID_HOUR_MARGIN: Duration = Duration::from_secs(5 * 60);
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Returns a group even when there are faults, so that the checks across groups still run.
@@ -21,6 +20,7 @@ pub fn read(
     file: &GroupFile,
     clouds: &BTreeMap<String, CloudFile>,
     config: &mut Config,
+    purpose: Purpose,
     at: &Place<'_>,
 ) -> Arc<Group> {
     let name = read_name(file, &at.key("name"));
@@ -37,6 +37,9 @@ pub fn read(
         max_size,
         pairs: Pair::all(name, &[String::new()], &[String::new()]),
         pool,
+        priority: file.priority,
+        max_hourly_cost: file.max_hourly_cost,
+        holds: read_holds(file, at),
         node: node::read(file, &config.gpu_label, at),
         provider_id: read_provider_id(file, &at.key("providerID"))
             .or(dialect.map(|dialect| dialect.provider_id))
@@ -48,11 +51,11 @@ pub fn read(
     };
     // A pool's machines are the cloud's to define, and `defaults` may be meant for other groups.
     if !pool {
-        group.pairs = read_pairs(name, file, at);
+        choice::read(file, &mut group, at);
         group.image = read_image(file.image.as_ref(), &at.key("image"));
         group.kubernetes_version = read_version(file, &at.key("kubernetesVersion"));
     }
-    if at.charge(copied_bytes(&group)).is_some() && !pool {
+    if at.charge(copied_bytes(&group)).is_some() && !pool && purpose == Purpose::Ordering {
         group.user_data = userdata::read(&file.user_data, &group, dialect, at);
     }
 
@@ -82,7 +85,7 @@ fn copied_bytes(group: &Group) -> usize {
         .chain(taints);
     let size = |key: &String| ENTRY_BYTES + key.len();
     let prices: usize = group.prices.hourly.keys().map(size).sum();
-    prices + keys.map(size).sum::<usize>() * group.pairs.len()
+    prices + keys.map(size).sum::<usize>() * group.pairs.len().max(1)
 }
 
 /// The cloud that a group names, or the only one.
@@ -149,23 +152,18 @@ fn read_sizes(file: &GroupFile, pool: bool, at: &Place<'_>) -> (u32, u32) {
     (min_size, file.max_size.unwrap_or(min_size))
 }
 
-fn read_pairs(name: &str, file: &GroupFile, at: &Place<'_>) -> Vec<Pair> {
-    let machine_types = required(
-        &file.machine_type,
-        "a server type or service offering",
-        &at.key("machineType"),
-    );
-    let locations = required(&file.location, "a location or zone", &at.key("location"));
-    if machine_types.len().saturating_mul(locations.len()) > MAX_MEMBERS {
-        at.key("machineType").fault(format!(
-            "types times locations make more than {MAX_MEMBERS} members; list fewer"
-        ));
-        return Vec::new();
+fn read_holds(file: &GroupFile, at: &Place<'_>) -> Holds {
+    let margin = read_duration(&file.paid_hour_margin, &at.key("paidHourMargin"));
+    if margin.is_some_and(|it| it >= Duration::from_secs(3600)) {
+        (at.key("paidHourMargin")).fault("it leaves nothing of the hour; write one such as 5m");
     }
-    Pair::all(name, &machine_types, &locations)
+    Holds {
+        min_lifetime: read_duration(&file.min_lifetime, &at.key("minLifetime")).unwrap_or_default(),
+        paid_hour_margin: (file.hold_paid_hour).then(|| margin.unwrap_or(PAID_HOUR_MARGIN)),
+    }
 }
 
-fn required(texts: &Texts, what: &str, at: &Place<'_>) -> Vec<String> {
+pub fn required(texts: &Texts, what: &str, at: &Place<'_>) -> Vec<String> {
     let texts = texts.to_vec();
     if texts.is_empty() || texts.iter().any(String::is_empty) {
         at.missing(format!("missing; name {what}"));
@@ -215,8 +213,7 @@ fn read_provider_id<'a>(file: &'a GroupFile, at: &Place<'_>) -> Option<&'a str> 
 }
 
 fn read_options(file: &OptionsFile, at: &Place<'_>) -> Options {
-    let duration =
-        |key: &str, text: &Option<String>| at.key(key).check(parse_duration(text.as_deref()?));
+    let duration = |key: &str, text| read_duration(text, &at.key(key));
     let options = Options {
         utilization_threshold: file.scale_down_utilization_threshold,
         gpu_utilization_threshold: file.scale_down_gpu_utilization_threshold,
@@ -238,6 +235,10 @@ fn read_options(file: &OptionsFile, at: &Place<'_>) -> Options {
         );
     }
     options
+}
+
+pub fn read_duration(text: &Option<String>, at: &Place<'_>) -> Option<Duration> {
+    at.check(parse_duration(text.as_deref()?))
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

@@ -3,6 +3,7 @@
 //! [`file`] has the keys as they are written. What fits those structs is checked for meaning and
 //! turned into the model.
 
+mod choice;
 pub mod file;
 mod group;
 mod node;
@@ -32,10 +33,18 @@ pub struct Config {
     pub cluster: Text,
     pub clouds: BTreeMap<CloudName, Cloud>,
     pub groups: Vec<Arc<Group>>,
+    pub max_hourly_cost: Option<f64>,
     pub gpu_label: String,
     pub kubernetes: file::KubernetesFile,
     /// Things that are allowed, but probably not meant.
     pub warnings: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Ordering,
+    /// User data is not read, so its files and join tokens need not be at hand.
+    LookingUp,
 }
 
 pub struct Cloud {
@@ -47,18 +56,31 @@ pub struct Cloud {
 impl Config {
     /// Reads the file and all that it names. `inputs` records them, also when there are faults.
     pub fn load(path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
+        Self::load_for(Purpose::Ordering, path, inputs)
+    }
+
+    pub fn load_for(purpose: Purpose, path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
         let named = |faults| Faults::new(path.display().to_string(), faults);
         let text = (inputs.read(path).and_then(|bytes| decode_text(&bytes)))
             .map_err(|message| named(vec![Fault::unplaced(message)]))?;
         let surroundings = Surroundings::of_process(path.parent().unwrap_or(Path::new("")));
-        Self::parse(&text, &surroundings, inputs).map_err(|faults| named(faults.list))
+        Self::parse_for(purpose, &text, &surroundings, inputs).map_err(|faults| named(faults.list))
     }
 
     pub fn parse(text: &str, surroundings: &Surroundings, inputs: &Inputs) -> Result<Self, Faults> {
+        Self::parse_for(Purpose::Ordering, text, surroundings, inputs)
+    }
+
+    fn parse_for(
+        purpose: Purpose,
+        text: &str,
+        surroundings: &Surroundings,
+        inputs: &Inputs,
+    ) -> Result<Self, Faults> {
         let failed = |faults| Faults::new("config".to_owned(), faults);
         let root = tree::parse_one(text).map_err(|fault| failed(vec![fault]))?;
         let reader = Reader::new(surroundings, inputs, &KINDS);
-        let config = read(root, &reader);
+        let config = read(root, purpose, &reader);
         let (faults, warnings) = reader.finish();
         match config {
             Some(config) if faults.is_empty() => Ok(Self { warnings, ..config }),
@@ -67,7 +89,7 @@ impl Config {
     }
 }
 
-fn read(mut root: Node, reader: &Reader<'_>) -> Option<Config> {
+fn read(mut root: Node, purpose: Purpose, reader: &Reader<'_>) -> Option<Config> {
     // Groups are checked one by one, each after the defaults are laid under it.
     let group_nodes = root.get_mut("nodeGroups").map(Node::take_items);
     let top: Checked<ConfigFile> = conform::check(&root, &SCHEMA, "", reader)?;
@@ -81,6 +103,7 @@ fn read(mut root: Node, reader: &Reader<'_>) -> Option<Config> {
         cluster: file.cluster.as_deref().unwrap_or_default().into(),
         clouds: read_clouds(&file.clouds, &at.key("clouds")),
         groups: Vec::new(),
+        max_hourly_cost: file.max_hourly_cost,
         gpu_label,
         kubernetes: file.kubernetes,
         warnings: Vec::new(),
@@ -100,7 +123,7 @@ fn read(mut root: Node, reader: &Reader<'_>) -> Option<Config> {
         let path = format!("nodeGroups[{index}]");
         if let Some(checked) = conform::check::<GroupFile>(&merged, group_schema, &path, reader) {
             let at = checked.place(reader);
-            let group = group::read(&checked.value, &file.clouds, &mut config, &at);
+            let group = group::read(&checked.value, &file.clouds, &mut config, purpose, &at);
             check_ids(&group, &config.groups, &mut members, &at);
             if members.len() > MAX_MEMBERS {
                 at.fault(format!(
@@ -171,10 +194,12 @@ fn with_defaults(
     for other in KINDS.into_iter().filter(|other| Some(*other) != kind) {
         defaults.remove(other);
     }
-    // A group's own source of user data replaces the default one, whichever keys the two use.
-    if USER_DATA_KEYS.iter().any(|key| group.has(key)) {
-        for key in USER_DATA_KEYS.iter().filter(|key| !group.has(key)) {
-            defaults.remove(key);
+    // A group's own types or user data replace the default ones, whichever keys the two use.
+    for keys in [&USER_DATA_KEYS[..], &choice::TYPE_KEYS] {
+        if keys.iter().any(|key| group.has(key)) {
+            for key in keys.iter().filter(|key| !group.has(key)) {
+                defaults.remove(key);
+            }
         }
     }
     group.fill_from(defaults);

@@ -43,6 +43,7 @@ pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
             }
         }),
         gpu_label: gpu_label.to_owned(),
+        ..defaults
     }
 }
 

@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Engine;
 use crate::fleet::{Caller, Fleet, GroupView, NodeRef, Refusal, View};
+use crate::model::Options;
 
 /// How long IncreaseSize waits for the cloud's answer to the first create.
 const VERDICT_WAIT: Duration = Duration::from_secs(2);
@@ -59,6 +60,10 @@ impl Engine {
 
     pub fn observe_node(&self, caller: Caller, node: &NodeRef) -> Option<GroupView> {
         self.with_fleet(|fleet| fleet.observe_node(caller, node))
+    }
+
+    pub fn note_default_options(&self, caller: Caller, options: Options) {
+        self.with_fleet(|fleet| fleet.note_default_options(caller, options));
     }
 
     pub fn delete_nodes(&self, caller: Caller, id: &str, nodes: &[NodeRef]) -> Result<(), Refusal> {

@@ -156,6 +156,7 @@ impl Setup {
         Layout {
             clouds: clouds.collect(),
             groups: self.config.groups.clone(),
+            max_hourly_cost: self.config.max_hourly_cost,
         }
     }
 }
@@ -231,7 +232,7 @@ impl Engine {
         let (result, events) = {
             let (mut state, now) = (self.state.lock(), Instant::now());
             let had_backlog = state.fleet.view().has_backlog();
-            state.fleet.advance(now);
+            state.fleet.advance(now, self.wiring.clock.now());
             // Whatever runs first after a stall has to learn of it before it acts.
             if let Some(last) = state.heartbeat {
                 state.heartbeat = Some(now);

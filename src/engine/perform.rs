@@ -39,6 +39,7 @@ pub fn perform(
             .boxed(),
         Step::List { .. } => async move { Answer::Listed(backend.list().await) }.boxed(),
         Step::Probe => async move { Answer::Probed(backend.changed().await) }.boxed(),
+        Step::ReadStock { .. } => async move { Answer::StockRead(backend.stock().await) }.boxed(),
         Step::Tidy => async move { Answer::Tidied(bounded(backend.tidy()).await) }.boxed(),
         Step::Survey => {
             async move { Answer::Surveyed(backend.list_side_resources().await) }.boxed()
@@ -103,14 +104,18 @@ fn priority_of(step: &Step) -> Priority {
     match step {
         Step::Resolve { urgent: true, .. }
         | Step::List { urgent: true }
+        | Step::ReadStock { urgent: true }
         | Step::Create { .. }
         | Step::Attach { .. }
         | Step::Resize { .. } => Priority::Order,
         Step::Delete { .. } => Priority::Delete,
         Step::Finish { .. } | Step::Confirm { .. } => Priority::Watch,
-        Step::Resolve { .. } | Step::List { .. } | Step::Probe | Step::Tidy | Step::Survey => {
-            Priority::Routine
-        }
+        Step::Resolve { .. }
+        | Step::List { .. }
+        | Step::ReadStock { .. }
+        | Step::Probe
+        | Step::Tidy
+        | Step::Survey => Priority::Routine,
     }
 }
 

@@ -10,7 +10,7 @@ use crate::backend::Budget;
 use crate::fleet::{
     Caller, Capacity, Fate, Instance, Joiner, NodeRef, ObservedCapacity, Standing, View,
 };
-use crate::model::{CloudName, MachineId, Options, Template};
+use crate::model::{CloudName, MachineId, Options, Ranking, Template};
 
 impl Engine {
     /// Reads the whole fleet at one moment, for a report.
@@ -53,6 +53,10 @@ impl Engine {
 
     pub fn options(&self, id: &str) -> Options {
         self.inspect(|fleet| fleet.options(id))
+    }
+
+    pub fn ranking(&self) -> Option<Ranking> {
+        self.inspect(|fleet| fleet.groups.ranking().cloned())
     }
 
     pub fn gpu_types(&self) -> BTreeSet<String> {

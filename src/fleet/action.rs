@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Key;
 use super::context::Stamp;
-use crate::backend::{Listing, Resize, Result, SideResource};
+use crate::backend::{Listing, Offers, Resize, Result, SideResource, Stock};
 use crate::model::{CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer};
 
 #[derive(Debug)]
@@ -27,6 +27,10 @@ pub enum Step {
         urgent: bool,
     },
     Probe,
+    /// It is `urgent` when the next order waits for it.
+    ReadStock {
+        urgent: bool,
+    },
     Tidy,
     /// Looks for what davit made beside machines.
     Survey,
@@ -84,7 +88,8 @@ pub struct Outcome {
 
 #[derive(Debug)]
 pub enum Answer {
-    Resolved(Result<Vec<(MemberId, Offer)>>),
+    Resolved(Result<Offers>),
+    StockRead(Result<Stock>),
     Listed(Result<Listing>),
     Probed(Result<bool>),
     Tidied(Result<()>),

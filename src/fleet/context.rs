@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{Event, EventKind, Subject};
@@ -17,6 +18,8 @@ pub struct Stamp(u64);
 
 pub struct Context {
     pub now: Instant,
+    /// The same moment, to compare with the times that a cloud gives.
+    pub calendar: Timestamp,
     events: Vec<Event>,
     last_stamp: Stamp,
     random: fastrand::Rng,
@@ -26,6 +29,7 @@ impl Context {
     pub fn new(seed: u64, now: Instant) -> Self {
         Self {
             now,
+            calendar: Timestamp::default(),
             events: Vec::new(),
             last_stamp: Stamp::default(),
             random: fastrand::Rng::with_seed(seed),

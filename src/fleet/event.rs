@@ -68,6 +68,8 @@ pub enum EventKind {
     Resolved,
     #[display("{_0}")]
     Notice(String),
+    #[display("the ranking of members has changed")]
+    Reranked,
     #[display("{}", describe_order(*asked, *granted))]
     Ordered { asked: u32, granted: u32 },
     #[display("order cancelled")]
@@ -130,6 +132,7 @@ impl EventKind {
         match self {
             Self::Failed { tried: false, .. }
             | Self::Joined { after: None, .. }
+            | Self::Reranked
             | Self::StockOut { .. } => Severity::Detail,
             Self::Active
             | Self::Standby
@@ -151,7 +154,7 @@ fn describe_order(asked: u32, granted: u32) -> String {
     if asked == granted {
         return format!("ordering {asked}");
     }
-    format!("ordering {granted} of {asked}: the group has no more room")
+    format!("ordering {granted} of {asked}: the maximum or the spend cap allows no more")
 }
 
 fn describe_join(node: &str, after: Option<Duration>) -> String {

@@ -22,6 +22,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::model::{CloudName, Group};
@@ -45,6 +46,7 @@ pub use sync::{CloudInfo, Credentials};
 pub struct Layout {
     pub clouds: BTreeMap<CloudName, CloudInfo>,
     pub groups: Vec<Arc<Group>>,
+    pub max_hourly_cost: Option<f64>,
 }
 
 pub struct Fleet {
@@ -72,8 +74,8 @@ impl Fleet {
     }
 
     /// Sets the time at which the next commands and queries happen.
-    pub fn advance(&mut self, now: Instant) {
-        self.cx.now = now;
+    pub fn advance(&mut self, now: Instant, calendar: Timestamp) {
+        (self.cx.now, self.cx.calendar) = (now, calendar);
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -88,6 +90,7 @@ impl Fleet {
             clouds: &self.clouds,
             leadership: &self.leadership,
             now: self.cx.now,
+            calendar: self.cx.calendar,
         }
     }
 }

@@ -150,6 +150,10 @@ impl CloudProvider for Service {
     ) -> Reply<wire::NodeGroupAutoscalingOptionsResponse> {
         let (caller, request) = open(request);
         let overrides = self.admit(caller).await?.options(&request.id);
+        if let Some(defaults) = &request.defaults {
+            self.0
+                .note_default_options(caller, options::timers(defaults));
+        }
         Ok(Response::new(wire::NodeGroupAutoscalingOptionsResponse {
             node_group_autoscaling_options: options::merge(overrides, request.defaults),
         }))

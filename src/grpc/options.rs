@@ -5,11 +5,27 @@ use std::time::Duration;
 use super::wire::{NodeGroupAutoscalingOptions, kubernetes};
 use crate::model::Options;
 
-/// The autoscaler's own defaults, for a request that leaves them out.
+/// The autoscaler's own default, for a request that leaves it out.
 const THRESHOLD: f64 = 0.5;
-const UNNEEDED: Duration = Duration::from_secs(10 * 60);
-const UNREADY: Duration = Duration::from_secs(20 * 60);
-const PROVISION: Duration = Duration::from_secs(15 * 60);
+
+/// The timers among the autoscaler's defaults.
+pub fn timers(defaults: &NodeGroupAutoscalingOptions) -> Options {
+    Options {
+        unneeded_time: read(
+            defaults.scale_down_unneeded_duration,
+            defaults.scale_down_unneeded_time,
+        ),
+        unready_time: read(
+            defaults.scale_down_unready_duration,
+            defaults.scale_down_unready_time,
+        ),
+        provision_time: read(
+            defaults.max_node_provision_duration,
+            defaults.max_node_provision_time,
+        ),
+        ..Options::default()
+    }
+}
 
 /// `None` unless the group overrides something: any message replaces all defaults, some with zero.
 pub fn merge(
@@ -24,23 +40,16 @@ pub fn merge(
         scale_down_gpu_utilization_threshold: THRESHOLD,
         ..Default::default()
     });
-    let unneeded = read(
-        defaults.scale_down_unneeded_duration,
-        defaults.scale_down_unneeded_time,
-    );
-    let unready = read(
-        defaults.scale_down_unready_duration,
-        defaults.scale_down_unready_time,
-    );
-    let provision = read(
-        defaults.max_node_provision_duration,
-        defaults.max_node_provision_time,
-    );
-    let unneeded = overrides.unneeded_time.or(unneeded).unwrap_or(UNNEEDED);
-    let unready = overrides.unready_time.or(unready).unwrap_or(UNREADY);
+    let timers = timers(&defaults);
+    let unneeded = overrides.unneeded_time.or(timers.unneeded_time);
+    let unneeded = unneeded.unwrap_or(Options::UNNEEDED_TIME);
+    let unready = overrides.unready_time.or(timers.unready_time);
+    let unready = unready.unwrap_or(Options::UNREADY_TIME);
     // Zero would have every booting machine deleted.
-    let provision = overrides.provision_time.or(provision);
-    let provision = provision.filter(|it| !it.is_zero()).unwrap_or(PROVISION);
+    let provision = overrides.provision_time.or(timers.provision_time);
+    let provision = provision
+        .filter(|it| !it.is_zero())
+        .unwrap_or(Options::PROVISION_TIME);
     Some(NodeGroupAutoscalingOptions {
         scale_down_utilization_threshold: (overrides.utilization_threshold)
             .unwrap_or(defaults.scale_down_utilization_threshold),

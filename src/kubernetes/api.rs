@@ -36,6 +36,12 @@ pub trait Api: Send + Sync {
 
     async fn delete_token(&self, id: &str) -> Result<()>;
 
+    /// The text in the priority expander's ConfigMap, if it has any and a davit has kept it.
+    async fn priorities(&self, namespace: &str) -> Result<Option<String>>;
+
+    /// Leaves the rest of the ConfigMap to whoever made it.
+    async fn set_priorities(&self, namespace: &str, text: &str) -> Result<()>;
+
     async fn post_event(&self, note: &Note) -> Result<()>;
 }
 

@@ -11,7 +11,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ConfigMap, ObjectReference, Secret};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, Preconditions};
+use kube::ResourceExt;
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher;
 use secrecy::ExposeSecret;
@@ -19,6 +20,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::api::{Api, Failure, Marks, Node, NodeEvents, Note, Result, Token};
+use super::priorities::CONFIG_MAP;
 use crate::fleet::{Capacity, NodeRef};
 
 /// A Node with its list of images takes 10 kB or more.
@@ -27,6 +29,8 @@ const NODES_PER_PAGE: u32 = 100;
 const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 /// Its value is the time in seconds since 1970.
 const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+/// Tells the chart that the ranking in the ConfigMap is davit's.
+const KEPT_ANNOTATION: &str = "davit/keeps-priorities";
 const MAX_NOTE_BYTES: usize = 1024;
 
 /// Reads its credentials at the first request, so that it costs nothing while no feature is on.
@@ -143,6 +147,26 @@ impl Api for Client {
     async fn delete_token(&self, id: &str) -> Result<()> {
         let (secrets, name) = (self.secrets().await?, format!("bootstrap-token-{id}"));
         secrets.delete(&name, &Default::default()).await?;
+        Ok(())
+    }
+
+    async fn priorities(&self, namespace: &str) -> Result<Option<String>> {
+        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, namespace);
+        let map = maps.get_opt(CONFIG_MAP).await?;
+        let kept = map.filter(|it| it.annotations().contains_key(KEPT_ANNOTATION));
+        Ok(kept.and_then(|it| it.data?.remove("priorities")))
+    }
+
+    async fn set_priorities(&self, namespace: &str, text: &str) -> Result<()> {
+        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, namespace);
+        let patch = Patch::Apply(json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": CONFIG_MAP, "annotations": {KEPT_ANNOTATION: "true"}},
+            "data": {"priorities": text},
+        }));
+        let params = PatchParams::apply("davit").force();
+        maps.patch(CONFIG_MAP, &params, &patch).await?;
         Ok(())
     }
 

@@ -22,6 +22,7 @@ pub struct FakeCluster(Arc<Mutex<World>>);
 pub struct World {
     pub version: String,
     pub cluster_info: Option<String>,
+    pub priorities: Option<String>,
     pub nodes: BTreeMap<String, Node>,
     /// By id. Nothing removes one that has expired.
     pub tokens: BTreeMap<String, Token>,
@@ -162,6 +163,17 @@ impl Api for FakeCluster {
     async fn delete_token(&self, id: &str) -> Result<()> {
         self.answer("delete_token", |world| {
             world.tokens.remove(id).map(drop).ok_or(Failure::Missing)
+        })
+    }
+
+    async fn priorities(&self, _: &str) -> Result<Option<String>> {
+        self.answer("priorities", |world| Ok(world.priorities.clone()))
+    }
+
+    async fn set_priorities(&self, _: &str, text: &str) -> Result<()> {
+        self.answer("set_priorities", |world| {
+            world.priorities = Some(text.to_owned());
+            Ok(())
         })
     }
 

@@ -12,6 +12,7 @@ mod events;
 pub mod fake;
 mod link;
 mod nodes;
+mod priorities;
 mod removals;
 mod taints;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use crate::config::file::KubernetesFile;
 use crate::engine::{Engine, Wiring};
 use api::{Api, Result};
 use link::Link;
+pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
 pub use version::cluster_version;
 
 const TURN_EVERY: Duration = Duration::from_secs(5);
@@ -44,6 +46,10 @@ const VERSION_WAIT: Duration = Duration::from_secs(2);
 trait Job: Send {
     /// Work that fails is kept for the next turn.
     async fn turn(&mut self, context: &Context) -> Result<()>;
+
+    fn starts_at_once(&self) -> bool {
+        false
+    }
 }
 
 struct Context {
@@ -99,6 +105,12 @@ impl Controllers {
         Self { link, jobs }
     }
 
+    pub fn keep_priorities(&mut self, priorities: Priorities, wiring: &mut Wiring) {
+        let priorities = Arc::new(priorities);
+        wiring.observers.push(priorities.clone());
+        self.jobs.push(Box::new(priorities));
+    }
+
     /// Learns the version that the engine's first look-up needs, and returns the work that goes on
     /// until it is dropped.
     pub async fn start(self, engine: &Arc<Engine>) -> impl Future<Output = ()> + Send + use<> {
@@ -118,12 +130,15 @@ impl Controllers {
 }
 
 async fn repeat(mut job: Box<dyn Job>, context: &Context) {
-    let mut pause = TURN_EVERY;
+    let mut pause = match job.starts_at_once() {
+        true => Duration::ZERO,
+        false => TURN_EVERY,
+    };
     loop {
         sleep(pause).await;
         pause = match job.turn(context).await {
             Ok(()) => TURN_EVERY,
-            Err(_) => LONGEST_PAUSE.min(pause * 2),
+            Err(_) => (pause * 2).clamp(TURN_EVERY, LONGEST_PAUSE),
         };
     }
 }

@@ -6,11 +6,9 @@ use std::time::Duration;
 use itertools::{chain, iproduct};
 
 use super::{
-    CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, UserData, names,
+    CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, Offer, Requirements,
+    UserData, names,
 };
-
-/// The autoscaler's default for `--max-node-provision-time`.
-const DEFAULT_PROVISION_TIME: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub struct Group {
@@ -18,8 +16,14 @@ pub struct Group {
     pub cloud: CloudName,
     pub min_size: u32,
     pub max_size: u32,
-    /// One for each member, in order of preference. Never empty.
+    /// One for each member, in order of preference. Empty if the group has requirements.
     pub pairs: Vec<Pair>,
+    pub requirements: Option<Requirements>,
+    pub strategy: Strategy,
+    /// A higher group is tried first.
+    pub priority: i32,
+    pub max_hourly_cost: Option<f64>,
+    pub holds: Holds,
     /// The cloud makes and names the machines itself, one change at a time. A pool has one pair,
     /// whose type and location are empty.
     pub pool: bool,
@@ -40,6 +44,22 @@ pub struct Pair {
     pub member: MemberId,
     pub machine_type: String,
     pub location: String,
+}
+
+/// How a group's members rank among themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Strategy {
+    #[default]
+    Ordered,
+    Cheapest,
+}
+
+/// What keeps an idle machine from scale-down.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Holds {
+    pub min_lifetime: Duration,
+    /// How long before the end of its paid hour an idle machine is to go, if that hour is to be used.
+    pub paid_hour_margin: Option<Duration>,
 }
 
 /// Overrides of the autoscaler's flags.
@@ -64,7 +84,7 @@ pub struct Prices {
 impl Group {
     pub fn provision_time(&self) -> Duration {
         let configured = self.options.provision_time;
-        configured.unwrap_or(DEFAULT_PROVISION_TIME)
+        configured.unwrap_or(Options::PROVISION_TIME)
     }
 
     pub fn guess_provider_id(&self, machine: &Machine) -> String {
@@ -74,14 +94,27 @@ impl Group {
             .replace("{id}", &machine.id)
     }
 
-    /// The position of the pair that this machine is of.
-    pub fn pair_of(&self, machine: &Machine) -> Option<usize> {
-        self.pairs.iter().position(|pair| {
+    /// The id of the member that this machine is of. With requirements, there may be no such member.
+    pub fn member_of(&self, machine: &Machine) -> Option<MemberId> {
+        if let Some(requirements) = &self.requirements {
+            let (machine_type, location) = (&machine.machine_type.name, &machine.location.name);
+            let id = names::member_id(&self.name, machine_type, location);
+            return requirements.lists(&machine.location).then(|| id.into());
+        }
+        let pair = self.pairs.iter().find(|pair| {
             self.pool
                 || machine.machine_type.is(&pair.machine_type)
                     && machine.location.is(&pair.location)
-        })
+        });
+        pair.map(|it| it.member.clone())
     }
+}
+
+impl Options {
+    /// The autoscaler's own defaults.
+    pub const UNNEEDED_TIME: Duration = Duration::from_secs(10 * 60);
+    pub const UNREADY_TIME: Duration = Duration::from_secs(20 * 60);
+    pub const PROVISION_TIME: Duration = Duration::from_secs(15 * 60);
 }
 
 impl Pair {
@@ -102,6 +135,14 @@ impl Pair {
 }
 
 impl Prices {
+    pub fn of_offer(&self, offer: &Offer) -> Option<f64> {
+        self.hourly(&offer.machine_type, &offer.location, offer.hourly)
+    }
+
+    pub fn of_machine(&self, machine: &Machine) -> Option<f64> {
+        self.hourly(&machine.machine_type, &machine.location, machine.hourly)
+    }
+
     /// The configured price, else the cloud's own.
     pub fn hourly(
         &self,

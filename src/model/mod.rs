@@ -10,18 +10,22 @@ pub mod names;
 mod node;
 mod offer;
 mod quantity;
+mod ranking;
+mod requirements;
 mod template;
 mod user_data;
 
 pub use drift::Drift;
 pub use error::{Class, CloudError};
-pub use group::{Group, Options, Pair, Prices};
+pub use group::{Group, Holds, Options, Pair, Prices, Strategy};
 pub use ids::{CloudName, GroupName, MachineId, MachineName, MemberId};
 pub use image::{ImageChoice, nearest};
 pub use machine::{Claim, Dialect, Machine, Named, Phase};
 pub use node::{Effect, Gpu, Kubelet, NodeSpec, Taint};
 pub use offer::{Arch, Image, Offer, Retirement, Shape};
 pub use quantity::{Amount, Quantity};
+pub use ranking::{Contender, Ranking};
+pub use requirements::{Candidate, MAX_GROUP_MEMBERS, Requirements, Selection};
 pub use template::{Breakdown, Template};
 pub use user_data::{JoinCredentials, Rendered, Subject, UserData, UserDataSource};
 

@@ -22,6 +22,8 @@ pub struct NodeSpec {
     pub gpu: Option<Gpu>,
     /// The key of the label that holds a node's GPU type.
     pub gpu_label: String,
+    /// Where `least-waste` could fill two sizes equally well, it is to take the larger.
+    pub larger_wins_ties: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,6 +84,7 @@ impl Default for NodeSpec {
             disk_overhead: Amount::permille(100),
             resources: BTreeMap::new(),
             gpu: None,
+            larger_wins_ties: false,
             gpu_label: "davit/gpu-type".to_owned(),
         }
     }

@@ -19,11 +19,14 @@ pub struct Offer {
     /// What the cloud charges an hour for one machine with its addresses, where it says.
     pub hourly: Option<f64>,
     pub currency: Option<String>,
-    /// The cloud's hint on stock. It is shown, and never blocks an order.
+    /// The cloud's hint on stock. It moves the member back in the ranking, and never blocks an order.
     pub available: Option<bool>,
     /// How much of each shared limit one machine takes. A refusal that names a limit also closes
     /// the cloud's other members that take as much of it or more.
     pub draws: BTreeMap<String, u64>,
+    /// The one of those limits that is the quota of the type's whole family. Its refusal closes the
+    /// smaller types of the family too.
+    pub family_limit: Option<&'static str>,
     /// A machine joins its network after the create, which the cloud may then still refuse.
     pub attaches_later: bool,
     pub retirements: Vec<Retirement>,

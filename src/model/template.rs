@@ -12,6 +12,8 @@ const STORAGE: &str = "ephemeral-storage";
 const GPU: &str = "nvidia.com/gpu";
 const HUGE_PAGES_PREFIX: &str = "hugepages-";
 const MEBIBYTE: u64 = 1 << 20;
+/// One part in so many is more than rounding to a mebibyte takes off a machine of 2 GiB.
+const TIE_BREAK_PARTS: u64 = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template {
@@ -95,7 +97,10 @@ impl Template {
         };
         let count = |count: u32| Breakdown::whole(Quantity::units(count.into()));
         let kubelet = &spec.kubelet;
-        let memory = sized(MEMORY, shape.memory_bytes, spec.memory_overhead);
+        let mut memory = sized(MEMORY, shape.memory_bytes, spec.memory_overhead);
+        if spec.larger_wins_ties && !memory.learned {
+            memory.capacity = memory.capacity.minus(tie_break(shape)).floor_to(MEBIBYTE);
+        }
         let storage = sized(STORAGE, shape.disk_bytes, spec.disk_overhead);
         for (resource, mut breakdown, signal) in [
             (CPU, count(shape.cpus), ""),
@@ -128,6 +133,13 @@ impl Template {
                 .insert(resource.clone(), Breakdown::whole(*quantity));
         }
     }
+}
+
+/// Four small machines and one of four times the size waste the same share, though the large one costs
+/// less. With a little less memory for each doubling from 4 GiB, it also seems to waste less.
+fn tie_break(shape: &Shape) -> Quantity {
+    let doublings = (shape.memory_bytes >> 32).checked_ilog2().unwrap_or(0);
+    Quantity::units(shape.memory_bytes / TIE_BREAK_PARTS * u64::from(doublings))
 }
 
 /// The kubelet takes memory set aside as huge pages off the allocatable memory.

@@ -22,7 +22,7 @@ use tower::Layer;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
 use crate::grpc;
-use crate::kubernetes::Controllers;
+use crate::kubernetes::{Controllers, Priorities};
 use crate::telemetry::Telemetry;
 use gate::Gate;
 use listener::Listener;
@@ -34,6 +34,8 @@ pub use tls::TlsFiles;
 pub struct Options {
     pub listen: SocketAddr,
     pub http_listen: SocketAddr,
+    /// The namespace of the priority expander's ConfigMap, if davit is to keep it.
+    pub keep_priorities: Option<String>,
     /// Without it, gRPC is served in plaintext to anyone who can connect.
     pub tls: Option<TlsFiles>,
 }
@@ -64,7 +66,12 @@ pub async fn start(
     let telemetry = Telemetry::new();
     telemetry.attach(&mut wiring);
     log_warnings(&config);
-    let controllers = Controllers::attach(&config.cluster, &mut wiring)?;
+    let mut controllers = Controllers::attach(&config.cluster, &mut wiring)?;
+    if let Some(namespace) = options.keep_priorities {
+        let telemetry = telemetry.clone();
+        let report = move |error| telemetry.set_priorities_error(error);
+        controllers.keep_priorities(Priorities::new(namespace, report), &mut wiring);
+    }
     let engine = Engine::new(config, wiring)?;
     let grpc_listener = Listener::bind(options.listen, "--listen").await?;
     let http_listener = Listener::bind(options.http_listen, "--http-listen").await?;

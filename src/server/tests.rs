@@ -65,6 +65,7 @@ async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
     let options = Options {
         listen: anywhere,
         http_listen: anywhere,
+        keep_priorities: None,
         tls,
     };
     (start(config, options, wiring).await.unwrap(), cloud)

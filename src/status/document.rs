@@ -16,6 +16,8 @@ pub struct Status {
     /// When the autoscaler last asked this process for machines.
     pub last_scale_up: Option<Timestamp>,
     pub certificate_expiry: Option<Timestamp>,
+    /// `None` unless davit keeps the priority expander's ConfigMap.
+    pub priorities: Option<PrioritiesReport>,
     /// The last reload of each kind of file.
     pub reloads: Vec<ReloadReport>,
     #[serde(flatten)]
@@ -58,4 +60,11 @@ impl HistoryRow {
             .find(|name| !name.is_empty())
             .map_or("davit", |name| name)
     }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PrioritiesReport {
+    /// Why the ConfigMap could not be brought up to date.
+    pub error: Option<String>,
 }

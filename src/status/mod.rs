@@ -1,5 +1,6 @@
 //! What davit knows, for people and for metrics. Its JSON form is a promise: add to it, never rename.
 
+mod cost;
 mod document;
 mod page;
 mod summary;
@@ -16,7 +17,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Drift, Retirement, Text};
-pub use document::{HistoryRow, ReloadReport, Status};
+pub use document::{HistoryRow, PrioritiesReport, ReloadReport, Status};
 pub use page::{Page, content_security_policy};
 pub use table::{Level, Table, is_unprintable, printable};
 pub use verdict::Verdict;
@@ -38,6 +39,20 @@ pub struct Report {
     pub clouds: Vec<CloudReport>,
     pub groups: Vec<GroupReport>,
     pub leftovers: Vec<Leftover>,
+    /// Of the groups' machines and the leftovers.
+    pub hourly_cost: f64,
+    pub max_hourly_cost: Option<f64>,
+    /// The one that all prices are known to be in.
+    pub currency: Option<String>,
+    pub next: Option<NextPurchase>,
+}
+
+/// The cheapest member in the best tier that can be bought now.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NextPurchase {
+    pub member: Text,
+    pub hourly_price: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -72,6 +87,16 @@ pub struct GroupReport {
     /// Drifted machines by reason.
     pub drifted: BTreeMap<Drift, u32>,
     pub members: Vec<MemberReport>,
+    /// Why its requirements give it no members, or fewer than they should.
+    pub problems: Vec<String>,
+    pub notices: Vec<String>,
+    pub hourly_cost: f64,
+    pub max_hourly_cost: Option<f64>,
+    /// What its own cap and the cluster's leave an hour, after open orders.
+    pub budget_left: Option<f64>,
+    /// A cap keeps it from buying a member that it would otherwise be likely to.
+    pub capped: bool,
+    pub next: Option<NextPurchase>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -85,6 +110,10 @@ pub struct MemberReport {
     pub max_size: u32,
     /// How many machines it would order now.
     pub room: u32,
+    /// Only a spend cap keeps it from ordering.
+    pub capped: bool,
+    /// Its place in the ranking of all members, from 1. Members can tie.
+    pub rank: Option<usize>,
     /// Counts by [state](STATES).
     pub machines: BTreeMap<String, u32>,
     pub closed: Option<ClosedReport>,
@@ -144,10 +173,12 @@ pub struct MachineReport {
     pub drift: Vec<Drift>,
     /// It is not marked with its user data, so drift in that cannot be told.
     pub unknown_make: bool,
-    /// It is not of the group's first type and location.
+    /// Its group prefers another member.
     pub fallback: bool,
-    /// What it costs an hour over a machine of the first type and location.
+    /// What it costs an hour over a machine of that member.
     pub hourly_premium: Option<f64>,
+    /// `minLifetime` or `holdPaidHour` keeps it from scale-down until then.
+    pub held_until: Option<Timestamp>,
 }
 
 impl MemberReport {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
 use super::{
     BudgetReport, ClosedReport, CloudReport, GroupReport, Leftover, MachineReport, MemberReport,
-    Report,
+    NextPurchase, Report,
 };
 use crate::engine::Engine;
 use crate::fleet::{Entry, GroupState, GroupView, Member, Stage, State, View};
@@ -64,7 +65,12 @@ impl<'a> Summary<'a> {
             error: cloud.view.error.as_ref().map(ToString::to_string),
             budgets: Vec::new(),
         });
-        let groups = self.fleet.groups.in_configured_order();
+        let fleet = self.fleet;
+        let groups = Vec::from_iter(fleet.groups.in_configured_order().map(|it| self.group(it)));
+        let leftovers = self.leftovers();
+        let members = || groups.iter().flat_map(|it| &it.members);
+        let priced = members().filter(|it| it.hourly_price.is_some());
+        let next = (groups.iter()).filter_map(|it| fleet.groups.member(&it.next.as_ref()?.member));
         let last_refresh = self.fleet.leadership.last_refresh();
         Report {
             cluster,
@@ -72,18 +78,20 @@ impl<'a> Summary<'a> {
             active: self.fleet.is_active(),
             last_refresh: last_refresh.map(|at| self.time_of(at)),
             clouds: clouds.collect(),
-            groups: groups.map(|group| self.group(group)).collect(),
-            leftovers: self.leftovers(),
+            hourly_cost: total(members().map(|it| it.hourly_cost)) + fleet.clouds.leftover_cost(),
+            max_hourly_cost: fleet.groups.max_hourly_cost(),
+            currency: (priced.map(|it| it.currency.clone()).all_equal_value()).unwrap_or_default(),
+            next: fleet.best_of(next).map(purchase),
+            groups,
+            leftovers,
         }
     }
 
     fn machines(self) -> Vec<MachineReport> {
         let (groups, mut machines) = (self.fleet.groups, Vec::new());
         for group in groups.in_configured_order() {
-            let preferred = groups.members_of(group).next();
             for member in groups.members_of(group) {
-                let preferred =
-                    preferred.filter(|first| first.id != member.id && member.pair.is_some());
+                let preferred = groups.preferred_to(member);
                 let entries = self.shown_entries(member);
                 machines.extend(entries.map(|entry| self.machine(entry, member, preferred)));
             }
@@ -104,7 +112,15 @@ impl<'a> Summary<'a> {
             }
         }
         let ((min_size, max_size), room) = (fleet.groups.limits_of(group), fleet.room_in(group));
+        let budget_left = fleet.budget_left(group);
         let members = fleet.groups.members_of(group).zip(fleet.bounds_in(group));
+        let members = members.map(|(it, bounds)| self.member(it, &bounds, room, budget_left));
+        let members = Vec::from_iter(members);
+        let next = fleet.next_member(group).filter(|_| room > 0);
+        // A member that is dearer than the whole cap, say, is not one that pods are waiting for.
+        let best = members.iter().filter(|it| it.closed.is_none());
+        let best = best.filter_map(|it| it.rank).min();
+        let is_likely = |it: &MemberReport| it.rank == best || !it.machines.is_empty();
         GroupReport {
             name: group.spec.name.text(),
             cloud: group.spec.cloud.text(),
@@ -112,13 +128,24 @@ impl<'a> Summary<'a> {
             max_size,
             size: fleet.live_in(group),
             drifted,
-            members: members
-                .map(|(it, bounds)| self.member(it, &bounds, room))
-                .collect(),
+            problems: group.problems(),
+            notices: group.notices(),
+            hourly_cost: total(members.iter().map(|it| it.hourly_cost)),
+            max_hourly_cost: group.spec.max_hourly_cost,
+            budget_left,
+            capped: members.iter().any(|it| it.capped && is_likely(it)),
+            next: next.map(purchase),
+            members,
         }
     }
 
-    fn member(self, member: &'a Member, bounds: &GroupView, room: u32) -> MemberReport {
+    fn member(
+        self,
+        member: &'a Member,
+        bounds: &GroupView,
+        room: u32,
+        budget_left: Option<f64>,
+    ) -> MemberReport {
         let (mut machines, mut billed) = (BTreeMap::new(), 0);
         for entry in self.shown_entries(member) {
             let state = state_name(entry).unwrap_or_default();
@@ -134,7 +161,8 @@ impl<'a> Summary<'a> {
             until: it.until.map(|until| self.time_of(until)),
         });
 
-        let hourly_price = member.hourly();
+        let (hourly_price, affordable) = (member.hourly(), member.affordable(budget_left));
+        let room = if closed.is_none() { room } else { 0 };
         MemberReport {
             id: member.id.text(),
             machine_type: machine_type.into(),
@@ -142,7 +170,9 @@ impl<'a> Summary<'a> {
             image: offer.image.as_ref().map(|image| image.name.clone()),
             min_size: bounds.min_size,
             max_size: bounds.max_size,
-            room: if closed.is_none() { room } else { 0 },
+            room: room.min(affordable),
+            capped: room > 0 && affordable == 0,
+            rank: self.fleet.groups.tier_of(member).checked_add(1),
             machines,
             closed,
             available: offer.available,
@@ -158,7 +188,7 @@ impl<'a> Summary<'a> {
         }
     }
 
-    /// `preferred` is the group's first member, if this one is a fallback.
+    /// `preferred` is the member that this one is a fallback for.
     fn machine(self, entry: &Entry, member: &Member, preferred: Option<&Member>) -> MachineReport {
         let (machine, nodes) = (entry.machine(), self.fleet.nodes);
         let since = machine.map_or(self.time_of(entry.since), |machine| machine.created);
@@ -188,6 +218,7 @@ impl<'a> Summary<'a> {
                 && machine.is_some_and(|it| it.user_data_hash.is_none()),
             fallback: preferred.is_some(),
             hourly_premium: preferred.and_then(|first| Some(member.hourly()? - first.hourly()?)),
+            held_until: self.fleet.held_until(entry),
         }
     }
 
@@ -202,7 +233,7 @@ impl<'a> Summary<'a> {
                     id: it.id.text(),
                     name: it.name.text(),
                     group: it.group.text(),
-                    hourly_price: prices.hourly(&it.machine_type, &it.location, it.hourly),
+                    hourly_price: prices.of_machine(it),
                 });
             }
         }
@@ -220,6 +251,18 @@ impl<'a> Summary<'a> {
         }
         leftovers
     }
+}
+
+fn purchase(member: &Member) -> NextPurchase {
+    NextPurchase {
+        member: member.id.text(),
+        hourly_price: member.hourly(),
+    }
+}
+
+/// `sum` would give minus zero for nothing.
+fn total(costs: impl Iterator<Item = f64>) -> f64 {
+    costs.fold(0.0, |sum, cost| sum + cost)
 }
 
 /// One of [`super::STATES`], or `None` for an entry that is not shown.

@@ -60,6 +60,14 @@ fn the_headline_is_the_answer() {
             "No room in general.",
         ),
         (
+            json!({"groups": [{
+                "name": "general", "maxSize": 5, "capped": true, "budgetLeft": 0.001,
+                "members": [{"capped": true, "hourlyPrice": 0.01}],
+            }]}),
+            Level::Warning,
+            "The spend cap holds back general.",
+        ),
+        (
             with(0, json!([{"closed": closed}])),
             Level::Problem,
             "No room in general.",
@@ -106,7 +114,9 @@ fn everything_that_can_be_wrong_is_shown() {
         keys["since"] = json!("2027-01-01T11:00:00Z");
         keys
     };
-    let status = status(json!({
+    let mut status = status(json!({
+        "hourlyCost": 0.04, "maxHourlyCost": 1.5, "currency": "EUR",
+        "priorities": {"error": "davit may not patch it"},
         "lastScaleUp": "2027-01-01T11:59:00Z",
         "certificateExpiry": "2027-01-04T12:00:00Z",
         "reloads": [{"what": "config", "time": "2027-01-01T11:30:00Z", "error": "a fault:\n  line 3"}],
@@ -140,6 +150,7 @@ fn everything_that_can_be_wrong_is_shown() {
         ],
         "leftovers": [{"cloud": "main", "kind": "address", "id": "7", "name": "203.0.113.7", "group": "old", "hourlyPrice": 0.0008}],
     }));
+    status.fleet.groups[0].hourly_cost = 0.04;
     insta::assert_snapshot!(text(&status, false));
     assert!(text(&status, true).contains("m-fine"));
 }

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::words::{self, count, some_of, span};
-use super::{GroupReport, Level, MachineReport, Status};
+use super::{GroupReport, Level, MachineReport, Status, cost};
 
 /// How long a failure stays in the verdict. It stays longer in the history.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
@@ -99,6 +99,10 @@ impl Verdict {
 
     fn judge_group(&mut self, group: &GroupReport) {
         let name = &group.name;
+        for problem in &group.problems {
+            self.add(Level::Problem, format!("Group {name}: {problem}"));
+        }
+        self.findings.extend(cost::finding(group));
         let members = group.members.iter();
         let closed: Vec<_> = members
             .filter_map(|member| Some((&*member.id, member.closed.as_ref()?)))
@@ -114,7 +118,7 @@ impl Verdict {
             let text = format!("Group {name} orders nothing from {ids} ({reasons}).");
             self.add(Level::Warning, text);
         }
-        if !has_room(group) {
+        if !has_room(group) && !group.capped && !group.members.is_empty() {
             // A group of a fixed size is always full, and meant to be.
             let is_fixed = group.min_size == group.max_size;
             let level = if is_fixed { Level::Ok } else { Level::Warning };
@@ -194,6 +198,10 @@ impl Verdict {
                 self.add(Level::Problem, text);
             }
         }
+        if let Some(error) = status.priorities.as_ref().and_then(|it| it.error.as_ref()) {
+            let text = format!("The autoscaler chooses by an old ranking, or by none: {error}");
+            self.add(Level::Warning, text);
+        }
         match status.certificate_expiry {
             Some(end) if end <= now => {
                 let text = format!("davit's certificate expired {} ago.", span(end, now));
@@ -219,7 +227,8 @@ impl Verdict {
         }
         for group in &status.fleet.groups {
             let members = group.members.iter();
-            for notice in members.flat_map(|member| &member.notices).sorted().dedup() {
+            let notices = members.flat_map(|member| &member.notices);
+            for notice in notices.chain(&group.notices).sorted().dedup() {
                 self.add(Level::Warning, format!("Group {}: {notice}", group.name));
             }
         }
@@ -238,14 +247,15 @@ fn headline(status: &Status, level: Level) -> String {
     }
     let coming = on_the_way(status);
     let full = fleet.groups.iter().filter(|group| !has_room(group));
-    let full: Vec<&str> = full.map(|group| &*group.name).collect();
+    let (capped, full): (Vec<_>, Vec<_>) = full.partition(|group| group.capped);
     let failing = fleet.clouds.iter().filter(|cloud| cloud.error.is_some());
 
     let mut outlook =
         Vec::from_iter(failing.map(|cloud| format!("Cloud {} is failing", cloud.name)));
     outlook.extend((coming > 0).then(|| format!("{} on the way", count(coming, "machine"))));
-    if let total @ 1.. = full.len() {
-        outlook.push(format!("No room in {}", some_of(full, total)));
+    for (words, groups) in [("No room in", full), ("The spend cap holds back", capped)] {
+        let names = some_of(groups.iter().map(|it| &*it.name), groups.len());
+        outlook.extend((!groups.is_empty()).then(|| format!("{words} {names}")));
     }
     let outlook = match level {
         _ if !outlook.is_empty() => &outlook.join(". "),

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 
 use super::verdict::why_full;
 use super::words::{self, or_dash, price, some_of, span};
-use super::{GroupReport, Level, MachineReport, MemberReport, STATES, Status, Table, printable};
+use super::{
+    GroupReport, Level, MachineReport, MemberReport, STATES, Status, Table, cost, printable,
+};
 
 /// Keeps the view of a large fleet short. The JSON form has everything.
 const MOST_ROWS: usize = 50;
@@ -31,8 +33,9 @@ pub fn text(status: &Status, all_machines: bool) -> String {
     text
 }
 
-pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 5] {
+pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 6] {
     [
+        cost::table(&status.fleet).cut(MOST_MEMBERS, IN_JSON),
         groups(status).cut(MOST_MEMBERS, IN_JSON),
         history(status),
         machines(status, all_machines),
@@ -43,7 +46,7 @@ pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 5] {
 
 fn groups(status: &Status) -> Table {
     let header = &[
-        "Group", "Size", "Type", "Location", "Machines", "Cost/h", "Room", "State",
+        "Group", "Size", "Type", "Location", "Machines", "Cost/h", "Rank", "Room", "State",
     ];
     let mut table = Table::new("Groups", header);
     for group in &status.fleet.groups {
@@ -58,6 +61,7 @@ fn groups(status: &Status) -> Table {
                 or_dash(&member.location),
                 &member.census(),
                 &price(cost.filter(|cost| *cost > 0.0), member.currency.as_deref()),
+                &member.rank.map_or("-".to_owned(), |it| it.to_string()),
                 &member.room.to_string(),
                 &state,
             ];
@@ -75,6 +79,7 @@ fn member_state(group: &GroupReport, member: &MemberReport, now: Timestamp) -> (
             let state = format!("closed{until} ({reason}): {}", closed.message);
             (Level::Problem, state)
         }
+        None if member.capped => (Level::Warning, "over the spend cap".to_owned()),
         None if member.room == 0 => (Level::Warning, format!("group {}", why_full(group))),
         None if member.available == Some(false) => {
             (Level::Warning, "open, but listed as sold out".to_owned())
@@ -124,7 +129,10 @@ fn machines(status: &Status, all: bool) -> Table {
     let header = &["Name", "Member", "State", "Age", "Node", "Remarks"];
     let mut table = Table::new(title, header);
     for machine in &status.machines {
-        let (level, remarks) = remarks(machine);
+        let (level, mut remarks) = remarks(machine);
+        if let (true, Some(until)) = (all, machine.held_until) {
+            remarks.push(format!("held for {}", span(status.fleet.time, until)));
+        }
         // The history has failed orders, a batch to a row.
         if all || !(remarks.is_empty() || machine.state == "failed") {
             let cells = [

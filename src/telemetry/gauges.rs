@@ -22,6 +22,7 @@ impl<'s> Gauges<'s> {
         gauges.clouds(&status.fleet);
         gauges.groups(&status.fleet);
         gauges.members(&status.fleet);
+        gauges.costs(&status.fleet);
     }
 
     fn add<'a, const N: usize>(
@@ -65,6 +66,12 @@ impl<'s> Gauges<'s> {
             ["what"],
             "0 while the newest version of a file is refused.",
             reloads.into_iter().map(|(what, ok)| ([what], ok)),
+        );
+        self.add(
+            "davit_priorities_ok",
+            [],
+            "0 while davit cannot keep the priority expander's ConfigMap current.",
+            (status.priorities.as_ref()).map(|it| ([], it.error.is_none())),
         );
         self.add(
             "davit_tls_certificate_expiry_timestamp_seconds",
@@ -145,6 +152,12 @@ impl<'s> Gauges<'s> {
             groups().map(|group| ([&*group.name], group.max_size)),
         );
         self.add(
+            "davit_group_members",
+            ["group"],
+            "How many members the group has. With requirements, it can be none.",
+            groups().map(|group| ([&*group.name], group.members.len() as f64)),
+        );
+        self.add(
             "davit_drifted_machines",
             ["group", "reason"],
             "Machines that differ from what their group would order now.",
@@ -153,6 +166,53 @@ impl<'s> Gauges<'s> {
                 Drift::VARIANTS
                     .iter()
                     .map(move |reason| ([&*group.name, reason.name()], count(reason)))
+            }),
+        );
+    }
+
+    fn costs(&self, report: &Report) {
+        let groups = || report.groups.iter().map(|group| ([&*group.name], group));
+        self.add(
+            "davit_cluster_hourly_cost",
+            [],
+            "What the cluster's machines cost an hour, with those that are in no group.",
+            [([], report.hourly_cost)],
+        );
+        self.add(
+            "davit_cluster_max_hourly_cost",
+            [],
+            "The cluster's maxHourlyCost.",
+            report.max_hourly_cost.map(|cap| ([], cap)),
+        );
+        self.add(
+            "davit_group_hourly_cost",
+            ["group"],
+            "What the group's machines cost an hour.",
+            groups().map(|(labels, group)| (labels, group.hourly_cost)),
+        );
+        self.add(
+            "davit_group_max_hourly_cost",
+            ["group"],
+            "The group's maxHourlyCost.",
+            groups().filter_map(|(labels, group)| Some((labels, group.max_hourly_cost?))),
+        );
+        self.add(
+            "davit_group_capped",
+            ["group", "members"],
+            "1 while a spend cap keeps the group from buying `all` its members, or `some` likely ones.",
+            groups().flat_map(|([name], group)| {
+                let can_buy = group.next.is_some();
+                [("all", !can_buy), ("some", can_buy)]
+                    .map(|(members, applies)| ([name, members], group.capped && applies))
+            }),
+        );
+        self.add(
+            "davit_next_hourly_price",
+            ["group", "member"],
+            "The price of the member that the group would buy next.",
+            groups().filter_map(|([name], group)| {
+                let next = group.next.as_ref()?;
+                Some(([name, &*next.member], next.hourly_price?))
             }),
         );
     }

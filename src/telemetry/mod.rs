@@ -20,7 +20,7 @@ use prometheus::{Registry, TextEncoder};
 use crate::clock::Clock;
 use crate::engine::{Engine, Observer, Wiring};
 use crate::fleet::Event;
-use crate::status::{MachineReport, ReloadReport, Report, Status, Verdict};
+use crate::status::{MachineReport, PrioritiesReport, ReloadReport, Report, Status, Verdict};
 use counters::Counters;
 use gauges::Gauges;
 use journal::Journal;
@@ -68,6 +68,7 @@ struct Notes {
     journal: Journal,
     reloads: BTreeMap<&'static str, ReloadReport>,
     certificate_expiry: Option<Timestamp>,
+    priorities: Option<PrioritiesReport>,
 }
 
 impl Telemetry {
@@ -100,6 +101,11 @@ impl Telemetry {
         notes.reloads.insert(what, reload);
     }
 
+    /// `error` says why the priority expander's ConfigMap is not current.
+    pub fn set_priorities_error(&self, error: Option<String>) {
+        self.0.notes.lock().priorities = Some(PrioritiesReport { error });
+    }
+
     pub fn set_certificate_expiry(&self, expiry: Timestamp) {
         self.0.notes.lock().certificate_expiry = Some(expiry);
     }
@@ -127,6 +133,7 @@ impl Telemetry {
             started: notes.started,
             last_scale_up: notes.journal.last_scale_up,
             certificate_expiry: notes.certificate_expiry,
+            priorities: notes.priorities.clone(),
             reloads: notes.reloads.values().cloned().collect(),
             history: notes.journal.newest_first(),
             fleet,

@@ -65,7 +65,7 @@ pub fn read(
     if user_data.is_rendered() {
         // Each member renders it, with all the files that it has read.
         let per_member = at.spent() - spent_before;
-        if here.charge(per_member * group.pairs.len()).is_none() {
+        if here.charge(per_member * group.pairs.len().max(1)).is_none() {
             return UserData::default();
         }
         here.check(sample::largest(&user_data, group));

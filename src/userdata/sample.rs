@@ -56,6 +56,11 @@ pub fn largest(user_data: &Source, group: &Group) -> Result<Arc<[u8]>, String> {
         let bytes = of_member(&pair.machine_type, &pair.location)?;
         largest = std::cmp::max_by_key(largest, bytes, |bytes| bytes.len());
     }
+    // The types are not known yet, so it has to work for any.
+    for location in group.requirements.iter().flat_map(|it| &it.locations) {
+        let bytes = of_member(&long, location)?;
+        largest = std::cmp::max_by_key(largest, bytes, |bytes| bytes.len());
+    }
     Ok(largest)
 }
 

@@ -146,3 +146,24 @@ tests:
           - {labels: '{alertname="DavitCertificateExpiring"}', value: 1}
           - {labels: '{alertname="DavitRetirementNear"}', value: 1}
           - {labels: '{alertname="DavitLeftovers"}', value: 1}
+
+  - name: money holds pods back
+    interval: 1m
+    input_series:
+      - {series: 'davit_active{job="davit", instance="a"}', values: 1x40}
+      - {series: 'davit_group_capped{job="davit", instance="a", group="g", members="all"}', values: 1x40}
+      - {series: 'davit_group_capped{job="davit", instance="a", group="g", members="some"}', values: 0x40}
+      - {series: 'davit_group_capped{job="davit", instance="a", group="h", members="all"}', values: 0x40}
+      - {series: 'davit_group_capped{job="davit", instance="a", group="h", members="some"}', values: 1x40}
+      - {series: 'davit_group_members{job="davit", instance="a", group="g"}', values: 12x40}
+      - {series: 'davit_group_members{job="davit", instance="a", group="f"}', values: 0x40}
+      - {series: 'davit_priorities_ok{job="davit", instance="a"}', values: 0x40}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 5m, exp_samples: []}
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="DavitSpendCapReached"}', value: 1}
+          - {labels: '{alertname="DavitSpendCapNear"}', value: 1}
+          - {labels: '{alertname="DavitGroupHasNoMembers"}', value: 1}
+          - {labels: '{alertname="DavitPrioritiesStale"}', value: 1}

@@ -1,7 +1,5 @@
 //! What the chart makes of davit's config: the file, the priorities and davit's own RBAC.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 
 use crate::helm::{BASE, Release, yaml};
@@ -59,43 +57,26 @@ fn a_config_change_leaves_the_pod_alone() {
 
 #[test]
 #[ignore = "needs helm"]
-fn priorities_follow_the_configured_order() {
-    let values = "config:
-      clouds: {onprem: {cloudstack: {}}}
-      defaults:
-        cloud: main
-        machineType: [CX33, cpx32]
-        location: fsn1
-        cloudstack: {kubernetesCluster: ignored-on-hetzner}
-      nodeGroups:
-        - {name: inherits}
-        - {name: Single.v1, machineType: [cx23]}
-        - {name: 2024, machineType: cx23, location: [nbg1, hel1]}
-        - {name: cks, cloud: onprem, cloudstack: {kubernetesCluster: prod}}
-        - name: Batch_1
-          cloud: onprem
-          cloudstack: {kubernetesCluster: null}
-          machineType: [Gr\u{f6}\u{df}e (M), 12345678]
-          location: [zone-1, 2]";
-    let release = Release::render(values);
-    let text = release.file("cluster-autoscaler-priority-expander", "priorities");
-    let priorities: BTreeMap<u32, Vec<String>> = serde_saphyr::from_str(text).unwrap();
+fn the_priorities_are_left_to_davit_unless_the_user_brings_their_own() {
+    let name = "cluster-autoscaler-priority-expander";
+    let right = format!("scaling patch configmaps/{name}");
+    let flag = json!("--keep-priorities=scaling");
+    let parts = |release: &Release| {
+        let args = &release.pod()["spec"]["containers"][0]["args"];
+        let has_flag = args.as_array().unwrap().contains(&flag);
+        let data = release.find("ConfigMap", name).map(|it| it["data"].clone());
+        (data, has_flag, release.grants().contains(&right))
+    };
+    // Helm takes these names for false, 8 and 1.1.
+    let names = "config: {nodeGroups: [{name: no}, {name: 010}, {name: 1.10}, {name: 1.1}]}";
     assert_eq!(
-        json!(priorities),
-        json!({
-            "1000": [
-                "^inherits-cx33-fsn1$",
-                r"^Single\.v1$",
-                "^2024-cx23-nbg1$",
-                "^cks$",
-                "^batch-1-gr--e--m--zone-1$",
-            ],
-            "999": ["^inherits-cpx32-fsn1$", "^2024-cx23-hel1$", "^batch-1-gr--e--m--2$"],
-            "998": ["^batch-1-12345678-zone-1$"],
-            "997": ["^batch-1-12345678-2$"],
-            "1": [".*"],
-        })
+        parts(&Release::render(names)),
+        (Some(Value::Null), true, true)
     );
+    for own in ["priorityConfigMap: false", "extraArgs: {expander: price}"] {
+        let release = Release::render(&format!("autoscaler: {{{own}}}"));
+        assert_eq!(parts(&release), (None, false, false));
+    }
 }
 
 #[test]
@@ -130,7 +111,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
     ];
     let grants = |config: &Value| {
         let values = json!({
-            "autoscaler": {"enabled": false},
+            "autoscaler": {"enabled": false, "priorityConfigMap": false},
             "tls": {"certManager": true},
             "config": config,
         });

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use davit::testing::hetzner::{Hetzner, TOKEN};
+use davit::testing::{Clock, Simulator};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::helm::{ALONE, EVERYTHING, NAMESPACE, items, with_values, yaml};
-use support::{ControlPlane, Options, eventually, run};
+use support::{ControlPlane, Options, Process, eventually, run};
 
 /// The workers are larger, so the scheduler would choose them if it could.
 const CLUSTER: &str = "
@@ -160,6 +162,64 @@ async fn a_release_installs_upgrades_and_uninstalls_in_a_restricted_namespace() 
         poddisruptionbudgets,roles,rolebindings,clusterroles,clusterrolebindings";
     let ours = "--selector=app.kubernetes.io/name=davit";
     assert_eq!(cluster.0.kubectl(&["get", kinds, "-A", ours, "-oname"]), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs helm, etcd, kubectl and the Kubernetes servers"]
+async fn davit_takes_over_the_ranking_of_chart_0_1_and_no_upgrade_touches_it() {
+    const NAME: &str = "cluster-autoscaler-priority-expander";
+    let (cluster, home) = (Cluster::start().await, tempfile::tempdir().unwrap());
+    let write = |name: &str, text: &str| std::fs::write(home.path().join(name), text).unwrap();
+    std::fs::create_dir(home.path().join("templates")).unwrap();
+    write(
+        "Chart.yaml",
+        "{apiVersion: v2, name: davit, version: 0.1.0}",
+    );
+    let head = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {NAME}}}");
+    write(
+        "templates/ranking.yaml",
+        &format!("{head}\ndata: {{priorities: old}}"),
+    );
+    let install = ["install", "davit", "-n", NAMESPACE];
+    run(cluster.0.command("helm").args(install).arg(home.path())).success();
+    let ranking = || cluster.get(&format!("configmap/{NAME}"))["data"]["priorities"].take();
+    cluster.deploy("");
+    assert_eq!(ranking(), "old");
+
+    let cloud = Simulator::new(Hetzner::new(Clock::System));
+    let cloud = cloud.serve().await.unwrap();
+    write("token", TOKEN);
+    let config = json!({
+        "version": 1,
+        "cluster": "prod",
+        "clouds": {"main": {"hetzner": {"endpoint": cloud.endpoint, "tokenFile": "token"}}},
+        "defaults": {"location": "fsn1", "image": "ubuntu-24.04", "userData": "#cloud-config"},
+        "nodeGroups": [{"name": "a", "maxSize": 1, "requirements": {}}],
+    });
+    write("davit.yaml", &config.to_string());
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_davit"));
+    let kubeconfig = cluster.0.service_account_kubeconfig(NAMESPACE, "davit");
+    (command.env_clear().env("KUBECONFIG", kubeconfig))
+        .current_dir(&home)
+        .args(["serve", "--config=davit.yaml", "--http-listen=127.0.0.1:0"])
+        .args(["--listen=127.0.0.1:0", "--keep-priorities", NAMESPACE]);
+    let mut davit = Process::spawn("davit", home.path(), &mut command);
+    let written = eventually("davit's ranking", async || {
+        davit.assert_running();
+        ensure!(
+            ranking().to_string().contains("^a-cx23-fsn1$"),
+            "{}",
+            davit.log()
+        );
+        Ok(ranking())
+    })
+    .await;
+    davit.kill();
+
+    for values in ["log: {level: debug}", ""] {
+        cluster.deploy(values);
+        assert_eq!(ranking(), written);
+    }
 }
 
 #[tokio::test]

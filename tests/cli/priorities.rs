@@ -1,9 +1,8 @@
-use std::process::Command;
+use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::world::{BATCH, GENERAL, World, assert_has};
-use support::run;
 
 const PRIORITIES: &str = "priorities --config davit.yaml";
 
@@ -16,10 +15,10 @@ fn groups() -> String {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn follow_the_configured_order_and_need_no_cloud() {
+async fn offline_they_follow_the_configured_order() {
     let world = World::new().await;
     world.configure(&groups());
-    insta::assert_snapshot!(world.davit(PRIORITIES).success());
+    insta::assert_snapshot!(world.davit(&format!("{PRIORITIES} --offline")).success());
     assert_eq!(world.total_calls(), 0);
 }
 
@@ -37,36 +36,57 @@ async fn the_namespace_is_checked_and_stays_text() {
     assert_has(&refusal, "lower-case");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs helm"]
-async fn are_those_of_the_chart() {
-    let world = World::new().await;
-    world.configure(&groups());
-    let ours = world
-        .davit(&format!("{PRIORITIES} --namespace scaling"))
-        .success();
-    let ours: Value = serde_saphyr::from_str(&ours).unwrap();
+/// The patterns of each tier, the best first, less the one for all others.
+fn tiers(world: &World, flags: &str) -> Value {
+    let text = world.davit(&format!("{PRIORITIES}{flags}")).success();
+    let config_map: Value = serde_saphyr::from_str(&text).unwrap();
+    let text = config_map["data"]["priorities"].as_str().unwrap();
+    let tiers: BTreeMap<u32, Vec<String>> = serde_saphyr::from_str(text).unwrap();
+    let tiers = tiers.into_values().skip(1).rev();
+    tiers.map(|it| it.join(" ")).collect()
+}
 
-    let mut helm = Command::new("helm");
-    helm.current_dir(world.dir())
-        .args([
-            "template",
-            "davit",
-            concat!(env!("CARGO_MANIFEST_DIR"), "/charts/davit"),
-        ])
-        .args(["--namespace=scaling", "--kube-version=1.34.0"])
-        .args([
-            "--set-file=config=davit.yaml",
-            "--set=credentials.existingSecret=cloud",
-        ]);
-    let manifests: Vec<Value> = serde_saphyr::from_multiple(&run(&mut helm).success()).unwrap();
-    let theirs = manifests
-        .iter()
-        .find(|found| found["metadata"]["name"] == ours["metadata"]["name"]);
-    let theirs = theirs.unwrap();
-    assert_eq!(ours["data"], theirs["data"]);
-    assert_eq!(
-        ours["metadata"]["namespace"],
-        theirs["metadata"]["namespace"]
-    );
+const JOIN: &str = "image: ubuntu-24.04, cloud: main, maxSize: 9,
+      join: {distribution: k3s, endpoint: '10.0.0.2:6443', tokenFile: missing}";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn they_follow_prices_and_need_no_join_token() {
+    let world = World::new().await;
+    world.configure(&format!(
+        "
+  - {{name: no, machineType: cx33, location: [fsn1, nbg1], {JOIN}}}
+  - {{name: 010, machineType: ccx33, location: fsn1, {JOIN}}}
+  - {{name: 1.10, machineType: cpx32, location: fsn1, priority: -1, {JOIN}}}"
+    ));
+    let expected = json!(["^no-cx33-fsn1$", "^no-cx33-nbg1$", "^010$", r"^1\.10$"]);
+    assert_eq!(tiers(&world, ""), expected);
+
+    world.hetzner.set_down(true);
+    let expected = json!(["^010$ ^no-cx33-fsn1$", "^no-cx33-nbg1$", r"^1\.10$"]);
+    assert_eq!(tiers(&world, ""), expected);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn they_follow_stock_and_machines_unless_they_are_to_last() {
+    let world = World::new().await;
+    let requirements = "requirements: {include: cx*, maxCpu: 8}, location: fsn1";
+    world.configure(&format!("\n  - {{name: a, {requirements}, {JOIN}}}"));
+    world.hetzner.set_available("cx43", "fsn1", false);
+    world.add_marked_server("a-1", "a", ["cx43", "fsn1"]);
+    let expected = json!(["^a-cx33-fsn1$", "^a-cx23-fsn1$", "^a-cx43-fsn1$"]);
+    assert_eq!(tiers(&world, ""), expected);
+    let expected = json!(["^a-cx23-fsn1$ ^a-cx33-fsn1$ ^a-cx43-fsn1$"]);
+    assert_eq!(tiers(&world, " --lasting"), expected);
+
+    let refusal = world.davit(&format!("{PRIORITIES} --offline")).failure();
+    assert_has(&refusal, "cloud main has to be asked");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn unpriced_offerings_rank_by_size() {
+    let world = World::new().await;
+    let requirements = "requirements: {exclude: fixed*}";
+    world.configure(&BATCH.replace("machineType: Medium Instance", requirements));
+    let sizes = ["small", "medium", "large"].map(|it| format!("^batch-{it}-instance-zone-1$"));
+    assert_eq!(tiers(&world, ""), json!(sizes));
 }

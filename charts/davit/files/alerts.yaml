@@ -86,6 +86,42 @@ groups:
           summary: The group {{ $labels.group }} is at its maxSize.
           description: More pods for it will stay pending. Raise maxSize if that is not intended.
 
+      - alert: DavitGroupHasNoMembers
+        expr: davit_group_members{job="davit"} == 0 and on (instance) davit_active{job="davit"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No machine type meets the requirements of the group {{ $labels.group }}.
+          description: '`davit status` says which requirement rules out what.'
+
+      - alert: DavitSpendCapReached
+        expr: |
+          davit_group_capped{job="davit", members="all"} == 1
+          and on (instance) davit_active{job="davit"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A spend cap holds back the pods of the group {{ $labels.group }}.
+          description: What is left of maxHourlyCost buys no machine. Raise it if that is not intended.
+
+      - alert: DavitSpendCapNear
+        expr: |
+          davit_group_capped{job="davit", members="some"} == 1
+          and on (instance) davit_active{job="davit"} == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: A spend cap holds back the larger pods of the group {{ $labels.group }}.
+          description: What is left of maxHourlyCost buys only small machines. `davit status` names the others.
+
+      - alert: DavitPrioritiesStale
+        expr: davit_priorities_ok{job="davit"} == 0 and on (instance) davit_active{job="davit"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: davit cannot write its ranking for the autoscaler.
+          description: Machines may be bought without regard to price. `davit status` gives the cause.
+
       - alert: DavitOrdersRefused
         expr: |
           sum by (namespace, job, group, class) (

@@ -49,6 +49,14 @@ startup-taint: node.cloudprovider.kubernetes.io/uninitialized
 initial-node-group-backoff-duration: 3m
 max-node-group-backoff-duration: 3m
 {{- end }}
+{{- $holdsHours := false }}
+{{- range include "davit.groups" . | fromJsonArray }}
+  {{- if .holdPaidHour }}{{ $holdsHours = true }}{{ end }}
+{{- end }}
+{{- if $holdsHours }}
+{{/* A scale-up in one group would otherwise make the others miss the end of a paid hour. */ -}}
+scale-down-delay-type-local: true
+{{- end }}
 {{- if .Values.autoscaler.balance }}
 balance-similar-node-groups: true
 balancing-label: node.kubernetes.io/instance-type
@@ -102,6 +110,10 @@ balancing-label: node.kubernetes.io/instance-type
 
 {{- define "davit.autoscaler.usesPriorities" -}}
 {{- if has "priority" (include "davit.autoscaler.flag" (list . "expander" "") | splitList ",") }}true{{ end -}}
+{{- end }}
+
+{{- define "davit.keepsPriorities" -}}
+{{- if .Values.autoscaler.priorityConfigMap }}{{ include "davit.autoscaler.usesPriorities" . }}{{ end -}}
 {{- end }}
 
 {{/* Values that connect the official cluster-autoscaler chart to davit alone. */}}

@@ -33,37 +33,3 @@
 {{- end -}}
 {{- toJson $groups -}}
 {{- end }}
-
-{{/* The ids under which the autoscaler sees one group, in order of preference, as JSON. */}}
-{{- define "davit.memberIds" -}}
-{{- $name := include "davit.text" .name -}}
-{{- $ids := list -}}
-{{- if not (.cloudstack).kubernetesCluster -}}
-  {{- range $type := kindIs "slice" .machineType | ternary .machineType (list .machineType) -}}
-    {{- range $location := kindIs "slice" $.location | ternary $.location (list $.location) -}}
-      {{- $id := printf "%s-%s-%s" $name (include "davit.text" $type) (include "davit.text" $location) -}}
-      {{- $ids = append $ids (regexReplaceAll "[^a-z0-9]" (lower $id) "-") -}}
-    {{- end -}}
-  {{- end -}}
-{{- end -}}
-{{- gt (len $ids) 1 | ternary $ids (list $name) | toJson -}}
-{{- end }}
-
-{{/* The same priorities as `davit priorities` prints. Groups tie, and the next expander decides. */}}
-{{- define "davit.priorities" -}}
-{{- $ranks := dict -}}
-{{- range include "davit.groups" . | fromJsonArray -}}
-  {{- range $rank, $id := include "davit.memberIds" . | fromJsonArray -}}
-    {{- $patterns := get $ranks (toString $rank) | default list -}}
-    {{- $_ := set $ranks (toString $rank) (append $patterns (printf "^%s$" (regexQuoteMeta $id))) -}}
-  {{- end -}}
-{{- end -}}
-{{- range $rank := until (len $ranks) -}}
-{{ sub 1000 $rank }}:
-{{- range get $ranks (toString $rank) }}
-  - {{ quote . }}
-{{- end }}
-{{ end -}}
-1:
-  - ".*"
-{{ end }}

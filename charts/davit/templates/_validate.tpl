@@ -17,11 +17,12 @@ davit has no credentials: set credentials.existingSecret to a Secret that holds 
 {{- end }}
 {{- $seen := dict }}
 {{- range include "davit.groups" . | fromJsonArray }}
-{{- range include "davit.memberIds" . | fromJsonArray }}
-{{- if hasKey $seen . }}
-config.nodeGroups yields the id {{ quote . }} twice: rename a group, or drop a repeated type or location
+{{- /* Helm reads names such as no or 010 as other types, and so cannot compare them. */}}
+{{- if kindIs "string" .name }}
+{{- if hasKey $seen .name }}
+config.nodeGroups has the name {{ quote .name }} twice: rename a group
 {{- end }}
-{{- $_ := set $seen . true }}
+{{- $_ := set $seen .name true }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -18,7 +18,7 @@ spec:
   selector:
     matchLabels:
       {{- include "davit.selectorLabels" . | nindent 6 }}
-  {{- /* Nothing below depends on `config`: davit reloads it, and the pod stays. */}}
+  {{- /* Only the autoscaler's flags depend on `config`. davit reloads it, and the pod stays. */}}
   template:
     metadata:
       labels:
@@ -70,6 +70,9 @@ spec:
             - --tls-cert=/etc/davit-tls/tls.crt
             - --tls-key=/etc/davit-tls/tls.key
             - --tls-client-ca=/etc/davit-tls/ca.crt
+            {{- end }}
+            {{- if include "davit.keepsPriorities" . }}
+            - --keep-priorities={{ include "davit.autoscaler.namespace" . }}
             {{- end }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}

@@ -31,6 +31,12 @@ kind: ServiceAccount
 {{- if $features.deleteNodes }}{{ $verbs = concat $verbs (list "list" "delete") }}{{ end }}
 {{- include "davit.grant" (dict "root" . "name" "nodes" "rules" (include "davit.rule" (list "" "nodes" $verbs))) }}
 
+{{- if include "davit.keepsPriorities" . }}
+{{- $rules := include "davit.rule" (list "" "configmaps" (list "get" "patch")) }}
+{{- $rules = printf "%s\n  resourceNames: [cluster-autoscaler-priority-expander]" $rules }}
+{{- include "davit.grant" (dict "root" . "name" "priorities" "namespace" (include "davit.autoscaler.namespace" .) "rules" $rules) }}
+{{- end }}
+
 {{- if $features.events }}
 {{- $rules := include "davit.rule" (list "events.k8s.io" "events" (list "create")) }}
 {{- include "davit.grant" (dict "root" . "name" "events" "namespace" .Release.Namespace "rules" $rules) }}

@@ -135,8 +135,10 @@ pub struct ServerType {
     pub disk_gb: u64,
     pub offers: Vec<Offer>,
     pub json: Json,
+    /// The list of types has it. It can be read by id and ordered either way.
+    pub is_listed: bool,
     family: &'static Family,
-    monthly_cents: u64,
+    pub monthly_cents: u64,
 }
 
 struct Family {
@@ -257,6 +259,7 @@ impl Family {
                     disk_gb,
                     offers: LOCATIONS.iter().filter_map(|at| self.offer(at)).collect(),
                     json: Json::or_null(None),
+                    is_listed: true,
                     family: self,
                     monthly_cents,
                 };

@@ -116,7 +116,11 @@ impl Project {
 
     /// The types that can be ordered somewhere.
     pub fn current_types(&self) -> impl Iterator<Item = &ServerType> {
-        let types = self.server_types.iter().map(Arc::as_ref);
+        let types = self
+            .server_types
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|it| it.is_listed);
         types.filter(|server_type| server_type.current_offers(self.now).next().is_some())
     }
 

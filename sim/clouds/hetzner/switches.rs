@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::actions::Command;
 use super::budget::{Bucket, RateBudget};
-use super::catalogue::{Deprecation, Location, Offer};
+use super::catalogue::{Deprecation, Location, Offer, ServerType};
 use super::create::Quota;
 use super::servers::MAX_LISTING_LAG;
 use super::{Hetzner, Id};
@@ -45,6 +45,16 @@ impl Hetzner {
         self.edit_offers(server_type, Some(location), |offer| {
             offer.available = available
         });
+    }
+
+    /// Sets the price in Europe, less the address.
+    pub fn set_price(&self, server_type: &str, monthly_cents: u64) {
+        self.edit_type(server_type, |it| it.monthly_cents = monthly_cents);
+    }
+
+    /// Hides a type from the catalogue, as one that is yet to come or that a short reply lacks.
+    pub fn set_listed(&self, server_type: &str, is_listed: bool) {
+        self.edit_type(server_type, |it| it.is_listed = is_listed);
     }
 
     /// Announces the end of a type in one location or in all. With no `notice` it ends now.
@@ -146,15 +156,21 @@ impl Hetzner {
 
     fn edit_offers(&self, name: &str, location: Option<&str>, change: impl Fn(&mut Offer)) {
         let location = location.map(Location::named);
+        self.edit_type(name, |server_type| {
+            let offers = server_type.offers.iter_mut();
+            let offers: Vec<_> = offers
+                .filter(|offer| location.is_none_or(|at| at.name() == offer.location.name()))
+                .collect();
+            assert!(!offers.is_empty(), "{name} is not sold in that location");
+            offers.into_iter().for_each(change);
+        });
+    }
+
+    fn edit_type(&self, name: &str, change: impl FnOnce(&mut ServerType)) {
         let mut project = self.project();
         let index = project.type_index(name);
         let server_type = Arc::make_mut(&mut project.server_types[index]);
-        let offers = server_type.offers.iter_mut();
-        let offers: Vec<_> = offers
-            .filter(|offer| location.is_none_or(|at| at.name() == offer.location.name()))
-            .collect();
-        assert!(!offers.is_empty(), "{name} is not sold in that location");
-        offers.into_iter().for_each(change);
+        change(server_type);
         server_type.render();
     }
 }

@@ -29,7 +29,7 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     assert_eq!(rig.machines(), [("m-1".to_owned(), true)]);
     assert_eq!((machine.phase, &*machine.group), (Phase::Running, GROUP));
     let offer = &backend.offers[GROUP];
-    assert_eq!(order.group.pair_of(&machine), Some(0));
+    assert_eq!(order.group.member_of(&machine), Some(order.member.clone()));
     assert_eq!(machine.image, offer.image.clone().map(|image| image.id));
     assert_eq!(machine.user_data_hash, Some(order.user_data.fingerprint));
     assert_eq!(backend.listed().await["m-1"], machine);

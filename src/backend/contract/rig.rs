@@ -185,7 +185,7 @@ impl<F: Fixture> Rig<F> {
 
 impl Started {
     pub async fn refresh(&mut self) {
-        self.offers = self.resolve(None).await.unwrap().into_iter().collect();
+        self.offers = self.resolve(None).await.unwrap().members;
     }
 
     /// An order of the first member of the first group.

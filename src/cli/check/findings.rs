@@ -1,6 +1,6 @@
 //! What a check found. Its JSON form is a promise: add to it, never rename.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::{Itertools, chain};
 use serde::{Serialize, Serializer};
@@ -9,7 +9,7 @@ use super::Survey;
 use crate::config::Config;
 use crate::model::{
     Breakdown, CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer, Pair,
-    Quantity, Retirement, Template, Text,
+    Quantity, Retirement, Selection, Template, Text,
 };
 
 use crate::status::words::{count, some_of};
@@ -47,6 +47,8 @@ pub struct GroupFindings {
     pub min_size: u32,
     pub max_size: u32,
     pub members: Vec<MemberFindings>,
+    /// The types that are no members, by the first requirement that each fails.
+    pub ruled_out: BTreeMap<&'static str, BTreeSet<Text>>,
     /// Machines without davit's marks that it would manage, and so might delete.
     pub adopts: Vec<Adopted>,
 }
@@ -123,7 +125,7 @@ impl Findings {
             findings.add_cloud(config, name, survey_of(name));
         }
         for group in &config.groups {
-            findings.add_group(group, survey_of(&group.cloud));
+            findings.add_group(group, config.max_hourly_cost, survey_of(&group.cloud));
         }
         findings.compare_prices();
         findings.ok = findings.errors.is_empty();
@@ -177,28 +179,50 @@ impl Findings {
         });
     }
 
-    fn add_group(&mut self, group: &Group, survey: &Survey) {
+    fn add_group(&mut self, group: &Group, cluster_cap: Option<f64>, survey: &Survey) {
         let listed = survey.machines.iter().flatten();
         let machines: Vec<_> = listed.filter(|found| found.group == group.name).collect();
-        let of_pair = |index| {
-            let machines = machines.iter().copied();
-            Vec::from_iter(machines.filter(|machine| group.pair_of(machine) == index))
-        };
+        let (offers, pairs) = (&survey.offers.members, survey.offers.pairs_of(group));
+        let selection = survey.offers.selections.get(&group.name);
+        let mut by_member: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for machine in &machines {
+            let member = group
+                .member_of(machine)
+                .filter(|it| offers.contains_key(it));
+            by_member.entry(member).or_default().push(*machine);
+        }
         let (mut errors, mut warnings) = (Remarks::default(), Remarks::default());
         let mut members = Vec::new();
-        for (index, pair) in group.pairs.iter().enumerate() {
-            let offer = survey.offers.get(&pair.member);
-            let size = (survey.machines.is_some()).then(|| of_pair(Some(index)).len());
-            let member = MemberFindings::new(group, pair, offer, size);
+        for pair in pairs {
+            let offer = offers.get(&pair.member);
+            let size = by_member
+                .get(&Some(pair.member.clone()))
+                .map_or(0, Vec::len);
+            let member =
+                MemberFindings::new(group, pair, offer, survey.machines.as_ref().and(Some(size)));
             errors.add(pair, member.problem.clone());
             warnings.add(pair, offer.into_iter().flat_map(Offer::notices));
             warnings.add(pair, member.exhausted_resources());
             members.push(member);
         }
-        self.errors.extend(errors.lines(group));
-        self.warnings.extend(warnings.lines(group));
+        self.errors.extend(errors.lines(group, pairs.len()));
+        self.warnings.extend(warnings.lines(group, pairs.len()));
+        let of_group = |text| format!("group {}: {text}", group.name);
+        (self.errors).extend(
+            selection
+                .into_iter()
+                .flat_map(Selection::problems)
+                .map(of_group),
+        );
+        (self.warnings).extend(
+            selection
+                .into_iter()
+                .flat_map(Selection::notices)
+                .map(of_group),
+        );
+        (self.warnings).extend(cap_warning(group, cluster_cap, &members).map(of_group));
 
-        let misplaced = of_pair(None);
+        let misplaced = by_member.remove(&None).unwrap_or_default();
         if !misplaced.is_empty() {
             self.warnings.push(format!(
                 "group {} has {} of a type or location that it does not list, which can only be \
@@ -209,7 +233,7 @@ impl Findings {
             ));
         }
         let first = group.pairs.first();
-        let bounds = first.and_then(|pair| survey.offers.get(&pair.member)?.bounds);
+        let bounds = first.and_then(|pair| offers.get(&pair.member)?.bounds);
         let (min_size, max_size) = bounds.unwrap_or((group.min_size, group.max_size));
         let adopted = machines.iter().filter(|machine| machine.adopted);
         self.groups.push(GroupFindings {
@@ -218,11 +242,12 @@ impl Findings {
             min_size,
             max_size,
             members,
+            ruled_out: selection.map(|it| it.ruled_out.clone()).unwrap_or_default(),
             adopts: adopted.map(|machine| Adopted::from(*machine)).collect(),
         });
     }
 
-    /// The price expander compares bare numbers.
+    /// The ranking and the price expander compare bare numbers.
     fn compare_prices(&mut self) {
         let members = self.groups.iter().flat_map(|group| &group.members);
         let (priced, unpriced): (Vec<_>, Vec<_>) = members
@@ -230,7 +255,7 @@ impl Findings {
             .partition(|member| member.hourly_price.is_some());
         if !priced.is_empty() && !unpriced.is_empty() {
             self.warnings.push(format!(
-                "no price for {}, while other members have one: the price expander takes them \
+                "no price for {}, while other members have one: they are tried \
                  last; set `price` in the group or `prices` in its cloud",
                 some_of(unpriced.iter().map(|member| &*member.id), unpriced.len())
             ));
@@ -239,7 +264,7 @@ impl Findings {
         let currencies: Vec<_> = currencies.sorted().dedup().collect();
         if currencies.len() > 1 {
             self.warnings.push(format!(
-                "prices are in {}, which the price expander takes for one currency; set \
+                "prices are in {}, which the ranking takes for one currency; set \
                  `priceFactor` in all clouds but one",
                 currencies.join(" and ")
             ));
@@ -338,15 +363,43 @@ impl Remarks {
         }
     }
 
-    fn lines(self, group: &Group) -> impl Iterator<Item = String> {
-        self.0.into_iter().map(|(remark, ids)| {
-            if ids.len() == group.pairs.len() {
+    fn lines(self, group: &Group, members: usize) -> impl Iterator<Item = String> {
+        self.0.into_iter().map(move |(remark, ids)| {
+            if ids.len() == members {
                 format!("group {}: {remark}", group.name)
             } else {
                 format!("{}: {remark}", ids.join(", "))
             }
         })
     }
+}
+
+/// What a spend cap makes impossible from the start.
+fn cap_warning(
+    group: &Group,
+    cluster_cap: Option<f64>,
+    members: &[MemberFindings],
+) -> Option<String> {
+    let cap = chain(group.max_hourly_cost, cluster_cap).reduce(f64::min)?;
+    let resolved = || members.iter().filter(|it| it.resolved);
+    let unpriced = Vec::from_iter(resolved().filter(|it| it.hourly_price.is_none()));
+    if !unpriced.is_empty() {
+        return Some(format!(
+            "under a spend cap, a member with no price cannot grow: {}; set `price` in the group or \
+             `prices` in its cloud",
+            some_of(unpriced.iter().map(|it| &*it.id), unpriced.len())
+        ));
+    }
+    let cheapest = resolved()
+        .filter_map(|it| it.hourly_price)
+        .reduce(f64::min)?;
+    let least = group.min_size.max(1);
+    (cheapest * f64::from(least) > cap * (1.0 + 1e-9)).then(|| {
+        format!(
+            "the spend cap of {cap} does not buy {} at {cheapest:.4}; raise `maxHourlyCost`",
+            count(least as usize, "machine")
+        )
+    })
 }
 
 fn names(machines: &[&Machine]) -> String {

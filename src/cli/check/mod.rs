@@ -11,9 +11,9 @@ use futures::future::join_all;
 use super::ConfigSource;
 use super::lookup::Lookup;
 use super::output::{Format, print_json};
-use crate::backend::{Backend, Unreadable};
+use crate::backend::{Backend, Offers, Unreadable};
 use crate::config::Config;
-use crate::model::{CloudError, CloudName, Machine, MemberId, Offer};
+use crate::model::{CloudError, CloudName, Machine};
 use crate::settings::{Faults, Inputs};
 use crate::status::{printable, words};
 use findings::Findings;
@@ -35,7 +35,7 @@ pub struct Args {
 /// What one cloud told, up to its first error.
 #[derive(Default)]
 struct Survey {
-    offers: BTreeMap<MemberId, Offer>,
+    offers: Offers,
     machines: Option<Vec<Machine>>,
     /// Perhaps billed to this cluster, but not managed. `undeletable` says why.
     disowned: Vec<Machine>,
@@ -118,7 +118,7 @@ fn leave_machines_to_their_clouds(config: &Config, surveys: &mut BTreeMap<CloudN
 
 impl Survey {
     async fn fill(&mut self, from: &dyn Backend, version: Option<&str>) -> Result<(), CloudError> {
-        self.offers = from.resolve(version).await?.into_iter().collect();
+        self.offers = from.resolve(version).await?;
         let listing = from.list().await?;
         self.machines = Some(listing.machines);
         (self.disowned, self.unreadable) = (listing.disowned, listing.unreadable);

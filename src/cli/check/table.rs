@@ -16,6 +16,7 @@ pub fn text(findings: &Findings, offline: bool) -> String {
     for group in &findings.groups {
         let tables = [
             members(group),
+            ruled_out(group),
             resources(group),
             labels(group),
             adopted(group),
@@ -76,6 +77,14 @@ fn members(group: &GroupFindings) -> Table {
             state,
         ];
         table.add(Level::Ok, &cells);
+    }
+    table
+}
+
+fn ruled_out(group: &GroupFindings) -> Table {
+    let mut table = Table::new("", &["Requirement", "Rules out"]);
+    for (requirement, types) in &group.ruled_out {
+        table.add(Level::Ok, &[requirement, &types.iter().join(", ")]);
     }
     table
 }

@@ -17,11 +17,11 @@ use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
 use crate::backend::{
-    Backend, Context, Fence, Find, Listing, Order, Plans, Pools, Resize, Result, Roster,
+    Backend, Context, Fence, Find, Listing, Offers, Order, Plans, Pools, Resize, Result, Roster,
     SideResource, SideResources,
 };
 use crate::clock::Clock;
-use crate::model::{Group, GroupName, Machine, MachineId, MemberId, Offer, Text};
+use crate::model::{Group, GroupName, Machine, MachineId, Text};
 
 pub struct CloudStack {
     /// The value of the cluster mark.
@@ -64,7 +64,7 @@ impl CloudStack {
 
 #[async_trait]
 impl Backend for CloudStack {
-    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(MemberId, Offer)>> {
+    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers> {
         self.resolve_groups(kubernetes_version).await
     }
 

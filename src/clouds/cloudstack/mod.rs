@@ -15,6 +15,7 @@ mod ownership;
 mod pool;
 mod refusal;
 mod resolve;
+mod selection;
 mod settings;
 mod sign;
 mod sizing;

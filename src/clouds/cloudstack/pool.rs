@@ -7,7 +7,7 @@ use super::catalog::{Catalog, choose, search};
 use super::client::Call;
 use super::cloud::CloudStack;
 use super::ownership::is_hex;
-use super::settings::{GroupSection, GroupSettings};
+use super::settings::GroupSettings;
 use super::sizing::{GIB, MIB, gpu_of};
 use super::{is_uuid, labels};
 use crate::backend::{Fence, Interner, Listing, Resize, Result, inconclusive, invalid};
@@ -106,7 +106,8 @@ impl Cluster {
         }
     }
 
-    fn shape(&self, offering: Option<&Offering>, section: &GroupSection) -> Option<Shape> {
+    fn shape(&self, offering: Option<&Offering>, settings: &GroupSettings) -> Option<Shape> {
+        let section = &settings.section;
         let fixed =
             |field: fn(&Offering) -> Option<u32>| offering.and_then(field).filter(|n| *n > 0);
         let worker = self.workers().last();
@@ -114,7 +115,7 @@ impl Cluster {
             .or(worker.and_then(|vm| vm.details.rootdisksize))
             .or(section.root_disk_gib);
         Some(Shape {
-            arch: (worker.and_then(|vm| vm.arch).or(section.arch())).unwrap_or_default(),
+            arch: (worker.and_then(|vm| vm.arch).or(settings.arch())).unwrap_or_default(),
             cpus: fixed(|it| it.cpunumber).or(section.cpus)?,
             memory_bytes: u64::from(fixed(|it| it.memory).or(section.memory_mib)?) * MIB,
             disk_bytes: u64::from(disk_gib.unwrap_or(DEFAULT_DISK_GIB)) * GIB,
@@ -263,7 +264,7 @@ impl CloudStack {
             offerings => offerings.unwrap_or_default(),
         };
         let offering = offerings.iter().find(|it| it.id == offering_id);
-        offer.shape = cluster.shape(offering, &settings.section);
+        offer.shape = cluster.shape(offering, settings);
         if offer.shape.is_none() {
             offer.warnings.push(format!(
                 "the key cannot read offering {offering_name:?}, so the template node is empty; \

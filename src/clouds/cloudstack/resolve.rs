@@ -11,9 +11,9 @@ use super::client::Call;
 use super::cloud::CloudStack;
 use super::ownership::HIDDEN_DETAILS;
 use super::settings::{GroupSection, GroupSettings};
-use super::{labels, sizing};
-use crate::backend::{Result, invalid};
-use crate::model::{Class, CloudError, Image, Machine, MemberId, Named, Offer, Pair, Text};
+use super::{labels, selection, sizing};
+use crate::backend::{Offers, Result, invalid};
+use crate::model::{Class, CloudError, Image, Machine, Named, Offer, Pair, Text};
 
 /// How to deploy a VM of one member.
 pub struct Plan {
@@ -42,13 +42,17 @@ fn network_limit(id: &str) -> String {
 }
 
 impl CloudStack {
-    pub async fn resolve_groups(&self, version: Option<&str>) -> Result<Vec<(MemberId, Offer)>> {
+    pub async fn resolve_groups(&self, version: Option<&str>) -> Result<Offers> {
         self.read_capabilities().await?;
         let mut catalog = Catalog::new(&self.client);
-        let (mut offers, mut plans) = (Vec::new(), BTreeMap::new());
+        let (mut offers, mut plans) = (Offers::default(), BTreeMap::new());
         let mut clusters = BTreeSet::new();
         for settings in self.settings.groups.values() {
-            for pair in &settings.group.pairs {
+            let selection = selection::select(settings, &mut catalog).await;
+            for pair in selection
+                .as_ref()
+                .map_or(&settings.group.pairs, |it| &it.pairs)
+            {
                 let mut offer = Offer {
                     machine_type: Named::new("", &*pair.machine_type),
                     location: Named::new("", &*pair.location),
@@ -66,14 +70,17 @@ impl CloudStack {
                     plan
                 };
                 plans.insert(pair.member.clone(), plan);
-                offers.push((pair.member.clone(), offer));
+                offers.members.insert(pair.member.clone(), offer);
+            }
+            if let Some(selection) = selection {
+                offers.add_selection(&settings.group.name, selection);
             }
         }
         // A failure that every member has met is the cloud's, and is retried sooner as such.
-        let failure = |(_, offer): &(MemberId, Offer)| {
-            offer.problem.clone().filter(|it| it.class.is_transient())
-        };
-        let failures: Option<Vec<CloudError>> = offers.iter().map(failure).collect();
+        let faults = offers.selections.values().flat_map(|it| &it.faults);
+        let problems = offers.members.values().map(|it| it.problem.as_ref());
+        let failure = |it: Option<&CloudError>| it.filter(|it| it.class.is_transient()).cloned();
+        let failures: Option<Vec<_>> = problems.chain(faults.map(Some)).map(failure).collect();
         if let Some(failure) = failures.and_then(|mut all| all.pop()) {
             return Err(failure);
         }
@@ -124,11 +131,11 @@ impl CloudStack {
 
         let templates = catalog.templates(&zone.id).await?;
         let version = group.kubernetes_version.as_deref().or(version);
-        let references = (group.image).references(section.arch(), &offer.location, version);
+        let references = (group.image).references(settings.arch(), &offer.location, version);
         let template = references
-            .and_then(|it| templates.choose(&it, section.arch(), &place, &mut offer.warnings));
+            .and_then(|it| templates.choose(&it, settings.arch(), &place, &mut offer.warnings));
         offer.image = template.as_ref().ok().map(|it| image_of(it));
-        let sized = sizing::size(offering, template.as_ref().ok().copied(), section, offer);
+        let sized = sizing::size(offering, template.as_ref().ok().copied(), settings, offer);
         let (template, sized) = (template?, sized?);
         check_enabled(&zone)?;
 

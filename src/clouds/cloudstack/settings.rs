@@ -126,16 +126,18 @@ pub struct GroupSettings {
     pub public_ips: Vec<Ipv4Addr>,
 }
 
-impl GroupSection {
-    pub fn arch(&self) -> Option<Arch> {
-        self.arch.map(|arch| match arch {
-            ArchFile::Amd64 => Arch::Amd64,
-            ArchFile::Arm64 => Arch::Arm64,
-        })
-    }
-}
-
 impl GroupSettings {
+    /// The architecture that a template must have, if only one will do.
+    pub fn arch(&self) -> Option<Arch> {
+        let required = self.group.requirements.as_ref().map(|it| &it.arch[..]);
+        match (self.section.arch, required) {
+            (Some(ArchFile::Amd64), _) | (None, Some([])) => Some(Arch::Amd64),
+            (Some(ArchFile::Arm64), _) => Some(Arch::Arm64),
+            (None, Some([only])) => Some(*only),
+            (None, _) => None,
+        }
+    }
+
     pub fn wants_address(&self) -> bool {
         !self.group.pool && (self.section.any_public_ip || !self.public_ips.is_empty())
     }

@@ -2,7 +2,7 @@
 
 use super::api::{Offering, Template};
 use super::labels;
-use super::settings::GroupSection;
+use super::settings::GroupSettings;
 use crate::backend::{Result, invalid};
 use crate::model::{Gpu, Offer, Shape};
 
@@ -49,9 +49,10 @@ impl Dimension {
 pub fn size(
     offering: &Offering,
     template: Option<&Template>,
-    section: &GroupSection,
+    settings: &GroupSettings,
     offer: &mut Offer,
 ) -> Result<Params> {
+    let section = &settings.section;
     let (name, details) = (&offering.name, &offering.serviceofferingdetails);
     let mut params = Params::new();
     let [cpus, memory, speed] = [
@@ -104,7 +105,7 @@ pub fn size(
     let draws = draws.into_iter().filter(|(_, amount)| *amount > 0);
     (offer.draws).extend(draws.map(|(limit, amount)| (limit.to_owned(), amount)));
     offer.shape = Some(Shape {
-        arch: (template.and_then(|it| it.arch).or(section.arch())).unwrap_or_default(),
+        arch: (template.and_then(|it| it.arch).or(settings.arch())).unwrap_or_default(),
         cpus,
         memory_bytes: memory_mib * MIB,
         disk_bytes,

@@ -43,6 +43,7 @@ pub fn named_in(message: &str) -> (Class, &'static str) {
 #[derive(Clone, Default)]
 pub struct Draws {
     pub amounts: BTreeMap<String, u64>,
+    pub family_limit: Option<&'static str>,
     /// The member's own instance of each kind that has several.
     keys: BTreeMap<&'static str, String>,
 }
@@ -79,10 +80,9 @@ pub fn draws(plan: &Plan, server_type: &ServerType, location: &Location) -> Draw
     let mut draws = Draws::default();
     draws.add(SERVERS, 1);
     draws.add(CORES, cores);
-    match server_type.cpu_type.as_str() {
-        "dedicated" => draws.add(DEDICATED_CORES, cores),
-        _ => draws.add(SHARED_CORES, cores),
-    }
+    // Shared cores span the cheap families, so a smaller type of them is still worth its try.
+    draws.family_limit = (server_type.cpu_type == "dedicated").then_some(DEDICATED_CORES);
+    draws.add(draws.family_limit.unwrap_or(SHARED_CORES), cores);
     let new_ipv4 = settings.public_ipv4 && settings.primary_ips.is_empty();
     let new_addresses = usize::from(new_ipv4) + usize::from(settings.public_ipv6);
     draws.add(PRIMARY_IPS, new_addresses);

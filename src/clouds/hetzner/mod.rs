@@ -22,6 +22,7 @@ mod progress;
 mod project;
 mod refusal;
 mod resolve;
+mod selection;
 mod settings;
 mod spread;
 #[cfg(all(test, feature = "sim"))]

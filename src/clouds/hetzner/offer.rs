@@ -70,6 +70,10 @@ impl Catalogue {
         if let (Some(server_type), Some(location)) = (server_type, location) {
             self.describe_price(&mut offer, server_type, settings);
             faults.take(self.describe_stock(&mut offer, server_type, location));
+            // A group with requirements moves on to other types by itself.
+            if settings.group.requirements.is_some() {
+                offer.retirements.clear();
+            }
         }
         let image = image.and_then(|image| faults.take(image));
         if let Some(image) = &image {
@@ -104,6 +108,7 @@ impl Catalogue {
             plan.draws = limits::draws(&plan, server_type, location);
         }
         offer.draws = plan.draws.amounts.clone();
+        offer.family_limit = plan.draws.family_limit;
         offer.problem = faults.into_problem();
         let plan = offer.problem.clone().map_or(Ok(plan), Err);
         (offer, plan)
@@ -184,7 +189,7 @@ pub fn arch_of(server_type: &ServerType) -> Option<Arch> {
     }
 }
 
-fn shape_of(server_type: &ServerType) -> Result<Shape> {
+pub fn shape_of(server_type: &ServerType) -> Result<Shape> {
     let arch = arch_of(server_type).ok_or_else(|| {
         let (name, arch) = (&server_type.name, &server_type.architecture);
         invalid(format!(

@@ -2,7 +2,7 @@
 //!
 //! The memory only saves calls. A new backend finds all that it needs in the cloud.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,10 +18,11 @@ use super::progress::Progress;
 use super::settings::{Access, Settings};
 use super::spread::Spread;
 use crate::backend::{
-    Backend, Budget, Context, Fence, Find, Listing, Order, Plans, Result, SideResources,
+    Backend, Budget, Context, Fence, Find, Listing, Offers, Order, Plans, Result, SideResources,
+    Stock,
 };
 use crate::clock::Clock;
-use crate::model::{GroupName, Machine, MemberId, Offer, Text};
+use crate::model::{GroupName, Machine, Text};
 
 pub struct Project {
     pub cluster: Text,
@@ -39,6 +40,8 @@ pub struct Project {
     pub pricing: Mutex<Option<Arc<Pricing>>>,
     /// The id of each server type that was seen, since a retired one can only be read by id.
     pub type_ids: Mutex<BTreeMap<String, Id>>,
+    /// The names of each type and location on sale at the last `resolve`.
+    pub on_sale: Mutex<BTreeSet<(Text, Text)>>,
     networks: tokio::sync::Mutex<Option<Arc<[Network]>>>,
 }
 
@@ -58,6 +61,7 @@ impl Project {
             plans: Plans::default(),
             pricing: Mutex::default(),
             type_ids: Mutex::default(),
+            on_sale: Mutex::default(),
             networks: tokio::sync::Mutex::default(),
             cluster: context.cluster,
             clock: context.clock,
@@ -89,8 +93,12 @@ impl Project {
 
 #[async_trait]
 impl Backend for Project {
-    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Vec<(MemberId, Offer)>> {
+    async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers> {
         self.resolve_groups(kubernetes_version).await
+    }
+
+    async fn stock(&self) -> Result<Stock> {
+        self.read_stock().await
     }
 
     async fn list(&self) -> Result<Listing> {

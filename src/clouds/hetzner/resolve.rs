@@ -10,27 +10,51 @@ use super::client::Call;
 use super::images::Images;
 use super::offer::{self, Catalogue};
 use super::project::Project;
+use super::selection::on_sale;
 use super::settings::Settings;
-use crate::backend::{Offers, Result, Row};
+use crate::backend::{Offers, Result, Row, Stock};
 use crate::model::Pair;
 
 impl Project {
     pub async fn resolve_groups(&self, cluster_version: Option<&str>) -> Result<Offers> {
         let catalogue = self.read_catalogue().await?;
         let mut images = Images::new(&self.client, catalogue.now);
-        let (mut offers, mut plans) = (Vec::new(), BTreeMap::new());
+        let (mut offers, mut plans) = (Offers::default(), BTreeMap::new());
         for settings in self.groups.values() {
             let version = settings.group.kubernetes_version.as_deref();
-            for pair in &settings.group.pairs {
+            let selection = catalogue.select(&settings.group);
+            for pair in selection
+                .as_ref()
+                .map_or(&settings.group.pairs, |it| &it.pairs)
+            {
                 let version = version.or(cluster_version);
                 let image = choose_image(&mut images, &catalogue, settings, pair, version).await;
                 let (offer, plan) = catalogue.offer(settings, pair, image);
-                offers.push((pair.member.clone(), offer));
+                offers.members.insert(pair.member.clone(), offer);
                 plans.insert(pair.member.clone(), plan.map(Arc::new));
             }
+            if let Some(selection) = selection {
+                offers.add_selection(&settings.group.name, selection);
+            }
         }
+        *self.on_sale.lock() = on_sale(&catalogue.server_types, catalogue.now)
+            .into_keys()
+            .collect();
         self.plans.replace(plans);
         Ok(offers)
+    }
+
+    pub async fn read_stock(&self) -> Result<Stock> {
+        let server_types = self.client.all(Call::new("GET /server_types")).await?;
+        let on_sale = on_sale(&server_types, self.clock.now());
+        let has_other_types = !on_sale.keys().eq(&*self.on_sale.lock());
+        let hints = on_sale
+            .into_iter()
+            .filter_map(|(it, hint)| Some((it, hint?)));
+        Ok(Stock {
+            available: hints.collect(),
+            has_other_types,
+        })
     }
 
     async fn read_catalogue(&self) -> Result<Catalogue> {

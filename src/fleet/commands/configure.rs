@@ -1,14 +1,15 @@
 //! Takes in a config, and what the cluster adds to it.
 
 use crate::fleet::machines::Entries;
-use crate::fleet::{Fleet, Key, Layout, ObservedCapacity, Stage};
+use crate::fleet::{Caller, Fleet, Key, Layout, ObservedCapacity, Stage};
+use crate::model::Options;
 
 impl Fleet {
     /// Takes a new config, with new backends. It changes ids, so while an autoscaler is calling it
     /// belongs inside a Refresh.
     pub fn configure(&mut self, layout: Layout) {
         (self.clouds).configure(&layout, &self.groups, &mut self.cx);
-        let new_ids = self.groups.configure(layout.groups, &self.clouds);
+        let new_ids = self.groups.configure(layout, &self.clouds);
         for key in self.machines.iter().keys_where(|_| true) {
             self.machines.rename_cloud(key, &self.clouds);
             let Some(entry) = self.machines.get(key) else {
@@ -40,6 +41,23 @@ impl Fleet {
 
     pub fn apply_observed_capacity(&mut self, observed: &ObservedCapacity) {
         self.groups.apply_observed_capacity(observed);
+    }
+
+    /// Takes the autoscaler's flags from the leader, which sends them when it asks for a group's own.
+    pub fn note_default_options(&mut self, caller: Caller, options: Options) {
+        if self.leadership.is_leader(caller) {
+            self.groups.set_default_options(options);
+        }
+    }
+
+    /// Brings up to date what follows from prices, stock and the machines that there are.
+    pub(super) fn review_prices(&mut self) {
+        self.clouds.count_leftovers(&self.machines);
+        if self.clouds.have_been_asked() {
+            let groups = self.groups.in_configured_order();
+            let bills = Vec::from_iter(groups.map(|it| self.view().spend_of(it)));
+            self.groups.rank(&bills, &mut self.cx);
+        }
     }
 
     /// Puts an entry into the member that its machine is of.

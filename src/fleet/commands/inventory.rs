@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::backend::{Listing, Offers};
+use crate::backend::{Listing, Offers, Result, Stock};
 use crate::fleet::context::Stamp;
 use crate::fleet::machines::{Absence, Location};
 use crate::fleet::sync::{Ended, Task};
 use crate::fleet::{Entry, Fleet, Key, Stage};
-use crate::model::{CloudName, Machine};
+use crate::model::{CloudName, Machine, MemberId};
 
 /// How long the rest of an order waits for its canary to be attached to a network.
 const ATTACH_PATIENCE: Duration = Duration::from_secs(90);
@@ -31,15 +31,33 @@ impl Fleet {
         let Some(offers) = self.end_task(cloud, Task::Lookup, call) else {
             return;
         };
-        let has_problems = offers.iter().any(|(_, offer)| offer.problem.is_some());
+        let mut has_problems = offers.members.values().any(|it| it.problem.is_some());
+        let gives_hints = offers.members.values().any(|it| it.available.is_some());
+        let has_choice = self.groups.members().nth(1).is_some() || !offers.selections.is_empty();
+        (self.clouds).watch_stock(cloud, gives_hints && has_choice, self.cx.now);
+        for (group, selection) in offers.selections {
+            has_problems |= !selection.problems().is_empty();
+            let has_machines = |id: &MemberId| self.machines.counts(id).live > 0;
+            has_problems |=
+                (self.groups).take_selection(&group, selection, has_machines, &mut self.cx);
+        }
         let has_looked_before = self.clouds.note_lookup(cloud, has_problems, self.cx.now);
-        for (id, offer) in offers {
+        for (id, offer) in offers.members {
             // The backend goes on with the ids that it has, if a look-up merely failed.
             let has_failed = (offer.problem.as_ref()).is_some_and(|it| it.class.is_transient());
-            if !(has_failed && has_looked_before) {
+            let is_known = self.groups.member(&id).is_some_and(|it| it.offer.is_some());
+            if !(has_failed && has_looked_before && is_known) {
                 self.groups.take_offer(&id, offer, &mut self.cx);
             }
         }
+        self.review_prices();
+    }
+
+    pub(super) fn record_stock(&mut self, cloud: &CloudName, result: Result<Stock>) {
+        let stock = result.unwrap_or_default();
+        (self.clouds).end_stock_reading(cloud, stock.has_other_types, self.cx.now);
+        self.groups.take_stock(cloud, &stock);
+        self.review_prices();
     }
 
     pub(super) fn record_listing(&mut self, cloud: &CloudName, call: Ended<Listing>) {
@@ -63,6 +81,7 @@ impl Fleet {
         (self.machines).judge_unlisted((cloud, credentials), &shown, stamp, cx);
         (self.clouds).note_listing(cloud, &listing, is_empty, stamp, cx);
         self.review_projects();
+        self.review_prices();
     }
 
     pub(super) fn review_projects(&mut self) {

@@ -68,11 +68,14 @@ impl Fleet {
             let unsent = self.machines.of_member(&bound).keys_where(Entry::is_unsent);
             self.fail(&unsent, error, false);
         }
-        // An id that was looked up may have gone stale.
-        if error.class == Class::Invalid
-            && let Some(member) = self.groups.member(&id)
-        {
-            (self.clouds).request(&member.spec.cloud, Task::Lookup, self.cx.now);
+        let Some(cloud) = self.groups.member(&id).map(|it| &it.spec.cloud) else {
+            return;
+        };
+        match error.class {
+            // An id that was looked up may have gone stale.
+            Class::Invalid => self.clouds.request(cloud, Task::Lookup, self.cx.now),
+            Class::OutOfStock => self.clouds.note_stock_out(cloud, self.cx.now),
+            _ => {}
         }
     }
 }
@@ -111,7 +114,8 @@ fn judge_increase(
             "{id} has {size}, and {asked} more would pass its maximum of {max}{why}"
         )));
     }
-    let ((min_size, max_size), mut room) = (view.groups.limits_of(group), view.room_in(group));
+    let (min_size, max_size) = view.groups.limits_of(group);
+    let mut room = (view.room_in(group)).min(member.affordable(view.budget_left(group)));
     // Failed placeholders take no room, so they need a bound of their own.
     if unavailable.is_some() {
         room = room.min(max_size.saturating_sub(counts.failed));

@@ -21,6 +21,7 @@ impl Fleet {
         let stamp = outcome.stamp;
         match outcome.answer {
             Answer::Resolved(result) => self.record_offers(cloud, (stamp, result)),
+            Answer::StockRead(result) => self.record_stock(cloud, result),
             Answer::Listed(result) => self.record_listing(cloud, (stamp, result)),
             Answer::Probed(result) => {
                 let has_changed = self.end_task(cloud, Task::Probe, (stamp, result));

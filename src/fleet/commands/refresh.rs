@@ -24,6 +24,7 @@ impl Fleet {
         self.nodes.begin_loop();
         (self.groups).begin_loop(&self.machines, self.nodes.current(), self.cx.now);
         self.review_projects();
+        self.review_prices();
         self.advertise_all();
         Ok(())
     }

@@ -12,6 +12,9 @@ use crate::model::{Class, CloudError, CloudName, MemberId};
 /// The chart gives the autoscaler's backoff the same length, so that its next try is a real one.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(3 * 60);
 
+/// A smaller type may fit into what is left of its family's quota, so it gets its turn sooner.
+const FAMILY_PAUSE: Duration = Duration::from_secs(60);
+
 /// The memory of a cloud's refusal.
 pub struct Refused {
     pub error: CloudError,
@@ -46,13 +49,16 @@ impl Member {
             .any(|(_, it)| it.is_on_its_way(self.spec.provision_time(), now))
     }
 
-    /// Whether a refusal of this member's order would also meet an order of `other`.
-    fn shares_refusal_with(&self, other: &Self, error: &CloudError) -> bool {
-        let Some((ours, theirs)) = self.offer.as_ref().zip(other.offer.as_ref()) else {
-            return false;
-        };
-        match (error.class, &error.limit) {
-            _ if other.spec.cloud != self.spec.cloud || other.spec.pool != self.spec.pool => false,
+    /// For how long a refusal of this member's order closes `other`, if it does.
+    fn pause_for(&self, other: &Self, error: &CloudError) -> Option<Duration> {
+        if other.id == self.id {
+            return Some(REFUSAL_PAUSE);
+        }
+        let (ours, theirs) = self.offer.as_ref().zip(other.offer.as_ref())?;
+        if other.spec.cloud != self.spec.cloud || other.spec.pool != self.spec.pool {
+            return None;
+        }
+        let is_bound = match (error.class, &error.limit) {
             (Class::OutOfStock, _) => {
                 ours.machine_type.id == theirs.machine_type.id
                     && ours.location.id == theirs.location.id
@@ -61,7 +67,9 @@ impl Member {
                 (theirs.draws.get(limit)).is_some_and(|it| Some(it) >= ours.draws.get(limit))
             }
             (class, None) => class == Class::Quota,
-        }
+        };
+        let is_of_family = error.limit.is_some() && error.limit.as_deref() == theirs.family_limit;
+        (is_bound.then_some(REFUSAL_PAUSE)).or(is_of_family.then_some(FAMILY_PAUSE))
     }
 }
 
@@ -82,7 +90,12 @@ impl Groups {
             })
         };
         if member.pair.is_none() {
-            let message = "its type or location is no longer configured, so it only shrinks";
+            let message = match member.spec.requirements {
+                Some(_) => {
+                    "its type or location no longer meets the requirements, or is not on sale, so it only shrinks"
+                }
+                None => "its type or location is no longer configured, so it only shrinks",
+            };
             return because("retired", message, None);
         }
         let Some(offer) = &member.offer else {
@@ -132,23 +145,22 @@ impl Groups {
             let (error, pause) = (error.clone(), REFUSAL_PAUSE);
             cx.tell(refused.subject(), EventKind::Unavailable { error, pause });
         }
-        let bound =
-            (self.members()).filter(|it| it.id == *id || refused.shares_refusal_with(it, error));
-        let bound: Vec<MemberId> = bound.map(|member| member.id.clone()).collect();
+        let pause = |it: &Member| Some((it.id.clone(), refused.pause_for(it, error)?));
+        let bound: Vec<_> = self.members().filter_map(pause).collect();
         // A stock-out outlasts a limit, which the next delete lifts.
         let is_sold_out = |it: &Refused| it.error.class == Class::OutOfStock;
-        for other in &bound {
+        for (other, pause) in &bound {
             if let Some(member) = self.members.get_mut(other)
                 && (is_stock_out || !member.refused_at(cx.now).is_some_and(is_sold_out))
             {
                 member.refused = Some(Refused {
                     error: error.clone(),
-                    until: cx.now + REFUSAL_PAUSE,
+                    until: cx.now + *pause,
                     is_own: is_stock_out || other == id,
                 });
             }
         }
-        bound
+        bound.into_iter().map(|(id, _)| id).collect()
     }
 
     /// A machine has gone, so whatever was full in its cloud may have room again.

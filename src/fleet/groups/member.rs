@@ -1,5 +1,6 @@
 //! One type and location of a group, which the autoscaler sees as a node group of its own.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -14,8 +15,10 @@ use crate::model::{Drift, Group, Machine, MemberId, Offer, Pair, Quantity, Templ
 pub struct Member {
     pub id: MemberId,
     pub spec: Arc<Group>,
-    /// `None` for a retired member, whose pair is no longer configured.
+    /// `None` for a retired member, whose pair is no longer configured or in the catalogue.
     pub pair: Option<Pair>,
+    /// The catalogue has its type, and that does not meet the group's requirements.
+    pub(super) is_ruled_out: bool,
     /// `None` until the first look-up.
     pub offer: Option<Arc<Offer>>,
     pub template: Arc<Template>,
@@ -31,6 +34,7 @@ pub struct Member {
     pub(super) observed: BTreeMap<String, Quantity>,
     pub(super) canary: Option<Canary>,
     pub(super) refused: Option<Refused>,
+    hourly: Option<f64>,
     /// Of the user data that a new machine would get.
     user_data_hash: Option<Text>,
     /// Keys of labels on which a real Node has been found to contradict the template.
@@ -74,8 +78,20 @@ impl Member {
 
     /// The configured price, else the cloud's.
     pub fn hourly(&self) -> Option<f64> {
-        let offer = self.offer.as_ref()?;
-        (self.spec.prices).hourly(&offer.machine_type, &offer.location, offer.hourly)
+        self.hourly
+    }
+
+    /// The cheaper first, and one with no price last.
+    pub fn by_price(&self, other: &Self) -> Ordering {
+        let price = |it: &Self| it.hourly.unwrap_or(f64::INFINITY);
+        price(self).total_cmp(&price(other))
+    }
+
+    pub fn is_as_large_as(&self, other: &Self) -> bool {
+        let nominal = |it: &Self, name| it.template.resources.get(name).map(|it| it.nominal);
+        let mut resources = other.template.resources.keys();
+        resources
+            .all(|name| name == "ephemeral-storage" || nominal(self, name) >= nominal(other, name))
     }
 
     /// How a machine differs from what would be ordered now. What is not known is never drift.
@@ -83,13 +99,21 @@ impl Member {
         let differ =
             |ours: &Option<Text>, wanted| matches!((ours, wanted), (Some(a), Some(b)) if a != b);
         let (pairs, is_retired) = (&self.spec.pairs, self.pair.is_none());
+        let requirements = self.spec.requirements.as_ref();
         let image = self.offer.as_ref().and_then(|it| it.image.as_ref());
         let lists_type = |pair: &Pair| machine.machine_type.is(&pair.machine_type);
         let lists_location = |pair: &Pair| machine.location.is(&pair.location);
         let applies = |drift: &Drift| match drift {
             _ if self.spec.pool => false,
-            Drift::Type => is_retired && !pairs.iter().any(lists_type),
-            Drift::Location => is_retired && !pairs.iter().any(lists_location),
+            Drift::Type | Drift::Location if !is_retired => false,
+            Drift::Type => match requirements {
+                Some(_) => self.is_ruled_out,
+                None => !pairs.iter().any(lists_type),
+            },
+            Drift::Location => match requirements {
+                Some(requirements) => !requirements.lists(&machine.location),
+                None => !pairs.iter().any(lists_location),
+            },
             Drift::Image => differ(&machine.image, image.map(|it| &it.id)),
             Drift::UserData => differ(&machine.user_data_hash, self.user_data_hash.as_ref()),
         };
@@ -101,6 +125,7 @@ impl Member {
         let unknown = Offer::default();
         let offer = self.offer.as_deref().unwrap_or(&unknown);
         self.template = Arc::new(Template::new(&self.spec.node, offer, &self.observed));
+        self.hourly = (self.offer.as_ref()).and_then(|it| self.spec.prices.of_offer(it));
         self.user_data_hash = None;
         if self.pair.is_some() && offer.shape.is_some() {
             self.user_data_hash = self.spec.user_data.fingerprint(&self.spec, offer);
@@ -108,9 +133,13 @@ impl Member {
     }
 
     pub(super) fn is_for(&self, pair: &Pair) -> bool {
+        let is_offered = |it: &Arc<Offer>| {
+            it.machine_type.is(&pair.machine_type) && it.location.is(&pair.location)
+        };
         self.pair.as_ref().is_some_and(|own| {
             own.machine_type.eq_ignore_ascii_case(&pair.machine_type)
                 && own.location.eq_ignore_ascii_case(&pair.location)
+                || self.offer.as_ref().is_some_and(is_offered)
         })
     }
 

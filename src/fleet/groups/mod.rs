@@ -5,17 +5,23 @@ mod canary;
 mod capacity;
 mod join_failures;
 mod member;
+mod ranks;
+mod selection;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::context::Stamp;
-use super::{Clouds, Context, NodeRef};
-use crate::model::{CloudName, Group, GroupName, Machine, MemberId, Offer, names};
+use super::{Clouds, Context, Layout, NodeRef};
+use crate::backend::Stock;
+use crate::model::{
+    CloudName, Group, GroupName, Machine, MemberId, Offer, Options, Selection, names,
+};
 pub use availability::Unavailability;
 pub use capacity::{Capacity, ObservedCapacity};
 use join_failures::JoinFailures;
 pub use member::Member;
+use ranks::Ranks;
 
 #[derive(Default)]
 pub struct Groups {
@@ -25,14 +31,20 @@ pub struct Groups {
     members: BTreeMap<MemberId, Member>,
     /// When ids were last given out.
     published_at: Option<Stamp>,
+    ranks: Option<Ranks>,
+    max_hourly_cost: Option<f64>,
+    /// The autoscaler's flags, as far as it has told them.
+    default_options: Options,
 }
 
 pub struct GroupState {
     pub spec: Arc<Group>,
-    /// The configured members in order, then those of pairs that are no longer configured.
+    /// The members in order of preference, then those of pairs that are no longer configured.
     pub members: Vec<MemberId>,
     /// A change of its pool is in flight.
     pub is_resizing: bool,
+    /// What its requirements made of the catalogue at the last look-up.
+    selection: Option<Selection>,
     join_failures: JoinFailures,
     is_published: bool,
 }
@@ -72,6 +84,19 @@ impl Groups {
         self.member(id).filter(|member| member.is_published)
     }
 
+    /// The cluster's cap.
+    pub fn max_hourly_cost(&self) -> Option<f64> {
+        self.max_hourly_cost
+    }
+
+    pub fn default_options(&self) -> Options {
+        self.default_options
+    }
+
+    pub fn set_default_options(&mut self, options: Options) {
+        self.default_options = options;
+    }
+
     pub fn published_at(&self) -> Option<Stamp> {
         self.published_at
     }
@@ -96,11 +121,11 @@ impl Groups {
     }
 
     /// Takes a config's groups. Returns the new id of each member that stays, by its old id.
-    pub fn configure(
-        &mut self,
-        specs: Vec<Arc<Group>>,
-        clouds: &Clouds,
-    ) -> BTreeMap<MemberId, MemberId> {
+    pub fn configure(&mut self, layout: Layout, clouds: &Clouds) -> BTreeMap<MemberId, MemberId> {
+        let specs = layout.groups;
+        self.max_hourly_cost = layout.max_hourly_cost;
+        let pairs = specs.iter().flat_map(|it| &it.pairs);
+        let configured = BTreeSet::from_iter(pairs.map(|it| it.member.clone()));
         let mut old_groups = std::mem::take(&mut self.groups);
         let mut old_members = std::mem::take(&mut self.members);
         let mut new_ids = BTreeMap::new();
@@ -108,7 +133,12 @@ impl Groups {
         for spec in specs {
             let old = old_groups.remove(&spec.name);
             let old = old.filter(|old| *clouds.present_name(&old.spec.cloud) == spec.cloud);
-            for pair in &spec.pairs {
+            let mut pairs = selection::first_pairs(&spec, old.as_ref(), &old_members);
+            if spec.requirements.is_some() {
+                let is_taken = |id| configured.contains(id) || self.members.contains_key(id);
+                pairs = Vec::from_iter(pairs.iter().filter(|it| !is_taken(&it.member)).cloned());
+            }
+            for pair in &pairs {
                 let mut member = Member::new(pair.member.clone(), &spec, Some(pair.clone()));
                 let mut ids = old.iter().flat_map(|old| &old.members);
                 let same = ids.find(|id| old_members.get(*id).is_some_and(|it| it.is_for(pair)));
@@ -120,7 +150,8 @@ impl Groups {
                 self.members.insert(member.id.clone(), member);
             }
             let group = GroupState {
-                members: spec.pairs.iter().map(|pair| pair.member.clone()).collect(),
+                members: pairs.into_iter().map(|pair| pair.member).collect(),
+                selection: None,
                 is_published: old.as_ref().is_some_and(|old| old.is_published),
                 is_resizing: old.is_some_and(|old| old.is_resizing),
                 join_failures: JoinFailures::default(),
@@ -134,8 +165,12 @@ impl Groups {
     /// Finds a machine's member, and makes a retired one if its pair is not configured.
     pub fn assign(&mut self, cloud: &CloudName, machine: &Machine) -> Option<MemberId> {
         let group = (self.groups.get_mut(&machine.group)).filter(|it| it.spec.cloud == *cloud)?;
-        if let Some(index) = group.spec.pair_of(machine) {
-            return group.members.get(index).cloned();
+        if let Some(id) = group
+            .spec
+            .member_of(machine)
+            .filter(|it| group.members.contains(it))
+        {
+            return Some(id);
         }
         let mut members = group.members.iter().filter_map(|id| self.members.get(id));
         if let Some(member) = members.find(|member| member.is_retired_pair_of(machine)) {
@@ -154,6 +189,8 @@ impl Groups {
             hourly: machine.hourly,
             ..Offer::default()
         }));
+        member.is_ruled_out =
+            (group.selection.as_ref()).is_some_and(|it| it.rules_out(&machine_type.name));
         member.derive();
         group.members.push(id.clone());
         self.members.insert(id.clone(), member);
@@ -200,6 +237,20 @@ impl Groups {
     pub fn compare_labels(&mut self, id: &str, node: &NodeRef, settled: bool, cx: &mut Context) {
         if let Some(member) = self.members.get_mut(id) {
             member.compare_labels(node, settled, cx);
+        }
+    }
+
+    pub fn take_stock(&mut self, cloud: &CloudName, stock: &Stock) {
+        for member in self.members.values_mut() {
+            if let Some(offer) = &mut member.offer
+                && member.spec.cloud == *cloud
+            {
+                let names = (offer.machine_type.name.clone(), offer.location.name.clone());
+                let hint = stock.available.get(&names).copied();
+                if hint.is_some() && hint != offer.available {
+                    Arc::make_mut(offer).available = hint;
+                }
+            }
         }
     }
 

@@ -49,6 +49,8 @@ pub struct Counts {
     pub failed: u32,
     /// These are off the autoscaler's list, but may yet become or stay machines of the group.
     pub uncertain: u32,
+    /// These are being deleted, and are billed until they are gone.
+    pub leaving: u32,
 }
 
 impl Counts {
@@ -58,6 +60,7 @@ impl Counts {
             Stage::Withdrawn => Some(&mut self.uncertain),
             Stage::Gone if entry.is_in_question() => Some(&mut self.uncertain),
             Stage::Deleting if entry.calls.failures > 0 => Some(&mut self.uncertain),
+            Stage::Deleting | Stage::Broken | Stage::Vanishing => Some(&mut self.leaving),
             _ => entry.is_live().then_some(&mut self.live),
         }
     }

@@ -12,15 +12,21 @@ pub struct GroupView {
     pub max_size: u32,
 }
 
-impl View<'_> {
+impl<'a> View<'a> {
     /// The bounds of each of a group's members, in order.
-    pub fn bounds_in(self, group: &GroupState) -> Vec<GroupView> {
+    pub fn bounds_in(self, group: &'a GroupState) -> Vec<GroupView> {
         let (room, members) = (self.room_in(group), || self.groups.members_of(group));
         let unavailable: Vec<_> = members().map(|it| self.unavailability(it)).collect();
-        let first_available = unavailable.iter().position(Option::is_none);
+        let is_all_closed = unavailable.iter().all(Option::is_some);
+        let left = self.budget_left(group);
         // A failed order would make the autoscaler write off the machines that a member awaits.
         let may_fail = |member: &Member| !member.withholds_failures;
-        let fills_shortfall = first_available.or(members().position(may_fail));
+        let shortfall = self.shortfall_of(group);
+        let fills_shortfall = match shortfall {
+            0 => None,
+            _ if is_all_closed => members().find(|it| may_fail(it)),
+            _ => self.next_member(group),
+        };
         let mut unassigned = self.groups.limits_of(group).0.min(self.live_in(group));
         // The autoscaler removes nothing from a member at its minimum, not even a machine that never
         // joined. The minimum therefore goes to the machines with a Node first.
@@ -28,23 +34,24 @@ impl View<'_> {
         let mut for_joined = unassigned.min(members().map(joined).sum());
         unassigned -= for_joined;
         let mut views = Vec::with_capacity(unavailable.len());
-        for (index, (member, unavailable)) in members().zip(unavailable).enumerate() {
+        for (member, unavailable) in members().zip(unavailable) {
             let size = self.machines.counts(&member.id).live;
             let first_share = joined(member).min(for_joined);
             let second_share = (size - first_share).min(unassigned);
             (for_joined, unassigned) = (for_joined - first_share, unassigned - second_share);
             let mut min_size = first_share + second_share;
-            if Some(index) == fills_shortfall {
-                min_size += self.shortfall_of(group);
+            let affordable = member.affordable(left);
+            if fills_shortfall.is_some_and(|it| it.id == member.id) {
+                min_size += shortfall.min(affordable);
             }
             // With nowhere else to go, a refused member keeps its room, so that the autoscaler
             // reports a failure and not a full group.
-            let has_room = unavailable
-                .is_none_or(|it| it.was_refused && first_available.is_none() && may_fail(member));
+            let has_room =
+                unavailable.is_none_or(|it| it.was_refused && is_all_closed && may_fail(member));
             views.push(GroupView {
                 id: member.id.clone(),
                 min_size,
-                max_size: min_size.max(size + if has_room { room } else { 0 }),
+                max_size: min_size.max(size + if has_room { room.min(affordable) } else { 0 }),
             });
         }
         views

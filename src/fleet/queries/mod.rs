@@ -1,10 +1,13 @@
 //! Answers that need more than one part. None of them changes anything.
 
 mod bounds;
+mod holds;
 mod instances;
 mod pricing;
+mod spend;
 mod standing;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::groups::Unavailability;
@@ -28,6 +31,7 @@ pub struct View<'a> {
     pub clouds: &'a Clouds,
     pub leadership: &'a Leadership,
     pub now: Instant,
+    pub calendar: Timestamp,
 }
 
 impl<'a> View<'a> {

@@ -68,10 +68,9 @@ impl<'a> View<'a> {
         let is_configured = member.pair.is_some();
         // Without an image to compare with, a drifted machine would seem to have mended.
         let has_image = member.offer.as_ref()?.image.is_some();
-        let preferred = member.spec.pairs.first()?;
         (has_image || member.spec.pool || !is_configured).then(|| Standing {
             drift: member.drift_of(machine),
-            fallback: is_configured && preferred.member != member.id,
+            fallback: self.groups.preferred_to(member).is_some(),
         })
     }
 

@@ -1,6 +1,7 @@
 //! How fresh the view of each cloud is, and who is waiting for a fresher one.
 
 mod retries;
+mod stock;
 mod tasks;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,10 +11,11 @@ use tokio::time::Instant;
 
 use super::context::Stamp;
 use super::leadership::Arrival;
-use super::{Context, Entry, EventKind, Groups, Layout, Subject};
+use super::{Context, Entry, EventKind, Groups, Layout, Machines, Subject};
 use crate::backend::SideResource;
 use crate::model::{Claim, CloudError, CloudName, Dialect, Prices};
 use retries::RetryBudget;
+use stock::StockWatch;
 use tasks::Tasks;
 pub use tasks::{Demand, Ended, Task};
 
@@ -52,6 +54,8 @@ pub struct Clouds {
     grace_ends: Instant,
     /// Until then, a Refresh waits for listings and look-ups.
     patience_ends: Instant,
+    /// What the machines that are in no member cost an hour.
+    leftover_cost: f64,
 }
 
 pub struct Cloud {
@@ -59,6 +63,7 @@ pub struct Cloud {
     pub view: CloudView,
     tasks: Tasks,
     retries: RetryBudget,
+    stock: StockWatch,
 }
 
 /// What a cloud's answers have shown so far.
@@ -114,6 +119,7 @@ impl Clouds {
             started: now,
             grace_ends: now,
             patience_ends: now,
+            leftover_cost: 0.0,
         }
     }
 
@@ -152,6 +158,7 @@ impl Clouds {
                 view,
                 tasks,
                 retries: RetryBudget::full(cx.now),
+                stock: StockWatch::default(),
             };
             cloud.start_over(cx.now);
             self.clouds.insert(name.clone(), cloud);
@@ -228,7 +235,25 @@ impl Clouds {
         let since = self.activated_at.max(self.configured_at);
         let in_step =
             (self.clouds.values()).all(|it| it.view.resolved && it.is_listed_after(since));
-        (!in_step && now < self.patience_ends).then_some(self.patience_ends)
+        let inventory = (!in_step && now < self.patience_ends).then_some(self.patience_ends);
+        inventory.max(self.awaited_stock(now))
+    }
+
+    /// Whether every cloud has answered the look-up of the present config, or has failed to.
+    pub fn have_been_asked(&self) -> bool {
+        (self.clouds.values()).all(|it| it.view.resolved || it.view.error.is_some())
+    }
+
+    pub fn leftover_cost(&self) -> f64 {
+        self.leftover_cost
+    }
+
+    pub fn count_leftovers(&mut self, machines: &Machines) {
+        let price = |(_, entry): (_, &Entry)| {
+            let prices = &self.get(&entry.cloud)?.info.prices;
+            prices.of_machine(entry.machine().filter(|_| entry.member.is_none())?)
+        };
+        self.leftover_cost = machines.leftovers().filter_map(price).sum();
     }
 
     /// Until when a caller had better wait for the listings that its arrival has set off, if at all.

@@ -31,6 +31,7 @@ pub struct Tasks {
     listing: PeriodicTask,
     probe: PeriodicTask,
     lookup: PeriodicTask,
+    pub(super) stock: PeriodicTask,
     tidy: PeriodicTask,
     survey: PeriodicTask,
     listing_is_urgent: bool,
@@ -62,9 +63,9 @@ impl Tasks {
 
 /// A recurring call, of which one runs at a time.
 #[derive(Default)]
-struct PeriodicTask {
-    due: Option<Instant>,
-    running: bool,
+pub(super) struct PeriodicTask {
+    pub(super) due: Option<Instant>,
+    pub(super) running: bool,
     failures: u32,
 }
 
@@ -78,7 +79,7 @@ pub struct Demand {
 
 impl PeriodicTask {
     /// Makes it run at `at` or sooner. If it is running, it then runs once more.
-    fn request(&mut self, at: Instant) {
+    pub(super) fn request(&mut self, at: Instant) {
         self.due = Some(self.due.map_or(at, |due| due.min(at)));
     }
 
@@ -134,13 +135,19 @@ impl Clouds {
             let (demand, mut push) = (demand(name), |step| steps.push((name.clone(), step)));
             let is_awaited = !cloud.is_listed_after(self.last_request.fresh_after);
             let urgent = is_awaited || !cloud.is_listed_with_present_credentials();
-            let Cloud { tasks, view, .. } = cloud;
+            let Cloud {
+                tasks, view, stock, ..
+            } = cloud;
             // A standby takes one inventory for its readiness, and one for each new caller.
             if (active || !view.ever_resolved) && tasks.lookup.start(timer) {
                 push(Step::Resolve {
                     urgent: !view.resolved,
                     kubernetes_version: self.kubernetes_version.clone(),
                 });
+            }
+            if active && view.resolved && tasks.stock.start(timer) {
+                let urgent = stock.is_awaited;
+                push(Step::ReadStock { urgent });
             }
             // A routine listing can wait a long time for the API budget, so an urgent one replaces it.
             if urgent && !tasks.listing_is_urgent && tasks.listing.due.is_some() {

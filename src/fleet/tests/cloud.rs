@@ -1,7 +1,7 @@
 //! The rig's cloud. It answers reads from a list of machines, and writes when the test says so.
 
 use super::rig::*;
-use crate::backend::Listing;
+use crate::backend::{Listing, Offers, Stock};
 
 impl Rig {
     pub fn read(&mut self, step: &Step) -> Option<Answer> {
@@ -11,12 +11,16 @@ impl Rig {
             Ok(())
         };
         let (name, answer) = match step {
-            Step::Resolve { .. } => {
-                let pairs = self.groups.iter().flat_map(|group| &group.pairs);
-                let offers = pairs
-                    .map(|pair| (pair.member.clone(), offer(pair)))
-                    .collect();
-                ("resolve", Answer::Resolved(up.map(|()| offers)))
+            Step::Resolve { .. } => ("resolve", Answer::Resolved(up.map(|()| self.offers()))),
+            Step::ReadStock { .. } => {
+                let hints = self.offers().members.into_values().filter_map(|it| {
+                    Some(((it.machine_type.name, it.location.name), it.available?))
+                });
+                let stock = Stock {
+                    available: hints.collect(),
+                    has_other_types: false,
+                };
+                ("stock", Answer::StockRead(up.map(|()| stock)))
             }
             Step::List { .. } => {
                 let mut machines = self.cloud.clone();
@@ -50,6 +54,33 @@ impl Rig {
         };
         self.reads.push(name);
         Some(answer)
+    }
+
+    fn offers(&self) -> Offers {
+        let mut offers = Offers::default();
+        for group in &self.groups {
+            if let Some(requirements) = &group.requirements {
+                let pairs = itertools::iproduct!(&requirements.locations, &self.catalogue);
+                let candidates = pairs.map(|(location, name)| Candidate {
+                    machine_type: Named::new(*name, *name),
+                    location: location.as_str().into(),
+                    shape: Some(shape(name)),
+                });
+                let selection = requirements.select(&group.name, candidates.collect());
+                offers.selections.insert(group.name.clone(), selection);
+            }
+            for pair in offers.pairs_of(group).to_vec() {
+                // Only the types of the catalogue have hints.
+                let name = pair.machine_type.as_str();
+                let has_hint = group.requirements.is_some();
+                let offer = Offer {
+                    available: has_hint.then(|| !self.sold_out.contains(&name)),
+                    ..offer(&pair)
+                };
+                offers.members.insert(pair.member, offer);
+            }
+        }
+        offers
     }
 
     pub fn record(&mut self, action: &Action, answer: Answer) {

@@ -15,7 +15,7 @@ fn deleting(with_api: bool) -> Rig {
 fn stall(rig: &mut Rig, seconds: u64) {
     let began = rig.now;
     rig.now += Duration::from_secs(seconds);
-    rig.fleet.advance(rig.now);
+    rig.fleet.advance(rig.now, rig.view().calendar);
     rig.fleet.note_stall(began);
 }
 

@@ -1,5 +1,6 @@
 //! Groups, machines and Nodes for the scenarios.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,25 @@ pub fn group(name: &str, (min_size, max_size): (u32, u32), types: &str, location
         pairs: Pair::all(name, &words(types), &words(locations)),
         provider_id: DIALECT.provider_id.to_owned(),
         ..Group::default()
+    }
+}
+
+/// Any type with so many CPUs in `x`, where c2, c4 and c8 cost 3, 4 and 6 an hour.
+pub fn by_requirements(cpus: RangeInclusive<u32>) -> Group {
+    let prices = [("c2", 3.0), ("c4", 4.0), ("c8", 6.0)];
+    Group {
+        pairs: Vec::new(),
+        requirements: Some(Requirements {
+            cpus,
+            locations: vec!["x".to_owned()],
+            ..Requirements::default()
+        }),
+        strategy: Strategy::Cheapest,
+        prices: Prices {
+            hourly: prices.map(|(name, price)| (name.to_owned(), price)).into(),
+            factor: 1.0,
+        },
+        ..group("a", (0, 20), "", "")
     }
 }
 
@@ -96,23 +116,25 @@ pub fn layout(groups: &[Arc<Group>], credentials: u32) -> Layout {
             .map(|it| (it.cloud.clone(), info.clone()))
             .collect(),
         groups: groups.to_vec(),
+        max_hourly_cost: None,
+    }
+}
+
+pub fn shape(machine_type: &str) -> Shape {
+    Shape {
+        cpus: machine_type.trim_start_matches('c').parse().unwrap_or(0),
+        memory_bytes: 4 << 30,
+        ..Shape::default()
     }
 }
 
 pub fn offer(pair: &Pair) -> Offer {
-    let cpus: u32 = pair
-        .machine_type
-        .trim_start_matches('c')
-        .parse()
-        .unwrap_or(0);
+    let shape = shape(&pair.machine_type);
+    let cpus = shape.cpus;
     Offer {
         machine_type: Named::new(&*pair.machine_type, &*pair.machine_type),
         location: Named::new(&*pair.location, &*pair.location),
-        shape: Some(Shape {
-            cpus,
-            memory_bytes: 4 << 30,
-            ..Shape::default()
-        }),
+        shape: Some(shape),
         labels: [("zone".to_owned(), pair.location.clone())].into(),
         draws: [("cores".to_owned(), cpus.into())].into(),
         problem: (pair.machine_type == "typo").then(|| error(Class::Invalid)),

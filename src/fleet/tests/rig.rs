@@ -32,6 +32,11 @@ pub struct Rig {
     pub events: Vec<EventKind>,
     pub groups: Vec<Arc<Group>>,
     pub made: u32,
+    /// The types that requirements choose from.
+    pub catalogue: Vec<&'static str>,
+    /// The types whose hint says so.
+    pub sold_out: Vec<&'static str>,
+    pub max_hourly_cost: Option<f64>,
 }
 
 impl Rig {
@@ -53,6 +58,9 @@ impl Rig {
             events: Vec::new(),
             groups,
             made: 100,
+            catalogue: vec!["c2", "c4", "c8"],
+            sold_out: Vec::new(),
+            max_hourly_cost: None,
         }
     }
 
@@ -74,7 +82,10 @@ impl Rig {
     }
 
     pub fn change_credentials(&mut self, credentials: u32) {
-        let layout = layout(&self.groups, credentials);
+        let layout = Layout {
+            max_hourly_cost: self.max_hourly_cost,
+            ..layout(&self.groups, credentials)
+        };
         self.fleet.configure(layout);
         self.refresh().unwrap();
     }
@@ -125,7 +136,8 @@ impl Rig {
     pub fn idle(&mut self, seconds: u64) {
         for _ in 0..seconds {
             self.now += Duration::from_secs(1);
-            self.fleet.advance(self.now);
+            let calendar = self.view().calendar + Duration::from_secs(1);
+            self.fleet.advance(self.now, calendar);
             self.settle();
         }
     }

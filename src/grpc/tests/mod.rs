@@ -289,6 +289,9 @@ async fn increase_returns_with_the_first_answer_or_after_two_seconds() {
     assert_eq!(errors, vec![("out-of-stock".to_owned(), 1); 3]);
     assert_eq!(server.cloud.count("POST /servers"), 1);
 
+    // The next Refresh waits for the stock to be read.
+    server.call::<()>("Refresh", ()).await.unwrap();
+    assert_eq!(start.elapsed().as_millis() / 100, 24);
     server.cloud.set_latency(Duration::from_secs(8));
     let start = Instant::now();
     server.increase("b", 3).await.unwrap();

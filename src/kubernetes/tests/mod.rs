@@ -1,6 +1,7 @@
 //! The real engine and Hetzner backend, between a simulated cloud and a cluster in memory.
 
 mod nodes;
+mod priorities;
 mod tokens;
 
 use std::num::NonZeroU32;
@@ -91,7 +92,12 @@ impl Rig {
             connector: Arc::new(move |_, _| Ok(transport.clone())),
             ..Wiring::real()
         };
-        let controllers = cluster.attach(&config.cluster, &mut wiring);
+        let mut controllers = cluster.attach(&config.cluster, &mut wiring);
+        // Only these tests' groups with requirements have their ranking kept.
+        if config.groups.iter().any(|it| it.requirements.is_some()) {
+            let priorities = super::Priorities::new("kube-system".to_owned(), drop);
+            controllers.keep_priorities(priorities, &mut wiring);
+        }
         let engine = Engine::new(config, wiring).unwrap();
         let (mut tasks, stop) = (JoinSet::new(), CancellationToken::new());
         tasks.spawn(controllers.start(&engine).await);

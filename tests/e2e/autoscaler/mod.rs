@@ -1,8 +1,10 @@
 //! Tests under the real cluster-autoscaler. `.ci/run` knows them by this module's name.
 
+mod bill;
 mod chart;
 mod choice;
 mod cloudstack;
+mod cost;
 mod failover;
 mod fence;
 mod hetzner;

@@ -19,6 +19,8 @@ pub const SHORT_TIMERS: &[&str] = &[
 /// The real cluster-autoscaler.
 pub struct Autoscaler {
     pub process: Process,
+    /// `host:port` of its metrics.
+    address: String,
 }
 
 impl World {
@@ -72,9 +74,11 @@ impl World {
 impl Autoscaler {
     /// Runs `command` with its metrics on loopback, and a log that shows each loop.
     pub fn spawn(world: &World, name: &str, mut command: Command) -> Self {
-        command.args(["--v=4", &format!("--address=127.0.0.1:{}", free_port())]);
+        let address = format!("127.0.0.1:{}", free_port());
+        command.args(["--v=4", &format!("--address={address}")]);
         Self {
             process: Process::spawn(name, world.dir(), &mut command),
+            address,
         }
     }
 
@@ -97,6 +101,21 @@ impl Autoscaler {
             Ok(())
         })
         .await;
+    }
+
+    /// In seconds, by its own metrics.
+    pub async fn mean_loop_time(&self) -> f64 {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let response = client
+            .get(format!("http://{}/metrics", self.address))
+            .send();
+        let text = response.await.unwrap().text().await.unwrap();
+        let [sum, count] = ["sum", "count"].map(|part| {
+            let series = format!("duration_seconds_{part}{{function=\"main\"}} ");
+            let value = text.lines().find_map(|it| Some(it.split_once(&series)?.1));
+            value.unwrap().parse::<f64>().unwrap()
+        });
+        sum / count
     }
 
     fn loops_started(&self) -> usize {

@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use anyhow::Context;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::World;
 use support::{Process, eventually, free_port, run};
@@ -31,6 +31,22 @@ impl World {
         self.write("davit.yaml", format!("{:#}", self.config(groups)));
         let mut command = self.davit_command();
         command.args(["serve", "--config=davit.yaml"]);
+        Davit::start(self, "davit", command).await
+    }
+
+    /// Serves a config with the chart's rights, and has davit keep the priority ConfigMap.
+    pub async fn davit_in_cluster(&self, config: &Value) -> Davit {
+        self.write("davit.yaml", format!("{config:#}"));
+        let values = json!({"config": config});
+        let kubeconfig = self.grant("kube-system", "davit", &values);
+        (self.plane).apply(&self.render("kube-system", "davit", &values, "configmaps.yaml"));
+        let mut command = self.davit_command();
+        command.env("KUBECONFIG", kubeconfig);
+        command.args([
+            "serve",
+            "--config=davit.yaml",
+            "--keep-priorities=kube-system",
+        ]);
         Davit::start(self, "davit", command).await
     }
 
@@ -84,6 +100,10 @@ impl Davit {
         let (status, body) = (response.status(), response.text().await?);
         anyhow::ensure!(status.is_success(), "{path}: {status}: {body}");
         Ok(body)
+    }
+
+    pub async fn status(&self) -> Value {
+        serde_json::from_str(&self.get("/status").await.unwrap()).unwrap()
     }
 
     /// Waits for a line of the log that holds `text`, and returns it.

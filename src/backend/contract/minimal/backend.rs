@@ -11,9 +11,11 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::cloud::{Call, PAGE_SIZE, Refusal, Server};
-use crate::backend::{Backend, Context, Fence, Find, Listing, Order, Plans, Result, invalid};
+use crate::backend::{
+    Backend, Context, Fence, Find, Listing, Offers, Order, Plans, Result, invalid,
+};
 use crate::model::{
-    Class, CloudError, Group, Image, Machine, MachineId, MemberId, Named, Offer, Phase, Shape,
+    Class, CloudError, Group, Image, Machine, MachineId, Named, Offer, Phase, Shape,
 };
 
 const LIMIT: &str = "servers";
@@ -72,7 +74,7 @@ impl Minimal {
 
 #[async_trait]
 impl Backend for Minimal {
-    async fn resolve(&self, _: Option<&str>) -> Result<Vec<(MemberId, Offer)>> {
+    async fn resolve(&self, _: Option<&str>) -> Result<Offers> {
         let catalogue: BTreeSet<String> = self.call(Call::Catalogue).await?;
         let mut offers = Vec::new();
         for group in &self.groups {
@@ -114,7 +116,10 @@ impl Backend for Minimal {
                 .map(|(id, offer)| (id.clone(), plan(offer)))
                 .collect(),
         );
-        Ok(offers)
+        Ok(Offers {
+            members: offers.into_iter().collect(),
+            ..Offers::default()
+        })
     }
 
     async fn list(&self) -> Result<Listing> {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{FORWARDING_RULES, Site, Survey};
-use crate::backend::Result;
+use crate::backend::{Offers, Result};
 use crate::clouds::cloudstack::api::Address;
 use crate::clouds::cloudstack::cloud::CloudStack;
 use crate::clouds::cloudstack::resolve::Plan;
 use crate::clouds::cloudstack::settings::GroupSettings;
-use crate::model::{Class, CloudError, MemberId, Offer, Text};
+use crate::model::{Class, CloudError, MemberId, Text};
 
 impl CloudStack {
     /// Sets an address aside before the VM is bought. Changes nothing in the cloud.
@@ -85,18 +85,19 @@ impl CloudStack {
     pub async fn warn_of_unusable_addresses(
         &self,
         plans: &BTreeMap<MemberId, Result<Arc<Plan>>>,
-        offers: &mut [(MemberId, Offer)],
+        offers: &mut Offers,
     ) {
         if self.address_groups().next().is_none() {
             return;
         }
         let survey = self.ask_for_survey(true).await;
         for settings in self.address_groups() {
-            let members = || settings.group.pairs.iter().map(|pair| &pair.member);
-            let sites: Vec<&Site> = members()
+            let pairs = offers.pairs_of(&settings.group).iter();
+            let members: Vec<MemberId> = pairs.map(|pair| pair.member.clone()).collect();
+            let sites: Vec<&Site> = (members.iter())
                 .filter_map(|member| plans.get(member)?.as_ref().ok()?.site.as_ref())
                 .collect();
-            let own = (offers.iter_mut()).filter(|(id, _)| members().any(|it| it == id));
+            let own = (offers.members.iter_mut()).filter(|(id, _)| members.contains(id));
             for (_, offer) in own.filter(|(_, offer)| offer.problem.is_none()) {
                 match &survey {
                     Ok(survey) => offer.warnings.extend(unusable(settings, &sites, survey)),

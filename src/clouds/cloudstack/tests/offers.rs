@@ -30,7 +30,11 @@ async fn fifty_groups_share_their_look_ups() {
     let backend = rig.connect_with(&Vec::from_iter(groups.iter().map(String::as_str)));
     let offers = backend.resolve(None).await.unwrap();
     assert_eq!(
-        offers.iter().filter(|it| it.1.problem.is_none()).count(),
+        offers
+            .members
+            .iter()
+            .filter(|it| it.1.problem.is_none())
+            .count(),
         50
     );
     assert_eq!(rig.cloud.total_calls(), 8, "{:?}", rig.cloud.calls());
@@ -232,7 +236,15 @@ async fn labels_are_spelt_as_each_controller_manager_spells_them() {
                 transport: std::sync::Arc::new(rig.cloud.clone()),
                 clock: Clock::simulated(),
             });
-        let mut labels = backend.resolve(None).await.unwrap().remove(0).1.labels;
+        let mut labels = backend
+            .resolve(None)
+            .await
+            .unwrap()
+            .members
+            .pop_first()
+            .unwrap()
+            .1
+            .labels;
         let csi = labels.remove("topology.csi.cloudstack.apache.org/zone");
         assert_eq!(csi, Some(rig.cloud.zone_id("zone-1")));
         assert_eq!(Vec::from_iter(labels.values()), expected, "{labels:?}");

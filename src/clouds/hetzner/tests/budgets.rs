@@ -75,7 +75,7 @@ async fn routine_calls_do_not_grow_with_the_groups() {
         calls
     };
     assert_eq!(
-        (backend.resolve(None).await.unwrap().len(), spent()),
+        (backend.resolve(None).await.unwrap().members.len(), spent()),
         (100, 7)
     );
     let listed = backend.listed().await;

@@ -82,7 +82,12 @@ async fn alternatives_and_versions_match_whole_descriptions() {
 
     let groups = [format!("name: a, {image}"), format!("name: b, {pinned}")];
     let backend = rig.connect_with(&[&groups[0], &groups[1]]);
-    let offers = backend.resolve(Some("1.34.10")).await.unwrap().into_iter();
+    let offers = backend
+        .resolve(Some("1.34.10"))
+        .await
+        .unwrap()
+        .members
+        .into_iter();
     let images = offers.map(|(_, offer)| super::id(&offer.image.unwrap().id));
     assert_eq!(Vec::from_iter(images), [tenth, wanted]);
 }

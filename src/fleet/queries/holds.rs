@@ -1,0 +1,43 @@
+//! Which machines are kept from scale-down for now.
+//!
+//! The autoscaler takes a Node's minimum from the answer about that Node, so a hold is a very high
+//! minimum there. It follows from the machine's age alone, and needs no right and no memory.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::View;
+use crate::fleet::{Entry, Stage};
+use crate::model::Options;
+
+const HOUR: u64 = 3600;
+/// Each hold restarts the autoscaler's timer, so a Node that is not ready would never last its longer
+/// time. One hour in so many leaves that time too.
+const UNREADY_EVERY_HOURS: u64 = 3;
+
+impl View<'_> {
+    /// When the machine's hold ends, if it has one.
+    pub fn held_until(self, entry: &Entry) -> Option<Timestamp> {
+        let (group, machine) = (&self.member_of(entry)?.spec, entry.machine()?);
+        if entry.shown_stage() != Stage::Running {
+            return None;
+        }
+        let age = self.calendar.duration_since(machine.created).as_secs();
+        let age = u64::try_from(age).unwrap_or(0);
+        let mut until = group.holds.min_lifetime.as_secs();
+        if let Some(margin) = group.holds.paid_hour_margin {
+            let (own, flags) = (group.options, self.groups.default_options());
+            let unneeded = own.unneeded_time.or(flags.unneeded_time);
+            let mut wait = unneeded.unwrap_or(Options::UNNEEDED_TIME);
+            let hours = age / HOUR + 1;
+            if hours.is_multiple_of(UNREADY_EVERY_HOURS) {
+                let unready = own.unready_time.or(flags.unready_time);
+                wait = wait.max(unready.unwrap_or(Options::UNREADY_TIME));
+            }
+            until = until.max((hours * HOUR).saturating_sub(wait.saturating_add(margin).as_secs()));
+        }
+        let ends = machine.created.checked_add(Duration::from_secs(until));
+        ends.ok().filter(|_| age < until)
+    }
+}
