@@ -12,7 +12,7 @@ const LAYERS: [(&str, &str); 20] = [
     ),
     (
         "demo",
-        "server grpc status engine config settings sim clock stdout",
+        "server grpc status kubernetes engine config settings sim clock stdout",
     ),
     (
         "server",

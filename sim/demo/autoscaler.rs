@@ -72,7 +72,11 @@ impl Autoscaler {
             return Ok(vec![format!("asks {} for {delta}", open.id)]);
         }
         let (mut surplus, mut deeds) = (size - wanted, Vec::new());
-        for member in members {
+        // While pods need them, Nodes are too busy to be removed, unless they are retiring.
+        for member in members
+            .iter()
+            .filter(|it| wanted == 0 || it.id.ends_with("-retiring"))
+        {
             let idle: Vec<Node> = member.nodes.iter().take(surplus).cloned().collect();
             if member.size > 0 && !idle.is_empty() {
                 surplus -= idle.len();

@@ -5,6 +5,7 @@ mod stage;
 mod story;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -16,7 +17,7 @@ use crate::stdout::print;
 use stage::Stage;
 
 /// Several times what the story needs.
-const STORY_LIMIT: Duration = Duration::from_secs(50);
+const STORY_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,8 +50,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let options = Options {
         listen: args.listen.unwrap_or(local(8086)),
         http_listen: args.http_listen.unwrap_or(local(8087)),
-        // Whoever connects can only order simulated machines.
         keep_priorities: None,
+        cluster: server::Cluster::Simulated(Arc::clone(&stage.cluster)),
+        // Whoever connects can only order simulated machines.
         tls: None,
     };
     let davit = server::start(stage.config()?, options, Wiring::real()).await?;

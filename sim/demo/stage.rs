@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Context;
 use tempfile::TempDir;
 
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::kubernetes::fake::FakeCluster;
 use crate::settings::{Inputs, Surroundings};
 use crate::sim::cloudstack::{self, CloudStack};
 use crate::sim::hetzner::{self, Hetzner};
@@ -19,6 +21,7 @@ const CONFIG_FILE: &str = "davit.yaml";
 pub struct Stage {
     pub hetzner: Simulator<Hetzner>,
     pub cloudstack: Simulator<CloudStack>,
+    pub cluster: Arc<FakeCluster>,
     config: String,
     directory: TempDir,
     _listeners: [Served; 2],
@@ -38,6 +41,7 @@ impl Stage {
         let stage = Self {
             hetzner,
             cloudstack,
+            cluster: Arc::default(),
             config,
             directory,
             _listeners: [first, second],
@@ -50,15 +54,22 @@ impl Stage {
 
     /// It is read with no variables, so that none can bring in a real cloud or its token.
     pub fn config(&self) -> anyhow::Result<Config> {
+        self.parse(&self.config)
+    }
+
+    /// The same, with other user data for the group `batch`, which replaces its drifted machines.
+    pub fn next_config(&self) -> anyhow::Result<Config> {
+        let more = "    userData: \"#cloud-config\\npackages: [nfs-common]\\n\"\n    \
+                    replace: {drifted: true, minAge: 0}\n";
+        self.parse(&format!("{}{more}", self.config))
+    }
+
+    fn parse(&self, text: &str) -> anyhow::Result<Config> {
         let surroundings = Surroundings {
             directory: self.directory.path().to_owned(),
             ..Surroundings::default()
         };
-        Ok(Config::parse(
-            &self.config,
-            &surroundings,
-            &Inputs::default(),
-        )?)
+        Ok(Config::parse(text, &surroundings, &Inputs::default())?)
     }
 
     pub fn config_path(&self) -> PathBuf {

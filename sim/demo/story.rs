@@ -1,5 +1,6 @@
-//! From zero, through a stock-out, and back. Each chapter is held against what the clouds have.
+//! From zero, through a stock-out and a roll, and back. Each chapter is held against what the clouds have.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -60,7 +61,11 @@ pub async fn tell(stage: &Stage, davit: &Running) -> anyhow::Result<()> {
     ensure!(refused == 1, "Hetzner refused {refused} creates, not 1");
 
     story
-        .chapter("4. Back to zero: the pods are gone", 0, 0)
+        .roll("4. A roll: the batch group has new user data, and replaces one node at a time")
+        .await?;
+
+    story
+        .chapter("5. Back to zero: the pods are gone", 0, 0)
         .await?;
     print(&format!(
         "\nDone in {} s. Both clouds are empty again, and the stock-out cost one refused call.\n\
@@ -72,17 +77,10 @@ pub async fn tell(stage: &Stage, davit: &Running) -> anyhow::Result<()> {
 impl Story<'_> {
     /// Runs the autoscaler until the clouds hold this many machines, and davit agrees.
     async fn chapter(&mut self, title: &str, general: usize, batch: usize) -> anyhow::Result<()> {
-        print(&format!("\n{title}\n{}\n", "=".repeat(title.len())))?;
+        announce(title)?;
         self.autoscaler.demand = [("general", general), ("batch", batch)].into();
         loop {
-            let deeds = self.autoscaler.run_once(self.nodes()).await?;
-            let time = self.start.elapsed().as_secs_f64();
-            for (index, deed) in deeds.iter().enumerate() {
-                let gap = if index == 0 { "\n" } else { "" };
-                print(&format!("{gap}{time:4.1} s  autoscaler: {deed}\n"))?;
-            }
-            sleep(SCAN_INTERVAL).await;
-            let report = Report::of(&self.davit.engine);
+            let report = self.run_once().await?;
             self.show(&report)?;
             let held = [
                 self.stage.hetzner.machines(),
@@ -94,6 +92,58 @@ impl Story<'_> {
                 return Ok(());
             }
         }
+    }
+
+    /// Runs the autoscaler until no VM is left of those that there are now.
+    async fn roll(&mut self, title: &str) -> anyhow::Result<()> {
+        announce(title)?;
+        let cloud = &self.stage.cloudstack;
+        let (old, mut told) = (cloud.machines(), BTreeSet::new());
+        self.davit.engine.reload(self.stage.next_config()?)?;
+        loop {
+            let report = self.run_once().await?;
+            for row in report.replacements.iter().filter(|it| it.began.is_some()) {
+                if told.insert((row.machine.clone(), row.step.clone())) {
+                    let time = self.start.elapsed().as_secs_f64();
+                    let successor = row.successor.as_deref().unwrap_or_default();
+                    print(&format!(
+                        "{time:4.1} s  davit: {} -> {successor}: {}\n",
+                        row.machine, row.step
+                    ))?;
+                }
+            }
+            let now = cloud.machines();
+            let running = now.iter().filter(|it| it.running).count();
+            ensure!(
+                old.len() <= running && now.len() <= old.len() + 1,
+                "CloudStack has {} VMs, of which {running} run",
+                now.len()
+            );
+            if !now.iter().any(|vm| old.iter().any(|it| it.id == vm.id)) {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn run_once(&mut self) -> anyhow::Result<Report> {
+        let nodes = self.nodes();
+        {
+            let mut api = self.stage.cluster.world();
+            api.nodes
+                .retain(|name, _| nodes.iter().any(|it| it.name == *name));
+            for node in &nodes {
+                api.put_node(&node.name, &node.provider_id);
+                api.workloads.entry(node.name.clone()).or_default().has_pods = true;
+            }
+        }
+        let deeds = self.autoscaler.run_once(nodes).await?;
+        let time = self.start.elapsed().as_secs_f64();
+        for (index, deed) in deeds.iter().enumerate() {
+            let gap = if index == 0 { "\n" } else { "" };
+            print(&format!("{gap}{time:4.1} s  autoscaler: {deed}\n"))?;
+        }
+        sleep(SCAN_INTERVAL).await;
+        Ok(Report::of(&self.davit.engine))
     }
 
     /// A Node for each machine that runs, as its kubelet and controller manager would make it.
@@ -144,6 +194,10 @@ impl Story<'_> {
         ensure!(found == expected, "Hetzner has {found:?}, not {expected:?}");
         Ok(())
     }
+}
+
+fn announce(title: &str) -> anyhow::Result<()> {
+    print(&format!("\n{title}\n{}\n", "=".repeat(title.len())))
 }
 
 /// The number of machines, unless some are in another state.

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use super::checks::{self, ensure};
-use super::client::{call, decrease, delete, group_for, target_size};
+use super::client::{answer_about, call, decrease, delete, group_for, target_size};
 use super::cluster::Node;
 use super::world::World;
 use crate::grpc::wire::cloud_provider_server::CloudProvider;
@@ -42,8 +42,8 @@ pub struct Autoscaler {
 struct Seen {
     group: NodeGroup,
     target: i32,
-    /// The ids of the machines behind its Nodes.
-    nodes: Vec<String>,
+    /// The ids of the machines behind its Nodes, each with the minimum in the answer about it.
+    nodes: Vec<(String, i32)>,
     unregistered: Vec<String>,
     failed: Vec<String>,
 }
@@ -218,7 +218,7 @@ impl Autoscaler {
         };
         group_for(world, control_plane).await?;
         for (machine, node) in world.cluster.nodes.clone() {
-            let id = group_for(world, real(&node)).await?;
+            let NodeGroup { id, min_size, .. } = answer_about(world, real(&node)).await?;
             if !node.shown {
                 world
                     .cluster
@@ -229,7 +229,7 @@ impl Autoscaler {
                 reopen(world, &machine);
             }
             match seen.iter_mut().find(|seen| seen.group.id == id) {
-                Some(group) => group.nodes.push(machine),
+                Some(group) => group.nodes.push((machine, min_size)),
                 // A new process cannot know which ids the last one gave out.
                 None => ensure!(
                     id.is_empty() || crashes < world.crashes,
@@ -425,12 +425,18 @@ impl Autoscaler {
 async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> Result<bool, Exit> {
     let mut productive = false;
     for seen in members {
-        let mut spare = seen.target - seen.group.min_size;
-        for machine in &seen.nodes {
+        let mut size = seen.target;
+        for (machine, min_size) in &seen.nodes {
             let Some(node) = world.cluster.nodes.get(machine).cloned() else {
                 continue;
             };
-            if spare <= 0 || node.ready && surplus <= 0 || world.random.bool() {
+            let is_needed = node.ready && (surplus <= 0 || node.is_blocked);
+            if size <= *min_size || is_needed || world.random.bool() {
+                continue;
+            }
+            // Only a retiring Node goes at once. Where nothing is replaced, that makes no difference.
+            let is_retiring = seen.group.id.ends_with("-retiring");
+            if world.conditions.replaces && !is_retiring && world.random.u8(..4) > 0 {
                 continue;
             }
             let now = world.clouds.clock.now();
@@ -438,7 +444,7 @@ async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> R
                 .cluster
                 .change_node(machine, |node| node.tainted = Some(now));
             if delete(world, &seen.group.id, vec![real(&node)]).await? {
-                (spare, surplus, productive) = (spare - 1, surplus - i32::from(node.ready), true);
+                (size, surplus, productive) = (size - 1, surplus - i32::from(node.ready), true);
             } else {
                 reopen(world, machine);
             }

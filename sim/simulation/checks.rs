@@ -65,7 +65,12 @@ pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[String]) -
             machine.name
         );
     }
-    let (made, requested) = (world.cluster.made.len(), world.requested as usize);
+    let made = world
+        .cluster
+        .made
+        .difference(&world.replacements.made)
+        .count();
+    let requested = world.requested as usize;
     ensure!(
         made <= requested,
         "{made} machines were made for {requested} orders"
@@ -75,7 +80,7 @@ pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[String]) -
     for plan in world.scenario.groups.iter().filter(|_| is_bound) {
         let size = size_of(&world.replicas[world.leader].service, plan);
         ensure!(
-            size <= plan.max_size,
+            size <= plan.max_size + plan.budget(),
             "group {} has {size} machines, above its maximum",
             plan.name
         );
@@ -228,13 +233,14 @@ pub async fn increase(
 pub async fn delete(
     davit: &Service,
     plan: &GroupPlan,
+    is_repair: bool,
     request: Request<wire::NodeGroupDeleteNodesRequest>,
 ) -> Result<Response<Verdict>, Status> {
     let nodes = &request.get_ref().nodes;
     let are_real = nodes.iter().all(|node| node.annotations.is_empty());
     let (reply, changes) = size_changes(davit, plan, davit.node_group_delete_nodes(request)).await;
     reply?;
-    let holds = !are_real || changes.iter().all(|(_, after)| *after >= plan.min_size);
+    let holds = !are_real || is_repair || changes.iter().all(|(_, after)| *after >= plan.min_size);
     let violation = || format!("a delete took group {} below its minimum", plan.name);
     Ok(Response::new(holds.then_some(()).ok_or_else(violation)))
 }
@@ -294,7 +300,7 @@ pub fn meets_demand(world: &World) -> Verdict {
             "group {name} has {ready} Ready Nodes of {wanted}"
         );
     }
-    Ok(())
+    super::replacement::is_done(world)
 }
 
 /// No machine, address, volume, placement group or token has leaked.

@@ -55,11 +55,15 @@ pub async fn call<M, T>(
 }
 
 pub async fn group_for(world: &mut World, node: ExternalGrpcNode) -> Result<String, Status> {
+    Ok(answer_about(world, node).await?.id)
+}
+
+pub async fn answer_about(world: &mut World, node: ExternalGrpcNode) -> Result<NodeGroup, Status> {
     let request = NodeGroupForNodeRequest { node: Some(node) };
     let reply = call(world, request, async |davit, request| {
         davit.node_group_for_node(request).await
     });
-    Ok(reply.await?.node_group.unwrap_or_default().id)
+    Ok(reply.await?.node_group.unwrap_or_default())
 }
 
 pub async fn target_size(world: &mut World, id: &str) -> Result<i32, Status> {
@@ -88,8 +92,16 @@ pub async fn delete(
     }
     deliver_late(world, request.clone());
     let plan = world.scenario.group_with(id).clone();
+    let is_repair = names.iter().all(|name| {
+        let api = world.clouds.kubernetes.world();
+        let progress = api
+            .nodes
+            .get(name)
+            .and_then(|it| it.state.marking.progress.as_ref());
+        progress.is_some_and(|it| it.reason == crate::model::Reason::Unready)
+    });
     let mut reply = call(world, request, async |davit, request| {
-        checks::delete(davit, &plan, request).await
+        checks::delete(davit, &plan, is_repair, request).await
     })
     .await;
     if accident == Some(1) && matches!(reply, Ok(Ok(()))) {

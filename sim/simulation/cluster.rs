@@ -14,6 +14,7 @@ use super::pods::Pods;
 use super::replica::Trace;
 use super::scenario::Scenario;
 use super::world::Clouds;
+use crate::clock::Clock;
 use crate::kubernetes::fake::FakeCluster;
 use crate::sim::SimMachine;
 
@@ -28,6 +29,10 @@ pub struct Node {
     pub shown: bool,
     /// Since when it has had the autoscaler's deletion taint.
     pub tainted: Option<Timestamp>,
+    /// Its machine runs, and its kubelet does not.
+    pub is_dead: bool,
+    /// A pod keeps the autoscaler from draining it.
+    pub is_blocked: bool,
 }
 
 /// What the test knows of a machine of ours.
@@ -40,6 +45,12 @@ pub struct Known {
     pub stopped_by_hand: bool,
 }
 
+impl Known {
+    pub fn is_on_its_way(&self) -> bool {
+        self.joins.is_some() && !self.removed_by_hand && !self.stopped_by_hand
+    }
+}
+
 pub struct Cluster {
     /// By the id of the machine.
     pub nodes: BTreeMap<String, Node>,
@@ -50,6 +61,7 @@ pub struct Cluster {
     pub made: BTreeSet<String>,
     at_start: BTreeSet<String>,
     provision_time: Duration,
+    clock: Clock,
     api: Arc<FakeCluster>,
     pods: Arc<Mutex<Pods>>,
 }
@@ -67,6 +79,7 @@ impl Cluster {
             made: BTreeSet::new(),
             at_start: machines.iter().map(|machine| machine.id.clone()).collect(),
             provision_time: conditions.provision_time(),
+            clock: clouds.clock,
             api: Arc::clone(&clouds.kubernetes),
             pods: Arc::clone(&clouds.pods),
         }
@@ -79,7 +92,13 @@ impl Cluster {
         };
         change(node);
         let api = &mut self.api.world();
-        api.put_node(&node.name, &node.provider_id, node.tainted);
+        let state = api.put_node(&node.name, &node.provider_id);
+        state.tainted_for_deletion = node.tainted;
+        let now = self.clock.now();
+        state.unready_since = (!node.ready).then(|| state.unready_since.unwrap_or(now));
+        if state.created == Timestamp::default() {
+            state.created = now;
+        }
         let hosts = &mut self.pods.lock().hosts;
         if node.ready && node.shown && node.tainted.is_none() {
             hosts.insert(machine.to_owned());
@@ -119,6 +138,7 @@ impl Cluster {
                 }
                 let delay = match random.u8(..20) {
                     0 if !calm => None,
+                    _ if group.replace.as_ref().is_some_and(|it| it.is_broken) => None,
                     // About when the autoscaler gives up on it.
                     1 if !calm => Some(self.provision_time.as_secs() - 30 + random.u64(..100)),
                     _ => Some(random.u64(..30)),
@@ -143,6 +163,8 @@ impl Cluster {
                     ready: true,
                     shown: false,
                     tainted: None,
+                    is_dead: false,
+                    is_blocked: false,
                 };
                 self.nodes.insert(machine.id.clone(), node);
                 joined.push(&machine.id);
@@ -158,8 +180,9 @@ impl Cluster {
             if !running && !by_hand && self.pods.lock().hosts.contains(&id) {
                 lost.push(id.clone());
             }
-            if node.ready != running || joined.contains(&&id) {
-                self.change_node(&id, |node| node.ready = running);
+            let ready = running && !node.is_dead;
+            if node.ready != ready || joined.contains(&&id) {
+                self.change_node(&id, |node| node.ready = ready);
             }
             // The controller manager takes its time.
             if machine.is_none() && random.u8(..3) == 0 {

@@ -23,10 +23,11 @@ pub struct Conditions {
     pub modern: bool,
     /// A new autoscaler removes every deletion taint without asking, as 1.29 does.
     pub reopens_all: bool,
+    pub replaces: bool,
 }
 
 impl Conditions {
-    pub fn new(random: &mut Rng) -> Self {
+    pub fn new(replaces: bool, random: &mut Rng) -> Self {
         let seconds = Duration::from_secs;
         let modern = random.bool();
         Self {
@@ -40,6 +41,7 @@ impl Conditions {
             has_witness: random.bool(),
             modern,
             reopens_all: !modern && random.u8(..4) == 0,
+            replaces,
         }
     }
 

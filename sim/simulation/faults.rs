@@ -6,10 +6,10 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::autoscaler::Autoscaler;
-use super::callers;
 use super::checks::{Verdict, has_pods_on_hetzner};
 use super::scenario::{CKS_CLUSTER, GroupPlan, Kind, OTHER_PROJECTS_TOKEN};
 use super::world::World;
+use super::{callers, replacement};
 use crate::sim::hetzner::{Hetzner, Quota, RateBudget, TOKEN};
 use crate::sim::{Api, Fault, SimMachine, Simulator, cloudstack};
 
@@ -63,6 +63,9 @@ fn wire_fault(random: &mut Rng, throttled: &str) -> Fault {
 
 /// Perhaps does one thing to the cluster, to davit or to a cloud.
 pub async fn disturb(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict {
+    if world.conditions.replaces {
+        replacement::disturb(world);
+    }
     let group = world.random.usize(..world.scenario.groups.len());
     match world.random.u8(..44) {
         0..=5 | 22 | 23 => {
@@ -288,6 +291,9 @@ pub fn end(world: &mut World) {
         change_token(world, TOKEN);
     }
     world.clouds.kubernetes.world().down = false;
+    if world.conditions.replaces {
+        replacement::end_faults(world);
+    }
     for machine in world.clouds.machines() {
         protect(world, &machine, false);
     }

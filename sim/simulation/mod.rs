@@ -12,6 +12,7 @@ mod cluster;
 mod conditions;
 mod faults;
 mod pods;
+mod replacement;
 mod replica;
 mod scenario;
 mod world;
@@ -84,13 +85,16 @@ async fn settle(
     let (mut loops, began) = (0, tokio::time::Instant::now());
     loop {
         faults::mend_cks(world);
+        replacement::lift_pauses(world);
         step(world, autoscaler).await?;
         loops += 1;
         // Requests that are still on their way could yet spoil it.
         let Err(missing) = checks::is_quiet(world).and_then(|()| goal(world)) else {
             return Ok(());
         };
-        if loops >= LOOPS_TO_SETTLE && began.elapsed() >= TIME_TO_SETTLE {
+        // A roll takes several loops and a boot for each machine.
+        let factor = if world.conditions.replaces { 4 } else { 1 };
+        if loops >= LOOPS_TO_SETTLE * factor && began.elapsed() >= TIME_TO_SETTLE * factor {
             world
                 .trace
                 .note(format_args!("{:#?}", world.clouds.inventory()));
@@ -129,6 +133,11 @@ fn a_batch_of_histories_keeps_every_invariant() {
     run(0..40);
 }
 
+#[test]
+fn a_batch_of_histories_with_replacement_keeps_every_invariant() {
+    run(replacement::FIRST_SEED..replacement::FIRST_SEED + 20);
+}
+
 /// Each of these shows a fault that only a rare meeting of events brings out.
 #[test]
 fn rare_histories_keep_every_invariant() {
@@ -149,7 +158,7 @@ fn rare_histories_keep_every_invariant() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..4 {
+    for seed in [0, 1, 2, replacement::FIRST_SEED] {
         let (first, second) = (history(seed, true).trace, history(seed, true).trace);
         assert!(first.len() > 10);
         assert_eq!(first, second, "seed {seed}");

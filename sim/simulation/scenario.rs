@@ -31,6 +31,7 @@ pub struct GroupPlan {
     pub demand: u32,
     pub types: Vec<&'static str>,
     pub locations: Vec<&'static str>,
+    pub replace: Option<super::replacement::Plan>,
     section: Value,
     /// Each machine gets a join token of its own.
     has_tokens: bool,
@@ -169,6 +170,7 @@ impl GroupPlan {
             demand: random.u32(1..=5 * scale),
             types: Vec::new(),
             locations: Vec::new(),
+            replace: None,
             section,
             has_tokens: random.u8(..8) == 0,
             provider_id: provider_ids[random.usize(..provider_ids.len())],
@@ -182,9 +184,18 @@ impl GroupPlan {
             |all: [&'static str; 2]| all[[0..1, 1..2, 0..2][random.usize(..3)].clone()].to_vec();
         self.types = some(self.kind.types());
         self.locations = some(self.kind.locations());
-        if self.section.get("primaryIPs").is_some() {
+        if self.has_primary_ips() {
             self.locations = vec!["fsn1"];
         }
+    }
+
+    pub fn has_primary_ips(&self) -> bool {
+        self.section.get("primaryIPs").is_some()
+    }
+
+    /// By how many machines its successors may take it above its maximum.
+    pub fn budget(&self) -> u32 {
+        self.replace.as_ref().map_or(0, |it| it.budget)
     }
 
     pub fn takes_addresses(&self) -> bool {
@@ -208,7 +219,12 @@ impl GroupPlan {
             "perMachineToken": true,
             "caCertHash": format!("sha256:{}", "0".repeat(64)),
         });
+        let version = self.replace.as_ref().map(|it| it.version);
+        let user_data = version.map_or(String::new(), |it| format!("# version {it}\n"));
         json!({
+            "replace": self.replace.as_ref().map(|it| it.section()),
+            "labels": version.map(|it| json!({"version": it})),
+            "price": version.map(|_| json!({self.kind.types()[0]: 1, self.kind.types()[1]: 2})),
             "join": self.has_tokens.then_some(join),
             "name": self.name,
             "cloud": cloud,
@@ -217,7 +233,7 @@ impl GroupPlan {
             "machineType": self.types,
             "location": self.locations,
             "image": image,
-            "userData": (!self.has_tokens).then_some("#cloud-config\n"),
+            "userData": (!self.has_tokens).then_some(format!("#cloud-config\n{user_data}")),
             cloud: self.section,
         })
     }

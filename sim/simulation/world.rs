@@ -12,6 +12,7 @@ use super::checks::{self, Verdict};
 use super::cluster::Cluster;
 use super::conditions::Conditions;
 use super::pods::Pods;
+use super::replacement;
 use super::replica::{Replica, Trace};
 use super::scenario::{CKS_CLUSTER, CLUSTER, Kind, OTHER_PROJECTS_TOKEN, PRIMARY_IPS, Scenario};
 use crate::clock::Clock;
@@ -50,6 +51,7 @@ pub struct World {
     pub interrupted: bool,
     /// What the clouds held before davit started.
     pub before: BTreeSet<String>,
+    pub replacements: replacement::Memory,
 }
 
 pub struct Clouds {
@@ -66,8 +68,11 @@ pub struct Clouds {
 impl World {
     pub fn new(seed: u64, traced: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let conditions = Conditions::new(&mut random);
-        let scenario = Scenario::new(conditions.fleet_scale, &mut random);
+        let conditions = Conditions::new(seed >= replacement::FIRST_SEED, &mut random);
+        let mut scenario = Scenario::new(conditions.fleet_scale, &mut random);
+        for group in scenario.groups.iter_mut().filter(|it| it.kind != Kind::Cks) {
+            group.replace = (conditions.replaces).then(|| replacement::Plan::new(&mut random));
+        }
         let clouds = Clouds::new(&scenario, &conditions, &mut random);
         let trace = Trace::new(traced);
         trace.note(format_args!("{conditions:?} {scenario:?}"));
@@ -89,6 +94,7 @@ impl World {
             requested: 0,
             may_exceed_maximum: false,
             interrupted: false,
+            replacements: replacement::Memory::default(),
         };
         for number in 0..world.random.usize(1..=2) {
             let replica = world.start_replica(number);
@@ -175,6 +181,7 @@ impl World {
             &mut self.random,
             &self.trace,
         );
+        replacement::after_step(self, &machines)?;
         checks::after_step(self, &machines, &lost)
     }
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::model::{Named, Text};
+use crate::model::{Attachment, Named, Text};
 
 #[derive(Default)]
 pub struct Interner {
     texts: BTreeSet<Text>,
     named: BTreeSet<Arc<Named>>,
+    attachments: BTreeSet<Arc<[Attachment]>>,
 }
 
 impl Interner {
@@ -17,6 +18,14 @@ impl Interner {
             let text = Text::from(text);
             self.texts.insert(text.clone());
             text
+        })
+    }
+
+    pub fn attachments(&mut self, all: impl Iterator<Item = Attachment>) -> Arc<[Attachment]> {
+        let all = Arc::from_iter(all);
+        self.attachments.get(&all).cloned().unwrap_or_else(|| {
+            self.attachments.insert(Arc::clone(&all));
+            all
         })
     }
 

@@ -188,6 +188,8 @@ pub struct Order {
     /// The id of the member, as `resolve` returned it.
     pub member: MemberId,
     pub user_data: Rendered,
+    /// The value of the successor's mark.
+    pub replaces: Option<Text>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,8 +4,10 @@ use anyhow::{Context, ensure};
 
 use super::{ConfigSource, print};
 use crate::engine::Wiring;
+use crate::kubernetes::list_nodes;
 use crate::purge::{Purge, Scope};
 use crate::settings::Inputs;
+use crate::status::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +38,23 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     print(&purge.describe(&found))?;
     if found.doomed.is_empty() {
         return found.check_complete();
+    }
+    if found.machine_count() > 0 {
+        let text = match list_nodes().await {
+            Ok(nodes) => {
+                let nodes = Vec::from_iter(nodes.into_iter().map(|it| (it.name, it.provider_id)));
+                let warning = purge.warning_about_nodes(&found, &nodes);
+                warning.unwrap_or_else(|| {
+                    "None of the machines has a Node in the cluster that davit can reach."
+                        .to_owned()
+                })
+            }
+            Err(error) => format!(
+                "Whether the machines have Nodes is not known: {}",
+                printable(&error.message)
+            ),
+        };
+        print(&(text + "\n"))?;
     }
     eprintln!(
         "warning: stop the autoscaler first, or it will order machines again. No node is drained."

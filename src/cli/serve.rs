@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::ConfigSource;
 use crate::engine::Wiring;
-use crate::server::{self, Logging, Options, Source, TlsFiles};
+use crate::kubernetes::DrainRules;
+use crate::server::{self, Cluster, Logging, Options, Source, TlsFiles};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,6 +29,8 @@ pub struct Args {
     security: Security,
     #[command(flatten)]
     logging: Logging,
+    #[command(flatten)]
+    drain_rules: DrainRules,
 }
 
 #[derive(clap::Args)]
@@ -77,6 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         listen: args.listen,
         http_listen: args.http_listen,
         keep_priorities: args.keep_priorities,
+        cluster: Cluster::Real(args.drain_rules),
         tls: args.security.for_address(args.listen)?,
     };
     let (source, config) = Source::open(move |inputs| args.source.load(inputs))?;

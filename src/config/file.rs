@@ -90,6 +90,8 @@ pub struct CloudFile {
 pub struct GroupFile {
     /// The group's id, and the start of its machines' names. Required.
     pub name: Option<String>,
+    /// Names that the group has had. Machines that are marked with them are this group's.
+    pub former_names: Texts,
     /// A name under `clouds`. Required when there is more than one.
     pub cloud: Option<String>,
     /// The fewest machines, over all members. Default: `0`.
@@ -119,6 +121,10 @@ pub struct GroupFile {
     pub hold_paid_hour: bool,
     /// How long before the end of that hour it is to go. Default: `5m`.
     pub paid_hour_margin: Option<String>,
+    /// Has machines replaced, each by a successor that is Ready first. With this section, the
+    /// annotation `davit/replace=true` on a Node asks for that too. Needs the right to list, watch
+    /// and patch nodes, and to list pods and disruption budgets.
+    pub replace: Option<ReplaceFile>,
     /// An image or template by name, id or label selector, or a list of alternatives. Either can be
     /// put in a map under `amd64`, `arm64`, a location, `location/arch` or `"*"`. `{version}` and
     /// `{minor}` stand for the Kubernetes version, such as 1.34.1 and 1.34. Required.
@@ -173,6 +179,45 @@ pub struct RequirementsFile {
     pub include: Texts,
     /// None of the types with such a name or id.
     pub exclude: Texts,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplaceFile {
+    /// Replaces a machine that differs from what the group would order now. Default: `false`.
+    pub drifted: bool,
+    /// Counts a new build of one of Hetzner's named images as such a difference. Default: `false`.
+    pub rebuilt_images: bool,
+    /// Replaces a machine of this age, such as `720h`.
+    pub older_than: Option<String>,
+    /// Replaces a machine whose Node has been unready for this long, such as `10m`, at any time.
+    pub unready_for: Option<String>,
+    /// Replaces a machine whose pods fit on a cheaper member. Default: `false`.
+    pub cheaper: bool,
+    /// The least that such a move has to save. Default: `20%`.
+    pub min_saving: Option<String>,
+    /// No healthy machine that is younger is replaced. Default: `15m`.
+    pub min_age: Option<String>,
+    /// How many machines are replaced at a time, as a number or a share of the group that is rounded
+    /// up. Default: `10%`.
+    pub budget: Option<String>,
+    /// The times at which the replacement of a healthy machine may begin. Default: any.
+    pub windows: Vec<WindowFile>,
+    /// How long the autoscaler has to begin the drain, before all is put back. Default: `30m`.
+    pub drain_timeout: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WindowFile {
+    /// The days on which it opens, such as `[Sat, Sun]`. Default: all.
+    pub days: Texts,
+    /// When it opens. Default: `00:00`.
+    pub from: Option<String>,
+    /// When it closes, which may be on the next day. Default: `24:00`.
+    pub to: Option<String>,
+    /// Such as `Europe/Berlin`. Default: `UTC`.
+    pub time_zone: Option<String>,
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::file::{CloudFile, GroupFile, ImageFile, OptionsFile, PriceFile};
-use super::{Config, Purpose, choice, node};
+use super::{Config, Purpose, choice, node, replace};
 use crate::clouds::KINDS;
-use crate::model::{Group, Holds, ImageChoice, Options, Pair, Prices, names, nearest};
+use crate::model::{Group, GroupName, Holds, ImageChoice, Options, Pair, Prices, names, nearest};
 use crate::settings::conform::ENTRY_BYTES;
 use crate::settings::{Place, Texts};
 use crate::userdata;
@@ -32,6 +32,7 @@ pub fn read(
 
     let mut group = Group {
         name: name.into(),
+        former_names: read_former_names(file, &at.key("formerNames")),
         cloud: cloud_name.into(),
         min_size,
         max_size,
@@ -54,6 +55,14 @@ pub fn read(
         choice::read(file, &mut group, at);
         group.image = read_image(file.image.as_ref(), &at.key("image"));
         group.kubernetes_version = read_version(file, &at.key("kubernetesVersion"));
+    }
+    match &file.replace {
+        Some(_) if pool => at.key("replace").fault(
+            "CKS makes its workers itself, all alike, and cannot mark one as a successor; remove \
+             this section, or write `replace: null` here if it comes from `defaults`",
+        ),
+        Some(file) => group.replace = Some(replace::read(file, &at.key("replace"))),
+        None => {}
     }
     if at.charge(copied_bytes(&group)).is_some() && !pool && purpose == Purpose::Ordering {
         group.user_data = userdata::read(&file.user_data, &group, dialect, at);
@@ -130,6 +139,17 @@ fn read_name<'a>(file: &'a GroupFile, at: &Place<'_>) -> &'a str {
     }
     at.check(names::check_label_value(name));
     name
+}
+
+fn read_former_names(file: &GroupFile, at: &Place<'_>) -> Vec<GroupName> {
+    let names = file.former_names.to_vec();
+    for name in &names {
+        if name.is_empty() {
+            at.fault("a name is empty; remove it");
+        }
+        at.check(names::check_label_value(name));
+    }
+    names.into_iter().map(GroupName::from).collect()
 }
 
 fn read_sizes(file: &GroupFile, pool: bool, at: &Place<'_>) -> (u32, u32) {

@@ -9,12 +9,15 @@ mod group;
 mod node;
 #[cfg(test)]
 mod reference;
+mod replace;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
+
+use itertools::Itertools;
 
 use crate::clouds::{Account, KINDS};
 use crate::model::{CloudName, Group, GroupName, MemberId, Text, names};
@@ -54,6 +57,10 @@ pub struct Cloud {
 }
 
 impl Config {
+    pub fn replaces_machines(&self) -> bool {
+        self.groups.iter().any(|it| it.replace.is_some())
+    }
+
     /// Reads the file and all that it names. `inputs` records them, also when there are faults.
     pub fn load(path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
         Self::load_for(Purpose::Ordering, path, inputs)
@@ -221,6 +228,23 @@ fn check_ids(
             "another group is named {:?} too; rename one",
             group.name
         ));
+    }
+    for other in earlier {
+        if let Some(name) = group.names().find(|name| other.names().contains(name)) {
+            at.fault(format!(
+                "group {:?} also claims the machines of {name:?}; correct `formerNames`",
+                other.name
+            ));
+        }
+        for (one, another) in [(group, &**other), (other, group)] {
+            if one.replace.is_some() && another.name.ends_with(names::RETIRING_SUFFIX) {
+                at.fault(format!(
+                    "replacement needs the ids that end in {:?}; rename group {:?}",
+                    names::RETIRING_SUFFIX,
+                    another.name
+                ));
+            }
+        }
     }
     for pair in &group.pairs {
         match members.insert(pair.member.clone(), group.name.clone()) {

@@ -31,13 +31,18 @@ impl Fence for DeleteFence {
         loop {
             let (began, progress) = (Instant::now(), engine.progress.notified());
             let read = async |key: &Key| (*key, self.read(*key).await);
-            let evidence = join_all(self.keys.iter().map(read)).await;
+            let mut evidence = join_all(self.keys.iter().map(read)).await;
             let (clearance, is_stopping) = engine.with_state(|state| {
+                // The delete has been promised, and no other process would send it.
+                for seen in evidence.iter_mut().filter_map(|(_, it)| it.as_mut()) {
+                    seen.is_detaching &= !state.is_stopping;
+                }
                 let clearance = state.fleet.clear_deletes(&evidence);
                 (clearance, state.is_stopping)
             });
             match clearance {
                 Clearance::Go => return Ok(()),
+                Clearance::Detaching => sleep_until(began + READ_PAUSE * 2).await,
                 Clearance::Wait if !is_stopping => {
                     progress.await;
                     sleep_until(began + READ_PAUSE).await;
@@ -58,10 +63,14 @@ impl DeleteFence {
             return None;
         }
         let began = Instant::now();
-        let (node, tainted) = timeout(READ_TIMEOUT, witness.node(&name)).await.ok()??;
-        let age = tainted.map(|time| engine.calendar().duration_since(time));
+        let (node, state) = timeout(READ_TIMEOUT, witness.node(&name)).await.ok()??;
+        let age = (state.tainted_for_deletion).map(|time| engine.calendar().duration_since(time));
         let tainted_for = age.map(|age| age.try_into().unwrap_or_default());
         // After a stall, a reply that has lain in the socket is ready before the timer.
-        (began.elapsed() <= READ_TIMEOUT).then_some(Evidence { node, tainted_for })
+        (began.elapsed() <= READ_TIMEOUT).then_some(Evidence {
+            node,
+            tainted_for,
+            is_detaching: state.has_volumes && state.is_ready(),
+        })
     }
 }

@@ -14,7 +14,6 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use async_trait::async_trait;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -23,7 +22,10 @@ use crate::backend::{Backend, Context};
 use crate::clock::Clock;
 use crate::clouds::Account;
 use crate::config::Config;
-use crate::fleet::{CloudInfo, Credentials, Event, Fleet, Layout, NodeRef, ObservedCapacity};
+use crate::fleet::{
+    CloudInfo, Credentials, Event, Fleet, Layout, NodeRef, NodeState, ObservedCapacity, Review,
+    Workload,
+};
 use crate::model::{CloudError, CloudName, JoinCredentials};
 use crate::transport::{HttpTransport, Transport, TransportError};
 
@@ -52,8 +54,8 @@ pub trait Issuer: Send + Sync {
 /// Reads Nodes for the fence.
 #[async_trait]
 pub trait Witness: Send + Sync {
-    /// The Node, and the time of its deletion taint. `None` if there is none or it cannot be read.
-    async fn node(&self, name: &str) -> Option<(NodeRef, Option<Timestamp>)>;
+    /// `None` if there is none or it cannot be read.
+    async fn node(&self, name: &str) -> Option<(NodeRef, NodeState)>;
 }
 
 /// Opens the way to the cloud with this name.
@@ -214,6 +216,23 @@ impl Engine {
 
     pub fn apply_observed_capacity(&self, observed: &ObservedCapacity) {
         self.with_fleet(|fleet| fleet.apply_observed_capacity(observed));
+    }
+
+    /// Takes the next step of each replacement. `nodes` are all of the cluster's.
+    pub fn review_nodes(&self, nodes: &[(&NodeRef, &NodeState)]) -> Review {
+        self.change_fleet(|fleet| fleet.review_nodes(nodes))
+    }
+
+    pub fn note_workload(&self, node: String, workload: Workload) {
+        self.with_fleet(|fleet| fleet.note_workload(node, workload));
+    }
+
+    pub fn note_review_problem(&self, problem: Option<String>) {
+        self.with_fleet(|fleet| fleet.note_review_problem(problem));
+    }
+
+    pub fn end_reviews(&self) {
+        self.with_fleet(Fleet::end_reviews);
     }
 
     /// Runs `use_fleet` under the lock, then hands out the events that it caused.

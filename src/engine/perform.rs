@@ -194,5 +194,6 @@ async fn complete(draft: Draft, issuer: Option<&dyn Issuer>) -> Result<Order> {
         group,
         member: draft.member,
         user_data,
+        replaces: draft.replaces,
     })
 }

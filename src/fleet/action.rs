@@ -5,7 +5,9 @@ use std::sync::Arc;
 use super::Key;
 use super::context::Stamp;
 use crate::backend::{Listing, Offers, Resize, Result, SideResource, Stock};
-use crate::model::{CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer};
+use crate::model::{
+    CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer, Text,
+};
 
 #[derive(Debug)]
 pub struct Action {
@@ -71,6 +73,7 @@ pub struct Draft {
     pub group: Arc<Group>,
     pub member: MemberId,
     pub offer: Arc<Offer>,
+    pub replaces: Option<Text>,
 }
 
 #[derive(Debug)]

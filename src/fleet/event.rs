@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::Setback;
 use crate::model::{
-    CloudError, CloudName, Group, GroupName, MachineId, MachineName, MemberId, Text,
+    CloudError, CloudName, Group, GroupName, MachineId, MachineName, MemberId, Reason, Text,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -118,6 +119,19 @@ pub enum EventKind {
     Paused { pause: Duration },
     #[display("{_0}")]
     Mismatch(String),
+    #[display("is being replaced ({}) by {successor}", reason.name())]
+    Replacing {
+        reason: Reason,
+        successor: MachineName,
+    },
+    #[display("retires, for the autoscaler to drain")]
+    Retiring,
+    #[display("has been replaced ({}) in {} s", reason.name(), after.as_secs())]
+    Replaced { reason: Reason, after: Duration },
+    #[display("is no longer to be replaced")]
+    ReplacementCancelled,
+    #[display("is not replaced for now: {setback}")]
+    ReplacementGivenUp { setback: Setback },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -143,6 +157,10 @@ impl EventKind {
             | Self::Accepted { .. }
             | Self::Running { .. }
             | Self::Joined { .. }
+            | Self::Replacing { .. }
+            | Self::Retiring
+            | Self::Replaced { .. }
+            | Self::ReplacementCancelled
             | Self::Deleting
             | Self::Deleted { .. } => Severity::Info,
             _ => Severity::Warning,

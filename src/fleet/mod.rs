@@ -1,6 +1,6 @@
 //! Every decision about groups and machines, as plain data.
 //!
-//! Nothing here awaits, reads a clock or knows a cloud. Five parts hold the state. Others can read a
+//! Nothing here awaits, reads a clock or knows a cloud. Six parts hold the state. Others can read a
 //! part, but change it only through its methods. The [`commands`] pass each request or outcome to the
 //! parts that it concerns, the [`queries`] read across them, and the [`plan`] turns their state into
 //! calls to the clouds.
@@ -15,6 +15,7 @@ mod machines;
 mod nodes;
 mod plan;
 mod queries;
+mod replace;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -39,6 +40,10 @@ pub use machines::{Clearance, Entry, Evidence, Key, Stage, State};
 pub use nodes::NodeRef;
 use nodes::Nodes;
 pub use queries::{Fate, GroupView, Instance, InstanceState, Joiner, Resources, Standing, View};
+use replace::Replacements;
+pub use replace::{
+    Marking, NodeState, Replacement, ReplacementStep, Review, Setback, Wait, Workload,
+};
 use sync::Clouds;
 pub use sync::{CloudInfo, Credentials};
 
@@ -55,6 +60,7 @@ pub struct Fleet {
     nodes: Nodes,
     clouds: Clouds,
     leadership: Leadership,
+    replacements: Replacements,
     cx: Context,
 }
 
@@ -67,6 +73,7 @@ impl Fleet {
             nodes: Nodes::new(now),
             clouds: Clouds::new(now),
             leadership: Leadership::default(),
+            replacements: Replacements::default(),
             cx: Context::new(seed, now),
         };
         fleet.configure(layout);
@@ -89,6 +96,7 @@ impl Fleet {
             nodes: &self.nodes,
             clouds: &self.clouds,
             leadership: &self.leadership,
+            replacements: &self.replacements,
             now: self.cx.now,
             calendar: self.cx.calendar,
         }

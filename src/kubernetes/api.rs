@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use kube::runtime::watcher;
 use secrecy::SecretString;
 
-use crate::fleet::{Capacity, NodeRef, Standing};
+use super::workload::DrainRules;
+use crate::fleet::{Capacity, Marking, NodeRef, NodeState, Standing, Workload};
 
-pub type Result<T> = std::result::Result<T, Failure>;
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub type NodeEvents = BoxStream<'static, Result<watcher::Event<Node>>>;
 
 /// No method retries.
@@ -24,6 +25,12 @@ pub trait Api: Send + Sync {
 
     /// Fails with `Conflict` if the name now belongs to another Node.
     async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<()>;
+
+    /// Fails with `Conflict` unless the Node's marking is still that of `seen`. Returns the result.
+    async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node>;
+
+    /// What the Node's pods need, and what keeps them from being evicted.
+    async fn workload(&self, node: &str, rules: DrainRules, now: Timestamp) -> Result<Workload>;
 
     /// Fails with `Conflict` if the name now belongs to another Node.
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()>;
@@ -65,9 +72,9 @@ pub struct Node {
     /// Without its labels.
     pub reference: NodeRef,
     pub uid: String,
-    pub created: Timestamp,
-    /// When the autoscaler set its deletion taint, if it has one.
-    pub tainted_for_deletion: Option<Timestamp>,
+    /// Its resourceVersion, which grows with each change.
+    pub version: u64,
+    pub state: NodeState,
     pub capacity: Capacity,
     pub marks: Marks,
 }
@@ -107,11 +114,12 @@ pub struct Token {
     pub machine: String,
 }
 
-/// A warning, posted as an Event on davit's pod.
+/// An Event on davit's pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note {
     pub reason: &'static str,
     pub action: &'static str,
+    pub is_warning: bool,
     pub text: String,
     pub time: Timestamp,
 }

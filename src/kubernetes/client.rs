@@ -10,6 +10,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ConfigMap, ObjectReference, Secret};
 use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
@@ -20,15 +21,15 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::api::{Api, Failure, Marks, Node, NodeEvents, Note, Result, Token};
+use super::node_object;
 use super::priorities::CONFIG_MAP;
-use crate::fleet::{Capacity, NodeRef};
+use super::workload::{self, DrainRules};
+use crate::fleet::{Marking, Workload};
 
 /// A Node with its list of images takes 10 kB or more.
 const NODES_PER_PAGE: u32 = 100;
 /// kubeadm lets this group read the cluster's settings and get a kubelet's certificate.
 const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
-/// Its value is the time in seconds since 1970.
-const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 /// Tells the chart that the ranking in the ConfigMap is davit's.
 const KEPT_ANNOTATION: &str = "davit/keeps-priorities";
 const MAX_NOTE_BYTES: usize = 1024;
@@ -45,6 +46,15 @@ impl Client {
 
     async fn nodes(&self) -> Result<kube::Api<core::Node>> {
         Ok(kube::Api::all(self.connected().await?))
+    }
+
+    /// A list of one, which needs no further right.
+    async fn node_object(&self, name: &str) -> Result<Option<core::Node>> {
+        if !is_object_name(name) {
+            return Ok(None);
+        }
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(self.nodes().await?.list(&named).await?.items.pop())
     }
 
     async fn secrets(&self) -> Result<kube::Api<Secret>> {
@@ -78,14 +88,36 @@ impl Api for Client {
         Ok(events.boxed())
     }
 
-    /// A list of one, which needs no further right.
     async fn node(&self, name: &str) -> Result<Option<Node>> {
-        if !is_object_name(name) {
-            return Ok(None);
+        Ok(self.node_object(name).await?.map(Node::from))
+    }
+
+    /// A patch replaces all taints, so it is made from a fresh read and bound to that version.
+    async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
+        let name = &seen.reference.name;
+        let object = self.node_object(name).await?.ok_or(Failure::Missing)?;
+        let patch = Patch::Merge(node_object::marking_patch(&object, marking));
+        let found = Node::from(object);
+        if (&found.uid, &found.state.marking) != (&seen.uid, &seen.state.marking) {
+            return Err(Failure::Conflict);
         }
-        let named = ListParams::default().fields(&format!("metadata.name={name}"));
-        let mut list = self.nodes().await?.list(&named).await?;
-        Ok(list.items.pop().map(Node::from))
+        let nodes = self.nodes().await?;
+        Ok(nodes.patch(name, &Default::default(), &patch).await?.into())
+    }
+
+    async fn workload(&self, node: &str, rules: DrainRules, now: Timestamp) -> Result<Workload> {
+        let object = self.node_object(node).await?.ok_or(Failure::Missing)?;
+        let client = self.connected().await?;
+        let there = ListParams::default().fields(&format!("spec.nodeName={node}"));
+        let pods = kube::Api::<core::Pod>::all(client.clone())
+            .list(&there)
+            .await?;
+        let mut budgets = Vec::new();
+        for namespace in workload::namespaces(&pods.items) {
+            let api = kube::Api::<PodDisruptionBudget>::namespaced(client.clone(), &namespace);
+            budgets.extend(api.list(&ListParams::default()).await?);
+        }
+        Ok(workload::of(&object, &pods.items, &budgets, rules, now))
     }
 
     async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<()> {
@@ -182,7 +214,7 @@ impl Api for Client {
                 ..ObjectMeta::default()
             },
             event_time: Some(MicroTime(note.time)),
-            type_: Some("Warning".to_owned()),
+            type_: Some(if note.is_warning { "Warning" } else { "Normal" }.to_owned()),
             reason: Some(note.reason.to_owned()),
             action: Some(note.action.to_owned()),
             note: Some(text.to_owned()),
@@ -258,39 +290,6 @@ impl From<kube::Error> for Failure {
             // 401 passes when the ServiceAccount's token is renewed, and 410 when a listing starts anew.
             401 | 408 | 410 | 429 | 500.. => Failure::Unreachable(message),
             _ => Failure::Rejected(message),
-        }
-    }
-}
-
-impl From<core::Node> for Node {
-    fn from(node: core::Node) -> Self {
-        let (metadata, spec) = (node.metadata, node.spec.unwrap_or_default());
-        let capacity = node.status.and_then(|it| it.capacity).unwrap_or_default();
-        let capacity = |resource: &str| capacity.get(resource)?.0.parse().ok();
-        let mut labels = metadata.labels.unwrap_or_default();
-        let mut annotations = metadata.annotations.unwrap_or_default();
-        let taint = (spec.taints.iter().flatten()).find(|it| it.key == DELETION_TAINT);
-        let time_of =
-            |it: &core::Taint| Timestamp::from_second(it.value.as_ref()?.parse().ok()?).ok();
-        Self {
-            // A taint with no time is not known to be older than any request.
-            tainted_for_deletion: taint.map(|it| time_of(it).unwrap_or(Timestamp::MAX)),
-            reference: NodeRef {
-                name: metadata.name.unwrap_or_default(),
-                provider_id: spec.provider_id.unwrap_or_default(),
-                ..NodeRef::default()
-            },
-            uid: metadata.uid.unwrap_or_default(),
-            created: (metadata.creation_timestamp).map_or_else(Timestamp::default, |it| it.0),
-            capacity: Capacity {
-                memory: capacity("memory").unwrap_or_default(),
-                disk: capacity("ephemeral-storage").unwrap_or_default(),
-            },
-            marks: Marks {
-                drifted: labels.remove(Marks::DRIFTED_LABEL),
-                reasons: annotations.remove(Marks::REASONS_ANNOTATION),
-                fallback: labels.remove(Marks::FALLBACK_LABEL),
-            },
         }
     }
 }

@@ -13,12 +13,14 @@ use super::link::Right;
 use super::{Context, Job};
 use crate::clock::Clock;
 use crate::engine::Observer;
-use crate::fleet::{Event, EventKind};
+use crate::fleet::{Event, EventKind, Severity};
 use crate::model::Text;
 
 /// Within this time a member gets one Event of each reason, and all together at most `MAX_NOTES`.
 const QUIET: Duration = Duration::from_secs(10 * 60);
 const MAX_NOTES: usize = 30;
+/// Events with this action are about one machine, and need no `kubernetes.events`.
+const REPLACE: &str = "Replace";
 
 pub struct Events {
     clock: Clock,
@@ -27,8 +29,8 @@ pub struct Events {
 
 #[derive(Default)]
 struct Outbox {
-    /// By reason, group and member.
-    recent: BTreeMap<(&'static str, Text, Text), Instant>,
+    /// By reason, action, group, and member or machine.
+    recent: BTreeMap<(&'static str, &'static str, Text, Text), Instant>,
     waiting: VecDeque<Note>,
 }
 
@@ -52,16 +54,24 @@ impl Observer for Events {
             EventKind::StockOut { .. } => ("OutOfStock", "Order", String::new()),
             EventKind::NeverJoined => ("NeverJoined", "Join", format!("{machine} ")),
             EventKind::Paused { .. } => ("GroupPaused", "Order", String::new()),
+            EventKind::Replacing { .. } => ("Replacing", REPLACE, format!("{machine} ")),
+            EventKind::Retiring => ("Retiring", REPLACE, format!("{machine} ")),
+            EventKind::Replaced { .. } => ("Replaced", REPLACE, format!("{machine} ")),
+            EventKind::ReplacementGivenUp { .. } => {
+                ("ReplacementGivenUp", REPLACE, format!("{machine} "))
+            }
             _ => return,
         };
         let Outbox { recent, waiting } = &mut *self.outbox.lock();
         recent.retain(|_, at| at.elapsed() < QUIET);
-        let topic = (reason, group.into(), member.into());
+        let of = if action == REPLACE { machine } else { member };
+        let topic = (reason, action, group.into(), of.into());
         if recent.len().max(waiting.len()) < MAX_NOTES && !recent.contains_key(&topic) {
             recent.insert(topic, Instant::now());
             waiting.push_back(Note {
                 reason,
                 action,
+                is_warning: action != REPLACE || kind.severity() == Severity::Warning,
                 text: format!("Node group {group}: {about}{kind}"),
                 time: self.clock.now(),
             });
@@ -73,7 +83,9 @@ impl Observer for Events {
 impl Job for Arc<Events> {
     async fn turn(&mut self, context: &Context) -> Result<()> {
         if !context.features().events {
-            *self.outbox.lock() = Outbox::default();
+            let Outbox { recent, waiting } = &mut *self.outbox.lock();
+            waiting.retain(|it| it.action == REPLACE);
+            recent.retain(|(_, action, ..), _| *action == REPLACE);
         }
         while context.is_active()
             && let Some(note) = self.first()

@@ -1,4 +1,4 @@
-//! A cluster in memory, for tests on a paused clock.
+//! A cluster in memory, for tests and the demo.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,9 +11,10 @@ use parking_lot::{Mutex, MutexGuard};
 use ring::hmac;
 use tokio::time::sleep;
 
-use super::Controllers;
 use super::api::{Api, Failure, Marks, Node, NodeEvents, Note, Result, Token};
+use super::{Controllers, DrainRules};
 use crate::engine::Wiring;
+use crate::fleet::{Marking, NodeState, Workload};
 
 #[derive(Default)]
 pub struct FakeCluster(Arc<Mutex<World>>);
@@ -24,6 +25,10 @@ pub struct World {
     pub cluster_info: Option<String>,
     pub priorities: Option<String>,
     pub nodes: BTreeMap<String, Node>,
+    /// By the Node's name. A Node that has none runs no pod.
+    pub workloads: BTreeMap<String, Workload>,
+    /// Each that has been written.
+    pub markings: Vec<Marking>,
     /// By id. Nothing removes one that has expired.
     pub tokens: BTreeMap<String, Token>,
     pub events: Vec<Note>,
@@ -41,7 +46,7 @@ impl FakeCluster {
     /// The controllers for this cluster, whose tokens follow from the wiring's seed.
     pub fn attach(self: &Arc<Self>, cluster: &str, wiring: &mut Wiring) -> Controllers {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &wiring.seed.to_be_bytes());
-        Controllers::attach_to(self.clone(), key, cluster, wiring)
+        Controllers::attach_to(self.clone(), key, cluster, DrainRules::default(), wiring)
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
@@ -70,14 +75,12 @@ impl FakeCluster {
 }
 
 impl World {
-    /// Adds or replaces a Node, which may have had the autoscaler's deletion taint since `tainted`.
-    pub fn put_node(&mut self, name: &str, provider_id: &str, tainted: Option<jiff::Timestamp>) {
-        let mut node = Node {
-            tainted_for_deletion: tainted,
-            ..Node::default()
-        };
+    /// Adds a Node that is Ready, or finds the one with this name.
+    pub fn put_node(&mut self, name: &str, provider_id: &str) -> &mut NodeState {
+        let node = self.nodes.entry(name.to_owned()).or_default();
         (node.reference.name, node.reference.provider_id) = (name.into(), provider_id.into());
-        self.nodes.insert(name.to_owned(), node);
+        node.version += 1;
+        &mut node.state
     }
 
     fn changes_since(&self, known: &BTreeMap<String, Node>) -> Vec<Result<Event<Node>>> {
@@ -133,6 +136,25 @@ impl Api for FakeCluster {
         self.answer("mark_node", |world| {
             world.node_with(name, uid)?.marks = marks.clone();
             Ok(())
+        })
+    }
+
+    async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
+        self.answer("set_marking", |world| {
+            let node = world.node_with(&seen.reference.name, &seen.uid)?;
+            if node.state.marking != seen.state.marking {
+                return Err(Failure::Conflict);
+            }
+            (node.state.marking, node.version) = (marking.clone(), node.version + 1);
+            let node = node.clone();
+            world.markings.push(marking.clone());
+            Ok(node)
+        })
+    }
+
+    async fn workload(&self, node: &str, _: DrainRules, _: jiff::Timestamp) -> Result<Workload> {
+        self.answer("workload", |world| {
+            Ok(world.workloads.get(node).cloned().unwrap_or_default())
         })
     }
 

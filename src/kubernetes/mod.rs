@@ -8,34 +8,43 @@ mod api;
 mod client;
 mod discovery;
 mod events;
-#[cfg(test)]
+#[cfg(any(test, feature = "sim"))]
+#[cfg_attr(not(test), allow(dead_code, reason = "the demo needs only a part"))]
 pub mod fake;
 mod link;
+mod node_object;
 mod nodes;
 mod priorities;
 mod removals;
+mod replacement;
 mod taints;
 #[cfg(test)]
 mod tests;
 mod tokens;
 mod version;
+mod workload;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use futures::future::join_all;
+use kube::runtime::watcher::Event;
 use ring::hmac;
 use ring::rand::SystemRandom;
 use tokio::time::{sleep, timeout};
 
 use crate::config::file::KubernetesFile;
 use crate::engine::{Engine, Wiring};
+use crate::fleet::NodeRef;
+use crate::model::CloudError;
 use api::{Api, Result};
 use link::Link;
 pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
 pub use version::cluster_version;
+pub use workload::DrainRules;
 
 const TURN_EVERY: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -76,15 +85,21 @@ pub struct Controllers {
 
 impl Controllers {
     /// For the cluster that davit runs in, or that of `KUBECONFIG`. It makes no call.
-    pub fn attach(cluster: &str, wiring: &mut Wiring) -> anyhow::Result<Self> {
+    pub fn attach(cluster: &str, rules: DrainRules, wiring: &mut Wiring) -> anyhow::Result<Self> {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new())
             .map_err(|_| anyhow!("the system gives no random numbers"))?;
         let client = Arc::new(client::Client::default());
-        Ok(Self::attach_to(client, key, cluster, wiring))
+        Ok(Self::attach_to(client, key, cluster, rules, wiring))
     }
 
     /// Becomes the wiring's issuer and witness, and observes it. Join tokens are as secret as `key`.
-    fn attach_to(api: Arc<dyn Api>, key: hmac::Key, cluster: &str, wiring: &mut Wiring) -> Self {
+    fn attach_to(
+        api: Arc<dyn Api>,
+        key: hmac::Key,
+        cluster: &str,
+        rules: DrainRules,
+        wiring: &mut Wiring,
+    ) -> Self {
         wiring.witness = Some(Arc::new(taints::Taints::new(Arc::clone(&api))));
         let (link, clock) = (Arc::new(Link::new(api)), wiring.clock);
         let tokens = Arc::new(tokens::Tokens::new(Arc::clone(&link), clock, key, cluster));
@@ -100,6 +115,11 @@ impl Controllers {
             Box::new(removals),
             Box::new(events),
             Box::new(nodes::Watch(Arc::clone(&review.cache))),
+            Box::new(replacement::Replacement {
+                cache: Arc::clone(&review.cache),
+                rules,
+                last_refused: String::new(),
+            }),
             Box::new(review),
         ];
         Self { link, jobs }
@@ -127,6 +147,22 @@ impl Controllers {
             join_all(jobs.into_iter().map(|job| repeat(job, &context))).await;
         }
     }
+}
+
+/// For the commands that run once: the name and providerID of each Node.
+pub async fn list_nodes() -> Result<Vec<NodeRef>, CloudError> {
+    let listing = async {
+        let (mut events, mut nodes) = (client::Client::default().watch_nodes().await?, Vec::new());
+        while let Some(event) = events.try_next().await? {
+            match event {
+                Event::InitApply(node) => nodes.push(node.reference),
+                Event::InitDone => break,
+                _ => {}
+            }
+        }
+        Ok(nodes)
+    };
+    (link::bounded(listing).await).map_err(|failure| link::Right::LIST_NODES.explain(&failure))
 }
 
 async fn repeat(mut job: Box<dyn Job>, context: &Context) {

@@ -12,10 +12,44 @@ use tokio::time::timeout;
 use super::api::{Api, Marks, Node, Result};
 use super::link::{Right, unless_gone};
 use super::{Context, Job, TURN_EVERY};
-use crate::fleet::ObservedCapacity;
+use crate::fleet::{Marking, ObservedCapacity};
 
-/// By name.
-pub type Cache = Arc<Mutex<BTreeMap<String, Node>>>;
+pub type Cache = Arc<Mutex<Nodes>>;
+
+#[derive(Default)]
+pub struct Nodes {
+    /// By name.
+    pub nodes: BTreeMap<String, Node>,
+    /// They are all of the cluster's, and are being watched.
+    pub is_whole: bool,
+    /// Why they are not.
+    pub problem: Option<String>,
+}
+
+impl Nodes {
+    /// The reply to a patch can overtake the watch, and the newer word stands.
+    pub fn update(&mut self, node: Node) {
+        if let Some(known) = self.nodes.get_mut(&node.reference.name)
+            && known.uid == node.uid
+            && known.version <= node.version
+        {
+            *known = node;
+        }
+    }
+
+    pub fn has_markings(&self) -> bool {
+        self.nodes
+            .values()
+            .any(|it| it.state.marking != Marking::default())
+    }
+
+    fn insert(&mut self, node: Node) {
+        match self.nodes.get(&node.reference.name) {
+            Some(known) if known.uid == node.uid => self.update(node),
+            _ => drop(self.nodes.insert(node.reference.name.clone(), node)),
+        }
+    }
+}
 
 /// Keeps the cache fresh for as long as a feature needs it.
 pub struct Watch(pub Cache);
@@ -29,9 +63,13 @@ pub struct Review {
     last_refused: String,
 }
 
-fn is_wanted(context: &Context) -> bool {
-    let features = context.features();
-    (features.learn_capacity || features.label_drift) && context.is_active()
+impl Watch {
+    /// When replacement is switched off, the watch lasts until its taints are gone.
+    fn is_wanted(&self, context: &Context) -> bool {
+        let (features, config) = (context.features(), context.engine.config());
+        let has_use = features.learn_capacity || features.label_drift || config.replaces_machines();
+        (has_use || self.0.lock().has_markings()) && context.is_active()
+    }
 }
 
 #[async_trait]
@@ -41,7 +79,7 @@ impl Job for Watch {
         let link = &context.link;
         let mut events = link.api.watch_nodes().try_flatten_stream();
         let mut right = Right::LIST_NODES;
-        while is_wanted(context) {
+        while self.is_wanted(context) {
             let event = match timeout(TURN_EVERY, events.next()).await {
                 Ok(Some(event)) => event,
                 Ok(None) => break,
@@ -50,17 +88,21 @@ impl Job for Watch {
             if !matches!(event, Ok(Event::Init)) {
                 link.note(right, event.as_ref().err());
             }
-            let mut nodes = self.0.lock();
+            let mut cache = self.0.lock();
+            if let Err(failure) = &event {
+                (cache.is_whole, cache.problem) = (false, Some(right.explain(failure).message));
+            }
             match event? {
-                Event::Init => nodes.clear(),
-                Event::InitDone => right = Right::WATCH_NODES,
-                Event::InitApply(node) | Event::Apply(node) => {
-                    nodes.insert(node.reference.name.clone(), node);
+                Event::Init => (cache.nodes, cache.is_whole) = (BTreeMap::new(), false),
+                Event::InitDone => {
+                    (cache.is_whole, cache.problem) = (true, None);
+                    right = Right::WATCH_NODES;
                 }
-                Event::Delete(node) => drop(nodes.remove(&node.reference.name)),
+                Event::InitApply(node) | Event::Apply(node) => cache.insert(node),
+                Event::Delete(node) => drop(cache.nodes.remove(&node.reference.name)),
             }
         }
-        self.0.lock().clear();
+        *self.0.lock() = Nodes::default();
         Ok(())
     }
 }
@@ -73,7 +115,7 @@ impl Job for Review {
             self.observed = ObservedCapacity::default();
         }
         let mut patches = Vec::new();
-        for (name, node) in self.cache.lock().iter() {
+        for (name, node) in &self.cache.lock().nodes {
             if features.learn_capacity {
                 engine.observe_capacity(&node.reference, node.capacity, &mut self.observed);
             }
@@ -91,7 +133,13 @@ impl Job for Review {
             let patch = |api| Api::mark_node(api, &name, &uid, &marks);
             let patched = unless_gone(context.link.call(Right::PATCH_NODES, patch).await);
             patched.inspect_err(|_| self.last_refused.clone_from(&name))?;
-            if let Some(node) = self.cache.lock().get_mut(&name).filter(|it| it.uid == uid) {
+            if let Some(node) = self
+                .cache
+                .lock()
+                .nodes
+                .get_mut(&name)
+                .filter(|it| it.uid == uid)
+            {
                 node.marks = marks;
             }
         }

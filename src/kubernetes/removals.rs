@@ -36,7 +36,7 @@ struct Deleted {
 impl Deleted {
     /// After a long outage, another machine may have registered under the name.
     fn had(&self, node: &Node, engine: &Engine) -> bool {
-        node.created.duration_since(self.at) <= CLOCK_SKEW
+        node.state.created.duration_since(self.at) <= CLOCK_SKEW
             && engine.was_on(&node.reference, &self.cloud, &self.id)
     }
 }

@@ -1,14 +1,13 @@
-//! Shows the fence a Node's deletion taint.
+//! Shows the fence a Node's deletion taint and volumes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 
 use super::api::Api;
 use crate::engine::Witness;
-use crate::fleet::NodeRef;
+use crate::fleet::{NodeRef, NodeState};
 
 pub struct Taints {
     api: Arc<dyn Api>,
@@ -25,7 +24,7 @@ impl Taints {
 
 #[async_trait]
 impl Witness for Taints {
-    async fn node(&self, name: &str) -> Option<(NodeRef, Option<Timestamp>)> {
+    async fn node(&self, name: &str) -> Option<(NodeRef, NodeState)> {
         let result = self.api.node(name).await;
         let was_blind = self.is_blind.swap(result.is_err(), Ordering::Relaxed);
         // Running without Kubernetes access is supported, so this is no warning.
@@ -35,6 +34,6 @@ impl Witness for Taints {
             );
         }
         let node = result.ok()??;
-        Some((node.reference, node.tainted_for_deletion))
+        Some((node.reference, node.state))
     }
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use itertools::{chain, iproduct};
 
 use super::{
-    CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, Offer, Requirements,
-    UserData, names,
+    CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, Offer, Policy,
+    Requirements, UserData, names,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Group {
     pub name: GroupName,
+    pub former_names: Vec<GroupName>,
     pub cloud: CloudName,
     pub min_size: u32,
     pub max_size: u32,
@@ -24,6 +25,7 @@ pub struct Group {
     pub priority: i32,
     pub max_hourly_cost: Option<f64>,
     pub holds: Holds,
+    pub replace: Option<Policy>,
     /// The cloud makes and names the machines itself, one change at a time. A pool has one pair,
     /// whose type and location are empty.
     pub pool: bool,
@@ -82,6 +84,23 @@ pub struct Prices {
 }
 
 impl Group {
+    /// The present one first.
+    pub fn names(&self) -> impl Iterator<Item = &GroupName> {
+        chain([&self.name], &self.former_names)
+    }
+
+    /// The name that the group with the name `marked` has now.
+    pub fn present_name<'a>(
+        groups: impl IntoIterator<Item = &'a Self>,
+        marked: &'a str,
+    ) -> &'a str {
+        let was_named = |group: &&Self| group.former_names.iter().any(|it| **it == *marked);
+        groups
+            .into_iter()
+            .find(was_named)
+            .map_or(marked, |it| &it.name)
+    }
+
     pub fn provision_time(&self) -> Duration {
         let configured = self.options.provision_time;
         configured.unwrap_or(Options::PROVISION_TIME)

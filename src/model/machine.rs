@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{GroupName, MachineId, MachineName, Text};
+use super::{Attachment, GroupName, MachineId, MachineName, Text, names};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machine {
     pub id: MachineId,
     pub name: MachineName,
-    /// The group that it is marked for, which may no longer be configured.
+    /// The present name of the group that it is marked for, which may no longer be configured.
     pub group: GroupName,
     pub machine_type: Arc<Named>,
     pub location: Arc<Named>,
@@ -19,20 +19,55 @@ pub struct Machine {
     pub created: Timestamp,
     /// The id of the image that it was made from, where that is known.
     pub image: Option<Text>,
+    /// The name of that image, if the cloud publishes new builds under it.
+    pub image_name: Option<Text>,
+    /// `None` until its creation is over.
+    pub attachments: Option<Arc<[Attachment]>>,
+    /// The [reference](Self::reference) to the machine whose successor it was bought as.
+    pub replaces: Option<Text>,
     /// The fingerprint of the user data that it was made with, where it is marked with one.
     pub user_data_hash: Option<Text>,
     /// What the cloud charges an hour, where it says.
     pub hourly: Option<f64>,
+    pub billing: Billing,
     /// Why a delete is bound to fail, with the remedy.
     pub undeletable: Option<Text>,
     /// It is ours through an adoption label or a pool, not through our marks.
     pub adopted: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a machine pays, in a cloud where it keeps the price at which it was bought.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Billing {
+    #[default]
+    AsListed,
+    /// This share of today's price.
+    Less(f32),
+    /// It is from before a rise, and not marked with its price.
+    Unknown,
+}
+
+impl Machine {
+    pub fn age(&self, now: Timestamp) -> Duration {
+        now.duration_since(self.created)
+            .try_into()
+            .unwrap_or_default()
+    }
+
+    /// What a mark calls it: its name, or its id if the name is no label value.
+    pub fn reference(&self) -> Text {
+        match names::check_label_value(&self.name) {
+            Ok(()) => self.name.text(),
+            Err(_) => self.id.text(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
     /// Its creation is under way, was interrupted or has failed. The backend's `finish` tells which.
     Unfinished,
+    #[default]
     Running,
     /// It has run and is off now. davit never starts it.
     Stopped,

@@ -1,11 +1,17 @@
 //! Ids, host names and marks. All of these are stored formats.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 /// The mark that scopes ownership. Its value is the config's `cluster`.
 pub const CLUSTER_MARK: &str = "davit/cluster";
 /// Its value is the group's name.
 pub const GROUP_MARK: &str = "davit/node-group";
 /// Optional. Its value is the fingerprint of the user data.
 pub const USER_DATA_MARK: &str = "davit/user-data";
+/// On a successor. Its value names the machine that it was bought to replace.
+pub const REPLACES_MARK: &str = "davit/replaces";
+/// After a member's id, it names the member's machines that the autoscaler is to drain.
+pub const RETIRING_SUFFIX: &str = "-retiring";
 
 const MAX_LABEL_CHARS: usize = 63;
 const MAX_PREFIX_CHARS: usize = 253;
@@ -19,6 +25,18 @@ pub fn member_id(group: &str, machine_type: &str, location: &str) -> String {
 pub fn machine_name(group: &str, random: u64) -> String {
     let suffix = random >> (64 - 4 * SUFFIX_HEX_DIGITS);
     format!("{}-{suffix:0SUFFIX_HEX_DIGITS$x}", stem(group))
+}
+
+/// The same for a successor. The old machine's id keeps those of one moment apart.
+pub fn successor_name(group: &str, old_id: &str, now: jiff::Timestamp) -> String {
+    let mut hasher = DefaultHasher::new();
+    (old_id, now).hash(&mut hasher);
+    machine_name(group, hasher.finish())
+}
+
+/// Whether `machine_name` could have given this name to a machine of the group.
+pub fn is_name_in(name: &str, group: &str) -> bool {
+    !name.contains('.') && stem_of(name) == Some(&stem(group))
 }
 
 /// What the names of a group's machines begin with.

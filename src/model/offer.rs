@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{CloudError, Gpu, Named, Pair, Text};
+use super::{Attachment, CloudError, Gpu, Named, Pair, Text};
 
 /// Holds as much as could be looked up, even when `problem` is set.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +16,7 @@ pub struct Offer {
     pub image: Option<Image>,
     /// Labels that the cloud's controller manager and CSI driver put on the Node.
     pub labels: BTreeMap<String, String>,
+    pub attachments: Vec<Attachment>,
     /// What the cloud charges an hour for one machine with its addresses, where it says.
     pub hourly: Option<f64>,
     pub currency: Option<String>,

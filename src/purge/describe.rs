@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use comfy_table::{Table, presets};
+use itertools::{Itertools, chain};
 
 use super::{Item, Purge, Survey, Thing};
+use crate::model::Claim;
 
 const HOURS_A_MONTH: f64 = 730.0;
 
@@ -37,6 +39,37 @@ impl Purge<'_> {
             lines.push(format!("Cloud {cloud} could not be listed."));
         }
         lines.join("\n") + "\n"
+    }
+
+    /// Says which of the machines have one of these Nodes, each a name and a providerID.
+    pub fn warning_about_nodes(
+        &self,
+        survey: &Survey,
+        nodes: &[(String, String)],
+    ) -> Option<String> {
+        let has_node = |item: &&Item| {
+            let cloud = self.config.clouds.get(&item.cloud);
+            item.machine().zip(cloud).is_some_and(|(machine, cloud)| {
+                nodes
+                    .iter()
+                    .any(|(name, id)| match (cloud.account.dialect().claim)(id) {
+                        Claim::Machine(id) => *id == *machine.id,
+                        Claim::Foreign => false,
+                        Claim::Nothing => {
+                            let mut hosts = chain([&**name], name.split('.').next());
+                            hosts.any(|it| it.eq_ignore_ascii_case(&machine.name))
+                        }
+                    })
+            })
+        };
+        let hosts = survey.doomed.iter().filter(has_node);
+        let names = hosts.map(|it| it.name().escape_debug()).join(", ");
+        (!names.is_empty()).then(|| {
+            format!(
+                "These have Nodes, which may run pods: {names}. Drain them first, or if their \
+                 group was renamed, list its old name in `formerNames` and keep them."
+            )
+        })
     }
 
     /// A misspelt group has no machines either.

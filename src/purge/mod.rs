@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use crate::backend::{Backend, Result, SideResource, Unfenced, Unreadable};
 use crate::config::Config;
 use crate::engine::{Backends, Wiring};
-use crate::model::{Class, CloudError, CloudName, Machine, Text};
+use crate::model::{Class, CloudError, CloudName, Group, Machine, Text};
 
 const AT_ONCE: usize = 16;
 /// Seconds between the tries of a listing, for which someone is waiting with nothing to see.
@@ -102,7 +102,10 @@ impl<'a> Purge<'a> {
         items.sort_by_key(|(_, item)| matches!(item.thing, Thing::Disowned(_)));
         let mut seen = BTreeSet::new();
         for (endpoint, item) in items {
-            let is_wanted = (self.scope.group.as_ref()).is_none_or(|it| it == item.group());
+            let present =
+                |name| Group::present_name(self.config.groups.iter().map(|it| &**it), name);
+            let is_wanted = (self.scope.group.as_deref())
+                .is_none_or(|it| it == item.group() || it == present(item.group()));
             let (_, kind, id) = item.key();
             if !is_wanted || !seen.insert((endpoint, kind, id)) {
                 continue;
@@ -230,7 +233,7 @@ impl Survey {
         Ok(())
     }
 
-    fn machine_count(&self) -> usize {
+    pub fn machine_count(&self) -> usize {
         self.doomed.iter().filter_map(Item::machine).count()
     }
 }

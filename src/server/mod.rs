@@ -22,7 +22,7 @@ use tower::Layer;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
 use crate::grpc;
-use crate::kubernetes::{Controllers, Priorities};
+use crate::kubernetes::{Controllers, DrainRules, Priorities};
 use crate::telemetry::Telemetry;
 use gate::Gate;
 use listener::Listener;
@@ -36,8 +36,23 @@ pub struct Options {
     pub http_listen: SocketAddr,
     /// The namespace of the priority expander's ConfigMap, if davit is to keep it.
     pub keep_priorities: Option<String>,
+    pub cluster: Cluster,
     /// Without it, gRPC is served in plaintext to anyone who can connect.
     pub tls: Option<TlsFiles>,
+}
+
+/// The Kubernetes API that the server talks to.
+pub enum Cluster {
+    /// The one that it runs in, or that of `KUBECONFIG`.
+    Real(DrainRules),
+    #[cfg(feature = "sim")]
+    Simulated(Arc<crate::kubernetes::fake::FakeCluster>),
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self::Real(DrainRules::default())
+    }
 }
 
 /// A running server. Dropping it ends everything at once.
@@ -66,7 +81,11 @@ pub async fn start(
     let telemetry = Telemetry::new();
     telemetry.attach(&mut wiring);
     log_warnings(&config);
-    let mut controllers = Controllers::attach(&config.cluster, &mut wiring)?;
+    let mut controllers = match options.cluster {
+        Cluster::Real(rules) => Controllers::attach(&config.cluster, rules, &mut wiring)?,
+        #[cfg(feature = "sim")]
+        Cluster::Simulated(api) => api.attach(&config.cluster, &mut wiring),
+    };
     if let Some(namespace) = options.keep_priorities {
         let telemetry = telemetry.clone();
         let report = move |error| telemetry.set_priorities_error(error);

@@ -66,6 +66,7 @@ async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
         listen: anywhere,
         http_listen: anywhere,
         keep_priorities: None,
+        cluster: Default::default(),
         tls,
     };
     (start(config, options, wiring).await.unwrap(), cloud)

@@ -3,6 +3,7 @@
 mod cost;
 mod document;
 mod page;
+mod replacement;
 mod summary;
 mod table;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Drift, Retirement, Text};
 pub use document::{HistoryRow, PrioritiesReport, ReloadReport, Status};
 pub use page::{Page, content_security_policy};
+pub use replacement::{ReplacementReport, STEPS};
 pub use table::{Level, Table, is_unprintable, printable};
 pub use verdict::Verdict;
 pub use view::text;
@@ -39,6 +41,9 @@ pub struct Report {
     pub clouds: Vec<CloudReport>,
     pub groups: Vec<GroupReport>,
     pub leftovers: Vec<Leftover>,
+    pub replacements: Vec<ReplacementReport>,
+    /// Why replacement cannot read or mark Nodes, or read their pods.
+    pub replacement_problem: Option<String>,
     /// Of the groups' machines and the leftovers.
     pub hourly_cost: f64,
     pub max_hourly_cost: Option<f64>,
@@ -97,6 +102,8 @@ pub struct GroupReport {
     /// A cap keeps it from buying a member that it would otherwise be likely to.
     pub capped: bool,
     pub next: Option<NextPurchase>,
+    /// It has a `replace` section.
+    pub replaces: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -148,6 +155,8 @@ pub struct Leftover {
     pub name: Text,
     pub group: Text,
     pub hourly_price: Option<f64>,
+    /// The Node that the autoscaler has shown for a machine.
+    pub node: Option<Text>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

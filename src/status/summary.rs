@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     BudgetReport, ClosedReport, CloudReport, GroupReport, Leftover, MachineReport, MemberReport,
-    NextPurchase, Report,
+    NextPurchase, ReplacementReport, Report,
 };
 use crate::engine::Engine;
 use crate::fleet::{Entry, GroupState, GroupView, Member, Stage, State, View};
@@ -84,6 +84,8 @@ impl<'a> Summary<'a> {
             next: fleet.best_of(next).map(purchase),
             groups,
             leftovers,
+            replacements: ReplacementReport::all(fleet),
+            replacement_problem: fleet.replacements.problem().map(str::to_owned),
         }
     }
 
@@ -135,6 +137,7 @@ impl<'a> Summary<'a> {
             budget_left,
             capped: members.iter().any(|it| it.capped && is_likely(it)),
             next: next.map(purchase),
+            replaces: group.spec.replace.is_some(),
             members,
         }
     }
@@ -234,6 +237,9 @@ impl<'a> Summary<'a> {
                     name: it.name.text(),
                     group: it.group.text(),
                     hourly_price: prices.of_machine(it),
+                    node: entry
+                        .node_in(self.fleet.nodes.current())
+                        .map(|it| it.name.clone()),
                 });
             }
         }
@@ -246,6 +252,7 @@ impl<'a> Summary<'a> {
                     name: resource.name.as_str().into(),
                     group: resource.group.text(),
                     hourly_price: resource.hourly.map(|it| it * cloud.info.prices.factor),
+                    node: None,
                 });
             }
         }

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::words::{self, count, some_of, span};
-use super::{GroupReport, Level, MachineReport, Status, cost};
+use super::{GroupReport, Level, MachineReport, Status, cost, replacement};
 
 /// How long a failure stays in the verdict. It stays longer in the history.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
@@ -41,6 +41,7 @@ impl Verdict {
         }
         verdict.judge_history(status);
         verdict.judge_machines(status);
+        verdict.findings.extend(replacement::findings(status));
         verdict.judge_upkeep(status);
         verdict.findings.sort_by_key(|found| Reverse(found.level));
         verdict.level = (verdict.findings.first()).map_or(Level::Ok, |worst| worst.level);
@@ -174,7 +175,7 @@ impl Verdict {
             Level::Ok,
             |machine| !machine.drift.is_empty(),
             "drifted from the config",
-            "A drained Node is replaced by the autoscaler.",
+            "With `replace.drifted`, davit replaces them.",
         );
         let fallback = || status.machines.iter().filter(|machine| machine.fallback);
         if fallback().next().is_some() {
@@ -218,8 +219,16 @@ impl Verdict {
             let prices = leftovers.iter().filter_map(|left| left.hourly_price);
             let cost = prices.reduce(|sum, price| sum + price);
             let cost = cost.map(|cost| format!(", costing {cost:.4} an hour"));
+            let advice = match leftovers.iter().filter(|it| it.node.is_some()).count() {
+                0 => "`davit purge` removes leftovers.".to_owned(),
+                nodes => format!(
+                    "They run {}. If their group was renamed, list its old name in `formerNames`; \
+                     otherwise drain those Nodes before you remove anything.",
+                    count(nodes, "Node")
+                ),
+            };
             let text = format!(
-                "{} in no group{}. `davit purge` removes leftovers.",
+                "{} in no group{}. {advice}",
                 count(leftovers.len(), "leftover"),
                 cost.unwrap_or_default()
             );

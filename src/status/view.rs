@@ -10,6 +10,7 @@ use super::verdict::why_full;
 use super::words::{self, or_dash, price, some_of, span};
 use super::{
     GroupReport, Level, MachineReport, MemberReport, STATES, Status, Table, cost, printable,
+    replacement,
 };
 
 /// Keeps the view of a large fleet short. The JSON form has everything.
@@ -33,10 +34,11 @@ pub fn text(status: &Status, all_machines: bool) -> String {
     text
 }
 
-pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 6] {
+pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 7] {
     [
         cost::table(&status.fleet).cut(MOST_MEMBERS, IN_JSON),
         groups(status).cut(MOST_MEMBERS, IN_JSON),
+        replacement::table(status).cut(MOST_ROWS, IN_JSON),
         history(status),
         machines(status, all_machines),
         leftovers(status).cut(MOST_ROWS, IN_JSON),
@@ -177,12 +179,29 @@ fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
 }
 
 fn leftovers(status: &Status) -> Table {
-    let header = &["Cloud", "Kind", "Id", "Marked for", "Cost/h", "Name"];
+    let header = &[
+        "Cloud",
+        "Kind",
+        "Id",
+        "Marked for",
+        "Cost/h",
+        "Name",
+        "Node",
+    ];
     let mut table = Table::new("Leftovers", header);
     for left in &status.fleet.leftovers {
         let cost = price(left.hourly_price, None);
         let group = or_dash(&left.group);
-        let cells = [&*left.cloud, &left.kind, &left.id, group, &cost, &left.name];
+        let node = left.node.as_deref().unwrap_or("-");
+        let cells = [
+            &*left.cloud,
+            &left.kind,
+            &left.id,
+            group,
+            &cost,
+            &left.name,
+            node,
+        ];
         table.add(Level::Ok, &cells);
     }
     table

@@ -1,11 +1,11 @@
 //! The metrics that add up over the life of the process.
 
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
-use strum::VariantArray;
+use strum::{VariantArray, VariantNames};
 
 use super::{Sink, hand_over};
-use crate::fleet::{Event, EventKind};
-use crate::model::Class;
+use crate::fleet::{Event, EventKind, Setback};
+use crate::model::{Class, Reason};
 use crate::status::Report;
 
 const CALL_SECONDS: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
@@ -22,6 +22,8 @@ pub struct Counters {
     never_joined: IntCounterVec,
     delete_failures: IntCounterVec,
     id_mismatches: IntCounterVec,
+    replaced: IntCounterVec,
+    given_up: IntCounterVec,
     time_to_running: HistogramVec,
     time_to_joined: HistogramVec,
     reloads: IntCounterVec,
@@ -75,6 +77,16 @@ impl Counters {
                 "davit_id_mismatches_total",
                 &["group"],
                 "Nodes that could not be tied to their machine.",
+            ),
+            replaced: counter(
+                "davit_machines_replaced_total",
+                &["group", "reason"],
+                "Replacements that ended with the old machine gone.",
+            ),
+            given_up: counter(
+                "davit_replacements_given_up_total",
+                &["group", "cause"],
+                "Replacements that were put back, to be tried again later.",
             ),
             time_to_running: histogram(
                 "davit_time_to_running_seconds",
@@ -141,6 +153,10 @@ impl Counters {
                 add(&self.delete_failures, &[group]);
             }
             EventKind::Mismatch(_) => add(&self.id_mismatches, &[group]),
+            EventKind::Replaced { reason, .. } => add(&self.replaced, &[group, reason.name()]),
+            EventKind::ReplacementGivenUp { setback, .. } => {
+                add(&self.given_up, &[group, setback.name()])
+            }
             EventKind::Running { after } => time(&self.time_to_running, after),
             EventKind::Joined {
                 after: Some(after), ..
@@ -168,6 +184,14 @@ impl Counters {
             start(&self.id_mismatches, &[name]);
             self.time_to_running.with_label_values(&[name]);
             self.time_to_joined.with_label_values(&[name]);
+            if group.replaces {
+                for reason in Reason::VARIANTS {
+                    start(&self.replaced, &[name, reason.name()]);
+                }
+                for cause in Setback::VARIANTS {
+                    start(&self.given_up, &[name, cause]);
+                }
+            }
             for member in &group.members {
                 start(&self.created, &[name, &member.id]);
                 start(&self.deleted, &[name, &member.id]);

@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use super::{Sink, hand_over};
 use crate::model::Drift;
-use crate::status::{GroupReport, MemberReport, Report, STATES, Status};
+use crate::status::{GroupReport, MemberReport, Report, STATES, STEPS, Status};
 
 const LEFTOVER_KINDS: [&str; 3] = ["machine", "address", "placement-group"];
 
@@ -23,6 +23,7 @@ impl<'s> Gauges<'s> {
         gauges.groups(&status.fleet);
         gauges.members(&status.fleet);
         gauges.costs(&status.fleet);
+        gauges.replacements(&status.fleet);
     }
 
     fn add<'a, const N: usize>(
@@ -213,6 +214,33 @@ impl<'s> Gauges<'s> {
             groups().filter_map(|([name], group)| {
                 let next = group.next.as_ref()?;
                 Some(([name, &*next.member], next.hourly_price?))
+            }),
+        );
+    }
+
+    fn replacements(&self, report: &Report) {
+        let groups = || {
+            report
+                .groups
+                .iter()
+                .filter(|it| it.replaces)
+                .map(|it| &*it.name)
+        };
+        let rows = || report.replacements.iter();
+        self.add(
+            "davit_replacements",
+            ["group", "step"],
+            "Machines that are due for replacement, or being replaced.",
+            (groups().flat_map(|group| STEPS.map(|step| ([group, step], 0))))
+                .chain(rows().map(|row| ([&*row.group, &*row.step], 1))),
+        );
+        self.add(
+            "davit_replacement_stuck",
+            ["group"],
+            "1 while a replacement is blocked, has no room or has been given up, or Nodes cannot be read.",
+            groups().map(|group| {
+                let is_stuck = rows().any(|row| row.stuck && *row.group == *group);
+                ([group], is_stuck || report.replacement_problem.is_some())
             }),
         );
     }

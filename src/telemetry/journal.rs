@@ -105,6 +105,10 @@ fn name_of(kind: &EventKind) -> Option<&'static str> {
         EventKind::Mismatch(_) => "id-mismatch",
         EventKind::Notice(_) => "notice",
         EventKind::CloudDown(_) => "cloud-down",
+        EventKind::Replacing { .. } => "replacing",
+        EventKind::Replaced { .. } => "replaced",
+        EventKind::ReplacementCancelled => "replacement-cancelled",
+        EventKind::ReplacementGivenUp { .. } => "replacement-given-up",
         EventKind::CloudUp => "cloud-up",
         _ => return None,
     })

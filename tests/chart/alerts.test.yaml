@@ -167,3 +167,16 @@ tests:
           - {labels: '{alertname="DavitSpendCapNear"}', value: 1}
           - {labels: '{alertname="DavitGroupHasNoMembers"}', value: 1}
           - {labels: '{alertname="DavitPrioritiesStale"}', value: 1}
+
+  - name: a roll is stuck
+    interval: 1m
+    input_series:
+      - {series: 'davit_active{job="davit", instance="a"}', values: 1x70}
+      - {series: 'davit_replacement_stuck{job="davit", instance="a", group="g"}', values: 1x70}
+      - {series: 'davit_replacement_stuck{job="davit", instance="a", group="h"}', values: 1x30 0x5 1x34}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 55m, exp_samples: []}
+      - expr: *firing
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="DavitReplacementStuck"}', value: 1}

@@ -38,6 +38,9 @@ async fn tells_its_story_whatever_the_variables_say() {
         "3 running",
         "general-cx33-fsn1 failed: ",
         "asks general-cx33-nbg1 for 2",
+        ": booting",
+        "removes 1 from batch-retiring",
+        "removes 1 from batch-retiring",
         "removes 2 from batch",
         "Both clouds are empty again",
     ] {

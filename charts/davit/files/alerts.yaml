@@ -114,6 +114,16 @@ groups:
           summary: A spend cap holds back the larger pods of the group {{ $labels.group }}.
           description: What is left of maxHourlyCost buys only small machines. `davit status` names the others.
 
+      - alert: DavitReplacementStuck
+        expr: |
+          davit_replacement_stuck{job="davit"} == 1
+          and on (instance) davit_active{job="davit"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The group {{ $labels.group }} cannot replace its machines.
+          description: "`davit status` says what each replacement waits for."
+
       - alert: DavitPrioritiesStale
         expr: davit_priorities_ok{job="davit"} == 0 and on (instance) davit_active{job="davit"} == 1
         for: 10m

@@ -53,9 +53,16 @@ max-node-group-backoff-duration: 3m
 {{- range include "davit.groups" . | fromJsonArray }}
   {{- if .holdPaidHour }}{{ $holdsHours = true }}{{ end }}
 {{- end }}
-{{- if $holdsHours }}
-{{/* A scale-up in one group would otherwise make the others miss the end of a paid hour. */ -}}
+{{- $budget := include "davit.replacementBudget" . }}
+{{- if or $holdsHours $budget }}
+{{/* A scale-up in one group would otherwise stop every roll, and waste the end of a paid hour. */ -}}
 scale-down-delay-type-local: true
+{{- end }}
+{{- with $budget }}
+{{/* A Node whose pods did not fit a moment ago would otherwise not be tried for five minutes. */ -}}
+unremovable-node-recheck-timeout: 30s
+{{/* More than ten would need max-scale-down-parallelism raised too. */ -}}
+max-drain-parallelism: {{ min 10 . }}
 {{- end }}
 {{- if .Values.autoscaler.balance }}
 balance-similar-node-groups: true

@@ -33,3 +33,17 @@
 {{- end -}}
 {{- toJson $groups -}}
 {{- end }}
+
+{{/* The most machines that any one group replaces at a time, or nothing if none does. */}}
+{{- define "davit.replacementBudget" -}}
+{{- $most := 0 -}}
+{{- range include "davit.groups" . | fromJsonArray -}}
+  {{- if kindIs "map" .replace -}}
+    {{- $budget := include "davit.text" (.replace.budget | default "10%") | nospace -}}
+    {{- $count := trimSuffix "%" $budget | int -}}
+    {{- if hasSuffix "%" $budget }}{{ $count = div (add (mul $count (int .maxSize)) 99) 100 }}{{ end -}}
+    {{- $most = max $most $count 1 -}}
+  {{- end -}}
+{{- end -}}
+{{- if $most }}{{ $most }}{{ end -}}
+{{- end }}

@@ -74,6 +74,13 @@ spec:
             {{- if include "davit.keepsPriorities" . }}
             - --keep-priorities={{ include "davit.autoscaler.namespace" . }}
             {{- end }}
+            {{- if include "davit.replacementBudget" . }}
+            {{- range list "local-storage" "system-pods" "custom-controller-pods" }}
+            {{- if not (include "davit.autoscaler.isOn" (list $ (print "skip-nodes-with-" .) "true")) }}
+            - --skip-nodes-with-{{ . }}=false
+            {{- end }}
+            {{- end }}
+            {{- end }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
           env:

@@ -27,7 +27,8 @@ kind: ServiceAccount
 {{- /* It is on by default, and the config takes several words for false. */}}
 {{- if not (has (get $features "readTaints" | toString | lower) (list "false" "no" "off")) }}{{ $verbs = list "list" "watch" }}{{ end }}
 {{- if $features.learnCapacity }}{{ $verbs = concat $verbs (list "list" "watch") }}{{ end }}
-{{- if $features.labelDrift }}{{ $verbs = concat $verbs (list "list" "watch" "patch") }}{{ end }}
+{{- $replaces := include "davit.replacementBudget" . }}
+{{- if or $features.labelDrift $replaces }}{{ $verbs = concat $verbs (list "list" "watch" "patch") }}{{ end }}
 {{- if $features.deleteNodes }}{{ $verbs = concat $verbs (list "list" "delete") }}{{ end }}
 {{- include "davit.grant" (dict "root" . "name" "nodes" "rules" (include "davit.rule" (list "" "nodes" $verbs))) }}
 
@@ -37,7 +38,13 @@ kind: ServiceAccount
 {{- include "davit.grant" (dict "root" . "name" "priorities" "namespace" (include "davit.autoscaler.namespace" .) "rules" $rules) }}
 {{- end }}
 
-{{- if $features.events }}
+{{- if $replaces }}
+{{- $rules := include "davit.rule" (list "" "pods" (list "list")) }}
+{{- $rules = printf "%s\n%s" $rules (include "davit.rule" (list "policy" "poddisruptionbudgets" (list "list"))) }}
+{{- include "davit.grant" (dict "root" . "name" "workloads" "rules" $rules) }}
+{{- end }}
+
+{{- if or $features.events $replaces }}
 {{- $rules := include "davit.rule" (list "events.k8s.io" "events" (list "create")) }}
 {{- include "davit.grant" (dict "root" . "name" "events" "namespace" .Release.Namespace "rules" $rules) }}
 {{- end }}

@@ -16,7 +16,8 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     let rig = Rig::<F>::default();
     let before = rig.inventory();
     let backend = rig.start().await;
-    let order = backend.order("m-1");
+    let mut order = backend.order("m-1");
+    order.replaces = Some("m-0".into());
     let accepted = backend.create(&order).await.unwrap();
     assert_eq!(accepted.phase, Phase::Unfinished);
     let made = rig.cloud.machines().remove(0);
@@ -31,6 +32,9 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     let offer = &backend.offers[GROUP];
     assert_eq!(order.group.member_of(&machine), Some(order.member.clone()));
     assert_eq!(machine.image, offer.image.clone().map(|image| image.id));
+    assert_eq!(machine.replaces, order.replaces);
+    let attachments = machine.attachments.clone().unwrap_or_default();
+    assert!(offer.attachments.iter().all(|it| attachments.contains(it)));
     assert_eq!(machine.user_data_hash, Some(order.user_data.fingerprint));
     assert_eq!(backend.listed().await["m-1"], machine);
 

@@ -201,6 +201,7 @@ impl Started {
             name: name.into(),
             group: Arc::clone(group),
             member: member.into(),
+            replaces: None,
             user_data: Rendered {
                 bytes: group.user_data.sample(group),
                 fingerprint: "0123456789abcdef".into(),

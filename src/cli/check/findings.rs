@@ -6,6 +6,7 @@ use itertools::{Itertools, chain};
 use serde::{Serialize, Serializer};
 
 use super::Survey;
+use super::replacement::Replaces;
 use crate::config::Config;
 use crate::model::{
     Breakdown, CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer, Pair,
@@ -51,6 +52,8 @@ pub struct GroupFindings {
     pub ruled_out: BTreeMap<&'static str, BTreeSet<Text>>,
     /// Machines without davit's marks that it would manage, and so might delete.
     pub adopts: Vec<Adopted>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<Replaces>,
 }
 
 #[derive(Serialize)]
@@ -150,7 +153,8 @@ impl Findings {
         if !strays.is_empty() {
             self.warnings.push(format!(
                 "cloud {name} has {} with this cluster's mark and no configured group: {}; \
-                 `davit purge` removes leftovers",
+                 if their group was renamed, list its old name in `formerNames`, and otherwise \
+                 drain their Nodes before `davit purge` removes them",
                 count(strays.len(), "machine"),
                 names(&strays)
             ));
@@ -244,6 +248,11 @@ impl Findings {
             members,
             ruled_out: selection.map(|it| it.ruled_out.clone()).unwrap_or_default(),
             adopts: adopted.map(|machine| Adopted::from(*machine)).collect(),
+            replaces: Replaces::of(
+                group,
+                survey.machines.as_ref().map(|_| &*machines),
+                &survey.offers,
+            ),
         });
     }
 

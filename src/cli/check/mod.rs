@@ -1,6 +1,7 @@
 //! `davit check`.
 
 mod findings;
+mod replacement;
 mod table;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::findings::{Findings, GroupFindings, MemberFindings, Resource};
+use super::replacement::Replaces;
 use crate::model::Quantity;
 use crate::status::words::{count, or_dash, price};
 use crate::status::{Level, Table, printable};
@@ -22,6 +23,7 @@ pub fn text(findings: &Findings, offline: bool) -> String {
             adopted(group),
         ];
         text.extend(tables.iter().map(Table::text));
+        text.extend(group.replaces.as_ref().map(Replaces::text));
     }
     text += "\n";
     for warning in &findings.warnings {

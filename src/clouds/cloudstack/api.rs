@@ -117,6 +117,10 @@ pub struct Vm {
     pub tags: Tags,
     #[serde(default)]
     pub nic: Vec<Nic>,
+    #[serde(default)]
+    pub securitygroup: Vec<Reference>,
+    #[serde(default)]
+    pub affinitygroup: Vec<Reference>,
     #[serde(default, deserialize_with = "lenient")]
     pub publicip: Option<Ipv4Addr>,
     #[serde(default, deserialize_with = "arch")]
@@ -161,8 +165,16 @@ pub struct VmDetails {
     pub name: Option<String>,
     #[serde(rename = "davit/user-data")]
     pub user_data_hash: Option<String>,
+    #[serde(rename = "davit/replaces")]
+    pub replaces: Option<String>,
     #[serde(deserialize_with = "lenient")]
     pub rootdisksize: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Reference {
+    pub id: String,
 }
 
 #[derive(Default, Deserialize)]

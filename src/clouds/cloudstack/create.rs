@@ -8,7 +8,7 @@ use super::refusal::Refusal;
 use super::resolve::Plan;
 use super::user_data;
 use crate::backend::{Find, Order, Result, inconclusive, invalid};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK, USER_DATA_MARK};
+use crate::model::names::{CLUSTER_MARK, GROUP_MARK, REPLACES_MARK, USER_DATA_MARK};
 use crate::model::{Class, Machine, MachineId, Phase};
 
 impl CloudStack {
@@ -45,9 +45,8 @@ impl CloudStack {
             created: self.clock.now(),
             image: Some(plan.image.clone()),
             user_data_hash: user_data_hash.filter(|user_data_hash| !user_data_hash.is_empty()),
-            hourly: None,
-            undeletable: None,
-            adopted: false,
+            replaces: order.replaces.clone(),
+            ..Machine::default()
         })
     }
 
@@ -62,6 +61,7 @@ impl CloudStack {
             (CLUSTER_MARK, &self.cluster),
             (GROUP_MARK, &order.group.name.text()),
             (NAME_MARK, &order.name.text()),
+            (REPLACES_MARK, &order.replaces.clone().unwrap_or_default()),
             (USER_DATA_MARK, &order.user_data.fingerprint),
         ] {
             let value = Some(value).filter(|value| !value.is_empty());

@@ -14,8 +14,8 @@ use super::tags::Backlog;
 use crate::backend::{Find, Interner, Listing, Result, Row, Schedule, Watch, inconclusive};
 use crate::model::{Machine, MachineId, Phase};
 
-const LISTING_DETAILS: &str = "servoff,tmpl";
-const CLOSE_UP_DETAILS: &str = "servoff,tmpl,nics";
+/// Without `stats` and `volume`, which cost the cloud the most.
+const DETAILS: &str = "servoff,tmpl,nics,secgrp,affgrp";
 
 /// How soon a task wants to see a VM. Those that want the same share a call.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ impl CloudStack {
             }
             (vm.id, machine)
         };
-        let call = self.vms(LISTING_DETAILS).with("state", "Present");
+        let call = self.vms(DETAILS).with("state", "Present");
         let rows = self.client.list_as(&call, keep).await?;
         // Pages that shift can show a row twice.
         let mut ids = BTreeSet::new();
@@ -98,7 +98,7 @@ impl CloudStack {
             }
             Find::Id(_) => Vec::new(),
             Find::Name(name) => {
-                let call = self.vms(LISTING_DETAILS).with("name", name);
+                let call = self.vms(DETAILS).with("name", name);
                 let mut vms: Vec<Vm> = self.client.list(&call).await?;
                 // Older releases match a part of the name.
                 vms.retain(|vm| vm.name.eq_ignore_ascii_case(name) && vm.is_present());
@@ -166,7 +166,7 @@ impl CloudStack {
                 batches.extend(batch.chunks(size as usize));
                 continue;
             }
-            let call = self.vms(CLOSE_UP_DETAILS).with_list("ids", batch);
+            let call = self.vms(DETAILS).with_list("ids", batch);
             match self.client.page::<Vm>(&call, 1, size).await {
                 Ok(page) => {
                     let present = page.rows.into_iter().filter(Vm::is_present);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use itertools::chain;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -12,7 +13,7 @@ use super::api::{Vm, VmState};
 use super::cloud::CloudStack;
 use crate::backend::Interner;
 use crate::model::names::{self, CLUSTER_MARK, GROUP_MARK};
-use crate::model::{GroupName, Machine, MachineName, Phase, Text};
+use crate::model::{Attachment, Drift, Group, GroupName, Machine, MachineName, Phase, Text};
 
 /// Holds the VM's own name. Details pass from a VM to a template and on to its copies.
 pub const NAME_MARK: &str = "davit/name";
@@ -119,7 +120,7 @@ impl CloudStack {
         if !is_tagged || is_foreign || !vm.is_present() {
             return None;
         }
-        let group = shared.text(vm.tags.get(GROUP_MARK)?);
+        let group = shared.text(self.present_name(vm.tags.get(GROUP_MARK)?));
         Some(Machine {
             undeletable: Some(shared.text(RENAMED)),
             ..self.describe(vm, group.into(), shared)
@@ -128,20 +129,31 @@ impl CloudStack {
 
     fn describe(&self, vm: &Vm, group: GroupName, shared: &mut Interner) -> Machine {
         let user_data_hash = vm.details.user_data_hash.as_deref();
+        let phase = self.phase_of(vm);
+        let attachments = chain!(
+            Attachment::all(Drift::Network, vm.nic.iter().map(|it| &it.networkid)),
+            Attachment::all(Drift::Firewall, vm.securitygroup.iter().map(|it| &it.id)),
+            Attachment::all(Drift::Placement, vm.affinitygroup.iter().map(|it| &it.id)),
+        );
         Machine {
             id: vm.id.clone(),
             name: vm.name.clone(),
             group,
             machine_type: shared.named(&vm.serviceofferingid, &vm.serviceofferingname),
             location: shared.named(&vm.zoneid, &vm.zonename),
-            phase: self.phase_of(vm),
+            phase,
             created: vm.created.unwrap_or_else(|| self.clock.now()),
             image: vm.templateid.as_deref().map(|id| shared.text(id)),
             user_data_hash: user_data_hash.map(|it| shared.text(it)),
-            hourly: None,
+            attachments: (phase != Phase::Unfinished).then(|| shared.attachments(attachments)),
+            replaces: vm.details.replaces.as_deref().map(Text::from),
             undeletable: vm.deleteprotection.then(|| shared.text(PROTECTED)),
-            adopted: false,
+            ..Machine::default()
         }
+    }
+
+    pub fn present_name<'a>(&'a self, marked: &'a str) -> &'a str {
+        Group::present_name(self.settings.groups.values().map(|it| &*it.group), marked)
     }
 
     /// Details decide. Where they are hidden or were replaced, tags and the name together do.
@@ -166,7 +178,7 @@ impl CloudStack {
         let vouches_for = deploy.map(|it| &mut it.vouches_for);
         if let Some(group) = marked {
             vouches_for.map(Option::take);
-            return Some(shared.text(group).into());
+            return Some(shared.text(self.present_name(group)).into());
         }
         let group = vouches_for?.clone()?;
         if !self.deploys.details_hidden.swap(true, Ordering::Relaxed) {

@@ -187,11 +187,9 @@ impl CloudStack {
                 _ => Phase::Stopped,
             },
             created: vm.created.unwrap_or_else(|| self.clock.now()),
-            image: None,
-            user_data_hash: None,
-            hourly: None,
             undeletable: undeletable.clone(),
             adopted: true,
+            ..Machine::default()
         };
         cluster.workers().map(machine).collect()
     }

@@ -13,7 +13,9 @@ use super::ownership::HIDDEN_DETAILS;
 use super::settings::{GroupSection, GroupSettings};
 use super::{labels, selection, sizing};
 use crate::backend::{Offers, Result, invalid};
-use crate::model::{Class, CloudError, Image, Machine, Named, Offer, Pair, Text};
+use crate::model::{
+    Attachment, Class, CloudError, Drift, Image, Machine, Named, Offer, Pair, Text,
+};
 
 /// How to deploy a VM of one member.
 pub struct Plan {
@@ -151,6 +153,7 @@ impl CloudStack {
         };
         let networks: Vec<String> = networks.iter().map(|it| it.id.clone()).collect();
         (offer.draws).extend(networks.iter().map(|id| (network_limit(id), 1)));
+        offer.attachments = Attachment::all(Drift::Network, &networks).collect();
         if section.any_public_ip && settings.public_ips.is_empty() {
             offer.draws.insert("public_ip".to_owned(), 1);
         }
@@ -165,7 +168,7 @@ impl CloudStack {
             .with_list("networkids", &networks);
         let call = (sized.into_iter()).fold(call, |call, (name, value)| call.with(name, value));
         Ok(Plan {
-            call: with_memberships(call, section, catalog).await?,
+            call: with_memberships(call, section, catalog, offer).await?,
             machine_type: Arc::new(offer.machine_type.clone()),
             location: Arc::new(offer.location.clone()),
             image: template.id.as_str().into(),
@@ -217,6 +220,7 @@ async fn with_memberships(
     call: Call,
     section: &GroupSection,
     catalog: &mut Catalog<'_>,
+    offer: &mut Offer,
 ) -> Result<Call> {
     let kind = ("listSSHKeyPairs", "key pair");
     let keys = (catalog.entities(kind, &section.key_pairs, |it| &it.name)).await?;
@@ -224,6 +228,8 @@ async fn with_memberships(
     let affinity = (catalog.entities(kind, &section.affinity_groups, |it| &it.id)).await?;
     let kind = ("listSecurityGroups", "security group");
     let security = (catalog.entities(kind, &section.security_groups, |it| &it.id)).await?;
+    (offer.attachments).extend(Attachment::all(Drift::Placement, &affinity));
+    (offer.attachments).extend(Attachment::all(Drift::Firewall, &security));
     Ok(call
         .with_list("keypairs", &keys)
         .with_list("affinitygroupids", &affinity)

@@ -117,7 +117,7 @@ pub struct Server {
     pub labels: Labels,
     pub server_type: ServerTypeInUse,
     pub location: Identity,
-    pub image: Option<Reference>,
+    pub image: Option<ImageInUse>,
     pub placement_group: Option<PlacementGroup>,
     #[serde(default, deserialize_with = "or_empty")]
     pub protection: Protection,
@@ -149,6 +149,13 @@ pub struct ServerTypeInUse {
     pub prices: Prices,
 }
 
+#[derive(Clone, Deserialize)]
+pub struct ImageInUse {
+    pub id: Id,
+    /// Only Hetzner's own images have one.
+    pub name: Option<String>,
+}
+
 #[derive(Clone, Default, Deserialize)]
 pub struct Protection {
     pub delete: bool,
@@ -157,6 +164,8 @@ pub struct Protection {
 #[derive(Clone, Default, Deserialize)]
 pub struct PublicNet {
     pub ipv4: Option<PublicAddress>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub firewalls: Vec<Reference>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -167,6 +176,7 @@ pub struct PublicAddress {
 #[derive(Clone, Deserialize)]
 pub struct Interface {
     pub network: Id,
+    pub ip: Option<String>,
 }
 
 /// The reply to a create, less the root password.

@@ -9,11 +9,11 @@ use super::addresses::ADDRESS_MARK;
 use super::api::{Created, Id, Labels};
 use super::client::{Answer, Call};
 use super::offer::Plan;
-use super::ownership::{self, ADOPTION_LABEL};
+use super::ownership::{self, ADOPTION_LABEL, PRICE_MARK};
 use super::project::Project;
 use super::refusal;
 use crate::backend::{Order, Result};
-use crate::model::names::USER_DATA_MARK;
+use crate::model::names::{REPLACES_MARK, USER_DATA_MARK};
 use crate::model::{Class, CloudError, Machine};
 
 impl Project {
@@ -137,6 +137,8 @@ impl Project {
         let optional = [
             (ADOPTION_LABEL, adoption),
             (USER_DATA_MARK, (!hash.is_empty()).then(|| hash.to_string())),
+            (REPLACES_MARK, order.replaces.as_deref().map(str::to_owned)),
+            (PRICE_MARK, plan.hourly.map(|it| it.to_string())),
             (ADDRESS_MARK, address.map(|id| id.to_string())),
         ];
         let mut labels = plan.settings.server_labels.clone();

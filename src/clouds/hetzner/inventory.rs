@@ -47,8 +47,8 @@ impl Scope {
     }
 
     pub fn adoptable(groups: &BTreeMap<GroupName, Arc<Settings>>) -> Option<Self> {
-        let adopting = groups.iter().filter(|(_, settings)| settings.adopt);
-        let names: Vec<&str> = adopting.map(|(name, _)| &**name).collect();
+        let adopting = groups.values().filter(|settings| settings.adopt);
+        let names = Vec::from_iter(adopting.flat_map(|it| it.group.names()).map(|it| &**it));
         (!names.is_empty()).then(|| Self {
             selector: format!("{ADOPTION_LABEL} in ({}),!{CLUSTER_MARK}", names.join(",")),
             roster: Roster::default(),

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod api;
+mod attachments;
 mod budget;
 mod client;
 mod create;

@@ -38,6 +38,8 @@ pub struct Plan {
     pub settings: Arc<Settings>,
     pub server_type: String,
     pub location: String,
+    /// Of the server alone.
+    pub hourly: Option<f64>,
     pub image: Id,
     pub networks: Vec<Id>,
     pub firewalls: Vec<Id>,
@@ -91,6 +93,7 @@ impl Catalogue {
             settings: Arc::clone(settings),
             server_type: offer.machine_type.name.to_string(),
             location: offer.location.name.to_string(),
+            hourly: server_type.and_then(|it| it.prices.hourly(&offer.location.name)),
             image: image.map(|image| image.id).unwrap_or_default(),
             networks: networks.iter().map(|it| it.network).collect(),
             firewalls: firewalls.iter().map(|it| it.id).collect(),
@@ -107,6 +110,7 @@ impl Catalogue {
             plan.addresses = addresses.unwrap_or_default();
             plan.draws = limits::draws(&plan, server_type, location);
         }
+        offer.attachments = super::attachments::of_plan(&plan);
         offer.draws = plan.draws.amounts.clone();
         offer.family_limit = plan.draws.family_limit;
         offer.problem = faults.into_problem();

@@ -4,15 +4,22 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::api::{self, Labels, Network, Pricing, Server};
+use super::attachments;
 use super::project::Project;
 use super::settings::Settings;
 use crate::backend::{Interner, Result};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK, USER_DATA_MARK};
-use crate::model::{Machine, Named};
+use crate::model::names::{CLUSTER_MARK, GROUP_MARK, REPLACES_MARK, USER_DATA_MARK};
+use crate::model::{Billing, Group, Machine, Named, Phase};
 
 /// How the in-tree provider marks a group's servers.
 pub const ADOPTION_LABEL: &str = "hcloud/node-group";
+/// The hourly price at which a server was bought, which it keeps when prices rise.
+pub const PRICE_MARK: &str = "davit/price";
+/// The end of 15 June 2026, the day of the last rise before servers were marked with their price.
+const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
 const PROTECTED: &str = "the server is protected against deletion; turn that off in Hetzner's \
                          console, or with `hcloud server disable-protection`";
 const UNCLAIMED: &str = "labelled by the in-tree provider, and no group adopts it; if it is this \
@@ -76,6 +83,7 @@ impl<'a> Sieve<'a> {
     /// `None` if the server is not ours.
     pub fn machine(&mut self, server: &Server) -> Option<Machine> {
         let marked = marked_group(&server.labels, &self.project.cluster);
+        let marked = marked.map(|it| self.project.present_name(it));
         let group = marked.or_else(|| self.adopting_group(server))?;
         Some(self.describe(server, group, marked.is_none()))
     }
@@ -83,16 +91,26 @@ impl<'a> Sieve<'a> {
     fn describe(&mut self, server: &Server, group: &str, adopted: bool) -> Machine {
         let user_data_hash = server.labels.get(USER_DATA_MARK);
         let (location, is_protected) = (&server.location, server.protection.delete);
-        let image = server.image.map(|image| image.id.to_string());
+        let (project, image) = (self.project, server.image.as_ref());
+        let phase = project.apparent_phase(server, adopted);
+        let settings = project.groups.get(group).map(Arc::as_ref);
+        let attachments = attachments::of_server(server, settings, &project.cluster);
         Machine {
             id: server.id.to_string().into(),
             name: server.name.as_str().into(),
             group: self.shared.text(group).into(),
             machine_type: self.share_type(server),
             location: self.shared.named(&location.id.to_string(), &location.name),
-            phase: self.project.apparent_phase(server, adopted),
+            phase,
             created: server.created,
-            image: image.map(|id| self.shared.text(&id)),
+            image: image.map(|it| self.shared.text(&it.id.to_string())),
+            image_name: image.and_then(|it| Some(self.shared.text(it.name.as_ref()?))),
+            attachments: (phase != Phase::Unfinished).then(|| self.shared.attachments(attachments)),
+            replaces: server
+                .labels
+                .get(REPLACES_MARK)
+                .map(|it| it.as_str().into()),
+            billing: billing(server),
             user_data_hash: user_data_hash.map(|hash| self.shared.text(hash)),
             hourly: self.hourly(server),
             undeletable: is_protected.then(|| self.shared.text(PROTECTED)),
@@ -100,12 +118,14 @@ impl<'a> Sieve<'a> {
         }
     }
 
-    fn adopting_group<'s>(&self, server: &'s Server) -> Option<&'s str> {
-        let name = server.labels.get(ADOPTION_LABEL)?.as_str();
+    fn adopting_group(&self, server: &Server) -> Option<&'a str> {
+        let name = self
+            .project
+            .present_name(server.labels.get(ADOPTION_LABEL)?);
         let settings = self.project.groups.get(name).filter(|group| group.adopt)?;
         let cluster = server.labels.get(CLUSTER_MARK);
         let is_unclaimed = cluster.is_none_or(|cluster| **cluster == *self.project.cluster);
-        (is_unclaimed && self.is_inside(server, settings)).then_some(name)
+        (is_unclaimed && self.is_inside(server, settings)).then_some(&settings.group.name)
     }
 
     /// Two clusters in one project often have groups of the same name, but not one network.
@@ -126,5 +146,23 @@ impl<'a> Sieve<'a> {
         let (id, name) = (server.server_type.id, &server.server_type.name);
         self.project.type_ids.lock().insert(name.clone(), id);
         self.shared.named(&id.to_string(), name)
+    }
+}
+
+impl Project {
+    pub fn present_name<'a>(&'a self, marked: &'a str) -> &'a str {
+        Group::present_name(self.groups.values().map(|it| &*it.group), marked)
+    }
+}
+
+fn billing(server: &Server) -> Billing {
+    let bought_at = (server.labels.get(PRICE_MARK)).and_then(|it| it.parse::<f64>().ok());
+    let listed = server.server_type.prices.hourly(&server.location.name);
+    match bought_at.zip(listed) {
+        Some((bought_at, listed)) if bought_at < listed => {
+            Billing::Less((bought_at / listed) as f32)
+        }
+        None if server.created < PRICE_RISE => Billing::Unknown,
+        _ => Billing::AsListed,
     }
 }

@@ -149,7 +149,7 @@ impl Project {
     /// davit attaches before it starts, so a fresh server outside all networks has not run.
     pub fn awaits_subnet(&self, server: &Server) -> bool {
         let group = marked_group(&server.labels, &self.cluster);
-        let settings = group.and_then(|group| self.groups.get(group));
+        let settings = group.and_then(|group| self.groups.get(self.present_name(group)));
         settings.is_some_and(|settings| {
             settings.subnet.is_some()
                 && server.private_net.is_empty()

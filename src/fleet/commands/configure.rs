@@ -12,6 +12,7 @@ impl Fleet {
         let new_ids = self.groups.configure(layout, &self.clouds);
         for key in self.machines.iter().keys_where(|_| true) {
             self.machines.rename_cloud(key, &self.clouds);
+            self.machines.rename_group(key, &self.groups);
             let Some(entry) = self.machines.get(key) else {
                 continue;
             };
@@ -77,12 +78,16 @@ impl Fleet {
     /// Cancels the newest orders of any group that is above its maximum.
     pub(in crate::fleet) fn trim_to_maximum(&mut self) {
         for group in self.groups.iter() {
-            let excess = (self.view().live_in(group)).saturating_sub(group.spec.max_size);
+            let mut excess = (self.view().live_in(group)).saturating_sub(group.spec.max_size);
+            if excess > 0 {
+                excess = excess.saturating_sub(self.view().successors_in(group));
+            }
             if excess == 0 {
                 continue;
             }
             let entries = self.view().entries_in(group);
-            let orders = entries.keys_where(|entry| entry.stage() == Stage::Ordered);
+            let orders =
+                entries.keys_where(|it| it.stage() == Stage::Ordered && !it.is_successor_order());
             for key in orders.into_iter().rev().take(excess as usize) {
                 self.machines.withdraw(key, &mut self.cx);
             }

@@ -8,6 +8,7 @@ use crate::fleet::{
     Caller, Clearance, Entry, EventKind, Evidence, Fleet, Key, Member, NodeRef, Refusal, Stage,
     View,
 };
+use crate::model::Reason;
 
 /// Keeps a refusal short enough for a log line and a gRPC trailer.
 const MAX_REASONS: usize = 5;
@@ -29,6 +30,9 @@ impl Fleet {
         nodes: &[NodeRef],
     ) -> Result<(), Refusal> {
         self.admit_change(caller)?;
+        // A drain keeps the id with which it began, while its machine may have moved.
+        let member = self.groups.published_or_twin(id);
+        let id = &member.map_or_else(|| id.into(), |(member, _)| member.id.clone());
         let (mut batch, mut reasons, mut stop) = (Batch::new(), Vec::new(), false);
         for node in nodes {
             let reason = match self.judge_delete(caller, id, node) {
@@ -191,8 +195,13 @@ fn is_last_of_pool(view: View, key: Key, batch: &Batch) -> bool {
 
 fn broken_minimum(view: View, id: &str, batch: &Batch) -> Option<String> {
     let group = view.groups.get(&view.groups.member(id)?.spec.name)?;
-    let is_live = |key| view.machines.get(key).is_some_and(Entry::is_live);
-    let leaving = batch.iter().filter(|(key, fake)| !fake && is_live(*key));
+    // A machine under repair does nothing for the minimum, and may hold the room for a new one.
+    let is_dead = |key| {
+        (view.replacements.get(key))
+            .is_some_and(|it| it.is_draining() && it.reason == Reason::Unready)
+    };
+    let counts = |key| view.machines.get(key).is_some_and(Entry::is_live) && !is_dead(key);
+    let leaving = batch.iter().filter(|(key, fake)| !fake && counts(*key));
     let (name, (min_size, _)) = (&group.spec.name, view.groups.limits_of(group));
     let spare = view.live_in(group).saturating_sub(min_size) as usize;
     (leaving.count() > spare)

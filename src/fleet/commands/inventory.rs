@@ -93,9 +93,11 @@ impl Fleet {
     pub(super) fn observe(
         &mut self,
         cloud: &CloudName,
-        machine: Machine,
+        mut machine: Machine,
         stamp: Stamp,
     ) -> Option<Key> {
+        // The call may have begun under a config from before the group's renaming.
+        machine.group = self.groups.present_name(&machine.group);
         let (key, is_new) = self.entry_for(cloud, &machine, stamp)?;
         if is_new {
             self.assign_member(key);
@@ -150,7 +152,8 @@ impl Fleet {
         Some((key, is_new))
     }
 
-    pub(super) fn apply_read(&mut self, key: Key, machine: Machine, stamp: Stamp) {
+    pub(super) fn apply_read(&mut self, key: Key, mut machine: Machine, stamp: Stamp) {
+        machine.group = self.groups.present_name(&machine.group);
         let in_pool = self.groups.is_pool(&machine.group);
         let change = (self.machines).apply_read(key, machine, in_pool, stamp, self.cx.now);
         if change.is_accepted || change.was_absent {

@@ -8,6 +8,7 @@ mod nodes;
 mod orders;
 mod outcomes;
 mod refresh;
+mod replace;
 
 pub use outcomes::{UNKNOWN_OUTCOME_SETTLES, overdue};
 

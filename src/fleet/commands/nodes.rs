@@ -4,36 +4,27 @@ use crate::fleet::nodes::Identified;
 use crate::fleet::{Caller, EventKind, Fleet, GroupView, Key, NodeRef};
 use crate::model::{MemberId, names};
 
-/// More machines than any group can have.
-const HELD_MINIMUM: u32 = 1_000_000;
-
 impl Fleet {
     /// Remembers a real Node as seen, and returns the member that the Node is in.
     pub fn observe_node(&mut self, caller: Caller, node: &NodeRef) -> Option<GroupView> {
-        let mut is_held = false;
-        let member = if node.simulated().is_some() {
-            self.groups.modelled_by(node)?.id.clone()
-        } else if let Some((member, _)) = node.placeholder() {
-            member.into()
-        } else {
-            let identified = self.view().identify(node);
-            if !node.fake {
-                self.leadership.note_scaling(caller);
-                if self.leadership.is_leader(caller) || !self.leadership.has_connected_leader() {
-                    self.learn_from(node, &identified);
-                }
-                if let Identified::Entry { key, .. } = identified {
-                    let entry = self.machines.get(key);
-                    is_held = entry.is_some_and(|it| self.view().held_until(it).is_some());
-                }
-            }
-            self.member_to_name(caller, node, &identified)?
-        };
-        let mut view = self.advertise(&member)?;
-        if is_held {
-            (view.min_size, view.max_size) = (HELD_MINIMUM, HELD_MINIMUM);
+        if node.simulated().is_some() {
+            return self.advertise(&self.groups.modelled_by(node)?.id.clone());
         }
-        Some(view)
+        if let Some((member, _)) = node.placeholder() {
+            return self.advertise(member);
+        }
+        let identified = self.view().identify(node);
+        if !node.fake {
+            self.leadership.note_scaling(caller);
+            if self.leadership.is_leader(caller) || !self.leadership.has_connected_leader() {
+                self.learn_from(node, &identified);
+            }
+        }
+        let bounds = self.advertise(&self.member_to_name(caller, node, &identified)?)?;
+        Some(match identified {
+            Identified::Entry { key, .. } => self.view().bounds_for(key, node, bounds),
+            _ => bounds,
+        })
     }
 
     fn member_to_name(

@@ -54,7 +54,8 @@ impl Fleet {
         for placeholder in placeholders {
             let error = error.clone();
             (self.cx).tell(placeholder.subject(), EventKind::Failed { error, tried });
-            if !is_withheld {
+            // The autoscaler would back off from a member that it has asked nothing of.
+            if !is_withheld && placeholder.replaces().is_none() {
                 self.machines.insert(placeholder);
             }
         }
@@ -108,7 +109,7 @@ fn judge_increase(
         )));
     }
     let counts = view.machines.counts(id);
-    let (size, max) = (counts.live, member.promised_max);
+    let (size, max) = (counts.live - counts.retiring, member.promised_max);
     if size + asked > max {
         return Err(Refusal::BadRequest(format!(
             "{id} has {size}, and {asked} more would pass its maximum of {max}{why}"

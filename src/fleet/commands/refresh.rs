@@ -1,5 +1,7 @@
 //! The autoscaler's loop, and the ids and bounds that it is given.
 
+use std::collections::BTreeSet;
+
 use crate::fleet::machines::{Absence, Entries};
 use crate::fleet::{Caller, Entry, Fleet, GroupView, Refusal};
 use crate::model::CloudName;
@@ -21,6 +23,7 @@ impl Fleet {
         }
         self.release_absent();
         self.publish();
+        self.publish_replacements();
         self.nodes.begin_loop();
         (self.groups).begin_loop(&self.machines, self.nodes.current(), self.cx.now);
         self.review_projects();
@@ -50,6 +53,12 @@ impl Fleet {
         let groups = self.groups.in_configured_order();
         let mut views: Vec<_> = groups.flat_map(|it| self.view().bounds_in(it)).collect();
         views.retain(|view| self.groups.promise(&view.id, view.max_size));
+        let retiring = self
+            .machines
+            .retiring()
+            .filter_map(|(_, it)| it.member.as_ref());
+        let twins = BTreeSet::from_iter(retiring.filter(|it| self.groups.published(it).is_some()));
+        views.extend(twins.into_iter().map(|it| self.view().retiring_bounds(it)));
         views
     }
 

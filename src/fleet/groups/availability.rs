@@ -187,7 +187,9 @@ impl Groups {
 
     /// Works out once in each loop what would take too long for each of its calls.
     pub fn begin_loop(&mut self, machines: &Machines, current: Loop, now: Instant) {
-        let has_node = |entry: &Entry| entry.is_live() && entry.node_in(current).is_some();
+        let has_node = |entry: &Entry| {
+            entry.is_live() && !entry.is_retiring && entry.node_in(current).is_some()
+        };
         for member in self.members.values_mut() {
             (member.promised_max, member.joined) = (0, 0);
             if member.spec.min_size > 0 {

@@ -4,12 +4,10 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use strum::VariantArray;
-
 use super::availability::Refused;
 use super::canary::Canary;
 use crate::fleet::{Context, EventKind, NodeRef, Subject};
-use crate::model::{Drift, Group, Machine, MemberId, Offer, Pair, Quantity, Template, Text};
+use crate::model::{Drift, Group, Machine, Make, MemberId, Offer, Pair, Quantity, Template, Text};
 
 #[derive(Default)]
 pub struct Member {
@@ -94,30 +92,18 @@ impl Member {
             .all(|name| name == "ephemeral-storage" || nominal(self, name) >= nominal(other, name))
     }
 
-    /// How a machine differs from what would be ordered now. What is not known is never drift.
+    pub fn make(&self) -> Make<'_> {
+        Make {
+            group: &self.spec,
+            offer: self.offer.as_deref(),
+            user_data_hash: self.user_data_hash.as_ref(),
+            is_configured: self.pair.is_some(),
+            is_ruled_out: self.is_ruled_out,
+        }
+    }
+
     pub fn drift_of(&self, machine: &Machine) -> Vec<Drift> {
-        let differ =
-            |ours: &Option<Text>, wanted| matches!((ours, wanted), (Some(a), Some(b)) if a != b);
-        let (pairs, is_retired) = (&self.spec.pairs, self.pair.is_none());
-        let requirements = self.spec.requirements.as_ref();
-        let image = self.offer.as_ref().and_then(|it| it.image.as_ref());
-        let lists_type = |pair: &Pair| machine.machine_type.is(&pair.machine_type);
-        let lists_location = |pair: &Pair| machine.location.is(&pair.location);
-        let applies = |drift: &Drift| match drift {
-            _ if self.spec.pool => false,
-            Drift::Type | Drift::Location if !is_retired => false,
-            Drift::Type => match requirements {
-                Some(_) => self.is_ruled_out,
-                None => !pairs.iter().any(lists_type),
-            },
-            Drift::Location => match requirements {
-                Some(requirements) => !requirements.lists(&machine.location),
-                None => !pairs.iter().any(lists_location),
-            },
-            Drift::Image => differ(&machine.image, image.map(|it| &it.id)),
-            Drift::UserData => differ(&machine.user_data_hash, self.user_data_hash.as_ref()),
-        };
-        Drift::VARIANTS.iter().copied().filter(applies).collect()
+        self.make().drift_of(machine)
     }
 
     /// Works out again all that follows from the group and the offer.

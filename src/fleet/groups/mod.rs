@@ -104,7 +104,26 @@ impl Groups {
     /// The group whose machines have names like this one.
     pub fn named_in(&self, node: &str) -> Option<&GroupState> {
         let stem = names::stem_of(node)?;
-        (self.iter()).find(|group| !group.spec.pool && names::stem(&group.spec.name) == stem)
+        let has_stem = |group: &Group| group.names().any(|name| names::stem(name) == stem);
+        (self.iter()).find(|group| !group.spec.pool && has_stem(&group.spec))
+    }
+
+    pub fn present_name(&self, marked: &GroupName) -> GroupName {
+        match self.get(marked) {
+            Some(_) => marked.clone(),
+            None => Group::present_name(self.iter().map(|it| &*it.spec), marked).into(),
+        }
+    }
+
+    /// The published member that an id names, and whether the id is that of its retiring twin.
+    pub fn published_or_twin(&self, id: &str) -> Option<(&Member, bool)> {
+        match self.member(id) {
+            Some(_) => Some((self.published(id)?, false)),
+            None => Some((
+                self.published(id.strip_suffix(names::RETIRING_SUFFIX)?)?,
+                true,
+            )),
+        }
     }
 
     /// The member that a Node stands for, if the autoscaler made it up for a simulation.

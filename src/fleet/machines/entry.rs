@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::Absence;
 use crate::fleet::context::Stamp;
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Caller, Credentials, Subject};
+use crate::fleet::{Caller, Credentials, Member, Subject};
 use crate::model::{CloudError, CloudName, GroupName, Machine, MachineName, MemberId, Phase, Text};
 
 #[derive(Debug)]
@@ -24,6 +24,10 @@ pub struct Entry {
     pub ordered: Option<Instant>,
     /// The cloud's credentials when its machine was last listed, or when its create was sent.
     pub seen_with: Credentials,
+    /// For a successor that this process has ordered: the old machine, as its mark names it.
+    pub(super) ordered_for: Option<Text>,
+    /// The autoscaler is shown it in its member's retiring twin.
+    pub is_retiring: bool,
     pub node: NodeLink,
     pub calls: Calls,
 }
@@ -202,6 +206,8 @@ impl Entry {
             since: now,
             ordered: None,
             seen_with: Credentials::default(),
+            ordered_for: None,
+            is_retiring: false,
             node: NodeLink {
                 known_in,
                 sighting: None,
@@ -215,6 +221,33 @@ impl Entry {
                 failures: 0,
             },
         }
+    }
+
+    pub fn successor(
+        member: &Member,
+        name: MachineName,
+        old: Text,
+        current: Loop,
+        now: Instant,
+    ) -> Self {
+        let identity = (&member.spec.cloud, &member.spec.name, name);
+        Self {
+            member: Some(member.id.clone()),
+            ordered: Some(now),
+            ordered_for: Some(old),
+            ..Self::new(identity, State::Ordered(None), current, now)
+        }
+    }
+
+    /// The machine whose successor it is or was.
+    pub fn replaces(&self) -> Option<&Text> {
+        let marked = self.machine().and_then(|it| it.replaces.as_ref());
+        marked.or(self.ordered_for.as_ref())
+    }
+
+    /// The autoscaler has not asked for it, so it learns of it only once the cloud has accepted.
+    pub fn is_successor_order(&self) -> bool {
+        self.stage() == Stage::Ordered && self.ordered_for.is_some()
     }
 
     pub(super) fn set_state(&mut self, state: State, now: Instant) {

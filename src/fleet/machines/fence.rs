@@ -19,6 +19,8 @@ const TAINT_CLOCK_SLACK: Duration = Duration::from_secs(2);
 const UNANSWERED: Duration = Duration::from_secs(1);
 /// How long a delete waits for credentials that work, or for its machine to be seen again.
 pub const LONGEST_HOLD: Duration = Duration::from_secs(15 * 60);
+/// After five minutes the autoscaler no longer takes a Node to be on its way out.
+const LONGEST_DETACH: Duration = Duration::from_secs(2 * 60);
 
 const ASKER_GONE: &str = "the autoscaler that asked is gone, and the next may reopen its Node";
 const JOINED: &str = "it has joined the cluster after all";
@@ -30,6 +32,8 @@ pub struct Evidence {
     pub node: NodeRef,
     /// The age of its deletion taint, if it has one.
     pub tainted_for: Option<Duration>,
+    /// It has volumes, and a kubelet that can unmount them.
+    pub is_detaching: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +41,8 @@ pub enum Clearance {
     Go,
     /// Ask again after the autoscaler's next call.
     Wait,
+    /// Ask again shortly. A volume that goes with its machine cannot be attached elsewhere for six minutes.
+    Detaching,
     /// The delete is off, and its machine is back in its group.
     Cancelled,
 }
@@ -62,6 +68,14 @@ impl Machines {
                     clearance = Clearance::Cancelled;
                 }
             }
+        }
+        let is_detaching = |(key, evidence): &(Key, Option<&Evidence>)| {
+            let request = self.get(*key).and_then(Entry::delete_request);
+            evidence.is_some_and(|it| it.is_detaching)
+                && request.is_some_and(|it| cx.now < it.at + LONGEST_DETACH)
+        };
+        if clearance == Clearance::Go && machines.iter().any(is_detaching) {
+            return Clearance::Detaching;
         }
         if clearance == Clearance::Go {
             for (key, _) in machines {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{Entries, Entry, Key, Life, Machines, Record, Stage, State, Write};
 use crate::fleet::context::Stamp;
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Clouds, Credentials, EventKind};
+use crate::fleet::{Clouds, Credentials, EventKind, Groups};
 use crate::model::{CloudName, Group, Machine, MemberId, Phase};
 
 /// No listing lags this far behind a delete.
@@ -193,6 +193,16 @@ impl Machines {
     pub fn rename_cloud(&mut self, key: Key, clouds: &Clouds) {
         self.update(key, |entry| {
             entry.cloud = clouds.present_name(&entry.cloud).clone()
+        });
+    }
+
+    pub fn rename_group(&mut self, key: Key, groups: &Groups) {
+        self.update(key, |entry| {
+            let group = groups.present_name(&entry.group);
+            if let Some(record) = entry.record_mut() {
+                record.machine.group = groups.present_name(&record.machine.group);
+            }
+            entry.group = group;
         });
     }
 

@@ -55,7 +55,7 @@ impl Machines {
     pub fn withdraw_some(&mut self, member: &str, count: usize, current: Loop, cx: &mut Context) {
         let rank = |(key, entry): (Key, &Entry)| match entry.stage() {
             Stage::Failed => Some((2u8, key)),
-            Stage::Ordered if entry.node_in(current).is_none() => {
+            Stage::Ordered if entry.node_in(current).is_none() && !entry.is_successor_order() => {
                 Some((entry.is_unsent().into(), key))
             }
             _ => None,
@@ -87,6 +87,7 @@ impl Machines {
         let state = State::Failed(Box::new(error.clone()));
         let mut placeholder = Entry::new(identity, state, current, now);
         placeholder.member = entry.member.clone();
+        placeholder.ordered_for = entry.replaces().cloned();
         if entry.machine().is_some() {
             self.update(key, |entry| entry.enter(Life::Broken(None), now));
         } else {

@@ -37,6 +37,7 @@ pub struct Machines {
     unsettled: BTreeSet<Key>,
     /// Entries whose machine now belongs to another member. They move in the next Refresh.
     moved: BTreeSet<Key>,
+    retiring: BTreeSet<Key>,
     /// A machine has joined a group, which may have taken it above its maximum.
     has_grown: bool,
     /// The last delete of a drained machine that came to the fence found its Node's taint.
@@ -51,17 +52,31 @@ pub struct Counts {
     pub uncertain: u32,
     /// These are being deleted, and are billed until they are gone.
     pub leaving: u32,
+    /// Those of the live ones that are retiring.
+    pub retiring: u32,
+    /// Those of the uncertain ones that are orders for successors.
+    pub successor_orders: u32,
 }
 
 impl Counts {
-    fn of(&mut self, entry: &Entry) -> Option<&mut u32> {
+    fn change(&mut self, entry: &Entry, change: fn(&mut u32)) {
         match entry.stage() {
-            Stage::Failed => Some(&mut self.failed),
-            Stage::Withdrawn => Some(&mut self.uncertain),
-            Stage::Gone if entry.is_in_question() => Some(&mut self.uncertain),
-            Stage::Deleting if entry.calls.failures > 0 => Some(&mut self.uncertain),
-            Stage::Deleting | Stage::Broken | Stage::Vanishing => Some(&mut self.leaving),
-            _ => entry.is_live().then_some(&mut self.live),
+            Stage::Failed => change(&mut self.failed),
+            Stage::Withdrawn => change(&mut self.uncertain),
+            Stage::Gone if entry.is_in_question() => change(&mut self.uncertain),
+            Stage::Gone => {}
+            Stage::Deleting if entry.calls.failures > 0 => change(&mut self.uncertain),
+            Stage::Deleting | Stage::Broken | Stage::Vanishing => change(&mut self.leaving),
+            Stage::Ordered if entry.is_successor_order() => {
+                change(&mut self.uncertain);
+                change(&mut self.successor_orders);
+            }
+            Stage::Ordered | Stage::Creating | Stage::Running | Stage::Stopped => {
+                change(&mut self.live);
+                if entry.is_retiring {
+                    change(&mut self.retiring);
+                }
+            }
         }
     }
 }
@@ -111,6 +126,18 @@ impl Machines {
         (self.by_member.get(member)).map_or_else(Counts::default, |it| it.1)
     }
 
+    pub fn retiring(&self) -> impl Entries<'_> {
+        self.look_up(self.retiring.iter())
+    }
+
+    /// Makes these the retiring machines, and no others.
+    pub fn set_retiring(&mut self, keys: BTreeSet<Key>) {
+        for key in &keys ^ &self.retiring {
+            self.update(key, |entry| entry.is_retiring = keys.contains(&key));
+        }
+        self.retiring = keys;
+    }
+
     pub fn tell_of(&self, key: Key, kind: EventKind, cx: &mut Context) {
         if let Some(entry) = self.get(key) {
             cx.tell(entry.subject(), kind);
@@ -151,9 +178,7 @@ impl Machines {
         if let Some(member) = &entry.member {
             let (keys, counts) = self.by_member.entry(member.clone()).or_default();
             keys.insert(key);
-            if let Some(count) = counts.of(&entry) {
-                *count += 1;
-            }
+            counts.change(&entry, |count| *count += 1);
         }
         if entry.is_unsettled() {
             self.unsettled.insert(key);
@@ -171,9 +196,7 @@ impl Machines {
             && let Some((keys, counts)) = self.by_member.get_mut(member)
         {
             keys.remove(&key);
-            if let Some(count) = counts.of(&entry) {
-                *count -= 1;
-            }
+            counts.change(&entry, |count| *count -= 1);
             if keys.is_empty() {
                 self.by_member.remove(member);
             }

@@ -92,6 +92,7 @@ impl Planner<'_> {
             group: Arc::clone(&member.spec),
             member: member.id.clone(),
             offer: member.offer.clone()?,
+            replaces: entry.replaces().cloned(),
         };
         let (cloud, due) = (entry.cloud.clone(), entry.calls.due);
         let (load, timer) = (self.load.get_mut(&cloud)?, &mut self.timer);

@@ -2,7 +2,7 @@
 
 use super::View;
 use crate::fleet::{GroupState, Member};
-use crate::model::MemberId;
+use crate::model::{MemberId, names};
 
 /// A member as the autoscaler sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,15 +27,19 @@ impl<'a> View<'a> {
             _ if is_all_closed => members().find(|it| may_fail(it)),
             _ => self.next_member(group),
         };
-        let mut unassigned = self.groups.limits_of(group).0.min(self.live_in(group));
+        let size_of = |member: &Member| {
+            let counts = self.machines.counts(&member.id);
+            counts.live - counts.retiring
+        };
+        let mut unassigned = (self.groups.limits_of(group).0).min(members().map(size_of).sum());
         // The autoscaler removes nothing from a member at its minimum, not even a machine that never
         // joined. The minimum therefore goes to the machines with a Node first.
-        let joined = |member: &Member| member.joined.min(self.machines.counts(&member.id).live);
+        let joined = |member: &Member| member.joined.min(size_of(member));
         let mut for_joined = unassigned.min(members().map(joined).sum());
         unassigned -= for_joined;
         let mut views = Vec::with_capacity(unavailable.len());
         for (member, unavailable) in members().zip(unavailable) {
-            let size = self.machines.counts(&member.id).live;
+            let size = size_of(member);
             let first_share = joined(member).min(for_joined);
             let second_share = (size - first_share).min(unassigned);
             (for_joined, unassigned) = (for_joined - first_share, unassigned - second_share);
@@ -57,12 +61,35 @@ impl<'a> View<'a> {
         views
     }
 
+    /// The twin that holds a member's retiring machines, and can only shrink.
+    pub fn retiring_bounds(self, member: &str) -> GroupView {
+        GroupView {
+            id: format!("{member}{}", names::RETIRING_SUFFIX).into(),
+            min_size: 0,
+            max_size: self.machines.counts(member).retiring,
+        }
+    }
+
+    /// How many of the group's machines are there beside the one that they replace.
+    pub fn successors_in(self, group: &GroupState) -> u32 {
+        let successors = self.replacements.iter().filter_map(|(old, row)| {
+            self.machines
+                .get(old)
+                .filter(|it| it.is_live() && it.group == group.spec.name)?;
+            let mut named = self.machines.with_name(row.successor()?);
+            named.find(|(_, it)| it.is_live() && it.machine().is_some())
+        });
+        successors.count() as u32
+    }
+
     /// How many machines the group lacks for its minimum, as far as that is certain.
     fn shortfall_of(self, group: &GroupState) -> u32 {
         if !self.clouds.is_in_step(&group.spec.cloud) {
             return 0;
         }
-        let held = self.live_in(group) + self.nodes.orphans_of(&group.spec.name);
+        let counts = group.members.iter().map(|id| self.machines.counts(id));
+        let held: u32 = counts.map(|it| it.live + it.successor_orders).sum();
+        let held = held + self.nodes.orphans_of(&group.spec.name);
         self.groups.limits_of(group).0.saturating_sub(held)
     }
 

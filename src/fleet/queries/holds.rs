@@ -1,30 +1,49 @@
 //! Which machines are kept from scale-down for now.
 //!
 //! The autoscaler takes a Node's minimum from the answer about that Node, so a hold is a very high
-//! minimum there. It follows from the machine's age alone, and needs no right and no memory.
+//! minimum there. A hold for its age needs no right and no memory.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::View;
-use crate::fleet::{Entry, Stage};
+use super::{GroupView, View};
+use crate::fleet::{Entry, Key, NodeRef, Stage};
 use crate::model::Options;
 
+/// More machines than any group can have.
+const HELD_MINIMUM: u32 = 1_000_000;
 const HOUR: u64 = 3600;
 /// Each hold restarts the autoscaler's timer, so a Node that is not ready would never last its longer
 /// time. One hour in so many leaves that time too.
 const UNREADY_EVERY_HOURS: u64 = 3;
 
 impl View<'_> {
+    /// The answer about one machine's Node, given the bounds of its member.
+    pub fn bounds_for(self, key: Key, node: &NodeRef, mut bounds: GroupView) -> GroupView {
+        let Some(entry) = self.machines.get(key) else {
+            return bounds;
+        };
+        if entry.is_retiring {
+            return self.retiring_bounds(&bounds.id);
+        }
+        if !node.fake {
+            bounds.min_size += self.replacements.surplus_beside(key, &bounds.id);
+            if self.replacements.holds(key) || self.held_until(entry).is_some() {
+                bounds.min_size = HELD_MINIMUM;
+            }
+            bounds.max_size = bounds.max_size.max(bounds.min_size);
+        }
+        bounds
+    }
+
     /// When the machine's hold ends, if it has one.
     pub fn held_until(self, entry: &Entry) -> Option<Timestamp> {
         let (group, machine) = (&self.member_of(entry)?.spec, entry.machine()?);
         if entry.shown_stage() != Stage::Running {
             return None;
         }
-        let age = self.calendar.duration_since(machine.created).as_secs();
-        let age = u64::try_from(age).unwrap_or(0);
+        let age = machine.age(self.calendar).as_secs();
         let mut until = group.holds.min_lifetime.as_secs();
         if let Some(margin) = group.holds.paid_hour_margin {
             let (own, flags) = (group.options, self.groups.default_options());

@@ -2,11 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::View;
 use crate::fleet::nodes::placeholder_id;
 use crate::fleet::{Entry, Key, Stage, State};
 use crate::model::{CloudError, Options, Template};
+
+/// Above any Node's utilisation, so that a retiring one is a candidate however full it is.
+const ANY_UTILIZATION: f64 = 2.0;
+/// The autoscaler has to find in two loops that a retiring Node's pods fit elsewhere.
+const RETIRING_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
@@ -25,15 +31,23 @@ pub enum InstanceState {
 impl View<'_> {
     /// Always the number of instances that are not being deleted.
     pub fn target_size(self, id: &str) -> u32 {
-        let counts = self.machines.counts(id);
-        (self.groups.published(id)).map_or(0, |_| counts.live + counts.failed)
+        let Some((member, is_twin)) = self.groups.published_or_twin(id) else {
+            return 0;
+        };
+        match self.machines.counts(&member.id) {
+            counts if is_twin => counts.retiring,
+            counts => counts.live - counts.retiring + counts.failed,
+        }
     }
 
     pub fn instances(self, id: &str) -> Vec<Instance> {
-        let Some(member) = self.groups.published(id) else {
+        let Some((member, is_twin)) = self.groups.published_or_twin(id) else {
             return Vec::new();
         };
         let instance = |(_, entry): (Key, &Entry)| {
+            if entry.is_retiring != is_twin || entry.is_successor_order() {
+                return None;
+            }
             let state = match (entry.shown_stage(), &entry.state) {
                 (_, State::Failed(error)) => InstanceState::Failed((**error).clone()),
                 (Stage::Ordered | Stage::Creating, _) => InstanceState::Creating,
@@ -48,18 +62,30 @@ impl View<'_> {
             };
             Some(Instance { id, state })
         };
-        self.machines.of_member(id).filter_map(instance).collect()
+        self.machines
+            .of_member(&member.id)
+            .filter_map(instance)
+            .collect()
     }
 
     /// An id without a template would stop every scale-up, so an unknown one gets one that fits no pod.
     pub fn template(self, id: &str) -> Arc<Template> {
-        let member = self.groups.published(id);
-        member.map_or_else(Arc::default, |it| Arc::clone(&it.template))
+        let member = self.groups.published_or_twin(id);
+        member.map_or_else(Arc::default, |(it, _)| Arc::clone(&it.template))
     }
 
     pub fn options(self, id: &str) -> Options {
-        let member = self.groups.published(id);
-        member.map_or_else(Options::default, |it| it.spec.options)
+        match self.groups.published_or_twin(id) {
+            Some((member, false)) => member.spec.options,
+            Some((member, true)) => Options {
+                utilization_threshold: Some(ANY_UTILIZATION),
+                gpu_utilization_threshold: Some(ANY_UTILIZATION),
+                unneeded_time: Some(RETIRING_TIME),
+                unready_time: Some(RETIRING_TIME),
+                ..member.spec.options
+            },
+            None => Options::default(),
+        }
     }
 
     pub fn gpu_types(self) -> BTreeSet<String> {

@@ -7,6 +7,8 @@ mod pricing;
 mod spend;
 mod standing;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -15,8 +17,9 @@ use super::machines::Entries;
 use super::nodes::{Identified, identify};
 use super::{
     Caller, Clouds, Entry, GroupState, Groups, Key, Leadership, Machines, Member, NodeRef, Nodes,
-    Stage,
+    Replacements, Stage,
 };
+use crate::model::{Group, Options};
 pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
 pub use pricing::Resources;
@@ -30,6 +33,7 @@ pub struct View<'a> {
     pub nodes: &'a Nodes,
     pub clouds: &'a Clouds,
     pub leadership: &'a Leadership,
+    pub replacements: &'a Replacements,
     pub now: Instant,
     pub calendar: Timestamp,
 }
@@ -46,6 +50,14 @@ impl<'a> View<'a> {
 
     pub fn unavailability(self, member: &'a Member) -> Option<Unavailability<'a>> {
         self.groups.unavailability(member, self.clouds, self.now)
+    }
+
+    /// How long the autoscaler gives a machine of the group to join.
+    pub(super) fn provision_time_of(self, group: &Group) -> Duration {
+        let (own, flags) = (group.options, self.groups.default_options());
+        let time = own.provision_time.or(flags.provision_time);
+        time.filter(|it| !it.is_zero())
+            .unwrap_or(Options::PROVISION_TIME)
     }
 
     pub(super) fn identify(self, node: &NodeRef) -> Identified {

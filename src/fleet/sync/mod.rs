@@ -290,6 +290,12 @@ impl Clouds {
         self.is_in_step(name) && self.get(name).is_some_and(is_ready)
     }
 
+    /// Whether its offers and its machines are both known under the present config.
+    pub fn is_current(&self, name: &str) -> bool {
+        let is_listed = |it: &Cloud| it.is_listed_after(self.configured_at);
+        self.takes_orders(name) && self.get(name).is_some_and(is_listed)
+    }
+
     pub fn is_another_project(&self, name: &str) -> bool {
         self.get(name).is_some_and(|it| it.view.is_another_project)
     }

@@ -63,13 +63,7 @@ pub fn machine(id: &str, group: &str, machine_type: &str, location: &str) -> Mac
         group: group.into(),
         machine_type: Arc::new(Named::new(machine_type, machine_type)),
         location: Arc::new(Named::new(location, location)),
-        phase: Phase::Running,
-        created: jiff::Timestamp::UNIX_EPOCH,
-        image: None,
-        user_data_hash: None,
-        hourly: None,
-        undeletable: None,
-        adopted: false,
+        ..Machine::default()
     }
 }
 

@@ -116,6 +116,7 @@ impl Rig {
         let evidence = found.map(|(node, tainted)| Evidence {
             node: node.clone(),
             tainted_for: tainted.map(|at| self.now - at),
+            is_detaching: false,
         });
         self.fleet.clear_deletes(&[(key, evidence)])
     }

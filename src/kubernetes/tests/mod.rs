@@ -18,7 +18,7 @@ use super::fake::FakeCluster;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
-use crate::fleet::{Caller, Capacity, NodeRef};
+use crate::fleet::{Caller, Capacity, NodeRef, NodeState};
 use crate::settings::{Inputs, Surroundings};
 use crate::sim::hetzner::{Hetzner, TOKEN};
 use crate::sim::{Api, SimMachine, Simulator};
@@ -159,7 +159,10 @@ impl Rig {
         let node = Node {
             reference: node_ref(machine),
             uid: format!("uid-{}", machine.id),
-            created: self.clock.now(),
+            state: NodeState {
+                created: self.clock.now(),
+                ..NodeState::default()
+            },
             capacity: Capacity {
                 memory: memory.parse().unwrap(),
                 disk: "70Gi".parse().unwrap(),
@@ -172,7 +175,7 @@ impl Rig {
 
     fn delete(&self, member: &str, node: NodeRef) {
         if let Some(node) = self.cluster.world().nodes.get_mut(&node.name) {
-            node.tainted_for_deletion = Some(self.clock.now());
+            node.state.tainted_for_deletion = Some(self.clock.now());
         }
         let engine = &self.engine;
         engine.hear(AUTOSCALER);

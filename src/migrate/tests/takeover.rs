@@ -47,6 +47,7 @@ async fn old_servers_are_adopted_and_new_ones_suit_the_way_back() {
         name: "pool-5e6f".into(),
         group: Arc::clone(group),
         member: group.name.text().into(),
+        replaces: None,
         user_data: Rendered {
             bytes: group.user_data.sample(group),
             ..Rendered::default()

@@ -10,5 +10,6 @@ mod fence;
 mod hetzner;
 mod lifecycle;
 mod once;
+mod replacement;
 mod sizes;
 mod take_over;

@@ -45,11 +45,22 @@ impl World {
 
     /// The same without the wait, for the gRPC server at `address`.
     pub fn spawn_autoscaler(&self, address: &str, flags: &[&str]) -> Autoscaler {
+        let config = self.config(&[hetzner_group("unused", json!({}))]);
+        self.spawn_autoscaler_for(address, &config, &[SHORT_TIMERS, flags].concat())
+    }
+
+    /// The same with the chart's flags for this config, and no shorter timers.
+    pub fn spawn_autoscaler_for(
+        &self,
+        address: &str,
+        config: &Value,
+        flags: &[&str],
+    ) -> Autoscaler {
         self.write("externalgrpc.yaml", format!("address: {address}\n"));
         let alone = ["--leader-elect=false"];
         let values = json!({
-            "config": self.config(&[hetzner_group("unused", json!({}))]),
-            "autoscaler": {"extraArgs": extra_args(&[&alone, SHORT_TIMERS, flags].concat())},
+            "config": config,
+            "autoscaler": {"extraArgs": extra_args(&[&alone, flags].concat())},
         });
         let deployment = self.render("kube-system", "autoscaler", &values, "deployment.yaml");
         let objects: Vec<Value> = serde_saphyr::from_str_multiple(&deployment).unwrap();

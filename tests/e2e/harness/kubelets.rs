@@ -27,6 +27,7 @@ struct Shared {
     barred: BTreeSet<String>,
     edits: Vec<Edit>,
     keep_nodes: bool,
+    dead: BTreeSet<String>,
     deleted: Vec<SimMachine>,
 }
 
@@ -101,6 +102,25 @@ impl Kubelets {
     /// Leaves the Nodes of deleted machines in place, like a cluster with no controller manager.
     pub fn keep_nodes(&self, keep: bool) {
         self.shared.lock().keep_nodes = keep;
+    }
+
+    /// Has a Node turn unreachable, as the node controller would. Its pods then never end.
+    pub async fn kill(&self, name: &str) {
+        self.shared.lock().dead.insert(name.to_owned());
+        // A Node that changes within a minute of its creation is taken never to have been Ready.
+        let now = format!("{:.0}", jiff::Timestamp::now() + Duration::from_secs(61));
+        let condition = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": now});
+        let status = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+        let taint = json!({"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"});
+        let (params, spec) = (
+            PatchParams::default(),
+            Patch::Merge(json!({"spec": {"taints": [taint]}})),
+        );
+        self.nodes
+            .patch_status(name, &params, &status)
+            .await
+            .unwrap();
+        self.nodes.patch(name, &params, &spec).await.unwrap();
     }
 
     /// The machines that have been seen and are gone, in that order.
@@ -200,6 +220,10 @@ impl Worker {
         let bound = ListParams::default().fields("spec.nodeName!=");
         for pod in Api::<Pod>::all(self.client.clone()).list(&bound).await? {
             let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap());
+            let node = pod.spec.as_ref().and_then(|it| it.node_name.as_ref());
+            if node.is_some_and(|it| self.shared.lock().dead.contains(it)) {
+                continue;
+            }
             let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
             if pod.metadata.deletion_timestamp.is_some() {
                 let now = DeleteParams::default().grace_period(0);

@@ -72,6 +72,37 @@ impl World {
         self.note(format!("pods: {} of {} created", pods.count, pods.app));
     }
 
+    /// The same pods as a Deployment, with a disruption budget of one.
+    pub fn deploy(&self, pods: &Pods) {
+        let (metadata, labels) = (json!({"name": pods.app}), json!({"app": pods.app}));
+        let selector = json!({"matchLabels": labels});
+        let mut template = json!({"metadata": {"labels": labels}, "spec": pods.spec});
+        template["spec"]["terminationGracePeriodSeconds"] = 1.into();
+        let spec = json!({"replicas": pods.count, "selector": selector, "template": template});
+        for (version, kind, spec) in [
+            ("apps/v1", "Deployment", spec),
+            (
+                "policy/v1",
+                "PodDisruptionBudget",
+                json!({"maxUnavailable": 1, "selector": selector}),
+            ),
+        ] {
+            let object =
+                json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
+            self.plane.apply(&object.to_string());
+        }
+    }
+
+    /// The pods that run and are not being deleted.
+    pub async fn ready_count(&self, pods: &Pods) -> kube::Result<usize> {
+        let running = pods.selector().fields("status.phase=Running");
+        let found = self.pods().list(&running).await?;
+        Ok(found
+            .iter()
+            .filter(|it| it.metadata.deletion_timestamp.is_none())
+            .count())
+    }
+
     pub async fn delete(&self, pods: &Pods) {
         let (api, params) = (self.pods(), DeleteParams::default());
         let deleted = api.delete_collection(&params, &pods.selector()).await;

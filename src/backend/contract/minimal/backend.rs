@@ -65,9 +65,9 @@ impl Minimal {
             created: jiff::Timestamp::UNIX_EPOCH,
             image: Some(server.image.into()),
             user_data_hash: server.user_data_hash.map(Into::into),
-            hourly: None,
             undeletable: server.is_protected.then(|| "it is protected".into()),
-            adopted: false,
+            replaces: server.replaces.map(Into::into),
+            ..Machine::default()
         })
     }
 }
@@ -166,6 +166,7 @@ impl Backend for Minimal {
             )),
             user_data: order.user_data.bytes.to_vec(),
             user_data_hash: Some(order.user_data.fingerprint.to_string()),
+            replaces: order.replaces.as_deref().map(Into::into),
             ..Server::default()
         };
         let server = self.call(Call::Create(Box::new(wanted))).await?;

@@ -49,6 +49,7 @@ pub struct Server {
     pub marks: Option<(String, String)>,
     pub user_data: Vec<u8>,
     pub user_data_hash: Option<String>,
+    pub replaces: Option<String>,
     pub is_booting: bool,
     pub is_stopped: bool,
     pub is_protected: bool,

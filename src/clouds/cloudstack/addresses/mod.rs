@@ -189,9 +189,9 @@ impl CloudStack {
     }
 
     /// The group that davit associated the address for, if it did.
-    fn acquired_for<'a>(&self, address: &'a Address) -> Option<&'a str> {
+    fn acquired_for<'a>(&'a self, address: &'a Address) -> Option<&'a str> {
         let is_ours = !address.is_free() && address.tags.get(CLUSTER_MARK) == Some(&self.cluster);
-        is_ours.then_some(address.tags.get(GROUP_MARK)?)
+        is_ours.then_some(self.present_name(address.tags.get(GROUP_MARK)?))
     }
 
     fn address_groups(&self) -> impl Iterator<Item = &GroupSettings> {

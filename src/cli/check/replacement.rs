@@ -1,0 +1,67 @@
+//! What a config would have replaced, before it is applied.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::backend::Offers;
+use crate::model::{Group, Machine, MachineName, Make, Reason};
+use crate::status::words::count;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replaces {
+    /// How many at a time.
+    pub budget: u32,
+    /// Those that are due for their drift or their age. `None` if the cloud was not listed.
+    pub due: Option<BTreeMap<MachineName, Reason>>,
+}
+
+impl Replaces {
+    pub fn of(group: &Group, machines: Option<&[&Machine]>, offers: &Offers) -> Option<Self> {
+        let (selection, now) = (offers.selections.get(&group.name), Timestamp::now());
+        let reason_of = |machine: &&Machine| {
+            let offer = group
+                .member_of(machine)
+                .and_then(|it| offers.members.get(&it));
+            let sized = offer.filter(|it| it.shape.is_some());
+            let fingerprint = sized.and_then(|it| group.user_data.fingerprint(group, it));
+            let make = Make {
+                group,
+                offer,
+                user_data_hash: fingerprint.as_ref(),
+                is_configured: offer.is_some(),
+                is_ruled_out: selection.is_some_and(|it| it.rules_out(&machine.machine_type.name)),
+            };
+            Some((machine.name.clone(), make.outdates(machine, now)?))
+        };
+        Some(Self {
+            budget: (group.replace.as_ref()?.budget).of(machines.map_or(0, |it| it.len() as u32)),
+            due: machines.map(|it| it.iter().filter_map(reason_of).collect()),
+        })
+    }
+
+    pub fn text(&self) -> String {
+        let outlook = self.due.as_ref().map(|due| {
+            let reasons = due.values().sorted().dedup_with_count();
+            let reasons = reasons
+                .map(|(count, it)| format!("{count} {}", it.name()))
+                .join(", ");
+            match due.len() {
+                0 => "No machine is due for its drift or its age. ".to_owned(),
+                due => format!(
+                    "It would replace {} ({reasons}), {} at a time. ",
+                    count(due, "machine"),
+                    self.budget
+                ),
+            }
+        });
+        format!(
+            "\n{}Replacement needs the Kubernetes API: the right to list, watch and patch nodes, \
+             and to list pods and disruption budgets.\n",
+            outlook.unwrap_or_default()
+        )
+    }
+}

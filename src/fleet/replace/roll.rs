@@ -1,0 +1,275 @@
+//! One review of all Nodes: which machines are due, and what is to be done for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::{Marking, NodeState, Progress, Replacement, Review, Wait, Workload};
+use crate::fleet::nodes::Identified;
+use crate::fleet::{Entry, GroupState, Key, Member, NodeRef, Stage, View};
+use crate::model::{GroupName, Machine, MachineName, MemberId, Options, Policy, Reason};
+
+/// What was read of a Node's pods longer ago is no ground to buy a machine.
+pub const FRESH: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Decisions {
+    pub rows: BTreeMap<Key, Replacement>,
+    /// By the old machine.
+    pub needs: Vec<(Key, Need)>,
+    pub review: Review,
+    pub(super) ready: BTreeSet<Key>,
+    /// The Nodes whose pods matter.
+    pub(super) consulted: BTreeSet<String>,
+}
+
+pub enum Need {
+    Order(MemberId, MachineName),
+    /// A read of the old machine, to learn whether someone has stopped it.
+    Read,
+}
+
+/// A live machine with its Node.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub key: Key,
+    pub entry: &'a Entry,
+    pub machine: &'a Machine,
+    pub member: &'a Member,
+    pub node: &'a str,
+    pub state: &'a NodeState,
+}
+
+/// Machines that someone has stopped, and Nodes that are still starting, are not counted.
+#[derive(Clone, Copy, Default)]
+pub struct Health {
+    pub unready: u32,
+    pub total: u32,
+}
+
+/// The review of one group.
+pub struct Roll<'a, 'o> {
+    pub view: View<'a>,
+    pub group: &'a GroupState,
+    pub policy: &'a Policy,
+    pub hosts: &'o BTreeMap<Key, Host<'a>>,
+    pub cluster: Health,
+    pub out: &'o mut Decisions,
+}
+
+pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Decisions {
+    let (mut out, mut cluster) = (Decisions::default(), Health::default());
+    let mut by_group = BTreeMap::<&GroupName, BTreeMap<Key, Host>>::new();
+    for &(node, state) in nodes {
+        let key = match view.identify(node) {
+            Identified::Entry { key, .. } => key,
+            Identified::Contested(_) => {
+                out.mark(&node.name, state, Marking::default());
+                continue;
+            }
+            Identified::Unmatched | Identified::Nobody => {
+                cluster.count(state, Stage::Running, view);
+                continue;
+            }
+        };
+        let entry = view.machines.get(key).filter(|it| it.is_live());
+        let Some((entry, machine)) = entry.and_then(|it| Some((it, it.machine()?))) else {
+            continue;
+        };
+        cluster.count(state, entry.stage(), view);
+        let Some(member) = view.member_of(entry).filter(|it| it.spec.replace.is_some()) else {
+            out.mark(&node.name, state, Marking::default());
+            continue;
+        };
+        let node = &node.name;
+        let host = Host {
+            key,
+            entry,
+            machine,
+            member,
+            node,
+            state,
+        };
+        out.ready.extend(state.is_ready().then_some(key));
+        (by_group.entry(&member.spec.name).or_default()).insert(key, host);
+    }
+    out.keep_the_leaving(view);
+    for (name, hosts) in &by_group {
+        if let Some(group) = view.groups.get(name)
+            && let Some(policy) = &group.spec.replace
+        {
+            let out = &mut out;
+            Roll {
+                view,
+                group,
+                policy,
+                hosts,
+                cluster,
+                out,
+            }
+            .run();
+        }
+    }
+    out.review.is_under_way = out.rows.values().any(|it| it.under_way().is_some());
+    out
+}
+
+impl Decisions {
+    fn mark(&mut self, node: &str, state: &NodeState, marking: Marking) {
+        if state.marking != marking {
+            self.review.markings.push((node.to_owned(), marking));
+        }
+    }
+
+    /// An old machine uses the budget until it is gone, which may be after its Node.
+    fn keep_the_leaving(&mut self, view: View) {
+        for (key, row) in view.replacements.iter() {
+            let is_leaving = |it: &Entry| !it.is_live() && it.stage() != Stage::Gone;
+            if row.under_way().is_some() && view.machines.get(key).is_some_and(is_leaving) {
+                let wait = Wait::Delete;
+                self.rows.insert(
+                    key,
+                    Replacement {
+                        wait,
+                        ..row.clone()
+                    },
+                );
+            }
+        }
+    }
+}
+
+impl Health {
+    pub fn count(&mut self, node: &NodeState, stage: Stage, view: View) {
+        let age = view.calendar.duration_since(node.created).unsigned_abs();
+        let is_starting = node.was_never_ready() && age < Options::PROVISION_TIME;
+        if stage != Stage::Stopped && !is_starting {
+            self.total += 1;
+            self.unready += u32::from(!node.is_ready());
+        }
+    }
+}
+
+impl Host<'_> {
+    pub fn progress(&self) -> Option<&Progress> {
+        self.state.marking.progress.as_deref()
+    }
+
+    pub fn under_way(&self) -> Option<&Progress> {
+        self.progress().filter(|it| it.is_under_way())
+    }
+
+    pub fn runs(&self) -> bool {
+        self.entry.stage() == Stage::Running && self.entry.absence().is_none()
+    }
+}
+
+impl<'a> Roll<'a, '_> {
+    fn run(&mut self) {
+        let (hosts, mut due) = (self.hosts, Vec::new());
+        let successors = hosts
+            .values()
+            .filter_map(|it| it.under_way()?.successor.as_ref());
+        let successors = BTreeSet::from_iter(successors);
+        for old in hosts.values() {
+            if let Some(progress) = old.under_way() {
+                let (next, wait) = self.advance(old, progress);
+                self.conclude(old, progress.reason, next, wait);
+            } else if !self.is_cloud_current() {
+                self.keep_as_it_was(old);
+            } else if let Some(reason) = (!successors.contains(&old.entry.name))
+                .then(|| {
+                    self.reason_of(old)
+                        .or_else(|| self.is_dear(old).then_some(Reason::Cheaper))
+                })
+                .flatten()
+            {
+                due.push((reason, old));
+            } else {
+                self.leave_alone(old);
+            }
+        }
+        due.sort_by_key(|(reason, old)| (*reason, old.state.is_ready(), old.machine.created));
+        let mut load = self.load();
+        for (reason, old) in due {
+            match self.start(old, reason, &mut load) {
+                Ok(progress) => self.conclude(old, reason, Some(progress), Wait::Record),
+                Err(wait) => self.conclude(old, reason, old.progress().cloned(), wait),
+            }
+        }
+    }
+
+    /// Until then, nothing can be said of drift or of a missing machine.
+    pub fn is_cloud_current(&self) -> bool {
+        self.view.clouds.is_current(&self.group.spec.cloud)
+    }
+
+    /// Any reason but the price, which depends on the Node's pods.
+    pub fn reason_of(&self, old: &Host) -> Option<Reason> {
+        let (now, state) = (self.view.calendar, old.state);
+        let unready = state.unready_since.zip(self.policy.unready_for);
+        if !old.runs() {
+            None
+        } else if unready.is_some_and(|(since, limit)| super::progress::later(since, limit) <= now)
+        {
+            Some(Reason::Unready)
+        } else if state.is_requested {
+            Some(Reason::Requested)
+        } else {
+            old.member.make().outdates(old.machine, now)
+        }
+    }
+
+    pub fn provision_time(&self) -> Duration {
+        self.view.provision_time_of(&self.group.spec)
+    }
+
+    /// The Node's pods as last read. It has them read again once that is `max_age` ago.
+    pub fn pods_of(&mut self, node: &str, max_age: Duration) -> Option<(&'a Workload, bool)> {
+        let known = self.view.replacements.workloads.get(node);
+        let age = known.map(|(_, read)| self.view.now - *read);
+        let unread = &mut self.out.review.unread;
+        if age.is_none_or(|age| age >= max_age) && unread.last().is_none_or(|it| it != node) {
+            unread.push(node.to_owned());
+        }
+        self.out.consulted.insert(node.to_owned());
+        known.map(|(workload, _)| (workload, age.is_some_and(|age| age < FRESH)))
+    }
+
+    /// Keeps the reads of a large group's pods to one a second.
+    pub fn reading_pause(&self, least: Duration) -> Duration {
+        least.max(Duration::from_secs(self.hosts.len() as u64))
+    }
+
+    fn conclude(&mut self, old: &Host, reason: Reason, next: Option<Progress>, wait: Wait) {
+        let is_outdated = matches!(reason, Reason::Requested | Reason::Drifted | Reason::Age);
+        (self.out).mark(old.node, old.state, Marking::new(next, is_outdated));
+        let before = self.view.replacements.get(old.key);
+        let same = before.filter(|it| it.reason == reason);
+        let row = Replacement {
+            reason,
+            progress: old.progress().cloned(),
+            wait,
+            due_since: same.map_or(self.view.now, |it| it.due_since),
+            ordered_in: before.and_then(|it| it.ordered_in.clone()),
+            read_after: same.and_then(|it| it.read_after),
+        };
+        self.out.rows.insert(old.key, row);
+    }
+
+    fn keep_as_it_was(&mut self, old: &Host) {
+        if let Some(row) = self.view.replacements.get(old.key) {
+            self.conclude(old, row.reason, old.progress().cloned(), Wait::Cloud);
+        }
+    }
+
+    /// A saving comes and goes with stock and pods, so its setbacks are remembered for a day more.
+    fn leave_alone(&mut self, old: &Host) {
+        let is_recent =
+            |it: &&Progress| !it.has_lasted(Duration::from_hours(48), self.view.calendar);
+        let kept = old
+            .progress()
+            .filter(|it| it.reason == Reason::Cheaper && self.policy.cheaper);
+        let marking = Marking::new(kept.filter(is_recent).cloned(), false);
+        self.out.mark(old.node, old.state, marking);
+    }
+}

@@ -1,0 +1,158 @@
+//! When a group has its machines replaced.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::Weekday;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub drifted: bool,
+    /// A new build of an image under its old name counts as drift.
+    pub rebuilt_images: bool,
+    pub older_than: Option<Duration>,
+    pub unready_for: Option<Duration>,
+    pub cheaper: bool,
+    /// From 0 to 1.
+    pub min_saving: f64,
+    pub min_age: Duration,
+    pub budget: Share,
+    /// With none, any time is allowed.
+    pub windows: Vec<Window>,
+    pub drain_timeout: Duration,
+}
+
+/// The most urgent first.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Reason {
+    Unready,
+    #[default]
+    Requested,
+    Drifted,
+    Age,
+    Cheaper,
+}
+
+/// A part of a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Machines(u32),
+    Percent(u32),
+}
+
+/// A span of local time. One that ends no later than it begins runs into the next day.
+#[derive(Clone, Debug)]
+pub struct Window {
+    /// The days on which it begins. With none, it does on all.
+    pub days: Vec<Weekday>,
+    /// In minutes since midnight, like `to`.
+    pub from: u16,
+    pub to: u16,
+    pub zone: TimeZone,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            drifted: false,
+            rebuilt_images: false,
+            older_than: None,
+            unready_for: None,
+            cheaper: false,
+            min_saving: 0.2,
+            min_age: Duration::from_mins(15),
+            budget: Share::Percent(10),
+            windows: Vec::new(),
+            drain_timeout: Duration::from_mins(30),
+        }
+    }
+}
+
+impl Policy {
+    pub fn allows(&self, time: Timestamp) -> bool {
+        self.windows.is_empty() || self.windows.iter().any(|it| it.contains(time))
+    }
+}
+
+impl Reason {
+    /// The name in metrics, in the status and on Nodes.
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Share {
+    /// Rounded up, and at least one.
+    pub fn of(self, size: u32) -> u32 {
+        match self {
+            Self::Machines(count) => count,
+            Self::Percent(percent) => size.saturating_mul(percent).div_ceil(100),
+        }
+        .max(1)
+    }
+}
+
+impl Window {
+    fn contains(&self, time: Timestamp) -> bool {
+        let local = self.zone.to_datetime(time);
+        let minute =
+            u16::from(local.hour().unsigned_abs()) * 60 + u16::from(local.minute().unsigned_abs());
+        let begins_on = |day| self.days.is_empty() || self.days.contains(&day);
+        let has_begun = begins_on(local.weekday()) && self.from <= minute;
+        match self.from < self.to {
+            true => has_begun && minute < self.to,
+            false => has_begun || begins_on(local.weekday().previous()) && minute < self.to,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_follows_its_zone_through_summer_time_and_over_midnight() {
+        let window = Window {
+            days: vec![Weekday::Saturday],
+            from: 22 * 60,
+            to: 2 * 60,
+            zone: TimeZone::get("Europe/Berlin").unwrap(),
+        };
+        for (time, is_inside) in [
+            ("2027-01-02T20:59:59Z", false),
+            ("2027-01-02T21:00:00Z", true),
+            ("2027-01-03T00:59:59Z", true),
+            ("2027-01-03T01:00:00Z", false),
+            ("2027-01-02T00:30:00Z", false),
+            ("2027-01-03T21:30:00Z", false),
+            ("2027-07-03T20:00:00Z", true),
+            ("2027-07-04T00:00:00Z", false),
+        ] {
+            assert_eq!(window.contains(time.parse().unwrap()), is_inside, "{time}");
+        }
+    }
+
+    #[test]
+    fn a_share_is_rounded_up_to_at_least_one_machine() {
+        let shares = [0, 3, 10, 11, 50].map(|size| Share::Percent(10).of(size));
+        assert_eq!(shares, [1, 1, 1, 2, 5]);
+    }
+}

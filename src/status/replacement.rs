@@ -1,0 +1,104 @@
+//! The machines that are due or being replaced, and what each waits for.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::verdict::Finding;
+use super::words::{count, or_dash, span};
+use super::{Level, Status, Table};
+use crate::fleet::{Key, Replacement, ReplacementStep, View, Wait};
+use crate::model::{Reason, Text};
+
+/// The steps of a replacement, in order.
+pub const STEPS: [&str; 5] = ["waiting", "ordering", "booting", "draining", "deleting"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplacementReport {
+    pub machine: Text,
+    pub group: Text,
+    pub reason: Reason,
+    /// One of [`STEPS`].
+    pub step: String,
+    pub successor: Option<Text>,
+    pub began: Option<Timestamp>,
+    pub waits_for: String,
+    /// It is unlikely to go on by itself soon.
+    pub stuck: bool,
+}
+
+impl ReplacementReport {
+    /// Those that are under way come first.
+    pub(super) fn all(fleet: View) -> Vec<Self> {
+        let describe = |(key, row): (Key, &Replacement)| {
+            let (entry, progress) = (fleet.machines.get(key)?, row.under_way());
+            let step = match progress.map(|it| &it.step) {
+                _ if row.wait == Wait::Delete => "deleting",
+                Some(ReplacementStep::Ordering { .. }) => "ordering",
+                Some(ReplacementStep::Booting { .. }) => "booting",
+                Some(ReplacementStep::Draining) => "draining",
+                Some(ReplacementStep::GivenUp { .. }) | None => "waiting",
+            };
+            Some(Self {
+                machine: entry.name.text(),
+                group: entry.group.text(),
+                reason: row.reason,
+                step: step.to_owned(),
+                successor: row.successor().map(|it| it.text()),
+                began: progress.map(|it| it.began),
+                waits_for: row.wait.to_string(),
+                stuck: row.is_stuck(),
+            })
+        };
+        let mut all = Vec::from_iter(fleet.replacements.iter().filter_map(describe));
+        all.sort_by_key(|it| (it.began.is_none(), !it.stuck));
+        all
+    }
+}
+
+pub(super) fn table(status: &Status) -> Table {
+    let header = &["Machine", "Reason", "Step", "For", "Successor", "Waits for"];
+    let mut table = Table::new("Replacements", header);
+    for row in &status.fleet.replacements {
+        let cells = [
+            &*row.machine,
+            row.reason.name(),
+            &row.step,
+            &row.began
+                .map_or("-".to_owned(), |it| span(it, status.fleet.time)),
+            or_dash(row.successor.as_deref().unwrap_or_default()),
+            &row.waits_for,
+        ];
+        table.add(if row.stuck { Level::Warning } else { Level::Ok }, &cells);
+    }
+    table
+}
+
+pub(super) fn findings(status: &Status) -> Vec<Finding> {
+    let (fleet, mut findings) = (&status.fleet, Vec::new());
+    if let Some(problem) = &fleet.replacement_problem {
+        let (level, text) = (Level::Warning, format!("Replacement is held up: {problem}"));
+        findings.push(Finding { level, text });
+    }
+    for group in &fleet.groups {
+        let rows = Vec::from_iter(
+            fleet
+                .replacements
+                .iter()
+                .filter(|it| it.group == group.name),
+        );
+        let Some(row) = rows.iter().find(|it| it.stuck).or(rows.first()) else {
+            continue;
+        };
+        let text = format!(
+            "Group {} has {} to replace. {} waits for {}.",
+            group.name,
+            count(rows.len(), "machine"),
+            row.machine,
+            row.waits_for
+        );
+        let level = if row.stuck { Level::Warning } else { Level::Ok };
+        findings.push(Finding { level, text });
+    }
+    findings
+}
