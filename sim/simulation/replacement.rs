@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::checks::{Verdict, ensure};
 use super::scenario::Kind;
 use super::world::World;
-use crate::fleet::{ReplacementStep, Workload};
+use crate::fleet::{Marking, ReplacementStep, Workload};
 use crate::model::Reason;
 use crate::sim::SimMachine;
 
@@ -31,8 +31,8 @@ pub struct Plan {
 /// What the checks remember.
 #[derive(Default)]
 pub struct Memory {
-    /// The name of each successor that a Node has told of.
-    announced: BTreeSet<String>,
+    /// By the name of each successor that a Node has told of.
+    is_awaited: BTreeMap<String, bool>,
     /// The successors that have been made, and those that have been Ready.
     pub made: BTreeSet<String>,
     been_ready: BTreeSet<String>,
@@ -153,15 +153,24 @@ pub fn lift_pauses(world: &World) {
 }
 
 pub fn after_step(world: &mut World, machines: &[SimMachine]) -> Verdict {
-    let (api, memory) = (world.clouds.kubernetes.world(), &mut world.replacements);
+    let markings = std::mem::take(&mut world.clouds.kubernetes.world().markings);
+    let memory = &mut world.replacements;
     let ready = world.cluster.nodes.values().filter(|it| it.ready);
     memory.been_ready.extend(ready.map(|it| it.name.clone()));
-    let named = api
-        .markings
-        .iter()
-        .filter_map(|it| it.progress.as_ref()?.successor.as_ref());
-    memory.announced.extend(named.map(ToString::to_string));
-    for progress in api.markings.iter().filter_map(|it| it.progress.as_ref()) {
+    for [before, after] in markings {
+        let successor_in = |marking: &Marking| {
+            let progress = marking.progress.as_ref().filter(|it| it.is_under_way());
+            progress.and_then(|it| Some(it.successor.as_ref()?.to_string()))
+        };
+        memory
+            .is_awaited
+            .extend(successor_in(&before).map(|it| (it, false)));
+        memory
+            .is_awaited
+            .extend(successor_in(&after).map(|it| (it, true)));
+        let Some(progress) = after.progress else {
+            continue;
+        };
         let successor = progress.successor.as_deref().unwrap_or_default();
         ensure!(
             progress.step != ReplacementStep::Draining
@@ -176,23 +185,20 @@ pub fn after_step(world: &mut World, machines: &[SimMachine]) -> Verdict {
             continue;
         };
         let name = &machine.name;
+        let is_awaited = memory.is_awaited.get(name);
         ensure!(
-            memory.announced.contains(name),
+            is_awaited.is_some(),
             "no Node has told of the successor {name}"
         );
         memory.made.insert(name.clone());
-        let is_on_its_way = world
-            .cluster
-            .machines
-            .get(&machine.id)
-            .is_some_and(|it| it.is_on_its_way());
-        if is_on_its_way && !memory.been_ready.contains(name) {
+        let will_join =
+            (world.cluster.machines.get(&machine.id)).is_some_and(|it| it.is_on_its_way());
+        // One that is given up on does not count if its creation has failed.
+        if is_awaited == Some(&true) || will_join && machine.running {
             let other = booting.insert((old, machine.marks.get("davit/user-data")), name);
             ensure!(other.is_none(), "{old} has two successors on their way");
         }
     }
-    drop(api);
-    world.clouds.kubernetes.world().markings.clear();
     let api = world.clouds.kubernetes.world();
     for group in &world.scenario.groups {
         let nodes = world

@@ -24,6 +24,7 @@ macro_rules! contract_tests {
         $crate::backend::contract::contract_tests!(@each $fixture, orders:
             a_machine_is_made_marked_and_deleted,
             repeats_are_harmless,
+            a_renamed_group_keeps_its_machines,
             a_lost_reply_makes_one_machine,
             a_foreign_machine_of_the_same_name_is_not_taken,
             a_new_backend_goes_on_from_any_moment,

@@ -27,8 +27,8 @@ pub struct World {
     pub nodes: BTreeMap<String, Node>,
     /// By the Node's name. A Node that has none runs no pod.
     pub workloads: BTreeMap<String, Workload>,
-    /// Each that has been written.
-    pub markings: Vec<Marking>,
+    /// Each that has been written, after the one that it replaced.
+    pub markings: Vec<[Marking; 2]>,
     /// By id. Nothing removes one that has expired.
     pub tokens: BTreeMap<String, Token>,
     pub events: Vec<Note>,
@@ -147,7 +147,9 @@ impl Api for FakeCluster {
             }
             (node.state.marking, node.version) = (marking.clone(), node.version + 1);
             let node = node.clone();
-            world.markings.push(marking.clone());
+            world
+                .markings
+                .push([seen.state.marking.clone(), marking.clone()]);
             Ok(node)
         })
     }

@@ -24,6 +24,8 @@ pub struct Nodes {
     pub is_whole: bool,
     /// Why they are not.
     pub problem: Option<String>,
+    /// Before the listing that is under way, a Node had a marking.
+    had_markings: bool,
 }
 
 impl Nodes {
@@ -38,9 +40,8 @@ impl Nodes {
     }
 
     pub fn has_markings(&self) -> bool {
-        self.nodes
-            .values()
-            .any(|it| it.state.marking != Marking::default())
+        let is_marked = |node: &Node| node.state.marking != Marking::default();
+        self.had_markings || self.nodes.values().any(is_marked)
     }
 
     fn insert(&mut self, node: Node) {
@@ -93,9 +94,12 @@ impl Job for Watch {
                 (cache.is_whole, cache.problem) = (false, Some(right.explain(failure).message));
             }
             match event? {
-                Event::Init => (cache.nodes, cache.is_whole) = (BTreeMap::new(), false),
+                Event::Init => {
+                    (cache.had_markings, cache.is_whole) = (cache.has_markings(), false);
+                    cache.nodes.clear();
+                }
                 Event::InitDone => {
-                    (cache.is_whole, cache.problem) = (true, None);
+                    (cache.had_markings, cache.is_whole, cache.problem) = (false, true, None);
                     right = Right::WATCH_NODES;
                 }
                 Event::InitApply(node) | Event::Apply(node) => cache.insert(node),

@@ -94,7 +94,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
             "nodeGroups": [{"name": "a", "join": own}],
         })
     };
-    let cases: [(Value, &[&str]); 10] = [
+    let cases: [(Value, &[&str]); 12] = [
         (json!({}), &[]),
         (json!({"kubernetes": {"events": false}}), &[]),
         (feature("learnVersion"), &[]),
@@ -105,6 +105,21 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         ),
         (feature("deleteNodes"), &["* delete nodes", "* list nodes"]),
         (feature("events"), &["scaling create events"]),
+        (
+            json!({"defaults": {"replace": {}}}),
+            &[
+                "* list nodes",
+                "* list poddisruptionbudgets",
+                "* list pods",
+                "* patch nodes",
+                "* watch nodes",
+                "scaling create events",
+            ],
+        ),
+        (
+            json!({"defaults": {"replace": {"drifted": true}}, "nodeGroups": [{"name": "a", "replace": null}]}),
+            &[],
+        ),
         (joining(true, json!({"endpoint": "a"})), &tokens),
         (joining(false, json!({"perMachineToken": true})), &tokens),
         (joining(true, json!({"perMachineToken": false})), &[]),
@@ -122,4 +137,30 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         config["kubernetes"]["readTaints"] = false.into();
         assert_eq!(grants(&config), expected, "{config}");
     }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
+    let args = |groups: &str| {
+        let extra = "autoscaler: {extraArgs: {skip-nodes-with-local-storage: false}}";
+        let release = Release::render(&format!("config: {{nodeGroups: [{groups}]}}\n{extra}"));
+        [0, 1].map(|index| release.pod()["spec"]["containers"][index]["args"].to_string())
+    };
+    let [davit, autoscaler] =
+        args("{name: a, maxSize: 31, replace: {}}, {name: b, maxSize: 9, replace: {budget: 2}}");
+    assert!(
+        davit.contains("--skip-nodes-with-local-storage=false") && !davit.contains("system-pods")
+    );
+    let flags = [
+        "delay-type-local=true",
+        "recheck-timeout=30s",
+        "max-drain-parallelism=4",
+    ];
+    assert!(
+        flags.iter().all(|it| autoscaler.contains(it)),
+        "{autoscaler}"
+    );
+    let [davit, autoscaler] = args("{name: a, maxSize: 31}");
+    assert!(!davit.contains("skip-nodes") && !flags.iter().any(|it| autoscaler.contains(it)));
 }

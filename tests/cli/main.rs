@@ -6,6 +6,7 @@ mod demo;
 mod page;
 mod priorities;
 mod render;
+mod replacement;
 mod requirements;
 mod serving;
 mod status;

@@ -173,6 +173,23 @@ impl Hetzner {
         Arc::make_mut(images.get_mut(&id).expect("the image exists")).ready = ready;
     }
 
+    /// Gives a system image's name to a new build, as Hetzner does. Servers keep showing the old one.
+    pub fn rebuild_image(&self, name: &str) {
+        let mut project = self.project();
+        let builds = project
+            .images
+            .values()
+            .filter(|it| it.identity.name == name);
+        for old in Vec::from_iter(builds.cloned()) {
+            let identity = project.new_identity(name, Default::default());
+            let image = Image {
+                identity,
+                ..Image::clone(&old)
+            };
+            project.images.insert(image.identity.id, Arc::new(image));
+        }
+    }
+
     /// Servers that were made from it show a null image from now on.
     pub fn remove_image(&self, id: Id) -> bool {
         self.project().images.remove(&id).is_some()

@@ -44,6 +44,18 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     assert_eq!(rig.inventory(), before);
 }
 
+pub async fn a_renamed_group_keeps_its_machines<F: Fixture>() {
+    let rig = Rig::<F>::default();
+    let (before, backend) = (rig.inventory(), rig.start().await);
+    backend.launch(&backend.order("m-1")).await.unwrap();
+    let renamed = format!("name: new, formerNames: {GROUP}");
+    let backend = rig.start_with(&[&renamed]).await;
+    let machine = &backend.listed().await["m-1"];
+    assert_eq!(&*machine.group, "new");
+    backend.delete(machine, &Unfenced).await.unwrap();
+    assert_eq!(rig.inventory(), before);
+}
+
 pub async fn repeats_are_harmless<F: Fixture>() {
     let rig = Rig::<F>::default();
     let (backend, other) = (rig.start().await, rig.start().await);

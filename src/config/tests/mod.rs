@@ -316,3 +316,36 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn each_fault_of_replacement_and_former_names_has_a_remedy() {
+    for (keys, expected) in [
+        ("replace: {budget: 0}", "write a number from 1"),
+        ("replace: {budget: 120%}", "from 1% to 100%"),
+        ("replace: {minSaving: 0.2}", "such as 20%"),
+        ("replace: {olderThan: 0}", "remove the key"),
+        ("replace: {unreadyFor: soon}", "such as 90s"),
+        ("replace: {windows: [{days: [Sam]}]}", "write Mon, Tue"),
+        ("replace: {windows: [{from: '25:00'}]}", "such as \"02:00\""),
+        (
+            "replace: {windows: [{timeZone: Berlin}]}",
+            "such as Europe/Berlin",
+        ),
+        ("formerNames: ['']", "remove it"),
+        (
+            "formerNames: old\n  - {name: old, maxSize: 1, machineType: cx23, location: fsn1, image: a, userData: b}",
+            "correct `formerNames`",
+        ),
+        (
+            "replace: {}\n  - {name: a-retiring, maxSize: 1, machineType: cx23, location: fsn1, image: a, userData: b}",
+            "rename group",
+        ),
+    ] {
+        let found = faults(&format!("{HEAD}{GROUP}    {keys}\n"));
+        assert!(found.len() == 1 && found[0].contains(expected), "{found:?}");
+    }
+    let section = "replace: {budget: 25 %, windows: [{days: saturday, from: 2:00, to: 24:00}]}";
+    let policy = group_with(section).replace.clone().unwrap();
+    assert_eq!(policy.budget.of(8), 2);
+    assert_eq!((policy.windows[0].from, policy.windows[0].to), (120, 1440));
+}

@@ -2,7 +2,9 @@
 
 mod nodes;
 mod priorities;
+mod replacement;
 mod tokens;
+mod workloads;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -54,7 +54,7 @@ impl Minimal {
         Some(Machine {
             id: server.id.into(),
             name: server.name.into(),
-            group: group.into(),
+            group: Group::present_name(self.groups.iter().map(|it| &**it), &group).into(),
             machine_type: named(server.machine_type),
             location: named(server.location),
             phase: match (server.is_booting, server.is_stopped) {

@@ -41,6 +41,7 @@ async fn one_call_carries_every_setting() {
             "davit/cluster": "prod",
             "davit/node-group": "Pool_A",
             "davit/user-data": "0123456789abcdef",
+            "davit/price": "0.01",
             "tier": "8",
         },
     });

@@ -1,0 +1,61 @@
+//! What `check` and `purge` say before machines are replaced or removed.
+
+use serde_json::{Value, json};
+
+use crate::world::{GENERAL, World, assert_has};
+
+const CHECK: &str = "check --config davit.yaml";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn check_counts_the_machines_that_a_config_would_replace() {
+    let world = World::new().await;
+    world.add_marked_server("fits", "general", ["cx33", "fsn1"]);
+    world.add_marked_server("small", "general", ["cx23", "fsn1"]);
+    world.add_marked_server("far", "workers", ["cx33", "hel1"]);
+    world.configure(&format!(
+        "{GENERAL}\n    formerNames: workers\n    replace: {{drifted: true}}"
+    ));
+    let text = world.davit(CHECK).success();
+    assert_has(
+        &text,
+        "It would replace 2 machines (2 drifted), 1 at a time.",
+    );
+    assert_has(&text, "Replacement needs the Kubernetes API");
+    let text = world.davit(&format!("{CHECK} -o json")).success();
+    let findings: Value = serde_json::from_str(&text).unwrap();
+    let expected = json!({"budget": 1, "due": {"far": "drifted", "small": "drifted"}});
+    assert_eq!(findings["groups"][0]["replaces"], expected);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cks_group_is_refused_with_the_reason() {
+    let world = World::new().await;
+    world.configure("\n  - {name: a, cloud: onprem, maxSize: 2, cloudstack: {kubernetesCluster: shop}, replace: {}}");
+    assert_has(
+        &world.davit(CHECK).failure(),
+        "CKS makes its workers itself",
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs etcd, kubectl and the Kubernetes servers"]
+async fn purge_says_which_machines_have_nodes() {
+    let (world, plane) = (World::new().await, support::ControlPlane::start().await);
+    world.configure(GENERAL);
+    for name in ["busy", "idle"] {
+        world.add_marked_server(name, "old", ["cx33", "fsn1"]);
+    }
+    plane.apply(
+        &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "busy"}}).to_string(),
+    );
+    let mut purge = world.command("purge --config davit.yaml --dry-run");
+    assert_has(
+        &support::run(&mut purge).success(),
+        "Whether the machines have Nodes is not known",
+    );
+    purge.env("KUBECONFIG", plane.kubeconfig());
+    assert_has(
+        &support::run(&mut purge).success(),
+        "which may run pods: busy. Drain them first",
+    );
+}
