@@ -21,6 +21,7 @@ mod status;
 mod stdout;
 mod telemetry;
 mod transport;
+mod trial;
 mod userdata;
 
 // These are no part of the product, so they live outside `src/`. They belong to this crate so that

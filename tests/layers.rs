@@ -5,10 +5,10 @@ use std::fs;
 use std::path::Path;
 
 /// Each module with those that it may import, all of which stand below it.
-const LAYERS: [(&str, &str); 20] = [
+const LAYERS: [(&str, &str); 21] = [
     (
         "cli",
-        "demo server migrate purge status kubernetes engine config backend settings transport stdout model",
+        "demo server migrate purge trial status kubernetes engine config backend settings transport stdout model",
     ),
     (
         "demo",
@@ -20,6 +20,7 @@ const LAYERS: [(&str, &str); 20] = [
     ),
     ("migrate", "config settings transport model"),
     ("purge", "engine config backend model"),
+    ("trial", "kubernetes engine backend model"),
     (
         "telemetry",
         "grpc status engine fleet backend transport clock model",

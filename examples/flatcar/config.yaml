@@ -27,6 +27,7 @@ nodeGroups:
       format: ignition
       endpoint: 10.0.0.2:6443
       tokenFile: join-token
+      nodeIP: private
       # Replace it with the one that `kubeadm token create --print-join-command` shows.
       caCertHash: sha256:0000000000000000000000000000000000000000000000000000000000000000
       files:

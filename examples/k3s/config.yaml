@@ -3,6 +3,8 @@
 # Make two files beside this one, then run `davit check --config config.yaml`:
 #   token       a Hetzner Cloud API token with write access
 #   join-token  a copy of /var/lib/rancher/k3s/server/agent-token from a server
+#
+# Set `agent-token` in the servers' config first. Until then that file holds the servers' own token.
 version: 1
 cluster: prod
 clouds:
@@ -25,9 +27,4 @@ nodeGroups:
       endpoint: 10.0.0.2:6443
       tokenFile: join-token
       release: v1.34.1+k3s1
-      preCommands:
-        # Sends the cluster's traffic over the private network, once that is up.
-        - |
-          until route=$(ip -o route get 10.0.0.2) && [[ $route == *" src 10."* ]]; do sleep 1; done
-          device=${route#* dev }
-          echo "flannel-iface: ${device%% *}" >/etc/rancher/k3s/config.yaml
+      nodeIP: private

@@ -4,6 +4,8 @@
 # Make two files beside this one, then run `davit check --config config.yaml`:
 #   token       a Hetzner Cloud API token with write access
 #   join-token  a copy of /var/lib/rancher/rke2/server/agent-token from a server
+#
+# Set `agent-token` in the servers' config first. Until then that file holds the servers' own token.
 version: 1
 cluster: prod
 clouds:
@@ -20,6 +22,8 @@ nodeGroups:
     kubelet:
       systemReserved: {cpu: 200m, memory: 600Mi}
       evictionHard: {memory.available: 200Mi}
+    # RKE2's kube-proxy.
+    staticPods: {cpu: 250m, memory: 128Mi, pods: 1}
     hetzner:
       networks: [nodes]
     join:
@@ -27,4 +31,5 @@ nodeGroups:
       endpoint: 10.0.0.2:9345
       tokenFile: join-token
       release: v1.34.1+rke2r1
+      nodeIP: private
       cloudControllerManager: true

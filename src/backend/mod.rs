@@ -10,6 +10,7 @@ pub mod contract;
 mod interner;
 mod offers;
 mod paging;
+pub mod persist;
 mod plans;
 mod pools;
 mod rows;

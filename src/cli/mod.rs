@@ -2,6 +2,7 @@
 
 mod check;
 mod lookup;
+mod member;
 mod output;
 mod priorities;
 mod purge;
@@ -9,9 +10,11 @@ mod render;
 mod serve;
 mod source;
 mod status;
+mod trial;
 
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::migrate;
@@ -39,6 +42,8 @@ enum Command {
     /// For `join` and templates the cloud is asked for the member's type, location and labels.
     /// Plain user data needs no cloud.
     Render(render::Args),
+    /// Order one machine, follow it to a Ready Node, compare that with the template, and remove it
+    Trial(trial::Args),
     /// Print the priority expander's ConfigMap with the ranking of all members
     Priorities(priorities::Args),
     /// Scale two simulated clouds from zero and back
@@ -80,6 +85,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Check(args) => check::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Render(args) => render::run(args).await,
+        Command::Trial(args) => trial::run(args).await,
         Command::Priorities(args) => priorities::run(args).await,
         #[cfg(feature = "sim")]
         Command::Demo(args) => crate::demo::run(args).await,
@@ -91,4 +97,15 @@ async fn run(command: Command) -> anyhow::Result<()> {
             print(&String::from_utf8_lossy(&script))
         }
     }
+}
+
+/// The next line of standard input, less white space. It is empty at the end of the input.
+async fn prompt(question: &str) -> anyhow::Result<String> {
+    eprint!("{question}");
+    let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?;
+    if line.is_none() {
+        eprintln!();
+    }
+    let line = line.transpose().context("cannot read the answer")?;
+    Ok(line.unwrap_or_default().trim().to_owned())
 }

@@ -1,8 +1,8 @@
 //! `davit purge`.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 
-use super::{ConfigSource, print};
+use super::{ConfigSource, print, prompt};
 use crate::engine::Wiring;
 use crate::kubernetes::list_nodes;
 use crate::purge::{Purge, Scope};
@@ -69,13 +69,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn confirm(cluster: &str) -> anyhow::Result<bool> {
-    eprint!("Type the cluster's name ({cluster}) to remove all this for good: ");
-    let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?;
-    if line.is_none() {
-        eprintln!();
-    }
-    let line = line.transpose().context("cannot read the answer")?;
-    let answer = line.as_deref().unwrap_or_default().trim();
+    let question = format!("Type the cluster's name ({cluster}) to remove all this for good: ");
+    let answer = prompt(&question).await?;
     ensure!(
         answer.is_empty() || answer == cluster,
         "that is not the cluster's name, {cluster}, so nothing was removed"

@@ -23,7 +23,7 @@ impl ConfigSource {
         self.load_for(Purpose::Ordering, inputs)
     }
 
-    pub fn load_for(&self, purpose: Purpose, inputs: &Inputs) -> anyhow::Result<Config> {
+    pub fn load_for(&self, purpose: Purpose<'_>, inputs: &Inputs) -> anyhow::Result<Config> {
         match &self.config {
             Some(path) => Ok(Config::load_for(purpose, path, inputs)?),
             None if self.drop_in.is_used() => self

@@ -140,11 +140,14 @@ pub struct GroupFile {
     /// The kubelet's settings.
     pub kubelet: KubeletFile,
     /// What firmware and kernel take of the nominal memory, as a quantity or a percentage.
-    /// Default: `7.5%`.
+    /// Default: `7.5%`, and at least `64Mi`.
     pub memory_overhead: Option<String>,
     /// What other partitions and the file system take of the nominal disk, likewise.
     /// Default: `10%`.
     pub disk_overhead: Option<String>,
+    /// What the nodes' static pods request in all, by `cpu`, `memory`, `ephemeral-storage` and
+    /// `pods`. It comes off the template node, and does not reach the machine.
+    pub static_pods: BTreeMap<String, String>,
     /// Extended resources and huge pages, such as `hugepages-2Mi: 1Gi`.
     pub resources: BTreeMap<String, String>,
     /// Each machine's GPUs, where the cloud does not tell.

@@ -20,10 +20,12 @@ pub fn read(
     file: &GroupFile,
     clouds: &BTreeMap<String, CloudFile>,
     config: &mut Config,
-    purpose: Purpose,
+    purpose: Purpose<'_>,
     at: &Place<'_>,
 ) -> Arc<Group> {
     let name = read_name(file, &at.key("name"));
+    let trial_name = (purpose == Purpose::Trial(name)).then(|| names::trial_group(name));
+    let name = trial_name.as_deref().unwrap_or(name);
     let pool = file.sections.is_pool();
     let (min_size, max_size) = read_sizes(file, pool, at);
     let cloud_name = read_cloud_name(file, clouds, &at.key("cloud"));

@@ -44,10 +44,12 @@ pub struct Config {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum Purpose<'a> {
     Ordering,
     /// User data is not read, so its files and join tokens need not be at hand.
     LookingUp,
+    /// Likewise, and the group with this name goes by its [trial name](names::trial_group).
+    Trial(&'a str),
 }
 
 pub struct Cloud {
@@ -66,7 +68,7 @@ impl Config {
         Self::load_for(Purpose::Ordering, path, inputs)
     }
 
-    pub fn load_for(purpose: Purpose, path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
+    pub fn load_for(purpose: Purpose<'_>, path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
         let named = |faults| Faults::new(path.display().to_string(), faults);
         let text = (inputs.read(path).and_then(|bytes| decode_text(&bytes)))
             .map_err(|message| named(vec![Fault::unplaced(message)]))?;
@@ -79,7 +81,7 @@ impl Config {
     }
 
     fn parse_for(
-        purpose: Purpose,
+        purpose: Purpose<'_>,
         text: &str,
         surroundings: &Surroundings,
         inputs: &Inputs,
@@ -96,7 +98,7 @@ impl Config {
     }
 }
 
-fn read(mut root: Node, purpose: Purpose, reader: &Reader<'_>) -> Option<Config> {
+fn read(mut root: Node, purpose: Purpose<'_>, reader: &Reader<'_>) -> Option<Config> {
     // Groups are checked one by one, each after the defaults are laid under it.
     let group_nodes = root.get_mut("nodeGroups").map(Node::take_items);
     let top: Checked<ConfigFile> = conform::check(&root, &SCHEMA, "", reader)?;

@@ -9,6 +9,7 @@ use crate::model::{Amount, Effect, Gpu, Kubelet, NodeSpec, Quantity, Taint, near
 use crate::settings::Place;
 
 const RESERVABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
+const REQUESTABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
 const EVICTION_SIGNALS: [&str; 8] = [
     "memory.available",
     "nodefs.available",
@@ -28,8 +29,12 @@ pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
         labels: file.labels.clone(),
         taints: read_taints(&file.taints, &at.key("taints")),
         kubelet: read_kubelet(&file.kubelet, &at.key("kubelet")),
-        memory_overhead: amount("memoryOverhead", &file.memory_overhead)
-            .unwrap_or(defaults.memory_overhead),
+        memory_overhead: amount("memoryOverhead", &file.memory_overhead),
+        static_pods: read_map(
+            &file.static_pods,
+            |name| one_of(name, &REQUESTABLE),
+            &at.key("staticPods"),
+        ),
         disk_overhead: amount("diskOverhead", &file.disk_overhead)
             .unwrap_or(defaults.disk_overhead),
         resources: read_map(&file.resources, check_resource_name, &at.key("resources")),

@@ -28,6 +28,7 @@ use crate::fleet::{
 };
 use crate::model::{CloudError, CloudName, JoinCredentials};
 use crate::transport::{HttpTransport, Transport, TransportError};
+pub use perform::{create, without_quotations};
 
 /// With less, a request and its answer still fit into the autoscaler's deadline of five seconds.
 const STALL: Duration = Duration::from_millis(2500);

@@ -45,7 +45,8 @@ pub fn perform(
             async move { Answer::Surveyed(backend.list_side_resources().await) }.boxed()
         }
         Step::Create { key, draft, repeat } => Box::pin(async move {
-            let created = create(&*backend, issuer.as_deref(), draft, repeat);
+            let (name, order) = (draft.name.clone(), complete(draft, issuer.as_deref()));
+            let created = create(&*backend, &name, order, repeat);
             Answer::Created(key, bounded(created).await)
         }),
         Step::Attach { key, machine } => {
@@ -140,16 +141,17 @@ async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(LONGEST_WAIT, call).await.unwrap_or_else(late)
 }
 
-async fn create(
+/// `repeat` says that an earlier try may have made the machine. If it has, `order` is not awaited.
+pub async fn create(
     backend: &dyn Backend,
-    issuer: Option<&dyn Issuer>,
-    draft: Draft,
+    name: &str,
+    order: impl Future<Output = Result<Order>>,
     repeat: bool,
 ) -> Result<Machine> {
-    if repeat && let Some(machine) = earlier_try(backend, &draft.name).await? {
+    if repeat && let Some(machine) = earlier_try(backend, name).await? {
         return Ok(machine);
     }
-    let order = complete(draft, issuer).await?;
+    let order = order.await?;
     let created = backend.create(&order).await;
     match created.map_err(|error| without_quotations(error, &order.user_data.bytes)) {
         // The earlier try may have landed since the look, and taken the last of the stock or quota.
@@ -161,7 +163,7 @@ async fn create(
 }
 
 /// The error goes to the log, the status and the autoscaler's events.
-fn without_quotations(error: CloudError, user_data: &[u8]) -> CloudError {
+pub fn without_quotations(error: CloudError, user_data: &[u8]) -> CloudError {
     let message = redact(&error.message, user_data);
     CloudError { message, ..error }
 }

@@ -38,18 +38,23 @@ const MAX_NOTE_BYTES: usize = 1024;
 #[derive(Default)]
 pub struct Client(OnceCell<kube::Client>);
 
+/// Whether there is a cluster to ask. It may still be out of reach.
+pub fn is_configured() -> bool {
+    variable("KUBECONFIG").is_some() || kube::Config::incluster().is_ok()
+}
+
 impl Client {
     async fn connected(&self) -> Result<kube::Client> {
         let connect = || async { connect().await.map_err(Failure::Unreachable) };
         self.0.get_or_try_init(connect).await.cloned()
     }
 
-    async fn nodes(&self) -> Result<kube::Api<core::Node>> {
+    pub async fn nodes(&self) -> Result<kube::Api<core::Node>> {
         Ok(kube::Api::all(self.connected().await?))
     }
 
     /// A list of one, which needs no further right.
-    async fn node_object(&self, name: &str) -> Result<Option<core::Node>> {
+    pub async fn node_object(&self, name: &str) -> Result<Option<core::Node>> {
         if !is_object_name(name) {
             return Ok(None);
         }
@@ -71,7 +76,7 @@ impl Api for Client {
     }
 
     async fn watch_nodes(&self) -> Result<NodeEvents> {
-        use watcher::{Error::*, Event::*};
+        use watcher::Event::*;
         let config = watcher::Config::default().page_size(NODES_PER_PAGE);
         let events = watcher(self.nodes().await?, config).map(|event| match event {
             Ok(Init) => Ok(Init),
@@ -79,11 +84,7 @@ impl Api for Client {
             Ok(InitDone) => Ok(InitDone),
             Ok(Apply(node)) => Ok(Apply(node.into())),
             Ok(Delete(node)) => Ok(Delete(node.into())),
-            Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
-                Err(error.into())
-            }
-            Err(WatchError(status)) => Err(kube::Error::Api(status).into()),
-            Err(error @ NoResourceVersion) => Err(Failure::Unreachable(error.to_string())),
+            Err(error) => Err(failure_of(error)),
         });
         Ok(events.boxed())
     }
@@ -236,6 +237,15 @@ impl Api for Client {
 }
 
 /// `~/.kube/config` is never read, since its current context may be any cluster.
+pub fn failure_of(error: watcher::Error) -> Failure {
+    use watcher::Error::*;
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => kube::Error::Api(status).into(),
+        error @ NoResourceVersion => Failure::Unreachable(error.to_string()),
+    }
+}
+
 async fn connect() -> std::result::Result<kube::Client, String> {
     let mut config = match variable("KUBECONFIG") {
         Some(path) => {

@@ -21,19 +21,18 @@ mod taints;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod trial;
 mod version;
 mod workload;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use kube::runtime::watcher::Event;
 use ring::hmac;
-use ring::rand::SystemRandom;
 use tokio::time::{sleep, timeout};
 
 use crate::config::file::KubernetesFile;
@@ -43,6 +42,7 @@ use crate::model::CloudError;
 use api::{Api, Result};
 use link::Link;
 pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
+pub use trial::{Cluster, TrialNode};
 pub use version::cluster_version;
 pub use workload::DrainRules;
 
@@ -86,8 +86,7 @@ pub struct Controllers {
 impl Controllers {
     /// For the cluster that davit runs in, or that of `KUBECONFIG`. It makes no call.
     pub fn attach(cluster: &str, rules: DrainRules, wiring: &mut Wiring) -> anyhow::Result<Self> {
-        let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new())
-            .map_err(|_| anyhow!("the system gives no random numbers"))?;
+        let key = tokens::random_key()?;
         let client = Arc::new(client::Client::default());
         Ok(Self::attach_to(client, key, cluster, rules, wiring))
     }

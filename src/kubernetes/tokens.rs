@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use ring::rand::SystemRandom;
 use ring::{digest, hmac};
 use secrecy::ExposeSecret;
 use tokio::time::Instant;
@@ -85,6 +86,12 @@ impl Record {
     }
 }
 
+/// Join tokens are as secret as this key.
+pub fn random_key() -> anyhow::Result<hmac::Key> {
+    hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new())
+        .map_err(|_| anyhow::anyhow!("the system gives no random numbers"))
+}
+
 impl Tokens {
     pub fn new(link: Arc<Link>, clock: Clock, key: hmac::Key, cluster: &str) -> Self {
         Self {
@@ -97,7 +104,7 @@ impl Tokens {
         }
     }
 
-    fn id_for(&self, machine: &str) -> String {
+    pub fn id_for(&self, machine: &str) -> String {
         let name = format!("{}/{machine}", self.cluster);
         let hash = digest::digest(&digest::SHA256, name.as_bytes());
         base36(hash.as_ref(), ID_CHARS)

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::{Warnings, yaml};
+use super::Warnings;
 use crate::config::Config;
+use crate::settings::yaml;
 use crate::settings::{Fault, Faults, Inputs, Surroundings};
 
 /// What goes under `defaults` when all groups agree on it. Sizes stay with each group.

@@ -14,7 +14,8 @@ use super::hetzner::TOKEN;
 use super::manifest::{Store, Workload, at, text, to_json};
 use super::pod::{Key, Mounted, Pod};
 use super::translate::Environment;
-use super::{Warnings, parse_bool, yaml};
+use super::{Warnings, parse_bool};
+use crate::settings::yaml;
 
 /// The autoscaler's defaults, which hold wherever its pod runs.
 const DEFAULT_NAMESPACE: &str = "kube-system";

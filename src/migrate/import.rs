@@ -14,8 +14,9 @@ use super::hetzner::TOKEN;
 use super::manifest::Manifest;
 use super::pod::Pod;
 use super::translate::{Environment, Settings, translate};
-use super::{Warnings, helm, parse_cluster, yaml};
+use super::{Warnings, helm, parse_cluster};
 use crate::model::names::check_label_key;
+use crate::settings::yaml;
 use crate::settings::{Fault, Inputs, read_limited};
 
 /// A shorter value is a placeholder, and could occur in any text by chance.

@@ -14,7 +14,6 @@ mod pod;
 #[cfg(test)]
 mod tests;
 mod translate;
-mod yaml;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};

@@ -104,6 +104,9 @@ pub struct Dialect {
     pub provider_id: &'static str,
     /// The variable in which Afterburn gives a machine its own id, less the prefix.
     pub afterburn_id: &'static str,
+    /// Afterburn's names for the cloud's metadata service and its config drive, if it does not
+    /// know the cloud by its platform id.
+    pub afterburn_providers: Option<(&'static str, &'static str)>,
     pub claim: fn(provider_id: &str) -> Claim,
     /// How long after accepting a create the cloud commonly still turns it down.
     pub late_refusal: Duration,

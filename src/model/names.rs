@@ -21,6 +21,13 @@ pub fn member_id(group: &str, machine_type: &str, location: &str) -> String {
     slug(&format!("{group}-{machine_type}-{location}"))
 }
 
+/// The group that a trial's machine is marked for. No running davit has it, so none counts the machine.
+pub fn trial_group(group: &str) -> String {
+    const SUFFIX: &str = ".trial";
+    let kept = group.chars().take(MAX_LABEL_CHARS - SUFFIX.len());
+    kept.chain(SUFFIX.chars()).collect()
+}
+
 /// A host name that both clouds accept: it starts with a letter and has at most 63 characters.
 pub fn machine_name(group: &str, random: u64) -> String {
     let suffix = random >> (64 - 4 * SUFFIX_HEX_DIGITS);

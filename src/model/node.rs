@@ -12,10 +12,12 @@ pub struct NodeSpec {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub kubelet: Kubelet,
-    /// What firmware and kernel take of the nominal memory.
-    pub memory_overhead: Amount,
+    /// What firmware and kernel take of the nominal memory, where it is configured.
+    pub memory_overhead: Option<Amount>,
     /// What other partitions and the file system take of the nominal disk.
     pub disk_overhead: Amount,
+    /// What the node's static pods request. The autoscaler adds only DaemonSets to a template.
+    pub static_pods: BTreeMap<String, Quantity>,
     /// Extended resources and huge pages.
     pub resources: BTreeMap<String, Quantity>,
     /// Wins over what the cloud says of the type.
@@ -79,8 +81,8 @@ impl Default for NodeSpec {
             labels: BTreeMap::new(),
             taints: Vec::new(),
             kubelet: Kubelet::default(),
-            // Real machines show up to 6.9 % less than their nominal memory.
-            memory_overhead: Amount::permille(75),
+            memory_overhead: None,
+            static_pods: BTreeMap::new(),
             disk_overhead: Amount::permille(100),
             resources: BTreeMap::new(),
             gpu: None,

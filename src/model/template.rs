@@ -33,7 +33,7 @@ pub struct Breakdown {
     pub capacity: Quantity,
     /// Whether `capacity` comes from real Nodes.
     pub learned: bool,
-    /// What the kubelet holds back from the capacity, by reason. None is zero.
+    /// What is held back from the capacity, by reason. None is zero.
     pub reserves: Vec<(&'static str, Quantity)>,
 }
 
@@ -97,7 +97,8 @@ impl Template {
         };
         let count = |count: u32| Breakdown::whole(Quantity::units(count.into()));
         let kubelet = &spec.kubelet;
-        let mut memory = sized(MEMORY, shape.memory_bytes, spec.memory_overhead);
+        let overhead = (spec.memory_overhead).unwrap_or_else(|| usual_memory_overhead(shape));
+        let mut memory = sized(MEMORY, shape.memory_bytes, overhead);
         if spec.larger_wins_ties && !memory.learned {
             memory.capacity = memory.capacity.minus(tie_break(shape)).floor_to(MEBIBYTE);
         }
@@ -120,6 +121,9 @@ impl Template {
         }
         self.resources
             .insert("pods".to_owned(), count(kubelet.max_pods));
+        for (resource, breakdown) in &mut self.resources {
+            breakdown.reserve("staticPods", spec.static_pods.get(resource).copied());
+        }
 
         let gpu = spec.gpu.as_ref().or(shape.gpu.as_ref());
         self.gpu = gpu.filter(|gpu| gpu.count > 0).cloned();
@@ -133,6 +137,12 @@ impl Template {
                 .insert(resource.clone(), Breakdown::whole(*quantity));
         }
     }
+}
+
+/// Real machines show up to 6.9 % less than their nominal memory, and one of 512 MiB lacks 47 MiB.
+fn usual_memory_overhead(shape: &Shape) -> Amount {
+    let share = Amount::permille(75).of(Quantity::units(shape.memory_bytes));
+    Amount::Fixed(share.max(Quantity::mebibytes(64)))
 }
 
 /// Four small machines and one of four times the size waste the same share, though the large one costs
@@ -198,6 +208,25 @@ mod tests {
         assert_eq!(allocatable(&template, MEMORY), "3000Mi");
         assert_eq!(allocatable(&template, "hugepages-2Mi"), "512Mi");
         assert_eq!(allocatable(&template, CPU), "0");
+    }
+
+    #[test]
+    fn a_machine_of_512_mi_stays_below_its_real_465_mi() {
+        let mut offer = cpx22();
+        offer.shape.as_mut().unwrap().memory_bytes = 512 << 20;
+        let template = Template::new(&NodeSpec::default(), &offer, &BTreeMap::new());
+        assert_eq!(template.capacity(MEMORY).to_string(), "448Mi");
+    }
+
+    #[test]
+    fn static_pods_come_off_what_pods_can_have() {
+        let spec = NodeSpec {
+            static_pods: quantities([(CPU, "250m"), (MEMORY, "128Mi"), ("pods", "1")]),
+            ..NodeSpec::default()
+        };
+        let template = Template::new(&spec, &cpx22(), &BTreeMap::new());
+        let left = [CPU, MEMORY, "pods"].map(|it| allocatable(&template, it));
+        assert_eq!(left, ["1750m", "3560Mi", "109"]);
     }
 
     #[test]

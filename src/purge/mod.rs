@@ -10,24 +10,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use backon::Retryable;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use itertools::{Itertools, chain};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use crate::backend::persist::{READ_PAUSES, WRITE_PAUSES, persist};
 use crate::backend::{Backend, Result, SideResource, Unfenced, Unreadable};
 use crate::config::Config;
 use crate::engine::{Backends, Wiring};
 use crate::model::{Class, CloudError, CloudName, Group, Machine, Text};
 
 const AT_ONCE: usize = 16;
-/// Seconds between the tries of a listing, for which someone is waiting with nothing to see.
-const LISTING_PAUSES: &[u64] = &[1, 2, 4];
-const REMOVAL_PAUSES: &[u64] = &[1, 2, 4, 8, 15, 15, 15, 30, 30];
 /// Seconds between a round of removals and the listing that checks it, which can lag.
 const ROUND_PAUSES: [u64; 6] = [1, 2, 4, 8, 15, 30];
-const LONGEST_CALL: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Default)]
 pub struct Scope {
@@ -123,9 +119,9 @@ impl<'a> Purge<'a> {
         let Some((backend, cloud)) = found else {
             return Ok(Default::default());
         };
-        let listing = persist(LISTING_PAUSES, || backend.list()).await?;
-        let unclaimed = persist(LISTING_PAUSES, || backend.unclaimed()).await?;
-        let resources = persist(LISTING_PAUSES, || backend.list_side_resources()).await?;
+        let listing = persist(READ_PAUSES, || backend.list()).await?;
+        let unclaimed = persist(READ_PAUSES, || backend.unclaimed()).await?;
+        let resources = persist(READ_PAUSES, || backend.list_side_resources()).await?;
         let machines = listing.machines.into_iter().map(|machine| {
             let mut groups = self.config.groups.iter();
             let group = groups.find(|it| it.name == machine.group && it.cloud == *name);
@@ -182,7 +178,7 @@ impl<'a> Purge<'a> {
             // An address or a placement group is free only once its machines are gone.
             for batch in [machines, resources] {
                 let removals = stream::iter(batch).map(|item| async move {
-                    (item, persist(REMOVAL_PAUSES, || item.remove()).await)
+                    (item, persist(WRITE_PAUSES, || item.remove()).await)
                 });
                 let mut removals = removals.buffer_unordered(AT_ONCE);
                 while let Some((item, result)) = removals.next().await {
@@ -275,16 +271,4 @@ impl Item {
             Thing::SideResource(resource) => self.backend.release(resource).await,
         }
     }
-}
-
-/// Repeats a call after each of the pauses, in seconds, for as long as its error is transient.
-async fn persist<T, F>(pauses: &[u64], call: impl Fn() -> F) -> Result<T>
-where
-    F: Future<Output = Result<T>>,
-{
-    let late = |_| Err(CloudError::new(Class::Unknown, "no answer in five minutes"));
-    let pauses = Vec::from_iter(pauses.iter().copied().map(Duration::from_secs));
-    let bounded = async || timeout(LONGEST_CALL, call()).await.unwrap_or_else(late);
-    let repeated = bounded.retry(pauses.into_iter());
-    repeated.when(|error| error.class.is_transient()).await
 }

@@ -7,6 +7,7 @@ pub mod conform;
 mod place;
 mod source;
 pub mod tree;
+pub mod yaml;
 
 use schemars::JsonSchema;
 use serde::Deserialize;

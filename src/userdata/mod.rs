@@ -1,4 +1,4 @@
-//! The three sources of user data: plain, written by davit, and from a template.
+//! The sources of user data: plain, written by davit, a Talos config, and a template.
 
 mod fingerprint;
 mod join;
@@ -7,6 +7,7 @@ mod node;
 mod quote;
 mod read;
 mod sample;
+mod talos;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use crate::model::{Group, Offer, Subject, Text, UserDataSource};
 use join::Join;
 pub use read::{USER_DATA_KEYS, UserDataFile, read};
+use talos::Talos;
 use template::Template;
 
 enum Source {
@@ -23,6 +25,8 @@ enum Source {
     Plain(Arc<[u8]>),
     /// Written by davit.
     Join(Join),
+    /// The cluster's own config, with the group's node added.
+    Talos(Talos),
     /// The user's text, with the group's values filled in.
     Template(Template),
 }
@@ -32,6 +36,7 @@ impl UserDataSource for Source {
         Ok(match self {
             Self::Plain(bytes) => Arc::clone(bytes),
             Self::Join(join) => join.render(subject)?.into_bytes().into(),
+            Self::Talos(talos) => talos.render(subject).into_bytes().into(),
             Self::Template(template) => template.render(subject)?.into_bytes().into(),
         })
     }
@@ -40,6 +45,7 @@ impl UserDataSource for Source {
         match self {
             Self::Plain(bytes) => Ok(mask::show(bytes)),
             Self::Join(join) => join.preview(subject),
+            Self::Talos(talos) => Ok(talos.preview(subject)),
             Self::Template(template) => template.preview(subject),
         }
     }
@@ -48,6 +54,7 @@ impl UserDataSource for Source {
         Some(match self {
             Self::Plain(bytes) => fingerprint::of_plain(bytes),
             Self::Join(join) => join.fingerprint(group, offer),
+            Self::Talos(talos) => talos.fingerprint(group, offer),
             Self::Template(template) => template.fingerprint(group, offer),
         })
     }
@@ -56,7 +63,7 @@ impl UserDataSource for Source {
         match self {
             Self::Plain(bytes) => Arc::clone(bytes),
             // What does not render was reported on load.
-            Self::Join(_) | Self::Template(_) => sample::largest(self, group).unwrap_or_default(),
+            _ => sample::largest(self, group).unwrap_or_default(),
         }
     }
 

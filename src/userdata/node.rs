@@ -2,14 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::str::FromStr;
+
+use ipnet::IpNet;
 
 use super::Subject;
 use crate::model::names::{check_label_key, check_label_value};
 use crate::model::{Gpu, Kubelet, NodeSpec, Offer};
+use crate::settings::Place;
 
 /// Stands in a providerID for the machine's id, which only the machine can fill in.
 pub const OWN_ID: &str = "{id}";
 
+const PRIVATE_RANGES: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
 const KUBELET_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
 const KUBELET_LABELS: [&str; 10] = [
@@ -28,6 +33,52 @@ const KUBELET_LABELS: [&str; 10] = [
 pub type Labels = BTreeMap<String, String>;
 /// A flag of the kubelet, without its dashes, and its value.
 pub type Flag = (&'static str, String);
+
+/// Which of a machine's addresses its Node advertises.
+#[derive(PartialEq, Eq, derive_more::Display)]
+pub enum NodeIp {
+    #[display("private")]
+    Private,
+    Within(IpNet),
+}
+
+impl NodeIp {
+    pub fn ranges(&self) -> Vec<String> {
+        match self {
+            Self::Private => PRIVATE_RANGES.map(String::from).into(),
+            Self::Within(range) => vec![range.to_string()],
+        }
+    }
+}
+
+impl FromStr for NodeIp {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim() {
+            "private" => Ok(Self::Private),
+            range => (range.parse().map(|it: IpNet| Self::Within(it.trunc()))).map_err(|_| {
+                format!("{text:?} is not a range; write `private`, or a CIDR such as 10.0.0.0/16")
+            }),
+        }
+    }
+}
+
+/// For a group whose labels the node sets on itself. `source` is the key of its user data.
+pub fn check_labels(spec: &NodeSpec, source: &str, at: &Place<'_>) {
+    const REMEDY: &str = "use a domain of your own, or node.kubernetes.io";
+    for key in spec.labels.keys().filter(|key| !kubelet_may_set(key)) {
+        at.key("labels").key(key).fault(format!(
+            "a kubelet may not set this label on itself, and would not start; {REMEDY}"
+        ));
+    }
+    if !kubelet_may_set(&spec.gpu_label) {
+        at.key(source).fault(format!(
+            "a kubelet may not set the `gpuLabel` {:?} on itself; {REMEDY}",
+            spec.gpu_label
+        ));
+    }
+}
 
 /// A kubelet refuses to start with any other label in `--node-labels`.
 pub fn kubelet_may_set(key: &str) -> bool {

@@ -7,17 +7,19 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::join::{self, JoinFile};
+use super::talos::{self, TalosFile};
 use super::{Source, Template, node, sample};
 use crate::model::{Dialect, Group, UserData, UserDataSource};
 use crate::settings::Place;
 
 /// The keys that each give a group its user data.
-pub const USER_DATA_KEYS: [&str; 5] = [
+pub const USER_DATA_KEYS: [&str; 6] = [
     "userData",
     "userDataFile",
     "userDataTemplate",
     "userDataTemplateFile",
     "join",
+    "talos",
 ];
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -35,6 +37,8 @@ pub struct UserDataFile {
     template_secrets: BTreeMap<String, String>,
     /// Has davit write the user data, for a kubeadm, k3s or RKE2 cluster.
     join: Option<JoinFile>,
+    /// Has davit add the node's name, labels, taints and kubelet settings to a Talos config.
+    talos: Option<TalosFile>,
 }
 
 /// `group` is complete but for its user data. `dialect` is unknown after a fault in its cloud.
@@ -54,6 +58,8 @@ pub fn read(
         here.read_bytes(path).map(|bytes| plain(bytes, &here))
     } else if let Some(section) = &file.join {
         join::read(section, group, dialect, at).map(Source::Join)
+    } else if let Some(section) = &file.talos {
+        talos::read(section, group, at).map(Source::Talos)
     } else {
         let from_file = || here.read_text(file.user_data_template_file.as_ref()?);
         let source = file.user_data_template.clone().or_else(from_file);

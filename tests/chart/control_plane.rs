@@ -22,8 +22,8 @@ spec:
 #[ignore = "needs etcd, kubectl and the Kubernetes servers"]
 async fn it_schedules_pods_enforces_rbac_and_survives_an_outage() {
     let mut plane = ControlPlane::start_with(Options {
-        scheduler: true,
         controllers: &["serviceaccount"],
+        ..Options::default()
     })
     .await;
 

@@ -54,8 +54,8 @@ struct Cluster(ControlPlane);
 impl Cluster {
     async fn start() -> Self {
         let plane = ControlPlane::start_with(Options {
-            scheduler: true,
             controllers: &["deployment", "replicaset"],
+            ..Options::default()
         })
         .await;
         plane.apply(CLUSTER);

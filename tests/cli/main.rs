@@ -10,4 +10,5 @@ mod replacement;
 mod requirements;
 mod serving;
 mod status;
+mod trial;
 mod world;

@@ -35,6 +35,7 @@ static DIALECT: Dialect = Dialect {
     kind: "cloudstack",
     provider_id: "external-cloudstack://{id}",
     afterburn_id: "CLOUDSTACK_INSTANCE_ID",
+    afterburn_providers: Some(("cloudstack-metadata", "cloudstack-configdrive")),
     claim,
     // A stock-out shows only in the deploy job.
     late_refusal: Duration::from_millis(1500),

@@ -48,6 +48,7 @@ static DIALECT: Dialect = Dialect {
     kind: "hetzner",
     provider_id: "hcloud://{id}",
     afterburn_id: "HETZNER_INSTANCE_ID",
+    afterburn_providers: None,
     claim,
     late_refusal: Duration::ZERO,
 };

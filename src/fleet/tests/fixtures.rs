@@ -11,6 +11,7 @@ static DIALECT: Dialect = Dialect {
     kind: "test",
     provider_id: "test://{id}",
     afterburn_id: "TEST_INSTANCE_ID",
+    afterburn_providers: None,
     claim: |provider_id| match provider_id.strip_prefix("test://") {
         Some(id) => Claim::Machine(id.to_owned()),
         None if provider_id.starts_with("robot://") => Claim::Foreign,

@@ -3,8 +3,8 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::migrate::yaml;
 use crate::settings::tree;
+use crate::settings::yaml;
 
 /// Mostly what YAML gives a meaning to.
 const TRICKY: &str = "(\n|\n|\n|a|a|b:| |\t|\r|#|-|---|\\.\\.\\.|\"|'|\\\\|\\||\\$|null|~|1|é|🚀|\\x00|\

@@ -1,5 +1,6 @@
 //! The config file of `kubeadm join`, or of the k3s or RKE2 agent.
 
+use super::network::{OWN_ADDRESS, OWN_INTERFACE};
 use super::{Distribution, File, Format, Join, Trust};
 use crate::model::Group;
 use crate::userdata::node::{self, Flag, Labels};
@@ -7,6 +8,8 @@ use crate::userdata::{Subject, quote};
 
 /// The kubelet's default is under `/usr`, which is read-only where Ignition runs.
 const WRITABLE_PLUGIN_DIR: &str = "/var/lib/kubelet/volumeplugins";
+/// The config waits here, where no agent reads it, until the script has stopped any that runs.
+pub const STAGED: &str = "/etc/davit/agent.yaml";
 
 pub fn config_path(distribution: Distribution) -> String {
     match distribution {
@@ -39,11 +42,14 @@ pub fn config(join: &Join, subject: &Subject<'_>, trust: &Trust<'_>) -> Result<F
     let lines = match join.distribution {
         Distribution::Kubeadm => {
             flags.push(("node-labels", labels.join(",")));
+            if join.network.node_ip.is_some() {
+                flags.push(("node-ip", OWN_ADDRESS.to_owned()));
+            }
             kubeadm(join, subject, trust, &flags)
         }
         Distribution::K3s | Distribution::Rke2 => rancher(join, subject, trust, &flags, &labels),
     };
-    Ok(File::text(config_path(join.distribution), 0o600, &lines))
+    Ok(File::text(STAGED, 0o600, &lines))
 }
 
 /// kubeadm hands flags to the kubelet in one variable, which systemd splits into words.
@@ -111,6 +117,13 @@ fn rancher(
         entry("token", trust.token),
         entry("node-name", subject.name),
     ];
+    if join.network.node_ip.is_some() {
+        lines.push(entry("node-ip", OWN_ADDRESS));
+        // RKE2 has no such key: its CNI is told by the servers.
+        if join.distribution == Distribution::K3s {
+            lines.push(entry("flannel-iface", OWN_INTERFACE));
+        }
+    }
     // The plus adds to the lists of earlier files.
     lines.extend(list("", "node-label+", labels));
     lines.extend(list("", "node-taint+", &node::taints(&subject.group.node)));

@@ -29,9 +29,21 @@ pub struct JoinFile {
     /// Whether the cloud's controller manager runs in the cluster. Without one, the node sets its
     /// own providerID and the cloud's labels. Default: `false`.
     pub cloud_controller_manager: bool,
+    /// The address that the node advertises: `private`, or the CIDR that it is in. Default: that of
+    /// the default route.
+    #[serde(rename = "nodeIP")]
+    pub node_ip: Option<String>,
+    /// The next hop of a lasting default route, for machines with no public address.
+    pub gateway: Option<String>,
+    /// The addresses of up to three resolvers, for machines that DHCP gives none.
+    pub dns: Texts,
+    /// Ignition on CloudStack: the network gives metadata on a config drive, and not through its
+    /// router. Default: `false`.
+    pub config_drive: bool,
     /// Files to write before any command runs.
     pub files: Vec<ExtraFile>,
-    /// Bash commands to run before joining. A failure keeps the machine out of the cluster.
+    /// Bash commands to run before joining. After a failure all are run again, and the machine
+    /// stays out of the cluster until they succeed.
     pub pre_commands: Vec<String>,
     /// Bash commands to run after joining.
     pub post_commands: Vec<String>,

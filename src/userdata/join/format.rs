@@ -1,29 +1,62 @@
-//! Wraps files for cloud-init or Ignition, so that they are written and the script runs once.
+//! Wraps files for cloud-init or Ignition, with the units that run the scripts.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::json;
 
-use super::script::{DIRECTORY, JOIN};
-use super::{File, Format};
+use super::network::KEEPER;
+use super::script::{JOIN, JOINED};
+use super::{File, Format, Join};
 use crate::userdata::quote;
 
 /// Every Flatcar since 2022 reads it.
 const IGNITION_VERSION: &str = "3.3.0";
+pub const UNIT_DIRECTORY: &str = "/etc/systemd/system";
+pub const JOIN_UNIT: &str = "davit-join.service";
+pub const NETWORK_UNIT: &str = "davit-network.service";
 
-impl Format {
-    pub(super) fn wrap(self, files: &[File]) -> String {
-        match self {
-            Self::CloudInit => cloud_config(files),
-            Self::Ignition => ignition(files),
+/// A systemd unit's name and text. It starts at once, and at every boot.
+type Unit = (&'static str, String);
+
+impl Join {
+    pub(super) fn wrap(&self, files: &[File]) -> String {
+        let mut units = Vec::new();
+        if self.network.needs_keeper() {
+            let about = "Description=Keep the default route and the resolvers\n\
+                         After=systemd-resolved.service";
+            units.push((NETWORK_UNIT, unit(about, KEEPER, "Restart=always")));
+        }
+        let about = format!(
+            "Description=Join the Kubernetes cluster\n\
+             Wants=network-online.target\n\
+             After=network-online.target\n\
+             ConditionPathExists=!{JOINED}"
+        );
+        // What the user's commands leave running outlives the script.
+        units.push((JOIN_UNIT, unit(&about, JOIN, "KillMode=process")));
+        match self.format {
+            Format::CloudInit => cloud_config(files, &units),
+            Format::Ignition => ignition(files, &units),
         }
     }
 }
 
-fn cloud_config(files: &[File]) -> String {
+fn unit(about: &str, script: &str, setting: &str) -> String {
+    format!(
+        "[Unit]\n{about}\n[Service]\nExecStart=/bin/bash {script}\n{setting}\n\
+         [Install]\nWantedBy=multi-user.target\n"
+    )
+}
+
+fn cloud_config(files: &[File], units: &[Unit]) -> String {
+    let as_file = |(name, text): &Unit| {
+        let path = format!("{UNIT_DIRECTORY}/{name}");
+        File::text(path, 0o644, &[text.trim_end().to_owned()])
+    };
     let mut text = "#cloud-config\nwrite_files:\n".to_owned();
-    for file in files {
+    for file in files.iter().cloned().chain(units.iter().map(as_file)) {
         let content = match std::str::from_utf8(&file.content) {
             Ok(content) => quote::yaml_block(content, "    "),
             Err(_) => format!("\"{}\"\n  encoding: b64", BASE64.encode(&file.content)),
@@ -31,10 +64,11 @@ fn cloud_config(files: &[File]) -> String {
         let (path, mode) = (quote::string(&file.path), file.mode);
         text += &format!("- path: {path}\n  permissions: \"{mode:04o}\"\n  content: {content}\n");
     }
-    text + &format!("runcmd:\n- [bash, {JOIN}]\n")
+    let names = units.iter().map(|(name, _)| name).join(", ");
+    text + &format!("runcmd:\n- [systemctl, enable, --now, {names}]\n")
 }
 
-fn ignition(files: &[File]) -> String {
+fn ignition(files: &[File], units: &[Unit]) -> String {
     let entry = |file: &File| {
         json!({
             "path": file.path,
@@ -43,25 +77,11 @@ fn ignition(files: &[File]) -> String {
             "contents": {"source": data_url(&file.content)},
         })
     };
-    // Afterburn, under either of its names, writes the machine's id to /run/metadata.
-    let needs = "network-online.target coreos-metadata.service afterburn.service";
-    let unit = format!(
-        "[Unit]\n\
-         Description=Join the Kubernetes cluster\n\
-         Wants={needs}\n\
-         After={needs}\n\
-         ConditionPathExists=!{DIRECTORY}/started\n\
-         [Service]\n\
-         Type=oneshot\n\
-         ExecStartPre=/usr/bin/touch {DIRECTORY}/started\n\
-         ExecStart=/bin/bash {JOIN}\n\
-         [Install]\n\
-         WantedBy=multi-user.target\n"
-    );
+    let unit = |(name, text): &Unit| json!({"name": name, "enabled": true, "contents": text});
     let config = json!({
         "ignition": {"version": IGNITION_VERSION},
         "storage": {"files": files.iter().map(entry).collect::<Vec<_>>()},
-        "systemd": {"units": [{"name": "davit-join.service", "enabled": true, "contents": unit}]},
+        "systemd": {"units": units.iter().map(unit).collect::<Vec<_>>()},
     });
     format!("{config:#}\n")
 }

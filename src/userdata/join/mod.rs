@@ -1,11 +1,13 @@
 //! User data that joins a machine to a kubeadm, k3s or RKE2 cluster.
 //!
 //! A join is a set of files, of which one is the script to run. [`agent`] writes the
-//! distribution's config, [`script`] the rest, and [`format`] wraps them for the image.
+//! distribution's config, [`network`] what a private network needs, [`script`] the rest, and
+//! [`format`] wraps them for the image.
 
 mod agent;
 mod file;
 mod format;
+mod network;
 mod read;
 mod script;
 
@@ -16,6 +18,7 @@ use super::{Subject, mask};
 use crate::model::{Group, Offer, Text};
 pub use file::JoinFile;
 use file::{Distribution, Format};
+use network::Network;
 pub use read::read;
 
 /// How many of a cluster's CA hashes a machine is given. A rotation needs two.
@@ -35,6 +38,10 @@ pub struct Join {
     controller_manager: bool,
     /// The cloud's [`afterburn_id`](crate::model::Dialect::afterburn_id).
     afterburn_id: &'static str,
+    /// Set where Afterburn cannot tell the cloud by itself.
+    afterburn_provider: Option<&'static str>,
+    config_drive: bool,
+    network: Network,
     /// The user's own.
     files: Vec<File>,
     pre_commands: Vec<String>,
@@ -64,7 +71,7 @@ impl Join {
     pub(super) fn render(&self, subject: &Subject<'_>) -> Result<String, String> {
         let mut files = self.user_files();
         files.extend(self.own_files(subject, &self.trust(subject)?)?);
-        Ok(self.format.wrap(&files))
+        Ok(self.wrap(&files))
     }
 
     pub(super) fn preview(&self, subject: &Subject<'_>) -> Result<String, String> {
@@ -81,7 +88,7 @@ impl Join {
             };
         }
         files.extend(self.own_files(subject, &trust)?);
-        Ok(self.format.wrap(&files))
+        Ok(self.wrap(&files))
     }
 
     pub(super) fn fingerprint(&self, group: &Group, offer: &Offer) -> Text {
@@ -95,12 +102,14 @@ impl Join {
             ("perMachineToken", self.needs_credentials()),
             ("unsafeSkipCaVerification", self.skip_ca_verification),
             ("cloudControllerManager", self.controller_manager),
+            ("configDrive", self.config_drive),
         ] {
             print.add("switch", is_on.then_some(switch));
         }
         if !self.controller_manager {
             print.add("providerID", [&group.provider_id]);
         }
+        self.network.add_to(&mut print);
         for file in &self.files {
             print.add("file", [format!("{:o} {}", file.mode, file.path)]);
             if !file.secret {
@@ -126,6 +135,7 @@ impl Join {
     fn own_files(&self, subject: &Subject<'_>, trust: &Trust<'_>) -> Result<Vec<File>, String> {
         let mut files = vec![agent::config(self, subject, trust)?];
         files.extend(script::files(self, subject.group)?);
+        files.extend(self.network.files());
         Ok(files)
     }
 

@@ -4,10 +4,11 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::file::{ExtraFile, JoinFile};
-use super::{Distribution, File, Format, Join, agent, script};
+use super::format::{JOIN_UNIT, NETWORK_UNIT, UNIT_DIRECTORY};
+use super::{Distribution, File, Format, Join, Network, agent, network, script};
 use crate::model::{Dialect, Group};
 use crate::settings::{Place, decode_text};
-use crate::userdata::node::kubelet_may_set;
+use crate::userdata::node::check_labels;
 
 const PREINSTALLED: &str = "preinstalled";
 /// The first kubeadm that reads `kubeadm.k8s.io/v1beta4`.
@@ -42,6 +43,9 @@ pub fn read(
         release: read_release(file, distribution, &at.key("release")),
         controller_manager: file.cloud_controller_manager,
         afterburn_id: dialect.map_or("", |dialect| dialect.afterburn_id),
+        afterburn_provider: read_afterburn_provider(file, format, dialect, &at.key("configDrive")),
+        config_drive: file.config_drive,
+        network: Network::read(file, &at),
         files: read_files(&file.files, distribution, format, &at.key("files")),
         pre_commands: file.pre_commands.clone(),
         post_commands: file.post_commands.clone(),
@@ -49,23 +53,29 @@ pub fn read(
 }
 
 fn check_node(group: &Group, format: Format, at: &Place<'_>) {
-    const REMEDY: &str = "use a domain of your own, or node.kubernetes.io";
-    let spec = &group.node;
-    for key in spec.labels.keys().filter(|key| !kubelet_may_set(key)) {
-        at.key("labels").key(key).fault(format!(
-            "a kubelet may not set this label on itself, and would not start; {REMEDY}"
-        ));
-    }
-    if !kubelet_may_set(&spec.gpu_label) {
-        at.key("join").fault(format!(
-            "a kubelet may not set the `gpuLabel` {:?} on itself; {REMEDY}",
-            spec.gpu_label
-        ));
-    }
-    if let Some(directory) = &spec.kubelet.volume_plugin_dir {
+    check_labels(&group.node, "join", at);
+    if let Some(directory) = &group.node.kubelet.volume_plugin_dir {
         let at = at.key("kubelet").key("volumePluginDir");
         at.check(check_writable(directory, format));
     }
+}
+
+fn read_afterburn_provider(
+    file: &JoinFile,
+    format: Format,
+    dialect: Option<&Dialect>,
+    at: &Place<'_>,
+) -> Option<&'static str> {
+    let providers = dialect?.afterburn_providers;
+    if file.config_drive && (providers.is_none() || format != Format::Ignition) {
+        at.warn("it only matters to Ignition on CloudStack; remove it");
+    }
+    let (by_network, by_drive) = providers?;
+    Some(if file.config_drive {
+        by_drive
+    } else {
+        by_network
+    })
 }
 
 fn check_writable(path: &str, format: Format) -> Result<(), String> {
@@ -143,6 +153,11 @@ fn read_token(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Op
         return Some(SecretString::default());
     };
     let token = at.read_secret(path);
+    let agent_token = format!(
+        "set `agent-token` on every server, restart them, and then use the long token in \
+         /var/lib/rancher/{}/server/agent-token",
+        distribution.name()
+    );
     match (
         distribution,
         token.as_ref().map(ExposeSecret::expose_secret),
@@ -152,9 +167,13 @@ fn read_token(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Op
         )),
         (Distribution::K3s | Distribution::Rke2, Some(token)) if !token.starts_with("K10") => {
             at.warn(format!(
-                "a short token does not let nodes verify the cluster; use the long one in \
-                 /var/lib/rancher/{}/server/agent-token",
-                distribution.name()
+                "a short token does not let nodes verify the cluster; {agent_token}"
+            ));
+        }
+        (Distribution::K3s | Distribution::Rke2, Some(token)) if token.contains("::server:") => {
+            at.warn(format!(
+                "this is the servers' own token, with which any pod that reads a node's metadata \
+                 can take over the cluster; {agent_token}"
             ));
         }
         _ => {}
@@ -256,8 +275,11 @@ fn check_path(path: &str, distribution: Distribution) -> Result<(), String> {
     {
         return Err("write an absolute path to a file, without `.`, `..` or `//`".to_owned());
     }
+    let units = [JOIN_UNIT, NETWORK_UNIT].map(|unit| format!("{UNIT_DIRECTORY}/{unit}"));
+    let config = agent::config_path(distribution);
     if std::path::Path::new(path).starts_with(script::DIRECTORY)
-        || [script::HUGE_PAGES, &agent::config_path(distribution)].contains(&path)
+        || [script::HUGE_PAGES, network::RESOLVERS, &config].contains(&path)
+        || units.iter().any(|unit| unit == path)
     {
         return Err("davit writes there itself; choose another path".to_owned());
     }

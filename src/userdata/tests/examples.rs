@@ -25,6 +25,7 @@ pub fn load(example: &str) -> Config {
             "cloud-config" => {
                 "[Global]\napi-url = http://127.0.0.1:1/client/api\napi-key = a\nsecret-key = b\n"
             }
+            "worker.yaml" => talos::WORKER,
             _ if how.contains("kubeadm token create") => TOKEN,
             _ if how.contains("agent-token") => &long_token(),
             _ => HEX,
@@ -45,12 +46,7 @@ fn those_with_join_give_a_script_to_run() {
 }
 
 #[test]
-fn talos_gets_the_groups_node() {
-    let machine = &yaml(text(&load("talos").groups[0]))["machine"];
-    assert_eq!(machine["network"]["hostname"], NAME);
-    assert_eq!(machine["nodeLabels"]["pool"], "general");
-    assert_eq!(
-        machine["kubelet"]["extraConfig"]["systemReserved"]["memory"],
-        "384Mi"
-    );
+fn talos_keeps_to_the_private_network() {
+    let kubelet = &yaml(text(&load("talos").groups[0]))["machine"]["kubelet"];
+    assert_eq!(kubelet["nodeIP"]["validSubnets"][0], "10.0.0.0/16");
 }

@@ -4,7 +4,7 @@ use super::*;
 use crate::model::Gpu;
 
 fn kubeadm_flags(user_data: &str) -> BTreeMap<String, String> {
-    let config = yaml(file(user_data, KUBEADM_CONFIG));
+    let config = yaml(file(user_data, AGENT_CONFIG));
     let flags = config["nodeRegistration"]["kubeletExtraArgs"]
         .as_array()
         .unwrap();
@@ -108,10 +108,7 @@ fn a_machines_own_token_comes_with_the_clusters_hashes_unless_some_are_configure
             credentials: credentials.as_ref(),
             ..subject(&group, &offer)
         })?;
-        let config = file(
-            std::str::from_utf8(&rendered.bytes).unwrap(),
-            KUBEADM_CONFIG,
-        );
+        let config = file(std::str::from_utf8(&rendered.bytes).unwrap(), AGENT_CONFIG);
         Ok::<_, CloudError>(yaml(config)["discovery"]["bootstrapToken"].take())
     };
 
@@ -140,7 +137,7 @@ fn endpoints_are_read_as_people_write_them() {
         ("'[2001:db8::1]:7443'", "https://[2001:db8::1]:7443"),
     ] {
         let user_data = text(&group(&join("k3s").replace("10.0.0.2", written)));
-        assert_eq!(yaml(file(&user_data, K3S_CONFIG))["server"], server);
+        assert_eq!(yaml(file(&user_data, AGENT_CONFIG))["server"], server);
     }
 }
 
@@ -166,7 +163,7 @@ fn text_files_are_cleaned_and_other_data_is_kept() {
 #[test]
 fn a_default_join_merges_with_the_groups_and_yields_to_other_user_data() {
     let under = |keys| text(&load_with(&join("k3s"), keys, &[]).unwrap().groups[0]);
-    let merged = yaml(file(&under("join: {endpoint: other}"), K3S_CONFIG));
+    let merged = yaml(file(&under("join: {endpoint: other}"), AGENT_CONFIG));
     assert_eq!(merged["server"], "https://other:6443");
     assert_eq!(merged["token"], long_token());
     assert_eq!(under("userData: mine"), "mine");

@@ -2,9 +2,11 @@ mod examples;
 mod faults;
 mod fingerprints;
 mod join;
+mod network;
 mod previews;
 mod programs;
 mod quoting;
+mod talos;
 mod templates;
 
 use std::collections::BTreeMap;
@@ -157,8 +159,7 @@ fn unpack(user_data: &str) -> BTreeMap<String, Vec<u8>> {
         .collect()
 }
 
-const KUBEADM_CONFIG: &str = "/etc/davit/kubeadm.yaml";
-const K3S_CONFIG: &str = "/etc/rancher/k3s/config.yaml.d/50-davit.yaml";
+const AGENT_CONFIG: &str = "/etc/davit/agent.yaml";
 
 fn file(user_data: &str, path: &str) -> String {
     String::from_utf8(unpack(user_data).remove(path).expect(path)).unwrap()

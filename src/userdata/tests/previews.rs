@@ -12,9 +12,9 @@ fn a_join_shows_all_but_its_secrets() {
         let group = group(&format!("{}{extras}  format: {format}", join("k3s")));
         let shown = preview(&group);
         assert!(!shown.contains("swordfish"), "{shown}");
-        let real = file(&text(&group), K3S_CONFIG);
+        let real = file(&text(&group), AGENT_CONFIG);
         assert_eq!(
-            file(&shown, K3S_CONFIG),
+            file(&shown, AGENT_CONFIG),
             real.replace(&long_token(), "<hidden>")
         );
     }

@@ -8,7 +8,8 @@ use super::*;
 fn all_user_data() -> Vec<String> {
     let awkward = quote::string("\t\"'$a `b` {{ c }} 100% é 🚢\u{85}\u{7f}\r\n");
     let full = format!(
-        "  cloudControllerManager: true\n  preCommands: ['true']\n  postCommands: ['true']\n  \
+        "  nodeIP: private\n  gateway: 10.0.0.1\n  dns: [10.0.0.1, '::1']\n  \
+         cloudControllerManager: true\n  preCommands: ['true']\n  postCommands: ['true']\n  \
          files: [{{path: /a b, content: {awkward}}}, {{path: /b, contentFile: b}}, \
          {{path: /c, content: ''}}]\n{NODE}"
     );
@@ -89,11 +90,9 @@ fn ignition_accepts_its_configs() {
 #[ignore = "needs kubeadm"]
 fn kubeadm_accepts_the_join_configurations() {
     let command = ["kubeadm", "config", "validate", "--config"];
-    validate(
-        &command,
-        &files_named(KUBEADM_CONFIG),
-        ("taints:", "tints:"),
-    );
+    let mut inputs = files_named(AGENT_CONFIG);
+    inputs.retain(|config| config.contains("JoinConfiguration"));
+    validate(&command, &inputs, ("taints:", "tints:"));
 }
 
 #[test]

@@ -60,13 +60,13 @@ proptest! {
         };
 
         let user_data = render("k3s");
-        let config = yaml(file(&user_data, K3S_CONFIG));
+        let config = yaml(file(&user_data, AGENT_CONFIG));
         prop_assert_eq!(&config["token"], &token);
         prop_assert_eq!(&config["node-name"], &awkward);
         prop_assert_eq!(&config["node-label+"][0], &format!("a={awkward}"));
         prop_assert_eq!(file(&user_data, "/a"), format!("{awkward}\n"));
 
-        let config = yaml(file(&render("kubeadm"), KUBEADM_CONFIG));
+        let config = yaml(file(&render("kubeadm"), AGENT_CONFIG));
         prop_assert_eq!(&config["nodeRegistration"]["name"], &awkward);
     }
 }

@@ -15,6 +15,10 @@ pub struct Options {
     pub scheduler: bool,
     /// Names for kube-controller-manager's `--controllers`. With none, it is not started.
     pub controllers: &'static [&'static str],
+    /// For real kubelets: the names and addresses by which they reach the API server, of which the
+    /// first is the advertised address. It then listens on every interface, so this is only for a
+    /// network namespace of the test's own.
+    pub hosts: &'static [&'static str],
 }
 
 impl Default for Options {
@@ -22,15 +26,16 @@ impl Default for Options {
         Self {
             scheduler: true,
             controllers: &[],
+            hosts: &[],
         }
     }
 }
 
 /// A real Kubernetes control plane on loopback, with RBAC, bootstrap tokens and Pod Security.
 ///
-/// There is no kubelet: pods are admitted and scheduled but never run. Two admission plugins that
-/// lean on controllers are off, so pods need no ServiceAccount and new Nodes get no `not-ready`
-/// taint.
+/// Without [`Options::hosts`] there is no kubelet: pods are admitted and scheduled but never run. Two
+/// admission plugins that lean on controllers are then off, so pods need no ServiceAccount and new
+/// Nodes get no `not-ready` taint.
 pub struct ControlPlane {
     // Fields drop in order: clients, then servers, then their files.
     components: Vec<Process>,
@@ -47,7 +52,7 @@ impl ControlPlane {
     }
 
     pub async fn start_with(options: Options) -> Self {
-        let files = Files::new();
+        let files = Files::new(options.hosts);
         let etcd = files.start_etcd();
         let mut plane = Self {
             components: Vec::new(),
@@ -63,7 +68,15 @@ impl ControlPlane {
         if !options.controllers.is_empty() {
             let controllers = format!("--controllers={}", options.controllers.join(","));
             let key = "--service-account-private-key-file=service-account.key";
-            let flags = [&controllers, key, "--root-ca-file=ca.crt"];
+            let mut flags = vec![&controllers, key, "--root-ca-file=ca.crt"];
+            if !options.hosts.is_empty() {
+                flags.extend([
+                    "--cluster-signing-cert-file=ca.crt",
+                    "--cluster-signing-key-file=ca.key",
+                    // An emulated guest can be silent for a long time.
+                    "--node-monitor-grace-period=5m",
+                ]);
+            }
             plane.start_component("kube-controller-manager", &flags);
         }
         plane
@@ -87,7 +100,7 @@ impl ControlPlane {
             .write_kubeconfig(&format!("{namespace}.{name}"), namespace, token.trim())
     }
 
-    /// `https://127.0.0.1:<port>`.
+    /// Such as `https://127.0.0.1:<port>`.
     pub fn url(&self) -> String {
         self.files.url()
     }
@@ -171,22 +184,26 @@ impl ControlPlane {
 struct Files {
     dir: TempDir,
     authority: Authority,
+    hosts: &'static [&'static str],
     etcd_url: String,
     port: u16,
 }
 
 impl Files {
-    fn new() -> Self {
+    fn new(hosts: &'static [&'static str]) -> Self {
         let files = Self {
             dir: TempDir::with_prefix("davit-control-plane-").unwrap(),
             authority: Authority::new("kubernetes"),
+            hosts,
             etcd_url: format!("http://127.0.0.1:{}", free_port()),
             port: free_port(),
         };
-        let serving = files
-            .authority
-            .issue("kube-apiserver", &["127.0.0.1", "localhost"]);
+        let serving = files.authority.issue(
+            "kube-apiserver",
+            &[&["127.0.0.1", "localhost"], hosts].concat(),
+        );
         files.write("ca.crt", &files.authority.certificate());
+        files.write("ca.key", &files.authority.key());
         files.write("serving.crt", &serving.certificate);
         files.write("serving.key", &serving.key);
 
@@ -201,7 +218,11 @@ impl Files {
     }
 
     fn url(&self) -> String {
-        format!("https://127.0.0.1:{}", self.port)
+        format!("https://{}:{}", self.address(), self.port)
+    }
+
+    fn address(&self) -> &str {
+        self.hosts.first().unwrap_or(&"127.0.0.1")
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -256,28 +277,36 @@ impl Files {
     }
 
     fn start_api_server(&self) -> Process {
-        self.spawn(
-            "kube-apiserver",
-            &[
-                &format!("--etcd-servers={}", self.etcd_url),
-                &format!("--secure-port={}", self.port),
+        let particular: &[&str] = match self.hosts {
+            [] => &[
                 "--bind-address=127.0.0.1",
-                "--advertise-address=127.0.0.1",
-                // The `kubernetes` Service may not point at a loopback address.
-                "--endpoint-reconciler-type=none",
-                "--service-cluster-ip-range=10.96.0.0/16",
-                "--tls-cert-file=serving.crt",
-                "--tls-private-key-file=serving.key",
-                "--client-ca-file=ca.crt",
-                "--token-auth-file=tokens.csv",
-                "--enable-bootstrap-token-auth",
-                "--authorization-mode=Node,RBAC",
-                "--service-account-issuer=https://kubernetes.default.svc",
-                "--service-account-key-file=service-account.pub",
-                "--service-account-signing-key-file=service-account.key",
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             ],
-        )
+            _ => &[
+                "--enable-admission-plugins=NodeRestriction",
+                "--kubelet-preferred-address-types=InternalIP",
+                "--kubelet-client-certificate=serving.crt",
+                "--kubelet-client-key=serving.key",
+            ],
+        };
+        let common: &[&str] = &[
+            &format!("--etcd-servers={}", self.etcd_url),
+            &format!("--secure-port={}", self.port),
+            &format!("--advertise-address={}", self.address()),
+            // The `kubernetes` Service may not point at a loopback address.
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--tls-cert-file=serving.crt",
+            "--tls-private-key-file=serving.key",
+            "--client-ca-file=ca.crt",
+            "--token-auth-file=tokens.csv",
+            "--enable-bootstrap-token-auth",
+            "--authorization-mode=Node,RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=service-account.pub",
+            "--service-account-signing-key-file=service-account.key",
+        ];
+        self.spawn("kube-apiserver", &[common, particular].concat())
     }
 }
 

@@ -20,8 +20,8 @@ async fn template_memory(davit: &Davit, group: &str) -> String {
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, a control plane and helm"]
 async fn a_new_image_marks_five_nodes_and_a_drain_rolls_them() {
     let options = Options {
-        scheduler: true,
         controllers: &["deployment", "replicaset"],
+        ..Options::default()
     };
     let world = World::start_with("roll", options).await;
     world.kubelets.keep_nodes(true);

@@ -109,6 +109,7 @@ async fn kubeadm_accepts_each_machines_token_until_it_has_joined_even_across_a_c
     let options = Options {
         scheduler: false,
         controllers: &["bootstrapsigner"],
+        ..Options::default()
     };
     let world = World::start_with("tokens", options).await;
     publish_cluster(&world);

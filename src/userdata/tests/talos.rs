@@ -1,0 +1,111 @@
+use serde_json::json;
+
+use super::*;
+
+/// In the shape that `talosctl gen config` writes.
+pub const WORKER: &str = "\
+version: v1alpha1 # The schema.
+debug: false
+machine:
+    type: worker
+    token: abcdef.0123456789abcdef
+    ca: {crt: Y3J0, key: ''}
+    kubelet:
+        defaultRuntimeSeccompProfileEnabled: true
+        extraArgs: {max-pods: '250', rotate-server-certificates: 'true'}
+    network: {}
+    # nodeLabels: {}
+    files: [{path: /var/a, permissions: 0o644, op: create, content: 'no'}]
+    sysctls: {a.b: '1.10'}
+    features:
+        kubePrism: {enabled: true, port: 7445}
+        hostDNS: {enabled: true}
+cluster:
+    secret: c3dvcmRmaXNo
+    network: {serviceSubnets: [10.43.0.0/16]}
+    discovery: {enabled: true}
+";
+const KEYS: &str = "talos: {workerFile: worker.yaml}\n";
+
+fn group_of(keys: &str, worker: &str) -> Group {
+    group_with(
+        &format!("{KEYS}{keys}"),
+        &[("worker.yaml", worker.as_bytes())],
+    )
+}
+
+#[test]
+fn the_clusters_own_settings_stay_and_the_node_is_added() {
+    let (before, after) = (yaml(WORKER), yaml(text(&group_of(NODE, WORKER))));
+    assert_eq!(after["cluster"], before["cluster"]);
+    let machine = &after["machine"];
+    for key in ["token", "ca", "features", "files", "sysctls"] {
+        assert_eq!(machine[key], before["machine"][key]);
+    }
+    assert_eq!(machine["files"][0]["permissions"], 0o644);
+    assert_eq!(machine["network"]["hostname"], NAME);
+    assert_eq!(machine["nodeLabels"]["example.com/on"], "yes");
+    assert_eq!(
+        machine["nodeLabels"]["topology.kubernetes.io/region"],
+        "fsn1"
+    );
+    let kubelet = &machine["kubelet"];
+    assert_eq!(kubelet["defaultRuntimeSeccompProfileEnabled"], true);
+    assert_eq!(
+        kubelet["extraArgs"],
+        json!({"rotate-server-certificates": "true"})
+    );
+    assert_eq!(kubelet["extraConfig"]["maxPods"], 60);
+    assert_eq!(kubelet["extraConfig"]["kubeReserved"]["memory"], "512Mi");
+    assert_eq!(
+        kubelet["extraConfig"]["registerWithTaints"][1]["key"],
+        "spot"
+    );
+}
+
+#[test]
+fn a_host_name_document_gets_the_name() {
+    let more = "---\napiVersion: v1alpha1\nkind: HostnameConfig\nauto: stable\n---\nkind: Other\n";
+    let text = text(&group_of("", &(WORKER.to_owned() + more)));
+    let documents = Vec::from_iter(text.split("---\n").map(yaml));
+    assert_eq!(documents[0]["machine"]["network"], json!({}));
+    let expected = json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "hostname": NAME});
+    assert_eq!(documents[1..], [expected, json!({"kind": "Other"})]);
+}
+
+#[test]
+fn only_a_change_of_meaning_is_drift() {
+    let print = |worker: &str| {
+        let group = group_of("", worker);
+        group.user_data.fingerprint(&group, &offer())
+    };
+    let saved = "\u{feff}".to_owned() + &WORKER.replace("The schema", "").replace('\n', "\r\n");
+    assert_eq!(print(&saved.replace("abcdef.", "zyxwvu.")), print(WORKER));
+    assert_ne!(print(&WORKER.replace("7445", "7446")), print(WORKER));
+}
+
+#[test]
+fn a_preview_shows_no_secret() {
+    let group = group_of("", WORKER);
+    let shown = group.user_data.preview(&subject(&group, &offer())).unwrap();
+    assert!(shown.contains("kubePrism") && !shown.contains("0123456789abcdef"));
+    assert!(!shown.contains("c3dvcmRmaXNo"));
+}
+
+#[test]
+fn other_files_are_refused_without_a_word_of_them() {
+    for (worker, expected) in [
+        (
+            WORKER.replace("type: worker", "type: controlplane"),
+            "keys must not be in user data",
+        ),
+        (WORKER.replace("c3dv", "[c3dv"), "not valid YAML"),
+        ("kind: Other".to_owned(), "exactly one document"),
+    ] {
+        let fault = fault_with(KEYS, &[("worker.yaml", worker.as_bytes())]);
+        assert!(
+            fault.contains(expected) && !fault.contains("c3dv"),
+            "{fault}"
+        );
+    }
+}
