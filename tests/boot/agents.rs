@@ -18,6 +18,7 @@ use support::Authority;
 const INSTALLER: &str = include_str!("installer.sh");
 
 /// The first download fails.
+#[expect(deprecated, reason = "ring is the only provider that davit builds")]
 async fn serve_installer(authority: &Authority) -> AbortOnDropHandle<()> {
     let identity = authority.issue("installers", &INSTALLER_NAMES);
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
