@@ -13,6 +13,8 @@ use support::{Options, eventually, eventually_within};
 
 /// A roll takes about a minute for each machine, and stock is read every few minutes.
 const PATIENCE: Duration = Duration::from_secs(12 * 60);
+/// Before 1.35 the autoscaler takes a younger unready Node to be starting, and leaves it alone.
+const START_UP_TIME: Duration = Duration::from_secs(15 * 60);
 
 /// Three full Nodes in a group whose minimum and maximum are 3.
 struct Scene {
@@ -207,7 +209,12 @@ async fn a_dead_node_at_the_minimum_is_replaced() {
     world.kubelets.kill(dead).await;
     // The taint manager does this after five minutes.
     world.delete_on_node(&scene.pods, dead).await;
-    assert_eq!(names(&world.wait_for_a_deletion().await), [dead.as_str()]);
+    let deleted = eventually_within(START_UP_TIME + PATIENCE, "a deletion", async || {
+        let deleted = names(&world.kubelets.deleted_machines());
+        ensure!(!deleted.is_empty(), "there has been none");
+        Ok(deleted)
+    });
+    assert_eq!(deleted.await, [dead.as_str()]);
     world.wait_for_size("web", 3).await;
     eventually("the third pod to run again", async || {
         ensure!(world.ready_count(&scene.pods).await? == 3, "it does not");
