@@ -67,11 +67,16 @@ impl Guest {
 
         // The size of a cx23.
         let mut qemu = command(
-            "qemu-system-x86_64 -accel kvm -accel tcg -cpu max -smp 2 -m 4096 -nodefaults \
+            "qemu-system-x86_64 -cpu max -smp 2 -m 4096 -nodefaults \
              -display none -device virtio-rng-pci -drive file=disk,if=virtio,cache=unsafe \
              -drive file=seed,if=virtio,format=raw,readonly=on \
              -serial file:/dev/stdout -serial unix:shell,server,nowait",
         );
+        // Inside another VM, KVM can open and then fail to run the guest, so it has to be asked for.
+        qemu.args([
+            "-accel",
+            &std::env::var("QEMU_ACCEL").unwrap_or("tcg".into()),
+        ]);
         qemu.arg("-kernel").arg(built("kernel"));
         qemu.arg("-initrd").arg(built("initrd"));
         qemu.args([
