@@ -20,7 +20,7 @@ const INSTALLER: &str = include_str!("installer.sh");
 /// The first download fails.
 #[expect(deprecated, reason = "ring is the only provider that davit builds")]
 async fn serve_installer(authority: &Authority) -> AbortOnDropHandle<()> {
-    let identity = authority.issue("installers", &INSTALLER_NAMES);
+    let identity = authority.issue(INSTALLER_NAMES[0], &INSTALLER_NAMES);
     let certificate = CertificateDer::from_pem_slice(identity.certificate.as_bytes()).unwrap();
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
     let provider = Arc::new(rustls::crypto::ring::default_provider());
