@@ -15,6 +15,7 @@ use crate::engine::{Engine, Wiring};
 #[cfg(feature = "fuzz")]
 pub use crate::fuzz::feed_parsers;
 pub use crate::grpc::wire;
+pub use crate::live::{LiveCloud, TARGET};
 use crate::settings::Inputs;
 pub use crate::sim::*;
 pub use crate::transport::{HttpTransport, Transport, Trust};

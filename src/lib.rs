@@ -33,6 +33,9 @@ mod demo;
 #[path = "../fuzz/parsers.rs"]
 mod fuzz;
 #[cfg(feature = "sim")]
+#[path = "../sim/live/mod.rs"]
+mod live;
+#[cfg(feature = "sim")]
 #[path = "../sim/clouds/mod.rs"]
 mod sim;
 #[cfg(all(test, feature = "sim"))]

@@ -27,7 +27,7 @@ const LAYERS: [(&str, &str); 21] = [
     ),
     ("grpc", "engine fleet model"),
     ("status", "engine fleet model"),
-    ("kubernetes", "engine config fleet clock model"),
+    ("kubernetes", "engine config fleet backend clock model"),
     (
         "engine",
         "config clouds fleet backend transport redact clock model",

@@ -269,16 +269,13 @@ pub fn meets_demand(world: &World) -> Verdict {
                 .values()
                 .filter(|node| node.group == name)
         };
-        // CKS keeps its last worker, even one that has never joined.
-        let is_last_worker =
-            plan.kind == Kind::Cks && (in_cloud, nodes().count(), plan.demand) == (1, 0, 0);
         let listed = instances_of(&world.replicas[world.leader].service, plan);
         ensure!(
             listed.len() == in_cloud && listed.iter().all(|it| it.state == InstanceState::Running),
             "group {name} lists {listed:?} for {in_cloud} machines"
         );
         ensure!(
-            nodes().count() == in_cloud || is_last_worker,
+            nodes().count() == in_cloud,
             "group {name} has {} Nodes on {in_cloud} machines",
             nodes().count()
         );
@@ -295,8 +292,11 @@ pub fn meets_demand(world: &World) -> Verdict {
         let stopped = nodes().filter(|node| !node.ready).count() as u32;
         let ready = in_cloud as u32 - stopped;
         let wanted = plan.demand.min(plan.max_size.saturating_sub(stopped));
+        // CKS cannot grow beside the Nodes of another group.
+        let is_blocked =
+            plan.kind == Kind::Cks && world.cluster.nodes.values().any(|it| it.group != name);
         ensure!(
-            ready >= wanted && in_cloud as u32 >= plan.min_size,
+            is_blocked || ready >= wanted && in_cloud as u32 >= plan.min_size,
             "group {name} has {ready} Ready Nodes of {wanted}"
         );
     }

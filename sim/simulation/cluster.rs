@@ -137,6 +137,8 @@ impl Cluster {
                     self.made.insert(machine.name.clone());
                 }
                 let delay = match random.u8(..20) {
+                    // A running CKS cluster's first worker has joined.
+                    _ if self.at_start.contains(&machine.id) => Some(0),
                     0 if !calm => None,
                     _ if group.replace.as_ref().is_some_and(|it| it.is_broken) => None,
                     // About when the autoscaler gives up on it.

@@ -325,18 +325,25 @@ pub fn end(world: &mut World) {
     }
 }
 
-/// CKS leaves a failed worker in place, and takes no change until a person has removed it.
+/// CKS leaves a worker that has failed or never joined in place, and takes no change until a person
+/// has removed it and corrected the cluster's size.
 pub fn mend_cks(world: &mut World) {
     let cloud = &world.clouds.cloudstack;
     if !world.scenario.has(Kind::Cks) || cloud.cluster(CKS_CLUSTER)["state"] != "Alert" {
         return;
     }
-    for worker in cloud.cluster_nodes(CKS_CLUSTER, cloudstack::NodeRole::Worker) {
-        if let Some(vm) = cloud.vm(&worker).filter(|vm| vm["state"] == "Error") {
+    let workers = || cloud.cluster_nodes(CKS_CLUSTER, cloudstack::NodeRole::Worker);
+    for worker in workers() {
+        let has_no_node = !world.cluster.nodes.contains_key(&worker) && workers().len() > 1;
+        if let Some(vm) = cloud
+            .vm(&worker)
+            .filter(|vm| has_no_node || vm["state"] == "Error")
+        {
             cloud.remove_vm(&worker);
             // Its order may be filled again. A plain VM would then have the same name, and count once.
             world.cluster.made.remove(vm["name"].as_str().unwrap());
         }
     }
+    cloud.set_cluster_size(CKS_CLUSTER, workers().len());
     cloud.set_cluster_state(CKS_CLUSTER, "Running");
 }

@@ -18,7 +18,7 @@ use super::scenario::{CKS_CLUSTER, CLUSTER, Kind, OTHER_PROJECTS_TOKEN, PRIMARY_
 use crate::clock::Clock;
 use crate::fleet::Caller;
 use crate::kubernetes::fake::FakeCluster;
-use crate::sim::cloudstack::{CloudStack, NewCluster, NewVm, Release};
+use crate::sim::cloudstack::{CloudStack, KubernetesNode, NewCluster, NewVm, Release};
 use crate::sim::hetzner::{Hetzner, NewServer, Quota, RateBudget};
 use crate::sim::{Api, SimMachine, Simulator};
 
@@ -181,8 +181,22 @@ impl World {
             &mut self.random,
             &self.trace,
         );
+        if self.scenario.has(Kind::Cks) {
+            self.show_nodes_to_cks();
+        }
         replacement::after_step(self, &machines)?;
         checks::after_step(self, &machines, &lost)
+    }
+
+    /// The autoscaler cordons a Node when it taints it.
+    fn show_nodes_to_cks(&self) {
+        let api = self.clouds.kubernetes.world();
+        let nodes = api.nodes.iter().map(|(name, node)| KubernetesNode {
+            name: name.clone(),
+            is_ready: node.state.is_ready(),
+            is_cordoned: node.state.tainted_for_deletion.is_some(),
+        });
+        (self.clouds.cloudstack).set_kubernetes_nodes(&Vec::from_iter(nodes));
     }
 }
 
@@ -241,6 +255,12 @@ impl Clouds {
         }
         if scenario.has(Kind::Cks) {
             cloudstack.add_cluster(NewCluster::new(CKS_CLUSTER, 1));
+            let machines = cloudstack.machines();
+            let control = machines.iter().find(|it| it.name.contains("-control-"));
+            kubernetes.world().put_node(&control.unwrap().name, "");
+            if !conditions.has_witness && !conditions.replaces {
+                kubernetes.world().forbidden.insert("nodes");
+            }
         }
         Self {
             clock,

@@ -29,7 +29,7 @@ pub use interner::Interner;
 pub use offers::{Offers, Stock};
 pub use paging::{Page, Roster, read_all};
 pub use plans::Plans;
-pub use pools::{Pools, Resize};
+pub use pools::{ClusterNode, ClusterView, Pools, Resize};
 pub use rows::{Row, Unreadable};
 pub use scheduler::{Priority, Scheduler};
 pub use side_resources::{SideResource, SideResources};

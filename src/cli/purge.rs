@@ -42,7 +42,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if found.machine_count() > 0 {
         let text = match list_nodes().await {
             Ok(nodes) => {
-                let nodes = Vec::from_iter(nodes.into_iter().map(|it| (it.name, it.provider_id)));
+                let nodes = nodes.into_iter().map(|it| it.reference);
+                let nodes = Vec::from_iter(nodes.map(|it| (it.name, it.provider_id)));
                 let warning = purge.warning_about_nodes(&found, &nodes);
                 warning.unwrap_or_else(|| {
                     "None of the machines has a Node in the cluster that davit can reach."

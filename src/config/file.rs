@@ -41,8 +41,9 @@ pub struct ConfigFile {
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubernetesFile {
-    /// Reads a Node's deletion taint just before its machine is deleted. Without the right to list
-    /// nodes, or with this off, a delete waits for the autoscaler's next call. Default: `true`.
+    /// Reads a Node's deletion taint just before its machine is deleted, and all Nodes before a CKS
+    /// cluster is scaled. Without the right to list nodes, or with this off, a delete waits for the
+    /// autoscaler's next call. Default: `true`.
     pub read_taints: bool,
     /// Bases templates on the smallest memory and disk that real Nodes of a type and image have
     /// reported. Needs the right to list and watch nodes.
@@ -52,7 +53,7 @@ pub struct KubernetesFile {
     /// Labels the Nodes of drifted machines, and of those on a fallback type or location. Needs the
     /// right to list, watch and patch nodes.
     pub label_drift: bool,
-    /// Removes the Node of a machine that davit has deleted, where no controller manager does.
+    /// Removes the Node of a machine that is gone. Apache's controller manager and k3s's own do not.
     /// Needs the right to list and delete nodes.
     pub delete_nodes: bool,
     /// Posts Events for stock-outs, machines that never joined and paused groups. Needs the right

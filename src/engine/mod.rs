@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::backend::{Backend, Context};
+use crate::backend::{Backend, ClusterNode, Context};
 use crate::clock::Clock;
 use crate::clouds::Account;
 use crate::config::Config;
@@ -52,11 +52,14 @@ pub trait Issuer: Send + Sync {
     ) -> Result<JoinCredentials, CloudError>;
 }
 
-/// Reads Nodes for the fence.
+/// Reads Nodes just before a call that depends on them.
 #[async_trait]
 pub trait Witness: Send + Sync {
     /// `None` if there is none or it cannot be read.
     async fn node(&self, name: &str) -> Option<(NodeRef, NodeState)>;
+
+    /// All of the cluster's. `None` if they cannot be read.
+    async fn nodes(&self) -> Option<Vec<ClusterNode>>;
 }
 
 /// Opens the way to the cloud with this name.

@@ -9,7 +9,9 @@ use tokio::time::timeout;
 
 use super::fence::DeleteFence;
 use super::{Engine, Issuer};
-use crate::backend::{Backend, Find, Order, Priority, Resize, Result, Unfenced, invalid, unknown};
+use crate::backend::{
+    Backend, ClusterView, Fence, Find, Order, Priority, Resize, Result, Unfenced, invalid, unknown,
+};
 use crate::config::Config;
 use crate::fleet::{Action, Answer, Draft, Identity, Key, Outcome, Step};
 use crate::model::{Class, CloudError, Machine, Subject};
@@ -81,12 +83,14 @@ pub fn perform(
         } => {
             let fence = fence(keys.clone());
             async move {
-                let result = match (backend.pools(), &change) {
-                    (None, _) => Err(invalid(format!("group {} is not a pool", group.name))),
-                    (Some(pools), Resize::Grow { .. }) => {
-                        pools.resize(&group, &change, &Unfenced).await
-                    }
-                    (Some(pools), Resize::Remove(_)) => pools.resize(&group, &change, &fence).await,
+                let cluster = cluster_view(&fence.engine).await;
+                let fence: &dyn Fence = match change {
+                    Resize::Grow { .. } => &Unfenced,
+                    Resize::Remove(_) => &fence,
+                };
+                let result = match backend.pools() {
+                    Some(pools) => pools.resize(&group, &change, &cluster, fence).await,
+                    None => Err(invalid(format!("group {} is not a pool", group.name))),
                 };
                 Answer::Resized(group.name.clone(), keys, result)
             }
@@ -99,6 +103,17 @@ pub fn perform(
         answer,
     };
     priority.scope(answer).map(outcome).boxed()
+}
+
+async fn cluster_view(engine: &Engine) -> ClusterView {
+    let nodes = match &engine.wiring.witness {
+        Some(witness) if engine.config().kubernetes.read_taints => witness.nodes().await,
+        _ => None,
+    };
+    ClusterView {
+        nodes,
+        other_machines: engine.inspect(|fleet| fleet.machines_outside_pools()),
+    }
 }
 
 fn priority_of(step: &Step) -> Priority {

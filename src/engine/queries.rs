@@ -6,9 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Engine;
-use crate::backend::Budget;
+use crate::backend::{Budget, Find, Result};
 use crate::fleet::{
-    Caller, Capacity, Fate, Instance, Joiner, NodeRef, ObservedCapacity, Standing, View,
+    Caller, Capacity, Fate, Instance, Joiner, NodeRef, ObservedCapacity, Standing, Vacancy, View,
 };
 use crate::model::{CloudName, MachineId, Options, Ranking, Template};
 
@@ -86,6 +86,23 @@ impl Engine {
 
     pub fn inherited_joiners(&self) -> Vec<Joiner> {
         self.inspect(|fleet| fleet.inherited_joiners())
+    }
+
+    pub fn vacancy_of(&self, node: &NodeRef) -> Option<Vacancy> {
+        self.inspect(|fleet| fleet.vacancy_of(node))
+    }
+
+    /// Whether the cloud says that it has no machine of that id, and none of ours of that name.
+    pub async fn confirm_vacancy(&self, Vacancy { cloud, name, id }: &Vacancy) -> Result<bool> {
+        let Some(backend) = self.state.lock().setup.backends.get(cloud).cloned() else {
+            return Ok(false);
+        };
+        if let Some(id) = id
+            && backend.exists(id).await?
+        {
+            return Ok(false);
+        }
+        Ok(backend.find(Find::Name(name)).await?.is_none())
     }
 
     pub fn was_on(&self, node: &NodeRef, cloud: &CloudName, id: &MachineId) -> bool {

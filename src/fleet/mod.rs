@@ -39,7 +39,9 @@ use machines::Machines;
 pub use machines::{Clearance, Entry, Evidence, Key, Stage, State};
 pub use nodes::NodeRef;
 use nodes::Nodes;
-pub use queries::{Fate, GroupView, Instance, InstanceState, Joiner, Resources, Standing, View};
+pub use queries::{
+    Fate, GroupView, Instance, InstanceState, Joiner, Resources, Standing, Vacancy, View,
+};
 use replace::Replacements;
 pub use replace::{
     Marking, NodeState, Replacement, ReplacementStep, Review, Setback, Wait, Workload,

@@ -1,6 +1,7 @@
 //! What davit needs of the Kubernetes API, as plain data.
 
 use async_trait::async_trait;
+use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 use kube::runtime::watcher;
@@ -20,6 +21,18 @@ pub trait Api: Send + Sync {
 
     /// Lists all Nodes and then follows their changes. The caller drops the stream at an error.
     async fn watch_nodes(&self) -> Result<NodeEvents>;
+
+    async fn nodes(&self) -> Result<Vec<Node>> {
+        let (mut events, mut nodes) = (self.watch_nodes().await?, Vec::new());
+        while let Some(event) = events.try_next().await? {
+            match event {
+                watcher::Event::InitApply(node) => nodes.push(node),
+                watcher::Event::InitDone => break,
+                _ => {}
+            }
+        }
+        Ok(nodes)
+    }
 
     async fn node(&self, name: &str) -> Result<Option<Node>>;
 

@@ -49,7 +49,7 @@ impl Client {
         self.0.get_or_try_init(connect).await.cloned()
     }
 
-    pub async fn nodes(&self) -> Result<kube::Api<core::Node>> {
+    pub async fn node_api(&self) -> Result<kube::Api<core::Node>> {
         Ok(kube::Api::all(self.connected().await?))
     }
 
@@ -59,7 +59,7 @@ impl Client {
             return Ok(None);
         }
         let named = ListParams::default().fields(&format!("metadata.name={name}"));
-        Ok(self.nodes().await?.list(&named).await?.items.pop())
+        Ok(self.node_api().await?.list(&named).await?.items.pop())
     }
 
     async fn secrets(&self) -> Result<kube::Api<Secret>> {
@@ -78,7 +78,7 @@ impl Api for Client {
     async fn watch_nodes(&self) -> Result<NodeEvents> {
         use watcher::Event::*;
         let config = watcher::Config::default().page_size(NODES_PER_PAGE);
-        let events = watcher(self.nodes().await?, config).map(|event| match event {
+        let events = watcher(self.node_api().await?, config).map(|event| match event {
             Ok(Init) => Ok(Init),
             Ok(InitApply(node)) => Ok(InitApply(node.into())),
             Ok(InitDone) => Ok(InitDone),
@@ -102,7 +102,7 @@ impl Api for Client {
         if (&found.uid, &found.state.marking) != (&seen.uid, &seen.state.marking) {
             return Err(Failure::Conflict);
         }
-        let nodes = self.nodes().await?;
+        let nodes = self.node_api().await?;
         Ok(nodes.patch(name, &Default::default(), &patch).await?.into())
     }
 
@@ -127,7 +127,7 @@ impl Api for Client {
             "labels": {Marks::DRIFTED_LABEL: marks.drifted, Marks::FALLBACK_LABEL: marks.fallback},
             "annotations": {Marks::REASONS_ANNOTATION: marks.reasons},
         }}));
-        let nodes = self.nodes().await?;
+        let nodes = self.node_api().await?;
         let patched = nodes.patch(name, &Default::default(), &patch).await;
         match patched.map_err(Failure::from) {
             // To a patch, another UID is an attempt to change an immutable field.
@@ -141,7 +141,7 @@ impl Api for Client {
             uid: Some(uid.to_owned()),
             resource_version: None,
         });
-        self.nodes().await?.delete(name, &options).await?;
+        self.node_api().await?.delete(name, &options).await?;
         Ok(())
     }
 

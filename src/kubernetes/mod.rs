@@ -22,6 +22,7 @@ mod taints;
 mod tests;
 mod tokens;
 mod trial;
+mod vacancies;
 mod version;
 mod workload;
 
@@ -29,17 +30,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
 use futures::future::join_all;
-use kube::runtime::watcher::Event;
 use ring::hmac;
 use tokio::time::{sleep, timeout};
 
 use crate::config::file::KubernetesFile;
 use crate::engine::{Engine, Wiring};
-use crate::fleet::NodeRef;
 use crate::model::CloudError;
-use api::{Api, Result};
+use api::{Api, Node, Result};
+pub use client::is_configured;
 use link::Link;
 pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
 pub use trial::{Cluster, TrialNode};
@@ -103,15 +102,18 @@ impl Controllers {
         let (link, clock) = (Arc::new(Link::new(api)), wiring.clock);
         let tokens = Arc::new(tokens::Tokens::new(Arc::clone(&link), clock, key, cluster));
         let removals = Arc::new(removals::Removals::new(clock));
+        let vacancies = Arc::new(vacancies::Vacancies::default());
         let events = Arc::new(events::Events::new(clock));
         wiring.issuer = Some(tokens.clone());
         wiring.observers.push(tokens.clone());
         wiring.observers.push(removals.clone());
+        wiring.observers.push(vacancies.clone());
         wiring.observers.push(events.clone());
         let review = nodes::Review::default();
         let jobs: Vec<Box<dyn Job>> = vec![
             Box::new(tokens),
             Box::new(removals),
+            Box::new(vacancies),
             Box::new(events),
             Box::new(nodes::Watch(Arc::clone(&review.cache))),
             Box::new(replacement::Replacement {
@@ -148,20 +150,10 @@ impl Controllers {
     }
 }
 
-/// For the commands that run once: the name and providerID of each Node.
-pub async fn list_nodes() -> Result<Vec<NodeRef>, CloudError> {
-    let listing = async {
-        let (mut events, mut nodes) = (client::Client::default().watch_nodes().await?, Vec::new());
-        while let Some(event) = events.try_next().await? {
-            match event {
-                Event::InitApply(node) => nodes.push(node.reference),
-                Event::InitDone => break,
-                _ => {}
-            }
-        }
-        Ok(nodes)
-    };
-    (link::bounded(listing).await).map_err(|failure| link::Right::LIST_NODES.explain(&failure))
+/// For the commands that run once.
+pub async fn list_nodes() -> Result<Vec<Node>, CloudError> {
+    let listing = link::bounded(client::Client::default().nodes()).await;
+    listing.map_err(|failure| link::Right::LIST_NODES.explain(&failure))
 }
 
 async fn repeat(mut job: Box<dyn Job>, context: &Context) {

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::{self as core, Taint};
 use serde_json::{Value, json};
 
 use super::api::{Marks, Node};
+use crate::backend::ClusterNode;
 use crate::fleet::{Capacity, Marking, NodeRef, NodeState};
 
 /// Its value is the time in seconds since 1970.
@@ -44,6 +45,21 @@ impl From<core::Node> for Node {
                 reasons: annotations.remove(Marks::REASONS_ANNOTATION),
                 fallback: labels.remove(Marks::FALLBACK_LABEL),
             },
+        }
+    }
+}
+
+impl From<Node> for ClusterNode {
+    fn from(
+        Node {
+            reference, state, ..
+        }: Node,
+    ) -> Self {
+        Self {
+            name: reference.name,
+            is_ready: state.is_ready(),
+            is_cordoned: state.taints.iter().any(|it| it == CORDON_TAINT),
+            is_leaving: state.tainted_for_deletion.is_some(),
         }
     }
 }

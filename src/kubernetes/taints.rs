@@ -1,4 +1,4 @@
-//! Shows the fence a Node's deletion taint and volumes.
+//! Shows the engine a Node's deletion taint and volumes, and which Nodes are Ready.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 
 use super::api::Api;
+use super::link::bounded;
+use crate::backend::ClusterNode;
 use crate::engine::Witness;
 use crate::fleet::{NodeRef, NodeState};
 
@@ -35,5 +37,10 @@ impl Witness for Taints {
         }
         let node = result.ok()??;
         Some((node.reference, node.state))
+    }
+
+    async fn nodes(&self) -> Option<Vec<ClusterNode>> {
+        let nodes = bounded(self.api.nodes()).await.ok()?;
+        Some(nodes.into_iter().map(ClusterNode::from).collect())
     }
 }

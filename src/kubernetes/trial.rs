@@ -52,7 +52,7 @@ impl Cluster {
         }
         let client = Arc::new(Client::default());
         let explain = |failure| Right::LIST_NODES.explain(&failure);
-        let nodes = client.nodes().await.map_err(explain)?;
+        let nodes = client.node_api().await.map_err(explain)?;
         let listing = bounded(async { Ok(nodes.list(&ListParams::default().limit(3)).await?) });
         let some_nodes = listing.await.map_err(explain)?.into_iter();
         let link = Arc::new(Link::new(client.clone()));

@@ -101,6 +101,16 @@ impl Group {
             .map_or(marked, |it| &it.name)
     }
 
+    /// What becomes of a pool that has other groups beside it.
+    pub fn pool_conflict<'a>(&self, all: impl IntoIterator<Item = &'a Self>) -> Option<String> {
+        let other = all.into_iter().find(|it| self.pool && !it.pool)?;
+        Some(format!(
+            "CKS cannot finish a scale-up while the cluster has any node but its own, so this \
+             group does not grow while group {} has a machine; use one kind of group",
+            other.name
+        ))
+    }
+
     pub fn provision_time(&self) -> Duration {
         let configured = self.options.provision_time;
         configured.unwrap_or(Options::PROVISION_TIME)

@@ -110,6 +110,8 @@ pub struct Dialect {
     pub claim: fn(provider_id: &str) -> Claim,
     /// How long after accepting a create the cloud commonly still turns it down.
     pub late_refusal: Duration,
+    /// Whether its usual controller manager removes the Node of a deleted machine.
+    pub removes_nodes: bool,
 }
 
 /// What a providerID says in one cloud's terms.

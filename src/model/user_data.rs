@@ -27,6 +27,11 @@ pub trait UserDataSource: Send + Sync {
     fn needs_credentials(&self) -> bool {
         false
     }
+
+    /// Whether it says that the cluster runs no controller manager of the cloud.
+    fn lacks_controller_manager(&self) -> bool {
+        false
+    }
 }
 
 /// A group's source of user data. The default is that of a pool, whose machines get theirs from the

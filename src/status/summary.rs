@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use itertools::chain;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
@@ -123,6 +124,7 @@ impl<'a> Summary<'a> {
         let best = members.iter().filter(|it| it.closed.is_none());
         let best = best.filter_map(|it| it.rank).min();
         let is_likely = |it: &MemberReport| it.rank == best || !it.machines.is_empty();
+        let conflict = (group.spec).pool_conflict(fleet.groups.iter().map(|it| &*it.spec));
         GroupReport {
             name: group.spec.name.text(),
             cloud: group.spec.cloud.text(),
@@ -131,7 +133,7 @@ impl<'a> Summary<'a> {
             size: fleet.live_in(group),
             drifted,
             problems: group.problems(),
-            notices: group.notices(),
+            notices: chain(group.notices(), conflict).collect(),
             hourly_cost: total(members.iter().map(|it| it.hourly_cost)),
             max_hourly_cost: group.spec.max_hourly_cost,
             budget_left,

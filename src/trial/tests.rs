@@ -8,6 +8,7 @@ static DIALECT: Dialect = Dialect {
     afterburn_providers: None,
     claim: |id| (id.strip_prefix("test://")).map_or(Claim::Nothing, |it| Claim::Machine(it.into())),
     late_refusal: Duration::ZERO,
+    removes_nodes: true,
 };
 
 /// What differs once a Node that matches its template is changed, as the key and whether it fails.

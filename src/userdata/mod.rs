@@ -74,4 +74,8 @@ impl UserDataSource for Source {
     fn needs_credentials(&self) -> bool {
         matches!(self, Self::Join(join) if join.needs_credentials())
     }
+
+    fn lacks_controller_manager(&self) -> bool {
+        matches!(self, Self::Join(join) if !join.controller_manager)
+    }
 }

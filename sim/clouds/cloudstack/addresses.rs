@@ -24,6 +24,8 @@ pub(super) struct Address {
     pub network: Option<usize>,
     pub vpc: Option<usize>,
     pub source_nat: bool,
+    /// Its owner keeps it, and it is in no network.
+    pub reserved: bool,
     pub static_nat: Option<usize>,
     pub tags: Pairs,
 }
@@ -147,15 +149,20 @@ impl World {
                 "The owner of the network is not the same as owner of the IP",
             ));
         }
-        self.check_address_quota(owner)?;
+        let is_named = |name: &str| params.get("ipaddress") == Some(name);
+        let reserved = (self.addresses.iter())
+            .find(|(_, it)| it.item.reserved && it.owner == owner && is_named(&it.name));
+        if reserved.is_none() {
+            self.check_address_quota(owner)?;
+        }
         // That an `ipaddress` which is taken gives the same error as an empty pool is unconfirmed.
         let free = self.addresses.iter().find(|(_, it)| {
             it.item.zone == zone
                 && it.item.allocated.is_none()
                 && params.admits("ipaddress", &it.name)
         });
-        let (serial, _) =
-            free.ok_or_else(|| ApiError::new(533, "Insufficient address capacity"))?;
+        let (serial, _) = (reserved.or(free))
+            .ok_or_else(|| ApiError::new(533, "Insufficient address capacity"))?;
         self.allocate(serial, owner);
 
         let job = self.open_job(params, Some((Kind::Address, serial)));
@@ -334,10 +341,11 @@ impl World {
 
     pub fn allocate(&mut self, serial: usize, owner: Owner) {
         self.addresses[serial].owner = owner;
-        self.addresses[serial].item.allocated = Some(self.now);
+        let address = &mut self.addresses[serial].item;
+        (address.allocated, address.reserved) = (Some(self.now), false);
     }
 
-    fn release(&mut self, serial: usize) {
+    pub fn release(&mut self, serial: usize) {
         self.drop_rules(serial);
         let entry = &mut self.addresses[serial];
         entry.owner = None;
@@ -352,6 +360,7 @@ impl Address {
     fn state(&self) -> &'static str {
         match (self.allocated, self.network.or(self.vpc)) {
             (None, _) => "Free",
+            _ if self.reserved => "Reserved",
             (Some(_), None) => "Allocating",
             (Some(_), Some(_)) => "Allocated",
         }

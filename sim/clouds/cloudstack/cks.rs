@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::deploy::is_host_name;
 use super::error::{ApiError, Result};
 use super::ids::Kind;
 use super::jobs::Outcome;
+use super::kubectl::KubernetesNode;
 use super::listing::{extend, time};
 use super::params::Params;
 use super::settings::Release;
@@ -17,6 +19,9 @@ use super::world::World;
 
 const HEALTH_SCAN: Duration = Duration::from_secs(30);
 const SCALE_TIMEOUT: Duration = Duration::from_secs(3600);
+const READY_POLL: Duration = Duration::from_secs(1);
+/// Three tries, 30 s apart.
+const DRAIN_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeRole {
@@ -34,13 +39,15 @@ pub(super) struct Cluster {
     pub template: usize,
     pub offering: usize,
     pub worker_offering: Option<usize>,
-    /// Workers, as of the last job that succeeded.
+    /// Workers and external nodes, as of the last job that succeeded.
     pub size: usize,
     pub members: BTreeMap<usize, NodeRole>,
     /// The bounds of CKS's own autoscaler, when it is on.
     pub autoscaling: Option<(usize, usize)>,
     /// The time in the newest node's name.
     pub last_stamp: i64,
+    /// What `kubectl get nodes` shows. Without it, each running member has a Ready Node.
+    pub kubernetes: Option<Vec<KubernetesNode>>,
 }
 
 struct Scaling {
@@ -250,6 +257,12 @@ impl World {
             .retain(|vm| self.clusters[serial].item.members.get(vm) != Some(&NodeRole::External));
         let mut delay = Duration::ZERO;
         for vm in leaving {
+            if !self.has_node(serial, vm) {
+                let cause = Err("failed to remove Kubernetes node".to_owned());
+                return self.after(delay + DRAIN_TIME, move |world| {
+                    world.end_scaling(serial, job, cause)
+                });
+            }
             delay += self.settings.stop_time;
             self.after(delay, move |world| world.expunge(vm));
         }
@@ -260,12 +273,7 @@ impl World {
 
     /// Nothing is rolled back, so a failure leaves more VMs than `size`.
     fn grow(&mut self, serial: usize, job: usize, target: usize) {
-        let Self { settings, .. } = self;
-        let (boot_time, failure_time, join) = (
-            settings.boot_time,
-            settings.failure_time,
-            settings.cks_nodes_join,
-        );
+        let (boot_time, failure_time) = (self.settings.boot_time, self.settings.failure_time);
         for _ in self.clusters[serial].item.size..target {
             if let Err(error) = self.launch_worker(serial) {
                 return self.after(failure_time, move |world| {
@@ -273,14 +281,23 @@ impl World {
                 });
             }
         }
-        let (delay, result) = match join {
-            true => (boot_time, Ok(target)),
-            false => (
-                SCALE_TIMEOUT,
-                Err("the cluster does not have the desired number of nodes in ready state".into()),
-            ),
-        };
-        self.after(delay, move |world| world.end_scaling(serial, job, result));
+        let deadline = self.later(SCALE_TIMEOUT);
+        self.after(boot_time, move |world| {
+            world.await_ready_nodes(serial, job, target, deadline)
+        });
+    }
+
+    fn await_ready_nodes(&mut self, serial: usize, job: usize, target: usize, deadline: Timestamp) {
+        if self.has_ready_count(serial, target) {
+            self.end_scaling(serial, job, Ok(target));
+        } else if self.now >= deadline {
+            let cause = "it does not have desired number of nodes in ready state";
+            self.end_scaling(serial, job, Err(cause.to_owned()));
+        } else {
+            self.after(READY_POLL, move |world| {
+                world.await_ready_nodes(serial, job, target, deadline)
+            });
+        }
     }
 
     fn launch_worker(&mut self, serial: usize) -> Result<()> {
@@ -366,18 +383,17 @@ impl World {
     pub fn await_health_scan(&mut self, serial: usize) {
         let phase = self.now.as_millisecond().unsigned_abs() % HEALTH_SCAN.as_millis() as u64;
         self.after(HEALTH_SCAN - Duration::from_millis(phase), move |world| {
-            let cluster = &mut world.clusters[serial].item;
-            let runs = |vm| {
-                world
-                    .vms
-                    .get(vm)
-                    .is_some_and(|vm| vm.state == VmState::Running)
+            let cluster = &world.clusters[serial].item;
+            let runs = |vm| (world.vms.get(vm)).is_some_and(|vm| vm.state == VmState::Running);
+            let all_run = cluster.members.keys().all(runs);
+            let nodes = [NodeRole::Worker, NodeRole::External].map(|it| cluster.nodes(it).len());
+            let is_whole = all_run && nodes[0] + nodes[1] == cluster.size;
+            let state = match cluster.state {
+                "Running" if cluster.managed && !is_whole => "Alert",
+                "Alert" if is_whole && world.has_ready_count(serial, cluster.size) => "Running",
+                state => state,
             };
-            let healthy = cluster.members.keys().all(runs)
-                && cluster.nodes(NodeRole::Worker).len() == cluster.size;
-            if cluster.managed && matches!(cluster.state, "Running" | "Alert") {
-                cluster.state = if healthy { "Running" } else { "Alert" };
-            }
+            world.clusters[serial].item.state = state;
         });
     }
 }

@@ -108,6 +108,14 @@ impl CloudStack {
         clusters[cluster].item.state = state;
     }
 
+    /// As an operator would in the database.
+    pub fn set_cluster_size(&self, cluster: &str, size: usize) {
+        let world = &mut *self.world();
+        let cluster = world.clusters.find(cluster);
+        world.clusters[cluster].item.size = size;
+        world.await_health_scan(cluster);
+    }
+
     /// Turns CKS's own autoscaler on, with a minimum and a maximum, or off.
     pub fn set_cluster_autoscaling(&self, cluster: &str, bounds: Option<(usize, usize)>) {
         let clusters = &mut self.world().clusters;

@@ -12,7 +12,7 @@ use super::error::{ApiError, Result, require};
 use super::ids::Kind;
 use super::params::{Pairs, Params, parse};
 use super::settings::Release;
-use super::vm::{DataVolume, Vm};
+use super::vm::{DataVolume, Vm, VmState};
 use super::world::World;
 
 const DEPLOYS_KEPT: usize = 1_000;
@@ -92,7 +92,10 @@ impl World {
             self.check_compute_quota(&vm)?;
         }
         self.check_storage_quota(&vm, data_disk_gib)?;
-        self.check_room(&vm.name, &networks)?;
+        self.check_name(&vm.name, &networks)?;
+        if networks.iter().any(|it| self.networks[*it].item.is_full()) {
+            return Err(self.refuse_for_full_network(vm));
+        }
 
         let (owner, now) = (vm.owner, self.now);
         vm.instance_group = params.get("group").map(|name| {
@@ -343,25 +346,26 @@ impl World {
         Ok(networks)
     }
 
-    fn check_room(&self, name: &str, networks: &[usize]) -> Result<()> {
+    fn check_name(&self, name: &str, networks: &[usize]) -> Result<()> {
         if networks.iter().any(|it| self.is_name_taken(*it, name)) {
             let text = format!(
                 "The vm with hostName {name} already exists in the network domain: cs2cloud.internal"
             );
             return Err(ApiError::invalid(text));
         }
-        if !networks.iter().any(|it| self.networks[*it].item.is_full()) {
-            Ok(())
-        } else if self.settings.release >= Release::V4_22 {
-            Err(ApiError::internal(
-                "Internal error executing command, please contact your system administrator",
-            ))
-        } else {
-            Err(ApiError::new(
-                533,
-                "Unable to acquire Guest IP address for network",
-            ))
+        Ok(())
+    }
+
+    /// From 4.18.1 the VM stays, with its details and no NIC, and only an admin is told the cause.
+    fn refuse_for_full_network(&mut self, vm: Vm) -> ApiError {
+        if self.settings.release == Release::V4_17 {
+            return ApiError::new(533, "Unable to acquire Guest IP address for network");
         }
+        let serial = self.store_vm(vm, &[]);
+        self.set_state(serial, VmState::Error);
+        ApiError::internal(
+            "Internal error executing command, please contact your system administrator",
+        )
     }
 
     fn read_user_data(&self, params: &Params) -> Result<Vec<u8>> {

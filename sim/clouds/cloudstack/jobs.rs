@@ -206,6 +206,7 @@ fn java_class(command: &str) -> &'static str {
         "deployVirtualMachine" => "vm.DeployVMCmd",
         "startVirtualMachine" => "vm.StartVMCmd",
         "destroyVirtualMachine" => "vm.DestroyVMCmd",
+        "stopVirtualMachine" => "vm.StopVMCmd",
         "createTags" => "tag.CreateTagsCmd",
         "deleteTags" => "tag.DeleteTagsCmd",
         "associateIpAddress" => "address.AssociateIPAddrCmd",

@@ -9,10 +9,10 @@ use http::{Method, Request};
 
 use super::error::{ApiError, Result};
 
-pub(super) type Pairs = BTreeMap<String, String>;
+pub type Pairs = BTreeMap<String, String>;
 
 /// The decoded parameters of the query and the form. Of a repeated one, the first counts.
-pub(super) fn decode(request: &Request<Bytes>) -> Pairs {
+pub fn decode(request: &Request<Bytes>) -> Pairs {
     let mut sent = Pairs::new();
     for (name, value) in fields(request) {
         sent.entry(name.into_owned()).or_insert(value.into_owned());

@@ -45,11 +45,15 @@ impl World {
     }
 
     pub fn check_address_quota(&self, owner: Owner) -> Result<()> {
-        check("public_ip", self.settings.quota.public_addresses, || {
-            let addresses = self.addresses.iter();
-            let held = addresses.filter(|(_, it)| it.owner == owner && it.item.allocated.is_some());
-            held.count() as u64 + 1
-        })
+        let addresses = self.addresses.iter();
+        let held = addresses.filter(|(_, it)| it.owner == owner && it.item.allocated.is_some());
+        match self.settings.quota.public_addresses {
+            Some(limit) if held.count() as u64 >= limit => Err(ApiError::new(
+                532,
+                "Maximum number of public IP addresses for account: tenant has been exceeded.",
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn vms_of(&self, owner: Owner) -> impl Iterator<Item = &Vm> {

@@ -52,6 +52,15 @@ fn handler(command: &str) -> Option<Handler> {
         }
         "listLoadBalancerRules" => |world, params| world.list_rules(params, RuleKind::LoadBalancer),
         "listFirewallRules" => |world, params| world.list_rules(params, RuleKind::Firewall),
+        "stopVirtualMachine" => World::stop_vm,
+        "updateVirtualMachine" => World::edit_vm,
+        "getVirtualMachineUserData" => World::user_data,
+        "reserveIpAddress" => World::reserve_address,
+        "releaseIpAddress" => World::release_reserved_address,
+        "listResourceLimits" => World::list_limits,
+        "updateResourceLimit" => World::update_limit,
+        "listConfigurations" => World::list_settings,
+        "updateConfiguration" => World::update_setting,
         _ => return None,
     })
 }

@@ -84,8 +84,6 @@ pub struct Settings {
     pub user_data_limit: usize,
     /// Workers and control nodes together.
     pub cks_max_size: usize,
-    /// If not, new CKS workers run but the scaling job times out.
-    pub cks_nodes_join: bool,
 }
 
 impl Default for Settings {
@@ -113,7 +111,6 @@ impl Default for Settings {
             listing_lag: Duration::ZERO,
             user_data_limit: 32_768,
             cks_max_size: 10,
-            cks_nodes_join: true,
         }
     }
 }

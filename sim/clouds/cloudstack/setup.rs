@@ -272,10 +272,11 @@ impl CloudStack {
             template: world.templates.find(TEMPLATE),
             offering: world.offerings.find(&new.offering),
             worker_offering: new.worker_offering.map(|it| world.offerings.find(&it)),
-            size: new.workers,
+            size: new.workers + new.external_nodes,
             members: BTreeMap::new(),
             autoscaling: None,
             last_stamp: 0,
+            kubernetes: None,
         };
         let owner = world.owner(new.project.as_deref());
         let serial = world.clusters.add(&new.name, owner, world.now, cluster);

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::hmac;
 
 /// The signature that the server expects for the decoded parameters, named as they were sent.
-pub(super) fn expected(sent: &BTreeMap<String, String>, secret_key: &str) -> String {
+pub fn expected(sent: &BTreeMap<String, String>, secret_key: &str) -> String {
     let mut text = String::new();
     for (name, value) in sent.iter().filter(|(name, _)| *name != "signature") {
         if !text.is_empty() {

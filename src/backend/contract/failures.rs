@@ -1,6 +1,6 @@
 //! Refusals, and replies that are not the API's.
 
-use super::{Fixture, GROUP, Rig, Started, USER_DATA, persist};
+use super::{Fixture, GROUP, Rig, SimulatedFixture, Started, USER_DATA, persist};
 use crate::backend::{Find, Unfenced};
 use crate::model::{Class, CloudError, Machine, Phase};
 use crate::sim::Fault;
@@ -147,7 +147,7 @@ async fn refusal<F: Fixture>(rig: &Rig<F>, backend: &Started) -> CloudError {
     error
 }
 
-pub async fn a_stock_out_is_named<F: Fixture>() {
+pub async fn a_stock_out_is_named<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let backend = rig.start().await;
     F::sell_out(&rig.cloud);
@@ -155,7 +155,7 @@ pub async fn a_stock_out_is_named<F: Fixture>() {
     assert_eq!(error.class, Class::OutOfStock, "{error}");
 }
 
-pub async fn a_quota_is_named_with_its_limit<F: Fixture>() {
+pub async fn a_quota_is_named_with_its_limit<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let backend = rig.start().await;
     F::close_quota(&rig.cloud);
@@ -165,7 +165,7 @@ pub async fn a_quota_is_named_with_its_limit<F: Fixture>() {
     assert!(draws.contains_key(&error.limit.unwrap()), "{draws:?}");
 }
 
-pub async fn bad_credentials_are_denied<F: Fixture>() {
+pub async fn bad_credentials_are_denied<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let backend = rig.start().await;
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
@@ -178,7 +178,7 @@ pub async fn bad_credentials_are_denied<F: Fixture>() {
 }
 
 /// An error page may echo the request, and a reply that cannot be decoded may hold a password.
-pub async fn no_error_shows_a_secret<F: Fixture>() {
+pub async fn no_error_shows_a_secret<F: SimulatedFixture>() {
     let mut secrets = F::secrets();
     secrets.push(USER_DATA.to_owned());
     let echo = secrets.join(" ");

@@ -100,7 +100,7 @@ pub async fn a_lost_reply_makes_one_machine<F: Fixture>() {
 }
 
 pub async fn a_foreign_machine_of_the_same_name_is_not_taken<F: Fixture>() {
-    for marks in [None, Some(("staging", GROUP))] {
+    for marks in [None, Some(("other-davit-test", GROUP))] {
         let rig = Rig::<F>::default();
         let foreign = F::add(&rig.cloud, "m-1", marks);
         let backend = rig.start().await;

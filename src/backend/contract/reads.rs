@@ -1,6 +1,6 @@
 //! `resolve`, `list`, `changed`, `find` and side resources.
 
-use super::{CLUSTER, Fixture, GROUP, Rig};
+use super::{CLUSTER, Fixture, GROUP, Rig, SimulatedFixture};
 use crate::backend::Find;
 use crate::backend::Unfenced;
 use crate::model::{Class, Phase};
@@ -14,7 +14,8 @@ pub async fn every_member_gets_an_offer<F: Fixture>() {
     );
     for offer in backend.offers.values() {
         assert_eq!(offer.problem, None);
-        assert!(offer.machine_type.is(F::MACHINE_TYPE) && offer.location.is(F::LOCATION));
+        let [machine_type, location] = F::pair();
+        assert!(offer.machine_type.is(machine_type) && offer.location.is(location));
         assert!(offer.image.is_some());
         let shape = offer.shape.as_ref().unwrap();
         assert!(shape.cpus > 0 && shape.memory_bytes > 0 && shape.disk_bytes > 0);
@@ -48,8 +49,8 @@ pub async fn only_our_machines_are_visible<F: Fixture>() {
     F::add(&rig.cloud, "orphan", Some((CLUSTER, "removed")));
     let others = [
         ("unmarked", None),
-        ("staging", Some(("staging", GROUP))),
-        ("longer", Some(("prod-2", GROUP))),
+        ("staging", Some(("other-davit-test", GROUP))),
+        ("longer", Some(("davit-test-2", GROUP))),
     ];
     let others = others.map(|(name, marks)| (name, F::add(&rig.cloud, name, marks)));
 
@@ -71,7 +72,7 @@ pub async fn only_our_machines_are_visible<F: Fixture>() {
     }
 }
 
-pub async fn a_delete_between_pages_hides_no_machine<F: Fixture>() {
+pub async fn a_delete_between_pages_hides_no_machine<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let names: Vec<String> = (0..F::PAGE_SIZE + 5).map(|n| format!("m-{n:04}")).collect();
     let ids: Vec<String> = names.iter().map(|name| rig.add(name)).collect();

@@ -14,7 +14,8 @@ use crate::model::{Machine, MemberId, Offer, Rendered};
 use crate::settings::{Faults, Inputs, Surroundings};
 use crate::sim::{Api, Simulator};
 
-pub const CLUSTER: &str = "prod";
+/// No real cluster has this name, since the contract is also run in real clouds.
+pub const CLUSTER: &str = "davit-test";
 pub const GROUP: &str = "pool";
 /// Every group's user data, which no error may show.
 pub const USER_DATA: &str = "planted-join-secret";
@@ -30,17 +31,21 @@ pub trait Fixture {
 
     /// A loopback account as a YAML map in flow style, such as `{hetzner: {tokenFile: token}}`.
     const ACCOUNT: &str;
-    /// The keys that a working group needs beside its name, size, type, location and user data,
-    /// as entries of a flow map, such as `image: debian-13, hetzner: {networks: [nodes]}`.
-    const GROUP_KEYS: &str;
-    const MACHINE_TYPE: &str;
-    const LOCATION: &str;
     /// The simulator's name for the call that makes a machine.
     const CREATE: &str;
     /// The simulator's name for the call that deletes one.
     const DELETE: &str;
-    /// How many machines the backend reads on one page.
-    const PAGE_SIZE: usize;
+
+    /// The keys that a working group needs beside its name, size, type, location and user data,
+    /// as entries of a flow map, such as `image: debian-13, hetzner: {networks: [nodes]}`.
+    fn group_keys() -> String;
+
+    /// A machine type and a location.
+    fn pair() -> [&'static str; 2];
+
+    fn clock() -> Clock {
+        Clock::simulated()
+    }
 
     fn cloud(clock: Clock) -> Self::Cloud;
 
@@ -51,16 +56,10 @@ pub trait Fixture {
     /// The names and contents of the files that `ACCOUNT` refers to.
     fn files() -> Vec<(&'static str, String)>;
 
-    /// The credentials in those files, and any password that the cloud hands out.
-    fn secrets() -> Vec<String>;
-
     /// Adds a machine that has run for a day, marked for a cluster and group, and returns its id.
     fn add(cloud: &Self::Cloud, name: &str, marks: Option<(&str, &str)>) -> String;
 
     fn remove(cloud: &Self::Cloud, id: &str);
-
-    /// Removes the machine just before a listing's second page is read.
-    fn remove_between_pages(cloud: &Self::Cloud, id: &str);
 
     fn stop(cloud: &Self::Cloud, id: &str);
 
@@ -69,21 +68,33 @@ pub trait Fixture {
     /// Takes every mark of ours off the machine.
     fn disown(cloud: &Self::Cloud, id: &str);
 
-    /// Leaves no stock of `MACHINE_TYPE` in `LOCATION`.
+    /// All that the account holds, in any form that shows a change.
+    fn inventory(cloud: &Self::Cloud) -> String;
+}
+
+/// What only a simulated cloud can be made to do.
+pub trait SimulatedFixture: Fixture {
+    /// How many machines the backend reads on one page.
+    const PAGE_SIZE: usize;
+
+    /// The credentials in the files, and any password that the cloud hands out.
+    fn secrets() -> Vec<String>;
+
+    /// Removes the machine just before a listing's second page is read.
+    fn remove_between_pages(cloud: &Self::Cloud, id: &str);
+
+    /// Leaves no stock of the pair.
     fn sell_out(cloud: &Self::Cloud);
 
     /// Sets the account's limit on machines to zero.
     fn close_quota(cloud: &Self::Cloud);
 
     fn revoke_credentials(cloud: &Self::Cloud);
-
-    /// All that the account holds, in any form that shows a change.
-    fn inventory(cloud: &Self::Cloud) -> String;
 }
 
 pub struct Rig<F: Fixture> {
     pub cloud: Simulator<F::Cloud>,
-    clock: Clock,
+    pub clock: Clock,
 }
 
 /// One life of a backend. It dereferences to the backend.
@@ -96,7 +107,7 @@ pub struct Started {
 
 impl<F: Fixture> Default for Rig<F> {
     fn default() -> Self {
-        let clock = Clock::simulated();
+        let clock = F::clock();
         let cloud = Simulator::new(F::cloud(clock));
         cloud.set_latency(Duration::from_millis(100));
         Self { cloud, clock }
@@ -106,12 +117,12 @@ impl<F: Fixture> Default for Rig<F> {
 impl<F: Fixture> Rig<F> {
     /// A config whose groups, each given as the entries of a flow map, default to working ones.
     pub fn config_text(groups: &[&str]) -> String {
-        let (account, keys) = (F::ACCOUNT, F::GROUP_KEYS);
-        let (machine_type, location) = (F::MACHINE_TYPE, F::LOCATION);
+        let (account, keys) = (F::ACCOUNT, F::group_keys());
+        let [machine_type, location] = F::pair();
         let groups: String = groups.iter().map(|it| format!("- {{{it}}}\n")).collect();
         format!(
             "version: 1\ncluster: {CLUSTER}\nclouds: {{main: {account}}}\n\
-             defaults: {{maxSize: 10, machineType: {machine_type}, location: {location}, \
+             defaults: {{maxSize: 10, machineType: {machine_type:?}, location: {location:?}, \
              userData: {USER_DATA}, {keys}}}\nnodeGroups:\n{groups}"
         )
     }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::{Itertools, chain};
 use serde::{Serialize, Serializer};
 
-use super::Survey;
 use super::replacement::Replaces;
+use super::{Survey, cluster};
 use crate::config::Config;
 use crate::model::{
     Breakdown, CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer, Pair,
@@ -130,6 +130,7 @@ impl Findings {
         for group in &config.groups {
             findings.add_group(group, config.max_hourly_cost, survey_of(&group.cloud));
         }
+        findings.warnings.extend(cluster::warnings(config, surveys));
         findings.compare_prices();
         findings.ok = findings.errors.is_empty();
         findings

@@ -1,5 +1,6 @@
 //! `davit check`.
 
+mod cluster;
 mod findings;
 mod replacement;
 mod table;
@@ -41,6 +42,8 @@ struct Survey {
     /// Perhaps billed to this cluster, but not managed. `undeletable` says why.
     disowned: Vec<Machine>,
     unreadable: Vec<Unreadable>,
+    /// What would hold up its pools.
+    obstacles: Vec<String>,
     error: Option<CloudError>,
 }
 
@@ -85,14 +88,15 @@ async fn survey_all(
 ) -> anyhow::Result<BTreeMap<CloudName, Survey>> {
     let version = lookup.kubernetes_version(config).await;
     let version = version.as_deref();
-    let backends = lookup.backends(config)?.into_iter();
-    let surveys = backends.map(async |(name, backend)| {
+    let backends = lookup.backends(config)?;
+    let surveys = backends.iter().map(async |(name, backend)| {
         let mut survey = Survey::default();
         survey.error = survey.fill(backend.as_ref(), version).await.err();
-        (name, survey)
+        (name.clone(), survey)
     });
     let mut surveys = join_all(surveys).await.into_iter().collect();
     leave_machines_to_their_clouds(config, &mut surveys);
+    cluster::ask_pools(config, &backends, &mut surveys).await;
     Ok(surveys)
 }
 

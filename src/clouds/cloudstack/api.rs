@@ -83,6 +83,7 @@ pub struct Capabilities {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Capability {
+    pub cloudstackversion: String,
     pub allowuserexpungerecovervm: Option<bool>,
     #[serde(deserialize_with = "lenient")]
     pub apilimitmax: Option<u32>,
@@ -291,7 +292,7 @@ pub struct Cluster {
     pub name: String,
     pub state: String,
     pub clustertype: Option<String>,
-    /// Workers only, and as of the last change that succeeded.
+    /// Workers and external nodes, as of the last change that succeeded.
     pub size: u32,
     pub zoneid: String,
     pub zonename: String,

@@ -17,8 +17,8 @@ use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
 use crate::backend::{
-    Backend, Context, Fence, Find, Listing, Offers, Order, Plans, Pools, Resize, Result, Roster,
-    SideResource, SideResources,
+    Backend, ClusterView, Context, Fence, Find, Listing, Offers, Order, Plans, Pools, Resize,
+    Result, Roster, SideResource, SideResources,
 };
 use crate::clock::Clock;
 use crate::model::{Group, GroupName, Machine, MachineId, Text};
@@ -40,6 +40,8 @@ pub struct CloudStack {
     pub addresses: Addresses,
     /// True until the cloud says otherwise.
     pub may_expunge: AtomicBool,
+    /// Whether CKS is known to take a cordoned Node for Ready.
+    pub cks_counts_cordoned: AtomicBool,
 }
 
 impl CloudStack {
@@ -58,6 +60,7 @@ impl CloudStack {
             tagging: Tagging::default(),
             addresses: Addresses::default(),
             may_expunge: AtomicBool::new(true),
+            cks_counts_cordoned: AtomicBool::new(false),
         }
     }
 }
@@ -111,9 +114,14 @@ impl Pools for CloudStack {
         &self,
         group: &Group,
         change: &Resize,
+        cluster: &ClusterView,
         fence: &dyn Fence,
     ) -> Result<Vec<Machine>> {
-        self.scale(group, change, fence).await
+        self.scale(group, change, cluster, fence).await
+    }
+
+    async fn obstacle(&self, group: &Group, cluster: &ClusterView) -> Result<Option<String>> {
+        self.obstacle_to_growth(group, cluster).await
     }
 }
 

@@ -4,7 +4,7 @@ use super::api::Created;
 use super::client::Call;
 use super::cloud::CloudStack;
 use super::ownership::NAME_MARK;
-use super::refusal::Refusal;
+use super::refusal::{Refusal, Source};
 use super::resolve::Plan;
 use super::user_data;
 use crate::backend::{Find, Order, Result, inconclusive, invalid};
@@ -80,6 +80,12 @@ impl CloudStack {
         let class = refusal.class();
         if class == Class::Unknown && !is_repeat {
             self.deploys.sent(&order.name, &order.group.name, None);
+        }
+        // A full network is a general error that leaves a VM in `Error`, which has to be deleted.
+        if (refusal.source, refusal.code) == (Source::Request, 530)
+            && let Ok(Some(machine)) = self.find_machine(Find::Name(&order.name)).await
+        {
+            return Ok(machine);
         }
         if class.is_transient() {
             return Err(refusal.into());

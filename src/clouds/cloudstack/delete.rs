@@ -7,6 +7,7 @@ use super::api::Vm;
 use super::client::{Answer, Call, JobState};
 use super::cloud::CloudStack;
 use super::inventory::Pace;
+use super::refusal::Refusal;
 use crate::backend::{Fence, Interner, Result, inconclusive, invalid};
 use crate::model::{Machine, MachineId};
 
@@ -59,7 +60,9 @@ impl CloudStack {
     async fn destroy_as_allowed(&self, id: &MachineId, fence: &dyn Fence) -> Result<()> {
         let expunge = self.may_expunge.load(Ordering::Relaxed);
         let mut answer = self.run_destroy(id, expunge, fence).await?;
-        if expunge && answer.as_ref().is_err_and(|it| it.says("expung")) {
+        // The slower of two destroys fails to expunge, which says nothing of the key's rights.
+        let is_denied = |it: &Refusal| it.says("expung") && !it.says("failed to expunge");
+        if expunge && answer.as_ref().is_err_and(is_denied) {
             self.may_expunge.store(false, Ordering::Relaxed);
             answer = self.run_destroy(id, false, fence).await?;
         }

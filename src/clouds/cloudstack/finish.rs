@@ -88,7 +88,7 @@ impl CloudStack {
                 return Err(CloudError::new(Class::Gone, message));
             };
             if vm.state == VmState::Error {
-                return Err(self.cause_of_error(machine).await);
+                return Err(self.cause_of_error(machine, &vm).await);
             }
             let has_settled = match seen.phase {
                 Phase::Unfinished => false,
@@ -147,7 +147,7 @@ impl CloudStack {
         }
     }
 
-    async fn cause_of_error(&self, machine: &Machine) -> CloudError {
+    async fn cause_of_error(&self, machine: &Machine, vm: &Vm) -> CloudError {
         if let Some(job) = self.deploys.get(&machine.name).and_then(|it| it.job) {
             // The VM shows the failure a moment before the job does.
             match self.client.await_job(DEPLOY, &job).await {
@@ -155,6 +155,14 @@ impl CloudStack {
                 Err(refusal) if !refusal.is_unknown_job() => return inconclusive(refusal),
                 _ => {}
             }
+        }
+        if vm.nic.is_empty() {
+            let message = format!(
+                "CloudStack gave VM {} no address, as happens when its network is full; make room \
+                 there, and note that destroyed VMs keep theirs until they are expunged",
+                machine.name
+            );
+            return self.blame(machine, CloudError::new(Class::NetworkFull, message));
         }
         let message = format!(
             "the deploy of VM {} failed; CloudStack's events tell why",
@@ -169,6 +177,10 @@ impl CloudStack {
         if !error.class.is_verdict() {
             error.class = Class::Failed;
         }
+        self.blame(machine, error)
+    }
+
+    fn blame(&self, machine: &Machine, error: CloudError) -> CloudError {
         match self.plan_of(machine) {
             Some(plan) => plan.blame(error),
             None => error,

@@ -3,6 +3,7 @@
 mod addresses;
 mod api;
 mod catalog;
+mod cks;
 mod client;
 mod cloud;
 mod create;
@@ -39,6 +40,7 @@ static DIALECT: Dialect = Dialect {
     claim,
     // A stock-out shows only in the deploy job.
     late_refusal: Duration::from_millis(1500),
+    removes_nodes: false,
 };
 
 /// Every spelling that holds an id at all has it last.

@@ -1,27 +1,24 @@
 //! The workers of a CloudStack Kubernetes Service (CKS) cluster, as a pool.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 
 use super::api::{Cluster, Offering, Vm, VmState};
 use super::catalog::{Catalog, choose, search};
-use super::client::Call;
+use super::cks::{CLUSTER, is_worker_name};
 use super::cloud::CloudStack;
-use super::ownership::is_hex;
 use super::settings::GroupSettings;
 use super::sizing::{GIB, MIB, gpu_of};
 use super::{is_uuid, labels};
-use crate::backend::{Fence, Interner, Listing, Resize, Result, inconclusive, invalid};
+use crate::backend::{
+    ClusterView, Fence, Interner, Listing, Resize, Result, inconclusive, invalid,
+};
 use crate::model::{
     Class, CloudError, Group, GroupName, Machine, MachineId, Named, Offer, Phase, Shape, Text,
 };
 
-const CLUSTER: &str = "CKS cluster";
-/// A worker's name ends in the time of its creation, in milliseconds and in hex.
-const STAMP_DIGITS: usize = 11;
 /// What CKS gives a node when nothing says otherwise.
 const DEFAULT_DISK_GIB: u32 = 8;
-/// States that end by themselves.
-const PASSING_STATES: [&str; 4] = ["Scaling", "Starting", "Upgrading", "Recovering"];
 
 /// What of a cluster matters to a listing.
 #[derive(PartialEq, Eq)]
@@ -31,12 +28,6 @@ pub struct Digest {
 }
 
 impl Cluster {
-    fn workers(&self) -> impl Iterator<Item = &Vm> {
-        let is_worker = |vm: &&Vm| !vm.isexternalnode && !vm.isetcdnode && is_worker_name(&vm.name);
-        let present = self.virtualmachines.iter().filter(|vm| vm.is_present());
-        present.filter(is_worker)
-    }
-
     fn digest(&self) -> Digest {
         Digest {
             state: self.state.clone(),
@@ -48,61 +39,6 @@ impl Cluster {
         match &self.workerofferingid {
             Some(id) => (id, self.workerofferingname.as_deref().unwrap_or(id)),
             None => (&self.serviceofferingid, &self.serviceofferingname),
-        }
-    }
-
-    fn is_changing(&self) -> bool {
-        PASSING_STATES.contains(&self.state.as_str())
-    }
-
-    /// Why it cannot be scaled until someone acts.
-    fn obstacle(&self) -> Option<String> {
-        let reason = match self.state.as_str() {
-            _ if self.clustertype.as_deref() == Some("ExternalManaged") => {
-                "is managed from outside CloudStack, which cannot scale it; use a group of plain VMs"
-                    .to_owned()
-            }
-            "Running" | "Created" => return None,
-            _ if self.is_changing() => return None,
-            "Alert" => "is in Alert, so CloudStack neither adds nor removes workers; start any of \
-                        its VMs that is not running, and it recovers by itself"
-                .to_owned(),
-            state => format!("is in state {state}, and can only be scaled while it runs"),
-        };
-        Some(format!("{CLUSTER} {:?} {reason}", self.name))
-    }
-
-    fn check_ready(&self) -> Result<()> {
-        if let Some(obstacle) = self.obstacle() {
-            return Err(invalid(obstacle));
-        }
-        if self.is_changing() {
-            let message = format!("{CLUSTER} {:?} is busy: {}", self.name, self.state);
-            return Err(CloudError::new(Class::Throttled, message));
-        }
-        Ok(())
-    }
-
-    /// The call that makes the change, or `None` if it is made already.
-    fn scale_call(&self, change: &Resize) -> Result<Option<Call>> {
-        let call = Call::new("scaleKubernetesCluster").with("id", &self.id);
-        match change {
-            Resize::Grow { by, known } => {
-                let arrived = self.workers().filter(|vm| !known.contains(&vm.id));
-                // CKS adds the difference to `size`, which a failed change leaves off the true count.
-                let missing = by.saturating_sub(arrived.count());
-                Ok((missing > 0).then(|| call.with("size", self.size as usize + missing)))
-            }
-            Resize::Remove(ids) => {
-                let count = self.workers().count();
-                let workers = self.workers().map(|vm| &vm.id);
-                let doomed: Vec<&MachineId> = workers.filter(|id| ids.contains(id)).collect();
-                if count > 0 && doomed.len() == count {
-                    let name = &self.name;
-                    return Err(invalid(format!("{CLUSTER} {name:?} must keep one worker")));
-                }
-                Ok((!doomed.is_empty()).then(|| call.with_list("nodeids", &doomed)))
-            }
         }
     }
 
@@ -122,14 +58,6 @@ impl Cluster {
             gpu: offering.and_then(gpu_of),
         })
     }
-}
-
-/// Only the end counts, since a cluster's own name can hold `-node-` or `-control-`.
-fn is_worker_name(name: &str) -> bool {
-    let mut parts = name.rsplit('-');
-    let is_stamp = |it: &str| it.len() == STAMP_DIGITS && is_hex(it);
-    parts.next().is_some_and(is_stamp)
-        && (parts.next()).is_some_and(|role| role.eq_ignore_ascii_case("node"))
 }
 
 impl CloudStack {
@@ -271,8 +199,10 @@ impl CloudStack {
         }
         if cluster.autoscalingenabled {
             offer.warnings.push(format!(
-                "{CLUSTER} {:?} has its own autoscaler on, which competes with this one; turn it \
-                 off with `scaleKubernetesCluster autoscalingenabled=false`",
+                "{CLUSTER} {:?} has its own autoscaler on. Turning it off deletes the Deployment \
+                 kube-system/cluster-autoscaler, so leave it on if davit runs in there. Otherwise \
+                 the two compete: run davit under another name, and then call \
+                 `scaleKubernetesCluster autoscalingenabled=false`",
                 cluster.name
             ));
         }
@@ -282,25 +212,41 @@ impl CloudStack {
                 cluster.name
             )));
         }
-        cluster.obstacle().map_or(Ok(()), |it| Err(invalid(it)))
+        let problem = cluster.obstacle().or_else(|| cluster.miscount());
+        problem.map_or(Ok(()), |it| Err(invalid(it)))
+    }
+
+    async fn cluster_of(&self, group: &Group) -> Result<Cluster> {
+        let settings = self.settings.groups.get(&group.name);
+        let wanted = (settings.and_then(GroupSettings::cluster))
+            .ok_or_else(|| invalid(format!("group {} is not a pool", group.name)))?;
+        self.require_cluster(wanted).await.map_err(inconclusive)?
+    }
+
+    pub async fn obstacle_to_growth(
+        &self,
+        group: &Group,
+        view: &ClusterView,
+    ) -> Result<Option<String>> {
+        let cluster = self.cluster_of(group).await?;
+        let counts_cordoned = self.cks_counts_cordoned.load(Ordering::Relaxed);
+        Ok(cluster.outlook(view, counts_cordoned))
     }
 
     pub async fn scale(
         &self,
         group: &Group,
         change: &Resize,
+        view: &ClusterView,
         fence: &dyn Fence,
     ) -> Result<Vec<Machine>> {
-        let settings = self.settings.groups.get(&group.name);
-        let wanted = (settings.and_then(GroupSettings::cluster))
-            .ok_or_else(|| invalid(format!("group {} is not a pool", group.name)))?;
-        let mut cluster = self.require_cluster(wanted).await.map_err(inconclusive)??;
+        let mut cluster = self.cluster_of(group).await?;
         // Workers are listed before they have joined, so a change under way is not yet made.
         if cluster.is_changing() {
             cluster.check_ready()?;
         }
-        if let Some(call) = cluster.scale_call(change)? {
-            cluster.check_ready()?;
+        let counts_cordoned = self.cks_counts_cordoned.load(Ordering::Relaxed);
+        if let Some(call) = cluster.scale_call(change, view, counts_cordoned)? {
             match self.client.run_fenced(&call, fence).await? {
                 // It has changed since it was read, and the repeat will see how.
                 Err(it)
@@ -311,7 +257,7 @@ impl CloudStack {
                 }
                 answer => answer?,
             }
-            cluster = self.require_cluster(wanted).await.map_err(inconclusive)??;
+            cluster = self.cluster_of(group).await?;
         }
         Ok(self.workers_of(&cluster, &group.name))
     }

@@ -122,6 +122,9 @@ impl Refusal {
         if self.says(CLUSTER_FULL) {
             return Some("cluster-size".to_owned());
         }
+        if self.says("public ip addresses") {
+            return Some("public_ip".to_owned());
+        }
         let text = self.text.to_lowercase();
         let quoted_after = |start: &str| Some(text.split_once(start)?.1.split_once('\'')?.0);
         let kind = quoted_after("type = '").or_else(|| quoted_after("type '"))?;
@@ -137,8 +140,9 @@ impl Refusal {
                 "; check the keys, this machine's clock, and that the key's role allows the command"
             }
             (Source::Request, 432) => "; allow the command in the key's role",
-            (Source::Request, 530) if self.command == "deployVirtualMachine" => {
-                "; if this lasts, check that the network has free addresses"
+            (Source::Request, 532 | 535) if self.command == "enableStaticNat" => {
+                "; 4.19 and 4.20.0 count a VPC's address again here, so keep the address quota one \
+                 above the addresses in use"
             }
             _ => "",
         }

@@ -11,7 +11,7 @@ use super::client::Call;
 use super::cloud::CloudStack;
 use super::ownership::HIDDEN_DETAILS;
 use super::settings::{GroupSection, GroupSettings};
-use super::{labels, selection, sizing};
+use super::{cks, labels, selection, sizing};
 use crate::backend::{Offers, Result, invalid};
 use crate::model::{
     Attachment, Class, CloudError, Drift, Image, Machine, Named, Offer, Pair, Text,
@@ -86,7 +86,7 @@ impl CloudStack {
         if let Some(failure) = failures.and_then(|mut all| all.pop()) {
             return Err(failure);
         }
-        self.warn_of_unusable_addresses(&plans, &mut offers).await;
+        self.warn_of_addresses(&plans, &mut offers).await;
         self.plans.replace(plans);
         Ok(offers)
     }
@@ -108,6 +108,8 @@ impl CloudStack {
         self.client.throttle.announce(limit);
         let may_expunge = capability.allowuserexpungerecovervm.unwrap_or(true);
         self.may_expunge.store(may_expunge, Ordering::Relaxed);
+        let counts_cordoned = cks::counts_cordoned(&capability.cloudstackversion);
+        (self.cks_counts_cordoned).store(counts_cordoned, Ordering::Relaxed);
         Ok(())
     }
 

@@ -51,6 +51,7 @@ static DIALECT: Dialect = Dialect {
     afterburn_providers: None,
     claim,
     late_refusal: Duration::ZERO,
+    removes_nodes: true,
 };
 
 struct HetznerAccount {

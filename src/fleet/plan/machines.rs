@@ -87,6 +87,9 @@ impl Planner<'_> {
         if member.spec.pool || view.clouds.is_another_project(&entry.cloud) {
             return None;
         }
+        if self.has_growing_pool && entry.is_unsent() {
+            return None;
+        }
         let draft = Draft {
             name: entry.name.clone(),
             group: Arc::clone(&member.spec),

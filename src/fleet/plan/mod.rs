@@ -25,6 +25,7 @@ struct Planner<'a> {
     stamp: Stamp,
     actions: Vec<Action>,
     load: BTreeMap<CloudName, Load>,
+    has_growing_pool: bool,
 }
 
 /// The calls that are in flight to one cloud.
@@ -41,7 +42,10 @@ impl Fleet {
     /// Returns the calls to make, and notes them as in flight.
     pub fn plan(&mut self) -> Plan {
         let now = self.cx.now;
+        let view = self.view();
+        let has_growing_pool = view.groups.iter().any(|it| view.is_growing(it));
         let mut planner = Planner {
+            has_growing_pool,
             stamp: self.cx.next_stamp(),
             fleet: self,
             timer: Timer { now, wake: None },

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{GroupView, View};
-use crate::fleet::{Entry, Key, NodeRef, Stage};
+use crate::fleet::{Entry, GroupState, Key, NodeRef, Stage};
 use crate::model::Options;
 
 /// More machines than any group can have.
@@ -29,12 +29,22 @@ impl View<'_> {
         }
         if !node.fake {
             bounds.min_size += self.replacements.surplus_beside(key, &bounds.id);
-            if self.replacements.holds(key) || self.held_until(entry).is_some() {
+            let is_growing = (self.groups.get(&entry.group)).is_some_and(|it| self.is_growing(it));
+            if is_growing || self.replacements.holds(key) || self.held_until(entry).is_some() {
                 bounds.min_size = HELD_MINIMUM;
             }
             bounds.max_size = bounds.max_size.max(bounds.min_size);
         }
         bounds
+    }
+
+    /// Whether the cloud may be adding to a pool. It then counts Ready Nodes, so none may be
+    /// cordoned and no other may join.
+    pub fn is_growing(self, group: &GroupState) -> bool {
+        let is_removed = |(_, it): (Key, &Entry)| it.awaits_delete() && it.is_writing();
+        group.spec.pool
+            && (group.is_resizing || self.clouds.is_busy(&group.spec.cloud))
+            && !self.entries_in(group).any(is_removed)
     }
 
     /// When the machine's hold ends, if it has one.

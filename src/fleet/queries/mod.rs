@@ -23,7 +23,7 @@ use crate::model::{Group, Options};
 pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
 pub use pricing::Resources;
-pub use standing::{Fate, Joiner, Standing};
+pub use standing::{Fate, Joiner, Standing, Vacancy};
 
 /// The fleet at one moment, for reading.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::View;
 use crate::fleet::nodes::Identified;
 use crate::fleet::{Capacity, Entry, Key, NodeRef, ObservedCapacity, Stage};
-use crate::model::{Claim, CloudName, Drift, MachineId, MachineName, Text};
+use crate::model::{Claim, CloudName, Drift, MachineId, MachineName, Phase, Text};
 
 /// How a machine compares with what its group would order now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,6 +35,13 @@ pub struct Joiner {
     pub name: MachineName,
     pub created: Timestamp,
     pub provision_time: Duration,
+}
+
+/// The machine that a Node would be on, and that the fleet does not have.
+pub struct Vacancy {
+    pub cloud: CloudName,
+    pub name: String,
+    pub id: Option<String>,
 }
 
 impl<'a> View<'a> {
@@ -118,6 +125,40 @@ impl<'a> View<'a> {
         }
         let is_contested = matches!(self.identify(node), Identified::Contested(_));
         !claims_an_id && !is_contested && self.entry_of(node).is_none()
+    }
+
+    /// For a Node that is named like a machine of a configured group, and is on none.
+    pub fn vacancy_of(self, node: &NodeRef) -> Option<Vacancy> {
+        let cloud = &self.groups.named_in(&node.name)?.spec.cloud;
+        let (_, claim) = (self.clouds.claims(&node.provider_id)).find(|(it, _)| *it == cloud)?;
+        let is_taken = match self.identify(node) {
+            Identified::Entry { key, .. } => self.machines.stage(key) != Some(Stage::Gone),
+            Identified::Contested(_) => true,
+            Identified::Unmatched | Identified::Nobody => false,
+        };
+        if is_taken || self.clouds.is_another_project(cloud) {
+            return None;
+        }
+        Some(Vacancy {
+            cloud: cloud.clone(),
+            name: node.name.split('.').next()?.to_owned(),
+            id: match claim {
+                Claim::Machine(id) => Some(id),
+                Claim::Nothing => None,
+                Claim::Foreign => return None,
+            },
+        })
+    }
+
+    /// The names of the machines that are in no pool, and have a Node or are about to.
+    pub fn machines_outside_pools(self) -> Vec<MachineName> {
+        let groups = self.groups.iter().filter(|group| !group.spec.pool);
+        let entries = groups.flat_map(|group| self.entries_in(group));
+        let joins = |it: &&Entry| {
+            it.is_live() && (it.machine()).map_or(!it.is_unsent(), |it| it.phase != Phase::Stopped)
+        };
+        let entries = entries.map(|(_, entry)| entry).filter(joins);
+        entries.map(|entry| entry.name.clone()).collect()
     }
 
     /// The live machine that a Node is on.

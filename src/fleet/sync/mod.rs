@@ -285,6 +285,12 @@ impl Clouds {
         (self.get(name)).is_some_and(|it| it.is_listed_after(self.activated_at))
     }
 
+    /// Whether its last listing showed a pool being changed.
+    pub fn is_busy(&self, name: &str) -> bool {
+        let listed = self.get(name).and_then(|it| it.view.listed.as_ref());
+        listed.is_some_and(|it| it.is_busy)
+    }
+
     pub fn takes_orders(&self, name: &str) -> bool {
         let is_ready = |it: &Cloud| it.view.resolved && it.is_listed_with_present_credentials();
         self.is_in_step(name) && self.get(name).is_some_and(is_ready)

@@ -18,6 +18,7 @@ static DIALECT: Dialect = Dialect {
         None => Claim::Nothing,
     },
     late_refusal: Duration::ZERO,
+    removes_nodes: true,
 };
 
 /// Types and locations are separated by spaces. A type's name ends in its number of CPUs.

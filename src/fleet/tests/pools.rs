@@ -106,3 +106,30 @@ fn the_last_worker_is_spared_even_if_it_never_joined() {
     assert!(rig.delete("a", &both).is_err());
     assert_eq!(rig.states("a"), ["deleting", "running"]);
 }
+
+#[test]
+fn while_a_pool_grows_none_of_its_nodes_may_be_cordoned_and_no_other_machine_is_ordered() {
+    let pool = Group {
+        pool: true,
+        ..group("a", (1, 9), "", "")
+    };
+    let mut rig = Rig::new([pool, group("b", (0, 9), "", "")], running(2));
+    let is_held = |rig: &mut Rig| {
+        let bounds = rig.fleet.observe_node(rig.caller, &node_of("1"));
+        bounds.unwrap().min_size > 9
+    };
+    assert!(!is_held(&mut rig));
+    rig.increase("a", 1).unwrap();
+    rig.increase("b", 1).unwrap();
+    rig.idle(6);
+    assert!(is_held(&mut rig));
+    assert_eq!(change(&rig), &grow(1, &["1", "2"]));
+    assert!(rig.view().machines_outside_pools().is_empty());
+
+    rig.cloud = running(3);
+    rig.accept("resize");
+    assert_eq!(rig.view().machines_outside_pools().len(), 1);
+    rig.delete("a", &[node_of("2")]).unwrap();
+    rig.idle(2);
+    assert!(!is_held(&mut rig));
+}

@@ -239,8 +239,9 @@ async fn groups_scale_while_the_api_server_is_down_and_tries_back_off() {
 
     rig.cluster.world().calls.clear();
     rig.run(600).await;
-    for call in ["version", "nodes", "node", "post_event"] {
-        assert_eq!(rig.calls(call), 10, "{call}");
+    // Both the watch and the search for Nodes with no machine list them.
+    for (call, jobs) in [("version", 1), ("nodes", 2), ("node", 1), ("post_event", 1)] {
+        assert_eq!(rig.calls(call), 10 * jobs, "{call}");
     }
 }
 

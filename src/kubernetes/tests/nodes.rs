@@ -186,6 +186,34 @@ async fn only_the_node_of_a_machine_that_davit_deleted_is_removed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unready_node_whose_machine_is_gone_is_removed_after_a_restart_too() {
+    let config = || config(&["deleteNodes"], &[group("a", json!({}))]);
+    let mut rig = Rig::start(config()).await;
+    let machines = rig.grow("a", 5).await;
+    let id = |index: usize| machines[index].id.parse().unwrap();
+    rig.cluster.world().down = true;
+    rig.delete("a", node_ref(&machines[0]));
+    rig.run(60).await;
+    assert_eq!(rig.cloud.machines().len(), 4);
+    rig.cloud.relabel_server(id(1), &[]);
+    let mut rig = rig.crash(config()).await;
+    rig.cluster.world().down = false;
+    rig.run(60).await;
+    assert!(machines.iter().all(|it| rig.has_node(it)));
+
+    rig.cloud.remove_server(id(2));
+    rig.cloud.remove_server(id(3));
+    for index in [0, 1, 2, 4] {
+        let nodes = &mut rig.cluster.world().nodes;
+        let node = nodes.get_mut(&machines[index].name).unwrap();
+        node.state.unready_since = Some(rig.clock.now());
+    }
+    rig.run(1200).await;
+    let remain: Vec<bool> = machines.iter().map(|it| rig.has_node(it)).collect();
+    assert_eq!(remain, [false, true, false, true, true]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_removal_outlasts_an_outage_and_spares_another_node_of_that_name() {
     let mut rig = Rig::start(config(&["deleteNodes"], &[group("a", json!({}))])).await;
     let machines = rig.grow("a", 4).await;

@@ -35,7 +35,7 @@ pub struct Join {
     skip_ca_verification: bool,
     /// `None` when the image has the distribution.
     release: Option<String>,
-    controller_manager: bool,
+    pub controller_manager: bool,
     /// The cloud's [`afterburn_id`](crate::model::Dialect::afterburn_id).
     afterburn_id: &'static str,
     /// Set where Afterburn cannot tell the cloud by itself.

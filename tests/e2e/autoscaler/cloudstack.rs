@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use davit::testing::cloudstack::{NewCluster, NodeRole};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -160,54 +159,4 @@ async fn under_a_shared_or_empty_id_a_node_removed_by_hand_stalls_nothing() {
     for (group, vms) in fleets {
         assert_eq!(world.wait_for_size(group, 1).await, vms);
     }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
-async fn a_cks_cluster_gains_and_loses_workers() {
-    let world = World::start("cks").await;
-    // CKS joins its nodes with plain kubeadm: no providerID, and no label from the cloud.
-    world.kubelets.set_provider_id("cks", ProviderId::EMPTY);
-    world.kubelets.edit_new_nodes(|vm, node| {
-        let labels = node["metadata"]["labels"].as_object_mut().unwrap();
-        labels.retain(|key, _| key.starts_with("kubernetes.io/"));
-        if vm.name.starts_with("cks-control-") {
-            let role = "node-role.kubernetes.io/control-plane";
-            labels.insert(role.into(), "".into());
-            node["spec"]["taints"] = json!([{"key": role, "effect": "NoSchedule"}]);
-        }
-    });
-    world.cloudstack.add_cluster(NewCluster::new("cks", 1));
-    let control = world.wait_for_size("cks-control", 1).await;
-    world.wait_for_size("cks-node", 1).await;
-    let group = json!({
-        "name": "workers",
-        "cloud": "cloudstack",
-        "minSize": 1,
-        "maxSize": 5,
-        "cloudstack": {"kubernetesCluster": "cks"},
-    });
-    let davit = world.davit(&[group]).await;
-    let mut autoscaler = world.autoscaler(&davit, &[]).await;
-
-    let pods = Pods::new("web", 3).request("cpu", "3");
-    world.create(&pods).await;
-    let nodes = world.wait_until_scheduled(&pods).await;
-    let mut workers = world.wait_for_size("cks-node", 3).await;
-    assert_eq!(nodes, names(&workers));
-
-    let busy = workers.remove(1);
-    for idle in workers {
-        world.delete_on_node(&pods, &idle.name).await;
-    }
-    assert_eq!(
-        world.wait_for_size("cks-node", 1).await,
-        std::slice::from_ref(&busy)
-    );
-    autoscaler.wait_for_loops(3).await;
-    let members = world.cloudstack.cluster_nodes("cks", NodeRole::Worker);
-    assert_eq!(members, [busy.id]);
-    assert_eq!(world.machines("cks-control"), control);
-    assert_eq!(world.cloudstack.count("deployVirtualMachine"), 0);
-    assert_eq!(world.cloudstack.count("destroyVirtualMachine"), 0);
 }

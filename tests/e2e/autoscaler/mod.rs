@@ -3,12 +3,14 @@
 mod bill;
 mod chart;
 mod choice;
+mod cks;
 mod cloudstack;
 mod cost;
 mod failover;
 mod fence;
 mod hetzner;
 mod lifecycle;
+mod live;
 mod once;
 mod replacement;
 mod sizes;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit::testing::cloudstack::CloudStack;
+use davit::testing::cloudstack::{CloudStack, KubernetesNode};
 use davit::testing::hetzner::Hetzner;
-use davit::testing::{Api as _, SimMachine, Simulator};
+use davit::testing::{Api as _, LiveCloud, SimMachine, Simulator};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -29,6 +29,7 @@ struct Shared {
     keep_nodes: bool,
     dead: BTreeSet<String>,
     deleted: Vec<SimMachine>,
+    live: Option<Simulator<LiveCloud>>,
 }
 
 /// Registers a Ready Node once for each running machine, removes the Node when the machine is
@@ -123,6 +124,15 @@ impl Kubelets {
         self.nodes.patch(name, &params, &spec).await.unwrap();
     }
 
+    /// Registers the VMs of this cloud too.
+    pub fn follow(&self, cloud: &Simulator<LiveCloud>) {
+        self.shared.lock().live = Some(cloud.clone());
+    }
+
+    pub(super) fn live_machines(&self) -> Vec<SimMachine> {
+        live_machines(&self.shared)
+    }
+
     /// The machines that have been seen and are gone, in that order.
     pub fn deleted_machines(&self) -> Vec<SimMachine> {
         self.shared.lock().deleted.clone()
@@ -151,13 +161,17 @@ impl Worker {
     async fn round(&mut self) -> kube::Result<()> {
         let tag = |cloud| move |machine| (cloud, machine);
         let servers = self.hetzner.machines().into_iter().map(tag(Cloud::Hetzner));
-        let vms = self.cloudstack.machines().into_iter();
+        let vms = [self.cloudstack.machines(), live_machines(&self.shared)].concat();
+        let vms = vms.into_iter();
         let machines: Vec<_> = servers.chain(vms.map(tag(Cloud::CloudStack))).collect();
         self.watch_clouds(&machines);
         for (cloud, machine) in machines.iter().filter(|(_, machine)| machine.running) {
             self.register(*cloud, machine).await?;
         }
         self.remove_orphans().await?;
+        if machines.iter().any(|(_, it)| it.name.contains("-control-")) {
+            self.show_nodes_to_cks().await?;
+        }
         self.tend_pods().await
     }
 
@@ -216,6 +230,17 @@ impl Worker {
         Ok(())
     }
 
+    async fn show_nodes_to_cks(&self) -> kube::Result<()> {
+        let nodes = self.nodes.list(&ListParams::default()).await?;
+        let nodes = nodes.iter().map(|node| KubernetesNode {
+            name: node.name_any(),
+            is_ready: !self.shared.lock().dead.contains(&node.name_any()),
+            is_cordoned: (node.spec.as_ref()).is_some_and(|it| it.unschedulable == Some(true)),
+        });
+        self.cloudstack.set_kubernetes_nodes(&Vec::from_iter(nodes));
+        Ok(())
+    }
+
     async fn tend_pods(&self) -> kube::Result<()> {
         let bound = ListParams::default().fields("spec.nodeName!=");
         for pod in Api::<Pod>::all(self.client.clone()).list(&bound).await? {
@@ -257,6 +282,11 @@ impl Shared {
         }
         Some(node)
     }
+}
+
+fn live_machines(shared: &Mutex<Shared>) -> Vec<SimMachine> {
+    let live = shared.lock().live.clone();
+    live.map_or_else(Vec::new, |it| tokio::task::block_in_place(|| it.machines()))
 }
 
 fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {

@@ -120,6 +120,7 @@ impl World {
     /// The machines in either cloud whose names are `<group>-...`.
     pub fn machines(&self, group: &str) -> Vec<SimMachine> {
         let mut machines = [self.hetzner.machines(), self.cloudstack.machines()].concat();
+        machines.extend(self.kubelets.live_machines());
         machines.retain(|machine| is_of(group, &machine.name));
         machines
     }

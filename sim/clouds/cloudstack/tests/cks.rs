@@ -15,13 +15,13 @@ async fn size_changes_only_when_the_one_job_succeeds() {
         ..NewCluster::new("prod", 1)
     });
     let first = cloud.cluster_nodes(&id, NodeRole::Worker);
-    let growing = cloud.call("scaleKubernetesCluster", &[("id", &id), ("size", "3")]);
+    let growing = cloud.call("scaleKubernetesCluster", &[("id", &id), ("size", "4")]);
     wait(1).await;
     let cluster =
         &cloud.call("listKubernetesClusters", &[("name", "prod")])["kubernetescluster"][0];
     assert_eq!(
         (&cluster["state"], &cluster["size"]),
-        (&json!("Scaling"), &json!(1))
+        (&json!("Scaling"), &json!(2))
     );
     assert_eq!(cluster["virtualmachines"][0]["isetcdnode"], true);
     assert_eq!(
@@ -33,9 +33,9 @@ async fn size_changes_only_when_the_one_job_succeeds() {
         530,
         "state and can not be scaled",
     );
-    assert_eq!(cloud.result(&growing).await["kubernetescluster"]["size"], 3);
+    assert_eq!(cloud.result(&growing).await["kubernetescluster"]["size"], 4);
 
-    scale(&cloud, &id, ("size", "1")).await;
+    scale(&cloud, &id, ("size", "2")).await;
     assert_eq!(cloud.cluster_nodes(&id, NodeRole::Worker), first);
     assert_eq!(cloud.machines().len(), 4);
 }

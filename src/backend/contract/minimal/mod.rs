@@ -6,7 +6,7 @@ mod cloud;
 
 use std::sync::Arc;
 
-use super::{Fixture, contract_tests};
+use super::{Fixture, SimulatedFixture, contract_tests};
 use crate::backend::{Backend, Context};
 use crate::clock::Clock;
 use crate::config::Config;
@@ -25,12 +25,16 @@ impl Fixture for Minimal {
 
     /// This cloud has no section in the config, so it borrows one to have its groups read.
     const ACCOUNT: &str = "{hetzner: {tokenFile: token, endpoint: 'http://127.0.0.1:1/v1'}}";
-    const GROUP_KEYS: &str = "image: linux";
-    const MACHINE_TYPE: &str = "small";
-    const LOCATION: &str = "north";
     const CREATE: &str = "Create";
     const DELETE: &str = "Delete";
-    const PAGE_SIZE: usize = cloud::PAGE_SIZE;
+
+    fn group_keys() -> String {
+        "image: linux".to_owned()
+    }
+
+    fn pair() -> [&'static str; 2] {
+        ["small", "north"]
+    }
 
     fn cloud(_: Clock) -> Cloud {
         Cloud::default()
@@ -49,10 +53,6 @@ impl Fixture for Minimal {
         vec![("token", "t".repeat(64))]
     }
 
-    fn secrets() -> Vec<String> {
-        Vec::new()
-    }
-
     fn add(cloud: &Cloud, name: &str, marks: Option<(&str, &str)>) -> String {
         let server = Server {
             name: name.into(),
@@ -64,10 +64,6 @@ impl Fixture for Minimal {
 
     fn remove(cloud: &Cloud, id: &str) {
         cloud.0.lock().servers.remove(id);
-    }
-
-    fn remove_between_pages(cloud: &Cloud, id: &str) {
-        cloud.0.lock().goes_between_pages = Some(id.into());
     }
 
     fn stop(cloud: &Cloud, id: &str) {
@@ -82,6 +78,22 @@ impl Fixture for Minimal {
         edit(cloud, id, |it| it.marks = None);
     }
 
+    fn inventory(cloud: &Cloud) -> String {
+        format!("{:?}", cloud.0.lock().servers)
+    }
+}
+
+impl SimulatedFixture for Minimal {
+    const PAGE_SIZE: usize = cloud::PAGE_SIZE;
+
+    fn secrets() -> Vec<String> {
+        Vec::new()
+    }
+
+    fn remove_between_pages(cloud: &Cloud, id: &str) {
+        cloud.0.lock().goes_between_pages = Some(id.into());
+    }
+
     fn sell_out(cloud: &Cloud) {
         cloud.0.lock().refusal = Some(Refusal::SoldOut);
     }
@@ -92,9 +104,5 @@ impl Fixture for Minimal {
 
     fn revoke_credentials(cloud: &Cloud) {
         cloud.0.lock().refusal = Some(Refusal::BadKey);
-    }
-
-    fn inventory(cloud: &Cloud) -> String {
-        format!("{:?}", cloud.0.lock().servers)
     }
 }

@@ -44,6 +44,9 @@ impl CloudStack {
             let address = self.pick(&vm.name.text(), settings, &site, &survey).await?;
             if address.is_free() {
                 self.associate(address, vm, group, &site).await?;
+            } else if address.is_reserved() {
+                // It is the user's, so it gets no tag and is never released.
+                self.client.run(&self.association(address, &site)).await??;
             } else if address.isstaticnat {
                 self.disable_static_nat(address).await?;
             }
@@ -66,6 +69,14 @@ impl CloudStack {
         networks.first().map(Site::of).ok_or_else(no_network)
     }
 
+    fn association(&self, address: &Address, site: &Site) -> Call {
+        let call = (self.client.scoped(ASSOCIATE)).with("ipaddress", address.text());
+        match &site.vpc {
+            Some(vpc) => call.with("vpcid", vpc),
+            None => call.with("networkid", &site.network),
+        }
+    }
+
     async fn associate(&self, address: &Address, vm: &Vm, group: &str, site: &Site) -> Result<()> {
         let Some(ip) = address.ipaddress else {
             return Err(invalid("static NAT needs an IPv4 address"));
@@ -77,11 +88,7 @@ impl CloudStack {
         self.check_record(&intent, vm)?;
         self.addresses.unmarked.remember(intent, group);
 
-        let call = self.client.scoped(ASSOCIATE).with("ipaddress", ip);
-        let call = match &site.vpc {
-            Some(vpc) => call.with("vpcid", vpc),
-            None => call.with("networkid", &site.network),
-        };
+        let call = self.association(address, site);
         let refusal = match self.client.send::<Created<Text>>(&call).await {
             Ok(created) => match self.client.follow(ASSOCIATE, &created.jobid).await? {
                 Ok(()) => return self.mark_address(&created.id, &intent, group).await,

@@ -40,6 +40,10 @@ impl Unmarked {
         self.0.lock().push((intent, group.into()));
     }
 
+    pub fn has(&self, address: &Address) -> bool {
+        self.0.lock().iter().any(|(it, _)| it.explains(address))
+    }
+
     pub fn forget(&self, intent: &Intent) {
         self.0
             .lock()

@@ -8,6 +8,7 @@ mod intent;
 mod pick;
 mod release;
 mod repair;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -64,7 +65,8 @@ impl Site {
     fn can_use(&self, address: &Address) -> bool {
         let is_here = match &address.associatednetworkid {
             Some(network) => *network == self.network,
-            None => address.is_free() || self.vpc.is_some() && address.vpcid == self.vpc,
+            None if address.is_free() || address.is_reserved() => true,
+            None => self.vpc.is_some() && address.vpcid == self.vpc,
         };
         is_here && address.zoneid == self.zone && !address.issourcenat
     }
@@ -73,6 +75,11 @@ impl Site {
 impl Address {
     fn is_free(&self) -> bool {
         self.state == "Free"
+    }
+
+    /// The account holds it, in no network.
+    fn is_reserved(&self) -> bool {
+        self.state == "Reserved"
     }
 
     fn text(&self) -> String {

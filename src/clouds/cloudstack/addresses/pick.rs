@@ -1,15 +1,11 @@
 //! Choosing an address for a machine.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use super::{FORWARDING_RULES, Site, Survey};
-use crate::backend::{Offers, Result};
+use crate::backend::Result;
 use crate::clouds::cloudstack::api::Address;
 use crate::clouds::cloudstack::cloud::CloudStack;
-use crate::clouds::cloudstack::resolve::Plan;
 use crate::clouds::cloudstack::settings::GroupSettings;
-use crate::model::{Class, CloudError, MemberId, Text};
+use crate::model::{Class, CloudError, Text};
 
 impl CloudStack {
     /// Sets an address aside before the VM is bought. Changes nothing in the cloud.
@@ -81,42 +77,4 @@ impl CloudStack {
         }
         candidates
     }
-
-    pub async fn warn_of_unusable_addresses(
-        &self,
-        plans: &BTreeMap<MemberId, Result<Arc<Plan>>>,
-        offers: &mut Offers,
-    ) {
-        if self.address_groups().next().is_none() {
-            return;
-        }
-        let survey = self.ask_for_survey(true).await;
-        for settings in self.address_groups() {
-            let pairs = offers.pairs_of(&settings.group).iter();
-            let members: Vec<MemberId> = pairs.map(|pair| pair.member.clone()).collect();
-            let sites: Vec<&Site> = (members.iter())
-                .filter_map(|member| plans.get(member)?.as_ref().ok()?.site.as_ref())
-                .collect();
-            let own = (offers.members.iter_mut()).filter(|(id, _)| members.contains(id));
-            for (_, offer) in own.filter(|(_, offer)| offer.problem.is_none()) {
-                match &survey {
-                    Ok(survey) => offer.warnings.extend(unusable(settings, &sites, survey)),
-                    Err(error) => offer.problem = Some(error.clone()),
-                }
-            }
-        }
-    }
-}
-
-fn unusable(settings: &GroupSettings, sites: &[&Site], survey: &Survey) -> Vec<String> {
-    let usable = (survey.addresses.iter()).filter(|it| sites.iter().any(|site| site.can_use(it)));
-    let usable: Vec<_> = usable.filter_map(|address| address.ipaddress).collect();
-    let missing = (settings.public_ips.iter()).filter(|ip| !usable.contains(ip));
-    let warning = |ip| {
-        format!(
-            "public address {ip} is unknown, a source NAT address, or belongs to another account \
-             or network; correct `cloudstack.publicIPs`"
-        )
-    };
-    missing.map(warning).collect()
 }

@@ -1,7 +1,9 @@
 //! The backend against the simulated management server, on a paused clock.
 
 mod addresses;
+mod live;
 mod machines;
+mod node_counts;
 mod offers;
 mod pools;
 mod settings;
@@ -9,7 +11,7 @@ mod wire;
 
 use std::collections::BTreeMap;
 
-use crate::backend::contract::{self, CLUSTER, Fixture, GROUP, Started};
+use crate::backend::contract::{self, CLUSTER, Fixture, GROUP, SimulatedFixture, Started};
 use crate::clock::Clock;
 use crate::model::names::{self, CLUSTER_MARK, GROUP_MARK};
 use crate::model::{Machine, Phase};
@@ -66,17 +68,22 @@ impl<const KIND: u8> Fixture for Account<KIND> {
     type Cloud = CloudStack;
 
     const ACCOUNT: &str = "{cloudstack: {}}";
-    const GROUP_KEYS: &str = match KIND {
-        ADDRESSED => {
-            "image: ubuntu-capi-image v1.34.1, cloudstack: {networks: [nodes], anyPublicIP: true}"
-        }
-        _ => "image: ubuntu-capi-image v1.34.1, cloudstack: {networks: [nodes]}",
-    };
-    const MACHINE_TYPE: &str = "Small Instance";
-    const LOCATION: &str = "zone-1";
     const CREATE: &str = DEPLOY;
     const DELETE: &str = DESTROY;
-    const PAGE_SIZE: usize = if KIND == PROJECT { 20 } else { 100 };
+
+    fn group_keys() -> String {
+        let keys = match KIND {
+            ADDRESSED => {
+                "image: ubuntu-capi-image v1.34.1, cloudstack: {networks: [nodes], anyPublicIP: true}"
+            }
+            _ => "image: ubuntu-capi-image v1.34.1, cloudstack: {networks: [nodes]}",
+        };
+        keys.to_owned()
+    }
+
+    fn pair() -> [&'static str; 2] {
+        ["Small Instance", "zone-1"]
+    }
 
     fn cloud(clock: Clock) -> CloudStack {
         let cloud = CloudStack::new(clock);
@@ -104,10 +111,6 @@ impl<const KIND: u8> Fixture for Account<KIND> {
         vec![("cloud-config", text)]
     }
 
-    fn secrets() -> Vec<String> {
-        vec![API_KEY.to_owned(), SECRET_KEY.to_owned()]
-    }
-
     fn add(cloud: &CloudStack, name: &str, marks: Option<(&str, &str)>) -> String {
         let vm = match marks {
             Some((cluster, group)) => marked(name, cluster, group),
@@ -124,10 +127,6 @@ impl<const KIND: u8> Fixture for Account<KIND> {
         cloud.remove_vm(id);
     }
 
-    fn remove_between_pages(cloud: &CloudStack, id: &str) {
-        cloud.remove_vm_between_pages(id);
-    }
-
     fn stop(cloud: &CloudStack, id: &str) {
         cloud.stop_vm(id);
     }
@@ -141,8 +140,25 @@ impl<const KIND: u8> Fixture for Account<KIND> {
         cloud.edit_vm_tags(id, BTreeMap::clear);
     }
 
+    fn inventory(cloud: &CloudStack) -> String {
+        Vec::from_iter(cloud.inventory()).join("\n")
+    }
+}
+
+impl<const KIND: u8> SimulatedFixture for Account<KIND> {
+    const PAGE_SIZE: usize = if KIND == PROJECT { 20 } else { 100 };
+
+    fn secrets() -> Vec<String> {
+        vec![API_KEY.to_owned(), SECRET_KEY.to_owned()]
+    }
+
+    fn remove_between_pages(cloud: &CloudStack, id: &str) {
+        cloud.remove_vm_between_pages(id);
+    }
+
     fn sell_out(cloud: &CloudStack) {
-        cloud.set_sold_out(Self::MACHINE_TYPE, Self::LOCATION, true);
+        let [machine_type, location] = Self::pair();
+        cloud.set_sold_out(machine_type, location, true);
     }
 
     fn close_quota(cloud: &CloudStack) {
@@ -151,10 +167,6 @@ impl<const KIND: u8> Fixture for Account<KIND> {
 
     fn revoke_credentials(cloud: &CloudStack) {
         cloud.rotate_keys("another-key", "another-secret");
-    }
-
-    fn inventory(cloud: &CloudStack) -> String {
-        Vec::from_iter(cloud.inventory()).join("\n")
     }
 }
 

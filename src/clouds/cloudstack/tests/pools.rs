@@ -6,20 +6,20 @@ use tokio::time::{sleep, timeout};
 
 use super::*;
 use crate::backend::contract::{A_WHILE, persist};
-use crate::backend::{Find, Resize, Result, Unfenced};
+use crate::backend::{ClusterView, Find, Resize, Result, Unfenced};
 use crate::model::Class;
 use crate::sim::Fault;
 use crate::sim::cloudstack::{CKS_ROLE, NewCluster, NodeRole};
 
-const SCALE: &str = "scaleKubernetesCluster";
+pub(super) const SCALE: &str = "scaleKubernetesCluster";
 /// It holds the words that tell the roles apart.
-const CKS: &str = "a-control-node";
+pub(super) const CKS: &str = "a-control-node";
 
 fn rig(workers: usize) -> Rig {
     rig_of(Release::V4_22, workers)
 }
 
-fn rig_of(release: Release, workers: usize) -> Rig {
+pub(super) fn rig_of(release: Release, workers: usize) -> Rig {
     let rig = Rig::default();
     rig.cloud.configure(|it| it.release = release);
     // Etcd and external nodes came with 4.21.
@@ -34,30 +34,35 @@ fn rig_of(release: Release, workers: usize) -> Rig {
     rig
 }
 
-async fn start(rig: &Rig, keys: &str) -> Started {
+pub(super) async fn start(rig: &Rig, keys: &str) -> Started {
     let pool = format!("name: cks, cloudstack: {{kubernetesCluster: {CKS}, {keys}}}");
     rig.start_with(&[&pool]).await
 }
 
 async fn resize(backend: &Started, change: Resize) -> Result<Vec<String>> {
-    let machines = backend
-        .pools()
-        .unwrap()
-        .resize(&backend.config.groups[0], &change, &Unfenced)
-        .await?;
+    resize_in(backend, change, &ClusterView::default()).await
+}
+
+pub(super) async fn resize_in(
+    backend: &Started,
+    change: Resize,
+    view: &ClusterView,
+) -> Result<Vec<String>> {
+    let (pools, group) = (backend.pools().unwrap(), &backend.config.groups[0]);
+    let machines = pools.resize(group, &change, view, &Unfenced).await?;
     Ok(machines.iter().map(|it| it.id.to_string()).collect())
 }
 
-fn grow(by: usize, known: &[String]) -> Resize {
+pub(super) fn grow(by: usize, known: &[String]) -> Resize {
     let known = known.iter().map(|id| id.as_str().into()).collect();
     Resize::Grow { by, known }
 }
 
-fn remove(ids: &[String]) -> Resize {
+pub(super) fn remove(ids: &[String]) -> Resize {
     Resize::Remove(ids.iter().map(|id| id.as_str().into()).collect())
 }
 
-fn workers(rig: &Rig) -> Vec<String> {
+pub(super) fn workers(rig: &Rig) -> Vec<String> {
     rig.cloud.cluster_nodes(CKS, NodeRole::Worker)
 }
 
@@ -133,15 +138,41 @@ async fn a_worker_that_has_gone_unnoticed_is_not_bought_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn workers_that_outnumber_the_size_count_towards_the_target() {
+async fn a_cluster_whose_size_is_not_its_count_of_workers_is_not_grown() {
     let rig = rig(1);
     let backend = start(&rig, "").await;
-    rig.cloud.configure(|it| it.cks_nodes_join = false);
+    rig.cloud.set_kubernetes_nodes(&[]);
     let error = resize(&backend, grow(2, &[])).await.unwrap_err();
     assert_eq!(error.class, Class::Failed, "{error}");
-    rig.cloud.configure(|it| it.cks_nodes_join = true);
+    sleep(A_WHILE).await;
     rig.cloud.set_cluster_state(CKS, "Running");
-    assert_eq!(resize(&backend, grow(3, &[])).await.unwrap().len(), 3);
+    let error = resize(&backend, grow(3, &[])).await.unwrap_err();
+    assert!(
+        error.message.contains("a size of 2, and davit counts 3"),
+        "{error}"
+    );
+    assert_eq!(rig.cloud.count(SCALE), 1);
+    assert_eq!(start(&rig, "").await.offers["cks"].problem, Some(error));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_numbered_workers_of_an_old_cluster_count() {
+    let rig = Rig::default();
+    rig.cloud.add_cluster(NewCluster::new(CKS, 3));
+    let control = rig.cloud.cluster_nodes(CKS, NodeRole::Control);
+    let names = [
+        "shop-master",
+        "shop-node-1",
+        "shop-node-2",
+        "shop-node-19a00000002",
+    ];
+    for (id, name) in control.iter().chain(&workers(&rig)).zip(names) {
+        rig.cloud.rename_vm(id, name);
+    }
+    let backend = start(&rig, "").await;
+    assert_eq!(backend.offers["cks"].problem, None);
+    let listed = backend.listed().await.into_keys();
+    assert_eq!(Vec::from_iter(listed), [names[1], names[3], names[2]]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -225,7 +256,7 @@ async fn the_clusters_own_bounds_count_only_when_asked_for() {
     assert_eq!(start(&rig, "").await.offers["cks"].bounds, None);
     let backend = start(&rig, "useClusterBounds: true").await;
     assert_eq!(backend.offers["cks"].bounds, Some((2, 5)));
-    assert!(backend.offers["cks"].warnings[0].contains("competes"));
+    assert!(backend.offers["cks"].warnings[0].contains("deletes the Deployment"));
 }
 
 #[tokio::test(start_paused = true)]

@@ -143,6 +143,12 @@ fn each_error_has_its_class() {
         let found = error(DEPLOY, source, code, text).class;
         assert_eq!(found, class, "{source:?} {code} {text}");
     }
+    let full = "Maximum number of public IP addresses for account: a has been exceeded.";
+    let remedy = error("enableStaticNat", Request, 532, full).message;
+    assert!(
+        remedy.contains("keep the address quota one above"),
+        "{remedy}"
+    );
     let snapshot = error(DESTROY, Job, 530, "unbacked up snapshot(s) on ROOT volume");
     assert_eq!(snapshot.class, Throttled);
     assert_eq!(

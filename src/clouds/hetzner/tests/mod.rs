@@ -14,7 +14,7 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use crate::backend::Result;
-use crate::backend::contract::{self, Fixture, Started};
+use crate::backend::contract::{self, Fixture, SimulatedFixture, Started};
 use crate::clock::Clock;
 use crate::model::Machine;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
@@ -53,15 +53,22 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
     type Cloud = Hetzner;
 
     const ACCOUNT: &str = "{hetzner: {tokenFile: token, endpoint: 'http://127.0.0.1:1/v1'}}";
-    const GROUP_KEYS: &str = match IN_STEPS {
-        false => "image: ubuntu-24.04, hetzner: {networks: [nodes]}",
-        true => "image: debian-13, hetzner: {networks: [nodes], subnet: 10.0.1.0/24, spread: true}",
-    };
-    const MACHINE_TYPE: &str = "cx23";
-    const LOCATION: &str = "fsn1";
     const CREATE: &str = "POST /servers";
     const DELETE: &str = "DELETE /servers/{id}";
-    const PAGE_SIZE: usize = 50;
+
+    fn group_keys() -> String {
+        let keys = match IN_STEPS {
+            false => "image: ubuntu-24.04, hetzner: {networks: [nodes]}",
+            true => {
+                "image: debian-13, hetzner: {networks: [nodes], subnet: 10.0.1.0/24, spread: true}"
+            }
+        };
+        keys.to_owned()
+    }
+
+    fn pair() -> [&'static str; 2] {
+        ["cx23", "fsn1"]
+    }
 
     fn cloud(clock: Clock) -> Hetzner {
         Hetzner::new(clock)
@@ -69,10 +76,6 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
 
     fn files() -> Vec<(&'static str, String)> {
         vec![("token", format!("{TOKEN}\n"))]
-    }
-
-    fn secrets() -> Vec<String> {
-        vec![TOKEN.to_owned(), ROOT_PASSWORD.to_owned()]
     }
 
     fn add(cloud: &Hetzner, name: &str, marks: Option<(&str, &str)>) -> String {
@@ -89,10 +92,6 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
         assert!(cloud.remove_server(id(server)));
     }
 
-    fn remove_between_pages(cloud: &Hetzner, server: &str) {
-        cloud.remove_between_pages(id(server));
-    }
-
     fn stop(cloud: &Hetzner, server: &str) {
         assert!(cloud.stop_server(id(server)));
     }
@@ -105,8 +104,25 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
         assert!(cloud.relabel_server(id(server), &[]));
     }
 
+    fn inventory(cloud: &Hetzner) -> String {
+        format!("{:#?}", cloud.inventory())
+    }
+}
+
+impl<const IN_STEPS: bool> SimulatedFixture for Project<IN_STEPS> {
+    const PAGE_SIZE: usize = 50;
+
+    fn secrets() -> Vec<String> {
+        vec![TOKEN.to_owned(), ROOT_PASSWORD.to_owned()]
+    }
+
+    fn remove_between_pages(cloud: &Hetzner, server: &str) {
+        cloud.remove_between_pages(id(server));
+    }
+
     fn sell_out(cloud: &Hetzner) {
-        cloud.set_sold_out(Self::MACHINE_TYPE, Self::LOCATION, true);
+        let [machine_type, location] = Self::pair();
+        cloud.set_sold_out(machine_type, location, true);
     }
 
     fn close_quota(cloud: &Hetzner) {
@@ -115,10 +131,6 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
 
     fn revoke_credentials(cloud: &Hetzner) {
         cloud.set_token("another");
-    }
-
-    fn inventory(cloud: &Hetzner) -> String {
-        format!("{:#?}", cloud.inventory())
     }
 }
 

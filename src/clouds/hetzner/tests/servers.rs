@@ -13,7 +13,10 @@ use crate::sim::hetzner::{FIREWALL_ID, NETWORK_ID, NewServer, SSH_KEY_ID, Server
 
 const SUBNET: &str = "name: pool, hetzner: {subnet: 10.0.1.0/24}";
 const POWER_ON: &str = "POST /servers/{id}/actions/poweron";
-const MARKS: &[(&str, &str)] = &[("davit/cluster", "prod"), ("davit/node-group", "pool")];
+const MARKS: &[(&str, &str)] = &[
+    ("davit/cluster", "davit-test"),
+    ("davit/node-group", "pool"),
+];
 
 #[tokio::test(start_paused = true)]
 async fn one_call_carries_every_setting() {
@@ -38,7 +41,7 @@ async fn one_call_carries_every_setting() {
         "start_after_create": true,
         "public_net": {"enable_ipv4": true, "enable_ipv6": false},
         "labels": {
-            "davit/cluster": "prod",
+            "davit/cluster": "davit-test",
             "davit/node-group": "Pool_A",
             "davit/user-data": "0123456789abcdef",
             "davit/price": "0.01",

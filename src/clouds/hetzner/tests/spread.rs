@@ -23,16 +23,16 @@ fn placement_groups(rig: &Rig) -> Vec<String> {
 #[tokio::test(start_paused = true)]
 async fn concurrent_orders_fill_as_few_groups_as_possible() {
     let rig = Rig::default();
-    rig.cloud.add_placement_group("prod-pool-2", &[]);
+    rig.cloud.add_placement_group("davit-test-pool-2", &[]);
     let backend = rig.start_with(&[SPREAD]).await;
     let machines: Vec<Machine> = create_many(&backend, 25).try_collect().await.unwrap();
     assert_eq!(
         placement_groups(&rig),
         [
-            "prod-pool-2: 0",
-            "prod-pool-1: 10",
-            "prod-pool-3: 10",
-            "prod-pool-4: 5"
+            "davit-test-pool-2: 0",
+            "davit-test-pool-1: 10",
+            "davit-test-pool-3: 10",
+            "davit-test-pool-4: 5"
         ]
     );
     assert_eq!(rig.cloud.refused_create_count(), 0);
@@ -41,7 +41,7 @@ async fn concurrent_orders_fill_as_few_groups_as_possible() {
     try_join_all(machines.iter().map(|it| new.delete(it, &Unfenced)))
         .await
         .unwrap();
-    assert_eq!(placement_groups(&rig), ["prod-pool-2: 0"]);
+    assert_eq!(placement_groups(&rig), ["davit-test-pool-2: 0"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,7 +59,7 @@ async fn a_backend_with_a_stale_view_corrects_it() {
     persist(|| stale.create(&order)).await.unwrap();
     assert_eq!(
         placement_groups(&rig),
-        ["prod-pool-1: 10", "prod-pool-2: 1"]
+        ["davit-test-pool-1: 10", "davit-test-pool-2: 1"]
     );
 }
 
@@ -70,7 +70,7 @@ async fn a_lost_reply_makes_one_group() {
     rig.cloud.inject("POST /placement_groups", Fault::LostReply);
     let order = backend.order("m-1");
     persist(|| backend.create(&order)).await.unwrap();
-    assert_eq!(placement_groups(&rig), ["prod-pool-1: 1"]);
+    assert_eq!(placement_groups(&rig), ["davit-test-pool-1: 1"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,7 +96,7 @@ async fn only_our_unused_groups_are_released() {
         let marks = [("davit/cluster", cluster), ("davit/node-group", "removed")];
         rig.cloud.add_placement_group(name, &marks)
     };
-    let (_, foreign) = (add("left", "prod"), add("foreign", "staging"));
+    let (_, foreign) = (add("left", "davit-test"), add("foreign", "staging"));
     let backend = rig.start_with(&[SPREAD]).await;
     backend.create(&backend.order("m-1")).await.unwrap();
     rig.cloud.reset_calls();
@@ -107,7 +107,10 @@ async fn only_our_unused_groups_are_released() {
         .map(|it| (&*it.name, &*it.group, it.in_use));
     assert_eq!(
         Vec::from_iter(shown),
-        [("left", "removed", false), ("prod-pool-1", "pool", true)]
+        [
+            ("left", "removed", false),
+            ("davit-test-pool-1", "pool", true)
+        ]
     );
 
     let mut mistaken = resources[0].clone();
@@ -117,5 +120,8 @@ async fn only_our_unused_groups_are_released() {
     for _ in 0..2 {
         backend.release(&resources[0]).await.unwrap();
     }
-    assert_eq!(placement_groups(&rig), ["foreign: 0", "prod-pool-1: 1"]);
+    assert_eq!(
+        placement_groups(&rig),
+        ["foreign: 0", "davit-test-pool-1: 1"]
+    );
 }

@@ -1,0 +1,56 @@
+//! The Kubernetes cluster, as CKS sees it through kubectl on a control node.
+
+use super::CloudStack;
+use super::cks::NodeRole;
+use super::settings::Release;
+use super::vm::VmState;
+use super::world::World;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KubernetesNode {
+    pub name: String,
+    pub is_ready: bool,
+    pub is_cordoned: bool,
+}
+
+impl CloudStack {
+    /// From now on, these are the Nodes that the jobs of every CKS cluster see.
+    pub fn set_kubernetes_nodes(&self, nodes: &[KubernetesNode]) {
+        let world = &mut *self.world();
+        for serial in 0..world.clusters.entries.len() {
+            let known = &mut world.clusters[serial].item.kubernetes;
+            if known.as_deref() != Some(nodes) {
+                *known = Some(nodes.to_vec());
+                world.await_health_scan(serial);
+            }
+        }
+    }
+}
+
+impl World {
+    fn kubernetes_nodes(&self, serial: usize) -> Vec<KubernetesNode> {
+        let cluster = &self.clusters[serial].item;
+        let members = (cluster.members.iter()).filter(|(_, role)| **role != NodeRole::Etcd);
+        let vms = members.filter_map(|(vm, _)| self.vms.get(vm));
+        let nodes = vms.map(|vm| KubernetesNode {
+            name: vm.name.clone(),
+            is_ready: vm.state == VmState::Running,
+            is_cordoned: false,
+        });
+        (cluster.kubernetes.clone()).unwrap_or_else(|| nodes.collect())
+    }
+
+    /// Whether the Ready Nodes, whosever they are, number exactly the control nodes and `size`.
+    pub fn has_ready_count(&self, serial: usize, size: usize) -> bool {
+        let counts_cordoned = self.settings.release >= Release::V4_22;
+        let mut nodes = self.kubernetes_nodes(serial);
+        nodes.retain(|node| node.is_ready && (counts_cordoned || !node.is_cordoned));
+        nodes.len() == self.clusters[serial].item.nodes(NodeRole::Control).len() + size
+    }
+
+    pub fn has_node(&self, serial: usize, vm: usize) -> bool {
+        let name = self.vms.get(&vm).map(|vm| &vm.name);
+        let nodes = self.kubernetes_nodes(serial);
+        nodes.iter().any(|node| Some(&node.name) == name)
+    }
+}

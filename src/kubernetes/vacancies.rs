@@ -1,0 +1,105 @@
+//! Removes the Nodes of machines that went without this process deleting them: before a restart,
+//! or by hand. It takes two witnesses, a Node that is not Ready and the cloud's own word.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::api::Result;
+use super::link::{Right, unless_gone};
+use super::{Context, Job};
+use crate::engine::Observer;
+use crate::fleet::{Event, EventKind};
+
+const LOOK_EVERY: Duration = Duration::from_secs(30);
+/// Kubernetes needs under a minute to notice that a kubelet is gone.
+const MOST_LOOKS: u32 = 20;
+
+#[derive(Default)]
+pub struct Vacancies {
+    /// No machine has vanished since the Nodes were listed, and davit has been active throughout.
+    is_listed: AtomicBool,
+    /// By the Node's name: when to look at it next, and how often that has been done.
+    suspects: Mutex<BTreeMap<String, (Instant, u32)>>,
+}
+
+impl Observer for Vacancies {
+    fn observe(&self, event: &Event) {
+        if matches!(event.kind, EventKind::Vanished) {
+            self.is_listed.store(false, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Vacancies {
+    async fn find_suspects(&self, Context { link, engine }: &Context) -> Result<()> {
+        if self.is_listed.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let nodes = link.call(Right::LIST_NODES, |api| api.nodes()).await;
+        let mut nodes = nodes.inspect_err(|_| self.is_listed.store(false, Ordering::Relaxed))?;
+        nodes.retain(|node| engine.vacancy_of(&node.reference).is_some());
+        let suspects = nodes
+            .into_iter()
+            .map(|it| (it.reference.name, (Instant::now(), 0)));
+        *self.suspects.lock() = suspects.collect();
+        Ok(())
+    }
+
+    fn take_due(&self) -> Option<String> {
+        let (mut suspects, now) = (self.suspects.lock(), Instant::now());
+        let (name, (due, _)) = suspects.iter_mut().find(|(_, (due, _))| *due <= now)?;
+        *due = now + LOOK_EVERY;
+        Some(name.clone())
+    }
+}
+
+/// Returns whether the Node needs another look.
+async fn look_at(name: &str, context: &Context) -> Result<bool> {
+    let Context { link, engine } = context;
+    let node = link.call(Right::LIST_NODES, |api| api.node(name)).await?;
+    let vacancy = (node.as_ref()).and_then(|it| engine.vacancy_of(&it.reference));
+    let Some((node, vacancy)) = node.zip(vacancy) else {
+        return Ok(false);
+    };
+    if node.state.is_ready() {
+        return Ok(true);
+    }
+    match engine.confirm_vacancy(&vacancy).await {
+        Ok(true) if context.is_active() => {
+            let removed = link.call(Right::DELETE_NODES, |api| api.delete_node(name, &node.uid));
+            unless_gone(removed.await)?;
+            tracing::info!("removed Node {name}, whose machine is gone");
+            Ok(false)
+        }
+        confirmed => Ok(confirmed.is_err()),
+    }
+}
+
+#[async_trait]
+impl Job for Arc<Vacancies> {
+    async fn turn(&mut self, context: &Context) -> Result<()> {
+        let is_in_step = context
+            .engine
+            .inspect(|fleet| (fleet.clouds.iter()).all(|(name, _)| fleet.clouds.is_in_step(name)));
+        if !(context.features().delete_nodes && context.is_active() && is_in_step) {
+            self.is_listed.store(false, Ordering::Relaxed);
+            return Ok(());
+        }
+        self.find_suspects(context).await?;
+        while let Some(name) = self.take_due() {
+            let is_open = look_at(&name, context).await?;
+            let mut suspects = self.suspects.lock();
+            match suspects.get_mut(&name) {
+                Some((_, looks)) if is_open && *looks < MOST_LOOKS => *looks += 1,
+                _ => drop(suspects.remove(&name)),
+            }
+        }
+        Ok(())
+    }
+}
