@@ -5,6 +5,7 @@
 //! at any await, or the process killed, so each must leave the cloud in a state from which a new
 //! backend with no memory can go on.
 
+mod catalogue;
 #[cfg(all(test, feature = "sim"))]
 pub mod contract;
 mod interner;
@@ -23,8 +24,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::clock::Clock;
-use crate::model::{Class, CloudError, Group, Machine, MachineName, MemberId, Rendered, Text};
+use crate::model::{
+    Class, CloudError, Group, Machine, MachineName, MemberId, Named, Rendered, Text,
+};
 use crate::transport::Transport;
+pub use catalogue::{Choices, ListedType};
 pub use interner::Interner;
 pub use offers::{Offers, Stock};
 pub use paging::{Page, Roster, read_all};
@@ -45,6 +49,16 @@ pub trait Backend: Send + Sync {
     /// its offers or its selection, and so does a failed call that not all groups need. `Err` means
     /// that the cloud could not be asked. Changes nothing.
     async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers>;
+
+    /// Every type that is on sale, in each location. Only commands ask. Changes nothing.
+    async fn types(&self) -> Result<Vec<ListedType>> {
+        Ok(Vec::new())
+    }
+
+    /// Only commands ask. Changes nothing.
+    async fn choices(&self, _location: &Named) -> Result<Choices> {
+        Ok(Choices::default())
+    }
 
     /// Reads the hints on stock alone, in a call or two. It is only asked of a cloud whose offers
     /// have them. Changes nothing.

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod init;
 mod lookup;
 mod member;
 mod output;
@@ -11,6 +12,7 @@ mod serve;
 mod source;
 mod status;
 mod trial;
+mod types;
 
 use std::process::ExitCode;
 
@@ -31,6 +33,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a config or Helm values, from a few questions and what the cloud has
+    Init(Box<init::Args>),
+    /// List the clouds' machine types with their size, price and stock
+    Types(types::Args),
+    /// Print the config's JSON Schema, for completion in an editor
+    Schema {
+        /// For Helm values that have the config under `config`
+        #[arg(long)]
+        values: bool,
+    },
     /// Serve the autoscaler's externalgrpc provider
     Serve(serve::Args),
     /// Validate a config, look up every name in the clouds and show each group. Changes nothing
@@ -40,7 +52,7 @@ enum Command {
     /// Print a group's user data with secrets hidden
     ///
     /// For `join` and templates the cloud is asked for the member's type, location and labels.
-    /// Plain user data needs no cloud.
+    /// Plain user data needs no cloud, and neither does --no-secrets.
     Render(render::Args),
     /// Order one machine, follow it to a Ready Node, compare that with the template, and remove it
     Trial(trial::Args),
@@ -81,6 +93,9 @@ pub fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
+        Command::Init(args) => init::run(*args).await,
+        Command::Types(args) => types::run(args).await,
+        Command::Schema { values } => print(&init::schema_text(values)),
         Command::Serve(args) => serve::run(args).await,
         Command::Check(args) => check::run(args).await,
         Command::Status(args) => status::run(args).await,
@@ -99,13 +114,13 @@ async fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
-/// The next line of standard input, less white space. It is empty at the end of the input.
-async fn prompt(question: &str) -> anyhow::Result<String> {
+/// The next line of standard input, less white space. `None` is the end of the input.
+async fn prompt(question: &str) -> anyhow::Result<Option<String>> {
     eprint!("{question}");
     let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?;
     if line.is_none() {
         eprintln!();
     }
     let line = line.transpose().context("cannot read the answer")?;
-    Ok(line.unwrap_or_default().trim().to_owned())
+    Ok(line.map(|line| line.trim().to_owned()))
 }

@@ -13,7 +13,7 @@ use super::lookup::Lookup;
 use super::member::{find, look_up, offer_for};
 use super::output::{Format, print_json};
 use super::{print, prompt};
-use crate::config::{Config, Purpose};
+use crate::config::{Config, Form, Purpose};
 use crate::engine::Wiring;
 use crate::kubernetes::Cluster;
 use crate::model::{Group, Offer, names};
@@ -67,6 +67,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let marked_name = names::trial_group(&group.name);
     let marked = Config::load_for(
         Purpose::Trial(&group.name),
+        Form::Config,
         &args.config,
         &Inputs::default(),
     )
@@ -88,7 +89,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     tell(&proposal(group, &offer, cluster.as_ref()));
     if !args.yes {
-        let answer = prompt("Order it? [y/N] ").await?.to_lowercase();
+        let answer = prompt("Order it? [y/N] ")
+            .await?
+            .unwrap_or_default()
+            .to_lowercase();
         ensure!(
             ["y", "yes"].contains(&&*answer),
             "nothing was ordered; answer yes, or pass --yes"

@@ -136,7 +136,7 @@ pub struct GroupFile {
     pub user_data: UserDataFile,
     /// The nodes' labels.
     pub labels: BTreeMap<String, String>,
-    /// The nodes' taints.
+    /// The nodes' taints, each a map or as kubectl spells it: `key=value:NoSchedule`.
     pub taints: Vec<TaintFile>,
     /// The kubelet's settings.
     pub kubelet: KubeletFile,
@@ -246,7 +246,14 @@ pub enum PriceFile {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct TaintFile {
+#[serde(untagged)]
+pub enum TaintFile {
+    Spelt(String),
+    Keyed(KeyedTaint),
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct KeyedTaint {
     /// Required.
     pub key: String,
     /// Default: empty.

@@ -66,7 +66,8 @@ pub fn read(
         Some(file) => group.replace = Some(replace::read(file, &at.key("replace"))),
         None => {}
     }
-    if at.charge(copied_bytes(&group)).is_some() && !pool && purpose == Purpose::Ordering {
+    let has_user_data = !pool && matches!(purpose, Purpose::Ordering | Purpose::WithoutSecrets);
+    if at.charge(copied_bytes(&group)).is_some() && has_user_data {
         group.user_data = userdata::read(&file.user_data, &group, dialect, at);
     }
 

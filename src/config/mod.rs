@@ -6,15 +6,16 @@
 mod choice;
 pub mod file;
 mod group;
+mod load;
 mod node;
 #[cfg(test)]
 mod reference;
 mod replace;
+mod schema;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use itertools::Itertools;
@@ -22,10 +23,12 @@ use itertools::Itertools;
 use crate::clouds::{Account, KINDS};
 use crate::model::{CloudName, Group, GroupName, MemberId, Text, names};
 use crate::settings::conform::{self, Checked};
-use crate::settings::tree::{self, Node};
-use crate::settings::{Fault, Faults, Inputs, Place, Reader, Surroundings, decode_text};
+use crate::settings::tree::Node;
+use crate::settings::{Fault, Place, Reader};
 use crate::userdata::USER_DATA_KEYS;
 use file::{CloudFile, ConfigFile, GroupFile};
+pub use load::Form;
+pub use schema::json_schema;
 
 const VERSION: u32 = 1;
 /// Over all groups. Each member has a template node and some twenty series of metrics.
@@ -41,11 +44,19 @@ pub struct Config {
     pub kubernetes: file::KubernetesFile,
     /// Things that are allowed, but probably not meant.
     pub warnings: Vec<Fault>,
+    /// The name of its file, for messages.
+    pub file: String,
+    /// The files and credentials that it was read without.
+    pub absent: BTreeSet<String>,
+    /// Why groups of an in-tree setup are not in it.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose<'a> {
     Ordering,
+    /// Likewise, but a file or a credential that is not at hand is left unchecked.
+    WithoutSecrets,
     /// User data is not read, so its files and join tokens need not be at hand.
     LookingUp,
     /// Likewise, and the group with this name goes by its [trial name](names::trial_group).
@@ -61,40 +72,6 @@ pub struct Cloud {
 impl Config {
     pub fn replaces_machines(&self) -> bool {
         self.groups.iter().any(|it| it.replace.is_some())
-    }
-
-    /// Reads the file and all that it names. `inputs` records them, also when there are faults.
-    pub fn load(path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
-        Self::load_for(Purpose::Ordering, path, inputs)
-    }
-
-    pub fn load_for(purpose: Purpose<'_>, path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
-        let named = |faults| Faults::new(path.display().to_string(), faults);
-        let text = (inputs.read(path).and_then(|bytes| decode_text(&bytes)))
-            .map_err(|message| named(vec![Fault::unplaced(message)]))?;
-        let surroundings = Surroundings::of_process(path.parent().unwrap_or(Path::new("")));
-        Self::parse_for(purpose, &text, &surroundings, inputs).map_err(|faults| named(faults.list))
-    }
-
-    pub fn parse(text: &str, surroundings: &Surroundings, inputs: &Inputs) -> Result<Self, Faults> {
-        Self::parse_for(Purpose::Ordering, text, surroundings, inputs)
-    }
-
-    fn parse_for(
-        purpose: Purpose<'_>,
-        text: &str,
-        surroundings: &Surroundings,
-        inputs: &Inputs,
-    ) -> Result<Self, Faults> {
-        let failed = |faults| Faults::new("config".to_owned(), faults);
-        let root = tree::parse_one(text).map_err(|fault| failed(vec![fault]))?;
-        let reader = Reader::new(surroundings, inputs, &KINDS);
-        let config = read(root, purpose, &reader);
-        let (faults, warnings) = reader.finish();
-        match config {
-            Some(config) if faults.is_empty() => Ok(Self { warnings, ..config }),
-            _ => Err(failed(faults)),
-        }
     }
 }
 
@@ -116,6 +93,9 @@ fn read(mut root: Node, purpose: Purpose<'_>, reader: &Reader<'_>) -> Option<Con
         gpu_label,
         kubernetes: file.kubernetes,
         warnings: Vec::new(),
+        file: String::new(),
+        absent: BTreeSet::new(),
+        left_out: Vec::new(),
     };
 
     let group_nodes = group_nodes.unwrap_or_default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::file::{EffectFile, GroupFile, KubeletFile, TaintFile};
+use super::file::{EffectFile, GroupFile, KeyedTaint, KubeletFile, TaintFile};
 use crate::model::names::{check_label_key, check_label_value};
 use crate::model::{Amount, Effect, Gpu, Kubelet, NodeSpec, Quantity, Taint, nearest};
 use crate::settings::Place;
@@ -23,7 +23,10 @@ const EVICTION_SIGNALS: [&str; 8] = [
 
 pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
     let defaults = NodeSpec::default();
-    let amount = |key: &str, text: &Option<String>| at.key(key).parse::<Amount>(text.as_deref()?);
+    let amount = |key: &str, text: &Option<String>| {
+        warn_of_millibytes(text.as_deref()?, &at.key(key));
+        at.key(key).parse::<Amount>(text.as_deref()?)
+    };
     check_labels(&file.labels, &at.key("labels"));
     NodeSpec {
         labels: file.labels.clone(),
@@ -63,17 +66,15 @@ fn read_taints(files: &[TaintFile], at: &Place<'_>) -> Vec<Taint> {
     let mut taints: Vec<Taint> = Vec::new();
     for (index, file) in files.iter().enumerate() {
         let at = at.item(index);
-        let taint = Taint {
-            key: file.key.clone(),
-            value: file.value.clone().unwrap_or_default(),
-            effect: match file.effect {
-                EffectFile::NoSchedule => Effect::NoSchedule,
-                EffectFile::PreferNoSchedule => Effect::PreferNoSchedule,
-                EffectFile::NoExecute => Effect::NoExecute,
+        let (taint, places) = match file {
+            TaintFile::Keyed(file) => (keyed_taint(file), [at.key("key"), at.key("value")]),
+            TaintFile::Spelt(text) => match at.check(spelt_taint(text)) {
+                Some(taint) => (taint, [at.clone(), at.clone()]),
+                None => continue,
             },
         };
-        at.key("key").check(check_label_key(&taint.key));
-        at.key("value").check(check_label_value(&taint.value));
+        places[0].check(check_label_key(&taint.key));
+        places[1].check(check_label_value(&taint.value));
         if taints
             .iter()
             .any(|other| (&other.key, other.effect) == (&taint.key, taint.effect))
@@ -85,6 +86,46 @@ fn read_taints(files: &[TaintFile], at: &Place<'_>) -> Vec<Taint> {
         taints.push(taint);
     }
     taints
+}
+
+fn keyed_taint(file: &KeyedTaint) -> Taint {
+    Taint {
+        key: file.key.clone(),
+        value: file.value.clone().unwrap_or_default(),
+        effect: match file.effect {
+            EffectFile::NoSchedule => Effect::NoSchedule,
+            EffectFile::PreferNoSchedule => Effect::PreferNoSchedule,
+            EffectFile::NoExecute => Effect::NoExecute,
+        },
+    }
+}
+
+fn spelt_taint(text: &str) -> Result<Taint, String> {
+    let (pair, effect) = text.trim().rsplit_once(':').unwrap_or_default();
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    let effect = match &*effect.to_lowercase() {
+        "noschedule" => Effect::NoSchedule,
+        "prefernoschedule" => Effect::PreferNoSchedule,
+        "noexecute" => Effect::NoExecute,
+        _ => {
+            return Err(
+                "write `key=value:Effect` or `key:Effect`, where the effect is NoSchedule, \
+                        PreferNoSchedule or NoExecute"
+                    .to_owned(),
+            );
+        }
+    };
+    let (key, value) = (key.to_owned(), value.to_owned());
+    Ok(Taint { key, value, effect })
+}
+
+/// Kubernetes' `m` is a thousandth, also of a byte.
+fn warn_of_millibytes(text: &str, at: &Place<'_>) {
+    if let Some(number) = text.trim().strip_suffix('m') {
+        at.warn(format!(
+            "`m` is a thousandth of a byte, so this is next to nothing; write {number}Mi"
+        ));
+    }
 }
 
 fn read_kubelet(file: &KubeletFile, at: &Place<'_>) -> Kubelet {
@@ -119,6 +160,9 @@ fn read_map<T: FromStr<Err = String>>(
 ) -> BTreeMap<String, T> {
     let entry = |(key, text): (&String, &String)| {
         at.key(key).check(check_key(key));
+        if key != "cpu" && !key.contains('/') {
+            warn_of_millibytes(text, &at.key(key));
+        }
         Some((key.clone(), at.key(key).parse(text)?))
     };
     map.iter().filter_map(entry).collect()

@@ -17,7 +17,7 @@ use super::translate::{Environment, Settings, translate};
 use super::{Warnings, helm, parse_cluster};
 use crate::model::names::check_label_key;
 use crate::settings::yaml;
-use crate::settings::{Fault, Inputs, read_limited};
+use crate::settings::{Fault, Inputs};
 
 /// A shorter value is a placeholder, and could occur in any text by chance.
 const MIN_TOKEN_CHARS: usize = 32;
@@ -104,12 +104,7 @@ impl ImportArgs {
     fn read(&self) -> Result<Manifest> {
         let mut manifest = Manifest::default();
         for path in &self.manifests {
-            let (name, bytes) = if path == Path::new("-") {
-                let name = "standard input";
-                (name.to_owned(), read_limited(io::stdin(), name))
-            } else {
-                (path.display().to_string(), Inputs::default().read(path))
-            };
+            let (name, bytes) = Inputs::default().read_argument(path);
             manifest.add(&name, &bytes.map_err(|problem| anyhow!(problem))?)?;
         }
         Ok(manifest)

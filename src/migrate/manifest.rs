@@ -210,7 +210,7 @@ fn to_node(value: Value) -> Node {
         Value::Object(entries) => Kind::Map(entries.into_iter().map(entry).collect()),
         plain => Kind::Text(plain.to_string()),
     };
-    Node { line: 0, kind }
+    Node::new(0, kind)
 }
 
 /// Copies the value of `key` in a pod's spec. The tree holds only text, so the few fields that are

@@ -29,7 +29,7 @@ pub use ranking::{Contender, Ranking};
 pub use replacement::{Policy, Reason, Share, Window};
 pub use requirements::{Candidate, MAX_GROUP_MEMBERS, Requirements, Selection};
 pub use template::{Breakdown, Template};
-pub use user_data::{JoinCredentials, Rendered, Subject, UserData, UserDataSource};
+pub use user_data::{JoinCredentials, JoinNeeds, Rendered, Subject, UserData, UserDataSource};
 
 /// Cheap to clone, since names and ids are shared between indexes, plans and reports.
 pub type Text = std::sync::Arc<str>;

@@ -1,5 +1,6 @@
 //! What a machine is given to run at its first boot.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use derive_more::{Debug, Deref};
@@ -28,10 +29,21 @@ pub trait UserDataSource: Send + Sync {
         false
     }
 
-    /// Whether it says that the cluster runs no controller manager of the cloud.
-    fn lacks_controller_manager(&self) -> bool {
-        false
+    /// For user data that davit writes itself.
+    fn join_needs(&self) -> Option<JoinNeeds> {
+        None
     }
+}
+
+/// What a machine needs of its surroundings in order to join.
+pub struct JoinNeeds {
+    /// The control plane's address, unless it goes by a name.
+    pub endpoint: Option<Ipv4Addr>,
+    /// It fetches its distribution from the internet.
+    pub downloads: bool,
+    /// It sets a route of its own.
+    pub has_route: bool,
+    pub has_controller_manager: bool,
 }
 
 /// A group's source of user data. The default is that of a pool, whose machines get theirs from the

@@ -110,7 +110,7 @@ fn total(items: &[Item]) -> String {
 }
 
 impl Item {
-    fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         match &self.thing {
             Thing::Machine(machine) | Thing::Disowned(machine) => &machine.name,
             Thing::SideResource(resource) => &resource.name,

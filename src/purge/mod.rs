@@ -1,6 +1,7 @@
 //! Removes all that davit has made for a cluster or a group, straight through the backends.
 
 mod describe;
+mod report;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ use crate::backend::{Backend, Result, SideResource, Unfenced, Unreadable};
 use crate::config::Config;
 use crate::engine::{Backends, Wiring};
 use crate::model::{Class, CloudError, CloudName, Group, Machine, Text};
+pub use report::ItemReport;
 
 const AT_ONCE: usize = 16;
 /// Seconds between a round of removals and the listing that checks it, which can lag.
@@ -161,7 +163,12 @@ impl<'a> Purge<'a> {
     }
 
     /// Removes what was found, and lists again until nothing is left. Fails if anything may be.
-    pub async fn remove(&self, mut found: Survey, say: &dyn Fn(String)) -> anyhow::Result<()> {
+    pub async fn remove(
+        &self,
+        mut found: Survey,
+        say: &dyn Fn(String),
+        on_removal: &dyn Fn(&Item),
+    ) -> anyhow::Result<()> {
         let mut refusals = BTreeMap::new();
         for pause in ROUND_PAUSES {
             let open = (found.doomed.iter()).filter(|item| !refusals.contains_key(&item.key()));
@@ -187,7 +194,10 @@ impl<'a> Purge<'a> {
                             tell(format!("cannot remove {item}: {error}"));
                             refusals.insert(item.key(), error);
                         }
-                        _ => tell(format!("removed {item}")),
+                        _ => {
+                            on_removal(item);
+                            tell(format!("removed {item}"));
+                        }
                     }
                 }
             }

@@ -59,7 +59,7 @@ impl Rig {
         let found = purge.first_survey().await;
         let said = RefCell::new(purge.describe(&found));
         let say = |line: String| said.borrow_mut().push_str(&(line + "\n"));
-        let failure = purge.remove(found, &say).await.err();
+        let failure = purge.remove(found, &say, &|_| ()).await.err();
         if let Some(error) = &failure {
             say(error.to_string());
         }

@@ -9,6 +9,7 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::helm;
 use super::place::{Lines, Place, Reader};
 use super::tree::{Kind, Node};
 
@@ -45,6 +46,7 @@ where
     let mut walk = Walk {
         reader,
         lines: Lines::default(),
+        key: String::new(),
     };
     let value = walk.value(node, schema, root)?;
     match serde_json::from_value(value) {
@@ -60,6 +62,8 @@ where
 struct Walk<'a> {
     reader: &'a Reader<'a>,
     lines: Lines,
+    /// The last key on the way here that the schema names.
+    key: String,
 }
 
 impl Walk<'_> {
@@ -76,6 +80,11 @@ impl Walk<'_> {
             (Kind::Null, Some(schema), _) => return self.map(node, &[], schema, path),
             (Kind::List(items), _, Some(schema)) => return Some(self.list(items, schema, path)),
             (Kind::Text(text), _, _) => match forms.iter().find_map(|f| scalar(text, f.0, f.1)) {
+                Some(value) if self.is_changed_by_helm(node, &value) => {
+                    let message = "Helm reads this as a number or a boolean, and loses its \
+                                   spelling; quote it";
+                    return self.refuse(node, path, message.to_owned());
+                }
                 Some(value) => return Some(value),
                 // The value is not quoted back, as it could be a secret under the wrong key.
                 None => "",
@@ -86,6 +95,11 @@ impl Walk<'_> {
         };
         let wanted = forms.iter().map(|f| describe(f.0, f.1)).join(", or ");
         self.refuse(node, path, format!("write {wanted}{found}"))
+    }
+
+    fn is_changed_by_helm(&self, node: &Node, value: &Value) -> bool {
+        let is_changed = |text| !helm::survives(text, &self.key);
+        self.reader.is_helm_map && node.is_plain && value.as_str().is_some_and(is_changed)
     }
 
     fn list(&mut self, items: &[Node], schema: &Value, path: &str) -> Value {
@@ -111,6 +125,9 @@ impl Walk<'_> {
         let mut kept = Map::new();
         for (key, child) in entries {
             let here = Lines::join(path, key);
+            if schema["properties"].get(key).is_some() {
+                self.key.clone_from(key);
+            }
             let any_key = schema.get("additionalProperties").filter(|s| s.is_object());
             match schema["properties"].get(key).or(any_key) {
                 // Null takes back a default, so it counts as absent.

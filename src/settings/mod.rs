@@ -4,16 +4,17 @@
 //! a struct. The code that then checks the struct for meaning reports its faults at a [`Place`].
 
 pub mod conform;
+mod helm;
 mod place;
 mod source;
 pub mod tree;
 pub mod yaml;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 pub use place::{Fault, Faults, Place, Reader};
-pub use source::{Inputs, Surroundings, decode_text, read_limited};
+pub use source::{Inputs, Surroundings, decode_text};
 
 /// One value or a list.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -24,6 +25,11 @@ pub enum Texts {
 }
 
 impl Texts {
+    /// For a field that is a plain list.
+    pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+        Self::deserialize(deserializer).map(|texts| texts.to_vec())
+    }
+
     /// The values, less the white space around each.
     pub fn to_vec(&self) -> Vec<String> {
         let texts = match self {

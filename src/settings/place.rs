@@ -55,7 +55,7 @@ impl fmt::Display for Fault {
 /// Everything that is wrong with one file.
 #[derive(Debug, thiserror::Error)]
 pub struct Faults {
-    file: String,
+    pub file: String,
     pub list: Vec<Fault>,
 }
 
@@ -83,6 +83,12 @@ pub struct Reader<'a> {
     inputs: &'a Inputs,
     /// Keys that mean something even with no value.
     pub(super) bare_keys: &'a [&'a str],
+    /// The settings are a map in Helm's values, so Helm reads them first.
+    pub is_helm_map: bool,
+    /// A file or a credential that is not there is no fault.
+    pub tolerates_absence: bool,
+    /// What has been tolerated.
+    pub absent: RefCell<BTreeSet<String>>,
     faults: RefCell<Vec<Fault>>,
     warnings: RefCell<Vec<Fault>>,
     /// The bytes that have been charged.
@@ -99,6 +105,9 @@ impl<'a> Reader<'a> {
             surroundings,
             inputs,
             bare_keys,
+            is_helm_map: false,
+            tolerates_absence: false,
+            absent: RefCell::default(),
             faults: RefCell::default(),
             warnings: RefCell::default(),
             spent: Cell::default(),
@@ -292,13 +301,27 @@ impl<'a> Place<'a> {
         self.reader.surroundings.variable(name)
     }
 
+    /// Whether reading can do without this file or credential, which is then noted.
+    pub fn excuse(&self, what: &str) -> bool {
+        if self.reader.tolerates_absence {
+            self.reader.absent.borrow_mut().insert(what.to_owned());
+        }
+        self.reader.tolerates_absence
+    }
+
     /// Reads a file, relative to the config file. A change to it will reload the config.
     pub fn read_bytes(&self, path: &str) -> Option<Vec<u8>> {
         self.charge(0)?;
         let file = self.reader.surroundings.directory.join(path);
         let contents = self.reader.inputs.read(&file);
         if contents.is_err() && could_be_secret(path) && !file.exists() {
+            if self.excuse(&format!("the file in {}", self.path)) {
+                return None;
+            }
             self.fault("there is no such file; give the path of a file here, not what it holds");
+            return None;
+        }
+        if !file.exists() && self.excuse(path) {
             return None;
         }
         let contents = self.check(contents)?;

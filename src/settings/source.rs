@@ -53,6 +53,15 @@ impl Inputs {
         contents
     }
 
+    /// A command's argument, where `-` is standard input. It comes with a name for messages.
+    pub fn read_argument(&self, path: &Path) -> (String, Result<Vec<u8>, String>) {
+        if path == Path::new("-") {
+            let name = "standard input";
+            return (name.to_owned(), read_limited(std::io::stdin(), name));
+        }
+        (path.display().to_string(), self.read(path))
+    }
+
     pub fn changed(&self) -> bool {
         let files = self.0.lock();
         files
@@ -75,7 +84,7 @@ fn read_file(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 /// Reads to the end, or refuses at the size limit.
-pub fn read_limited(source: impl Read, name: &str) -> Result<Vec<u8>, String> {
+fn read_limited(source: impl Read, name: &str) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     (source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {name}: {error}; check that it is a file"))?;

@@ -17,6 +17,8 @@ pub const MAX_EXPANDED_BYTES: usize = 32 << 20;
 pub struct Node {
     pub line: u32,
     pub kind: Kind,
+    /// A scalar without quotes, which other readers may take for a number or a boolean.
+    pub is_plain: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +31,29 @@ pub enum Kind {
 }
 
 impl Node {
+    pub fn new(line: u32, kind: Kind) -> Self {
+        let is_plain = false;
+        Self {
+            line,
+            kind,
+            is_plain,
+        }
+    }
+
+    /// How many keys of a path such as `.join.files[0].mode` it has, up to the first list.
+    pub fn reach(&self, path: &str) -> usize {
+        match (&self.kind, path.strip_prefix('.')) {
+            (Kind::Map(entries), Some(path)) => {
+                let steps = entries.iter().filter_map(|(key, node)| {
+                    let rest = path.strip_prefix(key.as_str())?;
+                    (rest.is_empty() || rest.starts_with(['.', '['])).then(|| 1 + node.reach(rest))
+                });
+                steps.max().unwrap_or(0)
+            }
+            _ => 0,
+        }
+    }
+
     pub fn text(&self) -> Option<&str> {
         match &self.kind {
             Kind::Text(text) => Some(text),
@@ -116,7 +141,7 @@ pub fn parse_one(text: &str) -> Result<Node, Fault> {
     match (documents.next(), documents.next()) {
         (Some(root), None) => Ok(root),
         (None, _) => Err(Fault::unplaced(
-            "the file is empty; start from one in examples/",
+            "the file is empty; write one with `davit init`",
         )),
         (_, Some(second)) => Err(Fault::at(
             second.line,
@@ -165,12 +190,17 @@ impl Builder {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let spells_null = matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
-                let kind = if spells_null && style == ScalarStyle::Plain && tag.is_none() {
+                let is_plain = style == ScalarStyle::Plain && tag.is_none();
+                let kind = if spells_null && is_plain {
                     Kind::Null
                 } else {
                     Kind::Text(text.into_owned())
                 };
-                let node = Node { line, kind };
+                let node = Node {
+                    line,
+                    kind,
+                    is_plain,
+                };
                 self.charge(node.measure(), line)?;
                 self.add(node, anchor)
             }
@@ -201,7 +231,7 @@ impl Builder {
             return Ok(());
         };
         let (line, kind) = (open.line, build(open.children)?);
-        self.add(Node { line, kind }, open.anchor)
+        self.add(Node::new(line, kind), open.anchor)
     }
 
     fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {

@@ -2,6 +2,7 @@
 
 mod fingerprint;
 mod join;
+mod lint;
 mod mask;
 mod node;
 mod quote;
@@ -14,7 +15,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use crate::model::{Group, Offer, Subject, Text, UserDataSource};
+use crate::model::{Group, JoinNeeds, Offer, Subject, Text, UserDataSource};
 use join::Join;
 pub use read::{USER_DATA_KEYS, UserDataFile, read};
 use talos::Talos;
@@ -75,7 +76,10 @@ impl UserDataSource for Source {
         matches!(self, Self::Join(join) if join.needs_credentials())
     }
 
-    fn lacks_controller_manager(&self) -> bool {
-        matches!(self, Self::Join(join) if !join.controller_manager)
+    fn join_needs(&self) -> Option<JoinNeeds> {
+        match self {
+            Self::Join(join) => Some(join.needs()),
+            _ => None,
+        }
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::join::{self, JoinFile};
 use super::talos::{self, TalosFile};
-use super::{Source, Template, node, sample};
+use super::{Source, Template, lint, node, sample};
 use crate::model::{Dialect, Group, UserData, UserDataSource};
 use crate::settings::Place;
 
@@ -53,9 +53,10 @@ pub fn read(
     };
     let (here, spent_before) = (at.key(key), at.spent());
     let user_data = if let Some(text) = &file.user_data {
-        Some(plain(text.clone().into_bytes(), &here))
+        Some(Source::Plain(text.as_bytes().into()))
     } else if let Some(path) = &file.user_data_file {
-        here.read_bytes(path).map(|bytes| plain(bytes, &here))
+        here.read_bytes(path)
+            .map(|bytes| Source::Plain(bytes.into()))
     } else if let Some(section) = &file.join {
         join::read(section, group, dialect, at).map(Source::Join)
     } else if let Some(section) = &file.talos {
@@ -74,7 +75,14 @@ pub fn read(
         if here.charge(per_member * group.pairs.len().max(1)).is_none() {
             return UserData::default();
         }
-        here.check(sample::largest(&user_data, group));
+        if here.check(sample::largest(&user_data, group)).is_none() {
+            return UserData::default();
+        }
+    }
+    if matches!(user_data, Source::Plain(_) | Source::Template(_))
+        && let Some(slip) = lint::slip(&user_data.sample(group))
+    {
+        here.warn(slip);
     }
     UserData(Arc::new(user_data))
 }
@@ -97,15 +105,6 @@ fn chosen_key(at: &Place<'_>) -> Option<&'static str> {
     None
 }
 
-fn plain(bytes: Vec<u8>, at: &Place<'_>) -> Source {
-    if bytes.starts_with(b"\xef\xbb\xbf") {
-        at.warn(
-            "it starts with a byte order mark, which cloud-init does not skip; save it without",
-        );
-    }
-    Source::Plain(bytes.into())
-}
-
 fn template(
     source: Option<String>,
     secret_files: &BTreeMap<String, String>,
@@ -114,7 +113,8 @@ fn template(
 ) -> Option<Source> {
     let secret = |(name, path): (&String, &String)| {
         let secret = at.key("templateSecrets").key(name).read_secret(path);
-        Some((name.clone(), secret?))
+        let stand_in = || at.excuse(path).then(|| "secret".into());
+        Some((name.clone(), secret.or_else(stand_in)?))
     };
     // Each file is read, so that each fault is reported.
     let secrets: Vec<_> = secret_files.iter().map(secret).collect();

@@ -62,7 +62,8 @@ pub fn warnings(config: &Config, surveys: &BTreeMap<CloudName, Survey>) -> Vec<S
             .get(&group.cloud)
             .map(|it| it.account.dialect());
         let is_removed = dialect.is_some_and(|it| it.removes_nodes);
-        !group.pool && (!is_removed || group.user_data.lacks_controller_manager())
+        let needs = group.user_data.join_needs();
+        !group.pool && (!is_removed || needs.is_some_and(|it| !it.has_controller_manager))
     };
     let names = groups().filter(leaves_nodes).map(|it| &it.name).join(", ");
     if !names.is_empty() && !config.kubernetes.delete_nodes {

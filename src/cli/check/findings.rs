@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::{Itertools, chain};
 use serde::{Serialize, Serializer};
 
+use super::faults::{PlacedFault, placed};
 use super::replacement::Replaces;
 use super::{Survey, cluster};
 use crate::config::Config;
@@ -12,7 +13,7 @@ use crate::model::{
     Breakdown, CloudName, Group, GroupName, Machine, MachineId, MachineName, MemberId, Offer, Pair,
     Quantity, Retirement, Selection, Template, Text,
 };
-
+use crate::settings::Faults;
 use crate::status::words::{count, some_of};
 
 /// A pod needs some of each.
@@ -25,6 +26,10 @@ pub struct Findings {
     pub cluster: Text,
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
+    /// Those of the two that are in the file itself.
+    pub faults: Vec<PlacedFault>,
+    /// The files and credentials that `--no-secrets` did without.
+    pub unchecked: BTreeSet<String>,
     pub clouds: Vec<CloudFindings>,
     pub groups: Vec<GroupFindings>,
 }
@@ -108,11 +113,17 @@ pub struct Deduction {
 }
 
 impl Findings {
-    pub fn of_faults(errors: Vec<String>) -> Self {
-        Self {
-            errors,
-            ..Self::default()
+    /// For a config that could not be read.
+    pub fn of_error(error: &anyhow::Error) -> Self {
+        let mut findings = Self::default();
+        match error.downcast_ref::<Faults>() {
+            Some(Faults { file, list }) => {
+                findings.errors = list.iter().map(ToString::to_string).collect();
+                findings.faults = placed("error", file, list);
+            }
+            None => findings.errors.push(format!("{error:#}")),
         }
+        findings
     }
 
     /// A cloud without a survey was not asked.
@@ -120,6 +131,8 @@ impl Findings {
         let mut findings = Self {
             cluster: config.cluster.clone(),
             warnings: config.warnings.iter().map(ToString::to_string).collect(),
+            faults: placed("warning", &config.file, &config.warnings),
+            unchecked: config.absent.clone(),
             ..Self::default()
         };
         let unasked = Survey::default();

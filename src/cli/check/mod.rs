@@ -1,22 +1,23 @@
 //! `davit check`.
 
 mod cluster;
+mod faults;
 mod findings;
 mod replacement;
 mod table;
 
 use std::collections::BTreeMap;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use futures::future::join_all;
 
 use super::ConfigSource;
 use super::lookup::Lookup;
 use super::output::{Format, print_json};
 use crate::backend::{Backend, Offers, Unreadable};
-use crate::config::Config;
+use crate::config::{Config, Purpose};
 use crate::model::{CloudError, CloudName, Machine};
-use crate::settings::{Faults, Inputs};
+use crate::settings::Inputs;
 use crate::status::{printable, words};
 use findings::Findings;
 
@@ -27,6 +28,12 @@ pub struct Args {
     /// Validate the config and the files that it names, and call no cloud
     #[arg(long)]
     offline: bool,
+    /// Like --offline, and do without the token and any file that is not there, as in a pipeline
+    #[arg(long)]
+    no_secrets: bool,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
     /// The form of the output
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
     output: Format,
@@ -48,38 +55,42 @@ struct Survey {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let config = match args.source.load(&Inputs::default()) {
+    let purpose = match args.no_secrets {
+        true => Purpose::WithoutSecrets,
+        false => Purpose::Ordering,
+    };
+    let config = match args.source.load_for(purpose, &Inputs::default()) {
         Ok(config) => config,
         Err(error) => {
             if args.output == Format::Json {
-                print_json(&Findings::of_faults(faults(&error)))?;
+                print_json(&Findings::of_error(&error))?;
             }
             return Err(error);
         }
     };
-    let surveys = if args.offline {
+    let is_offline = args.offline || args.no_secrets;
+    let surveys = if is_offline {
         BTreeMap::new()
     } else {
         survey_all(&config, &args.lookup).await?
     };
-    let findings = Findings::new(&config, &surveys);
+    let mut findings = Findings::new(&config, &surveys);
+    findings.ok &= !args.strict || findings.warnings.is_empty();
     match args.output {
-        Format::Table => super::print(&table::text(&findings, args.offline))?,
+        Format::Table => super::print(&table::text(&findings, is_offline))?,
         Format::Json => print_json(&findings)?,
     }
-    if !findings.ok {
+    if !findings.errors.is_empty() {
         let count = words::count(findings.errors.len(), "problem");
         let errors: Vec<_> = findings.errors.iter().map(|text| printable(text)).collect();
         bail!("the check found {count}:\n  {}", errors.join("\n  "));
     }
+    let count = words::count(findings.warnings.len(), "warning");
+    ensure!(
+        findings.ok,
+        "the check found {count}, and --strict allows none"
+    );
     Ok(())
-}
-
-fn faults(error: &anyhow::Error) -> Vec<String> {
-    match error.downcast_ref::<Faults>() {
-        Some(faults) => faults.list.iter().map(ToString::to_string).collect(),
-        None => vec![format!("{error:#}")],
-    }
 }
 
 async fn survey_all(

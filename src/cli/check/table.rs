@@ -29,6 +29,10 @@ pub fn text(findings: &Findings, offline: bool) -> String {
     for warning in &findings.warnings {
         text += &format!("warning: {}\n", printable(warning));
     }
+    if !findings.unchecked.is_empty() {
+        let names = printable(&findings.unchecked.iter().join(", "));
+        text += &format!("Not at hand, and so unchecked: {names}\n");
+    }
     if findings.ok && offline {
         text += "The config is valid. No cloud was asked, so its names are unchecked.\n";
     } else if findings.ok {

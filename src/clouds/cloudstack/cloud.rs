@@ -17,11 +17,11 @@ use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
 use crate::backend::{
-    Backend, ClusterView, Context, Fence, Find, Listing, Offers, Order, Plans, Pools, Resize,
-    Result, Roster, SideResource, SideResources,
+    Backend, Choices, ClusterView, Context, Fence, Find, ListedType, Listing, Offers, Order, Plans,
+    Pools, Resize, Result, Roster, SideResource, SideResources,
 };
 use crate::clock::Clock;
-use crate::model::{Group, GroupName, Machine, MachineId, Text};
+use crate::model::{Group, GroupName, Machine, MachineId, Named, Text};
 
 pub struct CloudStack {
     /// The value of the cluster mark.
@@ -69,6 +69,14 @@ impl CloudStack {
 impl Backend for CloudStack {
     async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers> {
         self.resolve_groups(kubernetes_version).await
+    }
+
+    async fn types(&self) -> Result<Vec<ListedType>> {
+        self.list_types().await
+    }
+
+    async fn choices(&self, location: &Named) -> Result<Choices> {
+        self.list_choices(location).await
     }
 
     async fn list(&self) -> Result<Listing> {

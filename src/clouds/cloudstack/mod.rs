@@ -3,6 +3,7 @@
 mod addresses;
 mod api;
 mod catalog;
+mod choices;
 mod cks;
 mod client;
 mod cloud;

@@ -39,7 +39,7 @@ async fn candidates_in(zone: &str, catalog: &mut Catalog<'_>) -> Result<Vec<Cand
     Ok(offerings.iter().map(candidate).collect())
 }
 
-fn fixed_shape(offering: &Offering) -> Option<Shape> {
+pub fn fixed_shape(offering: &Offering) -> Option<Shape> {
     let fixed = |figure: Option<u32>| figure.filter(|it| *it > 0);
     fixed(offering.cpuspeed)?;
     Some(Shape {

@@ -15,7 +15,7 @@ use super::{DIALECT, ini, is_uuid, user_data};
 use crate::backend::{Backend, Context};
 use crate::clouds::{Account, GroupSections};
 use crate::model::{Arch, Dialect, Group, GroupName};
-use crate::settings::Place;
+use crate::settings::{Place, Texts};
 use crate::transport::Trust;
 
 const DEFAULT_CONFIG_FILE: &str = "cloud-config";
@@ -57,6 +57,8 @@ pub enum LabelStyle {
 #[schemars(rename = "CloudStackGroup")]
 pub struct GroupSection {
     /// Networks by name or id, looked up in each zone. The first is the default network.
+    #[serde(deserialize_with = "Texts::list")]
+    #[schemars(with = "Texts")]
     pub networks: Vec<String>,
     /// A CKS cluster by name or id. The group is then that cluster's workers, and needs no machine
     /// type, location, image or user data.
@@ -80,10 +82,16 @@ pub struct GroupSection {
     #[schemars(range(min = 1))]
     pub root_disk_gib: Option<u32>,
     /// SSH key pairs by name or id.
+    #[serde(deserialize_with = "Texts::list")]
+    #[schemars(with = "Texts")]
     pub key_pairs: Vec<String>,
     /// Affinity groups by name or id.
+    #[serde(deserialize_with = "Texts::list")]
+    #[schemars(with = "Texts")]
     pub affinity_groups: Vec<String>,
     /// Security groups by name or id. Default: the account's default group, where they apply.
+    #[serde(deserialize_with = "Texts::list")]
+    #[schemars(with = "Texts")]
     pub security_groups: Vec<String>,
     /// Tags for each VM, beside davit's own.
     pub tags: BTreeMap<String, String>,
@@ -92,6 +100,8 @@ pub struct GroupSection {
     arch: Option<ArchFile>,
     /// Public addresses, of which each VM gets one by static NAT.
     #[serde(rename = "publicIPs")]
+    #[serde(deserialize_with = "Texts::list")]
+    #[schemars(with = "Texts")]
     public_ips: Vec<String>,
     /// Gives each VM any free public address by static NAT, once `publicIPs` are taken.
     /// Default: `false`.

@@ -299,6 +299,7 @@ impl Image {
 pub struct Network {
     pub id: Id,
     pub name: String,
+    pub ip_range: Option<String>,
     #[serde(deserialize_with = "or_empty")]
     pub subnets: Vec<Subnet>,
 }

@@ -7,6 +7,7 @@ mod addresses;
 mod api;
 mod attachments;
 mod budget;
+mod catalogue;
 mod client;
 mod create;
 mod delete;

@@ -64,6 +64,28 @@ pub fn attachments(settings: &Settings, all: &[Network]) -> Result<Vec<Attachmen
     )))
 }
 
+/// Why the group's servers have no way to the control plane's address, if that can be told.
+pub fn unreachable_endpoint(settings: &Settings, all: &[Network]) -> Option<String> {
+    let needs = settings.group.user_data.join_needs()?;
+    let address = needs.endpoint.filter(|_| !needs.has_route)?;
+    let networks = Faults::default().find_among("network", all, &settings.networks);
+    let ranges = Vec::from_iter(networks.iter().filter_map(|it| it.ip_range.as_deref()));
+    let is_inside = |range: &&str| {
+        range
+            .parse::<Ipv4Net>()
+            .is_ok_and(|it| it.contains(&address))
+    };
+    let is_public = !address.is_private() && settings.public_ipv4;
+    let is_known = ranges.len() == settings.networks.len();
+    (is_known && !is_public && !ranges.iter().any(is_inside)).then(|| {
+        format!(
+            "its servers have no route to {address} in `join.endpoint`, which is in none of their \
+             networks [{}]; correct it or `hetzner.networks`, or set `join.gateway`",
+            ranges.join(", ")
+        )
+    })
+}
+
 fn is_range(subnet: &Subnet, range: Ipv4Net) -> bool {
     subnet.ip_range.parse() == Ok(range)
 }

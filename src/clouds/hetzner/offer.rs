@@ -12,7 +12,7 @@ use super::api::{
 use super::faults::{Faults, find};
 use super::labels::node_labels;
 use super::limits::{self, Draws};
-use super::networks::attachments;
+use super::networks::{attachments, unreachable_endpoint};
 use super::settings::Settings;
 use crate::backend::{Result, invalid};
 use crate::model::{self, Arch, Class, CloudError, Named, Offer, Pair, Retirement, Shape};
@@ -85,6 +85,10 @@ impl Catalogue {
         let all_networks = faults.list(&self.networks, &settings.networks);
         let networks = all_networks.and_then(|all| faults.take(attachments(settings, all)));
         let networks = networks.unwrap_or_default();
+        (offer.warnings).extend(unreachable_endpoint(
+            settings,
+            all_networks.map_or(&[], |all| all),
+        ));
         let firewalls = faults.find_each("firewall", &self.firewalls, &settings.firewalls);
         let ssh_keys = faults.find_each("SSH key", &self.ssh_keys, &settings.ssh_keys);
         let placement = settings.placement_group.as_slice();

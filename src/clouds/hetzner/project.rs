@@ -18,11 +18,11 @@ use super::progress::Progress;
 use super::settings::{Access, Settings};
 use super::spread::Spread;
 use crate::backend::{
-    Backend, Budget, Context, Fence, Find, Listing, Offers, Order, Plans, Result, SideResources,
-    Stock,
+    Backend, Budget, Choices, Context, Fence, Find, ListedType, Listing, Offers, Order, Plans,
+    Result, SideResources, Stock,
 };
 use crate::clock::Clock;
-use crate::model::{GroupName, Machine, Text};
+use crate::model::{GroupName, Machine, Named, Text};
 
 pub struct Project {
     pub cluster: Text,
@@ -95,6 +95,14 @@ impl Project {
 impl Backend for Project {
     async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers> {
         self.resolve_groups(kubernetes_version).await
+    }
+
+    async fn types(&self) -> Result<Vec<ListedType>> {
+        self.list_types().await
+    }
+
+    async fn choices(&self, location: &Named) -> Result<Choices> {
+        self.list_choices(location).await
     }
 
     async fn stock(&self) -> Result<Stock> {

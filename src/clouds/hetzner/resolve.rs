@@ -90,13 +90,13 @@ impl Project {
         })
     }
 
-    async fn read_list<T: DeserializeOwned>(&self, operation: &'static str) -> Result<Vec<T>> {
+    pub async fn read_list<T: DeserializeOwned>(&self, operation: &'static str) -> Result<Vec<T>> {
         let call = Call::new(operation).oldest_first();
         self.client.all(call).await
     }
 
     /// Orders do not depend on it, so a failure falls back on the last reading.
-    async fn read_pricing(&self) -> Result<Arc<Pricing>> {
+    pub async fn read_pricing(&self) -> Result<Arc<Pricing>> {
         let call = Call::new("GET /pricing");
         let reply = self.client.send::<One<Pricing>>(call).await;
         let mut known = self.pricing.lock();

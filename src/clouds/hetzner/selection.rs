@@ -55,7 +55,7 @@ pub fn on_sale(types: &[ServerType], now: Timestamp) -> BTreeMap<(Text, Text), O
     hints
 }
 
-fn current(server_type: &ServerType, now: Timestamp) -> impl Iterator<Item = &Stock> {
+pub fn current(server_type: &ServerType, now: Timestamp) -> impl Iterator<Item = &Stock> {
     let locations = server_type.locations.iter();
     locations.filter(move |it| it.deprecation.is_none_or(|end| now < end.unavailable_after))
 }

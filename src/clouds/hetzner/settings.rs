@@ -19,6 +19,7 @@ const DEFAULT_RESERVE: u32 = 720;
 const MAX_USER_DATA_BYTES: usize = 32 << 10;
 const MAX_NETWORKS: usize = 3;
 const MAX_FIREWALLS: usize = 5;
+const NETWORK_SIZE: u32 = 100;
 pub const PLACEMENT_GROUP_SIZE: usize = 10;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -115,6 +116,7 @@ fn read_token(section: &AccountSection, at: &Place<'_>) -> Option<SecretString> 
     let token = match (&section.token_file, at.variable("HCLOUD_TOKEN")) {
         (Some(path), _) => at.read_secret(path)?,
         (None, Some(token)) => token.into(),
+        (None, None) if at.excuse("HCLOUD_TOKEN") => return None,
         (None, None) => {
             at.missing("there is no API token; add `tokenFile`, or set the variable HCLOUD_TOKEN");
             return None;
@@ -130,6 +132,7 @@ impl Settings {
     /// `at` is the group's place.
     pub fn read(group: &Arc<Group>, section: &GroupSection, at: &Place<'_>) -> Self {
         check_user_data(group, at);
+        check_architectures(group, &at.key("machineType"));
         let at = at.key("hetzner");
         let placement_group = section.placement_group.as_deref().map(str::trim);
         let settings = Self {
@@ -148,6 +151,7 @@ impl Settings {
             zone_label: section.zone_label.unwrap_or(true),
         };
         settings.check_interfaces(&at);
+        settings.check_reach(&at);
         settings.check_placement(&at.key("placementGroup"));
         settings.check_labels(&at.key("serverLabels"));
         settings
@@ -174,6 +178,23 @@ impl Settings {
             at.key("primaryIPs").warn(format!(
                 "each server needs an address, so the group stops at {addresses}, below its \
                  `maxSize` of {max_size}"
+            ));
+        }
+    }
+
+    fn check_reach(&self, at: &Place<'_>) {
+        let needs = self.group.user_data.join_needs();
+        if !self.public_ipv4 && needs.is_some_and(|it| it.downloads && !it.has_route) {
+            at.key("publicIPv4").warn(
+                "`join` downloads its release, and without IPv4 or a route a server cannot; set \
+                 `join.gateway` to a NAT gateway, or use `release: preinstalled`",
+            );
+        }
+        if !self.networks.is_empty() && self.group.max_size > NETWORK_SIZE {
+            at.key("networks").warn(format!(
+                "a network holds {NETWORK_SIZE} servers, fewer than the `maxSize` of group {}; \
+                 lower that, or use more groups on other networks",
+                self.group.name
             ));
         }
     }
@@ -238,6 +259,19 @@ fn read_subnet(text: Option<&str>, at: &Place<'_>) -> Option<Ipv4Net> {
             "{text:?} is not an IPv4 range; write one such as 10.0.1.0/24"
         )),
     })
+}
+
+/// Only the cloud knows a type's architecture, but the names are enough for a warning.
+fn check_architectures(group: &Group, at: &Place<'_>) {
+    let names = group.pairs.iter().map(|it| it.machine_type.to_lowercase());
+    let (arm, x86): (Vec<_>, Vec<_>) =
+        (names.filter(|it| it.parse::<u64>().is_err())).partition(|it| it.starts_with("cax"));
+    if let (Some(arm), Some(x86)) = (arm.first(), x86.first()) {
+        at.warn(format!(
+            "{arm} is Arm and {x86} is x86, so a stock-out changes the architecture under the \
+             pods; make two groups, or say that both will do with `requirements.arch`"
+        ));
+    }
 }
 
 fn check_user_data(group: &Group, at: &Place<'_>) {

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::{Arch, Named};
+use crate::settings::{Faults, Inputs, Surroundings, decode_text};
 
 const HEAD: &str = "\
 version: 1

@@ -43,10 +43,6 @@ impl Entry<'_> {
             let firewalls: Vec<_> = names.filter(|name| !name.is_empty()).unique().collect();
             group.set("hetzner.firewalls", firewalls, &self.place("firewalls"));
         }
-        if own.cloud_init.is_empty() {
-            let message = "empty, so servers join the cluster only if their image sees to it";
-            warnings.add(&self.place("cloudInit"), message);
-        }
         group.set("userData", &*own.cloud_init, &self.place("cloudInit"));
         Ok(())
     }

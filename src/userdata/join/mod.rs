@@ -11,11 +11,13 @@ mod network;
 mod read;
 mod script;
 
+use std::net::SocketAddrV4;
+
 use secrecy::{ExposeSecret, SecretString};
 
 use super::fingerprint::Fingerprint;
 use super::{Subject, mask};
-use crate::model::{Group, Offer, Text};
+use crate::model::{Group, JoinNeeds, Offer, Text};
 pub use file::JoinFile;
 use file::{Distribution, Format};
 use network::Network;
@@ -35,7 +37,7 @@ pub struct Join {
     skip_ca_verification: bool,
     /// `None` when the image has the distribution.
     release: Option<String>,
-    pub controller_manager: bool,
+    controller_manager: bool,
     /// The cloud's [`afterburn_id`](crate::model::Dialect::afterburn_id).
     afterburn_id: &'static str,
     /// Set where Afterburn cannot tell the cloud by itself.
@@ -66,6 +68,18 @@ struct Trust<'a> {
 impl Join {
     pub(super) fn needs_credentials(&self) -> bool {
         self.token.is_none()
+    }
+
+    pub(super) fn needs(&self) -> JoinNeeds {
+        let sets_route =
+            |command: &String| command.contains("route") || command.contains("netplan");
+        let endpoint = self.endpoint.parse::<SocketAddrV4>().ok();
+        JoinNeeds {
+            endpoint: endpoint.map(|it| *it.ip()),
+            downloads: self.release.is_some(),
+            has_route: self.network.gateway.is_some() || self.pre_commands.iter().any(sets_route),
+            has_controller_manager: self.controller_manager,
+        }
     }
 
     pub(super) fn render(&self, subject: &Subject<'_>) -> Result<String, String> {

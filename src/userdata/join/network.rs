@@ -22,7 +22,7 @@ const MAX_RESOLVERS: usize = 3;
 
 pub struct Network {
     pub node_ip: Option<NodeIp>,
-    gateway: Option<IpAddr>,
+    pub gateway: Option<IpAddr>,
     pub dns: Vec<IpAddr>,
 }
 

@@ -65,7 +65,7 @@ async fn an_allocated_or_reserved_address_is_used_and_stays_the_users() {
         let ip = bring(&rig, key)["ipaddress"].take();
         let section = json!({"networks": [network], "publicIPs": [ip]});
         let backend = start_with(&rig, json!({"cloudstack": section})).await;
-        assert_eq!(backend.offers[GROUP].warnings, [""; 0]);
+        assert_eq!(warnings(&backend), [""; 0]);
         for n in [1, 2] {
             let machine = launch(&backend, n).await;
             assert_eq!(address_of(&rig, &machine).unwrap()["ipaddress"], ip);

@@ -45,7 +45,7 @@ async fn hidden_details_are_noticed_and_tags_stand_in() {
     let mut backend = rig.start().await;
     launch(&backend, 1).await;
     backend.refresh().await;
-    assert!(backend.offers[GROUP].warnings[0].contains("hides davit's VM details"));
+    assert!(warnings(&backend)[0].contains("hides davit's VM details"));
     assert_eq!(
         Vec::from_iter(rig.start().await.listed().await.into_keys()),
         [name(1)]

@@ -42,7 +42,6 @@ live_tests!(
     orders::a_machine_that_is_no_longer_ours_is_not_deleted,
     orders::a_protected_machine_stays,
     orders::a_delete_asks_its_fence_last,
-    failures::a_bad_reply_to_a_create_is_no_refusal,
 );
 
 /// A backend whose one group has these keys over the usual ones.
@@ -50,6 +49,15 @@ async fn start_with(rig: &Rig, mut group: Value) -> Started {
     group["name"] = GROUP.into();
     let text = group.to_string();
     rig.start_with(&[&text[1..text.len() - 1]]).await
+}
+
+/// The group's warnings, but for those about the names that the cloud's owner has chosen.
+fn warnings(backend: &Started) -> Vec<String> {
+    let all = backend.offers[GROUP]
+        .warnings
+        .iter()
+        .map(ToString::to_string);
+    all.filter(|it| !it.contains("is no label value")).collect()
 }
 
 /// Sends a deploy, and returns the reply without waiting for its job.

@@ -1,0 +1,23 @@
+//! What a cloud has to choose from, whatever the config says.
+
+use crate::model::{Named, Shape};
+
+/// A machine type in one location.
+pub struct ListedType {
+    pub machine_type: Named,
+    pub location: Named,
+    /// `None` if the user chooses the size.
+    pub shape: Option<Shape>,
+    /// With the usual public address.
+    pub hourly: Option<f64>,
+    pub currency: Option<String>,
+    pub available: Option<bool>,
+}
+
+/// The names of what a machine in one location can be given.
+#[derive(Default)]
+pub struct Choices {
+    pub images: Vec<String>,
+    pub networks: Vec<String>,
+    pub ssh_keys: Vec<String>,
+}
