@@ -67,12 +67,15 @@ jobs:
     permissions:
       contents: write
       packages: write
+      # cosign signs as this workflow, with no key to keep.
+      id-token: write
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: docker/setup-buildx-action@v3
       - uses: azure/setup-helm@v4
+      - uses: sigstore/cosign-installer@v3
       - name: Sign in
         env:
           TOKEN: ${{ github.token }}
@@ -83,15 +86,23 @@ jobs:
       - name: Push the image
         run: |
           docker buildx build --platform linux/amd64,linux/arm64 --push \
+            --sbom=true --provenance=mode=max --metadata-file "$RUNNER_TEMP/image.json" \
             --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
             --label "org.opencontainers.image.revision=$GITHUB_SHA" \
             --tag "$IMAGE:${GITHUB_REF_NAME#v}" .
+          digest=$(jq --exit-status --raw-output '."containerimage.digest"' "$RUNNER_TEMP/image.json")
+          cosign sign --yes "$IMAGE@$digest"
       - name: Push the chart, pointing at that image
         run: |
-          sed --in-place "s|^  repository: davit\$|  repository: $IMAGE|" charts/davit/values.yaml
+          home=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY
+          sed --in-place -e "s|^  repository: davit\$|  repository: $IMAGE|" \
+            -e "s|^    manualUrl: .*|    manualUrl: $home/blob/$GITHUB_REF_NAME|" charts/davit/values.yaml
           grep --fixed-strings "repository: $IMAGE" charts/davit/values.yaml
+          printf 'home: %s\nsources: [%s]\n' "$home" "$home" >> charts/davit/Chart.yaml
           helm package charts/davit --destination dist
-          helm push dist/davit-*.tgz "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+          charts=ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts
+          helm push dist/davit-*.tgz "oci://$charts"
+          cosign sign --yes "$charts/davit:${GITHUB_REF_NAME#v}"
       - uses: actions/download-artifact@v4
         with:
           pattern: "*-linux-musl"
@@ -103,4 +114,5 @@ jobs:
           GH_TOKEN: ${{ github.token }}
         run: |
           sha256sum davit-* > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes davit-* SHA256SUMS
+          cosign sign-blob --yes --bundle SHA256SUMS.bundle SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes davit-* SHA256SUMS*

@@ -1,5 +1,9 @@
+# For an umbrella chart's `condition`. The chart itself does not read it.
+enabled: true
+
 # davit's config file, unchanged: as a map here, or as text with `--set-file config=davit.yaml`.
 # It is stored in a ConfigMap, so keep tokens in files from the Secrets below. Required.
+# In a map, quote text that looks like a number or a boolean, such as "0400" or "1.10".
 config:
 #  version: 1
 #  cluster: prod
@@ -48,10 +52,33 @@ resources:
 
 # More variables for davit's container, such as HTTPS_PROXY.
 extraEnv: []
+envFrom: []
 # More volumes for the pod.
 extraVolumes: []
 # More mounts for davit's container.
 extraVolumeMounts: []
+extraContainers: []
+# More manifests, as maps or as text. They are templates.
+extraObjects: []
+
+# Laid over the probes of davit's container.
+livenessProbe: {}
+readinessProbe: {}
+startupProbe: {}
+# Empty means a rolling update where leader election makes that safe, and else Recreate.
+updateStrategy: {}
+
+headroom:
+  # Placeholder pods that keep room free, by the name of a group. They select the group's labels,
+  # unless you add a nodeSelector, and tolerate its taints.
+  groups: {}
+  #  general: {replicas: 2, requests: {cpu: 1, memory: 2Gi}}
+  image:
+    repository: registry.k8s.io/pause
+    # Empty means 3.10.
+    tag: ""
+    digest: ""
+    pullPolicy: IfNotPresent
 
 autoscaler:
   # Run the upstream cluster-autoscaler in davit's pod. With false, davit runs alone behind a
@@ -70,10 +97,14 @@ autoscaler:
   # The leader election's Lease. Autoscalers that share it and a namespace never act at once.
   leaseName: cluster-autoscaler
   # Flags without their dashes, such as {scale-down-unneeded-time: 5m}. They replace the chart's
-  # flag of that name, but add to its startup-taint. A list repeats the flag, and an empty list
-  # removes it.
+  # flag of that name, but add to its startup-taint. A list repeats the flag, as do name_1
+  # and name_2, and an empty list removes it.
   extraArgs: {}
   extraEnv: []
+  envFrom: []
+  livenessProbe: {}
+  readinessProbe: {}
+  startupProbe: {}
   # Mounts of `extraVolumes`.
   extraVolumeMounts: []
   # Its memory grows with the number of pods in the cluster, so it has no limit.
@@ -93,7 +124,7 @@ tls:
   validityDays: 3650
 
 networkPolicy:
-  # Limit what may connect to the pod. Outgoing traffic stays open.
+  # Limit what may connect to the pod.
   enabled: true
   # Who may call davit alone. The default is the official chart's pod in this namespace.
   grpcFrom:
@@ -102,6 +133,9 @@ networkPolicy:
           app.kubernetes.io/name: externalgrpc-cluster-autoscaler
   # Who may read the metrics and the status page. Empty means anyone.
   httpFrom: []
+  # Rules for outgoing traffic, which is otherwise left alone. The pod needs DNS, the API server and
+  # the clouds. In a namespace that denies all, [{}] allows everything.
+  egress: []
 
 monitoring:
   serviceMonitor:
@@ -110,16 +144,28 @@ monitoring:
     interval: 30s
     # Labels that your Prometheus selects by.
     labels: {}
+    # Empty means the release's.
+    namespace: ""
+    relabelings: []
+    metricRelabelings: []
   prometheusRule:
     # The alerts in files/alerts.yaml. Needs the ServiceMonitor.
     enabled: false
     labels: {}
+    namespace: ""
+    # Labels for every alert, and for single ones, such as {DavitDown: {severity: page}}.
+    alertLabels: {}
+    labelsByAlert: {}
+    # Where davit's repository can be read. Each alert's runbook_url is a page below it.
+    manualUrl: ""
     # Names of alerts to leave out.
     disabledAlerts: []
   dashboard:
     # files/dashboard.json, in a ConfigMap for Grafana's sidecar.
     enabled: false
     labels: {grafana_dashboard: "1"}
+    # The annotation grafana_folder.
+    folder: ""
 
 rbac:
   # Grant what this autoscaler release and the features in `config` use.
@@ -142,6 +188,10 @@ podDisruptionBudget:
 # affinity.podAntiAffinity is set.
 nodeSelector: {}
 affinity: {}
+# true keeps the pod on control plane nodes beside those, and false never puts it there.
+pinToControlPlane: auto
+# Those without a labelSelector select the release's pods.
+topologySpreadConstraints: []
 # Added to the tolerations for control plane nodes.
 tolerations: []
 priorityClassName: system-cluster-critical
@@ -150,9 +200,14 @@ priorityClassName: system-cluster-critical
 hostNetwork: false
 # Default is the node's resolver, which works before there are workers to run the cluster's DNS.
 dnsPolicy: Default
+dnsConfig: {}
+hostAliases: []
 # Where the ports that leave the pod listen. An IPv6 cluster needs "::".
 bindAddress: 0.0.0.0
 
+# For every object and pod.
+commonLabels: {}
+commonAnnotations: {}
 podLabels: {}
 podAnnotations: {}
 podSecurityContext:
@@ -169,3 +224,7 @@ securityContext:
 
 # Replaces the name of the release's objects.
 fullnameOverride: ""
+# Replaces "davit" in that name and in the label app.kubernetes.io/name, which cannot change later.
+nameOverride: ""
+# Replaces the release's namespace.
+namespaceOverride: ""

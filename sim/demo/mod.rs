@@ -2,6 +2,7 @@
 
 mod autoscaler;
 mod stage;
+mod stock;
 mod story;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::engine::Wiring;
 use crate::server::{self, Logging, Options, Running};
+use crate::sim::hetzner;
 use crate::stdout::print;
 use stage::Stage;
 
@@ -51,6 +53,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         listen: args.listen.unwrap_or(local(8086)),
         http_listen: args.http_listen.unwrap_or(local(8087)),
         keep_priorities: None,
+        autoscaler_status: None,
         cluster: server::Cluster::Simulated(Arc::clone(&stage.cluster)),
         // Whoever connects can only order simulated machines.
         tls: None,
@@ -59,7 +62,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     if args.serve {
         args.logging.install();
-        print(&directions(&stage, &davit)?)?;
+        let (stock, _task) = stock::serve(stage.hetzner.clone()).await?;
+        print(&directions(&stage, &davit, stock)?)?;
         return davit.until(stopped).await;
     }
     tokio::select! {
@@ -71,11 +75,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-fn directions(stage: &Stage, davit: &Running) -> anyhow::Result<String> {
+fn directions(stage: &Stage, davit: &Running, stock: SocketAddr) -> anyhow::Result<String> {
     let (grpc, http) = (davit.grpc_address, davit.http_address);
     let cloud_config = stage.write("autoscaler.yaml", &format!("address: \"{grpc}\"\n"))?;
     let (cloud_config, config) = (cloud_config.display(), stage.config_path());
-    let config = config.display();
+    let (config, endpoint, token) = (config.display(), stage.hetzner_endpoint(), hetzner::TOKEN);
     Ok(format!(
         "davit is serving two simulated clouds. Point an autoscaler at it:
 
@@ -88,6 +92,15 @@ deletes them again after its --max-node-provision-time.
   Status page  http://{http}/
   Status       davit status --url http://{http}
   Groups       davit check --config {config}
+
+To try your alerts, sell out a Hetzner type, TYPE/LOCATION or all, and bring it back:
+
+  curl -X POST http://{stock}/sell-out/cx33
+  curl -X POST http://{stock}/restock/all
+
+To write a config of your own for the simulated Hetzner, run `davit init` with these variables:
+
+  export HCLOUD_ENDPOINT={endpoint} HCLOUD_TOKEN={token}
 
 Press Ctrl-C to stop.
 "

@@ -24,7 +24,7 @@ pub struct Stage {
     pub cluster: Arc<FakeCluster>,
     config: String,
     directory: TempDir,
-    _listeners: [Served; 2],
+    listeners: [Served; 2],
 }
 
 impl Stage {
@@ -44,7 +44,7 @@ impl Stage {
             cluster: Arc::default(),
             config,
             directory,
-            _listeners: [first, second],
+            listeners: [first, second],
         };
         stage.write(CONFIG_FILE, &stage.config)?;
         stage.write("token", hetzner::TOKEN)?;
@@ -70,6 +70,10 @@ impl Stage {
             ..Surroundings::default()
         };
         Ok(Config::parse(text, &surroundings, &Inputs::default())?)
+    }
+
+    pub fn hetzner_endpoint(&self) -> &str {
+        &self.listeners[0].endpoint
     }
 
     pub fn config_path(&self) -> PathBuf {

@@ -91,18 +91,21 @@ impl LiveCloud {
 
     /// Sets a limit of the account or project until the end of the test.
     pub fn limit(&self, resource_type: &str, max: i64) {
-        let own = self.list("listResourceLimits", &[("resourcetype", resource_type)]);
-        let owner = match TARGET.get("project-id") {
-            Some(_) => &["projectid"][..],
-            None => &["account", "domainid"],
-        };
         let mut params = pairs(&[("resourcetype", resource_type)]);
-        params.extend(
-            owner
-                .iter()
-                .map(|key| (key.to_string(), text(&own[0][key]))),
-        );
-        let change = [own[0]["max"].to_string(), max.to_string()];
+        // An ordinary user is shown the account's limits, whatever project is named.
+        let own = match TARGET.get("project-id") {
+            Some(project) => {
+                params.insert("projectid".to_owned(), project.to_owned());
+                self.as_admin("listResourceLimits", params.clone())["resourcelimit"][0].take()
+            }
+            None => {
+                let own =
+                    (self.list("listResourceLimits", &[("resourcetype", resource_type)])).remove(0);
+                params.extend(["account", "domainid"].map(|key| (key.to_owned(), text(&own[key]))));
+                own
+            }
+        };
+        let change = [own["max"].to_string(), max.to_string()];
         self.change("updateResourceLimit", params, "max", change);
     }
 

@@ -423,7 +423,22 @@ impl Autoscaler {
 
 /// Removes Nodes that are not Ready, and `surplus` of the others, one call each.
 async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> Result<bool, Exit> {
-    let mut productive = false;
+    let (mut productive, mut members) = (false, members.to_vec());
+    let is_retiring = |seen: &Seen| seen.group.id.ends_with("-retiring");
+    // Under faults any Node may go at any time. After them the unneeded time holds, which a retiring
+    // Node does not have: without it, other Nodes would use up every successor's room.
+    let is_orderly = world.conditions.replaces && world.calm_since.is_some();
+    let mut is_too_soon = false;
+    if let (true, Some(first)) = (is_orderly, members.first()) {
+        let group = world.scenario.group_with(&first.group.id).name;
+        members.sort_by_key(|it| !is_retiring(it));
+        let is_draining = members
+            .iter()
+            .any(|it| is_retiring(it) && !it.nodes.is_empty());
+        is_too_soon = !world
+            .replacements
+            .has_long_been_spare(group, surplus > 0 && !is_draining);
+    }
     for seen in members {
         let mut size = seen.target;
         for (machine, min_size) in &seen.nodes {
@@ -435,8 +450,8 @@ async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> R
                 continue;
             }
             // Only a retiring Node goes at once. Where nothing is replaced, that makes no difference.
-            let is_retiring = seen.group.id.ends_with("-retiring");
-            if world.conditions.replaces && !is_retiring && world.random.u8(..4) > 0 {
+            let waits = |world: &mut World| is_too_soon && node.ready || world.random.u8(..4) > 0;
+            if world.conditions.replaces && !is_retiring(seen) && waits(world) {
                 continue;
             }
             let now = world.clouds.clock.now();

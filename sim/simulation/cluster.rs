@@ -107,6 +107,15 @@ impl Cluster {
         }
     }
 
+    /// A machine that would never have joined then does.
+    pub fn restart_kubelet(&mut self, machine: &str) {
+        if let Some(known) = self.machines.get_mut(machine)
+            && !self.nodes.contains_key(machine)
+        {
+            known.joins.get_or_insert_with(Instant::now);
+        }
+    }
+
     pub fn remove_node(&mut self, machine: &str) {
         if let Some(node) = self.nodes.remove(machine) {
             self.api.world().nodes.remove(&node.name);

@@ -326,13 +326,21 @@ pub fn end(world: &mut World) {
 }
 
 /// CKS leaves a worker that has failed or never joined in place, and takes no change until a person
-/// has removed it and corrected the cluster's size.
+/// has removed it and corrected the cluster's size. Where another Node has made up CKS's count, the
+/// cluster runs on, and that person restarts the worker's kubelet as davit says.
 pub fn mend_cks(world: &mut World) {
     let cloud = &world.clouds.cloudstack;
-    if !world.scenario.has(Kind::Cks) || cloud.cluster(CKS_CLUSTER)["state"] != "Alert" {
+    if !world.scenario.has(Kind::Cks) {
         return;
     }
     let workers = || cloud.cluster_nodes(CKS_CLUSTER, cloudstack::NodeRole::Worker);
+    match cloud.cluster(CKS_CLUSTER)["state"].as_str() {
+        Some("Alert") => {}
+        Some("Running") => {
+            return (workers().iter()).for_each(|it| world.cluster.restart_kubelet(it));
+        }
+        _ => return,
+    }
     for worker in workers() {
         let has_no_node = !world.cluster.nodes.contains_key(&worker) && workers().len() > 1;
         if let Some(vm) = cloud

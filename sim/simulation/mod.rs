@@ -145,11 +145,19 @@ fn rare_histories_keep_every_invariant() {
     let repeats_an_order_under_another_token = [3157, 5948];
     let changes_leader_within_a_loop = [5126, 5524];
     let cannot_list_many_machines_in_question = [6777];
+    let has_a_cks_worker_with_no_node = [2889];
+    let cannot_drain_a_full_group = [1_000_118];
+    let meets_the_name_of_a_destroyed_successor = [1_001_795];
+    let deletes_an_old_machine_on_taking_over = [1_000_511];
     let seeds: [&[u64]; _] = [
         &stalls_twice,
         &repeats_an_order_under_another_token,
         &changes_leader_within_a_loop,
         &cannot_list_many_machines_in_question,
+        &has_a_cks_worker_with_no_node,
+        &cannot_drain_a_full_group,
+        &meets_the_name_of_a_destroyed_successor,
+        &deletes_an_old_machine_on_taking_over,
     ];
     for seed in seeds.concat() {
         assert_eq!(history(seed, false).verdict, Ok(()), "seed {seed}");

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::checks::{Verdict, ensure};
 use super::scenario::Kind;
 use super::world::World;
-use crate::fleet::{Marking, ReplacementStep, Workload};
+use crate::fleet::{Marking, ReplacementStep, Setback, Workload};
 use crate::model::Reason;
 use crate::sim::SimMachine;
 
@@ -17,6 +18,8 @@ use crate::sim::SimMachine;
 pub const FIRST_SEED: u64 = 1_000_000;
 /// An operator who is alerted lifts a pause after this long.
 const OPERATORS_PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// A tenth of the autoscaler's default.
+const UNNEEDED_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -36,6 +39,18 @@ pub struct Memory {
     /// The successors that have been made, and those that have been Ready.
     pub made: BTreeSet<String>,
     been_ready: BTreeSet<String>,
+    /// Since when, and for how many loops, a group has had a Node to spare.
+    spare: BTreeMap<&'static str, (Instant, u32)>,
+}
+
+impl Memory {
+    /// Is asked once in each loop.
+    pub fn has_long_been_spare(&mut self, group: &'static str, is_spare: bool) -> bool {
+        let (since, loops) = self.spare.remove(group).unwrap_or((Instant::now(), 0));
+        self.spare
+            .extend(is_spare.then_some((group, (since, loops + 1))));
+        is_spare && loops >= 2 && since.elapsed() >= UNNEEDED_TIME
+    }
 }
 
 impl Plan {
@@ -142,9 +157,26 @@ pub fn end_faults(world: &mut World) {
     }
 }
 
+/// The pauses of a group with pending pods stay, since their cause does.
 pub fn lift_pauses(world: &World) {
     let now = world.clouds.clock.now();
-    for node in world.clouds.kubernetes.world().nodes.values_mut() {
+    let api = &mut world.clouds.kubernetes.world();
+    for node in world.cluster.nodes.values() {
+        let group = world.scenario.group_with(node.group);
+        let Some(node) = api.nodes.get_mut(&node.name) else {
+            continue;
+        };
+        let step = node.state.marking.progress.as_ref().map(|it| &it.step);
+        let is_undrained = matches!(
+            step,
+            Some(ReplacementStep::GivenUp {
+                setback: Setback::NotDrained,
+                ..
+            })
+        );
+        if is_undrained && group.demand > group.max_size {
+            continue;
+        }
         let progress = &mut node.state.marking.progress;
         let lifted =
             progress.take_if(|it| !it.is_under_way() && it.has_lasted(OPERATORS_PATIENCE, now));

@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::ConfigSource;
 use crate::engine::Wiring;
-use crate::kubernetes::DrainRules;
+use crate::kubernetes::{DrainRules, StatusMap};
+use crate::model::names::check_label_key;
 use crate::server::{self, Cluster, Logging, Options, Source, TlsFiles};
 
 #[derive(clap::Args)]
@@ -23,6 +24,10 @@ pub struct Args {
     /// Keep the ranking in the priority expander's ConfigMap in this namespace, the autoscaler's
     #[arg(long, value_name = "NAMESPACE", value_parser = super::priorities::namespace)]
     keep_priorities: Option<String>,
+    /// The ConfigMap in which the autoscaler tells of backoff and health [default:
+    /// cluster-autoscaler-status in the namespace of --keep-priorities, or else in kube-system]
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = status_map)]
+    autoscaler_status: Option<StatusMap>,
     #[command(flatten)]
     source: ConfigSource,
     #[command(flatten)]
@@ -74,12 +79,25 @@ impl Security {
     }
 }
 
+/// An object's name follows the rule for the prefix of a label key.
+fn status_map(text: &str) -> Result<StatusMap, &'static str> {
+    let parts = text.split_once('/');
+    let (namespace, name) = parts
+        .filter(|(_, name)| check_label_key(&format!("{name}/a")).is_ok())
+        .ok_or("write it as in kube-system/cluster-autoscaler-status")?;
+    Ok(StatusMap {
+        namespace: super::priorities::namespace(namespace)?,
+        name: name.to_owned(),
+    })
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.logging.install();
     let options = Options {
         listen: args.listen,
         http_listen: args.http_listen,
         keep_priorities: args.keep_priorities,
+        autoscaler_status: args.autoscaler_status,
         cluster: Cluster::Real(args.drain_rules),
         tls: args.security.for_address(args.listen)?,
     };

@@ -1,5 +1,6 @@
 //! `davit status`.
 
+use std::io::{IsTerminal, stdout};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -12,6 +13,8 @@ use crate::status::Status;
 use crate::transport::{HttpTransport, Transport, TransportError, Trust};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const WATCH_EVERY: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,15 +24,39 @@ pub struct Args {
     /// The form of the output
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
     output: Format,
-    /// List every machine, not only those with a remark. JSON always does
+    /// List every machine and member, not only those that matter most. JSON always does
     #[arg(long)]
     machines: bool,
+    /// Show it anew every two seconds, until Ctrl-C
+    #[arg(long, short)]
+    watch: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let url = args.url;
+    let mut answer = Ok(fetch(&args.url).await?);
+    loop {
+        if args.watch && stdout().is_terminal() {
+            super::print(CLEAR_SCREEN)?;
+        }
+        match (answer, &args.output) {
+            (Ok((status, _)), Format::Table) => {
+                super::print(&crate::status::text(&status, args.machines))?
+            }
+            (Ok((_, document)), Format::Json) => print_json(&document)?,
+            // A davit that has answered once is likely to be restarting.
+            (Err(error), _) => eprintln!("{error:#}"),
+        }
+        if !args.watch {
+            return Ok(());
+        }
+        tokio::time::sleep(WATCH_EVERY).await;
+        answer = fetch(&args.url).await;
+    }
+}
+
+async fn fetch(url: &Url) -> anyhow::Result<(Status, serde_json::Value)> {
     let request = http::Request::get(url.as_str()).body(Bytes::new())?;
-    let transport = HttpTransport::new(&url, &Trust::System)?;
+    let transport = HttpTransport::new(url, &Trust::System)?;
     let silence = TransportError(format!("no answer in {} s", PATIENCE.as_secs()));
     let reply = tokio::time::timeout(PATIENCE, transport.send(request)).await;
     let reply = reply.unwrap_or(Err(silence)).map_err(|error| {
@@ -49,10 +76,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let status = Status::deserialize(&document).ok();
     let status = status.filter(|status| !status.verdict.headline.is_empty());
     let status = status.with_context(|| foreign("is not davit's status"))?;
-    match args.output {
-        Format::Table => super::print(&crate::status::text(&status, args.machines)),
-        Format::Json => print_json(&document),
-    }
+    Ok((status, document))
 }
 
 /// Takes `host:port`, a base URL, or the URL of the document itself.

@@ -62,6 +62,8 @@ pub trait Api: Send + Sync {
     /// Leaves the rest of the ConfigMap to whoever made it.
     async fn set_priorities(&self, namespace: &str, text: &str) -> Result<()>;
 
+    async fn autoscaler_status(&self, namespace: &str, name: &str) -> Result<Option<String>>;
+
     async fn post_event(&self, note: &Note) -> Result<()>;
 }
 

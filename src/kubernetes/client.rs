@@ -203,6 +203,12 @@ impl Api for Client {
         Ok(())
     }
 
+    async fn autoscaler_status(&self, namespace: &str, name: &str) -> Result<Option<String>> {
+        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, namespace);
+        let map = maps.get_opt(name).await?;
+        Ok(map.and_then(|it| it.data?.remove("status")))
+    }
+
     async fn post_event(&self, note: &Note) -> Result<()> {
         let client = self.connected().await?;
         let namespace = variable("POD_NAMESPACE").unwrap_or(client.default_namespace().into());

@@ -201,6 +201,10 @@ impl Api for FakeCluster {
         })
     }
 
+    async fn autoscaler_status(&self, _: &str, _: &str) -> Result<Option<String>> {
+        self.answer("autoscaler_status", |_| Ok(None))
+    }
+
     async fn post_event(&self, note: &Note) -> Result<()> {
         self.answer("post_event", |world| {
             world.events.push(note.clone());

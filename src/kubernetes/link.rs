@@ -27,6 +27,7 @@ impl Right {
     pub const READ_CLUSTER_INFO: Self = Self("get the ConfigMap cluster-info in kube-public");
     pub const READ_PRIORITIES: Self = Self("get the priority expander's ConfigMap");
     pub const WRITE_PRIORITIES: Self = Self("patch the priority expander's ConfigMap");
+    pub const READ_AUTOSCALER_STATUS: Self = Self("get the autoscaler's status ConfigMap");
     pub const CREATE_SECRETS: Self = Self("create secrets in kube-system");
     pub const DELETE_SECRETS: Self = Self("delete secrets in kube-system");
     pub const CREATE_EVENTS: Self = Self("create events.k8s.io events in its namespace");

@@ -5,6 +5,7 @@
 //! feature is on and there is work.
 
 mod api;
+mod autoscaler;
 mod client;
 mod discovery;
 mod events;
@@ -38,6 +39,7 @@ use crate::config::file::KubernetesFile;
 use crate::engine::{Engine, Wiring};
 use crate::model::CloudError;
 use api::{Api, Node, Result};
+pub use autoscaler::StatusMap;
 pub use client::is_configured;
 use link::Link;
 pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
@@ -130,6 +132,16 @@ impl Controllers {
         let priorities = Arc::new(priorities);
         wiring.observers.push(priorities.clone());
         self.jobs.push(Box::new(priorities));
+    }
+
+    /// `report` is given the text of the autoscaler's status, or why there is none.
+    pub fn read_status(
+        &mut self,
+        map: StatusMap,
+        report: impl Fn(Result<String, String>) + Send + Sync + 'static,
+    ) {
+        self.jobs
+            .push(Box::new(autoscaler::StatusReader { map, report }));
     }
 
     /// Learns the version that the engine's first look-up needs, and returns the work that goes on

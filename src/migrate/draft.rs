@@ -1,5 +1,6 @@
 //! A translated config before it is written out, with the origin of each value.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -122,15 +123,58 @@ impl Draft {
     }
 
     /// Runs the config parser. Its faults and warnings are moved to what the user wrote.
-    pub fn load(&self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
+    pub fn load(&mut self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
+        let left_out = self.leave_out_faulty_groups(|it| it.parse(surroundings, inputs));
         let parsed = self.parse(surroundings, inputs);
         let mut config = parsed.map_err(|faults| self.error(faults))?;
         config.warnings = self.traced(config.warnings);
+        config.left_out = left_out.iter().map(ToString::to_string).collect();
+        config.warnings.extend(left_out);
         Ok(config)
     }
 
     /// Like `load`, but for a config whose credentials are elsewhere.
-    pub fn check(&self, warnings: &mut Warnings) -> Result<()> {
+    pub fn check(&mut self, warnings: &mut Warnings) -> Result<()> {
+        let left_out = self.leave_out_faulty_groups(Self::parse_without_credentials);
+        warnings.0.extend(left_out);
+        match self.parse_without_credentials() {
+            Ok(config) => warnings.0.extend(self.traced(config.warnings)),
+            Err(faults) if faults.is_empty() => {}
+            Err(faults) => return Err(self.error(faults)),
+        }
+        Ok(())
+    }
+
+    /// In-tree, such a group fails only its own creates. If all are faulty, they stay and fail.
+    fn leave_out_faulty_groups(
+        &mut self,
+        parse: impl Fn(&Self) -> Result<Config, Vec<Fault>>,
+    ) -> Vec<Fault> {
+        let (mut faulty, mut reasons) = (BTreeSet::new(), Vec::new());
+        for mut fault in parse(self).err().unwrap_or_default() {
+            if let Some((index, _)) = group_in(&fault.path)
+                && let Some(group) = self.groups.get(index)
+            {
+                let name = group.values.get("name").unwrap_or(&Value::Null);
+                fault.message = format!(
+                    "{}. The group {name} is left out, and does not scale until this is mended",
+                    fault.message
+                );
+                faulty.insert(index);
+                reasons.push(fault);
+            }
+        }
+        if faulty.len() == self.groups.len() {
+            return Vec::new();
+        }
+        let reasons = self.traced(reasons);
+        for index in faulty.into_iter().rev() {
+            self.groups.remove(index);
+        }
+        reasons
+    }
+
+    fn parse_without_credentials(&self) -> Result<Config, Vec<Fault>> {
         let surroundings = Surroundings {
             variables: [("HCLOUD_TOKEN".to_owned(), "0".repeat(64))].into(),
             ..Surroundings::default()
@@ -140,16 +184,12 @@ impl Draft {
         if let Some(path) = draft.account.values.get_mut("configFile") {
             *path = "".into();
         }
-        match draft.parse(&surroundings, &Inputs::default()) {
-            Ok(config) => warnings.0.extend(self.traced(config.warnings)),
-            Err(mut faults) => {
+        draft
+            .parse(&surroundings, &Inputs::default())
+            .map_err(|mut faults| {
                 faults.retain(|fault| !fault.path.starts_with("clouds.main.cloudstack"));
-                if !faults.is_empty() {
-                    return Err(self.error(faults));
-                }
-            }
-        }
-        Ok(())
+                faults
+            })
     }
 
     fn parse(&self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config, Vec<Fault>> {
@@ -171,11 +211,8 @@ impl Draft {
     }
 
     fn origin(&self, path: &str) -> Option<&str> {
-        let (section, rest) = match path.strip_prefix("nodeGroups[") {
-            Some(rest) => {
-                let (index, rest) = rest.split_once(']')?;
-                (self.groups.get(index.parse::<usize>().ok()?)?, rest)
-            }
+        let (section, rest) = match group_in(path) {
+            Some((index, rest)) => (self.groups.get(index)?, rest),
             None if path.starts_with("defaults.") => {
                 (self.groups.first()?, path.split_once('.')?.1)
             }
@@ -186,6 +223,12 @@ impl Draft {
         };
         section.origin(rest.trim_start_matches('.'))
     }
+}
+
+/// The index of the group that a path lies in, and the rest of the path.
+fn group_in(path: &str) -> Option<(usize, &str)> {
+    let (index, rest) = path.strip_prefix("nodeGroups[")?.split_once(']')?;
+    Some((index.parse().ok()?, rest))
 }
 
 /// Removes and returns the entries that are the same in all maps.

@@ -44,7 +44,7 @@ impl DropIn {
             },
         };
         let mut warnings = Warnings::default();
-        let draft = translate(&settings, &mut warnings)?;
+        let mut draft = translate(&settings, &mut warnings)?;
         if draft.provider == Provider::Hetzner && surroundings.variable(TOKEN).is_none() {
             bail!("{TOKEN} is not set; set it to a read and write token of the project");
         }

@@ -45,10 +45,11 @@ pub struct ImportArgs {
     /// With --format helm: where to write the Secret manifest with user data and inline tokens
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
-    /// The name of that Secret
-    #[arg(long, value_name = "NAME", default_value = "davit-imported")]
+    /// The name of that Secret [default: davit-imported, with the Deployment's name after it when
+    /// the input has several autoscalers]
+    #[arg(long, value_name = "NAME")]
     #[arg(requires = "secret_file", value_parser = parse_secret_name)]
-    secret_name: String,
+    secret_name: Option<String>,
     /// Replace files that exist
     #[arg(long)]
     force: bool,
@@ -93,7 +94,7 @@ pub fn import_bytes(bytes: &[u8]) -> Result<()> {
         format,
         user_data_dir: None,
         secret_file: (format == Format::Helm).then(PathBuf::new),
-        secret_name: "secret".to_owned(),
+        secret_name: None,
         force: false,
     };
     let helm = args(Format::Helm).convert(&manifest);
@@ -158,11 +159,23 @@ impl ImportArgs {
             provision_time: flags.last("max-node-provision-time").and_then(duration),
             environment: pod,
         };
-        let draft = translate(&settings, warnings).map_err(|error| match pod.unseen.last() {
-            Some(store) => anyhow!("{error:#}\n`envFrom` may set it, but {}", pod.lack(*store)),
-            None => error,
-        })?;
+        let mut draft =
+            translate(&settings, warnings).map_err(|error| match pod.unseen.last() {
+                Some(store) => anyhow!("{error:#}\n`envFrom` may set it, but {}", pod.lack(*store)),
+                None => error,
+            })?;
         draft.check(warnings)?;
+        if self.cluster == "default" {
+            let message = "unset, so machines are marked `default`, which cannot be changed later; \
+                           give a name that no other cluster in the cloud project uses";
+            warnings.add("--cluster", message);
+        }
+        if pod.has_siblings() {
+            let message = "import each autoscaler under another name, or merge their nodeGroups \
+                           into one config; otherwise each davit takes the other's machines for \
+                           leftovers, which `davit purge` would delete";
+            warnings.add("--cluster", message);
+        }
         Ok(draft)
     }
 
@@ -212,7 +225,14 @@ impl ImportArgs {
         if self.user_data_dir.is_some() {
             bail!("--user-data-dir is for a config; with --format helm, use --secret-file");
         }
-        let release = helm::release(draft, pod, flags, &self.secret_name, warnings)?;
+        let secret_name = self
+            .secret_name
+            .clone()
+            .unwrap_or(match pod.has_siblings() {
+                true => format!("davit-imported-{}", pod.workload.name()),
+                false => "davit-imported".to_owned(),
+            });
+        let release = helm::release(draft, pod, flags, &secret_name, warnings)?;
         let files = match (release.secret, &self.secret_file) {
             (Some(_), Some(path)) if path == Path::new("-") => {
                 bail!("--secret-file: secrets are never printed; name a file")

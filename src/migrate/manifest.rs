@@ -58,7 +58,7 @@ impl Manifest {
         self.objects.push(node);
     }
 
-    pub fn autoscaler(&self, wanted: Option<&str>) -> Result<Workload<'_>> {
+    pub fn autoscalers(&self) -> Vec<Workload<'_>> {
         let mut found = Vec::new();
         for deployment in self.of_kind("Deployment") {
             let Some(pod) = at(deployment, "spec.template.spec") else {
@@ -71,14 +71,21 @@ impl Manifest {
             });
             found.extend(workloads.filter(Workload::is_autoscaler));
         }
+        found
+    }
+
+    pub fn autoscaler(&self, wanted: Option<&str>) -> Result<Workload<'_>> {
+        let mut found = self.autoscalers();
         let names = found.iter().map(|w| format!("{:?}", w.name())).join(", ");
         found.retain(|workload| wanted.is_none_or(|name| name == workload.name()));
         match found.as_slice() {
             [only] => Ok(*only),
             [] if names.is_empty() => bail!(
                 "the input has no Deployment with --nodes or --cloud-provider as an item of its \
-                 `command` or `args`; pass the output of \
-                 `kubectl -n kube-system get deployment cluster-autoscaler -o yaml`"
+                 `command` or `args`; pass the output of `kubectl get deployment NAME -o yaml`, \
+                 where `kubectl get deployments -A` shows the name. For a chart, or a HelmChart, \
+                 HelmRelease or Application that wraps one, pass the output of \
+                 `helm get manifest RELEASE` or `helm template`"
             ),
             [] => bail!("--deployment: no autoscaler has this name; choose one of {names}"),
             _ => {
@@ -194,11 +201,8 @@ pub fn items<'a>(node: &'a Node, path: &str) -> &'a [Node] {
     }
 }
 
-fn entries<'a>(node: &'a Node, path: &str) -> &'a [(String, Node)] {
-    match at(node, path).map(|node| &node.kind) {
-        Some(Kind::Map(entries)) => entries,
-        _ => &[],
-    }
+pub fn entries<'a>(node: &'a Node, path: &str) -> &'a [(String, Node)] {
+    at(node, path).map_or(&[], Node::entries)
 }
 
 fn to_node(value: Value) -> Node {

@@ -39,7 +39,6 @@ pub struct Key<'a> {
 /// The volume that holds a path.
 pub struct Mounted<'a> {
     pub mount: &'a Node,
-    pub volume: &'a Node,
     /// `None` for a volume that is neither a Secret nor a ConfigMap.
     pub key: Option<Key<'a>>,
 }
@@ -131,6 +130,11 @@ impl<'a> Pod<'a> {
         }))
     }
 
+    /// The input has other autoscalers too.
+    pub fn has_siblings(&self) -> bool {
+        self.manifest.autoscalers().len() > 1
+    }
+
     pub fn get(&self, name: &str) -> Option<&Variable<'a>> {
         self.variables.get(name)
     }
@@ -176,7 +180,7 @@ impl<'a> Pod<'a> {
             let volume = volumes.find(|volume| text(volume, "name") == text(mount, "name"))?;
             let inner = Path::new(text(mount, "subPath").unwrap_or_default()).join(rest);
             let key = self.key_in(volume, &inner.components().collect::<PathBuf>());
-            Some(Mounted { mount, volume, key })
+            Some(Mounted { mount, key })
         });
         found.ok_or_else(|| anyhow!("no volume of the Deployment holds {path:?}; mount it there"))
     }

@@ -22,7 +22,7 @@ use tower::Layer;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
 use crate::grpc;
-use crate::kubernetes::{Controllers, DrainRules, Priorities};
+use crate::kubernetes::{Controllers, DrainRules, Priorities, StatusMap};
 use crate::telemetry::Telemetry;
 use gate::Gate;
 use listener::Listener;
@@ -36,6 +36,8 @@ pub struct Options {
     pub http_listen: SocketAddr,
     /// The namespace of the priority expander's ConfigMap, if davit is to keep it.
     pub keep_priorities: Option<String>,
+    /// Where the autoscaler writes its status, if not in the usual place.
+    pub autoscaler_status: Option<StatusMap>,
     pub cluster: Cluster,
     /// Without it, gRPC is served in plaintext to anyone who can connect.
     pub tls: Option<TlsFiles>,
@@ -86,6 +88,11 @@ pub async fn start(
         #[cfg(feature = "sim")]
         Cluster::Simulated(api) => api.attach(&config.cluster, &mut wiring),
     };
+    let usual = || StatusMap::usual(options.keep_priorities.as_deref());
+    controllers.read_status(options.autoscaler_status.unwrap_or_else(usual), {
+        let telemetry = telemetry.clone();
+        move |text| telemetry.set_autoscaler_status(text)
+    });
     if let Some(namespace) = options.keep_priorities {
         let telemetry = telemetry.clone();
         let report = move |error| telemetry.set_priorities_error(error);

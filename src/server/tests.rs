@@ -66,6 +66,7 @@ async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
         listen: anywhere,
         http_listen: anywhere,
         keep_priorities: None,
+        autoscaler_status: None,
         cluster: Default::default(),
         tls,
     };

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{MachineReport, Report, Verdict};
+use super::{AutoscalerReport, MachineReport, Report, Verdict};
 use crate::model::{MachineName, Text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +18,7 @@ pub struct Status {
     pub certificate_expiry: Option<Timestamp>,
     /// `None` unless davit keeps the priority expander's ConfigMap.
     pub priorities: Option<PrioritiesReport>,
+    pub autoscaler: AutoscalerReport,
     /// The last reload of each kind of file.
     pub reloads: Vec<ReloadReport>,
     #[serde(flatten)]
@@ -50,6 +51,10 @@ pub struct HistoryRow {
     pub machines: Vec<MachineName>,
     pub count: u32,
     pub message: String,
+    /// Of a failure.
+    pub class: Option<String>,
+    /// What has happened since shows that its cause is gone.
+    pub resolved: bool,
 }
 
 impl HistoryRow {

@@ -1,5 +1,6 @@
 //! What davit knows, for people and for metrics. Its JSON form is a promise: add to it, never rename.
 
+mod autoscaler;
 mod cost;
 mod document;
 mod page;
@@ -18,6 +19,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Drift, Retirement, Text};
+pub use autoscaler::{AutoscalerReport, LONGEST_BACKOFF};
 pub use document::{HistoryRow, PrioritiesReport, ReloadReport, Status};
 pub use page::{Page, content_security_policy};
 pub use replacement::{ReplacementReport, STEPS};
@@ -50,6 +52,8 @@ pub struct Report {
     /// The one that all prices are known to be in.
     pub currency: Option<String>,
     pub next: Option<NextPurchase>,
+    /// Why groups of an in-tree setup are not served.
+    pub left_out: Vec<String>,
 }
 
 /// The cheapest member in the best tier that can be bought now.
@@ -104,6 +108,17 @@ pub struct GroupReport {
     pub next: Option<NextPurchase>,
     /// It has a `replace` section.
     pub replaces: bool,
+    /// Machines that have run for a while with no Node.
+    pub unjoined: u32,
+    pub failing: Option<Failing>,
+}
+
+/// Orders have failed from `since` to `last`, and no machine has come up after them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Failing {
+    pub since: Timestamp,
+    pub last: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -35,6 +35,7 @@ impl Display for Page<'_> {
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="refresh" content="10">
 <title>davit: {cluster}</title>
 <style>{STYLE}</style>
 <header><strong>davit</strong> <span>{version} · cluster {cluster} · {time}</span>

@@ -29,6 +29,7 @@ impl Report {
     pub fn of(engine: &Engine) -> Self {
         let (cluster, calendar) = (engine.config().cluster.clone(), engine.calendar());
         let mut report = engine.inspect(|fleet| Summary { fleet, calendar }.report(cluster));
+        report.left_out.clone_from(&engine.config().left_out);
         for cloud in &mut report.clouds {
             for budget in engine.budgets(&cloud.name.clone().into()) {
                 cloud.budgets.push(BudgetReport {
@@ -87,6 +88,7 @@ impl<'a> Summary<'a> {
             leftovers,
             replacements: ReplacementReport::all(fleet),
             replacement_problem: fleet.replacements.problem().map(str::to_owned),
+            left_out: Vec::new(),
         }
     }
 
@@ -108,8 +110,12 @@ impl<'a> Summary<'a> {
     }
 
     fn group(self, group: &'a GroupState) -> GroupReport {
-        let (fleet, mut drifted) = (self.fleet, BTreeMap::new());
+        let (fleet, mut drifted, mut unjoined) = (self.fleet, BTreeMap::new(), 0);
         for member in fleet.groups.members_of(group) {
+            unjoined += self
+                .shown_entries(member)
+                .filter(|it| self.is_unjoined(it))
+                .count() as u32;
             for reason in self.shown_entries(member).flat_map(|it| drift(it, member)) {
                 *drifted.entry(reason).or_default() += 1;
             }
@@ -140,6 +146,8 @@ impl<'a> Summary<'a> {
             capped: members.iter().any(|it| it.capped && is_likely(it)),
             next: next.map(purchase),
             replaces: group.spec.replace.is_some(),
+            unjoined,
+            failing: None,
             members,
         }
     }
@@ -193,13 +201,23 @@ impl<'a> Summary<'a> {
         }
     }
 
+    fn is_unjoined(self, entry: &Entry) -> bool {
+        let nodes = self.fleet.nodes;
+        let age = entry
+            .machine()
+            .map(|it| self.calendar.duration_since(it.created));
+        entry.stage() == Stage::Running
+            && age.is_some_and(|age| age > USUAL_JOIN_TIME)
+            && self.fleet.is_active()
+            && nodes.has_seen_whole_loop(entry)
+            && entry.node_in(nodes.current()).is_none()
+    }
+
     /// `preferred` is the member that this one is a fallback for.
     fn machine(self, entry: &Entry, member: &Member, preferred: Option<&Member>) -> MachineReport {
         let (machine, nodes) = (entry.machine(), self.fleet.nodes);
         let since = machine.map_or(self.time_of(entry.since), |machine| machine.created);
         let node = entry.node_in(nodes.current());
-        let is_overdue = self.calendar.duration_since(since) > USUAL_JOIN_TIME;
-        let can_tell = self.fleet.is_active() && nodes.has_seen_whole_loop(entry);
         // A failed order costs nothing.
         let preferred = if entry.is_live() { preferred } else { None };
         MachineReport {
@@ -210,7 +228,7 @@ impl<'a> Summary<'a> {
             state: state_name(entry).unwrap_or_default().to_owned(),
             since,
             node: node.map(|node| node.name.clone()),
-            unjoined: entry.stage() == Stage::Running && node.is_none() && is_overdue && can_tell,
+            unjoined: self.is_unjoined(entry),
             mismatch: entry.is_contested_in(nodes.current()),
             adopted: machine.is_some_and(|machine| machine.adopted),
             problem: match (&entry.state, entry.absence()) {

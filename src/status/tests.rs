@@ -85,7 +85,7 @@ fn the_headline_is_the_answer() {
         (
             json!({"machines": [{"unjoined": true}]}),
             Level::Problem,
-            "but something is wrong.",
+            "1 machine started but never joined.",
         ),
     ] {
         let verdict = status(changes.clone()).verdict;
@@ -166,4 +166,88 @@ fn the_page_stays_small_for_a_large_fleet_and_keeps_the_worst() {
     assert!(page.contains("5000 machines drifted"));
     assert!(page.contains(">m-4999</td>"));
     assert_eq!(page.matches("4950 more in").count(), 2);
+}
+
+fn written(time: &str, members: &str) -> AutoscalerReport {
+    AutoscalerReport::parse(&format!(
+        "time: 2027-01-01 {time} +0100 CET\nnodeGroups: [{members}]"
+    ))
+}
+
+#[test]
+fn the_autoscalers_backoff_and_health_count_against_a_group() {
+    let backoff = "{name: a, scaleUp: {status: Backoff, backoffInfo: {errorCode: 412, errorMessage: sold out}}}";
+    let unhealthy = "{name: b, health: {status: Unhealthy}}";
+    let two = group(0, json!([{"id": "a", "room": 5}, {"id": "b", "room": 5}]));
+    for (members, level, ending) in [
+        (
+            format!("{backoff}, {unhealthy}"),
+            Level::Problem,
+            "The autoscaler avoids general.",
+        ),
+        (backoff.to_owned(), Level::Warning, "Every group can grow."),
+    ] {
+        let autoscaler = written("12:59:56.123456789", &members);
+        assert_eq!(
+            autoscaler.time,
+            "2027-01-01T11:59:56.123456789Z".parse().ok()
+        );
+        let status = status(json!({"groups": [two], "autoscaler": autoscaler}));
+        assert_eq!(status.verdict.level, level);
+        assert!(
+            status.verdict.headline.ends_with(ending),
+            "{:?}",
+            status.verdict
+        );
+        assert!(text(&status, false).contains("the autoscaler backs off after: sold out"));
+    }
+}
+
+#[test]
+fn what_is_not_known_of_the_autoscaler_is_said() {
+    let call = "2027-01-01T11:59:56Z".parse().ok();
+    assert_eq!(written("12:55:00", "").unless_stale(call).unknown, None);
+    let mut general = group(0, json!([{"id": "a", "room": 5}]));
+    general["failing"] = json!({"last": "2027-01-01T11:50:00Z"});
+    for (autoscaler, why) in [
+        (
+            written("12:00:00", "").unless_stale(call),
+            "older than its last call",
+        ),
+        (
+            AutoscalerReport::parse("Cluster-autoscaler status at 2027:\nCluster-wide:"),
+            "1.30",
+        ),
+    ] {
+        let verdict = status(json!({"groups": [general], "autoscaler": autoscaler})).verdict;
+        assert!(
+            verdict.headline.ends_with("may be avoiding general."),
+            "{verdict:?}"
+        );
+        assert!(verdict.findings[0].text.contains(why), "{verdict:?}");
+    }
+}
+
+#[test]
+fn a_group_below_its_minimum_is_not_ok() {
+    let mut general = group(1, json!([{"room": 4}]));
+    general["minSize"] = 2.into();
+    let verdict = status(json!({"groups": [general]})).verdict;
+    assert_eq!(verdict.level, Level::Warning);
+    assert!(verdict.headline.ends_with("Below the minimum: general."));
+}
+
+#[test]
+fn a_large_group_shows_its_best_members_and_those_with_machines() {
+    let member = |rank| json!({"machineType": format!("type{rank}."), "rank": rank, "room": 5});
+    let mut members = Vec::from_iter((1..=75).rev().map(member));
+    members[0]["machines"] = json!({"running": 1});
+    let status = status(json!({"groups": [group(1, members.into())]}));
+    let short = text(&status, false);
+    assert!(
+        ["type1.", "type12.", "type75.", "62 more"]
+            .iter()
+            .all(|it| short.contains(it))
+    );
+    assert!(!short.contains("type13.") && text(&status, true).contains("type13."));
 }

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::words::{self, count, some_of, span};
-use super::{GroupReport, Level, MachineReport, Status, cost, replacement};
+use super::{GroupReport, Level, MachineReport, Status, autoscaler, cost, replacement};
 
 /// How long a failure stays in the verdict. It stays longer in the history.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
@@ -38,14 +38,21 @@ impl Verdict {
         verdict.judge_clouds(status);
         for group in &status.fleet.groups {
             verdict.judge_group(group);
+            if status.fleet.active {
+                verdict.judge_minimum(group);
+            }
         }
+        for reason in &status.fleet.left_out {
+            verdict.add(Level::Problem, format!("A group is left out. {reason}"));
+        }
+        verdict.findings.extend(autoscaler::findings(status));
         verdict.judge_history(status);
         verdict.judge_machines(status);
         verdict.findings.extend(replacement::findings(status));
         verdict.judge_upkeep(status);
         verdict.findings.sort_by_key(|found| Reverse(found.level));
         verdict.level = (verdict.findings.first()).map_or(Level::Ok, |worst| worst.level);
-        verdict.headline = headline(status, verdict.level);
+        verdict.headline = headline(status, verdict.findings.first());
         verdict
     }
 
@@ -72,6 +79,12 @@ impl Verdict {
             ),
         };
         self.add(Level::Ok, format!("{asked}. {LOOK_ELSEWHERE}"));
+        if let Some(why) = &status.autoscaler.unknown {
+            self.add(
+                Level::Ok,
+                format!("The autoscaler's backoff and health are not known, since {why}"),
+            );
+        }
     }
 
     fn judge_clouds(&mut self, status: &Status) {
@@ -127,6 +140,18 @@ impl Verdict {
         }
     }
 
+    fn judge_minimum(&mut self, group: &GroupReport) {
+        let (name, size, min) = (&group.name, group.size, group.min_size);
+        if size < min {
+            let hint = match has_room(group) && group.failing.is_none() {
+                true => " The autoscaler fills it only with --enforce-node-group-min-size.",
+                false => "",
+            };
+            let text = format!("Group {name} has {size} of its minimum of {min}.{hint}");
+            self.add(Level::Warning, text);
+        }
+    }
+
     /// The latest of each kind of trouble that nothing else in the status would show.
     fn judge_history(&mut self, status: &Status) {
         let now = status.fleet.time;
@@ -140,7 +165,10 @@ impl Verdict {
             "absent",
             "stalled",
         ] {
-            let latest = status.history.iter().find(|row| row.kind == kind);
+            let latest = status
+                .history
+                .iter()
+                .find(|row| row.kind == kind && !row.resolved);
             if let Some(row) = latest.filter(|row| now.duration_since(row.time) < RECENT) {
                 let (ago, subject) = (span(row.time, now), row.subject());
                 let text = format!("{ago} ago, {subject}: {}", row.message);
@@ -244,7 +272,7 @@ impl Verdict {
     }
 }
 
-fn headline(status: &Status, level: Level) -> String {
+fn headline(status: &Status, worst: Option<&Finding>) -> String {
     let fleet = &status.fleet;
     let Some(last_call) = fleet.last_refresh else {
         let age = span(status.started, fleet.time);
@@ -262,17 +290,44 @@ fn headline(status: &Status, level: Level) -> String {
     let mut outlook =
         Vec::from_iter(failing.map(|cloud| format!("Cloud {} is failing", cloud.name)));
     outlook.extend((coming > 0).then(|| format!("{} on the way", count(coming, "machine"))));
-    for (words, groups) in [("No room in", full), ("The spend cap holds back", capped)] {
+    let autoscaler = &status.autoscaler;
+    let those =
+        |test: &dyn Fn(&GroupReport) -> bool| fleet.groups.iter().filter(|it| test(it)).collect();
+    for (words, groups) in [
+        ("No room in", full),
+        ("The spend cap holds back", capped),
+        (
+            "The autoscaler avoids",
+            those(&|it| autoscaler.holds_back(it)),
+        ),
+        (
+            "After failed orders, the autoscaler may be avoiding",
+            those(&|it| has_room(it) && coming == 0 && autoscaler.may_back_off(it, fleet.time)),
+        ),
+        ("Below the minimum:", those(&|it| it.size < it.min_size)),
+    ] {
         let names = some_of(groups.iter().map(|it| &*it.name), groups.len());
         outlook.extend((!groups.is_empty()).then(|| format!("{words} {names}")));
     }
-    let outlook = match level {
+    let problem = worst.filter(|it| it.level == Level::Problem);
+    let outlook = match problem {
+        _ if autoscaler.cluster_unhealthy => "It scales nothing while so many Nodes are unready",
         _ if !outlook.is_empty() => &outlook.join(". "),
         _ if fleet.groups.is_empty() => "No group is configured",
-        Level::Problem => "Every group has room, but something is wrong",
-        Level::Warning | Level::Ok => "Every group can grow",
+        Some(problem) => gist(&problem.text),
+        None => "Every group can grow",
     };
     format!("Active: the autoscaler called {last_call} ago. {outlook}.")
+}
+
+/// A finding without its details and its remedy.
+fn gist(text: &str) -> &str {
+    let ends = text.match_indices(": ").chain(text.match_indices(". "));
+    // A finding about a group begins with its name and a colon.
+    let is_name =
+        |end: &usize| text.starts_with("Group ") && text[..*end].matches(' ').count() == 1;
+    let end = ends.map(|(end, _)| end).filter(|end| !is_name(end)).min();
+    text[..end.unwrap_or(text.len())].trim_end_matches('.')
 }
 
 fn on_the_way(status: &Status) -> usize {

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::fmt::Write;
 
 use itertools::Itertools;
-use jiff::Timestamp;
 
 use super::verdict::why_full;
 use super::words::{self, or_dash, price, some_of, span};
@@ -16,10 +15,13 @@ use super::{
 /// Keeps the view of a large fleet short. The JSON form has everything.
 const MOST_ROWS: usize = 50;
 const MOST_MEMBERS: usize = 500;
+/// Of a group with more members, only so many of the best, and those with machines, get a row.
+const BEST_MEMBERS: usize = 12;
 pub(super) const MOST_FINDINGS: usize = 25;
 const IN_JSON: &str = "`davit status --output json`";
 
-/// For a terminal. With `all_machines` it lists each one, and not only those with a remark.
+/// For a terminal. With `all_machines` it lists each machine and member, and not only those
+/// that matter most.
 pub fn text(status: &Status, all_machines: bool) -> String {
     let mut text = printable(&status.verdict.headline) + "\n";
     for finding in &status.verdict.findings {
@@ -37,7 +39,7 @@ pub fn text(status: &Status, all_machines: bool) -> String {
 pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 7] {
     [
         cost::table(&status.fleet).cut(MOST_MEMBERS, IN_JSON),
-        groups(status).cut(MOST_MEMBERS, IN_JSON),
+        groups(status, all_machines).cut(MOST_MEMBERS, IN_JSON),
         replacement::table(status).cut(MOST_ROWS, IN_JSON),
         history(status),
         machines(status, all_machines),
@@ -46,15 +48,22 @@ pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 7] {
     ]
 }
 
-fn groups(status: &Status) -> Table {
+fn groups(status: &Status, all: bool) -> Table {
     let header = &[
         "Group", "Size", "Type", "Location", "Machines", "Cost/h", "Rank", "Room", "State",
     ];
     let mut table = Table::new("Groups", header);
     for group in &status.fleet.groups {
         let size = format!("{} ({}-{})", group.size, group.min_size, group.max_size);
-        for (index, member) in group.members.iter().enumerate() {
-            let (level, state) = member_state(group, member, status.fleet.time);
+        let mut members = Vec::from_iter(&group.members);
+        let mut rest = Vec::new();
+        if members.len() > BEST_MEMBERS && !all {
+            members.sort_by_key(|it| it.rank.unwrap_or(usize::MAX));
+            rest = members.split_off(BEST_MEMBERS);
+            members.extend(rest.extract_if(.., |it| !it.machines.is_empty()));
+        }
+        for (index, member) in members.into_iter().enumerate() {
+            let (level, state) = member_state(status, group, member);
             let cost = member.hourly_price.map(|_| member.hourly_cost);
             let cells = [
                 &*group.name,
@@ -69,11 +78,24 @@ fn groups(status: &Status) -> Table {
             ];
             table.add(level, &cells);
         }
+        if !rest.is_empty() {
+            let is_open = |it: &&&MemberReport| member_state(status, group, it).0 == Level::Ok;
+            let state = format!(
+                "{} open; `davit status --machines` lists all",
+                rest.iter().filter(is_open).count()
+            );
+            let more = format!("{} more", rest.len());
+            table.add(
+                Level::Ok,
+                &[&group.name, "", &more, "-", "-", "-", "-", "-", &state],
+            );
+        }
     }
     table
 }
 
-fn member_state(group: &GroupReport, member: &MemberReport, now: Timestamp) -> (Level, String) {
+fn member_state(status: &Status, group: &GroupReport, member: &MemberReport) -> (Level, String) {
+    let now = status.fleet.time;
     match &member.closed {
         Some(closed) => {
             let until = (closed.until).map(|end| format!(" for another {}", span(now, end)));
@@ -83,6 +105,7 @@ fn member_state(group: &GroupReport, member: &MemberReport, now: Timestamp) -> (
         }
         None if member.capped => (Level::Warning, "over the spend cap".to_owned()),
         None if member.room == 0 => (Level::Warning, format!("group {}", why_full(group))),
+        None if let Some((_, why)) = status.autoscaler.avoids(member) => (Level::Warning, why),
         None if member.available == Some(false) => {
             (Level::Warning, "open, but listed as sold out".to_owned())
         }
@@ -111,7 +134,7 @@ fn history(status: &Status) -> Table {
             ([first, ..], _) if row.kind == "retrying" => format!("{first} and others"),
             ([first, ..], total) => some_of([&**first], total),
         };
-        let level = if row.warning {
+        let level = if row.warning && !row.resolved {
             Level::Warning
         } else {
             Level::Ok

@@ -22,6 +22,7 @@ impl<'s> Gauges<'s> {
         gauges.clouds(&status.fleet);
         gauges.groups(&status.fleet);
         gauges.members(&status.fleet);
+        gauges.autoscaler(status);
         gauges.costs(&status.fleet);
         gauges.replacements(&status.fleet);
     }
@@ -159,6 +160,21 @@ impl<'s> Gauges<'s> {
             groups().map(|group| ([&*group.name], group.members.len() as f64)),
         );
         self.add(
+            "davit_group_failing_seconds",
+            ["group"],
+            "For how long one order after another has failed, with no machine coming up.",
+            groups().map(|group| {
+                let time = group.failing.map(|it| it.last.duration_since(it.since));
+                ([&*group.name], time.unwrap_or_default().as_secs_f64())
+            }),
+        );
+        self.add(
+            "davit_unjoined_machines",
+            ["group"],
+            "Machines that have run for five minutes with no Node.",
+            groups().map(|group| ([&*group.name], group.unjoined)),
+        );
+        self.add(
             "davit_drifted_machines",
             ["group", "reason"],
             "Machines that differ from what their group would order now.",
@@ -167,6 +183,18 @@ impl<'s> Gauges<'s> {
                 Drift::VARIANTS
                     .iter()
                     .map(move |reason| ([&*group.name, reason.name()], count(reason)))
+            }),
+        );
+    }
+
+    fn autoscaler(&self, status: &Status) {
+        let members = status.fleet.groups.iter().flat_map(labelled_members);
+        self.add(
+            "davit_member_avoided",
+            ["group", "member", "reason"],
+            "1 while the autoscaler's status says `backoff` or `unhealthy` of the member.",
+            members.filter_map(|([group, id], member)| {
+                Some(([group, id, status.autoscaler.avoids(member)?.0], 1))
             }),
         );
     }

@@ -1,27 +1,41 @@
 //! The latest orders and failures, with repeats folded so that one batch cannot push out the rest.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 
 use crate::fleet::{Event, EventKind, Severity, Subject};
-use crate::status::HistoryRow;
+use crate::model::{Class, GroupName};
+use crate::status::{Failing, HistoryRow, LONGEST_BACKOFF};
 
 const ROWS: usize = 100;
 const NAMES_IN_A_ROW: usize = 5;
 /// A repeat that comes later than this gets a row of its own.
 const FOLD_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 const ORDERED: &str = "ordered";
+/// If the autoscaler has not asked again this long after its longest backoff, no pod is waiting.
+const NEXT_TRY_WITHIN: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Default)]
 pub struct Journal {
     /// Newest first.
     rows: VecDeque<HistoryRow>,
     pub last_scale_up: Option<Timestamp>,
+    failing: BTreeMap<GroupName, Failing>,
 }
 
 impl Journal {
     pub fn note(&mut self, Event { subject, kind }: &Event, now: Timestamp) {
+        self.resolve(subject, kind);
+        match (&subject.group, kind) {
+            (Some(group), EventKind::Failed { .. }) => {
+                let since = self.failing(group, now).map_or(now, |it| it.since);
+                self.failing
+                    .insert(group.clone(), Failing { since, last: now });
+            }
+            (Some(group), EventKind::Running { .. }) => drop(self.failing.remove(group)),
+            _ => {}
+        }
         let Some(name) = name_of(kind) else {
             return;
         };
@@ -31,6 +45,38 @@ impl Journal {
         let untried = matches!(kind, EventKind::Failed { .. });
         let warning = untried || kind.severity() == Severity::Warning;
         self.add(subject, name, warning, kind.to_string(), now);
+        if let (Some(row), EventKind::Failed { error, .. }) = (self.rows.front_mut(), kind) {
+            row.class = Some(error.class.name().to_owned());
+        }
+    }
+
+    pub fn failing(&self, group: &str, now: Timestamp) -> Option<Failing> {
+        let failing = self.failing.get(group).copied();
+        failing.filter(|it| now.duration_since(it.last) < LONGEST_BACKOFF + NEXT_TRY_WITHIN)
+    }
+
+    /// Marks the troubles that this event shows to be over.
+    fn resolve(&mut self, subject: &Subject, event: &EventKind) {
+        let [cloud, group, member, machine] = subject.labels();
+        let is_denied = |row: &HistoryRow| row.class.as_deref() == Some(Class::Denied.name());
+        for row in self.rows.iter_mut().filter(|it| it.warning && !it.resolved) {
+            let (in_cloud, in_group) = (*row.cloud == *cloud, *row.group == *group);
+            let names_it = row.machines.iter().any(|it| **it == *machine);
+            row.resolved = match (event, &*row.kind) {
+                (EventKind::CloudUp, "cloud-down" | "retrying") => in_cloud,
+                (EventKind::CloudUp, _) => in_cloud && is_denied(row),
+                (EventKind::Running { .. }, "order-refused") => true,
+                (EventKind::Running { .. }, "failed" | "failed-untried") => {
+                    *row.member == *member || in_cloud && is_denied(row)
+                }
+                (EventKind::Running { .. } | EventKind::Deleted { .. }, "retrying") => names_it,
+                (EventKind::Joined { after: Some(_), .. }, "never-joined" | "paused") => in_group,
+                (EventKind::Deleted { .. }, "delete-failed" | "delete-refused") => {
+                    names_it || in_group && row.machines.is_empty()
+                }
+                _ => false,
+            };
+        }
     }
 
     /// The autoscaler asked for machines, and nothing was ordered.
@@ -56,7 +102,7 @@ impl Journal {
             message,
             ..HistoryRow::default()
         });
-        row.time = now;
+        (row.time, row.resolved) = (now, false);
         row.count = row.count.saturating_add(1);
         if let Some(machine) = &of.machine
             && !row.machines.contains(machine)

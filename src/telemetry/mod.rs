@@ -20,7 +20,9 @@ use prometheus::{Registry, TextEncoder};
 use crate::clock::Clock;
 use crate::engine::{Engine, Observer, Wiring};
 use crate::fleet::Event;
-use crate::status::{MachineReport, PrioritiesReport, ReloadReport, Report, Status, Verdict};
+use crate::status::{
+    AutoscalerReport, MachineReport, PrioritiesReport, ReloadReport, Report, Status, Verdict,
+};
 use counters::Counters;
 use gauges::Gauges;
 use journal::Journal;
@@ -69,6 +71,7 @@ struct Notes {
     reloads: BTreeMap<&'static str, ReloadReport>,
     certificate_expiry: Option<Timestamp>,
     priorities: Option<PrioritiesReport>,
+    autoscaler: Option<AutoscalerReport>,
 }
 
 impl Telemetry {
@@ -106,6 +109,12 @@ impl Telemetry {
         self.0.notes.lock().priorities = Some(PrioritiesReport { error });
     }
 
+    /// The text of its status ConfigMap, or why that cannot be read.
+    pub fn set_autoscaler_status(&self, text: Result<String, String>) {
+        let report = text.map_or_else(AutoscalerReport::unknown, |it| AutoscalerReport::parse(&it));
+        self.0.notes.lock().autoscaler = Some(report);
+    }
+
     pub fn set_certificate_expiry(&self, expiry: Timestamp) {
         self.0.notes.lock().certificate_expiry = Some(expiry);
     }
@@ -126,14 +135,22 @@ impl Telemetry {
 
     fn summary(&self, engine: &Engine) -> Status {
         // The engine hands out events as it reports, so the notes must not be locked yet.
-        let fleet = Report::of(engine);
+        let mut fleet = Report::of(engine);
         let notes = self.0.notes.lock();
+        for group in &mut fleet.groups {
+            group.failing = notes.journal.failing(&group.name, fleet.time);
+        }
+        let autoscaler = match &notes.autoscaler {
+            Some(report) => report.unless_stale(fleet.last_refresh),
+            None => AutoscalerReport::unknown("its status has not been read yet"),
+        };
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started: notes.started,
             last_scale_up: notes.journal.last_scale_up,
             certificate_expiry: notes.certificate_expiry,
             priorities: notes.priorities.clone(),
+            autoscaler,
             reloads: notes.reloads.values().cloned().collect(),
             history: notes.journal.newest_first(),
             fleet,

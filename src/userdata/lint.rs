@@ -23,7 +23,8 @@ pub fn slip(bytes: &[u8]) -> Option<String> {
         "it is blank, so a machine joins the cluster only if its image sees to that"
     } else if is_base64_of_user_data(text) {
         "it is still in base64; give the text itself, as `base64 --decode` prints it"
-    } else if text.starts_with("#!") && text.contains("\r\n") {
+    } else if text.starts_with("#!") && text.split('\n').next().is_some_and(|it| it.ends_with('\r'))
+    {
         "the script has CRLF line ends, with which it cannot run; save it with LF"
     } else if first_line == HEADER {
         return cloud_config_fault(text);
@@ -67,7 +68,7 @@ mod tests {
             ("I2Nsb3VkLWNv\nbmZpZwo=\n", "base64"),
             ("#!/bin/sh\r\necho\r\n", "CRLF"),
             ("#cloud-config\nruncmd: [secret\n", "not valid YAML"),
-            ("#cloud-config\na: 1\n\ta: 2\n", "its line 3"),
+            ("#cloud-config\na: 1\na: 2\n", "its line 3"),
             ("#cloud-config\n- secret\n", "not one map"),
             ("# cloud-config\na: 1\n", "exactly `#cloud-config`"),
         ] {

@@ -286,25 +286,36 @@ async fn handshake(server: &Value, client: &Value) -> std::io::Result<()> {
     .map(drop)
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs helm, etcd, kubectl and the Kubernetes servers"]
 async fn the_readmes_commands_install_a_release_whose_config_loads() {
     let readme = include_str!("../../README.md");
     let (_, section) = readme.split_once("## Install").unwrap();
-    let (_, block) = section.split_once("```sh\n").unwrap();
-    let (commands, _) = block.split_once("```").unwrap();
+    let blocks = section
+        .split_once("\n## ")
+        .unwrap()
+        .0
+        .split("```sh\n")
+        .skip(1);
+    let commands = String::from_iter(blocks.map(|it| it.split_once("```").unwrap().0));
 
     let cluster = Cluster::start().await;
+    let cloud = Simulator::new(Hetzner::new(Clock::System));
+    let served = cloud.serve().await.unwrap();
     let home = tempfile::tempdir().unwrap();
-    for folder in ["charts", "examples"] {
-        let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
-        std::os::unix::fs::symlink(source, home.path().join(folder)).unwrap();
-    }
-    std::fs::write(home.path().join("HCLOUD_TOKEN"), "token\n").unwrap();
-    std::fs::write(home.path().join("join.yaml"), "#cloud-config\n").unwrap();
+    let charts = concat!(env!("CARGO_MANIFEST_DIR"), "/charts");
+    std::os::unix::fs::symlink(charts, home.path().join("charts")).unwrap();
+    std::fs::write(home.path().join("HCLOUD_TOKEN"), TOKEN).unwrap();
+    std::fs::write(home.path().join("join-token"), "K10abc::node:secret\n").unwrap();
     let mut shell = cluster.0.command("bash");
     shell.current_dir(&home).env("IMAGE", "example.com/davit");
-    run(shell.args(["-euc", commands])).success();
+    shell
+        .env("HCLOUD_ENDPOINT", &served.endpoint)
+        .env_remove("HCLOUD_TOKEN");
+    let script = format!("davit() {{ \"$0\" \"$@\"; }}\n{commands}");
+    shell.args(["-euc", &script, env!("CARGO_BIN_EXE_davit")]);
+    let answers = "\nprod\n\n\n\n\n\n\n\n10.0.0.2:6443\nv1.34.1+k3s1\n\n\n";
+    support::run_with_input(&mut shell, answers).success();
 
     let get = |what: &str, path: &str| {
         let output = format!("-ojsonpath={path}");

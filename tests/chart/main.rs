@@ -6,6 +6,8 @@ mod control_plane;
 mod helm;
 mod install;
 mod monitoring;
+mod platform;
 mod refusals;
 mod render;
+mod schema;
 mod values;

@@ -100,7 +100,19 @@ fn every_alert_is_tested_and_in_the_manual() {
     for alert in items(&alerts()) {
         let name = alert["alert"].as_str().unwrap();
         let fires = format!("alertname=\"{name}\"");
-        assert!(include_str!("alerts.test.yaml").contains(&fires), "{name}");
+        let on_recordings = include_str!("../../src/telemetry/tests/alerts.rs").contains(name);
+        assert!(
+            on_recordings || include_str!("alerts.test.yaml").contains(&fires),
+            "{name}"
+        );
+        let link = alert["annotations"]["runbook_url"].as_str().unwrap();
+        let manual = include_str!("../../docs/troubleshooting.md").lines();
+        let mut sections =
+            manual.filter_map(|it| Some(it.strip_prefix("## ")?.to_lowercase().replace(' ', "-")));
+        assert!(
+            sections.any(|it| link == format!("docs/troubleshooting.md#{it}")),
+            "{link}"
+        );
         assert!(include_str!("../../docs/helm.md").contains(name), "{name}");
     }
 }

@@ -3,7 +3,7 @@
 use crate::helm::{template, template_on};
 
 #[track_caller]
-fn assert_refused(values: &str, expected: &str) {
+pub fn assert_refused(values: &str, expected: &str) {
     let message = template(values).failure();
     assert!(message.contains(expected), "{values}\n{message}");
 }
@@ -18,8 +18,8 @@ fn contradictions_are_refused() {
         ("config: {nodeGroups: {a: 1}}", "nodeGroups must be a list"),
         ("config: {nodeGroups: [{}]}", "nodeGroups[0] needs a name"),
         (
-            "config: {nodeGroups: [{name: a-b-c}, {name: a, machineType: b, location: [c, d]}]}",
-            r#"the id "a-b-c" twice"#,
+            "config: {nodeGroups: [{name: a}, {name: a}]}",
+            r#"the name "a" twice"#,
         ),
         ("credentials: {existingSecret: ''}", "no credentials"),
         ("podLabels: {app.kubernetes.io/name: a}", "podLabels sets"),

@@ -1,4 +1,4 @@
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpListener;
 
 use anyhow::ensure;
@@ -86,6 +86,40 @@ async fn serve_prints_directions_that_work() {
     for (_, args) in commands {
         assert_has(&world.davit(args).success(), "Medium Instance");
     }
+
+    let address = |before: &str| {
+        let (_, rest) = text.split_once(before).unwrap();
+        rest.split('/').next().unwrap().to_owned()
+    };
+    let stock = address("POST http://");
+    let config = text
+        .split_whitespace()
+        .find(|it| it.ends_with("/davit.yaml"))
+        .unwrap();
+    for (path, status, in_stock) in [
+        ("sell-out/cx33", 200, false),
+        ("restock/moon", 404, false),
+        ("restock/all", 200, true),
+    ] {
+        let (mut stream, mut reply) =
+            (std::net::TcpStream::connect(&stock).unwrap(), String::new());
+        write!(stream, "POST /{path} HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        assert_has(&reply, &format!("HTTP/1.0 {status}"));
+        let types = world
+            .davit(&format!("types --in-stock cx* --config={config}"))
+            .success();
+        assert_eq!(types.contains("cx33"), in_stock);
+    }
+
+    let args = format!("status --watch --url={}", address("Status page  http://"));
+    let watch = Process::spawn("watch", world.dir(), &mut world.command(&args));
+    eventually("a second status", async || {
+        ensure!(watch.log().matches("Groups\n").count() > 1);
+        Ok(())
+    })
+    .await;
+    drop(watch);
     assert!(demo.terminate().await.success());
     assert_tidy(&world);
 }

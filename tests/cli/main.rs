@@ -3,8 +3,11 @@
 mod browser;
 mod check;
 mod demo;
+mod init;
 mod page;
+mod pipeline;
 mod priorities;
+mod purge;
 mod render;
 mod replacement;
 mod requirements;

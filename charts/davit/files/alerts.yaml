@@ -1,5 +1,5 @@
 # The chart replaces the job selector with its ServiceMonitor's. To use this file as it is, scrape
-# port 8087 of every replica in a job named davit.
+# port 8087 of every replica in a job named davit, and put the manual's address before each runbook_url.
 #
 # A standby does not poll, so its gauges go stale: `and on (instance) davit_active == 1` leaves it out.
 # increase() misses a counter's first step, so `unless ... offset` catches a series that is new.
@@ -13,6 +13,7 @@ groups:
         annotations:
           summary: No davit replica can be scraped.
           description: The cluster cannot scale. Look at the pod's events and log.
+          runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitNotCalled
         # An autoscaler that hangs stays connected, which keeps its davit active.
@@ -24,6 +25,7 @@ groups:
         annotations:
           summary: No autoscaler is calling any davit replica.
           description: The cluster cannot scale. Look at the autoscaler's log, its Lease and its certificates.
+          runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitSeveralActive
         expr: sum by (namespace, job) (davit_active{job="davit"}) > 1
@@ -32,6 +34,7 @@ groups:
         annotations:
           summary: Several davit replicas are being called.
           description: Each may order machines. Make sure that all autoscalers share one Lease.
+          runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitCloudDown
         expr: davit_cloud_up{job="davit"} == 0 and on (instance) davit_active{job="davit"} == 1
@@ -40,6 +43,7 @@ groups:
         annotations:
           summary: Calls to the cloud {{ $labels.cloud }} fail.
           description: Its groups cannot change size. `davit status` shows the error.
+          runbook_url: docs/troubleshooting.md#the-cloud-fails-or-is-slow
 
       - alert: DavitInventoryStale
         expr: |
@@ -51,6 +55,7 @@ groups:
         annotations:
           summary: The list of machines in {{ $labels.cloud }} is out of date.
           description: The cloud answers, but listings fail or are throttled. Look at davit's log.
+          runbook_url: docs/troubleshooting.md#the-cloud-fails-or-is-slow
 
       - alert: DavitApiBudgetLow
         expr: |
@@ -61,19 +66,39 @@ groups:
         annotations:
           summary: The {{ $labels.budget }} budget of {{ $labels.cloud }} is nearly spent.
           description: Every client of the project shares it. Compare davit_api_calls_total with the limit.
+          runbook_url: docs/troubleshooting.md#the-cloud-fails-or-is-slow
 
       - alert: DavitGroupCannotGrow
+        # Sold-out members reopen every three minutes, so a stock-out shows as a run of failed orders.
         expr: |
-          count by (namespace, job, instance, group) (
-            max by (namespace, job, instance, group, member) (davit_member_closed{job="davit"}) == 1
+          (
+            count by (namespace, job, instance, group) (
+              max by (namespace, job, instance, group, member) (
+                davit_member_closed{job="davit"} or davit_member_avoided{job="davit"}
+              ) == 1
+            )
+            >= count by (namespace, job, instance, group) (davit_member_room{job="davit"})
+            or max by (namespace, job, instance, group) (davit_group_failing_seconds{job="davit"}) > 600
           )
-          >= count by (namespace, job, instance, group) (davit_member_room{job="davit"})
           and on (instance) davit_active{job="davit"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Every type and location of the group {{ $labels.group }} is closed.
+          summary: The group {{ $labels.group }} gets no machine of any type or location.
           description: '`davit status` gives the reason for each. Another type or location may help.'
+          runbook_url: docs/troubleshooting.md#orders-fail
+
+      - alert: DavitGroupBelowMinimum
+        expr: |
+          sum by (namespace, job, instance, group) (davit_machines{job="davit", state=~"running|stopped"})
+          < on (instance, group) davit_group_min_size{job="davit"}
+          and on (instance) davit_active{job="davit"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The group {{ $labels.group }} has fewer machines than its minSize.
+          description: '`davit status` says whether its orders fail or the autoscaler does not ask.'
+          runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitGroupAtMaximum
         expr: |
@@ -85,6 +110,7 @@ groups:
         annotations:
           summary: The group {{ $labels.group }} is at its maxSize.
           description: More pods for it will stay pending. Raise maxSize if that is not intended.
+          runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitGroupHasNoMembers
         expr: davit_group_members{job="davit"} == 0 and on (instance) davit_active{job="davit"} == 1
@@ -93,6 +119,7 @@ groups:
         annotations:
           summary: No machine type meets the requirements of the group {{ $labels.group }}.
           description: '`davit status` says which requirement rules out what.'
+          runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitSpendCapReached
         expr: |
@@ -103,6 +130,7 @@ groups:
         annotations:
           summary: A spend cap holds back the pods of the group {{ $labels.group }}.
           description: What is left of maxHourlyCost buys no machine. Raise it if that is not intended.
+          runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitSpendCapNear
         expr: |
@@ -113,6 +141,7 @@ groups:
         annotations:
           summary: A spend cap holds back the larger pods of the group {{ $labels.group }}.
           description: What is left of maxHourlyCost buys only small machines. `davit status` names the others.
+          runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitReplacementStuck
         expr: |
@@ -123,6 +152,7 @@ groups:
         annotations:
           summary: The group {{ $labels.group }} cannot replace its machines.
           description: "`davit status` says what each replacement waits for."
+          runbook_url: docs/troubleshooting.md#a-roll-is-stuck
 
       - alert: DavitPrioritiesStale
         expr: davit_priorities_ok{job="davit"} == 0 and on (instance) davit_active{job="davit"} == 1
@@ -131,6 +161,7 @@ groups:
         annotations:
           summary: davit cannot write its ranking for the autoscaler.
           description: Machines may be bought without regard to price. `davit status` gives the cause.
+          runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitOrdersRefused
         expr: |
@@ -143,6 +174,7 @@ groups:
         annotations:
           summary: Orders for the group {{ $labels.group }} fail as {{ $labels.class }}.
           description: '`davit status` shows them in the words of the cloud.'
+          runbook_url: docs/troubleshooting.md#orders-fail
 
       - alert: DavitMachinesNeverJoin
         expr: |
@@ -155,6 +187,7 @@ groups:
         annotations:
           summary: Machines of the group {{ $labels.group }} start but never become nodes.
           description: Check the user data, the join token and the way to the API server.
+          runbook_url: docs/troubleshooting.md#machines-start-but-never-become-nodes
 
       - alert: DavitDeletesFailing
         expr: |
@@ -167,6 +200,7 @@ groups:
         annotations:
           summary: A machine of the group {{ $labels.group }} could not be deleted.
           description: It is still billed. `davit status` names it.
+          runbook_url: docs/troubleshooting.md#machines-are-not-removed
 
       - alert: DavitProviderIdMismatch
         expr: |
@@ -179,6 +213,7 @@ groups:
         annotations:
           summary: Nodes of the group {{ $labels.group }} cannot be tied to their machines.
           description: Give each Node a providerID with its machine's id, or delete it if it is stale.
+          runbook_url: docs/troubleshooting.md#machines-are-not-removed
 
       - alert: DavitReloadFailing
         expr: davit_reload_ok{job="davit"} == 0
@@ -187,6 +222,7 @@ groups:
         annotations:
           summary: davit refused its new {{ $labels.what }}.
           description: It runs on the last good version, which a restart would lose. The log names the fault.
+          runbook_url: docs/troubleshooting.md#a-config-change-has-no-effect
 
       - alert: DavitCertificateExpiring
         expr: (davit_tls_certificate_expiry_timestamp_seconds{job="davit"} > 0) - time() < 14 * 86400
@@ -195,6 +231,7 @@ groups:
         annotations:
           summary: davit's certificate expires within two weeks.
           description: Renew it and the autoscaler's, then restart the autoscaler.
+          runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitRetirementNear
         expr: |
@@ -205,6 +242,7 @@ groups:
         annotations:
           summary: The cloud retires the {{ $labels.what }} of {{ $labels.member }} within 30 days.
           description: No machine can be made from it afterwards. Change the group's config.
+          runbook_url: docs/troubleshooting.md#orders-fail
 
       - alert: DavitLeftovers
         expr: davit_leftovers{job="davit"} > 0 and on (instance) davit_active{job="davit"} == 1
@@ -212,4 +250,5 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Resources of the kind {{ $labels.kind }} in {{ $labels.cloud }} belong to no group.
-          description: They may be billed. `davit status` lists them, and `davit purge` removes them.
+          description: They may be billed. `davit status` lists them, and says what to do.
+          runbook_url: docs/troubleshooting.md#machines-are-not-removed

@@ -75,21 +75,24 @@ balancing-label: node.kubernetes.io/instance-type
 {{- $own := include "davit.autoscaler.designFlags" . | fromYaml -}}
 {{- $_ := set $own "cloud-provider" "externalgrpc" -}}
 {{- $_ = set $own "cloud-config" "/etc/autoscaler/cloud-config.yaml" -}}
-{{- $_ = set $own "namespace" .Release.Namespace -}}
+{{- $_ = set $own "namespace" (include "davit.namespace" .) -}}
 {{- $_ = set $own "leader-elect-resource-name" .Values.autoscaler.leaseName -}}
 {{- $flags := dict -}}
 {{- range list $own .Values.autoscaler.extraArgs -}}
+  {{- $given := dict -}}
   {{- range $name, $value := . -}}
     {{- $values := list -}}
     {{- range kindIs "slice" $value | ternary $value (list $value) -}}
       {{- $values = append $values (include "davit.text" .) -}}
     {{- end -}}
-    {{- /* The autoscaler reads "_" in a flag's name as "-". */ -}}
-    {{- $name = replace "_" "-" $name -}}
+    {{- /* The autoscaler reads "_" in a flag's name as "-". The official chart repeats a flag as name_1. */ -}}
+    {{- $name = regexReplaceAll "_[0-9]+$" $name "" | replace "_" "-" -}}
+    {{- $values = concat (get $given $name | default list) $values | default list -}}
+    {{- $_ := set $given $name $values -}}
     {{- if and (eq $name "startup-taint") $values -}}
       {{- $values = concat (get $flags $name | default list) $values | uniq -}}
     {{- end -}}
-    {{- $_ := set $flags $name $values -}}
+    {{- $_ = set $flags $name $values -}}
   {{- end -}}
 {{- end -}}
 {{- toJson $flags -}}
@@ -109,6 +112,13 @@ balancing-label: node.kubernetes.io/instance-type
 {{/* Where the autoscaler keeps its Lease and looks for its ConfigMaps. */}}
 {{- define "davit.autoscaler.namespace" -}}
 {{- include "davit.autoscaler.flag" (list . "namespace" "kube-system") -}}
+{{- end }}
+
+{{/* The name of the ConfigMap with its status, if it writes one. */}}
+{{- define "davit.autoscaler.statusMap" -}}
+{{- if include "davit.autoscaler.isOn" (list . "write-status-configmap" "true") -}}
+{{- include "davit.autoscaler.flag" (list . "status-config-map-name" "cluster-autoscaler-status") -}}
+{{- end -}}
 {{- end }}
 
 {{- define "davit.autoscaler.port" -}}

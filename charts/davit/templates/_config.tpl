@@ -1,4 +1,4 @@
-{{/* What the chart reads from davit's config. Judging the rest is davit's job. */}}
+{{/* What the chart reads from davit's config. */}}
 
 {{- define "davit.configText" -}}
 {{- if kindIs "string" .Values.config }}{{ .Values.config }}{{ else }}{{ toYaml .Values.config }}{{ "\n" }}{{ end -}}
@@ -22,6 +22,7 @@
 {{- define "davit.groups" -}}
 {{- $config := include "davit.config" . | fromJson -}}
 {{- $groups := list -}}
+{{- if not (kindIs "map" ($config.defaults | default dict)) }}{{ fail "config.defaults: write a map" }}{{ end -}}
 {{- range $index, $own := $config.nodeGroups -}}
   {{- if not (and (kindIs "map" $own) (hasKey $own "name")) -}}
     {{- fail (printf "config.nodeGroups[%d] needs a name" $index) -}}

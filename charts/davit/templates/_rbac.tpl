@@ -2,22 +2,19 @@
 {{- define "davit.grant" -}}
 {{- $kind := empty .namespace | ternary "ClusterRole" "Role" -}}
 {{- /* Releases of one name in two namespaces must not meet in the cluster or in kube-system. */ -}}
-{{- $name := printf "%s:%s:%s" .root.Release.Namespace (include "davit.fullname" .root) .name -}}
-{{- $metadata := dict "name" $name "labels" (include "davit.labels" .root | fromYaml) -}}
-{{- with .namespace }}{{ $_ := set $metadata "namespace" . }}{{ end -}}
+{{- $name := printf "%s:%s:%s" (include "davit.namespace" .root) (include "davit.fullname" .root) .name -}}
+{{- $metadata := include "davit.metadata" (dict "root" .root "name" $name "namespace" .namespace "clusterWide" (empty .namespace)) -}}
 {{- with trim .rules }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
-metadata:
-  {{- toYaml $metadata | nindent 2 }}
+{{ $metadata }}
 rules:
   {{- . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
-metadata:
-  {{- toYaml $metadata | nindent 2 }}
+{{ $metadata }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
@@ -25,7 +22,7 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: {{ include "davit.serviceAccountName" $.root | quote }}
-    namespace: {{ $.root.Release.Namespace | quote }}
+    namespace: {{ include "davit.namespace" $.root | quote }}
 {{- end }}
 {{- end }}
 
@@ -68,13 +65,13 @@ subjects:
 
 {{/* Kubernetes cannot limit `create` to a name. */}}
 {{- define "davit.rules.autoscalerNamespace" -}}
-{{- if include "davit.autoscaler.isOn" (list . "write-status-configmap" "true") }}
+{{- with include "davit.autoscaler.statusMap" . }}
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [create]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [{{ include "davit.autoscaler.flag" (list . "status-config-map-name" "cluster-autoscaler-status") | quote }}]
+  resourceNames: [{{ quote . }}]
   verbs: [get, update, delete]
 {{- end }}
 {{- if include "davit.autoscaler.usesPriorities" . }}

@@ -1,18 +1,22 @@
 {{/* Stops the render, naming every contradiction that the schema cannot express. */}}
 {{- define "davit.validate" -}}
-{{- $lines := list
+{{- include "davit.refuse" (include "davit.config.findings" (list . "fault")) -}}
+{{- include "davit.refuse" (list
   (include "davit.faults.config" .)
   (include "davit.faults.pod" .)
   (include (ternary "davit.faults.shared" "davit.faults.alone" .Values.autoscaler.enabled) .)
-  | join "\n" | splitList "\n" | compact -}}
-{{- with $lines }}{{ fail (printf "these values cannot work:\n- %s" (join "\n- " .)) }}{{ end -}}
+  | join "\n") -}}
+{{- end }}
+
+{{- define "davit.refuse" -}}
+{{- with splitList "\n" . | compact }}{{ fail (printf "these values cannot work:\n- %s" (join "\n- " .)) }}{{ end -}}
 {{- end }}
 
 {{/* Each of the following prints one line for each fault. */}}
 
 {{- define "davit.faults.config" -}}
 {{- $secrets := prepend (.Values.credentials.extraSecrets | default list) .Values.credentials.existingSecret | compact }}
-{{- if not (or $secrets .Values.extraEnv .Values.extraVolumes) }}
+{{- if not (or $secrets .Values.extraEnv .Values.envFrom .Values.extraVolumes) }}
 davit has no credentials: set credentials.existingSecret to a Secret that holds them
 {{- end }}
 {{- $seen := dict }}
@@ -29,8 +33,26 @@ config.nodeGroups has the name {{ quote .name }} twice: rename a group
 
 {{- define "davit.faults.pod" -}}
 {{- range $key, $_ := include "davit.selectorLabels" . | fromYaml }}
-{{- if hasKey ($.Values.podLabels | default dict) $key }}
-podLabels sets {{ $key }}, by which the chart selects its pods: remove it
+{{- range list "podLabels" "commonLabels" }}
+{{- if hasKey (get $.Values . | default dict) $key }}
+{{ . }} sets {{ $key }}, by which the chart selects its pods: remove it
+{{- end }}
+{{- end }}
+{{- end }}
+{{- range $name, $image := dict "image" .Values.image "autoscaler.image" .Values.autoscaler.image "headroom.image" (.Values.headroom).image }}
+{{- if regexMatch ":[^/]*$" (($image).repository | default "") }}
+{{ $name }}.repository ends with a tag: move that to {{ $name }}.tag
+{{- end }}
+{{- end }}
+{{- if and .Values.updateStrategy (ne .Values.updateStrategy.type "Recreate") (not (include "davit.mayOverlap" .)) }}
+updateStrategy would run two pods at once, which is safe only with the autoscaler in the pod and its leader election on: use Recreate
+{{- end }}
+{{- if and (eq .Values.dnsPolicy "None") (not (.Values.dnsConfig).nameservers) }}
+dnsPolicy None needs dnsConfig.nameservers
+{{- end }}
+{{- range .Values.extraContainers }}
+{{- if has .name (list "davit" "cluster-autoscaler") }}
+extraContainers has the name {{ .name }}, which the chart uses: choose another
 {{- end }}
 {{- end }}
 {{- range .Values.extraEnv }}
@@ -62,9 +84,12 @@ rbac.extraRules needs rbac.create
 {{- if and .Values.monitoring.prometheusRule.enabled (not .Values.monitoring.serviceMonitor.enabled) }}
 monitoring.prometheusRule needs monitoring.serviceMonitor, whose job its alerts select
 {{- end }}
-{{- range .Values.monitoring.prometheusRule.disabledAlerts }}
+{{- $rule := .Values.monitoring.prometheusRule }}
+{{- range $value, $names := dict "disabledAlerts" $rule.disabledAlerts "labelsByAlert" (keys ($rule.labelsByAlert | default dict)) }}
+{{- range $names }}
 {{- if not (contains (printf "- alert: %s\n" .) ($.Files.Get "files/alerts.yaml")) }}
-monitoring.prometheusRule.disabledAlerts names {{ quote . }}, which is not in files/alerts.yaml
+monitoring.prometheusRule.{{ $value }} names {{ quote . }}, which is not in files/alerts.yaml
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -79,7 +104,7 @@ tls.certManager and tls.existingSecret are two sources of certificates: choose o
 {{- if ne (empty .Values.tls.existingSecret) (empty .Values.tls.existingClientSecret) }}
 tls.existingSecret and tls.existingClientSecret go together: set both
 {{- end }}
-{{- range list "extraArgs" "extraEnv" "extraVolumeMounts" }}
+{{- range list "extraArgs" "extraEnv" "envFrom" "extraVolumeMounts" }}
 {{- if get $.Values.autoscaler . }}
 autoscaler.{{ . }} has no effect when autoscaler.enabled is false: move it to the official chart
 {{- end }}

@@ -1,4 +1,3 @@
-{{- include "davit.validate" . -}}
 {{- $fullname := include "davit.fullname" . -}}
 {{- $shared := .Values.autoscaler.enabled -}}
 {{- $host := include "davit.bindHost" . -}}
@@ -8,8 +7,10 @@ kind: Deployment
 spec:
   replicas: {{ int .Values.replicas }}
   strategy:
-    {{- /* Two pods are safe only with leader election, and cannot share a node's ports. */}}
-    {{- if and $shared (include "davit.autoscaler.isOn" (list . "leader-elect" "true")) (not .Values.hostNetwork) }}
+    {{- if .Values.updateStrategy }}
+    {{- toYaml .Values.updateStrategy | nindent 4 }}
+    {{- /* Two pods cannot share a node's ports. */}}
+    {{- else if and (include "davit.mayOverlap" .) (not .Values.hostNetwork) }}
     type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- else }}
@@ -22,10 +23,10 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "davit.selectorLabels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge (include "davit.selectorLabels" . | fromYaml) (.Values.podLabels | default dict) (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- $annotations := dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false" "kubectl.kubernetes.io/default-container" "davit" }}
-        {{- mergeOverwrite $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+        {{- mergeOverwrite $annotations (.Values.commonAnnotations | default dict) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "davit.serviceAccountName" . | quote }}
       {{- with .Values.priorityClassName }}
@@ -37,9 +38,22 @@ spec:
       enableServiceLinks: false
       hostNetwork: {{ .Values.hostNetwork }}
       dnsPolicy: {{ .Values.dnsPolicy }}
-      {{- with .Values.imagePullSecrets }}
-      imagePullSecrets:
+      {{- range $key, $value := pick .Values "dnsConfig" "hostAliases" }}
+      {{- with $value }}
+      {{ $key }}:
         {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- $own := dict "labelSelector" (dict "matchLabels" (include "davit.selectorLabels" $ | fromYaml)) }}
+        {{- range . }}
+        - {{ hasKey . "labelSelector" | ternary . (merge dict . $own) | toJson }}
+        {{- end }}
+      {{- end }}
+      {{- with include "davit.imagePullSecrets" . }}
+      imagePullSecrets:
+        {{- . | nindent 8 }}
       {{- end }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
@@ -59,7 +73,7 @@ spec:
         {{- end }}
       containers:
         - name: davit
-          image: {{ include "davit.image" (dict "image" .Values.image "tag" .Chart.AppVersion) | quote }}
+          image: {{ include "davit.image" (dict "root" . "image" .Values.image "tag" .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
@@ -73,6 +87,9 @@ spec:
             {{- end }}
             {{- if include "davit.keepsPriorities" . }}
             - --keep-priorities={{ include "davit.autoscaler.namespace" . }}
+            {{- end }}
+            {{- with include "davit.autoscaler.statusMap" . }}
+            - --autoscaler-status={{ include "davit.autoscaler.namespace" $ }}/{{ . }}
             {{- end }}
             {{- if include "davit.replacementBudget" . }}
             {{- range list "local-storage" "system-pods" "custom-controller-pods" }}
@@ -99,19 +116,16 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: http, containerPort: 8087}
             {{- if not $shared }}
             - {name: grpc, containerPort: 8086}
             {{- end }}
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
+          {{- include "davit.probes" (list (include "davit.ownProbes" .) .Values) | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
@@ -127,7 +141,7 @@ spec:
             {{- end }}
         {{- if $shared }}
         - name: cluster-autoscaler
-          image: {{ include "davit.image" (dict "image" .Values.autoscaler.image "tag" (include "davit.autoscaler.defaultTag" .)) | quote }}
+          image: {{ include "davit.image" (dict "root" . "image" .Values.autoscaler.image "tag" (include "davit.autoscaler.defaultTag" .)) | quote }}
           imagePullPolicy: {{ .Values.autoscaler.image.pullPolicy }}
           command: [/cluster-autoscaler]
           args:
@@ -141,15 +155,13 @@ spec:
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}
+          {{- with .Values.autoscaler.envFrom }}
+          envFrom:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - {name: autoscaler, containerPort: {{ include "davit.autoscaler.port" . }}}
-          livenessProbe:
-            httpGet: {path: /health-check, port: autoscaler}
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            tcpSocket: {port: autoscaler}
-            periodSeconds: 5
+          {{- include "davit.probes" (list (include "davit.autoscaler.probes" .) .Values.autoscaler) | nindent 10 }}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             {{- toYaml .Values.autoscaler.resources | nindent 12 }}
@@ -160,6 +172,9 @@ spec:
             {{- with .Values.autoscaler.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+        {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       volumes:
         - name: davit-config

@@ -33,7 +33,11 @@ spec:
   podSelector:
     matchLabels:
       {{- include "davit.selectorLabels" . | nindent 6 }}
-  policyTypes: [Ingress]
+  policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
+  {{- with .Values.networkPolicy.egress }}
+  egress:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
   ingress:
     - ports:
         - port: 8087

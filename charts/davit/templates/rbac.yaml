@@ -1,11 +1,9 @@
+{{- /* Of the templates that read the config, Helm renders this one first. */}}
+{{- include "davit.validate" . }}
 {{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "davit.metadata" (dict "root" . "name" (include "davit.serviceAccountName" .)) }}
-  {{- with .Values.serviceAccount.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+{{ include "davit.metadata" (dict "root" . "name" (include "davit.serviceAccountName" .) "annotations" .Values.serviceAccount.annotations) }}
 {{- end }}
 
 {{- if .Values.rbac.create }}
@@ -38,6 +36,11 @@ kind: ServiceAccount
 {{- include "davit.grant" (dict "root" . "name" "priorities" "namespace" (include "davit.autoscaler.namespace" .) "rules" $rules) }}
 {{- end }}
 
+{{- with include "davit.autoscaler.statusMap" . }}
+{{- $rules := printf "%s\n  resourceNames: [%q]" (include "davit.rule" (list "" "configmaps" (list "get"))) . }}
+{{- include "davit.grant" (dict "root" $ "name" "status" "namespace" (include "davit.autoscaler.namespace" $) "rules" $rules) }}
+{{- end }}
+
 {{- if $replaces }}
 {{- $rules := include "davit.rule" (list "" "pods" (list "list")) }}
 {{- $rules = printf "%s\n%s" $rules (include "davit.rule" (list "policy" "poddisruptionbudgets" (list "list"))) }}
@@ -46,7 +49,7 @@ kind: ServiceAccount
 
 {{- if or $features.events $replaces }}
 {{- $rules := include "davit.rule" (list "events.k8s.io" "events" (list "create")) }}
-{{- include "davit.grant" (dict "root" . "name" "events" "namespace" .Release.Namespace "rules" $rules) }}
+{{- include "davit.grant" (dict "root" . "name" "events" "namespace" (include "davit.namespace" .) "rules" $rules) }}
 {{- end }}
 
 {{- if $makesTokens }}

@@ -2,7 +2,7 @@
 {{- $names := dict "server" (include "davit.serverSecret" .) "client" (include "davit.clientSecret" .) }}
 {{- $data := dict }}
 {{- range $side, $name := $names }}
-  {{- $_ := set $data $side ((lookup "v1" "Secret" $.Release.Namespace $name).data | default dict) }}
+  {{- $_ := set $data $side ((lookup "v1" "Secret" (include "davit.namespace" $) $name).data | default dict) }}
 {{- end }}
 
 {{- /* The CA's key is thrown away, so no third certificate can exist, and the two are only made together. */}}

@@ -291,6 +291,15 @@ impl World {
         };
         let scope = self.scope(params)?;
         let address = self.id(params, id_field, Kind::Address)?;
+        let rules = match kind {
+            RuleKind::PortForwarding => Some("port forwarding"),
+            RuleKind::Firewall => Some("firewall"),
+            RuleKind::LoadBalancer => None,
+        };
+        if let Some((id, rules)) = address.zip(rules) {
+            let text = format!("Ip address id={id} not ready for {rules} rules yet");
+            require(self.addresses[id].item.state() == "Allocated", &text)?;
+        }
         let network = self.id(params, "networkid", Kind::Network)?;
         let rules = self.search(params, &self.rules)?.filter(|(_, it)| {
             let on = &self.addresses[it.item.address];

@@ -40,6 +40,21 @@ impl Hetzner {
         });
     }
 
+    /// Each type with each location that it is sold in.
+    pub fn pairs(&self) -> Vec<(String, String)> {
+        let project = self.project();
+        let of_type = |it: &Arc<ServerType>| {
+            let pair = |offer: &Offer| {
+                (
+                    it.identity.name.to_string(),
+                    offer.location.name().to_owned(),
+                )
+            };
+            Vec::from_iter(it.offers.iter().map(pair))
+        };
+        project.server_types.iter().flat_map(of_type).collect()
+    }
+
     /// Sets the catalogue's hint, which has no bearing on creates.
     pub fn set_available(&self, server_type: &str, location: &str, available: bool) {
         self.edit_offers(server_type, Some(location), |offer| {

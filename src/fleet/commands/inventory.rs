@@ -23,8 +23,14 @@ impl Fleet {
         call: Ended<T>,
     ) -> Option<T> {
         let active = self.view().is_active();
-        self.clouds
-            .end_task(cloud, task, call, active, &mut self.cx)
+        let was_down = (self.clouds.get(cloud)).is_some_and(|it| it.view.error.is_some());
+        let result = self
+            .clouds
+            .end_task(cloud, task, call, active, &mut self.cx);
+        if was_down && result.is_some() {
+            self.groups.lift_denials(cloud);
+        }
+        result
     }
 
     pub(super) fn record_offers(&mut self, cloud: &CloudName, call: Ended<Offers>) {

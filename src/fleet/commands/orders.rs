@@ -21,7 +21,10 @@ impl Fleet {
         self.admit_change(caller)?;
         // The maximum as it is now counts as reported too.
         self.advertise(id);
-        let member = self.groups.published(id).ok_or_else(|| unknown(id))?;
+        let member = self
+            .groups
+            .published(id)
+            .ok_or_else(|| unknown(self.view(), id))?;
         let asked = delta.get();
         let (granted, refusal) = judge_increase(self.view(), member, asked)?;
         (self.cx).tell(member.subject(), EventKind::Ordered { asked, granted });
@@ -88,7 +91,7 @@ fn judge_increase(
     asked: u32,
 ) -> Result<(u32, Option<CloudError>), Refusal> {
     let (id, name) = (&member.id, &member.spec.name);
-    let group = view.groups.get(name).ok_or_else(|| unknown(id))?;
+    let group = view.groups.get(name).ok_or_else(|| unknown(view, id))?;
     let unavailable = view.unavailability(member);
     let why = unavailable.map_or_else(String::new, |it| format!(": {}", it.message));
     if (view.groups.members_of(group)).all(|it| view.unavailability(it).is_some()) {
@@ -130,6 +133,10 @@ fn judge_increase(
     Ok((asked.min(room), unavailable.map(|it| it.error())))
 }
 
-fn unknown(id: &str) -> Refusal {
-    Refusal::BadRequest(format!("there is no node group {id:?}"))
+fn unknown(view: View, id: &str) -> Refusal {
+    let ids = view.groups.members().map(|it| &*it.id);
+    let known = Vec::from_iter(ids.filter(|it| view.groups.published(it).is_some())).join(", ");
+    Refusal::BadRequest(format!(
+        "there is no node group {id:?}; the ids are: {known}"
+    ))
 }

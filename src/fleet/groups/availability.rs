@@ -165,10 +165,20 @@ impl Groups {
 
     /// A machine has gone, so whatever was full in its cloud may have room again.
     pub fn lift_limits(&mut self, cloud: &CloudName) {
-        let is_limit = |class: Class| class.is_shortage() && class != Class::OutOfStock;
+        self.lift(cloud, |class| {
+            class.is_shortage() && class != Class::OutOfStock
+        });
+    }
+
+    /// The cloud takes the credentials again.
+    pub fn lift_denials(&mut self, cloud: &CloudName) {
+        self.lift(cloud, |class| class == Class::Denied);
+    }
+
+    fn lift(&mut self, cloud: &CloudName, is_over: impl Fn(Class) -> bool) {
         for member in self.members.values_mut() {
             if member.spec.cloud == *cloud {
-                member.refused.take_if(|it| is_limit(it.error.class));
+                member.refused.take_if(|it| is_over(it.error.class));
             }
         }
     }

@@ -71,7 +71,11 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
                 continue;
             }
         };
-        let entry = view.machines.get(key).filter(|it| it.is_live());
+        let entry = view.machines.get(key);
+        if entry.is_some_and(is_leaving) {
+            out.note_leaving(key, state, view);
+        }
+        let entry = entry.filter(|it| it.is_live());
         let Some((entry, machine)) = entry.and_then(|it| Some((it, it.machine()?))) else {
             continue;
         };
@@ -113,6 +117,10 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
     out
 }
 
+fn is_leaving(entry: &Entry) -> bool {
+    !entry.is_live() && entry.stage() != Stage::Gone
+}
+
 impl Decisions {
     fn mark(&mut self, node: &str, state: &NodeState, marking: Marking) {
         if state.marking != marking {
@@ -120,10 +128,25 @@ impl Decisions {
         }
     }
 
+    /// A replica that has just taken over knows of its replacement only from its Node.
+    fn note_leaving(&mut self, key: Key, state: &NodeState, view: View) {
+        let progress = state.marking.progress.as_deref();
+        let row = progress
+            .filter(|it| it.is_under_way())
+            .map(|it| Replacement {
+                reason: it.reason,
+                progress: Some(it.clone()),
+                wait: Wait::Delete,
+                due_since: view.now,
+                ordered_in: None,
+                read_after: None,
+            });
+        self.rows.extend(row.map(|row| (key, row)));
+    }
+
     /// An old machine uses the budget until it is gone, which may be after its Node.
     fn keep_the_leaving(&mut self, view: View) {
         for (key, row) in view.replacements.iter() {
-            let is_leaving = |it: &Entry| !it.is_live() && it.stage() != Stage::Gone;
             if row.under_way().is_some() && view.machines.get(key).is_some_and(is_leaving) {
                 let wait = Wait::Delete;
                 self.rows.insert(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::progress::whole_seconds;
+use super::progress::{later, whole_seconds};
 use super::roll::{FRESH, Health, Host, Need, Roll};
 use super::{Progress, ReplacementStep as Step, Setback, Wait};
 use crate::fleet::{Entry, Stage};
@@ -14,6 +14,8 @@ const MAX_UNJOINED: u32 = 3;
 const READ_LASTS: Duration = Duration::from_secs(60);
 /// On top of its unneeded time, the autoscaler needs a few loops to remove a Node.
 const SCALE_DOWN_LAG: Duration = Duration::from_secs(30);
+/// How long a group waits after a drain that did not happen, if that was not its first.
+const REST: Duration = Duration::from_hours(1);
 
 /// What a group has under way, with the starts of this review.
 pub struct Load {
@@ -29,6 +31,8 @@ pub struct Load {
     is_proven: bool,
     /// The setbacks that stop more than their own machine, each with the reason that it stops.
     pauses: Vec<(Option<Reason>, Wait)>,
+    /// It stops all but repairs.
+    rest: Option<Wait>,
 }
 
 impl<'a> Roll<'a, '_> {
@@ -51,6 +55,7 @@ impl<'a> Roll<'a, '_> {
             health: Health::default(),
             is_proven: self.hosts.values().any(is_proof),
             pauses: Vec::new(),
+            rest: self.rest(),
         };
         for host in self.hosts.values() {
             load.health.count(host.state, host.entry.stage(), self.view);
@@ -76,6 +81,22 @@ impl<'a> Roll<'a, '_> {
             }
         }
         load
+    }
+
+    /// What keeps two Nodes from a drain, such as pods that wait for any new room, would keep the
+    /// next one too, and each try costs a machine.
+    fn rest(&self) -> Option<Wait> {
+        let setback = Setback::NotDrained;
+        let is_undrained = |it: &&Progress| matches!(&it.step, Step::GivenUp { setback: own, .. } if *own == setback);
+        let undrained = Vec::from_iter(
+            self.hosts
+                .values()
+                .filter_map(Host::progress)
+                .filter(is_undrained),
+        );
+        let until = later(undrained.iter().map(|it| it.since).max()?, REST);
+        (undrained.len() > 1 && self.view.calendar < until)
+            .then_some(Wait::Pause { setback, until })
     }
 
     /// A share is taken of the group's size without its successors, and at most of its maximum.
@@ -127,6 +148,9 @@ impl<'a> Roll<'a, '_> {
         let binding = earlier.filter(|it| reason != Reason::Unready || it.reason == reason);
         if let Some(wait) = binding.and_then(|it| self.pause_of(it)) {
             return Err(wait);
+        }
+        if let Some(rest) = load.rest.clone().filter(|_| reason != Reason::Unready) {
+            return Err(rest);
         }
         let (step, successor) = match reason {
             Reason::Unready => self.start_repair(old, load)?,

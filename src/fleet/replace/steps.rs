@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::roll::{FRESH, Host, Need, Roll};
 use super::{Progress, ReplacementStep as Step, Setback, Wait};
 use crate::fleet::{Entry, Key, Stage};
-use crate::model::{MemberId, Reason, names};
+use crate::model::{Class, MemberId, Reason, names};
 
 /// The autoscaler waits up to 12 minutes for a drain that it has begun.
 const LONGEST_DRAIN: Duration = Duration::from_mins(15);
@@ -106,7 +106,15 @@ impl<'a> Roll<'a, '_> {
             None if is_ordering || successor.is_some_and(|it| it.stage() == Stage::Withdrawn) => {
                 Err(Wait::Order)
             }
-            None => Ok(progress.give_up(Setback::Refused, now)),
+            None => {
+                let mut next = progress.give_up(Setback::Refused, now);
+                // It may be the name that is refused: CloudStack keeps that of a destroyed VM.
+                let closed = member.and_then(|it| self.view.unavailability(it));
+                next.successor.take_if(|_| {
+                    closed.is_some_and(|it| it.was_refused && it.class == Class::Invalid)
+                });
+                Ok(next)
+            }
         }
     }
 

@@ -21,7 +21,7 @@ use entry::Entry;
 pub const TOKEN: &str = "HCLOUD_TOKEN";
 const ENDPOINT: &str = "HCLOUD_ENDPOINT";
 const CLUSTER_CONFIG: &str = "HCLOUD_CLUSTER_CONFIG";
-const CLUSTER_CONFIG_FILE: &str = "HCLOUD_CLUSTER_CONFIG_FILE";
+pub const CLUSTER_CONFIG_FILE: &str = "HCLOUD_CLUSTER_CONFIG_FILE";
 const CLOUD_INIT: &str = "HCLOUD_CLOUD_INIT";
 const IMAGE: &str = "HCLOUD_IMAGE";
 const NETWORK: &str = "HCLOUD_NETWORK";

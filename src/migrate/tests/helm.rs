@@ -9,7 +9,7 @@ use super::*;
 
 const AS_HELM: [&str; 2] = ["--format=helm", "--secret-file=secret.yaml"];
 
-fn release(manifest: &str) -> Imported {
+pub fn release(manifest: &str) -> Imported {
     try_import(manifest, &AS_HELM).unwrap()
 }
 
@@ -236,6 +236,32 @@ fn cks_keeps_its_file_where_it_is() {
     assert_eq!(account["configFile"], "/config/cloud-config");
 }
 
+pub fn render(release: &Imported, name: &str, namespace: &str) -> Vec<Value> {
+    let values = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&values, &release.text).unwrap();
+    let output = Command::new("helm")
+        .args([
+            "template",
+            name,
+            concat!(env!("CARGO_MANIFEST_DIR"), "/charts/davit"),
+        ])
+        .args([
+            "--kube-version=1.34.1",
+            "--namespace",
+            namespace,
+            "--values",
+        ])
+        .arg(values.path())
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    serde_saphyr::from_multiple(&String::from_utf8(output.stdout).unwrap()).unwrap()
+}
+
 #[test]
 #[ignore = "needs helm"]
 fn the_chart_renders_the_values() {
@@ -248,31 +274,7 @@ fn the_chart_renders_the_values() {
     ] {
         let release = release(manifest);
         let directory = mounted(&release);
-        let values = directory.path().join("values.yaml");
-        fs::write(&values, &release.text).unwrap();
-        let output = Command::new("helm")
-            .args([
-                "template",
-                "davit",
-                concat!(env!("CARGO_MANIFEST_DIR"), "/charts/davit"),
-            ])
-            .args([
-                "--kube-version=1.34.1",
-                "--namespace",
-                namespace,
-                "--values",
-            ])
-            .arg(values)
-            .output()
-            .unwrap();
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        let rendered = String::from_utf8(output.stdout).unwrap();
-        let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
-
+        let objects = render(&release, "davit", namespace);
         let text = objects
             .iter()
             .find_map(|object| object["data"]["davit.yaml"].as_str());

@@ -1,3 +1,4 @@
+mod carry_over;
 mod drop_in;
 mod helm;
 mod installers;
@@ -110,9 +111,12 @@ fn spec(group: &Group) -> String {
     )
 }
 
+/// Leaves out the warnings that every import with no further flags gets.
 fn origins(warnings: &[Fault]) -> Vec<&str> {
     let paths = warnings.iter().map(|warning| warning.path.as_str());
-    paths.filter(|path| !path.is_empty()).collect()
+    paths
+        .filter(|path| !["", "--cluster"].contains(path))
+        .collect()
 }
 
 /// A working Deployment in `kube-system`, with `env` laid over its variables.

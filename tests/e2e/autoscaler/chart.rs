@@ -175,3 +175,67 @@ async fn davit_alone_serves_only_the_autoscaler_that_has_the_charts_certificate(
     world.wait_for_size("general", 0).await;
     assert_never_forbidden(&davit.process);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
+async fn the_values_of_init_scale_a_group_and_the_status_shows_a_backoff() {
+    let world = start("init").await;
+    let config = world.config(&[hetzner_group("general", json!({}))]);
+    let endpoint = config["clouds"]["hetzner"]["hetzner"]["endpoint"]
+        .as_str()
+        .unwrap();
+    let mut init = std::process::Command::new(env!("CARGO_BIN_EXE_davit"));
+    init.env_clear().current_dir(world.dir());
+    init.envs([
+        ("HCLOUD_ENDPOINT", endpoint),
+        ("HCLOUD_TOKEN", davit::testing::hetzner::TOKEN),
+    ]);
+    world.write("general.sh", user_data("general"));
+    init.args([
+        "init",
+        "--yes",
+        "--format=helm",
+        "--output=-",
+        "--machine-type=cx23",
+    ]);
+    init.args([
+        "--user-data-file=general.sh",
+        "--cluster",
+        config["cluster"].as_str().unwrap(),
+    ]);
+    let mut values: Value = serde_saphyr::from_str(&support::run(&mut init).success()).unwrap();
+    values["autoscaler"]["extraArgs"] = extra_args(SHORT_TIMERS);
+    let release = Release::install(&world, values, json!({"general.sh": user_data("general")}));
+    let [replica] = release.replicas().await;
+    let (davit, _autoscaler) = (replica.start_davit().await, replica.start_autoscaler());
+    let pods = Pods::for_pool("general", 1);
+    world.create(&pods).await;
+    world.wait_until_scheduled(&pods).await;
+
+    world.hetzner.set_sold_out("cx23", "fsn1", true);
+    world
+        .create(
+            &Pods::new("more", 2)
+                .request("cpu", "1500m")
+                .select("pool", "general"),
+        )
+        .await;
+    support::eventually("the backoff", async || {
+        let status = davit.status().await;
+        let backoff = &status["autoscaler"]["members"]["general"]["backoff"];
+        anyhow::ensure!(
+            backoff.as_str().is_some_and(|it| !it.is_empty()),
+            "{}",
+            status["autoscaler"]
+        );
+        Ok(())
+    })
+    .await;
+    let metrics = davit.get("/metrics").await.unwrap();
+    assert!(
+        metrics.contains(
+            r#"davit_member_avoided{group="general",member="general",reason="backoff"} 1"#
+        )
+    );
+    assert_never_forbidden(&davit.process);
+}

@@ -124,4 +124,6 @@ async fn source_nat_and_rules_stand_in_the_way_of_static_nat() {
     );
     cloud.run("disassociateIpAddress", &[("id", &id)]).await;
     assert_eq!(rules(), json!({}));
+    let refusal = cloud.call("listPortForwardingRules", &[("ipaddressid", &id)]);
+    assert_error(&refusal, 431, "not ready for port forwarding rules");
 }

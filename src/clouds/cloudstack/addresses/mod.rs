@@ -230,6 +230,10 @@ impl CloudStack {
     }
 
     async fn has_rules(&self, address: &Address, lists: RuleLists) -> Result<bool> {
+        // An address in no network has none, and the cloud refuses to list them.
+        if address.state != "Allocated" {
+            return Ok(false);
+        }
         for (command, parameter) in lists {
             let call = self.client.scoped(command).with(*parameter, &address.id);
             let page = self.client.page::<IgnoredAny>(&call, 1, 1).await;

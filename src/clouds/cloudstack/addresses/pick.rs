@@ -40,7 +40,7 @@ impl CloudStack {
             }
             let reserve = |ip| self.addresses.reserve(ip, holder, survey.began);
             if address.ipaddress.is_some_and(reserve)
-                && (address.is_free() || !self.has_rules(address, FORWARDING_RULES).await?)
+                && !self.has_rules(address, FORWARDING_RULES).await?
             {
                 return Ok(address);
             }

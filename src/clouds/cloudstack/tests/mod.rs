@@ -6,6 +6,7 @@ mod machines;
 mod node_counts;
 mod offers;
 mod pools;
+mod recordings;
 mod settings;
 mod wire;
 

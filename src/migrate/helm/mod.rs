@@ -1,5 +1,8 @@
 //! Values for the chart that take over from the old Deployment, and the Secret that goes with them.
 
+mod pod_spec;
+mod rights;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -11,8 +14,8 @@ use serde_json::{Map, Value, json};
 use super::draft::{Draft, Provider};
 use super::flags::Flags;
 use super::hetzner::TOKEN;
-use super::manifest::{Store, Workload, at, text, to_json};
-use super::pod::{Key, Mounted, Pod};
+use super::manifest::Store;
+use super::pod::{Key, Pod};
 use super::translate::Environment;
 use super::{Warnings, parse_bool};
 use crate::settings::yaml;
@@ -69,7 +72,12 @@ pub fn release(
     builder.flags(flags);
     builder.keep_minimums_lazy(&draft, flags);
     builder.variables();
-    builder.placement();
+    builder.mounts(flags);
+    builder.pod_spec(flags);
+    builder.rights(flags);
+    if pod.has_siblings() {
+        builder.keep_apart(flags);
+    }
     Ok(builder.finish())
 }
 
@@ -124,27 +132,25 @@ impl Builder<'_> {
             self.values["credentials"]["existingSecret"] = json!(secret);
             draft.account.set("configFile", name.as_str(), origin);
         } else {
-            let mount = self.volume(&mounted);
-            push(&mut self.values["extraVolumeMounts"], mount);
+            if let Some(mount) = self.volume(mounted.mount) {
+                push(&mut self.values["extraVolumeMounts"], mount);
+            }
             let path = self.pod.absolute(path).display().to_string();
             draft.account.set("configFile", path, origin);
         }
         Ok(())
     }
 
-    /// Adds the volume, and returns its mount.
-    fn volume(&mut self, mounted: &Mounted<'_>) -> Value {
-        let volume = to_json("volumes", mounted.volume);
-        push(&mut self.values["extraVolumes"], volume);
-        to_json("volumeMounts", mounted.mount)
-    }
-
     fn flags(&mut self, flags: &Flags) {
         let mut args = Map::new();
         for (name, value) in &flags.0 {
-            if name == "address" && !value.starts_with(':') && !value.starts_with("0.0.0.0:") {
-                let message = "not carried over, as the kubelet must reach the health check";
+            if name == "address" && !is_free_address(value) {
+                let message = "not carried over, as the kubelet must reach the health check, and davit has the ports 8086 and 8087";
                 self.warnings.add("--address", message);
+            } else if name == "balancing-ignore-label" && !flags.all("balancing-label").is_empty() {
+                let message =
+                    "not carried over, as the autoscaler refuses it beside --balancing-label";
+                self.warnings.add("--balancing-ignore-label", message);
             } else if !REPLACED_FLAGS.contains(&name.as_str()) {
                 let all = flags.all(name);
                 let carried = (all.len() > 1).then(|| json!(all));
@@ -176,10 +182,7 @@ impl Builder<'_> {
             return;
         }
         match self.pod.mounted(value) {
-            Ok(mounted) => {
-                let mount = self.volume(&mounted);
-                push(&mut self.values["autoscaler"]["extraVolumeMounts"], mount);
-            }
+            Ok(mounted) => self.mount(mounted.mount),
             Err(error) => self.warnings.add(&format!("--{flag}"), error.to_string()),
         }
     }
@@ -229,45 +232,16 @@ impl Builder<'_> {
         Some(json!({"name": name, "valueFrom": {kind: {"name": object, "key": key}}}))
     }
 
-    /// Pod affinity and spread constraints select the old pods' labels, so the chart's own stay.
-    fn placement(&mut self) {
-        let Workload {
-            deployment,
-            pod,
-            container,
-        } = self.pod.workload;
-        let copy = |node, path: &str| {
-            let key = path.rsplit('.').next().unwrap_or(path);
-            let value = to_json(key, at(node, path)?);
-            (![json!({}), json!([]), json!("")].contains(&value)).then_some(value)
-        };
-        // The old Deployment may have been scaled to zero for the move.
-        if let Some(replicas) = copy(deployment, "spec.replicas").filter(|n| n.as_u64() > Some(1)) {
-            self.values["replicas"] = replicas;
-        }
-        for key in [
-            "nodeSelector",
-            "tolerations",
-            "hostNetwork",
-            "priorityClassName",
-            "imagePullSecrets",
+    /// The autoscaler fixes the priority ConfigMap's name, so no two releases can keep it.
+    fn keep_apart(&mut self, flags: &Flags) {
+        let autoscaler = &mut self.values["autoscaler"];
+        autoscaler["priorityConfigMap"] = false.into();
+        let status = format!("{}-status", self.pod.workload.name());
+        for (flag, value) in [
+            ("expander", "least-waste"),
+            ("status-config-map-name", &status),
         ] {
-            if let Some(value) = copy(pod, key) {
-                self.values[key] = value;
-            }
-        }
-        if let Some(affinity) = copy(pod, "affinity.nodeAffinity") {
-            self.values["affinity"] = json!({"nodeAffinity": affinity});
-        }
-        if let Some(resources) = copy(container, "resources") {
-            self.values["autoscaler"]["resources"] = resources;
-        }
-        if let Some(image) = text(container, "image") {
-            let message = format!(
-                "the chart runs the upstream release for your cluster's version in place of \
-                 {image:?}; set `autoscaler.image` to keep another"
-            );
-            self.warnings.add("image", message);
+            autoscaler["extraArgs"][flag] = flags.last(flag).unwrap_or(value).into();
         }
     }
 
@@ -295,6 +269,15 @@ impl Builder<'_> {
             secret: (!self.secret.is_empty()).then(|| yaml::to_string(&secret)),
         }
     }
+}
+
+fn is_free_address(address: &str) -> bool {
+    let (host, port) = address.rsplit_once(':').unwrap_or_default();
+    ["", "0.0.0.0", "[::]"].contains(&host)
+        && port.starts_with(|c| matches!(c, '1'..='9'))
+        && port
+            .parse::<u16>()
+            .is_ok_and(|port| ![8086, 8087].contains(&port))
 }
 
 /// Adds to a list that may not exist yet, unless the item is there.

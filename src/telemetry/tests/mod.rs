@@ -1,3 +1,5 @@
+mod alerts;
+
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
@@ -88,6 +90,34 @@ fn nothing_is_folded_across_an_order_or_a_long_pause() {
     journal.note(&event("a", "3", failed(true)), at(600));
     assert_eq!(rows(&journal).len(), 5);
     assert_eq!(journal.last_scale_up, Some(at(2)));
+}
+
+#[test]
+fn a_trouble_is_over_when_its_cause_has_gone() {
+    let mut journal = Journal::default();
+    let error = CloudError::new(Class::Denied, "bad token");
+    journal.note(
+        &event("a", "1", EventKind::Failed { error, tried: true }),
+        at(0),
+    );
+    journal.note(&event("b", "2", failed(true)), at(700));
+    let resolved = |it: &Journal| {
+        Vec::from_iter(
+            it.newest_first()
+                .iter()
+                .filter(|it| it.warning)
+                .map(|it| it.resolved),
+        )
+    };
+    journal.note(&event("", "", EventKind::CloudUp), at(701));
+    assert_eq!(resolved(&journal), [false, true]);
+    assert_eq!(journal.failing("g", at(701)).unwrap().since, at(0));
+    assert!(journal.failing("g", at(700 + 35 * 60)).is_none());
+
+    let after = Duration::ZERO;
+    journal.note(&event("b", "3", EventKind::Running { after }), at(702));
+    assert_eq!(resolved(&journal), [true, true]);
+    assert!(journal.failing("g", at(702)).is_none());
 }
 
 #[test]
@@ -230,7 +260,7 @@ async fn rpcs_are_counted_by_code_and_a_caller_cannot_invent_methods() {
 
 #[test]
 fn the_manual_lists_exactly_the_metrics_and_their_labels() {
-    let lines = include_str!("../../docs/monitoring.md").lines();
+    let lines = include_str!("../../../docs/monitoring.md").lines();
     let rows = lines.filter(|line| line.starts_with("| `davit_"));
     let listed: BTreeSet<String> = rows
         .map(|row| row.replace('`', "").split('|').take(3).collect::<String>())

@@ -1,0 +1,63 @@
+{{- with (.Values.headroom).groups }}
+{{- $fullname := include "davit.fullname" $ }}
+{{- $class := printf "%s.%s-headroom" (include "davit.namespace" $) $fullname }}
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+{{ include "davit.metadata" (dict "root" $ "name" $class "clusterWide" true) }}
+{{- /* The lowest priority for which the autoscaler still orders a node. */}}
+value: -10
+preemptionPolicy: Never
+description: Placeholders that any other pod displaces.
+{{- range $name, $room := . }}
+{{- $group := dict }}
+{{- range include "davit.groups" $ | fromJsonArray }}{{ if eq (include "davit.text" .name) $name }}{{ $group = . }}{{ end }}{{ end }}
+{{- if not $group }}{{ fail (printf "headroom.groups names %q, which is not in config.nodeGroups" $name) }}{{ end }}
+{{- $selector := dict }}
+{{- range $key, $value := $room.nodeSelector | default $group.labels }}
+  {{- if not (kindIs "invalid" $value) }}{{ $_ := set $selector $key (include "davit.text" $value) }}{{ end }}
+{{- end }}
+{{- if not $selector }}
+  {{- fail (printf "headroom.groups.%s cannot select its nodes: give the group a label, or set nodeSelector here" $name) }}
+{{- end }}
+{{- $labels := dict "app.kubernetes.io/name" "davit-headroom" "app.kubernetes.io/instance" $.Release.Name "davit/node-group" $name }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "davit.metadata" (dict "root" $ "suffix" (printf "-headroom-%s" (regexReplaceAll "[^a-z0-9]+" (lower $name) "-"))) }}
+spec:
+  replicas: {{ int $room.replicas }}
+  selector:
+    matchLabels: {{ toJson $labels }}
+  template:
+    metadata:
+      labels: {{ merge dict $labels ($.Values.commonLabels | default dict) | toJson }}
+      annotations: {{ merge (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "true") ($.Values.commonAnnotations | default dict) | toJson }}
+    spec:
+      priorityClassName: {{ quote $class }}
+      terminationGracePeriodSeconds: 0
+      automountServiceAccountToken: false
+      nodeSelector: {{ toJson $selector }}
+      {{- with $group.taints }}
+      tolerations:
+        {{- range kindIs "slice" . | ternary . (list .) }}
+        {{- if kindIs "map" . }}
+        - {key: {{ include "davit.text" .key | quote }}, operator: Exists}
+        {{- else }}
+        - {key: {{ regexFind "^[^=:]+" . | quote }}, operator: Exists}
+        {{- end }}
+        {{- end }}
+      {{- end }}
+      {{- with include "davit.imagePullSecrets" $ }}
+      imagePullSecrets:
+        {{- . | nindent 8 }}
+      {{- end }}
+      securityContext: {{ toJson $.Values.podSecurityContext }}
+      containers:
+        - name: pause
+          image: {{ include "davit.image" (dict "root" $ "image" $.Values.headroom.image "tag" "3.10") | quote }}
+          imagePullPolicy: {{ $.Values.headroom.image.pullPolicy }}
+          resources:
+            requests: {{ toJson $room.requests }}
+          securityContext: {{ toJson $.Values.securityContext }}
+{{- end }}
+{{- end }}

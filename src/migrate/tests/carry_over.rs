@@ -1,0 +1,146 @@
+//! Nothing of the old Deployment is lost in silence.
+
+use itertools::Itertools;
+
+use super::helm::{release, render};
+use super::*;
+
+fn said(imported: &Imported) -> String {
+    imported.warnings.iter().join("\n")
+}
+
+fn elaborate() -> Value {
+    let flags = [
+        POOL,
+        "--capacity-buffer-controller-enabled",
+        "--leader-elect=false",
+        "--address=:8086",
+    ];
+    let mut scaler = deployment(&flags, json!([]));
+    let mut main = container(&mut scaler).take();
+    main["name"] = "main".into();
+    main["lifecycle"] = json!({"preStop": {"sleep": {"seconds": 1}}});
+    main["volumeMounts"] = json!([
+        {"name": "davit-tls", "mountPath": "/pki"},
+        {"name": "davit-tls", "mountPath": "/etc/autoscaler/"},
+    ]);
+    let labels = json!({"app": "scaler", "team": "1.10"});
+    scaler["spec"] = json!({
+        "replicas": 2,
+        "minReadySeconds": 5,
+        "revisionHistoryLimit": 10,
+        "selector": {"matchLabels": {"app": "scaler"}},
+        "template": {"metadata": {"labels": labels, "annotations": {"scrape": "true"}}, "spec": {
+            "containers": [main, {"name": "sidecar"}],
+            "runtimeClassName": "sandboxed",
+            "hostAliases": [{"ip": "10.0.0.2", "hostnames": ["api"]}],
+            "topologySpreadConstraints": [
+                {"maxSkew": 1, "topologyKey": "zone", "labelSelector": {"matchLabels": labels}},
+            ],
+            "volumes": [{"name": "davit-tls", "secret": {"secretName": "pki"}}, {"name": "spare"}],
+        }},
+    });
+    scaler
+}
+
+#[test]
+fn what_is_not_carried_over_is_named() {
+    let said = said(&release(&elaborate().to_string()));
+    for lost in [
+        "lifecycle",
+        "minReadySeconds",
+        "runtimeClassName",
+        "sidecar",
+        "spare",
+        "over: app (",
+        "/etc/autoscaler",
+        "--address",
+        "replicas",
+        "cannot be changed later",
+    ] {
+        assert!(said.contains(lost), "{lost} in {said}");
+    }
+    assert!(!said.contains("revisionHistoryLimit"));
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_rest_reaches_the_pod() {
+    let objects = render(&release(&elaborate().to_string()), "davit", "kube-system");
+    let deployment = objects
+        .iter()
+        .find(|it| it["kind"] == "Deployment")
+        .unwrap();
+    let template = &deployment["spec"]["template"];
+    for (pointer, expected) in [
+        ("/metadata/labels/team", json!("1.10")),
+        ("/metadata/annotations/scrape", json!("true")),
+        ("/spec/dnsPolicy", json!("ClusterFirst")),
+        ("/spec/hostAliases/0/ip", json!("10.0.0.2")),
+        ("/spec/containers/1/volumeMounts/1/mountPath", json!("/pki")),
+        (
+            "/spec/topologySpreadConstraints/0/labelSelector",
+            deployment["spec"]["selector"].clone(),
+        ),
+    ] {
+        assert_eq!(template.pointer(pointer), Some(&expected), "{pointer}");
+    }
+    assert_eq!(template.pointer("/spec/affinity/nodeAffinity"), None);
+    assert!(
+        json!(objects)
+            .to_string()
+            .contains("capacitybuffers/status")
+    );
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn the_releases_of_two_autoscalers_share_no_object() {
+    let both = json!(["east", "west"].map(|name| {
+        let mut scaler = deployment(&[POOL], json!([]));
+        scaler["metadata"]["name"] = name.into();
+        scaler
+    }));
+    let names = ["east", "west"].into_iter().flat_map(|name| {
+        let flags = ["--format=helm", "--secret-file=s", "--deployment", name];
+        let imported = try_import(both.to_string(), &flags).unwrap();
+        assert!(said(&imported).contains("under another name"));
+        let mut objects = render(&imported, name, "kube-system");
+        objects.push(value(&imported.files[0].1));
+        objects
+            .into_iter()
+            .map(|it| format!("{} {}", it["kind"], it["metadata"]["name"]))
+    });
+    assert_eq!(names.duplicates().collect_vec(), [""; 0]);
+}
+
+#[test]
+fn a_bad_group_is_left_out_and_the_others_work() {
+    let flags = [POOL, "--nodes=0:3:cx23:fsn1:bad"];
+    for bad in [
+        json!({"cloudInit": "x".repeat(33_000)}),
+        json!({"cloudInit": "x", "serverLabels": {"a b": "c"}}),
+    ] {
+        let nodes = json!({"pool": {"cloudInit": "#cloud-config"}, "bad": bad});
+        let json =
+            base64(json!({"imagesForArch": {"amd64": "a"}, "nodeConfigs": nodes}).to_string());
+        let served = drop_in(&flags, &[("HCLOUD_CLUSTER_CONFIG", &json)]).unwrap();
+        assert!(served.left_out[0].contains("\"bad\" is left out"));
+
+        let env = json!([{"name": "HCLOUD_CLUSTER_CONFIG", "value": json}]);
+        let imported = import(deployment(&flags, env.clone()).to_string());
+        assert!(said(&imported).contains("\"bad\" is left out"));
+        for config in [served, load(&imported.text)] {
+            assert_eq!(
+                config.groups.iter().map(|it| &*it.name).collect_vec(),
+                ["pool"]
+            );
+        }
+        assert!(refusal(deployment(&flags[1..], env).to_string(), &[]).contains("nodeConfigs.bad"));
+    }
+}
+
+#[test]
+fn a_wrapper_of_a_chart_is_told_how_to_get_its_manifest() {
+    assert!(refusal("kind: HelmRelease", &[]).contains("helm get manifest"));
+}

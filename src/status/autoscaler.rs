@@ -1,0 +1,173 @@
+//! What the autoscaler says of itself in its status ConfigMap, and what that means for each group.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::verdict::Finding;
+use super::words::{some_of, span};
+use super::{GroupReport, Level, MemberReport, Status};
+use crate::model::Text;
+
+/// With the autoscaler's default flags.
+pub const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(30);
+/// The autoscaler writes in each loop, so a status that lags its calls by more is another's.
+const MOST_LAG: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AutoscalerReport {
+    /// Why davit does not know the rest.
+    pub unknown: Option<String>,
+    pub time: Option<Timestamp>,
+    /// So many Nodes are unready that it scales nothing.
+    pub cluster_unhealthy: bool,
+    /// By id.
+    pub members: BTreeMap<Text, MemberHealth>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MemberHealth {
+    pub unhealthy: bool,
+    /// The failure after which the autoscaler avoids it for now.
+    pub backoff: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Written {
+    time: String,
+    cluster_wide: Conditions,
+    node_groups: Vec<Conditions>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Conditions {
+    name: String,
+    health: Condition,
+    scale_up: Condition,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    status: String,
+    backoff_info: BTreeMap<String, String>,
+}
+
+impl AutoscalerReport {
+    pub fn unknown(why: impl Into<String>) -> Self {
+        Self {
+            unknown: Some(why.into()),
+            ..Self::default()
+        }
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let written: Written = serde_saphyr::from_str(text).unwrap_or_default();
+        // It ends with the name of the zone, which adds nothing to the offset.
+        let (time, _) = written.time.rsplit_once(' ').unwrap_or_default();
+        let Ok(time) = Timestamp::strptime("%F %T%.f %z", time) else {
+            return Self::unknown("its status is not in the form that it has had since 1.30");
+        };
+        let health = |mut group: Conditions| {
+            let error = group.scale_up.backoff_info.remove("errorMessage");
+            let health = MemberHealth {
+                unhealthy: group.health.status == "Unhealthy",
+                backoff: (group.scale_up.status == "Backoff").then(|| error.unwrap_or_default()),
+            };
+            (group.name.into(), health)
+        };
+        Self {
+            unknown: None,
+            time: Some(time),
+            cluster_unhealthy: written.cluster_wide.health.status == "Unhealthy",
+            members: written.node_groups.into_iter().map(health).collect(),
+        }
+    }
+
+    pub fn unless_stale(&self, last_call: Option<Timestamp>) -> Self {
+        match self.time.zip(last_call) {
+            Some((time, call)) if call.duration_since(time) > MOST_LAG => Self::unknown(format!(
+                "its status is {} older than its last call; check --autoscaler-status",
+                span(time, call)
+            )),
+            _ => self.clone(),
+        }
+    }
+
+    /// Why the autoscaler would not ask for this member, with a label for metrics.
+    pub fn avoids(&self, member: &MemberReport) -> Option<(&'static str, String)> {
+        match self.members.get(&member.id)? {
+            MemberHealth {
+                unhealthy: true, ..
+            } => {
+                let why = "the autoscaler calls it unhealthy, for its unready or missing Nodes";
+                Some(("unhealthy", why.to_owned()))
+            }
+            MemberHealth { backoff, .. } => {
+                let error = backoff.as_ref()?;
+                Some((
+                    "backoff",
+                    format!("the autoscaler backs off after: {error}"),
+                ))
+            }
+        }
+    }
+
+    /// The group has room, but only in members that the autoscaler avoids.
+    pub fn holds_back(&self, group: &GroupReport) -> bool {
+        let mut open = group.members.iter().filter(|it| it.room > 0).peekable();
+        open.peek().is_some() && open.all(|it| self.avoids(it).is_some())
+    }
+
+    pub fn may_back_off(&self, group: &GroupReport, now: Timestamp) -> bool {
+        let is_recent = |last| now.duration_since(last) < LONGEST_BACKOFF;
+        self.unknown.is_some() && group.failing.is_some_and(|it| is_recent(it.last))
+    }
+}
+
+pub(super) fn findings(status: &Status) -> Vec<Finding> {
+    let (autoscaler, now, mut findings) = (&status.autoscaler, status.fleet.time, Vec::new());
+    let mut add = |level, text| findings.push(Finding { level, text });
+    if !status.fleet.active {
+        return findings;
+    }
+    if autoscaler.cluster_unhealthy {
+        let text = "The autoscaler scales nothing, since too many Nodes are unready. Repair or \
+                    delete them, or raise its --ok-total-unready-count.";
+        add(Level::Problem, text.to_owned());
+    }
+    for group in &status.fleet.groups {
+        let name = &group.name;
+        let open = group.members.iter().filter(|it| it.room > 0);
+        let avoided = open
+            .filter_map(|it| Some((&*it.id, autoscaler.avoids(it)?.1)))
+            .collect_vec();
+        if let Some((_, why)) = avoided.first() {
+            let ids = some_of(avoided.iter().map(|(id, _)| *id), avoided.len());
+            match autoscaler.holds_back(group) {
+                true => add(
+                    Level::Problem,
+                    format!("Group {name} cannot grow for now. For {ids}, {why}"),
+                ),
+                false => add(Level::Warning, format!("Group {name}: for {ids}, {why}")),
+            }
+        }
+        if let Some((why, failing)) = autoscaler.unknown.as_ref().zip(group.failing)
+            && autoscaler.may_back_off(group, now)
+        {
+            let text = format!(
+                "Group {name}: its last order failed {} ago, and the autoscaler may then back off \
+                 for up to 30 min. davit cannot tell whether it does, since {why}",
+                span(failing.last, now)
+            );
+            add(Level::Warning, text);
+        }
+    }
+    findings
+}

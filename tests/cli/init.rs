@@ -1,0 +1,76 @@
+//! `davit init`, `davit types` and `davit schema`.
+
+use serde_json::Value;
+use support::run_with_input;
+
+use crate::world::{BATCH, GENERAL, World, assert_harmless, assert_has};
+
+const JOIN: &str = "--join=kubeadm --join-endpoint=10.0.0.2:6443";
+
+fn on_hetzner(world: &World) -> String {
+    format!(
+        "init --token-file=token --api-url={}",
+        world.hetzner_endpoint()
+    )
+}
+
+fn read(world: &World, name: &str) -> String {
+    std::fs::read_to_string(world.dir().join(name)).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn answers_give_a_config_that_passes_check() {
+    let world = World::new().await;
+    world.write("join-token", "K10abc::node:secret");
+    // A wrong answer is asked again.
+    let answers = "\nprod\nmoon\nfsn1, nbg1\n\n7\n\n\n\n\n10.0.0.2:6443\nv1.34.1+k3s1\n\n\n";
+    run_with_input(&mut world.command(&on_hetzner(&world)), answers).success();
+    let config = read(&world, "davit.yaml");
+    assert_has(&config, "location: [fsn1, nbg1]");
+    assert_has(&config, "maxSize: 7");
+    assert_harmless(&config);
+    world.davit("check --strict --config davit.yaml").success();
+    assert!(config.starts_with("# yaml-language-server: $schema=davit.schema.json\n"));
+    assert_eq!(
+        read(&world, "davit.schema.json"),
+        world.davit("schema").success()
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn flags_answer_on_both_clouds_and_nothing_is_overwritten() {
+    let world = World::new().await;
+    let cloudstack = "init --cloud=cloudstack --cloud-config=cloud-config".to_owned();
+    for (start, format, source) in [
+        (on_hetzner(&world), "helm", "--values=values.yaml"),
+        (cloudstack, "config", "--config=davit.yaml"),
+    ] {
+        let init = format!("{start} --yes --cluster=010 --format={format} {JOIN}");
+        world.davit(&init).success();
+        world.davit(&format!("check {source}")).success();
+        assert_has(&world.davit(&init).failure(), "--force");
+        world.davit(&format!("{init} --force")).success();
+    }
+    let unanswered = format!("{} --yes --output=other.yaml", on_hetzner(&world));
+    assert_has(&world.davit(&unanswered).failure(), "--cluster");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn types_are_listed_and_filtered() {
+    let world = World::new().await;
+    world.configure(&format!("{GENERAL}{BATCH}"));
+    world.hetzner.set_available("cx33", "fsn1", false);
+    let types = |filters: &str| {
+        world
+            .davit(&format!("types --config=davit.yaml {filters}"))
+            .success()
+    };
+    assert_has(&types("--cloud=onprem"), "Medium Instance");
+    let found = types("--location=fsn1 --min-cpu=4 --max-memory=8Gi --arch=amd64 --in-stock");
+    assert_has(&found, "cpx32");
+    for other in ["cx33", "cx23", "cx43", "cax21"] {
+        assert!(!found.contains(other), "{found}");
+    }
+    let json: Value = serde_json::from_str(&types("cx33 --output=json")).unwrap();
+    assert_has(&json.to_string(), "\"available\":false");
+}
