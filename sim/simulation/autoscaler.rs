@@ -35,7 +35,7 @@ pub struct Autoscaler {
     /// By group id: the registered and target sizes, and since when they have been so.
     mismatches: BTreeMap<String, (usize, i32, Instant)>,
     /// Groups whose last size correction changed nothing.
-    corrected_in_vain: BTreeSet<String>,
+    corrected_in_vain: BTreeMap<String, u32>,
 }
 
 /// A node group within one loop.
@@ -340,10 +340,13 @@ impl Autoscaler {
             return Ok(());
         }
         decrease(world, id, target - registered as i32).await?;
-        // davit forgets a Node after three loops, and counts only those of the leader.
+        // davit forgets a Node in the leader's third loop without it. Where a loop is about as long as
+        // the provision time, the two before it can both bring a correction.
         if target_size(world, id).await? == target && world.caller_leads() {
+            let count = self.corrected_in_vain.entry(id.clone()).or_default();
+            *count += 1;
             ensure!(
-                self.corrected_in_vain.insert(id.clone()),
+                *count < 3,
                 "DecreaseTargetSize on {id} is repeated without effect"
             );
         }

@@ -135,7 +135,12 @@ fn judge_increase(
 
 fn unknown(view: View, id: &str) -> Refusal {
     let ids = view.groups.members().map(|it| &*it.id);
-    let known = Vec::from_iter(ids.filter(|it| view.groups.published(it).is_some())).join(", ");
+    let mut known = Vec::from_iter(ids.filter(|it| view.groups.published(it).is_some()));
+    // The message travels in a header.
+    if known.len() > 20 {
+        known.splice(20.., ["and more"]);
+    }
+    let known = known.join(", ");
     Refusal::BadRequest(format!(
         "there is no node group {id:?}; the ids are: {known}"
     ))

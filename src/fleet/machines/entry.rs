@@ -33,6 +33,10 @@ pub struct Entry {
 }
 
 #[derive(Debug)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every entry is of the large one"
+)]
 pub enum State {
     /// A placeholder, for which no machine is known yet.
     Ordered(UnknownOutcome),

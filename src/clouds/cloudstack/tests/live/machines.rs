@@ -138,7 +138,9 @@ async fn a_listing_of_many_pages_is_whole() {
         let params = [&marks(name, CLUSTER, GROUP)[..], &[("startvm", "false")]].concat();
         deploy(&rig.cloud, &usual, &params)
     });
-    rig.cloud.outcome(jobs.last().unwrap()).unwrap();
+    rig.cloud
+        .outcome(Vec::from_iter(jobs).pop().unwrap())
+        .unwrap();
     let backend = rig.connect();
     assert_eq!(Vec::from_iter(backend.listed().await.into_keys()), names);
     assert_eq!(backend.changed().await, Ok(false));
