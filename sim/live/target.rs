@@ -106,7 +106,12 @@ impl Server {
         let mut request = request.clone();
         *request.uri_mut() = TARGET.require("api-url").parse().unwrap();
         request.headers_mut().remove(http::header::HOST);
-        block_on(transport.send(request)).expect("the cloud answers")
+        let mut response = block_on(transport.send(request)).expect("the cloud answers");
+        // A large reply comes in chunks, and is passed on whole.
+        response
+            .headers_mut()
+            .remove(http::header::TRANSFER_ENCODING);
+        response
     }
 }
 

@@ -208,17 +208,13 @@ async fn the_values_of_init_scale_a_group_and_the_status_shows_a_backoff() {
     let release = Release::install(&world, values, json!({"general.sh": user_data("general")}));
     let [replica] = release.replicas().await;
     let (davit, _autoscaler) = (replica.start_davit().await, replica.start_autoscaler());
-    let pods = Pods::for_pool("general", 1);
+    let pods = Pods::new("first", 1);
     world.create(&pods).await;
     world.wait_until_scheduled(&pods).await;
 
     world.hetzner.set_sold_out("cx23", "fsn1", true);
     world
-        .create(
-            &Pods::new("more", 2)
-                .request("cpu", "1500m")
-                .select("pool", "general"),
-        )
+        .create(&Pods::new("more", 2).request("cpu", "1500m"))
         .await;
     support::eventually("the backoff", async || {
         let status = davit.status().await;
