@@ -147,8 +147,10 @@ fn rare_histories_keep_every_invariant() {
     let cannot_list_many_machines_in_question = [6777];
     let has_a_cks_worker_with_no_node = [2889];
     let cannot_drain_a_full_group = [1_000_118];
+    let stands_by_with_unanswered_creates = [1_015_189];
+    let changes_project_while_machines_boot = [1_014_623];
     let loses_a_node_in_a_long_loop = [1_004_283];
-    let meets_the_name_of_a_destroyed_successor = [1_001_795];
+    let has_a_successors_name_refused = [1_001_795, 1_011_014];
     let deletes_an_old_machine_on_taking_over = [1_000_511];
     let seeds: [&[u64]; _] = [
         &stalls_twice,
@@ -157,8 +159,10 @@ fn rare_histories_keep_every_invariant() {
         &cannot_list_many_machines_in_question,
         &has_a_cks_worker_with_no_node,
         &cannot_drain_a_full_group,
+        &stands_by_with_unanswered_creates,
+        &changes_project_while_machines_boot,
         &loses_a_node_in_a_long_loop,
-        &meets_the_name_of_a_destroyed_successor,
+        &has_a_successors_name_refused,
         &deletes_an_old_machine_on_taking_over,
     ];
     for seed in seeds.concat() {

@@ -68,7 +68,7 @@ fn the_priorities_are_left_to_davit_unless_the_user_brings_their_own() {
         (data, has_flag, release.grants().contains(&right))
     };
     // Helm takes these names for false, 8 and 1.1.
-    let names = "config: {nodeGroups: [{name: no}, {name: 010}, {name: 1.10}, {name: 1.1}]}";
+    let names = "config: '{clouds: {a: {}}, nodeGroups: [{name: no}, {name: 010}, {name: 1.10}, {name: 1.1}]}'";
     assert_eq!(
         parts(&Release::render(names)),
         (Some(Value::Null), true, true)
@@ -130,7 +130,11 @@ fn davit_is_granted_only_what_its_config_switches_on() {
             "tls": {"certManager": true},
             "config": config,
         });
-        Release::render(&values.to_string()).grants()
+        let mut grants = Release::render(&values.to_string()).grants();
+        let status = "scaling get configmaps/cluster-autoscaler-status";
+        assert!(grants.iter().any(|it| it == status));
+        grants.retain(|it| it != status);
+        grants
     };
     assert_eq!(grants(&json!({})), ["* list nodes", "* watch nodes"]);
     for (mut config, expected) in cases {

@@ -314,7 +314,7 @@ async fn the_readmes_commands_install_a_release_whose_config_loads() {
         .env_remove("HCLOUD_TOKEN");
     let script = format!("davit() {{ \"$0\" \"$@\"; }}\n{commands}");
     shell.args(["-euc", &script, env!("CARGO_BIN_EXE_davit")]);
-    let answers = "\nprod\n\n\n\n\n\n\n\n10.0.0.2:6443\nv1.34.1+k3s1\n\n\n";
+    let answers = "\n\nprod\n\n\n\n\n\n\n\n10.0.0.2:6443\nv1.34.1+k3s1\n\n\n";
     support::run_with_input(&mut shell, answers).success();
 
     let get = |what: &str, path: &str| {

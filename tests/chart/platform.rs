@@ -26,7 +26,7 @@ fn common_marks_and_the_namespace_reach_every_object() {
             ],
             ["a", "b"]
         );
-        assert!(!object.to_string().contains("scaling"), "{object}");
+        assert!(!object.to_string().contains("\"scaling"), "{object}");
     }
 }
 

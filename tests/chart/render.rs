@@ -116,7 +116,9 @@ fn the_users_placement_replaces_only_its_own_kind() {
         let affinity = Release::render(values).pod()["spec"]["affinity"].clone();
         let given = affinity.as_object().unwrap().iter();
         let filled = given.filter(|(_, rule)| **rule != json!({}));
-        filled.map(|(kind, _)| kind.clone()).collect()
+        let mut kinds = Vec::from_iter(filled.map(|(kind, _)| kind.clone()));
+        kinds.sort();
+        kinds
     };
     assert_eq!(kinds(""), ["nodeAffinity", "podAntiAffinity"]);
     assert_eq!(kinds("nodeSelector: {pool: system}"), ["podAntiAffinity"]);

@@ -47,8 +47,15 @@ fn all_that_davit_takes_is_taken() {
         template(&values).success();
     }
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
-    let texts = examples.filter_map(|it| std::fs::read_to_string(it.unwrap().path()).ok());
-    let configs = Vec::from_iter(texts.filter(|it| it.contains("\nnodeGroups:")));
+    let paths = examples.map(|it| it.unwrap().path());
+    let files = paths.map(|it| {
+        if it.is_dir() {
+            it.join("config.yaml")
+        } else {
+            it
+        }
+    });
+    let configs = Vec::from_iter(files.map(|it| std::fs::read_to_string(it).unwrap()));
     assert!(configs.len() > 3);
     for text in configs {
         template(&json!({"config": text}).to_string()).success();

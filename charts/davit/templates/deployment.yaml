@@ -89,7 +89,7 @@ spec:
             - --keep-priorities={{ include "davit.autoscaler.namespace" . }}
             {{- end }}
             {{- with include "davit.autoscaler.statusMap" . }}
-            - --autoscaler-status={{ include "davit.autoscaler.namespace" $ }}/{{ . }}
+            - {{ printf "--autoscaler-status=%s/%s" (include "davit.autoscaler.namespace" $) . | toJson }}
             {{- end }}
             {{- if include "davit.replacementBudget" . }}
             {{- range list "local-storage" "system-pods" "custom-controller-pods" }}

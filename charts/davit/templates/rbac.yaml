@@ -37,7 +37,7 @@ kind: ServiceAccount
 {{- end }}
 
 {{- with include "davit.autoscaler.statusMap" . }}
-{{- $rules := printf "%s\n  resourceNames: [%q]" (include "davit.rule" (list "" "configmaps" (list "get"))) . }}
+{{- $rules := printf "%s\n  resourceNames: [%s]" (include "davit.rule" (list "" "configmaps" (list "get"))) (toJson .) }}
 {{- include "davit.grant" (dict "root" $ "name" "status" "namespace" (include "davit.autoscaler.namespace" $) "rules" $rules) }}
 {{- end }}
 

@@ -68,8 +68,8 @@ impl Machines {
     /// Drops the orders that are not being sent, since another replica may be in charge by now.
     pub fn drop_orders(&mut self, cx: &mut Context) {
         for key in (self.unsettled()).keys_where(|it| it.machine().is_none() && !it.is_writing()) {
+            // One whose create may have landed keeps its room, should this replica lead again.
             self.withdraw(key, cx);
-            self.remove(key);
         }
     }
 

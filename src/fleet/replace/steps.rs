@@ -108,10 +108,13 @@ impl<'a> Roll<'a, '_> {
             }
             None => {
                 let mut next = progress.give_up(Setback::Refused, now);
-                // It may be the name that is refused: CloudStack keeps that of a destroyed VM.
+                // It may be the name that is refused: CloudStack keeps that of a destroyed VM, and an
+                // earlier join token has its id from it.
                 let closed = member.and_then(|it| self.view.unavailability(it));
                 next.successor.take_if(|_| {
-                    closed.is_some_and(|it| it.was_refused && it.class == Class::Invalid)
+                    closed.is_some_and(|it| {
+                        it.was_refused && matches!(it.class, Class::Invalid | Class::Failed)
+                    })
                 });
                 Ok(next)
             }

@@ -181,6 +181,6 @@ async fn a_group_below_its_minimum_fires_until_it_has_a_machine() {
     let both: &[&str] = &["DavitGroupBelowMinimum", "DavitGroupCannotGrow"];
     assert_fires(
         &record(1, 60, [3, 3]).await,
-        &[(17, &both[..1]), (59, both), (70, &[])],
+        &[(10, &[]), (17, both), (59, both), (70, &[])],
     );
 }
