@@ -147,6 +147,7 @@ fn rare_histories_keep_every_invariant() {
     let cannot_list_many_machines_in_question = [6777];
     let has_a_cks_worker_with_no_node = [2889];
     let cannot_drain_a_full_group = [1_000_118];
+    let gives_up_on_another_replicas_order = [1_018_471];
     let stands_by_with_unanswered_creates = [1_015_189];
     let changes_project_while_machines_boot = [1_014_623];
     let loses_a_node_in_a_long_loop = [1_004_283];
@@ -159,6 +160,7 @@ fn rare_histories_keep_every_invariant() {
         &cannot_list_many_machines_in_question,
         &has_a_cks_worker_with_no_node,
         &cannot_drain_a_full_group,
+        &gives_up_on_another_replicas_order,
         &stands_by_with_unanswered_creates,
         &changes_project_while_machines_boot,
         &loses_a_node_in_a_long_loop,

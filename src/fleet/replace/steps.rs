@@ -110,6 +110,8 @@ impl<'a> Roll<'a, '_> {
                 let mut next = progress.give_up(Setback::Refused, now);
                 // It may be the name that is refused: CloudStack keeps that of a destroyed VM, and an
                 // earlier join token has its id from it.
+                // Only the replica that sent the order knows that no create is on its way.
+                let member = member.filter(|_| is_ordered);
                 let closed = member.and_then(|it| self.view.unavailability(it));
                 next.successor.take_if(|_| {
                     closed.is_some_and(|it| {
