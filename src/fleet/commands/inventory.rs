@@ -159,6 +159,13 @@ impl Fleet {
     }
 
     pub(super) fn apply_read(&mut self, key: Key, mut machine: Machine, stamp: Stamp) {
+        // Only a call that began under the old credentials can show a machine that the new ones hide.
+        if let Some(entry) = self.machines.get(key)
+            && entry.absence() == Some(&Absence::OtherCredentials)
+            && !self.clouds.has_credentials_for(entry)
+        {
+            return;
+        }
         machine.group = self.groups.present_name(&machine.group);
         let in_pool = self.groups.is_pool(&machine.group);
         let change = (self.machines).apply_read(key, machine, in_pool, stamp, self.cx.now);

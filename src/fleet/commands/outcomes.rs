@@ -89,14 +89,7 @@ impl Fleet {
         if self.machines.end_call(key, CallKind::Finish) != Some(Stage::Creating) {
             return;
         }
-        let is_hidden = |it: &Entry| {
-            it.absence() == Some(&Absence::OtherCredentials) && !self.clouds.has_credentials_for(it)
-        };
         match result {
-            // The call began under the old credentials, and says nothing for the new ones.
-            Ok(_) if self.machines.get(key).is_some_and(is_hidden) => {
-                self.machines.back_off(key, &mut self.cx)
-            }
             Ok(machine) => {
                 let stamp = self.cx.next_stamp();
                 self.apply_read(key, machine, stamp);

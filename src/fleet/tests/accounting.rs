@@ -73,6 +73,29 @@ fn another_projects_token_buys_nothing_and_loses_nothing() {
 }
 
 #[test]
+fn a_late_answer_under_the_old_token_does_not_vouch_for_another_project() {
+    let mut rig = Rig::new([group("a", (0, 5), "c2", "x")], vec![]);
+    rig.increase("a", 1).unwrap();
+    rig.accept("create");
+    rig.run(20, &[node_of("101")]);
+    let finish = rig.take("finish");
+    let Step::Finish { key, .. } = finish.step else {
+        unreachable!()
+    };
+    let machine = rig.cloud.remove(0);
+    rig.change_credentials(2);
+    assert_eq!(leftovers(&rig), 1);
+
+    let stamp = rig.fleet.cx.next_stamp();
+    let read = Action { stamp, ..finish };
+    rig.record(&read, Answer::Confirmed(key, Ok(Some(machine.clone()))));
+    assert_eq!(leftovers(&rig), 1);
+    rig.record(&read, Answer::Finished(key, Ok(machine)));
+    assert_eq!(leftovers(&rig), 1);
+    assert!(rig.increase("a", 1).is_err());
+}
+
+#[test]
 fn a_new_token_for_the_same_project_changes_nothing() {
     let mut rig = Rig::new([simple()], running(2));
     rig.cloud.pop();
