@@ -29,10 +29,10 @@ pub struct Load {
     health: Health,
     /// A machine of the present config is Ready.
     is_proven: bool,
-    /// The setbacks that stop more than their own machine, each with the reason that it stops.
+    /// The setbacks that stop more than their own machine: those of one reason, or all but repairs.
     pauses: Vec<(Option<Reason>, Wait)>,
-    /// It stops all but repairs.
-    rest: Option<Wait>,
+    /// One of those is a successor that did not join.
+    has_bad_make: bool,
 }
 
 impl<'a> Roll<'a, '_> {
@@ -54,8 +54,8 @@ impl<'a> Roll<'a, '_> {
             unready: 0,
             health: Health::default(),
             is_proven: self.hosts.values().any(is_proof),
-            pauses: Vec::new(),
-            rest: self.rest(),
+            pauses: Vec::from_iter(self.rest().map(|wait| (None, wait))),
+            has_bad_make: false,
         };
         for host in self.hosts.values() {
             load.health.count(host.state, host.entry.stage(), self.view);
@@ -69,6 +69,7 @@ impl<'a> Roll<'a, '_> {
                 match &progress.step {
                     Step::GivenUp { setback, .. } if setback.bad_make().is_some() => {
                         load.pauses.push((None, wait));
+                        load.has_bad_make = true;
                     }
                     Step::GivenUp {
                         setback: Setback::Refused,
@@ -148,9 +149,6 @@ impl<'a> Roll<'a, '_> {
         let binding = earlier.filter(|it| reason != Reason::Unready || it.reason == reason);
         if let Some(wait) = binding.and_then(|it| self.pause_of(it)) {
             return Err(wait);
-        }
-        if let Some(rest) = load.rest.clone().filter(|_| reason != Reason::Unready) {
-            return Err(rest);
         }
         let (step, successor) = match reason {
             Reason::Unready => self.start_repair(old, load)?,
@@ -254,7 +252,7 @@ impl<'a> Roll<'a, '_> {
         require(!old.entry.predates(stamp), Wait::Cloud)?;
         let (workload, _) = self.pods_of(old.node, FRESH).ok_or(Wait::Pods)?;
         // Another machine of the same make would most likely not become Ready either.
-        let is_futile = old.state.was_never_ready() || load.pauses.iter().any(|it| it.0.is_none());
+        let is_futile = old.state.was_never_ready() || load.has_bad_make;
         let member = self.choose_member(old, Reason::Unready, workload).ok();
         let ordering = member
             .filter(|_| !is_futile)
