@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::ConfigSource;
 use crate::engine::Wiring;
 use crate::kubernetes::{DrainRules, StatusMap};
-use crate::model::names::check_label_key;
+use crate::model::names::is_dns_subdomain;
 use crate::server::{self, Cluster, Logging, Options, Source, TlsFiles};
 
 #[derive(clap::Args)]
@@ -83,7 +83,7 @@ impl Security {
 fn status_map(text: &str) -> Result<StatusMap, &'static str> {
     let parts = text.split_once('/');
     let (namespace, name) = parts
-        .filter(|(_, name)| check_label_key(&format!("{name}/a")).is_ok())
+        .filter(|(_, name)| is_dns_subdomain(name))
         .ok_or("write it as in kube-system/cluster-autoscaler-status")?;
     Ok(StatusMap {
         namespace: super::priorities::namespace(namespace)?,

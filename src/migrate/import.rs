@@ -15,7 +15,7 @@ use super::manifest::Manifest;
 use super::pod::Pod;
 use super::translate::{Environment, Settings, translate};
 use super::{Warnings, helm, parse_cluster};
-use crate::model::names::check_label_key;
+use crate::model::names::is_dns_subdomain;
 use crate::settings::yaml;
 use crate::settings::{Fault, Inputs};
 
@@ -283,10 +283,9 @@ fn write_private(path: &Path, contents: &str, replace: bool) -> io::Result<()> {
     options.open(path)?.write_all(contents.as_bytes())
 }
 
-/// An object's name follows the rule for the prefix of a label key.
 fn parse_secret_name(text: &str) -> Result<String, String> {
-    match check_label_key(&format!("{text}/a")) {
-        Ok(()) => Ok(text.to_owned()),
-        Err(_) => Err("use lower-case letters and digits, with `-` or `.` between".to_owned()),
+    match is_dns_subdomain(text) {
+        true => Ok(text.to_owned()),
+        false => Err("use lower-case letters and digits, with `-` or `.` between".to_owned()),
     }
 }

@@ -87,13 +87,16 @@ pub fn check_label_value(value: &str) -> Result<(), String> {
     ))
 }
 
+/// The rule for most Kubernetes objects' names, and for the prefix of a label key.
+pub fn is_dns_subdomain(name: &str) -> bool {
+    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let mut parts = name.split('.');
+    name.len() <= MAX_PREFIX_CHARS && parts.all(|part| is_word(part, MAX_PREFIX_CHARS, inner))
+}
+
 pub fn check_label_key(key: &str) -> Result<(), String> {
     let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
-    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let mut parts = prefix.split('.');
-    let is_domain =
-        prefix.len() <= MAX_PREFIX_CHARS && parts.all(|p| is_word(p, MAX_PREFIX_CHARS, inner));
-    if is_domain && !name.is_empty() && check_label_value(name).is_ok() {
+    if is_dns_subdomain(prefix) && !name.is_empty() && check_label_value(name).is_ok() {
         return Ok(());
     }
     Err(format!(
