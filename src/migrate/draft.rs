@@ -14,6 +14,8 @@ use crate::settings::{Fault, Faults, Inputs, Surroundings};
 /// What goes under `defaults` when all groups agree on it. Sizes stay with each group.
 const SHARED_KEYS: [&str; 4] = ["image", "autoscaler", "userData", "userDataFile"];
 
+type Parsed = Result<Config, Vec<Fault>>;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Provider {
     Hetzner,
@@ -124,8 +126,7 @@ impl Draft {
 
     /// Runs the config parser. Its faults and warnings are moved to what the user wrote.
     pub fn load(&mut self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
-        let left_out = self.leave_out_faulty_groups(|it| it.parse(surroundings, inputs));
-        let parsed = self.parse(surroundings, inputs);
+        let (parsed, left_out) = self.parse_sound_groups(|it| it.parse(surroundings, inputs));
         let mut config = parsed.map_err(|faults| self.error(faults))?;
         config.warnings = self.traced(config.warnings);
         config.left_out = left_out.iter().map(ToString::to_string).collect();
@@ -135,9 +136,9 @@ impl Draft {
 
     /// Like `load`, but for a config whose credentials are elsewhere.
     pub fn check(&mut self, warnings: &mut Warnings) -> Result<()> {
-        let left_out = self.leave_out_faulty_groups(Self::parse_without_credentials);
+        let (parsed, left_out) = self.parse_sound_groups(Self::parse_without_credentials);
         warnings.0.extend(left_out);
-        match self.parse_without_credentials() {
+        match parsed {
             Ok(config) => warnings.0.extend(self.traced(config.warnings)),
             Err(faults) if faults.is_empty() => {}
             Err(faults) => return Err(self.error(faults)),
@@ -145,13 +146,12 @@ impl Draft {
         Ok(())
     }
 
-    /// In-tree, such a group fails only its own creates. If all are faulty, they stay and fail.
-    fn leave_out_faulty_groups(
-        &mut self,
-        parse: impl Fn(&Self) -> Result<Config, Vec<Fault>>,
-    ) -> Vec<Fault> {
+    /// Leaves out the faulty groups, and also returns why: in-tree, such a group fails only its own
+    /// creates. If all are faulty, they stay and fail.
+    fn parse_sound_groups(&mut self, parse: impl Fn(&Self) -> Parsed) -> (Parsed, Vec<Fault>) {
         let (mut faulty, mut reasons) = (BTreeSet::new(), Vec::new());
-        for mut fault in parse(self).err().unwrap_or_default() {
+        let parsed = parse(self);
+        for mut fault in parsed.as_ref().err().cloned().unwrap_or_default() {
             if let Some((index, _)) = group_in(&fault.path)
                 && let Some(group) = self.groups.get(index)
             {
@@ -164,17 +164,17 @@ impl Draft {
                 reasons.push(fault);
             }
         }
-        if faulty.len() == self.groups.len() {
-            return Vec::new();
+        if faulty.is_empty() || faulty.len() == self.groups.len() {
+            return (parsed, Vec::new());
         }
         let reasons = self.traced(reasons);
         for index in faulty.into_iter().rev() {
             self.groups.remove(index);
         }
-        reasons
+        (parse(self), reasons)
     }
 
-    fn parse_without_credentials(&self) -> Result<Config, Vec<Fault>> {
+    fn parse_without_credentials(&self) -> Parsed {
         let surroundings = Surroundings {
             variables: [("HCLOUD_TOKEN".to_owned(), "0".repeat(64))].into(),
             ..Surroundings::default()
@@ -192,7 +192,7 @@ impl Draft {
             })
     }
 
-    fn parse(&self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config, Vec<Fault>> {
+    fn parse(&self, surroundings: &Surroundings, inputs: &Inputs) -> Parsed {
         let text = yaml::to_string(&self.to_value());
         Config::parse(&text, surroundings, inputs).map_err(|faults| faults.list)
     }
