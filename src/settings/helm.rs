@@ -40,7 +40,16 @@ pub fn survives(text: &str, key: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::survives;
+    use super::*;
+
+    #[test]
+    fn the_chart_has_the_same_lists_of_keys() {
+        let template = include_str!("../../charts/davit/templates/_schema.tpl");
+        for (name, keys) in [("amounts", AMOUNTS), ("freeText", FREE_TEXT)] {
+            let line = format!(r#"${name} := splitList " " "{keys}""#);
+            assert!(template.contains(&line), "{line}");
+        }
+    }
 
     #[test]
     fn only_what_keeps_its_spelling_or_its_amount_survives() {
