@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::fleet::{Event, EventKind, Severity, Subject};
-use crate::model::{Class, GroupName};
+use crate::model::{Class, GroupName, MachineName};
 use crate::status::{Failing, HistoryRow, LONGEST_BACKOFF};
 
 const ROWS: usize = 100;
@@ -42,12 +42,16 @@ impl Journal {
         if name == ORDERED {
             self.last_scale_up = Some(now);
         }
-        let untried = matches!(kind, EventKind::Failed { .. });
-        let warning = untried || kind.severity() == Severity::Warning;
-        self.add(subject, name, warning, kind.to_string(), now);
-        if let (Some(row), EventKind::Failed { error, .. }) = (self.rows.front_mut(), kind) {
-            row.class = Some(error.class.name().to_owned());
-        }
+        let class = match kind {
+            EventKind::Failed { error, .. } => Some(error.class.name().to_owned()),
+            _ => None,
+        };
+        let row = HistoryRow {
+            warning: class.is_some() || kind.severity() == Severity::Warning,
+            class,
+            ..row_about(subject, name, kind.to_string())
+        };
+        self.add(row, subject.machine.as_ref(), now);
     }
 
     pub fn failing(&self, group: &str, now: Timestamp) -> Option<Failing> {
@@ -83,28 +87,22 @@ impl Journal {
     pub fn note_refusal(&mut self, reason: &str, now: Timestamp) {
         self.last_scale_up = Some(now);
         let message = format!("scale-up refused: {reason}");
-        self.add(&Subject::default(), "order-refused", true, message, now);
+        let row = HistoryRow {
+            warning: true,
+            ..row_about(&Subject::default(), "order-refused", message)
+        };
+        self.add(row, None, now);
     }
 
     pub fn newest_first(&self) -> Vec<HistoryRow> {
         self.rows.iter().cloned().collect()
     }
 
-    fn add(&mut self, of: &Subject, kind: &str, warning: bool, message: String, now: Timestamp) {
-        let [cloud, group, member, _] = of.labels();
-        let earlier = self.take_repeated([cloud, group, member], kind, &message, now);
-        let mut row = earlier.unwrap_or_else(|| HistoryRow {
-            kind: kind.to_owned(),
-            warning,
-            cloud: cloud.into(),
-            group: group.into(),
-            member: member.into(),
-            message,
-            ..HistoryRow::default()
-        });
+    fn add(&mut self, new: HistoryRow, machine: Option<&MachineName>, now: Timestamp) {
+        let mut row = self.take_repeated(&new, now).unwrap_or(new);
         (row.time, row.resolved) = (now, false);
         row.count = row.count.saturating_add(1);
-        if let Some(machine) = &of.machine
+        if let Some(machine) = machine
             && !row.machines.contains(machine)
             && row.machines.len() < NAMES_IN_A_ROW
         {
@@ -115,20 +113,28 @@ impl Journal {
     }
 
     /// An order starts a new batch, so nothing is folded across one.
-    fn take_repeated(
-        &mut self,
-        of: [&str; 3],
-        kind: &str,
-        message: &str,
-        now: Timestamp,
-    ) -> Option<HistoryRow> {
+    fn take_repeated(&mut self, new: &HistoryRow, now: Timestamp) -> Option<HistoryRow> {
         let rows = self.rows.iter().enumerate();
         let (position, _) = rows
             .take_while(|(_, row)| now.duration_since(row.time) <= FOLD_WITHIN)
-            .filter(|(_, row)| [&*row.cloud, &*row.group, &*row.member] == of)
+            .filter(|(_, row)| {
+                (&row.cloud, &row.group, &row.member) == (&new.cloud, &new.group, &new.member)
+            })
             .take_while(|(_, row)| row.kind != ORDERED)
-            .find(|(_, row)| row.kind == kind && row.message == message)?;
+            .find(|(_, row)| row.kind == new.kind && row.message == new.message)?;
         self.rows.remove(position)
+    }
+}
+
+fn row_about(subject: &Subject, kind: &str, message: String) -> HistoryRow {
+    let [cloud, group, member, _] = subject.labels();
+    HistoryRow {
+        kind: kind.to_owned(),
+        cloud: cloud.into(),
+        group: group.into(),
+        member: member.into(),
+        message,
+        ..HistoryRow::default()
     }
 }
 
