@@ -96,6 +96,17 @@ impl Wiring {
         }
     }
 
+    /// Every cloud of the config is `cloud`.
+    #[cfg(test)]
+    pub fn simulated(clock: Clock, cloud: impl crate::transport::Transport + 'static) -> Self {
+        let transport = Arc::new(cloud);
+        Self {
+            clock,
+            connector: Arc::new(move |_, _| Ok(transport.clone())),
+            ..Self::real()
+        }
+    }
+
     /// A backend for each cloud of a config. It makes no call.
     pub fn backends(&self, config: &Config) -> anyhow::Result<Backends> {
         let mut backends = BTreeMap::new();

@@ -40,12 +40,7 @@ impl Rig {
         add(&cloud, "adopted", &[("hcloud/node-group", "a")]);
         add(&cloud, "staging", &marks("staging", "a"));
         add(&cloud, "database", &[]);
-        let transport = Arc::new(cloud.clone());
-        let wiring = Wiring {
-            clock,
-            connector: Arc::new(move |_, _| Ok(transport.clone())),
-            ..Wiring::real()
-        };
+        let wiring = Wiring::simulated(clock, cloud.clone());
         Self {
             cloud,
             config: config.unwrap_or_else(|faults| panic!("{faults}")),

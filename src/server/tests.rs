@@ -45,12 +45,7 @@ const REQUEST: &[u8] = b"\0\0\x03\x01\x05\0\0\0\x01\x83\x86\x84";
 fn site() -> (Config, Wiring, Simulator<Hetzner>) {
     let clock = Clock::simulated();
     let cloud = Simulator::new(Hetzner::new(clock));
-    let transport = Arc::new(cloud.clone());
-    let wiring = Wiring {
-        clock,
-        connector: Arc::new(move |_, _| Ok(transport.clone())),
-        ..Wiring::real()
-    };
+    let wiring = Wiring::simulated(clock, cloud.clone());
     let surroundings = Surroundings {
         variables: [("HCLOUD_TOKEN".into(), hetzner::TOKEN.into())].into(),
         ..Surroundings::default()

@@ -57,12 +57,7 @@ impl Server {
             ..Surroundings::default()
         };
         let config = Config::parse(config, &surroundings, &Inputs::default()).unwrap();
-        let transport = cloud.clone();
-        let wiring = Wiring {
-            clock,
-            connector: Arc::new(move |_, _| Ok(Arc::new(transport.clone()))),
-            ..Wiring::real()
-        };
+        let wiring = Wiring::simulated(clock, cloud.clone());
         let engine = Engine::new(config, wiring).unwrap();
         let reconciler = tokio::spawn(Arc::clone(&engine).run(Default::default()));
         let routes = super::routes(engine).await.unwrap();

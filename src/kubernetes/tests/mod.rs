@@ -87,12 +87,9 @@ impl Rig {
         seed: u64,
         config: Config,
     ) -> Self {
-        let transport = Arc::new(cloud.clone());
         let mut wiring = Wiring {
-            clock,
             seed,
-            connector: Arc::new(move |_, _| Ok(transport.clone())),
-            ..Wiring::real()
+            ..Wiring::simulated(clock, cloud.clone())
         };
         let mut controllers = cluster.attach(&config.cluster, &mut wiring);
         // Only these tests' groups with requirements have their ranking kept.

@@ -35,12 +35,7 @@ async fn record(
 ) -> BTreeMap<String, Vec<String>> {
     let clock = Clock::simulated();
     let cloud = Simulator::new(Hetzner::new(clock));
-    let transport = Arc::new(cloud.clone());
-    let mut wiring = Wiring {
-        clock,
-        connector: Arc::new(move |_, _| Ok(transport.clone())),
-        ..Wiring::real()
-    };
+    let mut wiring = Wiring::simulated(clock, cloud.clone());
     let text = format!(
         "{{version: 1, cluster: test, clouds: {{main: {{hetzner: {{endpoint: 'http://127.0.0.1:1/v1'}}}}}}, \
          nodeGroups: [{{name: g, minSize: {min_size}, maxSize: 5, machineType: cx23, location: fsn1, \
