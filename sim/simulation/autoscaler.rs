@@ -34,8 +34,8 @@ pub struct Autoscaler {
     unregistered: BTreeMap<String, Instant>,
     /// By group id: the registered and target sizes, and since when they have been so.
     mismatches: BTreeMap<String, (usize, i32, Instant)>,
-    /// Groups whose last size correction changed nothing.
-    corrected_in_vain: BTreeMap<String, u32>,
+    /// For a group whose last size correction changed nothing: when its instances had been read.
+    corrected_in_vain: BTreeMap<String, Option<Instant>>,
 }
 
 /// A node group within one loop.
@@ -340,13 +340,11 @@ impl Autoscaler {
             return Ok(());
         }
         decrease(world, id, target - registered as i32).await?;
-        // davit forgets a Node in the leader's third loop without it. Where a loop is about as long as
-        // the provision time, the two before it can both bring a correction.
+        // davit has no say in a repeat that comes from the autoscaler's cache of instances.
         if target_size(world, id).await? == target && world.caller_leads() {
-            let count = self.corrected_in_vain.entry(id.clone()).or_default();
-            *count += 1;
+            let read = self.instances.get(id).map(|(read, _)| *read);
             ensure!(
-                *count < 3,
+                *self.corrected_in_vain.entry(id.clone()).or_insert(read) == read,
                 "DecreaseTargetSize on {id} is repeated without effect"
             );
         }
