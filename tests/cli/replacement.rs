@@ -12,6 +12,8 @@ async fn check_counts_the_machines_that_a_config_would_replace() {
     world.add_marked_server("fits", "general", ["cx33", "fsn1"]);
     world.add_marked_server("small", "general", ["cx23", "fsn1"]);
     world.add_marked_server("far", "workers", ["cx33", "hel1"]);
+    let stopped = world.add_marked_server("stopped", "general", ["cx23", "fsn1"]);
+    assert!(world.hetzner.stop_server(stopped));
     world.configure(&format!(
         "{GENERAL}\n    formerNames: workers\n    replace: {{drifted: true}}"
     ));

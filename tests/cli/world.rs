@@ -3,7 +3,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use davit::testing::cloudstack::{self, CloudStack};
-use davit::testing::hetzner::{self, Hetzner, NewServer};
+use davit::testing::hetzner::{self, Hetzner, Id, NewServer};
 use davit::testing::{Clock, Fault, Served, Simulator};
 use serde_json::json;
 use tempfile::TempDir;
@@ -108,13 +108,18 @@ nodeGroups:{groups}
         port.replace_all(text, "127.0.0.1:NNNNN").into_owned()
     }
 
-    pub fn add_marked_server(&self, name: &str, group: &str, [server_type, location]: [&str; 2]) {
+    pub fn add_marked_server(
+        &self,
+        name: &str,
+        group: &str,
+        [server_type, location]: [&str; 2],
+    ) -> Id {
         self.hetzner.add_server(NewServer {
             server_type,
             location,
             labels: &[("davit/cluster", "prod"), ("davit/node-group", group)],
             ..NewServer::named(name)
-        });
+        })
     }
 
     pub fn refuse(&self, operation: &str, message: &str) {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::backend::Offers;
-use crate::model::{Group, Machine, MachineName, Make, Reason};
+use crate::model::{Group, Machine, MachineName, Make, Phase, Reason};
 use crate::status::words::count;
 
 #[derive(Serialize)]
@@ -35,10 +35,13 @@ impl Replaces {
                 is_configured: offer.is_some(),
                 is_ruled_out: selection.is_some_and(|it| it.rules_out(&machine.machine_type.name)),
             };
-            Some((machine.name.clone(), make.outdates(machine, now)?))
+            let is_on = !matches!(machine.phase, Phase::Stopped | Phase::Deleting);
+            let reason = make.outdates(machine, now).filter(|_| is_on)?;
+            Some((machine.name.clone(), reason))
         };
+        let size = machines.map_or(0, |it| it.len() as u32);
         Some(Self {
-            budget: (group.replace.as_ref()?.budget).of(machines.map_or(0, |it| it.len() as u32)),
+            budget: (group.replace.as_ref()?.budget).of(size.min(group.max_size)),
             due: machines.map(|it| it.iter().filter_map(reason_of).collect()),
         })
     }
