@@ -16,8 +16,9 @@ use crate::engine::Observer;
 use crate::fleet::{Event, EventKind, Severity};
 use crate::model::Text;
 
-/// Within this time a member gets one Event of each reason, and all together at most `MAX_NOTES`.
+/// Within this time a member gets one Event of each reason.
 const QUIET: Duration = Duration::from_secs(10 * 60);
+/// In that time, for warnings and for the rest apart, so that a busy roll hides no warning.
 const MAX_NOTES: usize = 30;
 /// Events with this action are about one machine, and need no `kubernetes.events`.
 const REPLACE: &str = "Replace";
@@ -29,8 +30,8 @@ pub struct Events {
 
 #[derive(Default)]
 struct Outbox {
-    /// By reason, action, group, and member or machine.
-    recent: BTreeMap<(&'static str, &'static str, Text, Text), Instant>,
+    /// By reason, action, whether it is a warning, group, and member or machine.
+    recent: BTreeMap<(&'static str, &'static str, bool, Text, Text), Instant>,
     waiting: VecDeque<Note>,
 }
 
@@ -65,13 +66,16 @@ impl Observer for Events {
         let Outbox { recent, waiting } = &mut *self.outbox.lock();
         recent.retain(|_, at| at.elapsed() < QUIET);
         let of = if action == REPLACE { machine } else { member };
-        let topic = (reason, action, group.into(), of.into());
-        if recent.len().max(waiting.len()) < MAX_NOTES && !recent.contains_key(&topic) {
+        let is_warning = action != REPLACE || kind.severity() == Severity::Warning;
+        let topic = (reason, action, is_warning, group.into(), of.into());
+        let told = recent.keys().filter(|(_, _, it, ..)| *it == is_warning);
+        let unsent = waiting.iter().filter(|it| it.is_warning == is_warning);
+        if told.count().max(unsent.count()) < MAX_NOTES && !recent.contains_key(&topic) {
             recent.insert(topic, Instant::now());
             waiting.push_back(Note {
                 reason,
                 action,
-                is_warning: action != REPLACE || kind.severity() == Severity::Warning,
+                is_warning,
                 text: format!("Node group {group}: {about}{kind}"),
                 time: self.clock.now(),
             });
@@ -104,5 +108,31 @@ impl Job for Arc<Events> {
             self.outbox.lock().waiting.pop_front();
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::Subject;
+
+    #[tokio::test]
+    async fn a_busy_roll_leaves_room_for_warnings() {
+        let events = Events::new(Clock::simulated());
+        for kind in [EventKind::Retiring, EventKind::NeverJoined] {
+            for number in 0..100 {
+                let subject = Subject {
+                    machine: Some(number.to_string().into()),
+                    ..Subject::default()
+                };
+                events.observe(&Event {
+                    subject,
+                    kind: kind.clone(),
+                });
+            }
+        }
+        let waiting = &events.outbox.lock().waiting;
+        assert_eq!(waiting.len(), MAX_NOTES + 1);
+        assert_eq!(waiting[MAX_NOTES].reason, "NeverJoined");
     }
 }
