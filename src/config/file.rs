@@ -43,7 +43,7 @@ pub struct ConfigFile {
 pub struct KubernetesFile {
     /// Reads a Node's deletion taint just before its machine is deleted, and all Nodes before a CKS
     /// cluster is scaled. Without the right to list nodes, or with this off, a delete waits for the
-    /// autoscaler's next call. Default: `true`.
+    /// autoscaler's next call, and not for the Node's volumes to detach. Default: `true`.
     pub read_taints: bool,
     /// Bases templates on the smallest memory and disk that real Nodes of a type and image have
     /// reported. Needs the right to list and watch nodes.
