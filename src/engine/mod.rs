@@ -242,6 +242,10 @@ impl Engine {
         self.with_fleet(|fleet| fleet.note_workload(node, workload));
     }
 
+    pub fn note_refused_patch(&self, node: String) {
+        self.with_fleet(|fleet| fleet.note_refused_patch(node));
+    }
+
     pub fn note_review_problem(&self, problem: Option<String>) {
         self.with_fleet(|fleet| fleet.note_review_problem(problem));
     }

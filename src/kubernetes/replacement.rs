@@ -66,9 +66,24 @@ impl Replacement {
 
     async fn carry_out(
         &mut self,
-        mut review: Review,
+        review: Review,
         context: &Context,
     ) -> Result<(), (Right, Failure)> {
+        let marked = self.mark(review.markings, context).await;
+        // A refusal may concern one Node alone, and no other can begin without a look at its pods.
+        let read = match marked {
+            Err(Failure::Unreachable(_)) => Ok(()),
+            _ => self.read_pods(review.unread, context).await,
+        };
+        marked.map_err(|failure| (Right::PATCH_NODES, failure))?;
+        read.map_err(|failure| (Right::LIST_PODS, failure))
+    }
+
+    async fn mark(
+        &mut self,
+        mut markings: Vec<(String, Marking)>,
+        context: &Context,
+    ) -> Result<()> {
         // A step is urgent, and a soft taint is not.
         let is_step = |name: &String, marking: &Marking| {
             let nodes = &self.cache.lock().nodes;
@@ -76,28 +91,34 @@ impl Replacement {
                 .get(name)
                 .is_some_and(|it| it.state.marking.progress != marking.progress)
         };
-        (review.markings)
-            .sort_by_cached_key(|(name, it)| (*name <= self.last_refused, !is_step(name, it)));
+        markings.sort_by_cached_key(|(name, it)| (*name <= self.last_refused, !is_step(name, it)));
         // What the review has decided holds only for the Nodes as it saw them.
         let seen = |(name, marking)| Some((self.cache.lock().nodes.get(&name)?.clone(), marking));
-        let markings = Vec::from_iter(review.markings.into_iter().take(BATCH).filter_map(seen));
+        let markings = Vec::from_iter(markings.into_iter().take(BATCH).filter_map(seen));
         let link = &context.link;
         for (seen, marking) in markings.iter().take_while(|_| context.is_active()) {
             let patched = link.call(Right::PATCH_NODES, |api| api.set_marking(seen, marking));
             let patched = patched.await.map(|node| self.cache.lock().update(node));
             if let Err(failure) = unless_gone(patched) {
                 self.last_refused.clone_from(&seen.reference.name);
-                return Err((Right::PATCH_NODES, failure));
+                if !matches!(failure, Failure::Unreachable(_)) {
+                    context.engine.note_refused_patch(self.last_refused.clone());
+                }
+                return Err(failure);
             }
         }
         self.last_refused.clear();
-        for name in review.unread.into_iter().take(BATCH) {
+        Ok(())
+    }
+
+    async fn read_pods(&self, nodes: Vec<String>, context: &Context) -> Result<()> {
+        for name in nodes.into_iter().take(BATCH) {
             let (rules, now) = (self.rules, context.engine.calendar());
-            let read = link
+            let read = (context.link)
                 .call(Right::LIST_PODS, |api| api.workload(&name, rules, now))
                 .await;
             let noted = read.map(|it| context.engine.note_workload(name, it));
-            unless_gone(noted).map_err(|failure| (Right::LIST_PODS, failure))?;
+            unless_gone(noted)?;
         }
         Ok(())
     }

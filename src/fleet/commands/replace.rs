@@ -39,6 +39,10 @@ impl Fleet {
         self.replacements.note_workload(node, workload, self.cx.now);
     }
 
+    pub fn note_refused_patch(&mut self, node: String) {
+        self.replacements.note_refused_patch(node, self.cx.now);
+    }
+
     pub fn note_review_problem(&mut self, problem: Option<String>) {
         self.replacements.set_problem(problem);
     }
@@ -88,10 +92,8 @@ fn successors(view: View) -> Successors {
             .provision_time_of(&group.spec)
             .saturating_add(policy.drain_timeout);
         for (key, entry) in view.entries_in(group).filter(|(_, it)| it.is_live()) {
-            let marked = entry.replaces().and_then(|it| {
-                let mut named = view.machines.with_name(it).chain(view.machines.with_id(it));
-                named.find(|(_, old)| old.is_live() && old.group == entry.group)
-            });
+            let mut marked = view.machines.replaced_by(entry);
+            let marked = marked.find(|(_, old)| old.is_live() && old.group == entry.group);
             let old = awaited.get(&entry.name).copied();
             let old = old
                 .or(marked.map(|(old, _)| old))

@@ -109,6 +109,12 @@ impl Machines {
         self.look_up(range(&self.by_id, id.into()))
     }
 
+    /// Those that the entry's mark `davit/replaces` may mean.
+    pub fn replaced_by(&self, entry: &Entry) -> impl Entries<'_> + use<'_> {
+        let named = (entry.replaces()).map(|it| self.with_name(it).chain(self.with_id(it)));
+        named.into_iter().flatten()
+    }
+
     /// Ignores case.
     pub fn with_name(&self, name: &str) -> impl Entries<'_> + use<'_> {
         self.look_up(range(&self.by_name, name.to_ascii_lowercase().into()))

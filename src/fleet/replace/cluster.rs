@@ -66,6 +66,10 @@ impl NodeState {
         self.unready_since.is_some_and(is_first)
     }
 
+    pub fn is_starting(&self, provision_time: Duration, now: Timestamp) -> bool {
+        self.was_never_ready() && now.duration_since(self.created).unsigned_abs() < provision_time
+    }
+
     /// Whether it is Ready, and has no taint left but those that it is known to keep.
     pub fn takes_pods(&self, keeps: impl Fn(&str) -> bool) -> bool {
         let is_start_up = |key: &str| START_UP_TAINTS.iter().any(|it| key.starts_with(it));

@@ -26,6 +26,8 @@ pub use wait::Wait;
 
 /// Without a review for this long, the API server is out of reach or another replica is in charge.
 const REVIEW_LASTS: Duration = Duration::from_secs(30);
+/// For this long after a refused patch, a Node gives its turn to others.
+const REFUSAL_LASTS: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Replacements {
@@ -36,6 +38,8 @@ pub struct Replacements {
     ready: BTreeSet<Key>,
     /// By the Node's name, with the time of reading.
     workloads: BTreeMap<String, (Workload, Instant)>,
+    /// By the Node's name: when the API server refused to change it.
+    refused: BTreeMap<String, Instant>,
     /// Why the Nodes or their pods cannot be read or marked.
     problem: Option<String>,
     this_loop: Successors,
@@ -122,6 +126,10 @@ impl Replacements {
         self.workloads.insert(node, (workload, now));
     }
 
+    pub fn note_refused_patch(&mut self, node: String, now: Instant) {
+        self.refused.insert(node, now);
+    }
+
     pub fn begin_loop(&mut self, successors: Successors) {
         self.this_loop = successors;
     }
@@ -159,6 +167,7 @@ impl Replacements {
             }
         }
         (self.workloads).retain(|name, _| decided.consulted.contains(name));
+        self.refused.retain(|_, at| cx.now < *at + REFUSAL_LASTS);
         self.ready = std::mem::take(&mut decided.ready);
         self.reviewed = Some(cx.now);
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::progress::later;
 use super::{Marking, NodeState, Progress, Replacement, Review, Wait, Workload};
 use crate::fleet::nodes::Identified;
 use crate::fleet::{Entry, GroupState, Key, Member, NodeRef, Stage, View};
@@ -67,7 +68,7 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
                 continue;
             }
             Identified::Unmatched | Identified::Nobody => {
-                cluster.count(state, Stage::Running, view);
+                cluster.count(state, None, view);
                 continue;
             }
         };
@@ -79,7 +80,7 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
         let Some((entry, machine)) = entry.and_then(|it| Some((it, it.machine()?))) else {
             continue;
         };
-        cluster.count(state, entry.stage(), view);
+        cluster.count(state, Some(entry), view);
         let Some(member) = view.member_of(entry).filter(|it| it.spec.replace.is_some()) else {
             out.mark(&node.name, state, Marking::default());
             continue;
@@ -93,7 +94,6 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
             node,
             state,
         };
-        out.ready.extend(state.is_ready().then_some(key));
         (by_group.entry(&member.spec.name).or_default()).insert(key, host);
     }
     out.keep_the_leaving(view);
@@ -162,10 +162,14 @@ impl Decisions {
 }
 
 impl Health {
-    pub fn count(&mut self, node: &NodeState, stage: Stage, view: View) {
-        let age = view.calendar.duration_since(node.created).unsigned_abs();
-        let is_starting = node.was_never_ready() && age < Options::PROVISION_TIME;
-        if stage != Stage::Stopped && !is_starting {
+    /// `entry` is `None` for a Node that is on no machine of ours.
+    pub fn count(&mut self, node: &NodeState, entry: Option<&Entry>, view: View) {
+        let group = entry.and_then(|it| view.groups.get(&it.group));
+        let patience = group.map_or(Options::PROVISION_TIME, |it| {
+            view.provision_time_of(&it.spec)
+        });
+        let is_stopped = entry.is_some_and(|it| it.stage() == Stage::Stopped);
+        if !is_stopped && !node.is_starting(patience, view.calendar) {
             self.total += 1;
             self.unready += u32::from(!node.is_ready());
         }
@@ -193,6 +197,10 @@ impl<'a> Roll<'a, '_> {
             .values()
             .filter_map(|it| it.under_way()?.successor.as_ref());
         let successors = BTreeSet::from_iter(successors);
+        for host in hosts.values() {
+            let is_ready = self.takes_pods(host, self.predecessor_of(host));
+            self.out.ready.extend(is_ready.then_some(host.key));
+        }
         for old in hosts.values() {
             if let Some(progress) = old.under_way() {
                 let (next, wait) = self.advance(old, progress);
@@ -221,6 +229,20 @@ impl<'a> Roll<'a, '_> {
         }
     }
 
+    /// Whether `new` is Ready, and has no taint that both the group and `old` lack.
+    pub fn takes_pods(&self, new: &Host, old: Option<&Host>) -> bool {
+        let own = &self.group.spec.node.taints;
+        let inherited = old.map_or(&[][..], |it| &it.state.taints);
+        new.state.takes_pods(|key| {
+            own.iter().any(|it| it.key == key) || inherited.iter().any(|it| it == key)
+        })
+    }
+
+    fn predecessor_of(&self, new: &Host) -> Option<&Host<'a>> {
+        let mut marked = self.view.machines.replaced_by(new.entry);
+        marked.find_map(|(key, _)| self.hosts.get(&key))
+    }
+
     /// Until then, nothing can be said of drift or of a missing machine.
     pub fn is_cloud_current(&self) -> bool {
         self.view.clouds.is_current(&self.group.spec.cloud)
@@ -229,11 +251,12 @@ impl<'a> Roll<'a, '_> {
     /// Any reason but the price, which depends on the Node's pods.
     pub fn reason_of(&self, old: &Host) -> Option<Reason> {
         let (now, state) = (self.view.calendar, old.state);
+        let is_starting = state.is_starting(self.provision_time(), now);
         let unready = state.unready_since.zip(self.policy.unready_for);
+        let is_dead = unready.is_some_and(|(since, limit)| later(since, limit) <= now);
         if !old.runs() {
             None
-        } else if unready.is_some_and(|(since, limit)| super::progress::later(since, limit) <= now)
-        {
+        } else if is_dead && !is_starting {
             Some(Reason::Unready)
         } else if state.is_requested {
             Some(Reason::Requested)

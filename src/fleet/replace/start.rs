@@ -46,6 +46,7 @@ impl<'a> Roll<'a, '_> {
         let is_successor = |host: &Host| {
             (under_way.iter()).any(|it| it.successor.as_ref() == Some(&host.entry.name))
         };
+        let first_old = self.hosts.values().find(|it| it.under_way().is_some());
         let mut load = Load {
             budget: self.budget(),
             replacements: count(|it| it.reason != Reason::Unready),
@@ -53,18 +54,18 @@ impl<'a> Roll<'a, '_> {
             unjoined: count(|it| it.step != Step::Draining),
             unready: 0,
             health: Health::default(),
-            is_proven: self.hosts.values().any(is_proof),
+            is_proven: self.hosts.values().any(|it| self.is_proof(it, first_old)),
             pauses: Vec::from_iter(self.rest().map(|wait| (None, wait))),
             has_bad_make: false,
         };
         for host in self.hosts.values() {
-            load.health.count(host.state, host.entry.stage(), self.view);
+            load.health.count(host.state, Some(host.entry), self.view);
             if !host.state.is_ready() && host.under_way().is_none() && !is_successor(host) {
                 load.unready += 1;
             }
             if let Some((progress, wait)) = host
                 .progress()
-                .and_then(|it| Some((it, self.pause_of(it)?)))
+                .and_then(|it| Some((it, self.pause_of(host, it)?)))
             {
                 match &progress.step {
                     Step::GivenUp { setback, .. } if setback.bad_make().is_some() => {
@@ -115,7 +116,7 @@ impl<'a> Roll<'a, '_> {
     }
 
     /// A pause for a bad make ends early with a new make, or with a later machine that has joined.
-    fn pause_of(&self, progress: &Progress) -> Option<Wait> {
+    fn pause_of(&self, old: &Host, progress: &Progress) -> Option<Wait> {
         let Step::GivenUp { setback, until } = progress.step.clone() else {
             return None;
         };
@@ -123,9 +124,16 @@ impl<'a> Roll<'a, '_> {
             let mut members = self.view.groups.members_of(self.group);
             !members.any(|it| it.pair.is_some() && it.make().fingerprint() == make)
                 || (self.hosts.values())
-                    .any(|it| it.machine.created >= progress.began && is_proof(it))
+                    .any(|it| it.machine.created >= progress.began && self.is_proof(it, Some(old)))
         });
         (self.view.calendar < until && !is_mended).then_some(Wait::Pause { setback, until })
+    }
+
+    /// Whether `new` shows that machines of the present config can take the pods of `old`.
+    fn is_proof(&self, new: &Host, old: Option<&Host>) -> bool {
+        self.takes_pods(new, old)
+            && !new.machine.adopted
+            && new.member.drift_of(new.machine).is_empty()
     }
 
     pub fn start(
@@ -144,10 +152,14 @@ impl<'a> Roll<'a, '_> {
         if let Some(why) = &old.machine.undeletable {
             return blocked(why);
         }
+        require(
+            !self.view.replacements.refused.contains_key(old.node),
+            Wait::Patch,
+        )?;
         let earlier = old.progress();
         // An earlier setback of a healthy machine does not hold up its repair.
         let binding = earlier.filter(|it| reason != Reason::Unready || it.reason == reason);
-        if let Some(wait) = binding.and_then(|it| self.pause_of(it)) {
+        if let Some(wait) = binding.and_then(|it| self.pause_of(old, it)) {
             return Err(wait);
         }
         let (step, successor) = match reason {
@@ -322,8 +334,4 @@ type Start = (Step, Option<MachineName>);
 
 fn require(holds: bool, otherwise: Wait) -> Result<(), Wait> {
     holds.then_some(()).ok_or(otherwise)
-}
-
-fn is_proof(host: &Host) -> bool {
-    host.state.is_ready() && !host.machine.adopted && host.member.drift_of(host.machine).is_empty()
 }

@@ -131,20 +131,16 @@ impl<'a> Roll<'a, '_> {
     ) -> Result<Progress, Wait> {
         let (now, make) = (self.view.calendar, make.to_owned());
         let successor = self.successor_of(progress);
-        if let Some(new) = successor.and_then(|(key, _)| self.hosts.get(&key)) {
-            let own = &self.group.spec.node.taints;
-            let keeps = |key: &str| {
-                own.iter().any(|it| it.key == key) || old.state.taints.iter().any(|it| it == key)
-            };
-            if new.runs() && new.key != old.key && new.state.takes_pods(keeps) {
-                let is_drifted =
-                    new.member.make().outdates(new.machine, now) == Some(Reason::Drifted);
-                // A change of the config since the order is no fault of the successor's.
-                if is_drifted && new.member.make().fingerprint() == make {
-                    return Ok(progress.give_up(Setback::StillDrifted { make }, now));
-                }
-                return Ok(progress.enter(Step::Draining, now));
+        let new = successor.and_then(|(key, _)| self.hosts.get(&key));
+        if let Some(new) = new.filter(|it| it.runs() && it.key != old.key)
+            && self.takes_pods(new, Some(old))
+        {
+            let is_drifted = new.member.make().outdates(new.machine, now) == Some(Reason::Drifted);
+            // A change of the config since the order is no fault of the successor's.
+            if is_drifted && new.member.make().fingerprint() == make {
+                return Ok(progress.give_up(Setback::StillDrifted { make }, now));
             }
+            return Ok(progress.enter(Step::Draining, now));
         }
         let setback = match successor.map(|(_, entry)| entry).filter(|it| !it.is_live()) {
             // The autoscaler has deleted it as unregistered.

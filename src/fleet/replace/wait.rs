@@ -8,6 +8,8 @@ use super::Setback;
 pub enum Wait {
     #[display("its step to be written to its Node")]
     Record,
+    #[display("the API server to accept a change to its Node")]
+    Patch,
     #[display("the cloud to accept its successor")]
     Order,
     #[display("its successor to become Ready")]
@@ -58,7 +60,13 @@ impl Wait {
         use Wait::*;
         matches!(
             self,
-            UnreadyNodes(_) | Breaker { .. } | Blocked(_) | NoFit | NoRoom(_) | Pause { .. }
+            Patch
+                | UnreadyNodes(_)
+                | Breaker { .. }
+                | Blocked(_)
+                | NoFit
+                | NoRoom(_)
+                | Pause { .. }
         )
     }
 }

@@ -181,13 +181,32 @@ async fn cloudstack_rolls_too() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn user_data_that_never_joins_costs_one_machine_and_no_old_node() {
+    roll_in_vain("never-joins", |world| {
+        world.kubelets.set_joining("web", false)
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
+async fn a_successor_that_stays_uninitialised_costs_one_machine_and_no_old_node() {
+    roll_in_vain("stays-uninitialised", |world| {
+        world.kubelets.edit_new_nodes(|_, node| {
+            let key = "node.cloudprovider.kubernetes.io/uninitialized";
+            node["spec"]["taints"] = json!([{"key": key, "effect": "NoSchedule"}]);
+        });
+    })
+    .await;
+}
+
+async fn roll_in_vain(name: &str, spoil_new_machines: fn(&World)) {
     let flags = [SHORT_TIMERS, &["--max-node-provision-time=30s"]].concat();
     let replace = json!({"drifted": true, "budget": 3});
-    let mut scene = Scene::start("never-joins", hetzner_group, replace, &flags).await;
+    let mut scene = Scene::start(name, hetzner_group, replace, &flags).await;
     // Idle Nodes would be the first to go, if the successor counted towards the minimum.
     scene.world.plane.kubectl(&["delete", "deployment", "web"]);
     scene.world.delete(&scene.pods).await;
-    scene.world.kubelets.set_joining("web", false);
+    spoil_new_machines(&scene.world);
     scene.change_user_data("broken");
     scene.wait_for_setback("never became Ready").await;
     let deleted = scene.world.wait_for_a_deletion().await;

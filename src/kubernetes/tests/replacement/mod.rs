@@ -1,5 +1,9 @@
 //! The rules of replacement. The tests play the autoscaler's part of the drain themselves.
 
+mod repair;
+mod savings;
+mod setbacks;
+
 use serde_json::{Value, json};
 
 use super::{AUTOSCALER, Rig, config, group, node_ref};
@@ -174,126 +178,6 @@ async fn a_budget_opens_after_the_first_successor_and_unready_nodes_use_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_successor_that_never_joins_stops_the_roll_until_the_config_changes() {
-    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
-    let broken = || drifting(json!({"drifted": true, "budget": 3}));
-    rig.reload(broken()).await;
-    rig.run(60 * MINUTE).await;
-    let mut rig = rig.crash(broken()).await;
-    rig.run(60 * MINUTE).await;
-    assert_eq!(rig.successors().len(), 1);
-    assert!(
-        rig.rows()
-            .iter()
-            .all(|it| it.waits_for.contains("never became Ready"))
-    );
-    assert!(!old.iter().any(|it| rig.marking(it).is_retiring));
-    rig.reload(replacing(
-        json!({"drifted": true}),
-        json!({"userData": "#!/bin/sh\n# mended\n"}),
-    ))
-    .await;
-    rig.run(MINUTE).await;
-    assert_eq!(rig.successors().len(), 2);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_successor_whose_room_is_taken_is_followed_by_one_more() {
-    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
-    rig.reload(drifting(json!({"drifted": true, "drainTimeout": "5m"})))
-        .await;
-    for count in [1, 2] {
-        rig.run(MINUTE).await;
-        let new = &rig.successors()[count - 1];
-        rig.join(new, "3Gi");
-        rig.load(new, "1");
-        rig.run(6 * MINUTE).await;
-    }
-    rig.run(50 * MINUTE).await;
-    rig.assert_waits("did not drain it", true);
-    assert_eq!(rig.successors().len(), 2);
-    assert!(!rig.marking(&old[0]).is_retiring);
-    assert!(rig.successors().iter().all(|it| rig.answer(it).1 == 0));
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_outage_or_a_changed_mind_leaves_no_hold_and_no_taint() {
-    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
-    rig.reload(drifting(json!({"drifted": true}))).await;
-    let new = rig.run_until_retiring().await;
-    rig.cluster.world().down = true;
-    rig.run(50 * MINUTE).await;
-    assert_eq!(
-        [rig.answer(&old[0]), rig.answer(&new)],
-        [0, 0].map(|it| ("a".to_owned(), it))
-    );
-    assert!(Report::of(&rig.engine).replacement_problem.is_some());
-
-    rig.cluster.world().down = false;
-    rig.reload(config(&[], &[group("a", json!({}))])).await;
-    rig.run(2 * MINUTE).await;
-    assert_eq!(rig.marking(&old[0]), Marking::default());
-    assert_eq!(rig.successors().len(), 1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn with_no_room_it_waits_says_why_and_shows_the_autoscaler_no_failure() {
-    let (mut rig, _) = Rig::with_nodes(2, json!({})).await;
-    let changes = json!({"userData": "#!/bin/sh\n# new\n", "maxHourlyCost": 0.03});
-    rig.reload(replacing(json!({"drifted": true}), changes))
-        .await;
-    rig.run(MINUTE).await;
-    rig.assert_waits("the spend cap", true);
-
-    rig.cloud.set_quota(Quota::Servers, Some(2));
-    rig.reload(drifting(json!({"drifted": true}))).await;
-    rig.run(MINUTE).await;
-    rig.assert_waits("room for a successor: resource_limit_exceeded", true);
-    rig.run(60 * MINUTE).await;
-    assert!(rig.cloud.refused_create_count() <= 10);
-    assert_eq!(rig.engine.instances("a").len(), 2);
-    rig.cloud.set_quota(Quota::Servers, None);
-    rig.run(11 * MINUTE).await;
-    assert_eq!(rig.successors().len(), 1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_node_that_cannot_be_drained_is_passed_over() {
-    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
-    rig.edit(&old[0], |it| it.is_scale_down_disabled = true);
-    (rig.cluster.world().workloads.get_mut(&old[1].name).unwrap()).blocker = Some("a pod".into());
-    rig.reload(drifting(json!({"drifted": true}))).await;
-    let new = rig.run_until_retiring().await;
-    assert_eq!(new.marks["davit/replaces"], old[2].name);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_repair_needs_no_room_and_spares_stopped_machines_and_wide_faults() {
-    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
-    let replace = json!({"unreadyFor": "10m", "windows": [{"days": "Mon"}]});
-    rig.reload(replacing(replace, json!({"minSize": 3}))).await;
-    rig.kill(&old[0]);
-    rig.kill(&old[1]);
-    rig.run(12 * MINUTE).await;
-    rig.assert_waits("2 of the group's 3", true);
-
-    rig.edit(&old[1], |it| it.unready_since = None);
-    assert!(rig.cloud.stop_server(old[0].id.parse().unwrap()));
-    rig.run(5 * MINUTE).await;
-    assert!(rig.rows().is_empty() && rig.successors().is_empty());
-
-    rig.cloud.set_quota(Quota::Servers, Some(3));
-    rig.kill(&old[2]);
-    rig.run(9 * MINUTE).await;
-    assert_eq!(rig.answer(&old[2]).0, "a");
-    rig.run(2 * MINUTE).await;
-    assert_eq!(rig.answer(&old[2]).0, "a-retiring");
-    rig.delete("a-retiring", node_ref(&old[2]));
-    rig.run(10).await;
-    assert_eq!(rig.cloud.machines().len(), 2);
-}
-
-#[tokio::test(start_paused = true)]
 async fn each_kind_of_drift_is_a_reason_and_a_rebuilt_image_only_if_asked() {
     let hetzner = |section| json!({"hetzner": section});
     for (changes, rebuilt_images, is_due) in [
@@ -322,72 +206,6 @@ async fn each_kind_of_drift_is_a_reason_and_a_rebuilt_image_only_if_asked() {
         assert_eq!(rig.marking(&old[0]).is_retiring, is_due, "{changes}");
         assert_eq!(rig.rows().len(), usize::from(is_due), "{changes}");
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_saving_takes_the_cheapest_type_that_fits_and_is_never_a_loss() {
-    let types = json!({"machineType": ["cx43", "cx33", "cx23"], "strategy": "cheapest"});
-    let cheaper = || replacing(json!({"cheaper": true}), types.clone());
-    for (cpu, cx43_cents, expected) in [
-        ("1", 1599, Some("cx23")),
-        ("3", 1599, Some("cx33")),
-        ("5", 1599, None),
-        ("3", 900, None),
-    ] {
-        let mut rig = Rig::start(cheaper()).await;
-        for (name, cents) in [("cx23", 549), ("cx33", 849), ("cx43", cx43_cents)] {
-            rig.cloud.set_price(name, cents);
-        }
-        rig.reload(cheaper()).await;
-        let old = rig.boot("a-cx43-fsn1", 1).await.remove(0);
-        rig.join(&old, "15Gi");
-        rig.load(&old, cpu);
-        rig.cloud.set_price("cx43", 1599);
-        rig.reload(cheaper()).await;
-        rig.run(9 * MINUTE).await;
-        assert!(rig.successors().is_empty());
-        rig.run(3 * MINUTE).await;
-        let bought = rig.successors().pop().map(|it| it.machine_type);
-        assert_eq!(bought.as_deref(), expected, "{cpu} CPUs at {cx43_cents}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_server_from_before_the_rise_and_a_volume_elsewhere_are_no_saving() {
-    let members = json!({"machineType": ["cx23", "cpx22"], "location": ["fsn1", "nbg1"]});
-    let mut rig = Rig::start(replacing(json!({"cheaper": true}), members.clone())).await;
-    rig.cloud.set_available("cx23", "nbg1", false);
-    for (name, days) in [("ancient", 300), ("stateful", 2), ("plain", 1)] {
-        rig.cloud.add_server(NewServer {
-            server_type: "cpx22",
-            location: "nbg1",
-            labels: &[("davit/cluster", "prod"), ("davit/node-group", "a")],
-            age: std::time::Duration::from_hours(days * 24),
-            ..NewServer::named(name)
-        });
-    }
-    for machine in rig.cloud.machines() {
-        rig.join(&machine, "3Gi");
-        rig.load(&machine, "1");
-    }
-    rig.cluster
-        .world()
-        .workloads
-        .get_mut("stateful")
-        .unwrap()
-        .has_volumes = true;
-    rig.reload(replacing(json!({"cheaper": true, "budget": 3}), members))
-        .await;
-    rig.run(13 * MINUTE).await;
-    let [new] = rig.successors().try_into().unwrap();
-    assert_eq!(
-        [
-            &new.marks["davit/replaces"],
-            &new.machine_type,
-            &new.location
-        ],
-        ["plain", "cx23", "fsn1"]
-    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -425,4 +243,21 @@ async fn a_renamed_group_keeps_its_nodes_and_buys_none() {
         (rig.engine.target_size("b"), rig.cloud.machines().len()),
         (2, 2)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_taint_that_the_old_nodes_have_too_does_not_slow_a_roll() {
+    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+    let dedicate = |it: &mut NodeState| it.taints = vec!["dedicated".into()];
+    for machine in &old {
+        rig.edit(machine, dedicate);
+    }
+    rig.reload(drifting(json!({"drifted": true, "budget": 3})))
+        .await;
+    rig.run(MINUTE).await;
+    let [new] = rig.successors().try_into().unwrap();
+    rig.join(&new, "3Gi");
+    rig.edit(&new, dedicate);
+    rig.run(MINUTE).await;
+    assert_eq!(rig.successors().len(), 3);
 }

@@ -1,0 +1,142 @@
+//! What gets in the way of a replacement.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_that_never_joins_stops_the_roll_until_the_config_changes() {
+    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+    let broken = || drifting(json!({"drifted": true, "budget": 3}));
+    rig.reload(broken()).await;
+    rig.run(60 * MINUTE).await;
+    let mut rig = rig.crash(broken()).await;
+    rig.run(60 * MINUTE).await;
+    assert_eq!(rig.successors().len(), 1);
+    assert!(
+        rig.rows()
+            .iter()
+            .all(|it| it.waits_for.contains("never became Ready"))
+    );
+    assert!(!old.iter().any(|it| rig.marking(it).is_retiring));
+    rig.reload(replacing(
+        json!({"drifted": true}),
+        json!({"userData": "#!/bin/sh\n# mended\n"}),
+    ))
+    .await;
+    rig.run(MINUTE).await;
+    assert_eq!(rig.successors().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_whose_room_is_taken_is_followed_by_one_more() {
+    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+    rig.reload(drifting(json!({"drifted": true, "drainTimeout": "5m"})))
+        .await;
+    for count in [1, 2] {
+        rig.run(MINUTE).await;
+        let new = &rig.successors()[count - 1];
+        rig.join(new, "3Gi");
+        rig.load(new, "1");
+        rig.run(6 * MINUTE).await;
+    }
+    rig.run(50 * MINUTE).await;
+    rig.assert_waits("did not drain it", true);
+    assert_eq!(rig.successors().len(), 2);
+    assert!(!rig.marking(&old[0]).is_retiring);
+    assert!(rig.successors().iter().all(|it| rig.answer(it).1 == 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_or_a_changed_mind_leaves_no_hold_and_no_taint() {
+    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+    rig.reload(drifting(json!({"drifted": true}))).await;
+    let new = rig.run_until_retiring().await;
+    rig.cluster.world().down = true;
+    rig.run(50 * MINUTE).await;
+    assert_eq!(
+        [rig.answer(&old[0]), rig.answer(&new)],
+        [0, 0].map(|it| ("a".to_owned(), it))
+    );
+    assert!(Report::of(&rig.engine).replacement_problem.is_some());
+
+    rig.cluster.world().down = false;
+    rig.reload(config(&[], &[group("a", json!({}))])).await;
+    rig.run(2 * MINUTE).await;
+    assert_eq!(rig.marking(&old[0]), Marking::default());
+    assert_eq!(rig.successors().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_room_it_waits_says_why_and_shows_the_autoscaler_no_failure() {
+    let (mut rig, _) = Rig::with_nodes(2, json!({})).await;
+    let changes = json!({"userData": "#!/bin/sh\n# new\n", "maxHourlyCost": 0.03});
+    rig.reload(replacing(json!({"drifted": true}), changes))
+        .await;
+    rig.run(MINUTE).await;
+    rig.assert_waits("the spend cap", true);
+
+    rig.cloud.set_quota(Quota::Servers, Some(2));
+    rig.reload(drifting(json!({"drifted": true}))).await;
+    rig.run(MINUTE).await;
+    rig.assert_waits("room for a successor: resource_limit_exceeded", true);
+    rig.run(60 * MINUTE).await;
+    assert!(rig.cloud.refused_create_count() <= 10);
+    assert_eq!(rig.engine.instances("a").len(), 2);
+    rig.cloud.set_quota(Quota::Servers, None);
+    rig.run(11 * MINUTE).await;
+    assert_eq!(rig.successors().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_cannot_be_drained_is_passed_over() {
+    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+    rig.edit(&old[0], |it| it.is_scale_down_disabled = true);
+    (rig.cluster.world().workloads.get_mut(&old[1].name).unwrap()).blocker = Some("a pod".into());
+    rig.reload(drifting(json!({"drifted": true}))).await;
+    let new = rig.run_until_retiring().await;
+    assert_eq!(new.marks["davit/replaces"], old[2].name);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_successor_that_keeps_a_start_up_taint_stops_the_roll_and_frees_no_old_node() {
+    for taint in [
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "node.cilium.io/agent-not-ready",
+    ] {
+        let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+        let changes = json!({"minSize": 3, "userData": "#!/bin/sh\n# new\n"});
+        rig.reload(replacing(json!({"drifted": true, "budget": 3}), changes))
+            .await;
+        rig.run(MINUTE).await;
+        let [new] = rig.successors().try_into().unwrap();
+        rig.join(&new, "3Gi");
+        rig.edit(&new, |it| it.taints = vec![taint.into()]);
+        rig.run(60 * MINUTE).await;
+        assert_eq!(rig.successors().len(), 1, "{taint}");
+        rig.assert_waits("never became Ready", true);
+        assert_eq!(
+            [&old[0], &old[2], &new].map(|it| rig.answer(it).1),
+            [4, 4, 3]
+        );
+
+        rig.edit(&new, |it| it.taints.clear());
+        rig.run(MINUTE).await;
+        assert!(rig.successors().len() > 1, "{taint}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_may_not_be_patched_holds_up_no_other() {
+    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+    rig.cluster.world().shielded.insert(old[0].name.clone());
+    rig.reload(drifting(json!({"drifted": true}))).await;
+    let new = rig.run_until_retiring().await;
+    assert_eq!(new.marks["davit/replaces"], old[1].name);
+    assert!(rig.marking(&old[1]).is_retiring);
+    rig.assert_waits("accept a change to its Node", true);
+
+    rig.cluster.world().shielded.clear();
+    rig.run(2 * MINUTE).await;
+    rig.delete("a-retiring", node_ref(&old[1]));
+    rig.run(MINUTE).await;
+    assert_eq!(rig.successors()[1].marks["davit/replaces"], old[0].name);
+}
