@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use davit::testing::SimMachine;
 use serde_json::{Value, json};
 
 use super::bill::{TYPES, twelve_types};
@@ -117,6 +118,15 @@ impl Scene {
         self.assert_no_taint("davit-");
     }
 
+    async fn wait_for_a_deletion(&self) -> Vec<SimMachine> {
+        let deleted = eventually_within(START_UP_TIME + PATIENCE, "a deletion", async || {
+            let deleted = self.world.kubelets.deleted_machines();
+            ensure!(!deleted.is_empty(), "there has been none");
+            Ok(deleted)
+        });
+        deleted.await
+    }
+
     fn assert_no_taint(&self, part: &str) {
         let taints = ["get", "nodes", "--output=jsonpath={..taints}"];
         let taints = self.world.plane.kubectl(&taints);
@@ -200,7 +210,12 @@ async fn a_successor_that_stays_uninitialised_costs_one_machine_and_no_old_node(
 }
 
 async fn roll_in_vain(name: &str, spoil_new_machines: fn(&World)) {
-    let flags = [SHORT_TIMERS, &["--max-node-provision-time=30s"]].concat();
+    // The autoscaler counts a Node with a start-up taint as unready.
+    let timers = [
+        "--max-node-provision-time=30s",
+        "--scale-down-unready-time=5s",
+    ];
+    let flags = [SHORT_TIMERS, &timers].concat();
     let replace = json!({"drifted": true, "budget": 3});
     let mut scene = Scene::start(name, hetzner_group, replace, &flags).await;
     // Idle Nodes would be the first to go, if the successor counted towards the minimum.
@@ -209,7 +224,7 @@ async fn roll_in_vain(name: &str, spoil_new_machines: fn(&World)) {
     spoil_new_machines(&scene.world);
     scene.change_user_data("broken");
     scene.wait_for_setback("never became Ready").await;
-    let deleted = scene.world.wait_for_a_deletion().await;
+    let deleted = scene.wait_for_a_deletion().await;
     assert!(deleted[0].marks.contains_key("davit/replaces"));
     scene.davit.restart(&scene.world).await;
     scene.wait_for_setback("never became Ready").await;
@@ -228,12 +243,7 @@ async fn a_dead_node_at_the_minimum_is_replaced() {
     world.kubelets.kill(dead).await;
     // The taint manager does this after five minutes.
     world.delete_on_node(&scene.pods, dead).await;
-    let deleted = eventually_within(START_UP_TIME + PATIENCE, "a deletion", async || {
-        let deleted = names(&world.kubelets.deleted_machines());
-        ensure!(!deleted.is_empty(), "there has been none");
-        Ok(deleted)
-    });
-    assert_eq!(deleted.await, [dead.as_str()]);
+    assert_eq!(names(&scene.wait_for_a_deletion().await), [dead.as_str()]);
     world.wait_for_size("web", 3).await;
     eventually("the third pod to run again", async || {
         ensure!(world.ready_count(&scene.pods).await? == 3, "it does not");
