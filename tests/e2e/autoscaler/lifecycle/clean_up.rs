@@ -143,7 +143,8 @@ async fn after_a_purge_both_clouds_hold_exactly_what_they_held_before() {
     configure(&world, &world.config(&groups));
 
     let built = inventory();
-    let listed = purge(&world, &[], "").success();
+    assert!(purge(&world, &[], "").failure().contains("pass --yes"));
+    let listed = purge(&world, &[], "\n").success();
     for expected in ["9 in all", "placement-group", "203.0.113.10", "Dry run"] {
         assert!(listed.contains(expected), "{expected}");
     }
