@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use davit::testing::SimMachine;
 use serde_json::{Value, json};
 
 use super::bill::{TYPES, twelve_types};
@@ -118,15 +117,6 @@ impl Scene {
         self.assert_no_taint("davit-");
     }
 
-    async fn wait_for_a_deletion(&self) -> Vec<SimMachine> {
-        let deleted = eventually_within(START_UP_TIME + PATIENCE, "a deletion", async || {
-            let deleted = self.world.kubelets.deleted_machines();
-            ensure!(!deleted.is_empty(), "there has been none");
-            Ok(deleted)
-        });
-        deleted.await
-    }
-
     fn assert_no_taint(&self, part: &str) {
         let taints = ["get", "nodes", "--output=jsonpath={..taints}"];
         let taints = self.world.plane.kubectl(&taints);
@@ -191,7 +181,7 @@ async fn cloudstack_rolls_too() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn user_data_that_never_joins_costs_one_machine_and_no_old_node() {
-    roll_in_vain("never-joins", |world| {
+    roll_in_vain("never-joins", support::PATIENCE, |world| {
         world.kubelets.set_joining("web", false)
     })
     .await;
@@ -200,7 +190,7 @@ async fn user_data_that_never_joins_costs_one_machine_and_no_old_node() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_successor_that_stays_uninitialised_costs_one_machine_and_no_old_node() {
-    roll_in_vain("stays-uninitialised", |world| {
+    roll_in_vain("stays-uninitialised", START_UP_TIME + PATIENCE, |world| {
         world.kubelets.edit_new_nodes(|_, node| {
             let key = "node.cloudprovider.kubernetes.io/uninitialized";
             node["spec"]["taints"] = json!([{"key": key, "effect": "NoSchedule"}]);
@@ -209,7 +199,7 @@ async fn a_successor_that_stays_uninitialised_costs_one_machine_and_no_old_node(
     .await;
 }
 
-async fn roll_in_vain(name: &str, spoil_new_machines: fn(&World)) {
+async fn roll_in_vain(name: &str, removal_time: Duration, spoil_new_machines: fn(&World)) {
     // The autoscaler counts a Node with a start-up taint as unready.
     let timers = [
         "--max-node-provision-time=30s",
@@ -224,7 +214,7 @@ async fn roll_in_vain(name: &str, spoil_new_machines: fn(&World)) {
     spoil_new_machines(&scene.world);
     scene.change_user_data("broken");
     scene.wait_for_setback("never became Ready").await;
-    let deleted = scene.wait_for_a_deletion().await;
+    let deleted = scene.world.wait_for_a_deletion_within(removal_time).await;
     assert!(deleted[0].marks.contains_key("davit/replaces"));
     scene.davit.restart(&scene.world).await;
     scene.wait_for_setback("never became Ready").await;
@@ -243,7 +233,8 @@ async fn a_dead_node_at_the_minimum_is_replaced() {
     world.kubelets.kill(dead).await;
     // The taint manager does this after five minutes.
     world.delete_on_node(&scene.pods, dead).await;
-    assert_eq!(names(&scene.wait_for_a_deletion().await), [dead.as_str()]);
+    let deleted = world.wait_for_a_deletion_within(START_UP_TIME + PATIENCE);
+    assert_eq!(names(&deleted.await), [dead.as_str()]);
     world.wait_for_size("web", 3).await;
     eventually("the third pod to run again", async || {
         ensure!(world.ready_count(&scene.pods).await? == 3, "it does not");

@@ -30,7 +30,7 @@ pub use kubelets::Kubelets;
 pub use node::ProviderId;
 pub use pods::Pods;
 pub use release::{Release, Replica};
-use support::{ControlPlane, Options, eventually};
+use support::{ControlPlane, Options, PATIENCE, eventually, eventually_within};
 pub use timeline::Timeline;
 pub use tripwire::Tripwire;
 
@@ -143,7 +143,11 @@ impl World {
 
     /// Waits until any machine has been deleted, and returns all that have.
     pub async fn wait_for_a_deletion(&self) -> Vec<SimMachine> {
-        eventually("a machine to be deleted", async || {
+        self.wait_for_a_deletion_within(PATIENCE).await
+    }
+
+    pub async fn wait_for_a_deletion_within(&self, limit: Duration) -> Vec<SimMachine> {
+        eventually_within(limit, "a machine to be deleted", async || {
             let deleted = self.kubelets.deleted_machines();
             ensure!(!deleted.is_empty(), "none has been");
             Ok(deleted)
