@@ -337,7 +337,10 @@ pub fn mend_cks(world: &mut World) {
     match cloud.cluster(CKS_CLUSTER)["state"].as_str() {
         Some("Alert") => {}
         Some("Running") => {
-            return (workers().iter()).for_each(|it| world.cluster.restart_kubelet(it));
+            for worker in workers() {
+                world.cluster.restart_kubelet(&worker);
+            }
+            return;
         }
         _ => return,
     }

@@ -79,7 +79,6 @@ impl Security {
     }
 }
 
-/// An object's name follows the rule for the prefix of a label key.
 fn status_map(text: &str) -> Result<StatusMap, &'static str> {
     let parts = text.split_once('/');
     let (namespace, name) = parts

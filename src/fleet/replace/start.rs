@@ -27,7 +27,7 @@ pub struct Load {
     /// Nodes that are unready, and neither being replaced nor successors.
     unready: u32,
     health: Health,
-    /// A machine of the present config is Ready.
+    /// A machine of the present config takes pods.
     is_proven: bool,
     /// The setbacks that stop more than their own machine: those of one reason, or all but repairs.
     pauses: Vec<(Option<Reason>, Wait)>,
