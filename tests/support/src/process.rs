@@ -1,6 +1,6 @@
 use std::fs::{self, File};
 use std::io::Write;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -172,8 +172,14 @@ fn start(command: &mut Command) -> Child {
     })
 }
 
-/// A loopback port that is free now, for programs that cannot report the one they were given.
+/// A loopback port for a program that cannot report the one it was given. A closed connection
+/// leaves it in TIME_WAIT, so for a minute the kernel picks it for no other test, while a server
+/// that names it can listen there.
 pub fn free_port() -> u16 {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    listener.local_addr().unwrap().port()
+    let address = listener.local_addr().unwrap();
+    let _client = TcpStream::connect(address).unwrap();
+    // The side that closes first is the one that waits.
+    drop(listener.accept().unwrap());
+    address.port()
 }
