@@ -166,18 +166,11 @@ pub fn lift_pauses(world: &World) {
         let Some(node) = api.nodes.get_mut(&node.name) else {
             continue;
         };
-        let step = node.state.marking.progress.as_ref().map(|it| &it.step);
-        let is_undrained = matches!(
-            step,
-            Some(ReplacementStep::GivenUp {
-                setback: Setback::NotDrained,
-                ..
-            })
-        );
-        if is_undrained && group.demand > group.max_size {
+        let progress = &mut node.state.marking.progress;
+        let setback = progress.as_ref().and_then(|it| it.setback());
+        if setback == Some(&Setback::NotDrained) && group.demand > group.max_size {
             continue;
         }
-        let progress = &mut node.state.marking.progress;
         let lifted =
             progress.take_if(|it| !it.is_under_way() && it.has_lasted(OPERATORS_PATIENCE, now));
         node.version += u64::from(lifted.is_some());

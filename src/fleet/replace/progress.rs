@@ -67,7 +67,15 @@ pub enum Setback {
 
 impl Progress {
     pub fn is_under_way(&self) -> bool {
-        !matches!(self.step, Step::GivenUp { .. })
+        self.setback().is_none()
+    }
+
+    /// Why it was given up.
+    pub fn setback(&self) -> Option<&Setback> {
+        match &self.step {
+            Step::GivenUp { setback, .. } => Some(setback),
+            _ => None,
+        }
     }
 
     pub fn enter(&self, step: Step, now: Timestamp) -> Self {

@@ -73,9 +73,8 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
             }
         };
         let entry = view.machines.get(key);
-        if entry.is_some_and(is_leaving) {
-            out.note_leaving(key, state, view);
-        }
+        // A replica that has just taken over knows of a replacement only from its Node.
+        out.keep_if_leaving(key, state.marking.progress.as_deref(), view);
         let entry = entry.filter(|it| it.is_live());
         let Some((entry, machine)) = entry.and_then(|it| Some((it, it.machine()?))) else {
             continue;
@@ -96,7 +95,9 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
         };
         (by_group.entry(&member.spec.name).or_default()).insert(key, host);
     }
-    out.keep_the_leaving(view);
+    for (key, row) in view.replacements.iter() {
+        out.keep_if_leaving(key, row.progress.as_ref(), view);
+    }
     for (name, hosts) in &by_group {
         if let Some(group) = view.groups.get(name)
             && let Some(policy) = &group.spec.replace
@@ -117,10 +118,6 @@ pub fn decide<'a>(view: View<'a>, nodes: &[(&'a NodeRef, &'a NodeState)]) -> Dec
     out
 }
 
-fn is_leaving(entry: &Entry) -> bool {
-    !entry.is_live() && entry.stage() != Stage::Gone
-}
-
 impl Decisions {
     fn mark(&mut self, node: &str, state: &NodeState, marking: Marking) {
         if state.marking != marking {
@@ -128,36 +125,37 @@ impl Decisions {
         }
     }
 
-    /// A replica that has just taken over knows of its replacement only from its Node.
-    fn note_leaving(&mut self, key: Key, state: &NodeState, view: View) {
-        let progress = state.marking.progress.as_deref();
-        let row = progress
-            .filter(|it| it.is_under_way())
-            .map(|it| Replacement {
-                reason: it.reason,
-                progress: Some(it.clone()),
-                wait: Wait::Delete,
-                due_since: view.now,
-                ordered_in: None,
-                read_after: None,
-            });
-        self.rows.extend(row.map(|row| (key, row)));
+    /// An old machine uses the budget until it is gone, which may be after its Node.
+    fn keep_if_leaving(&mut self, key: Key, progress: Option<&Progress>, view: View) {
+        if let Some(progress) = progress.filter(|it| it.is_under_way())
+            && let Some(entry) = view.machines.get(key)
+            && !entry.is_live()
+            && entry.stage() != Stage::Gone
+        {
+            self.add_row(key, progress.reason, Some(progress), Wait::Delete, view);
+        }
     }
 
-    /// An old machine uses the budget until it is gone, which may be after its Node.
-    fn keep_the_leaving(&mut self, view: View) {
-        for (key, row) in view.replacements.iter() {
-            if row.under_way().is_some() && view.machines.get(key).is_some_and(is_leaving) {
-                let wait = Wait::Delete;
-                self.rows.insert(
-                    key,
-                    Replacement {
-                        wait,
-                        ..row.clone()
-                    },
-                );
-            }
-        }
+    /// What only this process knows is carried over from the last review.
+    fn add_row(
+        &mut self,
+        old: Key,
+        reason: Reason,
+        progress: Option<&Progress>,
+        wait: Wait,
+        view: View,
+    ) {
+        let before = view.replacements.get(old);
+        let same = before.filter(|it| it.reason == reason);
+        let row = Replacement {
+            reason,
+            progress: progress.cloned(),
+            wait,
+            due_since: same.map_or(view.now, |it| it.due_since),
+            ordered_in: before.and_then(|it| it.ordered_in.clone()),
+            read_after: same.and_then(|it| it.read_after),
+        };
+        self.rows.insert(old, row);
     }
 }
 
@@ -289,17 +287,7 @@ impl<'a> Roll<'a, '_> {
     fn conclude(&mut self, old: &Host, reason: Reason, next: Option<Progress>, wait: Wait) {
         let is_outdated = matches!(reason, Reason::Requested | Reason::Drifted | Reason::Age);
         (self.out).mark(old.node, old.state, Marking::new(next, is_outdated));
-        let before = self.view.replacements.get(old.key);
-        let same = before.filter(|it| it.reason == reason);
-        let row = Replacement {
-            reason,
-            progress: old.progress().cloned(),
-            wait,
-            due_since: same.map_or(self.view.now, |it| it.due_since),
-            ordered_in: before.and_then(|it| it.ordered_in.clone()),
-            read_after: same.and_then(|it| it.read_after),
-        };
-        self.out.rows.insert(old.key, row);
+        (self.out).add_row(old.key, reason, old.progress(), wait, self.view);
     }
 
     fn keep_as_it_was(&mut self, old: &Host) {

@@ -31,8 +31,14 @@ pub struct Load {
     is_proven: bool,
     /// The setbacks that stop more than their own machine: those of one reason, or all but repairs.
     pauses: Vec<(Option<Reason>, Wait)>,
-    /// One of those is a successor that did not join.
-    has_bad_make: bool,
+}
+
+impl Load {
+    fn has_bad_make(&self) -> bool {
+        self.pauses.iter().any(
+            |(_, wait)| matches!(wait, Wait::Pause { setback, .. } if setback.bad_make().is_some()),
+        )
+    }
 }
 
 impl<'a> Roll<'a, '_> {
@@ -56,28 +62,18 @@ impl<'a> Roll<'a, '_> {
             health: Health::default(),
             is_proven: self.hosts.values().any(|it| self.is_proof(it, first_old)),
             pauses: Vec::from_iter(self.rest().map(|wait| (None, wait))),
-            has_bad_make: false,
         };
         for host in self.hosts.values() {
             load.health.count(host.state, Some(host.entry), self.view);
             if !host.state.is_ready() && host.under_way().is_none() && !is_successor(host) {
                 load.unready += 1;
             }
-            if let Some((progress, wait)) = host
-                .progress()
-                .and_then(|it| Some((it, self.pause_of(host, it)?)))
+            if let Some(progress) = host.progress()
+                && let Some(wait) = self.pause_of(host, progress)
             {
-                match &progress.step {
-                    Step::GivenUp { setback, .. } if setback.bad_make().is_some() => {
-                        load.pauses.push((None, wait));
-                        load.has_bad_make = true;
-                    }
-                    Step::GivenUp {
-                        setback: Setback::Refused,
-                        ..
-                    } => {
-                        load.pauses.push((Some(progress.reason), wait));
-                    }
+                match progress.setback() {
+                    Some(Setback::Refused) => load.pauses.push((Some(progress.reason), wait)),
+                    Some(it) if it.bad_make().is_some() => load.pauses.push((None, wait)),
                     _ => {}
                 }
             }
@@ -89,13 +85,8 @@ impl<'a> Roll<'a, '_> {
     /// next one too, and each try costs a machine.
     fn rest(&self) -> Option<Wait> {
         let setback = Setback::NotDrained;
-        let is_undrained = |it: &&Progress| matches!(&it.step, Step::GivenUp { setback: own, .. } if *own == setback);
-        let undrained = Vec::from_iter(
-            self.hosts
-                .values()
-                .filter_map(Host::progress)
-                .filter(is_undrained),
-        );
+        let tries = self.hosts.values().filter_map(Host::progress);
+        let undrained = Vec::from_iter(tries.filter(|it| it.setback() == Some(&setback)));
         let until = later(undrained.iter().map(|it| it.since).max()?, REST);
         (undrained.len() > 1 && self.view.calendar < until)
             .then_some(Wait::Pause { setback, until })
@@ -264,7 +255,7 @@ impl<'a> Roll<'a, '_> {
         require(!old.entry.predates(stamp), Wait::Cloud)?;
         let (workload, _) = self.pods_of(old.node, FRESH).ok_or(Wait::Pods)?;
         // Another machine of the same make would most likely not become Ready either.
-        let is_futile = old.state.was_never_ready() || load.has_bad_make;
+        let is_futile = old.state.was_never_ready() || load.has_bad_make();
         let member = self.choose_member(old, Reason::Unready, workload).ok();
         let ordering = member
             .filter(|_| !is_futile)
@@ -287,13 +278,7 @@ impl<'a> Roll<'a, '_> {
     /// A name that the cloud has refused is used again, since a create for it may yet land.
     fn ordering(&self, old: &Host, member: &MemberId) -> Start {
         let refused = old.progress().filter(|it| {
-            matches!(
-                it.step,
-                Step::GivenUp {
-                    setback: Setback::Refused,
-                    ..
-                }
-            ) && self.successor_of(it).is_none()
+            it.setback() == Some(&Setback::Refused) && self.successor_of(it).is_none()
         });
         let name = refused.and_then(|it| it.successor.clone());
         let group = &self.group.spec.name;
