@@ -18,12 +18,17 @@ use crate::clock::Clock;
 use crate::kubernetes::fake::FakeCluster;
 use crate::sim::SimMachine;
 
+const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub name: String,
     pub provider_id: String,
     pub group: &'static str,
+    /// As the autoscaler counts it, so not with a start-up taint.
     pub ready: bool,
+    /// Until then it has a start-up taint.
+    initialised_at: Option<Instant>,
     /// The autoscaler has shown it to davit. Before that, a delete of its machine as unregistered is a
     /// race that nobody without Kubernetes access can win.
     pub shown: bool,
@@ -60,7 +65,7 @@ pub struct Cluster {
     /// The names of all machines that were made during the history.
     pub made: BTreeSet<String>,
     at_start: BTreeSet<String>,
-    provision_time: Duration,
+    conditions: Conditions,
     clock: Clock,
     api: Arc<FakeCluster>,
     pods: Arc<Mutex<Pods>>,
@@ -78,7 +83,7 @@ impl Cluster {
             foreign: foreign.map(|machine| machine.id.clone()).collect(),
             made: BTreeSet::new(),
             at_start: machines.iter().map(|machine| machine.id.clone()).collect(),
-            provision_time: conditions.provision_time(),
+            conditions: *conditions,
             clock: clouds.clock,
             api: Arc::clone(&clouds.kubernetes),
             pods: Arc::clone(&clouds.pods),
@@ -95,7 +100,9 @@ impl Cluster {
         let state = api.put_node(&node.name, &node.provider_id);
         state.tainted_for_deletion = node.tainted;
         let now = self.clock.now();
-        state.unready_since = (!node.ready).then(|| state.unready_since.unwrap_or(now));
+        state.taints = Vec::from_iter(node.initialised_at.map(|_| UNINITIALISED.to_owned()));
+        let is_ready = node.ready || node.initialised_at.is_some();
+        state.unready_since = (!is_ready).then(|| state.unready_since.unwrap_or(now));
         if state.created == Timestamp::default() {
             state.created = now;
         }
@@ -133,6 +140,7 @@ impl Cluster {
         trace: &Trace,
     ) -> Vec<String> {
         let (now, mut joined) = (Instant::now(), Vec::new());
+        let provision_time = self.conditions.provision_time().as_secs();
         for machine in machines {
             let Some(group) = scenario.group_of(machine) else {
                 continue;
@@ -151,7 +159,7 @@ impl Cluster {
                     0 if !calm => None,
                     _ if group.replace.as_ref().is_some_and(|it| it.is_broken) => None,
                     // About when the autoscaler gives up on it.
-                    1 if !calm => Some(self.provision_time.as_secs() - 30 + random.u64(..100)),
+                    1 if !calm => Some(provision_time - 30 + random.u64(..100)),
                     _ => Some(random.u64(..30)),
                 };
                 Known {
@@ -167,11 +175,16 @@ impl Cluster {
                 .is_some()
             {
                 trace.note(format_args!("cluster: {} joins", machine.name));
+                let initialised_at = (self.conditions.has_start_up_taints && !calm).then(|| {
+                    let longest = [30, 30, 30, 2 * provision_time][random.usize(..4)];
+                    now + Duration::from_secs(random.u64(..longest))
+                });
                 let node = Node {
                     name: machine.name.clone(),
                     provider_id: group.provider_id(machine),
                     group: group.name,
                     ready: true,
+                    initialised_at,
                     shown: false,
                     tainted: None,
                     is_dead: false,
@@ -191,9 +204,13 @@ impl Cluster {
             if !running && !by_hand && self.pods.lock().hosts.contains(&id) {
                 lost.push(id.clone());
             }
-            let ready = running && !node.is_dead;
-            if node.ready != ready || joined.contains(&&id) {
-                self.change_node(&id, |node| node.ready = ready);
+            let initialised_at = node.initialised_at.filter(|it| now < *it);
+            let next = (
+                running && !node.is_dead && initialised_at.is_none(),
+                initialised_at,
+            );
+            if (node.ready, node.initialised_at) != next || joined.contains(&&id) {
+                self.change_node(&id, |node| (node.ready, node.initialised_at) = next);
             }
             // The controller manager takes its time.
             if machine.is_none() && random.u8(..3) == 0 {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::replacement::{FIRST_SEED, FIRST_TAINTED_SEED};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Conditions {
     pub scan_interval: Duration,
@@ -24,10 +26,12 @@ pub struct Conditions {
     /// A new autoscaler removes every deletion taint without asking, as 1.29 does.
     pub reopens_all: bool,
     pub replaces: bool,
+    /// While the faults last, a new Node is Ready before the controller manager has initialised it.
+    pub has_start_up_taints: bool,
 }
 
 impl Conditions {
-    pub fn new(replaces: bool, random: &mut Rng) -> Self {
+    pub fn new(seed: u64, random: &mut Rng) -> Self {
         let seconds = Duration::from_secs;
         let modern = random.bool();
         Self {
@@ -41,7 +45,8 @@ impl Conditions {
             has_witness: random.bool(),
             modern,
             reopens_all: !modern && random.u8(..4) == 0,
-            replaces,
+            replaces: seed >= FIRST_SEED,
+            has_start_up_taints: seed >= FIRST_TAINTED_SEED,
         }
     }
 

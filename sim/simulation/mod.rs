@@ -138,6 +138,11 @@ fn a_batch_of_histories_with_replacement_keeps_every_invariant() {
     run(replacement::FIRST_SEED..replacement::FIRST_SEED + 20);
 }
 
+#[test]
+fn a_batch_of_histories_with_start_up_taints_keeps_every_invariant() {
+    run(replacement::FIRST_TAINTED_SEED..replacement::FIRST_TAINTED_SEED + 20);
+}
+
 /// Each of these shows a fault that only a rare meeting of events brings out.
 #[test]
 fn rare_histories_keep_every_invariant() {

@@ -16,6 +16,8 @@ use crate::sim::SimMachine;
 
 /// The seeds from here on have replacement.
 pub const FIRST_SEED: u64 = 1_000_000;
+/// Those from here on have start-up taints too.
+pub const FIRST_TAINTED_SEED: u64 = 2_000_000;
 /// An operator who is alerted lifts a pause after this long.
 const OPERATORS_PATIENCE: Duration = Duration::from_secs(10 * 60);
 /// A tenth of the autoscaler's default.
@@ -201,7 +203,7 @@ pub fn after_step(world: &mut World, machines: &[SimMachine]) -> Verdict {
             progress.step != ReplacementStep::Draining
                 || progress.reason == Reason::Unready
                 || memory.been_ready.contains(successor),
-            "a healthy machine retires before its successor {successor} is Ready"
+            "a healthy machine retires before its successor {successor} takes pods"
         );
     }
     let mut booting = BTreeMap::new();

@@ -68,7 +68,7 @@ pub struct Clouds {
 impl World {
     pub fn new(seed: u64, traced: bool) -> Self {
         let mut random = Rng::with_seed(seed);
-        let conditions = Conditions::new(seed >= replacement::FIRST_SEED, &mut random);
+        let conditions = Conditions::new(seed, &mut random);
         let mut scenario = Scenario::new(conditions.fleet_scale, &mut random);
         for group in scenario.groups.iter_mut().filter(|it| it.kind != Kind::Cks) {
             group.replace = (conditions.replaces).then(|| replacement::Plan::new(&mut random));
