@@ -20,6 +20,8 @@ const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 const KNOWN_CONTROLLERS: [&str; 4] = ["ReplicaSet", "StatefulSet", "Job", "ReplicationController"];
 /// From 1.33, the autoscaler evicts an older pod of kube-system even if it has no budget.
 const SYSTEM_POD_GRACE: SignedDuration = SignedDuration::from_hours(1);
+/// By default, the autoscaler plans as if the pods of a lower priority were not there.
+const PRIORITY_CUTOFF: i64 = -10;
 
 /// The autoscaler's flags that decide which pods it evicts.
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -34,6 +36,9 @@ pub struct DrainRules {
     /// As the autoscaler has it
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     skip_nodes_with_custom_controller_pods: bool,
+    /// As the autoscaler has it
+    #[arg(long, value_name = "PRIORITY", default_value_t = PRIORITY_CUTOFF, allow_negative_numbers = true)]
+    expendable_pods_priority_cutoff: i64,
 }
 
 impl Default for DrainRules {
@@ -42,6 +47,7 @@ impl Default for DrainRules {
             skip_nodes_with_local_storage: true,
             skip_nodes_with_system_pods: true,
             skip_nodes_with_custom_controller_pods: true,
+            expendable_pods_priority_cutoff: PRIORITY_CUTOFF,
         }
     }
 }
@@ -58,7 +64,8 @@ pub fn of(
         ..Workload::default()
     };
     for (pod, spec) in pods.iter().filter_map(|it| Some((it, it.spec.as_ref()?))) {
-        if is_over(pod) {
+        let is_expendable = |priority| i64::from(priority) < rules.expendable_pods_priority_cutoff;
+        if is_over(pod) || spec.priority.is_some_and(is_expendable) {
             continue;
         }
         add(&mut workload.requests, &requests_of(spec));
@@ -148,7 +155,8 @@ fn objection_to(
         (on_disk || volume.host_path.is_some()) && !safe.any(|it| it == volume.name)
     };
     let why = match annotation(pod, SAFE_TO_EVICT) {
-        Some("true" | "on-completion") => return None,
+        Some("true") => return None,
+        Some("on-completion") => "is annotated as not safe to evict until it completes",
         Some("false") => "is annotated as not safe to evict",
         _ if !is_replicated => "has no controller that the autoscaler knows",
         _ if rules.skip_nodes_with_system_pods && is_system && is_young && budgets.is_empty() => {

@@ -147,7 +147,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
 #[ignore = "needs helm"]
 fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
     let args = |groups: &str| {
-        let extra = "autoscaler: {extraArgs: {skip-nodes-with-local-storage: false}}";
+        let extra = "autoscaler: {extraArgs: {skip-nodes-with-local-storage: false, expendable-pods-priority-cutoff: -1000000}}";
         let release = Release::render(&format!("config: {{nodeGroups: [{groups}]}}\n{extra}"));
         [0, 1].map(|index| release.pod()["spec"]["containers"][index]["args"].to_string())
     };
@@ -156,6 +156,7 @@ fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
     assert!(
         davit.contains("--skip-nodes-with-local-storage=false") && !davit.contains("system-pods")
     );
+    assert!(davit.contains("--expendable-pods-priority-cutoff=-1000000"));
     let flags = [
         "delay-type-local=true",
         "recheck-timeout=30s",

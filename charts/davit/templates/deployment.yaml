@@ -97,6 +97,9 @@ spec:
             - --skip-nodes-with-{{ . }}=false
             {{- end }}
             {{- end }}
+            {{- with include "davit.autoscaler.flag" (list . "expendable-pods-priority-cutoff" "") }}
+            - {{ print "--expendable-pods-priority-cutoff=" . | toJson }}
+            {{- end }}
             {{- end }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}

@@ -55,6 +55,21 @@ fn a_pod_blocks_its_node_where_the_autoscaler_or_the_api_server_would_not_evict_
             none(),
             Some("not safe to evict"),
         ),
+        (
+            annotated("safe-to-evict", "on-completion"),
+            none(),
+            Some("until it completes"),
+        ),
+        (
+            json!({"ownerReferences": []}),
+            json!({"priority": -11}),
+            None,
+        ),
+        (
+            json!({"ownerReferences": []}),
+            json!({"priority": -10}),
+            Some("has no controller"),
+        ),
         (none(), volume(""), Some("local storage")),
         (none(), volume("Memory"), None),
         (annotated("safe-to-evict", "true"), volume(""), None),
@@ -118,7 +133,8 @@ fn requests_count_daemons_and_sidecars_and_only_evicted_pods_pin_labels() {
         json!({"containers": [container("50m", None)], "nodeSelector": {"type": "c2"}}),
     );
     assert!(!workload_of(std::slice::from_ref(&daemon)).has_pods);
-    let workload = workload_of(&[pod(json!({}), app), daemon]);
+    let filler = json!({"containers": [container("8", None)], "priority": -11});
+    let workload = workload_of(&[pod(json!({}), app), daemon, pod(json!({}), filler)]);
     let requests = workload
         .requests
         .iter()
