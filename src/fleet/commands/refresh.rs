@@ -25,7 +25,8 @@ impl Fleet {
         self.publish();
         self.publish_replacements();
         self.nodes.begin_loop();
-        (self.groups).begin_loop(&self.machines, self.nodes.current(), self.cx.now);
+        let (current, now) = (self.nodes.current(), self.cx.now);
+        (self.groups).begin_loop(&self.machines, &self.replacements, current, now);
         self.review_projects();
         self.review_prices();
         self.advertise_all();

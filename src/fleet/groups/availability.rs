@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Groups, Member};
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Clouds, Context, Entry, EventKind, Machines};
+use crate::fleet::{Clouds, Context, Entry, EventKind, Machines, Replacements};
 use crate::model::{Class, CloudError, CloudName, MemberId};
 
 /// The chart gives the autoscaler's backoff the same length, so that its next try is a real one.
@@ -196,7 +196,13 @@ impl Groups {
     }
 
     /// Works out once in each loop what would take too long for each of its calls.
-    pub fn begin_loop(&mut self, machines: &Machines, current: Loop, now: Instant) {
+    pub fn begin_loop(
+        &mut self,
+        machines: &Machines,
+        replacements: &Replacements,
+        current: Loop,
+        now: Instant,
+    ) {
         let has_node = |entry: &Entry| {
             entry.is_live() && !entry.is_retiring && entry.node_in(current).is_some()
         };
@@ -204,7 +210,8 @@ impl Groups {
             (member.promised_max, member.joined) = (0, 0);
             if member.spec.min_size > 0 {
                 let entries = machines.of_member(&member.id);
-                member.joined = entries.map(|(_, it)| u32::from(has_node(it))).sum();
+                let counted = entries.filter(|(key, _)| !replacements.is_surplus(*key, &member.id));
+                member.joined = counted.map(|(_, it)| u32::from(has_node(it))).sum();
             }
             member.withholds_failures =
                 member.withholds_failures && member.awaits_machines(machines, now);

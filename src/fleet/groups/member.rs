@@ -7,7 +7,9 @@ use std::sync::Arc;
 use super::availability::Refused;
 use super::canary::Canary;
 use crate::fleet::{Context, EventKind, NodeRef, Subject};
-use crate::model::{Drift, Group, Machine, Make, MemberId, Offer, Pair, Quantity, Template, Text};
+use crate::model::{
+    Drift, Group, Machine, Make, MemberId, NodeSpec, Offer, Pair, Quantity, Template, Text,
+};
 
 #[derive(Default)]
 pub struct Member {
@@ -113,7 +115,11 @@ impl Member {
         self.template = Arc::new(Template::new(&self.spec.node, offer, &self.observed));
         self.hourly = (self.offer.as_ref()).and_then(|it| self.spec.prices.of_offer(it));
         self.user_data_hash = None;
-        if self.pair.is_some() && offer.shape.is_some() {
+        // The fingerprint needs the shape only for a GPU label of the user's own, so a type that has
+        // left the catalogue can do without.
+        let needs_shape =
+            self.pair.is_some() || self.spec.node.gpu_label != NodeSpec::default().gpu_label;
+        if offer.shape.is_some() || !needs_shape {
             self.user_data_hash = self.spec.user_data.fingerprint(&self.spec, offer);
         }
     }

@@ -33,7 +33,8 @@ impl<'a> View<'a> {
         };
         let mut unassigned = (self.groups.limits_of(group).0).min(members().map(size_of).sum());
         // The autoscaler removes nothing from a member at its minimum, not even a machine that never
-        // joined. The minimum therefore goes to the machines with a Node first.
+        // joined. The minimum therefore goes to the machines with a Node first, other than to
+        // successors that stand in for no machine yet.
         let joined = |member: &Member| member.joined.min(size_of(member));
         let mut for_joined = unassigned.min(members().map(joined).sum());
         unassigned -= for_joined;

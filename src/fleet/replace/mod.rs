@@ -14,11 +14,12 @@ mod wait;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::context::Stamp;
 use super::{Context, EventKind, Key, Machines, Stage};
-use crate::model::{MachineName, MemberId, Reason};
+use crate::model::{GroupName, MachineName, MemberId, Reason};
 pub use cluster::{Marking, NodeState, Workload};
 pub use progress::{Progress, Setback, Step as ReplacementStep};
 pub use roll::{Decisions, Need, decide};
@@ -40,6 +41,8 @@ pub struct Replacements {
     workloads: BTreeMap<String, (Workload, Instant)>,
     /// By the Node's name: when the API server refused to change it.
     refused: BTreeMap<String, Instant>,
+    /// When each group last began the repair of a Node that had never been Ready.
+    never_ready_repairs: BTreeMap<GroupName, Timestamp>,
     /// Why the Nodes or their pods cannot be read or marked.
     problem: Option<String>,
     this_loop: Successors,
@@ -138,6 +141,10 @@ impl Replacements {
         self.this_loop.held.contains(&key)
     }
 
+    pub fn is_surplus(&self, key: Key, member: &str) -> bool {
+        (self.this_loop.surplus.get(member)).is_some_and(|it| it.contains(&key))
+    }
+
     /// By how much the minimum is raised in the answer about one of the member's machines.
     pub fn surplus_beside(&self, key: Key, member: &str) -> u32 {
         let surplus = self.this_loop.surplus.get(member);
@@ -168,6 +175,7 @@ impl Replacements {
         }
         (self.workloads).retain(|name, _| decided.consulted.contains(name));
         self.refused.retain(|_, at| cx.now < *at + REFUSAL_LASTS);
+        (self.never_ready_repairs).append(&mut decided.never_ready_repairs);
         self.ready = std::mem::take(&mut decided.ready);
         self.reviewed = Some(cx.now);
     }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::progress::later;
 use super::{Marking, NodeState, Progress, Replacement, Review, Wait, Workload};
 use crate::fleet::nodes::Identified;
@@ -19,6 +21,7 @@ pub struct Decisions {
     pub needs: Vec<(Key, Need)>,
     pub review: Review,
     pub(super) ready: BTreeSet<Key>,
+    pub(super) never_ready_repairs: BTreeMap<GroupName, Timestamp>,
     /// The Nodes whose pods matter.
     pub(super) consulted: BTreeSet<String>,
 }
@@ -201,6 +204,10 @@ impl<'a> Roll<'a, '_> {
         }
         for old in hosts.values() {
             if let Some(progress) = old.under_way() {
+                if progress.reason == Reason::Unready && old.state.was_never_ready() {
+                    let group = self.group.spec.name.clone();
+                    (self.out.never_ready_repairs).insert(group, progress.began);
+                }
                 let (next, wait) = self.advance(old, progress);
                 self.conclude(old, progress.reason, next, wait);
             } else if !self.is_cloud_current() {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::progress::{later, whole_seconds};
 use super::roll::{FRESH, Health, Host, Need, Roll};
 use super::{Progress, ReplacementStep as Step, Setback, Wait};
@@ -16,6 +18,8 @@ const READ_LASTS: Duration = Duration::from_secs(60);
 const SCALE_DOWN_LAG: Duration = Duration::from_secs(30);
 /// How long a group waits after a drain that did not happen, if that was not its first.
 const REST: Duration = Duration::from_hours(1);
+/// How long a group waits between two repairs of Nodes that have never been Ready.
+const NEVER_READY_PAUSE: Duration = Duration::from_hours(6);
 
 /// What a group has under way, with the starts of this review.
 pub struct Load {
@@ -94,15 +98,10 @@ impl<'a> Roll<'a, '_> {
 
     /// A share is taken of the group's size without its successors, and at most of its maximum.
     pub fn budget(&self) -> u32 {
-        let under_way = self
-            .hosts
-            .values()
-            .filter(|it| it.under_way().is_some())
-            .count();
-        let size = self
-            .view
-            .live_in(self.group)
-            .saturating_sub(under_way as u32);
+        let under_way = self.hosts.values().filter_map(Host::under_way);
+        let successors = under_way.filter_map(|it| self.successor_of(it));
+        let live = successors.filter(|(_, it)| it.is_live() && !it.is_successor_order());
+        let size = (self.view.live_in(self.group)).saturating_sub(live.count() as u32);
         self.policy.budget.of(size.min(self.group.spec.max_size))
     }
 
@@ -114,17 +113,18 @@ impl<'a> Roll<'a, '_> {
         let is_mended = setback.bad_make().is_some_and(|make| {
             let mut members = self.view.groups.members_of(self.group);
             !members.any(|it| it.pair.is_some() && it.make().fingerprint() == make)
-                || (self.hosts.values())
-                    .any(|it| it.machine.created >= progress.began && self.is_proof(it, Some(old)))
+                || self.is_proven_since(progress.began, old)
         });
         (self.view.calendar < until && !is_mended).then_some(Wait::Pause { setback, until })
     }
 
     /// Whether `new` shows that machines of the present config can take the pods of `old`.
     fn is_proof(&self, new: &Host, old: Option<&Host>) -> bool {
-        self.takes_pods(new, old)
-            && !new.machine.adopted
-            && new.member.drift_of(new.machine).is_empty()
+        self.takes_pods(new, old) && is_of_present_config(new)
+    }
+
+    fn is_proven_since(&self, time: Timestamp, old: &Host) -> bool {
+        (self.hosts.values()).any(|it| it.machine.created >= time && self.is_proof(it, Some(old)))
     }
 
     pub fn start(
@@ -241,6 +241,9 @@ impl<'a> Roll<'a, '_> {
                 Wait::Breaker { of, unready, total },
             )?;
         }
+        if let Some(until) = self.never_ready_pause(old) {
+            return Err(Wait::NeverReadyAgain { until });
+        }
         require(load.repairs < load.budget, Wait::Budget(load.budget))?;
         load.repairs += 1;
         let read = self
@@ -261,6 +264,18 @@ impl<'a> Roll<'a, '_> {
             .filter(|_| !is_futile)
             .map(|it| self.ordering(old, &it.id));
         Ok((self.find_successor(old).or(ordering)).unwrap_or((Step::Draining, None)))
+    }
+
+    /// The autoscaler fills the minimum with another machine of the same make, so without a pause a
+    /// make whose Nodes never become Ready would be bought again and again.
+    fn never_ready_pause(&self, old: &Host) -> Option<Timestamp> {
+        let last = *(self.view.replacements.never_ready_repairs).get(&self.group.spec.name)?;
+        let until = later(last, NEVER_READY_PAUSE);
+        let is_paused = old.state.was_never_ready()
+            && self.view.calendar < until
+            && is_of_present_config(old)
+            && !self.is_proven_since(last, old);
+        is_paused.then_some(until)
     }
 
     /// The autoscaler removes a Node whose pods fit elsewhere at no cost, so it has the first turn.
@@ -316,6 +331,15 @@ impl<'a> Roll<'a, '_> {
 
 /// The first step, and the successor's name.
 type Start = (Step, Option<MachineName>);
+
+/// What cannot be compared is no drift, but it is no match either.
+fn is_of_present_config(host: &Host) -> bool {
+    let (machine, member) = (host.machine, host.member);
+    !machine.adopted
+        && member.pair.is_some()
+        && machine.user_data_hash.as_ref() == member.make().user_data_hash
+        && member.drift_of(machine).is_empty()
+}
 
 fn require(holds: bool, otherwise: Wait) -> Result<(), Wait> {
     holds.then_some(()).ok_or(otherwise)

@@ -53,6 +53,12 @@ pub enum Wait {
     NoRoom(String),
     #[display("{} UTC, since the last try was given up: {setback}", until.strftime("%F %R"))]
     Pause { setback: Setback, until: Timestamp },
+    #[display(
+        "{} UTC, since the last machine to be repaired never became Ready either; check the image, \
+         the user data and the Node's conditions",
+        until.strftime("%F %R")
+    )]
+    NeverReadyAgain { until: Timestamp },
 }
 
 impl Wait {
@@ -67,6 +73,7 @@ impl Wait {
                 | NoFit
                 | NoRoom(_)
                 | Pause { .. }
+                | NeverReadyAgain { .. }
         )
     }
 }

@@ -115,7 +115,7 @@ async fn labels_come_and_go_with_drift_and_fallback() {
     let changes = json!({"image": "debian-12", "userData": "new"});
     rig.reload(with(changes)).await;
     assert_eq!(rig.marks(&first), drifted("image,user-data"));
-    assert_eq!(rig.marks(&second), drifted("location"));
+    assert_eq!(rig.marks(&second), drifted("location,user-data"));
 
     rig.reload(with(json!({"location": ["nbg1", "fsn1"]})))
         .await;

@@ -181,8 +181,8 @@ async fn cloudstack_rolls_too() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn user_data_that_never_joins_costs_one_machine_and_no_old_node() {
-    roll_in_vain("never-joins", support::PATIENCE, |world| {
-        world.kubelets.set_joining("web", false)
+    roll_in_vain("never-joins", support::PATIENCE, |scene| {
+        scene.world.kubelets.set_joining("web", false)
     })
     .await;
 }
@@ -190,16 +190,32 @@ async fn user_data_that_never_joins_costs_one_machine_and_no_old_node() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_successor_that_stays_uninitialised_costs_one_machine_and_no_old_node() {
-    roll_in_vain("stays-uninitialised", START_UP_TIME + PATIENCE, |world| {
-        world.kubelets.edit_new_nodes(|_, node| {
-            let key = "node.cloudprovider.kubernetes.io/uninitialized";
-            node["spec"]["taints"] = json!([{"key": key, "effect": "NoSchedule"}]);
-        });
+    roll_in_vain(
+        "stays-uninitialised",
+        START_UP_TIME + PATIENCE,
+        keep_uninitialised,
+    )
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
+async fn an_uninitialised_successor_of_another_type_costs_no_old_node_either() {
+    roll_in_vain("other-type", START_UP_TIME + PATIENCE, |scene| {
+        keep_uninitialised(scene);
+        scene.group["machineType"] = "cpx32".into();
     })
     .await;
 }
 
-async fn roll_in_vain(name: &str, removal_time: Duration, spoil_new_machines: fn(&World)) {
+fn keep_uninitialised(scene: &mut Scene) {
+    scene.world.kubelets.edit_new_nodes(|_, node| {
+        let key = "node.cloudprovider.kubernetes.io/uninitialized";
+        node["spec"]["taints"] = json!([{"key": key, "effect": "NoSchedule"}]);
+    });
+}
+
+async fn roll_in_vain(name: &str, removal_time: Duration, spoil_new_machines: fn(&mut Scene)) {
     // The autoscaler counts a Node with a start-up taint as unready.
     let timers = [
         "--max-node-provision-time=30s",
@@ -211,7 +227,7 @@ async fn roll_in_vain(name: &str, removal_time: Duration, spoil_new_machines: fn
     // Idle Nodes would be the first to go, if the successor counted towards the minimum.
     scene.world.plane.kubectl(&["delete", "deployment", "web"]);
     scene.world.delete(&scene.pods).await;
-    spoil_new_machines(&scene.world);
+    spoil_new_machines(&mut scene);
     scene.change_user_data("broken");
     scene.wait_for_setback("never became Ready").await;
     let deleted = scene.world.wait_for_a_deletion_within(removal_time).await;

@@ -178,6 +178,47 @@ async fn a_budget_opens_after_the_first_successor_and_unready_nodes_use_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_share_of_a_full_group_buys_its_whole_budget() {
+    for (size, budget, expected) in [(11, "10%", 2), (3, "100%", 3)] {
+        let (mut rig, _) = Rig::with_nodes(size, json!({})).await;
+        let changes = json!({"maxSize": size, "userData": "#!/bin/sh\n# new\n"});
+        rig.reload(replacing(
+            json!({"drifted": true, "budget": budget}),
+            changes,
+        ))
+        .await;
+        rig.run_until_retiring().await;
+        rig.run(MINUTE).await;
+        assert_eq!(rig.successors().len(), expected, "{budget} of {size}");
+        assert!(!rig.rows().iter().any(|it| it.stuck));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_of_a_withdrawn_type_rolls_for_new_user_data_and_vouches_for_no_config() {
+    let by_requirements = |user_data: &str| {
+        let requirements = json!({"include": ["cpx22", "cpx32"]});
+        let changes =
+            json!({"machineType": null, "requirements": requirements, "userData": user_data});
+        replacing(json!({"drifted": true, "budget": 3}), changes)
+    };
+    let (rig, old) = Rig::with_nodes(3, json!({})).await;
+    rig.cloud.set_listed("cpx22", false);
+    let mut rig = rig.crash(by_requirements("#!/bin/sh\n")).await;
+    rig.run(5 * MINUTE).await;
+    assert!(rig.rows().is_empty());
+
+    for machine in &old[..2] {
+        rig.edit(machine, |it| it.is_requested = true);
+    }
+    rig.run(MINUTE).await;
+    rig.assert_waits("the first successor", false);
+
+    rig.reload(by_requirements("#!/bin/sh\n# new\n")).await;
+    assert!(rig.marking(&old[2]).is_outdated);
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_kind_of_drift_is_a_reason_and_a_rebuilt_image_only_if_asked() {
     let hetzner = |section| json!({"hetzner": section});
     for (changes, rebuilt_images, is_due) in [

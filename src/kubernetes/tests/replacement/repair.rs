@@ -48,3 +48,39 @@ async fn a_node_that_is_still_starting_has_its_provision_time() {
     rig.run(MINUTE).await;
     assert_eq!(rig.answer(&machines[0]).0, "a-retiring");
 }
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_never_become_ready_are_not_bought_over_and_over() {
+    let replace = || json!({"unreadyFor": "1m"});
+    let new_user_data = json!({"minSize": 1, "userData": "#!/bin/sh\n# mended\n"});
+    for remedy in ["time", "a new config", "a machine that joins"] {
+        let mut rig = Rig::start(replacing(replace(), json!({"minSize": 1}))).await;
+        let boot_in_vain = async |rig: &mut Rig| {
+            let machine = rig.boot("a", 1).await.remove(0);
+            rig.join(&machine, "3Gi");
+            rig.kill(&machine);
+            rig.run(20 * MINUTE).await;
+            machine
+        };
+        let first = boot_in_vain(&mut rig).await;
+        assert_eq!(rig.answer(&first).0, "a-retiring");
+        rig.delete("a-retiring", node_ref(&first));
+        rig.run(MINUTE).await;
+        rig.cluster.world().nodes.remove(&first.name);
+
+        let second = boot_in_vain(&mut rig).await;
+        rig.run(5 * 60 * MINUTE).await;
+        assert_eq!(rig.answer(&second).0, "a");
+        rig.assert_waits("never became Ready either", true);
+        match remedy {
+            "time" => rig.run(40 * MINUTE).await,
+            "a new config" => (rig.reload(replacing(replace(), new_user_data.clone()))).await,
+            _ => {
+                let third = rig.boot("a", 1).await.remove(0);
+                rig.join(&third, "3Gi");
+            }
+        }
+        rig.run(MINUTE).await;
+        assert_eq!(rig.answer(&second).0, "a-retiring", "{remedy}");
+    }
+}

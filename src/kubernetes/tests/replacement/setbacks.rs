@@ -140,3 +140,19 @@ async fn a_node_that_may_not_be_patched_holds_up_no_other() {
     rig.run(MINUTE).await;
     assert_eq!(rig.successors()[1].marks["davit/replaces"], old[0].name);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unready_successor_of_another_member_takes_no_share_of_the_minimum() {
+    let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+    let changes = json!({"minSize": 3, "maxSize": 3, "location": "nbg1"});
+    rig.reload(replacing(json!({"drifted": true}), changes))
+        .await;
+    rig.run(MINUTE).await;
+    let [new] = rig.successors().try_into().unwrap();
+    rig.join(&new, "3Gi");
+    rig.kill(&new);
+    rig.run(MINUTE).await;
+    assert_eq!(rig.answer(&old[2]).1, 3);
+    rig.run(60 * MINUTE).await;
+    assert_eq!([&old[2], &new].map(|it| rig.answer(it).1), [3, 0]);
+}
