@@ -158,6 +158,7 @@ fn rare_histories_keep_every_invariant() {
     let loses_a_node_in_a_long_loop = [1_004_283];
     let has_a_successors_name_refused = [1_001_795, 1_011_014];
     let deletes_an_old_machine_on_taking_over = [1_000_511];
+    let corrects_a_size_across_a_reconnect = [2_000_579];
     let seeds: [&[u64]; _] = [
         &stalls_twice,
         &repeats_an_order_under_another_token,
@@ -171,6 +172,7 @@ fn rare_histories_keep_every_invariant() {
         &loses_a_node_in_a_long_loop,
         &has_a_successors_name_refused,
         &deletes_an_old_machine_on_taking_over,
+        &corrects_a_size_across_a_reconnect,
     ];
     for seed in seeds.concat() {
         assert_eq!(history(seed, false).verdict, Ok(()), "seed {seed}");

@@ -44,6 +44,11 @@ impl Fleet {
     pub fn decrease(&mut self, id: &str, count: NonZeroU32) {
         let (count, current) = (count.get() as usize, self.nodes.current());
         (self.machines).withdraw_some(id, count, current, &mut self.cx);
+        // The autoscaler skips every loop in which it corrects a size. If a Node with a shared
+        // providerID has gone, it stops only once it sees an instance that has no Node.
+        if let Some((member, _)) = self.groups.published_or_twin(id) {
+            self.machines.reset_unseen_ids(member, current);
+        }
     }
 
     /// Ends orders or broken machines of one member. With `tried` false, the cloud was not asked.

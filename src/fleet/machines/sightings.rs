@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Key, Machines, Sighting};
+use super::{Entries, Entry, Key, Machines, Sighting};
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Context, EventKind, NodeRef};
+use crate::fleet::{Context, EventKind, Member, NodeRef};
 use crate::model::Text;
 
 /// Controller managers and CSI drivers label a Node some time after it has registered.
@@ -50,6 +50,20 @@ impl Machines {
             has_news,
             labels_settled,
         })
+    }
+
+    /// Lists each machine whose Node this loop has not shown under its own id again. The Node still
+    /// shields it from a delete.
+    pub fn reset_unseen_ids(&mut self, member: &Member, current: Loop) {
+        let is_unseen = |it: &Entry| it.node_in(current).is_some_and(|it| it.seen_in < current);
+        for key in self.of_member(&member.id).keys_where(is_unseen) {
+            if let Some(entry) = self.entries.get_mut(&key)
+                && let Some(id) = entry.machine().map(|it| member.spec.guess_provider_id(it))
+                && let Some(sighting) = &mut entry.node.sighting
+            {
+                sighting.provider_id = id.into();
+            }
+        }
     }
 
     /// Shields the machines that a Node may be on, although it cannot be tied to one.

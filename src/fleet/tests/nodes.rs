@@ -23,7 +23,7 @@ fn a_machine_is_listed_under_whatever_id_its_node_shows() {
 }
 
 #[test]
-fn three_loops_without_the_node_end_the_echo() {
+fn three_loops_without_its_node_list_a_machine_under_its_own_id() {
     let mut rig = Rig::new([simple()], running(1));
     rig.group_of(&node("host-1", "cx"));
     rig.run(20, &[]);
@@ -33,6 +33,19 @@ fn three_loops_without_the_node_end_the_echo() {
     assert_eq!(rig.ids("a"), ["test://1"]);
     rig.delete("a", &[fake("test://1")]).unwrap();
     assert_eq!(rig.in_flight(), ["delete"]);
+}
+
+#[test]
+fn a_size_correction_lists_a_machine_without_its_node_under_its_own_id() {
+    let mut rig = Rig::new([simple()], running(2));
+    let nodes = [node("host-1", "cx"), node("host-2", "cx")];
+    rig.run(10, &nodes);
+    rig.run(10, &nodes[1..]);
+    rig.decrease("a", 1);
+    assert_eq!(rig.ids("a"), ["test://1", "cx"]);
+    assert!(rig.delete("a", &[fake("test://1")]).is_err());
+    rig.run(10, &nodes);
+    assert_eq!(rig.ids("a"), ["cx", "cx"]);
 }
 
 #[test]
