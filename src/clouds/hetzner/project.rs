@@ -56,7 +56,11 @@ impl Project {
             marked: Scope::marked(&context.cluster),
             adoptable: Scope::adoptable(&groups),
             progress: Progress::default(),
-            spread: Spread::new(Arc::clone(&client), context.cluster.clone()),
+            spread: Spread::new(
+                Arc::clone(&client),
+                context.cluster.clone(),
+                groups.values().map(|it| Arc::clone(&it.group)).collect(),
+            ),
             addresses: Addresses::new(Arc::clone(&client)),
             plans: Plans::default(),
             pricing: Mutex::default(),

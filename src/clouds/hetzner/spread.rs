@@ -13,7 +13,7 @@ use super::ownership::{marked_group, marks};
 use super::refusal::Refusal;
 use super::settings::PLACEMENT_GROUP_SIZE;
 use crate::backend::{Result, SideResource, SideResources, Unfenced};
-use crate::model::{Class, CloudError, GroupName, Text};
+use crate::model::{Class, CloudError, Group, GroupName, Text};
 
 const KIND: &str = "placement-group";
 const NOUN: &str = "placement group";
@@ -23,6 +23,7 @@ const MAX_STEM_CHARS: usize = 58;
 pub struct Spread {
     client: Arc<Client>,
     cluster: Text,
+    groups: Vec<Arc<Group>>,
     /// Our placement groups. The cloud enforces their size, so a stale entry only costs a repeat.
     ledger: Mutex<BTreeMap<Id, Entry>>,
     /// Held while one is chosen, made or removed.
@@ -45,10 +46,11 @@ pub struct Seat<'a> {
 }
 
 impl Spread {
-    pub fn new(client: Arc<Client>, cluster: Text) -> Self {
+    pub fn new(client: Arc<Client>, cluster: Text, groups: Vec<Arc<Group>>) -> Self {
         Self {
             client,
             cluster,
+            groups,
             ledger: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
         }
@@ -175,8 +177,12 @@ impl Spread {
         Ok(true)
     }
 
-    fn owner<'a>(&self, placement_group: &'a PlacementGroup) -> Option<&'a str> {
-        marked_group(&placement_group.labels, &self.cluster)
+    fn owner<'a>(&'a self, placement_group: &'a PlacementGroup) -> Option<&'a str> {
+        let marked = marked_group(&placement_group.labels, &self.cluster)?;
+        Some(Group::present_name(
+            self.groups.iter().map(|it| &**it),
+            marked,
+        ))
     }
 
     /// The entry of a placement group, if it is ours. A new one starts with the servers shown.

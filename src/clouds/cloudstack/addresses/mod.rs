@@ -213,9 +213,9 @@ impl CloudStack {
     /// The VM that the address points at, if that is davit's doing.
     fn own_target<'a>(&self, address: &'a Address) -> Option<&'a MachineId> {
         let name = address.virtualmachinename.as_deref().unwrap_or_default();
+        let mut groups = self.address_groups().flat_map(|it| it.group.names());
         let is_ours = self.acquired_for(address).is_some()
-            || self.is_configured(address)
-                && (self.address_groups()).any(|it| is_named_for(name, &it.group.name));
+            || self.is_configured(address) && groups.any(|group| is_named_for(name, group));
         is_ours.then_some(address.virtualmachineid.as_ref()?)
     }
 

@@ -10,7 +10,7 @@ use crate::backend::Unfenced;
 use crate::backend::contract::{A_WHILE, persist};
 use crate::model::Class;
 use crate::sim::Fault;
-use crate::sim::cloudstack::RuleKind;
+use crate::sim::cloudstack::{RuleKind, VmState};
 
 const FREE: &str = "203.0.113.10";
 const BROUGHT: &str = "203.0.113.99";
@@ -206,6 +206,21 @@ async fn an_untagged_address_is_released_after_its_vm_is_removed_by_hand() {
     backend.list().await.unwrap();
     backend.tidy().await.unwrap();
     assert_eq!(rig.inventory(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renamed_group_takes_its_address_back_from_a_destroyed_vm() {
+    let rig = rig("nodes", false);
+    let machine = launch(&start(&rig, BROUGHT).await, 1).await;
+    rig.cloud.set_vm_state(&machine.id, VmState::Destroyed);
+    sleep(A_WHILE).await;
+    assert_eq!(rig.cloud.address(BROUGHT)["isstaticnat"], true);
+
+    let renamed = format!("name: new, formerNames: {GROUP}, cloudstack: {{publicIPs: {BROUGHT}}}");
+    let backend = rig.connect_with(&[&renamed]);
+    backend.list().await.unwrap();
+    backend.tidy().await.unwrap();
+    assert_eq!(rig.cloud.address(BROUGHT)["isstaticnat"], false);
 }
 
 #[tokio::test(start_paused = true)]

@@ -64,6 +64,19 @@ async fn a_backend_with_a_stale_view_corrects_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_renamed_group_fills_the_placement_group_of_its_former_name() {
+    let rig = Rig::default();
+    let marks = [("davit/cluster", "davit-test"), ("davit/node-group", "old")];
+    rig.cloud.add_placement_group("davit-test-old-1", &marks);
+    let renamed = format!("{SPREAD}, formerNames: old");
+    let backend = rig.start_with(&[&renamed]).await;
+    backend.create(&backend.order("m-1")).await.unwrap();
+    assert_eq!(placement_groups(&rig), ["davit-test-old-1: 1"]);
+    let resources = backend.list_side_resources().await.unwrap();
+    assert_eq!(&*resources[0].group, "pool");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lost_reply_makes_one_group() {
     let rig = Rig::default();
     let backend = rig.start_with(&[SPREAD]).await;
