@@ -31,13 +31,11 @@ impl Fence for DeleteFence {
         loop {
             let (began, progress) = (Instant::now(), engine.progress.notified());
             let read = async |key: &Key| (*key, self.read(*key).await);
-            let mut evidence = join_all(self.keys.iter().map(read)).await;
+            let evidence = join_all(self.keys.iter().map(read)).await;
             let (clearance, is_stopping) = engine.with_state(|state| {
                 // The delete has been promised, and no other process would send it.
-                for seen in evidence.iter_mut().filter_map(|(_, it)| it.as_mut()) {
-                    seen.is_detaching &= !state.is_stopping;
-                }
-                let clearance = state.fleet.clear_deletes(&evidence);
+                let waits_for_volumes = !state.is_stopping;
+                let clearance = state.fleet.clear_deletes(&evidence, waits_for_volumes);
                 (clearance, state.is_stopping)
             });
             match clearance {

@@ -73,7 +73,11 @@ impl Fleet {
     }
 
     /// Judges, at the last moment, one call that deletes all of these machines.
-    pub fn clear_deletes(&mut self, machines: &[(Key, Option<Evidence>)]) -> Clearance {
+    pub fn clear_deletes(
+        &mut self,
+        machines: &[(Key, Option<Evidence>)],
+        waits_for_volumes: bool,
+    ) -> Clearance {
         let may_be_on = |key, node| match self.view().identify(node) {
             Identified::Entry { key: found, .. } => found == key,
             Identified::Contested(keys) => keys.contains(&key),
@@ -82,7 +86,7 @@ impl Fleet {
         let machines: Vec<_> = (machines.iter())
             .map(|(key, seen)| (*key, seen.as_ref().filter(|it| may_be_on(*key, &it.node))))
             .collect();
-        (self.machines).clear_deletes(&machines, &self.leadership, &mut self.cx)
+        (self.machines).clear_deletes(&machines, waits_for_volumes, &self.leadership, &mut self.cx)
     }
 
     /// The entry to delete, `None` if there is nothing to do, or why not.

@@ -108,6 +108,8 @@ pub struct DeleteRequest {
     pub drained: bool,
     /// The caller's word no longer clears the delete.
     pub needs_taint: bool,
+    /// When its Node was last read, it had volumes to detach.
+    pub is_detaching: bool,
 }
 
 /// The calls for an entry that are in flight, and when the next may go out.

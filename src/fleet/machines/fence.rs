@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Entries, Entry, Key, Life, Machines, Stage, Write};
+use super::{DeleteRequest, Entries, Entry, Key, Life, Machines, Stage, Write};
 use crate::fleet::leadership::Word;
 use crate::fleet::nodes::Loop;
 use crate::fleet::{Context, Leadership, NodeRef};
@@ -52,6 +52,7 @@ impl Machines {
     pub fn clear_deletes(
         &mut self,
         machines: &[(Key, Option<&Evidence>)],
+        waits_for_volumes: bool,
         leadership: &Leadership,
         cx: &mut Context,
     ) -> Clearance {
@@ -60,6 +61,9 @@ impl Machines {
         }
         let mut clearance = Clearance::Go;
         for &(key, evidence) in machines {
+            if let Some(seen) = evidence {
+                self.update_request(key, |request| request.is_detaching = seen.is_detaching);
+            }
             match self.is_closed_to_pods(key, evidence, leadership, cx.now) {
                 Ok(false) if clearance == Clearance::Go => clearance = Clearance::Wait,
                 Ok(_) => {}
@@ -69,12 +73,11 @@ impl Machines {
                 }
             }
         }
-        let is_detaching = |(key, evidence): &(Key, Option<&Evidence>)| {
+        let is_detaching = |(key, _): &(Key, _)| {
             let request = self.get(*key).and_then(Entry::delete_request);
-            evidence.is_some_and(|it| it.is_detaching)
-                && request.is_some_and(|it| cx.now < it.at + LONGEST_DETACH)
+            request.is_some_and(|it| it.is_detaching && cx.now < it.at + LONGEST_DETACH)
         };
-        if clearance == Clearance::Go && machines.iter().any(is_detaching) {
+        if clearance == Clearance::Go && waits_for_volumes && machines.iter().any(is_detaching) {
             return Clearance::Detaching;
         }
         if clearance == Clearance::Go {
@@ -123,12 +126,18 @@ impl Machines {
     /// After a stall, the asker's word no longer shows that it still wants these deletes.
     pub fn distrust_deletes(&mut self, stall_began: Instant, all: bool) {
         for key in self.unsettled().keys_where(Entry::awaits_delete) {
-            self.update_record(key, |record| {
-                if let Life::Deleting(request) | Life::Broken(Some(request)) = &mut record.life {
-                    request.needs_taint |= all || stall_began < request.at + UNANSWERED;
-                }
+            self.update_request(key, |request| {
+                request.needs_taint |= all || stall_began < request.at + UNANSWERED;
             });
         }
+    }
+
+    fn update_request(&mut self, key: Key, change: impl FnOnce(&mut DeleteRequest)) {
+        self.update_record(key, |record| {
+            if let Life::Deleting(request) | Life::Broken(Some(request)) = &mut record.life {
+                change(request);
+            }
+        });
     }
 
     /// Cancels the deletes that can never be cleared, so that the next autoscaler is told their

@@ -112,6 +112,7 @@ impl Machines {
             at: cx.now,
             drained,
             needs_taint: false,
+            is_detaching: false,
         });
         self.update(key, |entry| {
             // The word of a caller that has not drained the Node does not stand in for the drain.

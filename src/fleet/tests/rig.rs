@@ -118,7 +118,7 @@ impl Rig {
             tainted_for: tainted.map(|at| self.now - at),
             is_detaching: false,
         });
-        self.fleet.clear_deletes(&[(key, evidence)])
+        self.fleet.clear_deletes(&[(key, evidence)], true)
     }
 
     pub fn refresh(&mut self) -> Result<(), Refusal> {

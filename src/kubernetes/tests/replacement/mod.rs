@@ -269,6 +269,19 @@ async fn a_delete_waits_two_minutes_at_most_for_volumes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failed_read_of_the_node_does_not_end_the_wait_for_volumes() {
+    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+    rig.edit(&old[0], |it| it.has_volumes = true);
+    rig.delete("a", node_ref(&old[0]));
+    rig.run(10).await;
+    rig.cluster.world().down = true;
+    rig.run(100).await;
+    assert_eq!(rig.cloud.machines().len(), 1);
+    rig.run(30).await;
+    assert_eq!(rig.cloud.machines().len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_renamed_group_keeps_its_nodes_and_buys_none() {
     let (mut rig, old) = Rig::with_nodes(2, json!({})).await;
     rig.reload(config(&[], &[group("b", json!({}))])).await;
