@@ -192,7 +192,7 @@ pub struct ReplaceFile {
     pub drifted: bool,
     /// Counts a new build of one of Hetzner's named images as such a difference. Default: `false`.
     pub rebuilt_images: bool,
-    /// Replaces a machine of this age, such as `720h`.
+    /// Replaces a machine of this age, such as `30d` or `720h`.
     pub older_than: Option<String>,
     /// Replaces a machine whose Node has been unready for this long, such as `10m`, at any time.
     pub unready_for: Option<String>,

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::{Span, SpanRelativeTo};
+
 use super::file::{CloudFile, GroupFile, ImageFile, OptionsFile, PriceFile};
 use super::{Config, Purpose, choice, node, replace};
 use crate::clouds::KINDS;
@@ -265,15 +267,14 @@ pub fn read_duration(text: &Option<String>, at: &Place<'_>) -> Option<Duration> 
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let parsed = if text == "0" { "0s" } else { text }
-        .parse::<jiff::SignedDuration>()
-        .ok();
-    let duration = parsed.and_then(|signed| Duration::try_from(signed).ok());
+    let span = if text == "0" { "0s" } else { text }.parse::<Span>();
+    let signed = span.and_then(|it| it.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = signed.and_then(Duration::try_from).ok();
     duration
         .filter(|duration| *duration <= MAX_DURATION)
         .ok_or_else(|| {
             format!(
-                "{text:?} is not a duration of up to a year; write one such as 90s, 10m or 1h30m"
+                "{text:?} is not a duration of up to a year; write one such as 90s, 1h30m or 30d"
             )
         })
 }

@@ -220,6 +220,23 @@ fn the_groups_price_beats_the_clouds_which_beats_the_listed_one() {
 }
 
 #[test]
+fn a_duration_may_be_in_days_up_to_a_year() {
+    let older_than = |text: &str| {
+        let config = parse(&format!(
+            "{HEAD}{GROUP}    replace: {{olderThan: {text}}}\n"
+        ))
+        .ok()?;
+        config.groups[0].replace.as_ref()?.older_than
+    };
+    for text in ["30d", "720h", "29d24h", "720.0h", "4w2d"] {
+        assert_eq!(older_than(text), Some(Duration::from_hours(720)), "{text}");
+    }
+    for text in ["400d", "1mo", "-1d"] {
+        assert_eq!(older_than(text), None, "{text}");
+    }
+}
+
+#[test]
 fn overriding_an_autoscaler_option_warns_of_the_start_up_allowance() {
     let config = parse(&format!(
         "{HEAD}{GROUP}    autoscaler: {{scaleDownUnneededTime: 1h30m}}\n"
