@@ -156,6 +156,17 @@ fn everything_that_can_be_wrong_is_shown() {
 }
 
 #[test]
+fn a_leftover_machine_is_taken_to_have_a_node_and_no_advice_purges_the_cluster() {
+    let advice = |leftover| text(&status(json!({"leftovers": [leftover]})), false);
+    let with_node = advice(json!({"kind": "machine", "node": "n"}));
+    assert!(with_node.contains("They run 1 Node") && !with_node.contains("purge"));
+    let unknown = advice(json!({"kind": "machine"}));
+    for words in ["`formerNames`", "drain", "`davit purge --group NAME`"] {
+        assert!(unknown.contains(words), "{unknown}");
+    }
+}
+
+#[test]
 fn the_page_stays_small_for_a_large_fleet_and_keeps_the_worst() {
     let machine = |index| json!({"name": format!("m-{index}"), "drift": ["image"], "mismatch": index == 4999});
     let leftovers = vec![json!({"kind": "machine", "name": "left"}); 5000];

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::words::{self, count, some_of, span};
-use super::{GroupReport, Level, MachineReport, Status, autoscaler, cost, replacement};
+use super::{GroupReport, Leftover, Level, MachineReport, Status, autoscaler, cost, replacement};
 
 /// How long a failure stays in the verdict. It stays longer in the history.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
@@ -247,18 +247,11 @@ impl Verdict {
             let prices = leftovers.iter().filter_map(|left| left.hourly_price);
             let cost = prices.reduce(|sum, price| sum + price);
             let cost = cost.map(|cost| format!(", costing {cost:.4} an hour"));
-            let advice = match leftovers.iter().filter(|it| it.node.is_some()).count() {
-                0 => "`davit purge` removes leftovers.".to_owned(),
-                nodes => format!(
-                    "They run {}. If their group was renamed, list its old name in `formerNames`; \
-                     otherwise drain those Nodes before you remove anything.",
-                    count(nodes, "Node")
-                ),
-            };
             let text = format!(
-                "{} in no group{}. {advice}",
+                "{} in no group{}. {}",
                 count(leftovers.len(), "leftover"),
-                cost.unwrap_or_default()
+                cost.unwrap_or_default(),
+                advice_on(leftovers)
             );
             self.add(Level::Warning, text);
         }
@@ -269,6 +262,20 @@ impl Verdict {
                 self.add(Level::Warning, format!("Group {}: {notice}", group.name));
             }
         }
+    }
+}
+
+/// Only the autoscaler's calls show Nodes, so a machine with none may have one all the same.
+fn advice_on(leftovers: &[Leftover]) -> String {
+    let rename = "If their group was renamed, list its old name in `formerNames`";
+    let purge = "`davit purge --group NAME` removes those of a group that is no longer configured";
+    match leftovers.iter().filter(|it| it.node.is_some()).count() {
+        0 if leftovers.iter().all(|it| it.kind != "machine") => format!("{purge}."),
+        0 => format!("{rename}; otherwise drain any Nodes that they have. Then {purge}."),
+        nodes => format!(
+            "They run {}. {rename}; otherwise drain those Nodes before you remove anything.",
+            count(nodes, "Node")
+        ),
     }
 }
 

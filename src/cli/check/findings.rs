@@ -168,7 +168,7 @@ impl Findings {
             self.warnings.push(format!(
                 "cloud {name} has {} with this cluster's mark and no configured group: {}; \
                  if their group was renamed, list its old name in `formerNames`, and otherwise \
-                 drain their Nodes before `davit purge` removes them",
+                 drain their Nodes before `davit purge --group NAME` removes them",
                 count(strays.len(), "machine"),
                 names(&strays)
             ));
