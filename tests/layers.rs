@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each module with those that it may import, all of which stand below it.
-const LAYERS: [(&str, &str); 21] = [
+const LAYERS: [(&str, &str); 22] = [
     (
         "cli",
         "demo server migrate purge trial status kubernetes engine config backend settings transport stdout model",
@@ -27,7 +27,10 @@ const LAYERS: [(&str, &str); 21] = [
     ),
     ("grpc", "engine fleet model"),
     ("status", "engine fleet model"),
-    ("kubernetes", "engine config fleet backend clock model"),
+    (
+        "kubernetes",
+        "engine config fleet scheduling backend clock model",
+    ),
     (
         "engine",
         "config clouds fleet backend transport redact clock model",
@@ -38,7 +41,8 @@ const LAYERS: [(&str, &str); 21] = [
         "userdata backend settings transport redact clock model",
     ),
     ("userdata", "settings redact model"),
-    ("fleet", "backend model"),
+    ("fleet", "scheduling backend model"),
+    ("scheduling", "model"),
     ("backend", "transport clock model"),
     ("settings", "transport"),
     ("sim", "transport clock"),

@@ -278,7 +278,8 @@ pub fn is_done(world: &World) -> Verdict {
         for node in nodes().filter_map(|it| api.nodes.get(&it.name)) {
             let (name, marking) = (&node.reference.name, &node.state.marking);
             ensure!(!marking.is_retiring, "{name} is still retiring");
-            let standing = engine.standing_of(&node.reference).unwrap_or_default();
+            let standing = engine.inspect(|fleet| fleet.standing_of(&node.reference));
+            let standing = standing.unwrap_or_default();
             let is_due =
                 marking.is_outdated || node.state.is_requested || !standing.drift.is_empty();
             ensure!(

@@ -122,6 +122,10 @@ pub struct GroupFile {
     pub hold_paid_hour: bool,
     /// How long before the end of that hour it is to go. Default: `5m`.
     pub paid_hour_margin: Option<String>,
+    /// A machine that a claimed PersistentVolume is tied to is not scaled down, replaced or repaired.
+    /// Needs the permissions to list and watch nodes, persistentvolumes and persistentvolumeclaims.
+    /// Default: `true`.
+    pub protect_local_volumes: Option<bool>,
     /// Has machines replaced, each by a successor that is Ready first. With this section, the
     /// annotation `davit/replace=true` on a Node asks for that too. Needs the right to list, watch
     /// and patch nodes, and to list pods and disruption budgets.

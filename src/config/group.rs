@@ -183,6 +183,7 @@ fn read_holds(file: &GroupFile, at: &Place<'_>) -> Holds {
         (at.key("paidHourMargin")).fault("it leaves nothing of the hour; write one such as 5m");
     }
     Holds {
+        local_volumes: file.protect_local_volumes.unwrap_or(true),
         min_lifetime: read_duration(&file.min_lifetime, &at.key("minLifetime")).unwrap_or_default(),
         paid_hour_margin: (file.hold_paid_hour).then(|| margin.unwrap_or(PAID_HOUR_MARGIN)),
     }

@@ -70,6 +70,10 @@ pub struct Cloud {
 }
 
 impl Config {
+    pub fn protects_local_volumes(&self) -> bool {
+        self.groups.iter().any(|group| group.holds.local_volumes)
+    }
+
     pub fn replaces_machines(&self) -> bool {
         self.groups.iter().any(|it| it.replace.is_some())
     }

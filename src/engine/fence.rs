@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Engine;
 use crate::backend::{Fence, Result};
-use crate::fleet::{Clearance, Evidence, Key};
+use crate::fleet::{Clearance, Entry, Evidence, Key};
 use crate::model::{Class, CloudError};
 
 /// What the API server said longer ago is no evidence.
@@ -55,7 +55,7 @@ impl DeleteFence {
     /// `None` if the API cannot be asked, or has no such Node.
     async fn read(&self, key: Key) -> Option<Evidence> {
         let engine = &self.engine;
-        let name = engine.inspect(|fleet| fleet.node_name_of(key))?;
+        let name = engine.inspect(|fleet| fleet.machines.get(key).map(Entry::node_name))?;
         let witness = engine.wiring.witness.as_ref()?;
         if !engine.config().kubernetes.read_taints {
             return None;

@@ -23,8 +23,8 @@ use crate::clock::Clock;
 use crate::clouds::Account;
 use crate::config::Config;
 use crate::fleet::{
-    CloudInfo, Credentials, Event, Fleet, Layout, NodeRef, NodeState, ObservedCapacity, Review,
-    Workload,
+    CloudInfo, ClusterView, Credentials, Event, Fleet, Layout, NodeRef, NodeState,
+    ObservedCapacity, Review, Workload,
 };
 use crate::model::{CloudError, CloudName, JoinCredentials};
 use crate::transport::{HttpTransport, Transport, TransportError};
@@ -233,9 +233,13 @@ impl Engine {
         self.with_fleet(|fleet| fleet.apply_observed_capacity(observed));
     }
 
-    /// Takes the next step of each replacement. `nodes` are all of the cluster's.
-    pub fn review_nodes(&self, nodes: &[(&NodeRef, &NodeState)]) -> Review {
-        self.change_fleet(|fleet| fleet.review_nodes(nodes))
+    pub fn update_cluster(&self, update: impl FnOnce(&mut ClusterView)) {
+        self.with_fleet(|fleet| update(fleet.cluster_mut()));
+    }
+
+    /// Takes the next step of each replacement.
+    pub fn review_nodes(&self) -> Review {
+        self.change_fleet(Fleet::review_nodes)
     }
 
     pub fn note_workload(&self, node: String, workload: Workload) {

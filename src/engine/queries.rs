@@ -7,9 +7,7 @@ use jiff::Timestamp;
 
 use super::Engine;
 use crate::backend::{Budget, Find, Result};
-use crate::fleet::{
-    Caller, Capacity, Fate, Instance, Joiner, NodeRef, ObservedCapacity, Standing, Vacancy, View,
-};
+use crate::fleet::{Caller, Fate, Instance, Joiner, NodeRef, Vacancy, View};
 use crate::model::{CloudName, MachineId, Options, Ranking, Template};
 
 impl Engine {
@@ -65,19 +63,6 @@ impl Engine {
 
     pub fn node_price(&self, node: &NodeRef) -> Option<f64> {
         self.inspect(|fleet| fleet.node_price(node))
-    }
-
-    pub fn observe_capacity(
-        &self,
-        node: &NodeRef,
-        capacity: Capacity,
-        observed: &mut ObservedCapacity,
-    ) {
-        self.inspect(|fleet| fleet.observe_capacity(node, capacity, observed));
-    }
-
-    pub fn standing_of(&self, node: &NodeRef) -> Option<Standing> {
-        self.inspect(|fleet| fleet.standing_of(node))
     }
 
     pub fn fate_of(&self, machine: &str) -> Fate {

@@ -1,11 +1,12 @@
 //! Every decision about groups and machines, as plain data.
 //!
-//! Nothing here awaits, reads a clock or knows a cloud. Six parts hold the state. Others can read a
+//! Nothing here awaits, reads a clock or knows a cloud. Seven parts hold the state. Others can read a
 //! part, but change it only through its methods. The [`commands`] pass each request or outcome to the
 //! parts that it concerns, the [`queries`] read across them, and the [`plan`] turns their state into
 //! calls to the clouds.
 
 mod action;
+mod cluster;
 mod commands;
 mod context;
 mod event;
@@ -28,6 +29,7 @@ use tokio::time::Instant;
 
 use crate::model::{CloudName, Group};
 pub use action::{Action, Answer, Draft, Identity, Outcome, Step};
+pub use cluster::{Change, ClusterView, Freshness, Kind, Marks, Node, Record};
 pub use commands::Refusal;
 use context::Context;
 pub use event::{Event, EventKind, Severity, Subject};
@@ -60,6 +62,7 @@ pub struct Fleet {
     machines: Machines,
     groups: Groups,
     nodes: Nodes,
+    cluster: ClusterView,
     clouds: Clouds,
     leadership: Leadership,
     replacements: Replacements,
@@ -73,6 +76,7 @@ impl Fleet {
             machines: Machines::default(),
             groups: Groups::default(),
             nodes: Nodes::new(now),
+            cluster: ClusterView::default(),
             clouds: Clouds::new(now),
             leadership: Leadership::default(),
             replacements: Replacements::default(),
@@ -87,6 +91,10 @@ impl Fleet {
         (self.cx.now, self.cx.calendar) = (now, calendar);
     }
 
+    pub fn cluster_mut(&mut self) -> &mut ClusterView {
+        &mut self.cluster
+    }
+
     pub fn take_events(&mut self) -> Vec<Event> {
         self.cx.take_events()
     }
@@ -96,6 +104,7 @@ impl Fleet {
             machines: &self.machines,
             groups: &self.groups,
             nodes: &self.nodes,
+            cluster: &self.cluster,
             clouds: &self.clouds,
             leadership: &self.leadership,
             replacements: &self.replacements,

@@ -1,43 +1,33 @@
 //! What davit needs of the Kubernetes API, as plain data.
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
 use jiff::Timestamp;
-use kube::runtime::watcher;
 use secrecy::SecretString;
 
 use super::workload::DrainRules;
-use crate::fleet::{Capacity, Marking, NodeRef, NodeState, Standing, Workload};
+use crate::fleet::{Change, Kind, Marking, Marks, Node, Workload};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
-pub type NodeEvents = BoxStream<'static, Result<watcher::Event<Node>>>;
+pub type OnChange<'a> = &'a mut (dyn FnMut(Change) + Send);
 
 /// No method retries.
 #[async_trait]
 pub trait Api: Send + Sync {
+    /// Whether there is a cluster to ask. It may still be out of reach.
+    fn is_configured(&self) -> bool;
+
     /// As the API server spells it, such as `v1.34.1+k3s1`.
     async fn version(&self) -> Result<String>;
 
-    /// Lists all Nodes and then follows their changes. The caller drops the stream at an error.
-    async fn watch_nodes(&self) -> Result<NodeEvents>;
+    /// Lists all objects of a kind and then follows their changes, until that fails.
+    async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> Failure;
 
-    async fn nodes(&self) -> Result<Vec<Node>> {
-        let (mut events, mut nodes) = (self.watch_nodes().await?, Vec::new());
-        while let Some(event) = events.try_next().await? {
-            match event {
-                watcher::Event::InitApply(node) => nodes.push(node),
-                watcher::Event::InitDone => break,
-                _ => {}
-            }
-        }
-        Ok(nodes)
-    }
+    async fn nodes(&self) -> Result<Vec<Node>>;
 
     async fn node(&self, name: &str) -> Result<Option<Node>>;
 
-    /// Fails with `Conflict` if the name now belongs to another Node.
-    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<()>;
+    /// Fails with `Conflict` if the name now belongs to another Node. Returns the result.
+    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node>;
 
     /// Fails with `Conflict` unless the Node's marking is still that of `seen`. Returns the result.
     async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node>;
@@ -80,44 +70,6 @@ pub enum Failure {
     Conflict,
     #[error("{0}")]
     Rejected(String),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Node {
-    /// Without its labels.
-    pub reference: NodeRef,
-    pub uid: String,
-    /// Its resourceVersion, which grows with each change.
-    pub version: u64,
-    pub state: NodeState,
-    pub capacity: Capacity,
-    pub marks: Marks,
-}
-
-/// The values of davit's labels and annotation on a Node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
-    pub drifted: Option<String>,
-    pub reasons: Option<String>,
-    pub fallback: Option<String>,
-}
-
-impl Marks {
-    pub const DRIFTED_LABEL: &str = "davit/drifted";
-    pub const REASONS_ANNOTATION: &str = "davit/drift-reasons";
-    pub const FALLBACK_LABEL: &str = "davit/fallback";
-}
-
-impl From<Standing> for Marks {
-    fn from(Standing { drift, fallback }: Standing) -> Self {
-        let reasons: Vec<&str> = drift.iter().map(|reason| reason.name()).collect();
-        let is_drifted = !reasons.is_empty();
-        Self {
-            drifted: is_drifted.then(|| "true".to_owned()),
-            reasons: is_drifted.then(|| reasons.join(",")),
-            fallback: fallback.then(|| "true".to_owned()),
-        }
-    }
 }
 
 /// A bootstrap token.

@@ -1,9 +1,9 @@
 //! The real API server, reached through the pod's ServiceAccount or `KUBECONFIG`.
 
+use std::convert::Infallible;
 use std::error::Error;
 
 use async_trait::async_trait;
-use futures::StreamExt;
 use http::HeaderValue;
 use http::header::USER_AGENT;
 use itertools::Itertools;
@@ -15,19 +15,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::runtime::watcher;
 use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::api::{Api, Failure, Marks, Node, NodeEvents, Note, Result, Token};
-use super::node_object;
+use super::api::{Api, Failure, Note, OnChange, Result, Token};
 use super::priorities::CONFIG_MAP;
+use super::records::node::marking_patch;
+use super::stream::{self, Watched};
 use super::workload::{self, DrainRules};
-use crate::fleet::{Marking, Workload};
+use crate::fleet::{Change, Kind, Marking, Marks, Node, Record, Workload};
 
-/// A Node with its list of images takes 10 kB or more.
-const NODES_PER_PAGE: u32 = 100;
 /// kubeadm lets this group read the cluster's settings and get a kubelet's certificate.
 const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 /// Tells the chart that the ranking in the ConfigMap is davit's.
@@ -62,6 +60,11 @@ impl Client {
         Ok(self.node_api().await?.list(&named).await?.items.pop())
     }
 
+    async fn follow<K: Watched>(&self, on_change: OnChange<'_>) -> Result<Infallible> {
+        let api = kube::Api::<K>::all(self.connected().await?);
+        stream::follow(api, on_change).await
+    }
+
     async fn secrets(&self) -> Result<kube::Api<Secret>> {
         let client = self.connected().await?;
         Ok(kube::Api::namespaced(client, "kube-system"))
@@ -70,23 +73,35 @@ impl Client {
 
 #[async_trait]
 impl Api for Client {
+    fn is_configured(&self) -> bool {
+        is_configured()
+    }
+
     async fn version(&self) -> Result<String> {
         let client = self.connected().await?;
         Ok(client.apiserver_version().await?.git_version)
     }
 
-    async fn watch_nodes(&self) -> Result<NodeEvents> {
-        use watcher::Event::*;
-        let config = watcher::Config::default().page_size(NODES_PER_PAGE);
-        let events = watcher(self.node_api().await?, config).map(|event| match event {
-            Ok(Init) => Ok(Init),
-            Ok(InitApply(node)) => Ok(InitApply(node.into())),
-            Ok(InitDone) => Ok(InitDone),
-            Ok(Apply(node)) => Ok(Apply(node.into())),
-            Ok(Delete(node)) => Ok(Delete(node.into())),
-            Err(error) => Err(failure_of(error)),
-        });
-        Ok(events.boxed())
+    async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> Failure {
+        let Err(failure) = match kind {
+            Kind::Nodes => self.follow::<core::Node>(on_change).await,
+            Kind::PersistentVolumes => self.follow::<core::PersistentVolume>(on_change).await,
+            Kind::PersistentVolumeClaims => {
+                self.follow::<core::PersistentVolumeClaim>(on_change).await
+            }
+        };
+        failure
+    }
+
+    async fn nodes(&self) -> Result<Vec<Node>> {
+        let mut nodes = Vec::new();
+        let mut keep = |change| {
+            if let Change::Put(_, Record::Node(node)) = change {
+                nodes.push(*node);
+            }
+        };
+        stream::list(&self.node_api().await?, &mut keep).await?;
+        Ok(nodes)
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>> {
@@ -97,7 +112,7 @@ impl Api for Client {
     async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
         let name = &seen.reference.name;
         let object = self.node_object(name).await?.ok_or(Failure::Missing)?;
-        let patch = Patch::Merge(node_object::marking_patch(&object, marking));
+        let patch = Patch::Merge(marking_patch(&object, marking));
         let found = Node::from(object);
         if (&found.uid, &found.state.marking) != (&seen.uid, &seen.state.marking) {
             return Err(Failure::Conflict);
@@ -121,7 +136,7 @@ impl Api for Client {
         Ok(workload::of(&object, &pods.items, &budgets, rules, now))
     }
 
-    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<()> {
+    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node> {
         let patch = Patch::Merge(json!({"metadata": {
             "uid": uid,
             "labels": {Marks::DRIFTED_LABEL: marks.drifted, Marks::FALLBACK_LABEL: marks.fallback},
@@ -132,7 +147,7 @@ impl Api for Client {
         match patched.map_err(Failure::from) {
             // To a patch, another UID is an attempt to change an immutable field.
             Err(Failure::Rejected(why)) if why.contains("metadata.uid") => Err(Failure::Conflict),
-            result => result.map(drop),
+            result => result.map(Node::from),
         }
     }
 
@@ -243,15 +258,6 @@ impl Api for Client {
 }
 
 /// `~/.kube/config` is never read, since its current context may be any cluster.
-pub fn failure_of(error: watcher::Error) -> Failure {
-    use watcher::Error::*;
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
-        WatchError(status) => kube::Error::Api(status).into(),
-        error @ NoResourceVersion => Failure::Unreachable(error.to_string()),
-    }
-}
-
 async fn connect() -> std::result::Result<kube::Client, String> {
     let mut config = match variable("KUBECONFIG") {
         Some(path) => {

@@ -1,23 +1,31 @@
 //! A cluster in memory, for tests and the demo.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
-use kube::runtime::watcher::Event;
 use parking_lot::{Mutex, MutexGuard};
 use ring::hmac;
+use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::api::{Api, Failure, Marks, Node, NodeEvents, Note, Result, Token};
+use super::api::{Api, Failure, Note, OnChange, Result, Token};
 use super::{Controllers, DrainRules};
 use crate::engine::Wiring;
-use crate::fleet::{Marking, NodeState, Workload};
+use crate::fleet::{Change, Kind, Marking, Marks, Node, NodeState, Record, Workload};
+use crate::scheduling::ObjectName;
+
+/// How far the watches are behind.
+const WATCH_LAG: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct FakeCluster(Arc<Mutex<World>>);
+pub struct FakeCluster {
+    world: Mutex<World>,
+    /// Wakes the watches whenever someone may have changed the world.
+    touched: watch::Sender<()>,
+}
 
 #[derive(Default)]
 pub struct World {
@@ -25,6 +33,8 @@ pub struct World {
     pub cluster_info: Option<String>,
     pub priorities: Option<String>,
     pub nodes: BTreeMap<String, Node>,
+    /// All objects but Nodes.
+    objects: BTreeMap<Kind, Arc<Records>>,
     /// By the Node's name. A Node that has none runs no pod.
     pub workloads: BTreeMap<String, Workload>,
     /// Each that has been written, after the one that it replaced.
@@ -35,12 +45,14 @@ pub struct World {
     pub down: bool,
     /// Nodes that an admission policy lets nobody change.
     pub shielded: BTreeSet<String>,
-    /// Names of [`Api`]'s methods, like the two fields below.
+    /// Names of [`Api`]'s methods, or of kinds for their listing, like the two fields below.
     pub forbidden: BTreeSet<&'static str>,
     /// The next such call takes effect, and fails.
     pub lose_reply: BTreeSet<&'static str>,
     pub calls: Vec<&'static str>,
 }
+
+type Records = BTreeMap<ObjectName, Record>;
 
 impl FakeCluster {
     /// The controllers for this cluster, whose tokens follow from the wiring's seed.
@@ -50,7 +62,36 @@ impl FakeCluster {
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.0.lock()
+        self.touched.send_replace(());
+        self.world.lock()
+    }
+
+    async fn follow(&self, kind: Kind, on_change: OnChange<'_>) -> Result<Infallible> {
+        let mut touched = self.touched.subscribe();
+        let mut known = self.answer(kind.name(), |world| Ok(world.records(kind)))?;
+        on_change(Change::ListingBegins);
+        report_changes(&Records::new(), &known, on_change);
+        on_change(Change::ListingEnds);
+
+        self.answer("watch", |_| Ok(()))?;
+        on_change(Change::Following);
+        loop {
+            let _ = touched.changed().await;
+            sleep(WATCH_LAG).await;
+            touched.mark_unchanged();
+
+            let records = {
+                let world = self.world.lock();
+                if world.down {
+                    return Err(Failure::Unreachable("connection reset".to_owned()));
+                }
+                world.records(kind)
+            };
+            if !Arc::ptr_eq(&known, &records) {
+                report_changes(&known, &records, on_change);
+                known = records;
+            }
+        }
     }
 
     fn answer<T>(
@@ -79,21 +120,30 @@ impl World {
     pub fn put_node(&mut self, name: &str, provider_id: &str) -> &mut NodeState {
         let node = self.nodes.entry(name.to_owned()).or_default();
         (node.reference.name, node.reference.provider_id) = (name.into(), provider_id.into());
+        node.spec.name = name.into();
         node.version += 1;
         &mut node.state
     }
 
-    fn changes_since(&self, known: &BTreeMap<String, Node>) -> Vec<Result<Event<Node>>> {
-        if self.down {
-            return vec![Err(Failure::Unreachable("connection reset".to_owned()))];
+    pub fn put(&mut self, kind: Kind, name: ObjectName, record: Record) {
+        Arc::make_mut(self.objects.entry(kind).or_default()).insert(name, record);
+    }
+
+    pub fn remove(&mut self, kind: Kind, name: &ObjectName) {
+        Arc::make_mut(self.objects.entry(kind).or_default()).remove(name);
+    }
+
+    fn records(&self, kind: Kind) -> Arc<Records> {
+        if kind != Kind::Nodes {
+            return self.objects.get(&kind).cloned().unwrap_or_default();
         }
-        let gone = known
-            .iter()
-            .filter(|(name, _)| !self.nodes.contains_key(*name));
-        let changed = (self.nodes.iter()).filter(|(name, node)| known.get(*name) != Some(node));
-        let gone = gone.map(|(_, node)| Event::Delete(node.clone()));
-        let changed = changed.map(|(_, node)| Event::Apply(node.clone()));
-        gone.chain(changed).map(Ok).collect()
+
+        let mut records = Records::new();
+        for (name, node) in &self.nodes {
+            let record = Record::Node(Box::new(node.clone()));
+            records.insert(ObjectName::cluster_wide(name.as_str()), record);
+        }
+        Arc::new(records)
     }
 
     fn node_with(&mut self, name: &str, uid: &str) -> Result<&mut Node> {
@@ -105,37 +155,46 @@ impl World {
     }
 }
 
+fn report_changes(before: &Records, after: &Records, on_change: OnChange<'_>) {
+    for name in before.keys().filter(|name| !after.contains_key(name)) {
+        on_change(Change::Removed(name.clone()));
+    }
+    for (name, record) in after {
+        if before.get(name) != Some(record) {
+            on_change(Change::Put(name.clone(), record.clone()));
+        }
+    }
+}
+
 #[async_trait]
 impl Api for FakeCluster {
+    fn is_configured(&self) -> bool {
+        true
+    }
+
     async fn version(&self) -> Result<String> {
         self.answer("version", |world| Ok(world.version.clone()))
     }
 
-    async fn watch_nodes(&self) -> Result<NodeEvents> {
-        let listed = self.answer("nodes", |world| Ok(world.nodes.clone()))?;
-        let mut first = vec![Ok(Event::Init)];
-        first.extend(listed.values().map(|it| Ok(Event::InitApply(it.clone()))));
-        first.push(Ok(Event::InitDone));
-        first.extend(self.answer("watch", |_| Ok(())).err().map(Err));
-        let changes = stream::unfold((Arc::clone(&self.0), listed), async |(shared, known)| {
-            sleep(Duration::from_secs(1)).await;
-            let (nodes, events) = {
-                let world = shared.lock();
-                (world.nodes.clone(), world.changes_since(&known))
-            };
-            Some((stream::iter(events), (shared, nodes)))
-        });
-        Ok(stream::iter(first).chain(changes.flatten()).boxed())
+    async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> Failure {
+        let Err(failure) = self.follow(kind, on_change).await;
+        failure
+    }
+
+    async fn nodes(&self) -> Result<Vec<Node>> {
+        self.answer("nodes", |world| Ok(world.nodes.values().cloned().collect()))
     }
 
     async fn node(&self, name: &str) -> Result<Option<Node>> {
         self.answer("node", |world| Ok(world.nodes.get(name).cloned()))
     }
 
-    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<()> {
+    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node> {
         self.answer("mark_node", |world| {
-            world.node_with(name, uid)?.marks = marks.clone();
-            Ok(())
+            let node = world.node_with(name, uid)?;
+            node.marks = marks.clone();
+            node.version += 1;
+            Ok(node.clone())
         })
     }
 

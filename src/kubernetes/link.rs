@@ -9,32 +9,41 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::api::{Api, Failure, Result};
+use crate::fleet::Kind;
 use crate::model::{Class, CloudError};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a call asks for, in the words of RBAC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Right(&'static str);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{_0} {_1}")]
+pub struct Right(&'static str, &'static str);
 
 impl Right {
-    pub const READ_VERSION: Self = Self("get /version");
-    pub const LIST_NODES: Self = Self("list nodes");
-    pub const WATCH_NODES: Self = Self("watch nodes");
-    pub const PATCH_NODES: Self = Self("patch nodes");
-    pub const LIST_PODS: Self = Self("list pods and poddisruptionbudgets");
-    pub const DELETE_NODES: Self = Self("delete nodes");
-    pub const READ_CLUSTER_INFO: Self = Self("get the ConfigMap cluster-info in kube-public");
-    pub const READ_PRIORITIES: Self = Self("get the priority expander's ConfigMap");
-    pub const WRITE_PRIORITIES: Self = Self("patch the priority expander's ConfigMap");
-    pub const READ_AUTOSCALER_STATUS: Self = Self("get the autoscaler's status ConfigMap");
-    pub const CREATE_SECRETS: Self = Self("create secrets in kube-system");
-    pub const DELETE_SECRETS: Self = Self("delete secrets in kube-system");
-    pub const CREATE_EVENTS: Self = Self("create events.k8s.io events in its namespace");
+    pub const READ_VERSION: Self = Self("get", "/version");
+    pub const LIST_NODES: Self = Self("list", "nodes");
+    pub const WATCH_NODES: Self = Self("watch", "nodes");
+    pub const PATCH_NODES: Self = Self("patch", "nodes");
+    pub const LIST_PODS: Self = Self("list", "pods and poddisruptionbudgets");
+    pub const DELETE_NODES: Self = Self("delete", "nodes");
+    pub const READ_CLUSTER_INFO: Self = Self("get", "the ConfigMap cluster-info in kube-public");
+    pub const READ_PRIORITIES: Self = Self("get", "the priority expander's ConfigMap");
+    pub const WRITE_PRIORITIES: Self = Self("patch", "the priority expander's ConfigMap");
+    pub const READ_AUTOSCALER_STATUS: Self = Self("get", "the autoscaler's status ConfigMap");
+    pub const CREATE_SECRETS: Self = Self("create", "secrets in kube-system");
+    pub const DELETE_SECRETS: Self = Self("delete", "secrets in kube-system");
+    pub const CREATE_EVENTS: Self = Self("create", "events.k8s.io events in its namespace");
+
+    pub fn list(kind: Kind) -> Self {
+        Self("list", kind.name())
+    }
+
+    pub fn watch(kind: Kind) -> Self {
+        Self("watch", kind.name())
+    }
 
     /// The cause and the remedy.
     pub fn explain(self, failure: &Failure) -> CloudError {
-        let Self(right) = self;
         let (class, message) = match failure {
             Failure::Unreachable(why) => (
                 Class::Throttled,
@@ -46,13 +55,13 @@ impl Right {
             Failure::Forbidden(why) => (
                 Class::Denied,
                 format!(
-                    "davit may not {right}; grant that, as `helm upgrade` with the same config \
+                    "davit may not {self}; grant that, as `helm upgrade` with the same config \
                      does, or switch off what needs it ({why})"
                 ),
             ),
             other => (
                 Class::Failed,
-                format!("Kubernetes refuses to {right} ({other}); check its admission policies"),
+                format!("Kubernetes refuses to {self} ({other}); check its admission policies"),
             ),
         };
         CloudError::new(class, message)
@@ -92,7 +101,7 @@ impl Link {
         match failure {
             None | Some(Failure::Missing | Failure::Conflict) => {
                 if troubles.remove(&Some(right)) {
-                    tracing::info!("davit can now {}", right.0);
+                    tracing::info!("davit can now {right}");
                 }
             }
             Some(failure) => {
@@ -105,8 +114,17 @@ impl Link {
 }
 
 pub async fn bounded<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Err(Failure::Unreachable("no answer in 10 s".to_owned()));
-    timeout(TIMEOUT, request).await.unwrap_or_else(late)
+    bounded_by(TIMEOUT, request).await
+}
+
+pub async fn bounded_by<T>(limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| {
+        Err(Failure::Unreachable(format!(
+            "no answer in {} s",
+            limit.as_secs()
+        )))
+    };
+    timeout(limit, request).await.unwrap_or_else(late)
 }
 
 /// A write to an object that is gone, or has been replaced, leaves nothing to do.

@@ -13,11 +13,12 @@ mod events;
 #[cfg_attr(not(test), allow(dead_code, reason = "the demo needs only a part"))]
 pub mod fake;
 mod link;
-mod node_object;
 mod nodes;
 mod priorities;
+mod records;
 mod removals;
 mod replacement;
+mod stream;
 mod taints;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ mod tokens;
 mod trial;
 mod vacancies;
 mod version;
+mod watch;
 mod workload;
 
 use std::sync::Arc;
@@ -33,18 +35,21 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::join_all;
 use ring::hmac;
-use tokio::time::{sleep, timeout};
+use strum::VariantArray;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::file::KubernetesFile;
 use crate::engine::{Engine, Wiring};
+use crate::fleet::{Kind, Node};
 use crate::model::CloudError;
-use api::{Api, Node, Result};
+use api::{Api, Result};
 pub use autoscaler::StatusMap;
 pub use client::is_configured;
 use link::Link;
 pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
 pub use trial::{Cluster, TrialNode};
 pub use version::cluster_version;
+use watch::Watch;
 pub use workload::DrainRules;
 
 const TURN_EVERY: Duration = Duration::from_secs(5);
@@ -75,6 +80,12 @@ impl Context {
     /// Asked before each write, since another replica may take over in the middle of a turn.
     fn is_active(&self) -> bool {
         self.engine.is_active()
+    }
+
+    /// Takes the reply to a patch, so that the next turn need not wait for the watch.
+    fn note_node(&self, node: Node) {
+        self.engine
+            .update_cluster(|cluster| cluster.update_node(node));
     }
 }
 
@@ -111,20 +122,17 @@ impl Controllers {
         wiring.observers.push(removals.clone());
         wiring.observers.push(vacancies.clone());
         wiring.observers.push(events.clone());
-        let review = nodes::Review::default();
-        let jobs: Vec<Box<dyn Job>> = vec![
+        let mut jobs: Vec<Box<dyn Job>> = vec![
             Box::new(tokens),
             Box::new(removals),
             Box::new(vacancies),
             Box::new(events),
-            Box::new(nodes::Watch(Arc::clone(&review.cache))),
-            Box::new(replacement::Replacement {
-                cache: Arc::clone(&review.cache),
-                rules,
-                last_refused: String::new(),
-            }),
-            Box::new(review),
         ];
+        for kind in Kind::VARIANTS {
+            jobs.push(Box::new(Watch::new(*kind)));
+        }
+        jobs.push(Box::new(replacement::Replacement::new(rules)));
+        jobs.push(Box::new(nodes::Review::default()));
         Self { link, jobs }
     }
 
@@ -152,6 +160,10 @@ impl Controllers {
             engine: Arc::clone(engine),
             link,
         };
+        for kind in Kind::VARIANTS {
+            Watch::reset(*kind, &context);
+        }
+
         let mut version = version::Version::default();
         // A failure has been logged, and the loop tries again.
         let _ = timeout(VERSION_WAIT, version.turn(&context)).await;
@@ -175,9 +187,15 @@ async fn repeat(mut job: Box<dyn Job>, context: &Context) {
     };
     loop {
         sleep(pause).await;
-        pause = match job.turn(context).await {
-            Ok(()) => TURN_EVERY,
-            Err(_) => (pause * 2).clamp(TURN_EVERY, LONGEST_PAUSE),
+
+        let began = Instant::now();
+        let result = job.turn(context).await;
+        // A watch ends only in a failure, however long it has worked.
+        let has_worked = result.is_ok() || began.elapsed() > LONGEST_PAUSE;
+        pause = if has_worked {
+            TURN_EVERY
+        } else {
+            (pause * 2).clamp(TURN_EVERY, LONGEST_PAUSE)
         };
     }
 }

@@ -7,12 +7,12 @@ use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 
-use super::api::{Node, Result};
+use super::api::Result;
 use super::link::{Right, unless_gone};
 use super::{Context, Job};
 use crate::clock::Clock;
 use crate::engine::{Engine, Observer};
-use crate::fleet::{Event, EventKind};
+use crate::fleet::{Event, EventKind, Node};
 use crate::model::{CloudName, MachineId, Text};
 
 /// Twice the largest cluster that Kubernetes supports.

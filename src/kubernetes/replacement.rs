@@ -7,10 +7,9 @@ use tokio::time::sleep;
 
 use super::api::{Failure, Result};
 use super::link::{Right, unless_gone};
-use super::nodes::Cache;
 use super::workload::DrainRules;
 use super::{Context, Job};
-use crate::fleet::{Marking, Review};
+use crate::fleet::{Kind, Marking, Review};
 
 /// Between two reviews while a replacement is under way.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -18,10 +17,9 @@ const PAUSE: Duration = Duration::from_secs(1);
 const BATCH: usize = 5;
 
 pub struct Replacement {
-    pub cache: Cache,
-    pub rules: DrainRules,
+    rules: DrainRules,
     /// Patches go on after this Node, so that one that a policy shields holds up no other.
-    pub last_refused: String,
+    last_refused: String,
 }
 
 #[async_trait]
@@ -50,18 +48,32 @@ impl Job for Replacement {
 }
 
 impl Replacement {
+    pub fn new(rules: DrainRules) -> Self {
+        let last_refused = String::new();
+        Self {
+            rules,
+            last_refused,
+        }
+    }
+
     fn review(&self, context: &Context) -> Option<Review> {
-        let (engine, cache) = (&context.engine, self.cache.lock());
-        if !context.is_active() || !(engine.config().replaces_machines() || cache.has_markings()) {
+        let engine = &context.engine;
+        let has_markings = || engine.inspect(|fleet| fleet.cluster.has_markings());
+        if !context.is_active() || !(engine.config().replaces_machines() || has_markings()) {
             engine.end_reviews();
             return None;
         }
-        if !cache.is_whole {
-            engine.note_review_problem(cache.problem.clone());
+
+        let mut kinds = vec![Kind::Nodes];
+        if engine.config().replaces_machines() && engine.config().protects_local_volumes() {
+            kinds.extend(Kind::FOR_LOCAL_VOLUMES);
+        }
+        if !engine.inspect(|fleet| fleet.cluster.is_current(&kinds)) {
+            let problem = engine.inspect(|fleet| fleet.cluster.problem(&kinds).map(str::to_owned));
+            engine.note_review_problem(problem);
             return None;
         }
-        let nodes = cache.nodes.values().map(|it| (&it.reference, &it.state));
-        Some(engine.review_nodes(&Vec::from_iter(nodes)))
+        Some(engine.review_nodes())
     }
 
     async fn carry_out(
@@ -85,20 +97,22 @@ impl Replacement {
         context: &Context,
     ) -> Result<()> {
         // A step is urgent, and a soft taint is not.
+        let node = |name: &str| {
+            context
+                .engine
+                .inspect(|fleet| fleet.cluster.node(name).cloned())
+        };
         let is_step = |name: &String, marking: &Marking| {
-            let nodes = &self.cache.lock().nodes;
-            nodes
-                .get(name)
-                .is_some_and(|it| it.state.marking.progress != marking.progress)
+            node(name).is_some_and(|node| node.state.marking.progress != marking.progress)
         };
         markings.sort_by_cached_key(|(name, it)| (*name <= self.last_refused, !is_step(name, it)));
         // What the review has decided holds only for the Nodes as it saw them.
-        let seen = |(name, marking)| Some((self.cache.lock().nodes.get(&name)?.clone(), marking));
+        let seen = |(name, marking): (String, _)| Some((node(&name)?, marking));
         let markings = Vec::from_iter(markings.into_iter().take(BATCH).filter_map(seen));
         let link = &context.link;
         for (seen, marking) in markings.iter().take_while(|_| context.is_active()) {
             let patched = link.call(Right::PATCH_NODES, |api| api.set_marking(seen, marking));
-            let patched = patched.await.map(|node| self.cache.lock().update(node));
+            let patched = patched.await.map(|node| context.note_node(node));
             if let Err(failure) = unless_gone(patched) {
                 self.last_refused.clone_from(&seen.reference.name);
                 if !matches!(failure, Failure::Unreachable(_)) {

@@ -71,7 +71,7 @@ impl Cluster {
     /// Every Node, and then each one that changes. It outlasts an outage.
     pub fn watch(&self) -> BoxStream<'static, Result<TrialNode, CloudError>> {
         let nodes = watcher(self.nodes.clone(), watcher::Config::default()).default_backoff();
-        let refusal = |error| match client::failure_of(error) {
+        let refusal = |error| match failure_of(error) {
             failure @ Failure::Forbidden(_) => Some(Right::WATCH_NODES.explain(&failure)),
             _ => None,
         };
@@ -104,6 +104,15 @@ impl Cluster {
     pub async fn delete_token(&self, machine: &str) -> Result<(), CloudError> {
         let deleted = bounded(self.client.delete_token(&self.tokens.id_for(machine))).await;
         unless_gone(deleted).map_err(|failure| Right::DELETE_SECRETS.explain(&failure))
+    }
+}
+
+fn failure_of(error: watcher::Error) -> Failure {
+    use watcher::Error::*;
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => kube::Error::Api(status).into(),
+        error @ NoResourceVersion => Failure::Unreachable(error.to_string()),
     }
 }
 

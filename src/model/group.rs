@@ -62,6 +62,8 @@ pub struct Holds {
     pub min_lifetime: Duration,
     /// How long before the end of its paid hour an idle machine is to go, if that hour is to be used.
     pub paid_hour_margin: Option<Duration>,
+    /// A machine stays while a claimed PersistentVolume is tied to it.
+    pub local_volumes: bool,
 }
 
 /// Overrides of the autoscaler's flags.

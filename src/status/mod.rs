@@ -11,6 +11,7 @@ mod table;
 mod tests;
 mod verdict;
 mod view;
+mod volumes;
 pub mod words;
 
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ pub use replacement::{ReplacementReport, STEPS};
 pub use table::{Level, Table, is_unprintable, printable};
 pub use verdict::Verdict;
 pub use view::text;
+pub use volumes::{ProtectedReport, ProtectionProblem};
 
 /// The states of a machine or an order, in the order of its life.
 pub const STATES: [&str; 6] = [
@@ -46,6 +48,9 @@ pub struct Report {
     pub replacements: Vec<ReplacementReport>,
     /// Why replacement cannot read or mark Nodes, or read their pods.
     pub replacement_problem: Option<String>,
+    /// The machines that stay for their local volumes.
+    pub protected: Vec<ProtectedReport>,
+    pub protection_problem: Option<ProtectionProblem>,
     /// Of the groups' machines and the leftovers.
     pub hourly_cost: f64,
     pub max_hourly_cost: Option<f64>,

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     BudgetReport, ClosedReport, CloudReport, GroupReport, Leftover, MachineReport, MemberReport,
-    NextPurchase, ReplacementReport, Report,
+    NextPurchase, ProtectedReport, ProtectionProblem, ReplacementReport, Report,
 };
 use crate::engine::Engine;
 use crate::fleet::{Entry, GroupState, GroupView, Member, Stage, State, View};
@@ -86,6 +86,8 @@ impl<'a> Summary<'a> {
             next: fleet.best_of(next).map(purchase),
             groups,
             leftovers,
+            protected: ProtectedReport::all(fleet),
+            protection_problem: ProtectionProblem::of(fleet),
             replacements: ReplacementReport::all(fleet),
             replacement_problem: fleet.replacements.problem().map(str::to_owned),
             left_out: Vec::new(),

@@ -7,7 +7,9 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::words::{self, count, some_of, span};
-use super::{GroupReport, Leftover, Level, MachineReport, Status, autoscaler, cost, replacement};
+use super::{
+    GroupReport, Leftover, Level, MachineReport, Status, autoscaler, cost, replacement, volumes,
+};
 
 /// How long a failure stays in the verdict. It stays longer in the history.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
@@ -49,6 +51,7 @@ impl Verdict {
         verdict.judge_history(status);
         verdict.judge_machines(status);
         verdict.findings.extend(replacement::findings(status));
+        verdict.findings.extend(volumes::findings(status));
         verdict.judge_upkeep(status);
         verdict.findings.sort_by_key(|found| Reverse(found.level));
         verdict.level = (verdict.findings.first()).map_or(Level::Ok, |worst| worst.level);

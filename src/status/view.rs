@@ -9,7 +9,7 @@ use super::verdict::why_full;
 use super::words::{self, or_dash, price, some_of, span};
 use super::{
     GroupReport, Level, MachineReport, MemberReport, STATES, Status, Table, cost, printable,
-    replacement,
+    replacement, volumes,
 };
 
 /// Keeps the view of a large fleet short. The JSON form has everything.
@@ -36,11 +36,12 @@ pub fn text(status: &Status, all_machines: bool) -> String {
     text
 }
 
-pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 7] {
+pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 8] {
     [
         cost::table(&status.fleet).cut(MOST_MEMBERS, IN_JSON),
         groups(status, all_machines).cut(MOST_MEMBERS, IN_JSON),
         replacement::table(status).cut(MOST_ROWS, IN_JSON),
+        volumes::table(status).cut(MOST_ROWS, IN_JSON),
         history(status),
         machines(status, all_machines),
         leftovers(status).cut(MOST_ROWS, IN_JSON),

@@ -35,6 +35,11 @@
 {{- toJson $groups -}}
 {{- end }}
 
+{{/* For a key that is on by default: "true" or nothing. The config takes several words for false. */}}
+{{- define "davit.isNotOff" -}}
+{{- if not (has (toString . | lower) (list "false" "no" "off")) }}true{{ end -}}
+{{- end }}
+
 {{/* The most machines that any one group replaces at a time, or nothing if none does. */}}
 {{- define "davit.replacementBudget" -}}
 {{- $most := 0 -}}

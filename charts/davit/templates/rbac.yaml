@@ -17,13 +17,14 @@ kind: ServiceAccount
 {{- /* davit itself needs only what its config switches on. */}}
 {{- $features := (include "davit.config" . | fromJson).kubernetes | default dict }}
 {{- $makesTokens := false }}
+{{- $protectsVolumes := false }}
 {{- range include "davit.groups" . | fromJsonArray }}
   {{- if (.join).perMachineToken }}{{ $makesTokens = true }}{{ end }}
+  {{- if include "davit.isNotOff" .protectLocalVolumes }}{{ $protectsVolumes = true }}{{ end }}
 {{- end }}
 
 {{- $verbs := list }}
-{{- /* It is on by default, and the config takes several words for false. */}}
-{{- if not (has (get $features "readTaints" | toString | lower) (list "false" "no" "off")) }}{{ $verbs = list "list" "watch" }}{{ end }}
+{{- if or $protectsVolumes (include "davit.isNotOff" $features.readTaints) }}{{ $verbs = list "list" "watch" }}{{ end }}
 {{- if $features.learnCapacity }}{{ $verbs = concat $verbs (list "list" "watch") }}{{ end }}
 {{- $replaces := include "davit.replacementBudget" . }}
 {{- if or $features.labelDrift $replaces }}{{ $verbs = concat $verbs (list "list" "watch" "patch") }}{{ end }}
@@ -39,6 +40,11 @@ kind: ServiceAccount
 {{- with include "davit.autoscaler.statusMap" . }}
 {{- $rules := printf "%s\n  resourceNames: [%s]" (include "davit.rule" (list "" "configmaps" (list "get"))) (toJson .) }}
 {{- include "davit.grant" (dict "root" $ "name" "status" "namespace" (include "davit.autoscaler.namespace" $) "rules" $rules) }}
+{{- end }}
+
+{{- if or $protectsVolumes $replaces }}
+{{- $rules := include "davit.rule" (list "" "persistentvolumes, persistentvolumeclaims" (list "list" "watch")) }}
+{{- include "davit.grant" (dict "root" . "name" "volumes" "rules" $rules) }}
 {{- end }}
 
 {{- if $replaces }}

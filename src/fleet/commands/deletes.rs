@@ -78,6 +78,20 @@ impl Fleet {
         machines: &[(Key, Option<Evidence>)],
         waits_for_volumes: bool,
     ) -> Clearance {
+        for (key, evidence) in machines {
+            let Some(entry) = self.machines.get(*key) else {
+                continue;
+            };
+            if let Some(volume) = self.view().local_volume_of(entry) {
+                let reason = volume.why_it_holds();
+                self.machines.cancel_delete(*key, &reason, &mut self.cx);
+                return Clearance::Cancelled;
+            }
+            if self.view().awaits_volumes(entry, evidence.is_some()) {
+                return Clearance::Wait;
+            }
+        }
+
         let may_be_on = |key, node| match self.view().identify(node) {
             Identified::Entry { key: found, .. } => found == key,
             Identified::Contested(keys) => keys.contains(&key),
@@ -127,6 +141,9 @@ impl Fleet {
         }
         if let Some(Absence::Disowned(reason)) = entry.absence() {
             return Err(reason.to_string());
+        }
+        if let Some(volume) = self.view().local_volume_of(entry) {
+            return Err(volume.why_it_holds());
         }
         let obstacle = entry.machine().and_then(|it| it.undeletable.clone());
         if node.fake {

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 
 use crate::fleet::machines::Entries;
 use crate::fleet::replace::{Need, Successors, decide};
-use crate::fleet::{Entry, Fleet, Key, NodeRef, NodeState, Review, Stage, View, Workload};
+use crate::fleet::{Entry, Fleet, Key, Review, Stage, View, Workload};
 use crate::model::{MachineName, MemberId};
 
 impl Fleet {
-    /// `nodes` are all of the cluster's.
-    pub fn review_nodes(&mut self, nodes: &[(&NodeRef, &NodeState)]) -> Review {
+    pub fn review_nodes(&mut self) -> Review {
         let view = self.view();
         if !view.is_active() || view.has_backlog() || !self.leadership.is_led_by_autoscaler() {
             return Review::default();
         }
-        let mut decided = decide(view, nodes);
+        let nodes = view
+            .cluster
+            .nodes()
+            .map(|node| (&node.reference, &node.state));
+        let mut decided = decide(view, &Vec::from_iter(nodes));
         (self.replacements).take_review(&mut decided, &self.machines, &mut self.cx);
         for (old, need) in decided.needs {
             match need {

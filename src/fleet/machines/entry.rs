@@ -332,6 +332,14 @@ impl Entry {
         }
     }
 
+    /// The name that its Node has, or would have.
+    pub fn node_name(&self) -> Text {
+        match &self.node.sighting {
+            Some(sighting) => sighting.name.clone(),
+            None => self.name.text(),
+        }
+    }
+
     /// Its Node, if the autoscaler has shown it lately.
     pub fn node_in(&self, current: Loop) -> Option<&Sighting> {
         let sighting = self.node.sighting.as_ref();

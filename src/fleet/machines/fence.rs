@@ -173,7 +173,7 @@ impl Machines {
         }
     }
 
-    pub(super) fn cancel_delete(&mut self, key: Key, reason: &str, cx: &mut Context) {
+    pub fn cancel_delete(&mut self, key: Key, reason: &str, cx: &mut Context) {
         let Some(entry) = self.get(key).filter(|entry| entry.awaits_delete()) else {
             return;
         };

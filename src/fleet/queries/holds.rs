@@ -25,17 +25,33 @@ impl View<'_> {
             return bounds;
         };
         if entry.is_retiring {
-            return self.retiring_bounds(&bounds.id);
+            bounds = self.retiring_bounds(&bounds.id);
         }
-        if !node.fake {
+        if node.fake {
+            return bounds;
+        }
+
+        if self.is_held(key, entry) {
+            bounds.min_size = HELD_MINIMUM;
+        } else if !entry.is_retiring {
             bounds.min_size += self.replacements.surplus_beside(key, &bounds.id);
-            let is_growing = (self.groups.get(&entry.group)).is_some_and(|it| self.is_growing(it));
-            if is_growing || self.replacements.holds(key) || self.held_until(entry).is_some() {
-                bounds.min_size = HELD_MINIMUM;
-            }
-            bounds.max_size = bounds.max_size.max(bounds.min_size);
         }
+        bounds.max_size = bounds.max_size.max(bounds.min_size);
         bounds
+    }
+
+    fn is_held(self, key: Key, entry: &Entry) -> bool {
+        if self.local_volume_of(entry).is_some() {
+            return true;
+        }
+        if entry.is_retiring {
+            return false;
+        }
+
+        let group = self.groups.get(&entry.group);
+        group.is_some_and(|group| self.is_growing(group))
+            || self.replacements.holds(key)
+            || self.held_until(entry).is_some()
     }
 
     /// Whether the cloud may be adding to a pool. It then counts Ready Nodes, so none may be

@@ -3,6 +3,7 @@
 mod bounds;
 mod holds;
 mod instances;
+mod local_volumes;
 mod pricing;
 mod spend;
 mod standing;
@@ -16,8 +17,8 @@ use super::groups::Unavailability;
 use super::machines::Entries;
 use super::nodes::{Identified, identify};
 use super::{
-    Caller, Clouds, Entry, GroupState, Groups, Key, Leadership, Machines, Member, NodeRef, Nodes,
-    Replacements, Stage,
+    Caller, Clouds, ClusterView, Entry, GroupState, Groups, Key, Leadership, Machines, Member,
+    NodeRef, Nodes, Replacements, Stage,
 };
 use crate::model::{Group, Options};
 pub use bounds::GroupView;
@@ -31,6 +32,7 @@ pub struct View<'a> {
     pub machines: &'a Machines,
     pub groups: &'a Groups,
     pub nodes: &'a Nodes,
+    pub cluster: &'a ClusterView,
     pub clouds: &'a Clouds,
     pub leadership: &'a Leadership,
     pub replacements: &'a Replacements,

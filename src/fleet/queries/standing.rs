@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::View;
 use crate::fleet::nodes::Identified;
-use crate::fleet::{Capacity, Entry, Key, NodeRef, ObservedCapacity, Stage};
-use crate::model::{Claim, CloudName, Drift, MachineId, MachineName, Phase, Text};
+use crate::fleet::{Capacity, Entry, NodeRef, ObservedCapacity, Stage};
+use crate::model::{Claim, CloudName, Drift, MachineId, MachineName, Phase};
 
 /// How a machine compares with what its group would order now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,13 +45,6 @@ pub struct Vacancy {
 }
 
 impl<'a> View<'a> {
-    /// The name that a machine's Node has, or would have.
-    pub fn node_name_of(self, key: Key) -> Option<Text> {
-        let entry = self.machines.get(key)?;
-        let sighting = entry.node.sighting.as_ref();
-        Some(sighting.map_or_else(|| entry.name.text(), |it| it.name.clone()))
-    }
-
     pub fn observe_capacity(
         self,
         node: &NodeRef,

@@ -25,6 +25,8 @@ pub struct NodeState {
     pub has_volumes: bool,
     /// An operator has asked for its replacement.
     pub is_requested: bool,
+    /// That request gives up the data of its local volumes.
+    pub is_forced: bool,
     pub is_scale_down_disabled: bool,
     pub marking: Marking,
 }

@@ -140,6 +140,9 @@ impl<'a> Roll<'a, '_> {
         if old.state.is_scale_down_disabled {
             return blocked("its Node has the annotation scale-down-disabled");
         }
+        if let Some(volume) = self.view.local_volume_of(old.entry) {
+            return blocked(&volume.why_it_holds());
+        }
         if let Some(why) = &old.machine.undeletable {
             return blocked(why);
         }

@@ -17,6 +17,9 @@ type Next = (Option<Progress>, Wait);
 impl<'a> Roll<'a, '_> {
     pub fn advance(&mut self, old: &Host<'a>, progress: &Progress) -> Next {
         let stay = |wait| (Some(progress.clone()), wait);
+        if self.view.local_volume_of(old.entry).is_some() {
+            return (None, Wait::Record);
+        }
         let is_being_drained = old.state.tainted_for_deletion.is_some();
         let limit = self.policy.drain_timeout + LONGEST_DRAIN;
         if progress.step == Step::Draining

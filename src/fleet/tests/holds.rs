@@ -10,6 +10,7 @@ fn minutes(count: u64) -> Duration {
 
 fn holding(min_lifetime: u64, paid_hour_margin: Option<u64>) -> Rig {
     let holds = Holds {
+        local_volumes: true,
         min_lifetime: minutes(min_lifetime),
         paid_hour_margin: paid_hour_margin.map(minutes),
     };

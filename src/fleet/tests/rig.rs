@@ -111,7 +111,12 @@ impl Rig {
             _ => None,
         });
         let key = key.expect("a delete is in flight");
-        let name = self.view().node_name_of(key).unwrap();
+        let name = self
+            .view()
+            .machines
+            .get(key)
+            .map(|entry| entry.node_name())
+            .unwrap();
         let found = self.api.iter().find(|(node, _)| *node.name == *name);
         let evidence = found.map(|(node, tainted)| Evidence {
             node: node.clone(),

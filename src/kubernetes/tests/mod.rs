@@ -1,5 +1,6 @@
 //! The real engine and Hetzner backend, between a simulated cloud and a cluster in memory.
 
+mod local_volumes;
 mod nodes;
 mod priorities;
 mod replacement;
@@ -15,12 +16,11 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::api::Node;
 use super::fake::FakeCluster;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
-use crate::fleet::{Caller, Capacity, NodeRef, NodeState};
+use crate::fleet::{Caller, Capacity, Node, NodeRef, NodeState};
 use crate::settings::{Inputs, Surroundings};
 use crate::sim::hetzner::{Hetzner, TOKEN};
 use crate::sim::{Api, SimMachine, Simulator};
@@ -205,7 +205,7 @@ fn unregistered(machine: &SimMachine) -> NodeRef {
 
 #[tokio::test(start_paused = true)]
 async fn with_no_feature_on_the_cluster_is_never_called() {
-    let mut config = config(&[], &[group("a", json!({}))]);
+    let mut config = config(&[], &[group("a", json!({"protectLocalVolumes": false}))]);
     config.kubernetes.read_taints = false;
     let mut rig = Rig::start(config).await;
     let machines = rig.boot("a", 2).await;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::kubernetes::api::Marks;
+use crate::fleet::Marks;
 
 impl Rig {
     fn capacity(&self, member: &str, resource: &str) -> String {

@@ -156,3 +156,35 @@ async fn an_unready_successor_of_another_member_takes_no_share_of_the_minimum() 
     rig.run(60 * MINUTE).await;
     assert_eq!([&old[2], &new].map(|it| rig.answer(it).1), [3, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_machine_with_a_local_volume_is_neither_replaced_nor_repaired_unless_forced() {
+    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+    rig.tie_volume_to(&old[0]);
+    rig.reload(drifting(json!({"drifted": true, "unreadyFor": "1m"})))
+        .await;
+    for is_dead in [false, true] {
+        if is_dead {
+            rig.kill(&old[0]);
+        }
+        rig.run(5 * MINUTE).await;
+        rig.assert_waits("PersistentVolume db", true);
+        assert!(rig.successors().is_empty() && !rig.marking(&old[0]).is_retiring);
+    }
+
+    rig.edit(&old[0], |node| node.is_forced = true);
+    rig.run(MINUTE).await;
+    assert!(rig.marking(&old[0]).is_retiring);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_volume_that_is_claimed_during_a_replacement_ends_it() {
+    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+    rig.reload(drifting(json!({"drifted": true}))).await;
+    rig.run_until_retiring().await;
+
+    rig.tie_volume_to(&old[0]);
+    rig.run(15).await;
+    assert!(!rig.marking(&old[0]).is_retiring);
+    assert_eq!(rig.answer(&old[0]), ("a".to_owned(), 1_000_000));
+}

@@ -4,9 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Taint};
 use serde_json::{Value, json};
 
-use super::api::{Marks, Node};
 use crate::backend::ClusterNode;
-use crate::fleet::{Capacity, Marking, NodeRef, NodeState};
+use crate::fleet::{Capacity, Marking, Marks, Node, NodeRef, NodeState, Record};
+use crate::kubernetes::stream::Watched;
+use crate::scheduling;
 
 /// Its value is the time in seconds since 1970.
 const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
@@ -19,6 +20,12 @@ const REQUEST_ANNOTATION: &str = "davit/replace";
 const PROGRESS_ANNOTATION: &str = "davit/replacement";
 const NO_SCALE_DOWN_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
+impl Watched for core::Node {
+    fn into_record(self) -> Record {
+        Record::Node(Box::new(self.into()))
+    }
+}
+
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
         let state = state_of(&node);
@@ -27,9 +34,14 @@ impl From<core::Node> for Node {
         let capacity = |resource: &str| capacity.get(resource)?.0.parse().ok();
         let mut labels = metadata.labels.unwrap_or_default();
         let mut annotations = metadata.annotations.unwrap_or_default();
+        let name = metadata.name.unwrap_or_default();
         Self {
+            spec: scheduling::Node {
+                name: name.as_str().into(),
+                labels: labels.clone().into_iter().collect(),
+            },
             reference: NodeRef {
-                name: metadata.name.unwrap_or_default(),
+                name,
                 provider_id: spec.provider_id.unwrap_or_default(),
                 ..NodeRef::default()
             },
@@ -83,6 +95,7 @@ fn state_of(node: &core::Node) -> NodeState {
     let hard = hard
         .map(|it| &*it.key)
         .chain(is_cordoned.then_some(CORDON_TAINT));
+    let is_forced = annotation(REQUEST_ANNOTATION).is_some_and(|value| value == "force");
     NodeState {
         created,
         unready_since: (readiness.is_none_or(|it| it.status != "True"))
@@ -91,7 +104,8 @@ fn state_of(node: &core::Node) -> NodeState {
         // A taint with no time is not known to be older than any request.
         tainted_for_deletion: taint(DELETION_TAINT).map(|it| time_of(it).unwrap_or(Timestamp::MAX)),
         has_volumes: status.is_some_and(|it| it.volumes_attached.iter().flatten().next().is_some()),
-        is_requested: is_set(REQUEST_ANNOTATION),
+        is_requested: is_set(REQUEST_ANNOTATION) || is_forced,
+        is_forced,
         is_scale_down_disabled: is_set(NO_SCALE_DOWN_ANNOTATION),
         marking: Marking {
             progress: annotation(PROGRESS_ANNOTATION).and_then(|it| serde_json::from_str(it).ok()),

@@ -1,0 +1,232 @@
+//! davit's one view of the cluster: the records that the watches deliver, and how fresh they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Capacity, Marking, NodeRef, NodeState, Standing};
+use crate::model::Text;
+use crate::scheduling::{self, Claim, Interner, ObjectName, Volume, Volumes};
+
+/// A kind of object that davit watches. It is shown as RBAC spells it.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    Nodes,
+    PersistentVolumes,
+    PersistentVolumeClaims,
+}
+
+/// What davit keeps of one object.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Node(Box<Node>),
+    Volume(Volume),
+    Claim(Claim),
+}
+
+/// What a watch reports, in this order: a listing, and then single changes.
+#[derive(Debug)]
+pub enum Change {
+    ListingBegins,
+    Put(ObjectName, Record),
+    /// What the listing has not shown is gone.
+    ListingEnds,
+    /// From here on, no change is missed.
+    Following,
+    Removed(ObjectName),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Freshness {
+    /// Nothing will read the objects, as when davit runs outside a cluster.
+    #[default]
+    Unwatched,
+    /// The objects are about to be known.
+    Awaited,
+    Current,
+    /// The records are the last that were known.
+    Failed {
+        problem: String,
+        is_denied: bool,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    /// Without its labels.
+    pub reference: NodeRef,
+    pub uid: String,
+    /// Its resourceVersion, which grows with each change.
+    pub version: u64,
+    pub spec: scheduling::Node,
+    pub state: NodeState,
+    pub capacity: Capacity,
+    pub marks: Marks,
+}
+
+/// The values of davit's labels and annotation on a Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    pub drifted: Option<String>,
+    pub reasons: Option<String>,
+    pub fallback: Option<String>,
+}
+
+#[derive(Default)]
+pub struct ClusterView {
+    nodes: BTreeMap<Text, Box<Node>>,
+    volumes: Volumes,
+    watches: BTreeMap<Kind, Watch>,
+    texts: Interner<str>,
+}
+
+#[derive(Default)]
+struct Watch {
+    freshness: Freshness,
+    /// The objects that the listing under way has yet to show. They count until it ends.
+    unlisted: BTreeSet<ObjectName>,
+}
+
+impl ClusterView {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(Box::as_ref)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name).map(Box::as_ref)
+    }
+
+    pub fn volumes(&self) -> &Volumes {
+        &self.volumes
+    }
+
+    pub fn has_markings(&self) -> bool {
+        self.nodes()
+            .any(|node| node.state.marking != Marking::default())
+    }
+
+    pub fn freshness(&self, kind: Kind) -> &Freshness {
+        let watch = self.watches.get(&kind);
+        watch.map_or(&Freshness::Unwatched, |watch| &watch.freshness)
+    }
+
+    pub fn is_current(&self, kinds: &[Kind]) -> bool {
+        kinds
+            .iter()
+            .all(|kind| *self.freshness(*kind) == Freshness::Current)
+    }
+
+    /// Why one of these kinds cannot be watched.
+    pub fn problem(&self, kinds: &[Kind]) -> Option<&str> {
+        kinds.iter().find_map(|kind| match self.freshness(*kind) {
+            Freshness::Failed { problem, .. } => Some(problem.as_str()),
+            _ => None,
+        })
+    }
+
+    pub fn set_freshness(&mut self, kind: Kind, freshness: Freshness) {
+        self.watch(kind).freshness = freshness;
+    }
+
+    /// Drops the records of a kind that is no longer watched.
+    pub fn forget(&mut self, kind: Kind) {
+        for name in self.names(kind) {
+            self.remove(kind, &name);
+        }
+    }
+
+    pub fn apply(&mut self, kind: Kind, change: Change) {
+        match change {
+            Change::ListingBegins => {
+                *self.watch(kind) = Watch {
+                    freshness: Freshness::Awaited,
+                    unlisted: self.names(kind),
+                };
+            }
+            Change::Put(name, record) => {
+                self.watch(kind).unlisted.remove(&name);
+                self.put(name, record);
+            }
+            Change::ListingEnds => {
+                for name in std::mem::take(&mut self.watch(kind).unlisted) {
+                    self.remove(kind, &name);
+                }
+            }
+            Change::Following => self.set_freshness(kind, Freshness::Current),
+            Change::Removed(name) => self.remove(kind, &name),
+        }
+    }
+
+    /// Takes the reply to a patch, unless the Node has gone meanwhile.
+    pub fn update_node(&mut self, node: Node) {
+        let known = self.node(&node.reference.name);
+        if known.is_some_and(|known| known.uid == node.uid) {
+            self.put_node(Box::new(node));
+        }
+    }
+
+    fn watch(&mut self, kind: Kind) -> &mut Watch {
+        self.watches.entry(kind).or_default()
+    }
+
+    fn names(&self, kind: Kind) -> BTreeSet<ObjectName> {
+        let cluster_wide = |name: &Text| ObjectName::cluster_wide(name.clone());
+        match kind {
+            Kind::Nodes => self.nodes.keys().map(cluster_wide).collect(),
+            Kind::PersistentVolumes => self.volumes.volume_names().map(cluster_wide).collect(),
+            Kind::PersistentVolumeClaims => self.volumes.claim_names().cloned().collect(),
+        }
+    }
+
+    fn put(&mut self, name: ObjectName, record: Record) {
+        match record {
+            Record::Node(node) => self.put_node(node),
+            Record::Volume(volume) => self.volumes.put_volume(volume),
+            Record::Claim(claim) => self.volumes.put_claim(name, claim),
+        }
+    }
+
+    fn put_node(&mut self, mut node: Box<Node>) {
+        // The reply to a patch can overtake the watch, and the newer word stands.
+        let known = self.node(&node.reference.name);
+        if known.is_some_and(|known| known.uid == node.uid && known.version > node.version) {
+            return;
+        }
+
+        node.spec.labels.share(&mut self.texts);
+        self.nodes.insert(node.reference.name.as_str().into(), node);
+    }
+
+    fn remove(&mut self, kind: Kind, name: &ObjectName) {
+        match kind {
+            Kind::Nodes => drop(self.nodes.remove(&name.name)),
+            Kind::PersistentVolumes => self.volumes.remove_volume(&name.name),
+            Kind::PersistentVolumeClaims => self.volumes.remove_claim(name),
+        }
+    }
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl Marks {
+    pub const DRIFTED_LABEL: &str = "davit/drifted";
+    pub const REASONS_ANNOTATION: &str = "davit/drift-reasons";
+    pub const FALLBACK_LABEL: &str = "davit/fallback";
+}
+
+impl From<Standing> for Marks {
+    fn from(Standing { drift, fallback }: Standing) -> Self {
+        let reasons: Vec<&str> = drift.iter().map(|reason| reason.name()).collect();
+        let is_drifted = !reasons.is_empty();
+        Self {
+            drifted: is_drifted.then(|| "true".to_owned()),
+            reasons: is_drifted.then(|| reasons.join(",")),
+            fallback: fallback.then(|| "true".to_owned()),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Keeps the fleet's view of one kind of object fresh, for as long as a feature needs it.
+
+use async_trait::async_trait;
+use tokio::time::sleep;
+
+use super::api::{Failure, Result};
+use super::link::Right;
+use super::{Context, Job, TURN_EVERY};
+use crate::fleet::{Change, Freshness, Kind};
+
+pub struct Watch {
+    kind: Kind,
+    /// The view may hold records of the kind.
+    has_run: bool,
+}
+
+impl Watch {
+    pub fn new(kind: Kind) -> Self {
+        let has_run = false;
+        Self { kind, has_run }
+    }
+
+    /// Whether the config switches on a feature that needs the kind.
+    fn is_asked_for(&self, context: &Context) -> bool {
+        if self.kind != Kind::Nodes {
+            return false;
+        }
+
+        // When replacement is switched off, the watch lasts until its taints are gone.
+        let features = context.features();
+        context.engine.config().replaces_machines()
+            || features.learn_capacity
+            || features.label_drift
+            || context.engine.inspect(|fleet| fleet.cluster.has_markings())
+    }
+
+    fn is_wanted(&self, context: &Context) -> bool {
+        let guards_data = Kind::FOR_LOCAL_VOLUMES.contains(&self.kind)
+            && context.engine.config().protects_local_volumes();
+        context.is_active() && (guards_data || self.is_asked_for(context))
+    }
+
+    /// Ends only with a failure, and tells which permission that concerns.
+    async fn follow(&self, context: &Context) -> (Right, Failure) {
+        let Context { engine, link } = context;
+        let mut right = Right::list(self.kind);
+
+        let mut on_change = |change: Change| {
+            if matches!(change, Change::ListingEnds | Change::Following) {
+                link.note(right, None);
+                right = Right::watch(self.kind);
+            }
+            engine.update_cluster(|cluster| cluster.apply(self.kind, change));
+        };
+        let failure = link.api.watch(self.kind, &mut on_change).await;
+        (right, failure)
+    }
+
+    async fn until_unwanted(&self, context: &Context) {
+        while self.is_wanted(context) {
+            sleep(TURN_EVERY).await;
+        }
+    }
+
+    /// Has deletes wait for the first listing, if there is a cluster to list.
+    pub fn reset(kind: Kind, context: &Context) {
+        let freshness = if context.link.api.is_configured() {
+            Freshness::Awaited
+        } else {
+            Freshness::Unwatched
+        };
+        context.engine.update_cluster(|cluster| {
+            cluster.forget(kind);
+            cluster.set_freshness(kind, freshness);
+        });
+    }
+}
+
+#[async_trait]
+impl Job for Watch {
+    /// Without the permission to watch, each turn is a listing that ends in an error.
+    async fn turn(&mut self, context: &Context) -> Result<()> {
+        if !self.is_wanted(context) {
+            if std::mem::take(&mut self.has_run) {
+                Self::reset(self.kind, context);
+            }
+            return Ok(());
+        }
+
+        self.has_run = true;
+        let (right, failure) = tokio::select! {
+            biased;
+            ended = self.follow(context) => ended,
+            () = self.until_unwanted(context) => {
+                Self::reset(self.kind, context);
+                return Ok(());
+            }
+        };
+
+        // Running outside a cluster is supported, so by default that is no cause for a warning.
+        if context.link.api.is_configured() || self.is_asked_for(context) {
+            context.link.note(right, Some(&failure));
+        }
+        let freshness = Freshness::Failed {
+            problem: right.explain(&failure).message,
+            is_denied: !matches!(failure, Failure::Unreachable(_)),
+        };
+        let engine = &context.engine;
+        engine.update_cluster(|cluster| cluster.set_freshness(self.kind, freshness));
+        Err(failure)
+    }
+}

@@ -1,0 +1,127 @@
+//! Labels, and the selectors that match them.
+
+use std::collections::BTreeMap;
+
+use super::{Interner, Node};
+use crate::model::Text;
+
+/// The only field of a Node that `matchFields` can name.
+pub const NAME_FIELD: &str = "metadata.name";
+
+/// Sorted by key. A slice takes a fraction of a map's memory, and there is one for each Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Labels(Box<[(Text, Text)]>);
+
+/// All of its requirements must hold, so an empty one matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Selector(pub Vec<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Requirement {
+    pub key: Text,
+    pub operator: Operator,
+    pub values: Vec<Text>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumString)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+    /// It is from a later Kubernetes, and matches nothing here.
+    Unknown,
+}
+
+/// One of its terms must hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeSelector(pub Vec<NodeTerm>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeTerm {
+    pub labels: Selector,
+    pub fields: Selector,
+}
+
+impl Labels {
+    pub fn get(&self, key: &str) -> Option<&Text> {
+        let index = self.0.binary_search_by(|(own, _)| (**own).cmp(key)).ok()?;
+        self.0.get(index).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Text, Text)> {
+        self.0.iter()
+    }
+
+    pub fn share(&mut self, texts: &mut Interner<str>) {
+        for (key, value) in &mut self.0 {
+            texts.share(key);
+            texts.share(value);
+        }
+    }
+}
+
+/// Of two values for one key, the later stands.
+impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut sorted = BTreeMap::new();
+        for (key, value) in pairs {
+            sorted.insert(key.into(), value.into());
+        }
+        Self(sorted.into_iter().collect())
+    }
+}
+
+impl Requirement {
+    fn holds_for(&self, value: Option<&Text>) -> bool {
+        let is_listed = value.is_some_and(|value| self.values.contains(value));
+        let number = |text: Option<&Text>| text?.parse::<i64>().ok();
+        let order = || Some(number(value)?.cmp(&number(self.values.first())?));
+
+        match self.operator {
+            Operator::In => is_listed,
+            Operator::NotIn => !is_listed,
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => order().is_some_and(|order| order.is_gt()),
+            Operator::Lt => order().is_some_and(|order| order.is_lt()),
+            Operator::Unknown => false,
+        }
+    }
+}
+
+impl Selector {
+    /// The first requirement that the labels do not meet.
+    pub fn unmet(&self, labels: &Labels) -> Option<&Requirement> {
+        let mut requirements = self.0.iter();
+        requirements.find(|requirement| !requirement.holds_for(labels.get(&requirement.key)))
+    }
+}
+
+impl NodeSelector {
+    pub fn matches(&self, node: &Node) -> bool {
+        self.0.iter().any(|term| term.matches(node))
+    }
+}
+
+impl NodeTerm {
+    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.labels.0.iter().chain(&self.fields.0)
+    }
+
+    /// Unlike a label selector, an empty term matches nothing.
+    fn matches(&self, node: &Node) -> bool {
+        self.requirements().next().is_some() && self.unmet(node).is_none()
+    }
+
+    fn unmet(&self, node: &Node) -> Option<&Requirement> {
+        let fails = |field: &&Requirement| {
+            let value = (*field.key == *NAME_FIELD).then_some(&node.name);
+            !field.holds_for(value)
+        };
+        let unmet_label = self.labels.unmet(&node.labels);
+        unmet_label.or_else(|| self.fields.0.iter().find(fails))
+    }
+}

@@ -1,0 +1,147 @@
+//! PersistentVolumes and their claims, and which Node holds the data of which.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::labels::NAME_FIELD;
+use super::{Node, NodeSelector, NodeTerm, ObjectName, Operator};
+use crate::model::Text;
+
+/// Drivers for local storage name a Node under keys of their own, such as `openebs.io/nodename`
+/// and `topology.topolvm.io/node`.
+const HOST_KEY_ENDINGS: [&str; 8] = [
+    "hostname",
+    "host",
+    "node",
+    "nodename",
+    "node-name",
+    "nodeid",
+    "node-id",
+    NAME_FIELD,
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Volume {
+    pub name: Text,
+    /// `None` before it is claimed, and once it is released.
+    pub claim: Option<ObjectName>,
+    /// The Nodes that can reach it. With none, all can.
+    pub affinity: Option<NodeSelector>,
+    /// It is a `local` or `hostPath` volume.
+    pub is_on_host: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claim {
+    /// It belongs to one pod, and its data ends with that pod.
+    pub is_ephemeral: bool,
+}
+
+#[derive(Default)]
+pub struct Volumes {
+    volumes: BTreeMap<Text, Volume>,
+    claims: BTreeMap<ObjectName, Claim>,
+    /// Each host that a volume's affinity names, with that volume's name.
+    by_host: BTreeSet<(Text, Text)>,
+    /// The volumes on hosts whose affinity selects by other labels.
+    by_other_labels: BTreeSet<Text>,
+}
+
+impl Volumes {
+    pub fn volume_names(&self) -> impl Iterator<Item = &Text> {
+        self.volumes.keys()
+    }
+
+    pub fn claim_names(&self) -> impl Iterator<Item = &ObjectName> {
+        self.claims.keys()
+    }
+
+    pub fn put_claim(&mut self, name: ObjectName, claim: Claim) {
+        self.claims.insert(name, claim);
+    }
+
+    pub fn remove_claim(&mut self, name: &ObjectName) {
+        self.claims.remove(name);
+    }
+
+    pub fn put_volume(&mut self, volume: Volume) {
+        self.remove_volume(&volume.name);
+
+        for term in volume.terms() {
+            for host in hosts_in(term) {
+                self.by_host.insert((host.clone(), volume.name.clone()));
+            }
+            if volume.is_on_host && hosts_in(term).next().is_none() {
+                self.by_other_labels.insert(volume.name.clone());
+            }
+        }
+        self.volumes.insert(volume.name.clone(), volume);
+    }
+
+    pub fn remove_volume(&mut self, name: &str) {
+        let Some(volume) = self.volumes.remove(name) else {
+            return;
+        };
+
+        for host in volume.terms().flat_map(hosts_in) {
+            self.by_host.remove(&(host.clone(), volume.name.clone()));
+        }
+        self.by_other_labels.remove(name);
+    }
+
+    /// A claimed volume whose data is on this host. The Node may have been deleted by mistake, so
+    /// the name alone is enough.
+    pub fn tied_to(&self, name: &Text, node: Option<&Node>) -> Option<&Volume> {
+        let labels = node.iter().flat_map(|node| node.labels.iter());
+        let aliases = labels.filter(|(key, _)| names_a_host(key));
+        let hosts = std::iter::once(name).chain(aliases.map(|(_, value)| value));
+        let named = hosts.flat_map(|host| self.naming(host));
+
+        let others = self.by_other_labels.iter();
+        let others = others.filter_map(|name| self.volumes.get(name));
+        let selected = others.filter(|volume| node.is_some_and(|node| volume.reaches(node)));
+
+        named.chain(selected).find(|volume| self.has_data(volume))
+    }
+
+    fn naming<'a>(&'a self, host: &Text) -> impl Iterator<Item = &'a Volume> {
+        let following = self.by_host.range((host.clone(), Text::default())..);
+        let same_host = following.take_while(move |(named, _)| named == host);
+        same_host.filter_map(|(_, volume)| self.volumes.get(volume))
+    }
+
+    /// A claim that is not known may well be a lasting one.
+    fn has_data(&self, volume: &Volume) -> bool {
+        let Some(name) = &volume.claim else {
+            return false;
+        };
+        self.claims
+            .get(name)
+            .is_none_or(|claim| !claim.is_ephemeral)
+    }
+}
+
+impl Volume {
+    pub fn reaches(&self, node: &Node) -> bool {
+        let affinity = self.affinity.as_ref();
+        affinity.is_none_or(|affinity| affinity.matches(node))
+    }
+
+    fn terms(&self) -> impl Iterator<Item = &NodeTerm> {
+        self.affinity.iter().flat_map(|affinity| &affinity.0)
+    }
+}
+
+fn hosts_in(term: &NodeTerm) -> impl Iterator<Item = &Text> {
+    term.requirements()
+        .filter(|requirement| requirement.operator == Operator::In)
+        .filter(|requirement| names_a_host(&requirement.key))
+        .flat_map(|requirement| &requirement.values)
+}
+
+fn names_a_host(key: &str) -> bool {
+    let key = key.as_bytes();
+    HOST_KEY_ENDINGS.iter().any(|ending| {
+        let tail = key.get(key.len().saturating_sub(ending.len())..);
+        tail.is_some_and(|tail| tail.eq_ignore_ascii_case(ending.as_bytes()))
+    })
+}
