@@ -6,6 +6,8 @@ mod log;
 mod perform;
 mod queries;
 mod reconcile;
+#[cfg(all(test, feature = "sim"))]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -90,6 +90,8 @@ impl Make<'_> {
                 Some(requirements) => !requirements.lists(&machine.location),
                 None => !pairs.iter().any(lists_location),
             },
+            // The group's image exists, so it is not the one that was deleted.
+            Drift::Image if machine.is_image_deleted => image.is_some(),
             Drift::Image => differ(&machine.image, image.map(|it| &it.id)),
             Drift::UserData => differ(&machine.user_data_hash, self.user_data_hash),
             Drift::Network | Drift::Firewall | Drift::Placement => lacks(*drift),
@@ -100,13 +102,25 @@ impl Make<'_> {
     /// Whether the group replaces the machine for its drift or its age.
     pub fn outdates(self, machine: &Machine, now: Timestamp) -> Option<Reason> {
         let policy = self.group.replace.as_ref()?;
-        let image = self.offer.and_then(|it| it.image.as_ref());
-        let is_rebuilt = image.is_some_and(|it| machine.image_name.as_deref() == Some(&it.name));
+        let is_rebuilt = self.may_be_rebuild_for(machine);
         let counts = |drift: &Drift| *drift != Drift::Image || !is_rebuilt || policy.rebuilt_images;
         if policy.drifted && self.drift_of(machine).iter().any(counts) {
             return Some(Reason::Drifted);
         }
         (machine.age(now) >= policy.older_than?).then_some(Reason::Age)
+    }
+
+    /// Whether the group's image may be just a newer build of the one that the machine has.
+    fn may_be_rebuild_for(self, machine: &Machine) -> bool {
+        let Some(image) = self.offer.and_then(|offer| offer.image.as_ref()) else {
+            return false;
+        };
+
+        // A deleted image has no name to compare, and in doubt the machine stays.
+        if machine.is_image_deleted {
+            return image.gets_rebuilt;
+        }
+        machine.image_name.as_deref() == Some(&image.name)
     }
 
     /// Changes with all that decides whether a new machine can join.

@@ -21,6 +21,8 @@ pub struct Machine {
     pub image: Option<Text>,
     /// The name of that image, if the cloud publishes new builds under it.
     pub image_name: Option<Text>,
+    /// That image has been deleted, and the cloud no longer shows its id or name.
+    pub is_image_deleted: bool,
     /// `None` until its creation is over.
     pub attachments: Option<Arc<[Attachment]>>,
     /// The [reference](Self::reference) to the machine whose successor it was bought as.

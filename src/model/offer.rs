@@ -90,6 +90,8 @@ pub struct Image {
     /// Comparable with [`super::Machine::image`].
     pub id: Text,
     pub name: String,
+    /// The cloud publishes new builds under this name, and removes the old ones.
+    pub gets_rebuilt: bool,
 }
 
 /// The announced end of a type or an image. It is part of the status' JSON.

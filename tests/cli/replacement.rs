@@ -1,5 +1,6 @@
 //! What `check` and `purge` say before machines are replaced or removed.
 
+use davit::testing::hetzner::NewServer;
 use serde_json::{Value, json};
 
 use crate::world::{GENERAL, World, assert_has};
@@ -27,6 +28,31 @@ async fn check_counts_the_machines_that_a_config_would_replace() {
     let findings: Value = serde_json::from_str(&text).unwrap();
     let expected = json!({"budget": 1, "due": {"far": "drifted", "small": "drifted"}});
     assert_eq!(findings["groups"][0]["replaces"], expected);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn check_counts_a_server_whose_snapshot_was_deleted() {
+    let world = World::new().await;
+    let old = world
+        .hetzner
+        .add_snapshot("old", "x86", &[("role", "node")]);
+    world.hetzner.add_server(NewServer {
+        server_type: "cx33",
+        image: Some(&old.to_string()),
+        labels: &[("davit/cluster", "prod"), ("davit/node-group", "general")],
+        ..NewServer::named("old")
+    });
+    world
+        .hetzner
+        .add_snapshot("new", "x86", &[("role", "node")]);
+    assert!(world.hetzner.remove_image(old));
+
+    let group = GENERAL.replace("ubuntu-24.04", "role=node");
+    world.configure(&format!("{group}\n    replace: {{drifted: true}}"));
+    assert_has(
+        &world.davit(CHECK).success(),
+        "It would replace 1 machine (1 drifted)",
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -189,6 +189,7 @@ fn image_of(template: &Template) -> Image {
     Image {
         id: template.id.as_str().into(),
         name: template.name.clone(),
+        gets_rebuilt: false,
     }
 }
 

@@ -44,8 +44,10 @@ impl Faults {
         found.unique_by(|item| item.id()).collect()
     }
 
+    /// A failed call decides the class, so that an incomplete offer is never taken for a whole one.
     pub fn into_problem(self) -> Option<CloudError> {
-        let class = self.0.first()?.class;
+        let failed_call = self.0.iter().find(|fault| !fault.class.is_verdict());
+        let class = failed_call.or(self.0.first())?.class;
         Some(CloudError::new(class, self.0.iter().join(". ")))
     }
 }

@@ -220,6 +220,9 @@ fn describe_image(offer: &mut Offer, image: &Image) {
         name: name.clone(),
         on: end.unavailable_after,
     }));
-    let id = image.id.to_string().into();
-    offer.image = Some(model::Image { id, name });
+    offer.image = Some(model::Image {
+        id: image.id.to_string().into(),
+        name,
+        gets_rebuilt: image.name.is_some(),
+    });
 }

@@ -105,6 +105,7 @@ impl<'a> Sieve<'a> {
             created: server.created,
             image: image.map(|it| self.shared.text(&it.id.to_string())),
             image_name: image.and_then(|it| Some(self.shared.text(it.name.as_ref()?))),
+            is_image_deleted: image.is_none() && phase != Phase::Unfinished,
             attachments: (phase != Phase::Unfinished).then(|| self.shared.attachments(attachments)),
             replaces: server
                 .labels

@@ -145,14 +145,20 @@ impl Member {
 
     pub(super) fn take_offer(&mut self, mut offer: Offer, cx: &mut Context) {
         let old = self.offer.take().unwrap_or_default();
+
         // The template must not collapse because a type has left the catalogue.
-        if offer.shape.is_none() && old.shape.is_some() {
+        let has_lost_type = offer.shape.is_none() && old.shape.is_some();
+        // A failed call leaves out the image or attachments, which would hide drift.
+        let problem = offer.problem.as_ref();
+        let is_incomplete = problem.is_some_and(|problem| !problem.class.is_verdict());
+        if has_lost_type || (is_incomplete && old.image.is_some()) {
             offer = Offer {
                 problem: offer.problem,
                 warnings: offer.warnings,
                 ..(*old).clone()
             };
         }
+
         if offer.problem != old.problem {
             let kind = (offer.problem.clone()).map_or(EventKind::Resolved, EventKind::Unresolved);
             cx.tell(self.subject(), kind);

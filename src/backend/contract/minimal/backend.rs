@@ -94,6 +94,7 @@ impl Backend for Minimal {
                         ..Shape::default()
                     }),
                     image: Some(Image {
+                        gets_rebuilt: false,
                         id: image.as_str().into(),
                         name: image.clone(),
                     }),
