@@ -134,3 +134,126 @@ fn every_other_setting_is_drift() {
         assert!(seen.insert(print(&keys)), "{keys}");
     }
 }
+
+/// User data with `@` for the token, in places where only some tokens are recognised.
+const IN_JSON: &str = "#!/bin/sh\necho '{\"token\": \"@\"}' >/etc/agent.json";
+const IN_OWN_FILE: &str = "#cloud-config\nwrite_files: [{path: /token, content: '@'}]";
+const IN_BASE64: &str = "#cloud-config\nwrite_files: [{path: /token, encoding: b64, content: '@'}]";
+const IN_IGNITION_URL: &str = r#"{"ignition": {"version": "3.4.0"}, "storage": {"files":
+    [{"path": "/agent.yaml", "contents": {"source": "data:,token%3A%20@"}}]}}"#;
+
+const SHORT_TOKENS: [&str; 2] = ["swordfish", "marlin"];
+const BOOTSTRAP_TOKENS: [&str; 2] = [TOKEN, "zyxwvu.9876543210zyxwvu"];
+
+fn long_tokens() -> [String; 2] {
+    SHORT_TOKENS.map(|password| format!("K10{HEX}::node:{password}"))
+}
+
+/// Whether a change of the token drifts each source that holds the text: plain user data, a
+/// template, a file of `join`, and a command of `join`.
+fn drifts_in_own_text(text: &str, tokens: &[impl AsRef<str>; 2]) -> [bool; 4] {
+    let [before, after] = tokens.each_ref().map(|token| {
+        let quoted = quote::string(&text.replace('@', token.as_ref()));
+        let sources = [
+            format!("userData: {quoted}"),
+            format!("userDataTemplate: {quoted}"),
+            format!("{}  files: [{{path: /x, content: {quoted}}}]", join("k3s")),
+            format!("{}  preCommands: [{quoted}]", join("k3s")),
+        ];
+        sources.map(|keys| print(&keys))
+    });
+    std::array::from_fn(|source| before[source] != after[source])
+}
+
+#[test]
+fn a_token_in_own_text_is_ignored_in_the_documented_forms() {
+    for text in [IN_JSON, IN_OWN_FILE] {
+        assert_eq!(
+            drifts_in_own_text(text, &BOOTSTRAP_TOKENS),
+            [false; 4],
+            "{text}"
+        );
+        assert_eq!(
+            drifts_in_own_text(text, &long_tokens()),
+            [false; 4],
+            "{text}"
+        );
+    }
+
+    for prefix in [
+        "K3S_TOKEN=",
+        "RKE2_TOKEN=",
+        "--token=",
+        "--token ",
+        "token: ",
+    ] {
+        for quote in ["", "'", "\""] {
+            let text = format!("#!/bin/sh\nrun {prefix}{quote}@{quote}");
+            assert_eq!(
+                drifts_in_own_text(&text, &SHORT_TOKENS),
+                [false; 4],
+                "{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_token_in_own_text_is_drift_in_other_forms() {
+    let escaped_quotes = r#"#!/bin/sh
+sh -c "K3S_TOKEN=\"@\" install""#;
+    for text in [IN_JSON, IN_OWN_FILE, IN_IGNITION_URL, escaped_quotes] {
+        assert_eq!(drifts_in_own_text(text, &SHORT_TOKENS), [true; 4], "{text}");
+    }
+
+    let in_base64 = BOOTSTRAP_TOKENS.map(|token| BASE64.encode(token));
+    assert_eq!(drifts_in_own_text(IN_BASE64, &in_base64), [true; 4]);
+
+    let url_encoded = long_tokens().map(|token| token.replace(':', "%3A"));
+    assert_eq!(drifts_in_own_text(IN_IGNITION_URL, &url_encoded), [true; 4]);
+    assert_eq!(
+        drifts_in_own_text(IN_IGNITION_URL, &BOOTSTRAP_TOKENS),
+        [true; 4]
+    );
+}
+
+#[test]
+fn a_rotated_template_secret_is_no_drift_wherever_it_stands() {
+    for position in [IN_JSON, IN_OWN_FILE, IN_BASE64, IN_IGNITION_URL] {
+        let keys = template(&position.replace('@', "<%= secrets.token %>"));
+        let [before, after] = SHORT_TOKENS.map(|token| {
+            let secret = if position == IN_BASE64 {
+                BASE64.encode(token)
+            } else {
+                token.to_owned()
+            };
+            let files = [("join-token", secret.as_bytes())];
+            assert!(text(&group_with(&keys, &files)).contains(&secret));
+            print_with(&keys, &files)
+        });
+        assert_eq!(before, after, "{position}");
+    }
+}
+
+#[test]
+fn a_new_talos_token_is_no_drift_and_its_other_secrets_are() {
+    let print_of = |worker: &str| {
+        print_with(
+            "talos: {workerFile: worker.yaml}",
+            &[("worker.yaml", worker.as_bytes())],
+        )
+    };
+    let [old_token, new_token] = BOOTSTRAP_TOKENS;
+    let worker = format!("{}    token: {old_token}\n", talos::WORKER);
+
+    assert_eq!(
+        print_of(&worker.replace(old_token, new_token)),
+        print_of(&worker)
+    );
+    for other_secret in ["c3dvcmRmaXNo", "Y3J0"] {
+        assert_ne!(
+            print_of(&worker.replace(other_secret, "bmV3")),
+            print_of(&worker)
+        );
+    }
+}
