@@ -1,5 +1,6 @@
 //! The engine over the real backends and the simulated clouds, on a paused clock.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +11,11 @@ use super::{Engine, Wiring};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::fleet::Caller;
-use crate::model::{Drift, Reason};
+use crate::model::{Drift, Options, Reason};
 use crate::settings::{Inputs, Surroundings};
 use crate::sim::cloudstack::{self, CloudStack, NewVm, Template};
 use crate::sim::hetzner::{self, Hetzner, NewServer};
-use crate::sim::{Fault, Simulator};
+use crate::sim::{Api, Fault, Simulator};
 use crate::transport::Transport;
 
 const MARKS: [(&str, &str); 2] = [("davit/cluster", "prod"), ("davit/node-group", "a")];
@@ -243,4 +244,32 @@ async fn a_failed_look_up_on_cloudstack_leaves_the_image_and_attachments() {
         davit.reload(&config).await;
         assert_eq!(davit.fingerprint(), before, "{operation}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_join_script_follows_the_autoscalers_provision_time_without_drift() {
+    let clock = Clock::simulated();
+    let cloud = Simulator::new(Hetzner::new(clock));
+    let config = on_hetzner(
+        "image: debian-13, join: {distribution: kubeadm, endpoint: 10.0.0.2, \
+         tokenFile: join-token, unsafeSkipCaVerification: true}",
+    );
+    let davit = Running::start(&config, clock, cloud.clone()).await;
+    let before = davit.fingerprint();
+
+    let flags = Options {
+        provision_time: Some(Duration::from_secs(1800)),
+        ..Options::default()
+    };
+    davit.engine.note_default_options(Caller::default(), flags);
+    davit.reload(&config).await;
+    assert_eq!(davit.fingerprint(), before);
+
+    let ordered = davit
+        .engine
+        .increase(Caller::default(), "a", NonZeroU32::MIN);
+    ordered.await.unwrap();
+    let server = cloud.server_id(&cloud.machines()[0].name).unwrap();
+    let user_data = cloud.create_request(server).unwrap()["user_data"].to_string();
+    assert!(user_data.contains("deadline=1800"), "{user_data}");
 }

@@ -45,11 +45,7 @@ pub fn merge(
     let unneeded = unneeded.unwrap_or(Options::UNNEEDED_TIME);
     let unready = overrides.unready_time.or(timers.unready_time);
     let unready = unready.unwrap_or(Options::UNREADY_TIME);
-    // Zero would have every booting machine deleted.
-    let provision = overrides.provision_time.or(timers.provision_time);
-    let provision = provision
-        .filter(|it| !it.is_zero())
-        .unwrap_or(Options::PROVISION_TIME);
+    let provision = overrides.provision_time_under(timers.provision_time);
     Some(NodeGroupAutoscalingOptions {
         scale_down_utilization_threshold: (overrides.utilization_threshold)
             .unwrap_or(defaults.scale_down_utilization_threshold),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use itertools::{chain, iproduct};
+use parking_lot::Mutex;
 
 use super::{
     CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, Offer, Policy,
@@ -37,7 +38,30 @@ pub struct Group {
     /// The providerID that a Node is expected to get, with `{id}`, `{name}` and `{location}`.
     pub provider_id: String,
     pub options: Options,
+    /// The autoscaler's `--max-node-provision-time`. Read it through [`Group::provision_time`].
+    pub provision_time_flag: LearntFlag,
     pub prices: Prices,
+}
+
+/// A flag of the autoscaler, which davit learns only after the config is loaded. The fleet sets it
+/// in place, so that it reaches the backends and the user data, which hold the same group.
+#[derive(Debug, Default)]
+pub struct LearntFlag(Mutex<Option<Duration>>);
+
+impl LearntFlag {
+    pub fn set(&self, value: Option<Duration>) {
+        *self.0.lock() = value;
+    }
+
+    fn get(&self) -> Option<Duration> {
+        *self.0.lock()
+    }
+}
+
+impl Clone for LearntFlag {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(self.get()))
+    }
 }
 
 /// A machine type and a location, each by name or id as configured.
@@ -113,9 +137,10 @@ impl Group {
         ))
     }
 
+    /// How long the autoscaler gives a machine of the group to join.
     pub fn provision_time(&self) -> Duration {
-        let configured = self.options.provision_time;
-        configured.unwrap_or(Options::PROVISION_TIME)
+        self.options
+            .provision_time_under(self.provision_time_flag.get())
     }
 
     pub fn guess_provider_id(&self, machine: &Machine) -> String {
@@ -146,6 +171,13 @@ impl Options {
     pub const UNNEEDED_TIME: Duration = Duration::from_secs(10 * 60);
     pub const UNREADY_TIME: Duration = Duration::from_secs(20 * 60);
     pub const PROVISION_TIME: Duration = Duration::from_secs(15 * 60);
+
+    /// The provision time of a group with these overrides, given the autoscaler's flag if it is known.
+    pub fn provision_time_under(self, flag: Option<Duration>) -> Duration {
+        // Zero would have every booting machine deleted.
+        let chosen = self.provision_time.or(flag).filter(|time| !time.is_zero());
+        chosen.unwrap_or(Self::PROVISION_TIME)
+    }
 }
 
 impl Pair {

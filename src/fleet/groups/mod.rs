@@ -94,6 +94,12 @@ impl Groups {
     }
 
     pub fn set_default_options(&mut self, options: Options) {
+        // The autoscaler repeats its flags for every group in every loop.
+        if options.provision_time != self.default_options.provision_time {
+            for group in self.groups.values() {
+                group.spec.provision_time_flag.set(options.provision_time);
+            }
+        }
         self.default_options = options;
     }
 
@@ -150,6 +156,8 @@ impl Groups {
         let mut new_ids = BTreeMap::new();
         self.order = specs.iter().map(|spec| spec.name.clone()).collect();
         for spec in specs {
+            spec.provision_time_flag
+                .set(self.default_options.provision_time);
             let old = old_groups.remove(&spec.name);
             let old = old.filter(|old| *clouds.present_name(&old.spec.cloud) == spec.cloud);
             let mut pairs = selection::first_pairs(&spec, old.as_ref(), &old_members);

@@ -20,7 +20,7 @@ use super::{
     Caller, Clouds, ClusterView, Entry, GroupState, Groups, Key, Leadership, Machines, Member,
     NodeRef, Nodes, Replacements, Stage,
 };
-use crate::model::{Group, Options};
+use crate::model::Group;
 pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
 pub use pricing::Resources;
@@ -56,10 +56,7 @@ impl<'a> View<'a> {
 
     /// How long the autoscaler gives a machine of the group to join.
     pub(super) fn provision_time_of(self, group: &Group) -> Duration {
-        let (own, flags) = (group.options, self.groups.default_options());
-        let time = own.provision_time.or(flags.provision_time);
-        time.filter(|it| !it.is_zero())
-            .unwrap_or(Options::PROVISION_TIME)
+        group.provision_time()
     }
 
     pub(super) fn identify(self, node: &NodeRef) -> Identified {

@@ -105,6 +105,37 @@ fn an_order_with_an_unknown_outcome_is_looked_up_before_it_fails_at_the_provisio
 }
 
 #[test]
+fn the_provision_time_is_the_groups_own_or_else_the_autoscalers() {
+    let seconds = std::time::Duration::from_secs;
+    for (own, flag, expected) in [
+        (None, 20, 20),
+        (None, 1800, 1800),
+        (Some(40), 20, 40),
+        (None, 0, 900),
+    ] {
+        let mut spec = simple();
+        spec.options.provision_time = own.map(seconds);
+        let mut rig = Rig::new([spec], vec![]);
+        let flags = Options {
+            provision_time: Some(seconds(flag)),
+            ..Options::default()
+        };
+        rig.fleet.note_default_options(rig.caller, flags);
+
+        // The backends hold the same group as the rig does.
+        assert_eq!(rig.groups[0].provision_time(), seconds(expected));
+
+        rig.increase("a", 1).unwrap();
+        rig.run(expected - 10, &[]);
+        rig.refuse("create", error(Class::Throttled));
+        assert_eq!(rig.states("a"), ["creating"]);
+        rig.run(10, &[]);
+        rig.refuse("create", error(Class::Throttled));
+        assert_eq!(rig.states("a"), ["unknown"]);
+    }
+}
+
+#[test]
 fn a_listing_that_outruns_the_reply_counts_the_machine_once() {
     let mut rig = Rig::new([simple()], vec![]);
     rig.increase("a", 1).unwrap();
