@@ -1,8 +1,11 @@
 //! What a cloud has for its groups, and what it says of its stock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use crate::model::{Class, Group, GroupName, MemberId, Offer, Pair, Selection, Text};
+use crate::model::{
+    Class, Group, GroupName, MemberId, Offer, Pair, Selection, Text, member_allowance,
+};
 
 #[derive(Debug, Default)]
 pub struct Offers {
@@ -24,6 +27,18 @@ impl Offers {
     pub fn pairs_of<'a>(&'a self, group: &'a Group) -> &'a [Pair] {
         let selection = self.selections.get(&group.name);
         selection.map_or(&group.pairs, |it| &it.pairs)
+    }
+
+    /// Applies the limit on the members of all groups, as the fleet does, to every cloud's offers.
+    pub fn limit_members<'a>(groups: &[Arc<Group>], clouds: impl Iterator<Item = &'a mut Self>) {
+        let listed = groups.iter().map(|group| group.pairs.len()).sum();
+        let selections = Vec::from_iter(clouds.flat_map(|offers| offers.selections.values_mut()));
+        let matched = Vec::from_iter(selections.iter().map(|selection| selection.matched()));
+
+        let allowance = member_allowance(listed, &matched);
+        for selection in selections {
+            selection.limit_to(allowance);
+        }
     }
 
     /// Keeps a selection whose pairs have their offers. Nobody has asked for a particular one of its

@@ -100,6 +100,9 @@ async fn ask_clouds(
             ),
         }
     }
+
+    let offers = markets.values_mut().map(|market| &mut market.offers);
+    Offers::limit_members(&config.groups, offers);
     Ok(markets)
 }
 

@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock};
 use itertools::Itertools;
 
 use crate::clouds::{Account, KINDS};
-use crate::model::{CloudName, Group, GroupName, MemberId, Text, names};
+use crate::model::{CloudName, Group, GroupName, MAX_MEMBERS, MemberId, Text, names};
 use crate::settings::conform::{self, Checked};
 use crate::settings::tree::Node;
 use crate::settings::{Fault, Place, Reader};
@@ -31,8 +31,6 @@ pub use load::Form;
 pub use schema::json_schema;
 
 const VERSION: u32 = 1;
-/// Over all groups. Each member has a template node and some twenty series of metrics.
-const MAX_MEMBERS: usize = 5000;
 static SCHEMA: LazyLock<serde_json::Value> = LazyLock::new(conform::schema_of::<ConfigFile>);
 
 pub struct Config {

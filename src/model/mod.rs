@@ -27,7 +27,9 @@ pub use offer::{Arch, Image, Offer, Retirement, Shape};
 pub use quantity::{Amount, Quantity};
 pub use ranking::{Contender, Ranking};
 pub use replacement::{Policy, Reason, Share, Window};
-pub use requirements::{Candidate, MAX_GROUP_MEMBERS, Requirements, Selection};
+pub use requirements::{
+    Candidate, MAX_GROUP_MEMBERS, MAX_MEMBERS, Requirements, Selection, member_allowance,
+};
 pub use template::{Breakdown, Template};
 pub use user_data::{JoinCredentials, JoinNeeds, Rendered, Subject, UserData, UserDataSource};
 

@@ -3,13 +3,14 @@
 //! Its priority expander keeps the first tier that fits a pending pod, and `least-waste` then picks
 //! the size. `least-waste` knows no prices, so a tier holds only members that are all good buys.
 
+mod queue;
+
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use itertools::Itertools;
-
 use super::{Group, MemberId, Offer, Strategy};
+use queue::Queue;
 
 /// A GiB and a GPU, in CPUs.
 const GIB_WEIGHT: f64 = 0.2;
@@ -122,11 +123,20 @@ impl Contender {
 impl Ranking {
     /// The members of each group are given in its configured order.
     pub fn of(contenders: &[Contender]) -> Self {
-        let (mut rest, mut tiers) = (Vec::from_iter(contenders), Vec::new());
-        while !rest.is_empty() {
-            let tier = best_of(&rest);
-            rest.retain(|it| !tier.contains(&it.id));
-            tiers.push(tier);
+        let mut by_standing: BTreeMap<_, Vec<&Contender>> = BTreeMap::new();
+        for contender in contenders {
+            by_standing
+                .entry(contender.standing())
+                .or_default()
+                .push(contender);
+        }
+
+        let mut tiers = Vec::new();
+        for equals in by_standing.values() {
+            let mut queue = Queue::new(equals);
+            while let Some(tier) = queue.take_tier() {
+                tiers.push(tier);
+            }
         }
         Self(tiers)
     }
@@ -150,24 +160,6 @@ impl Ranking {
         // The expander warns of an id that nothing matches.
         text + "1:\n  - \".*\"\n"
     }
-}
-
-/// Never empty, unless `rest` is.
-fn best_of(rest: &[&Contender]) -> BTreeSet<MemberId> {
-    let mut ordered_groups = BTreeSet::new();
-    let next_in_line = (rest.iter().min_set_by_key(|it| it.standing()).into_iter())
-        .filter(|it| it.strategy == Strategy::Cheapest || ordered_groups.insert(it.group));
-    // A member of unknown size cannot be bought, and must not hold back the rest of its group.
-    let (known, mut tier): (Vec<&Contender>, Vec<_>) =
-        next_in_line.copied().partition(|it| it.size.is_some());
-    let mut rivals = known.into_iter().min_set_by_key(|it| it.kind());
-    rivals.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
-    for (index, contender) in rivals.iter().enumerate() {
-        if !rivals.iter().take(index).any(|it| it.beats(contender)) {
-            tier.push(contender);
-        }
-    }
-    tier.into_iter().map(|it| it.id.clone()).collect()
 }
 
 #[cfg(test)]

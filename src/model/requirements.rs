@@ -10,6 +10,8 @@ use super::{Arch, Class, CloudError, Named, Pair, Quantity, Shape, Text, names};
 
 /// Each member is a node group to the autoscaler, which calls several times a loop for each.
 pub const MAX_GROUP_MEMBERS: usize = 200;
+/// Over all groups. Each member has a template node and some twenty series of metrics.
+pub const MAX_MEMBERS: usize = 5000;
 const NAMES_SHOWN: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -45,6 +47,8 @@ pub struct Selection {
     pub left_out: BTreeMap<String, BTreeSet<Text>>,
     /// Why the types of a location are not known.
     pub faults: Vec<CloudError>,
+    /// How many pairs were cut from the end, because all groups together have too many.
+    pub over_limit: usize,
 }
 
 impl Requirements {
@@ -139,7 +143,31 @@ fn position(patterns: &[WildMatch], machine_type: &Named) -> Option<usize> {
     (patterns.iter()).position(|pattern| texts.iter().any(|text| pattern.matches(text)))
 }
 
+/// The most members that each group with requirements may have, so that all groups together stay
+/// within [`MAX_MEMBERS`]. `listed` counts the members of the groups that list their types, and
+/// `matched` has what each of the others would take.
+///
+/// The largest groups are cut first. Each keeps one member in any case, so that it can still grow.
+pub fn member_allowance(listed: usize, matched: &[usize]) -> usize {
+    let fits = |allowance: &usize| {
+        let selected: usize = matched.iter().map(|count| count.min(allowance)).sum();
+        listed + selected <= MAX_MEMBERS
+    };
+    (1..=MAX_GROUP_MEMBERS).rev().find(fits).unwrap_or(1)
+}
+
 impl Selection {
+    /// How many members the group would have if it were the only one.
+    pub fn matched(&self) -> usize {
+        self.pairs.len() + self.over_limit
+    }
+
+    /// Keeps the first pairs. The others are not ruled out, so their machines have not drifted.
+    pub fn limit_to(&mut self, allowance: usize) {
+        self.over_limit += self.pairs.len().saturating_sub(allowance);
+        self.pairs.truncate(allowance);
+    }
+
     pub fn leave_out(&mut self, machine_type: Text, reason: String) {
         let names = self.left_out.entry(reason).or_default();
         names.insert(machine_type);
@@ -168,6 +196,15 @@ impl Selection {
             ));
         } else if self.pairs.is_empty() && problems.is_empty() {
             problems.push("the cloud lists no machine type in its locations; add another".into());
+        }
+
+        if self.over_limit > 0 {
+            problems.push(format!(
+                "all groups together have more than {MAX_MEMBERS} members, so this one orders from \
+                 only {} of its {}; narrow the groups' `requirements`, or list fewer locations",
+                self.pairs.len(),
+                self.matched()
+            ));
         }
         problems
     }

@@ -169,3 +169,18 @@ async fn user_data_is_rendered_for_any_member() {
         "it has: general-cx23-fsn1",
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn check_reports_requirements_that_pass_the_limit_on_all_members() {
+    let world = World::new().await;
+    let group = on_hetzner("minCpu: 1").replace("[fsn1, nbg1]", "[fsn1, nbg1, hel1]");
+    let groups = (0..150).map(|number| group.replace("general", &format!("g{number}")));
+    world.configure(&groups.collect::<String>());
+
+    let text = world.davit(CHECK).failure();
+    assert_has(
+        &text,
+        "group g0: all groups together have more than 5000 members",
+    );
+    assert_has(&text, "orders from only 33 of its");
+}

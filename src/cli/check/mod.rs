@@ -107,6 +107,8 @@ async fn survey_all(
     });
     let mut surveys = join_all(surveys).await.into_iter().collect();
     leave_machines_to_their_clouds(config, &mut surveys);
+    let offers = surveys.values_mut().map(|survey| &mut survey.offers);
+    Offers::limit_members(&config.groups, offers);
     cluster::ask_pools(config, &backends, &mut surveys).await;
     Ok(surveys)
 }

@@ -34,13 +34,14 @@ impl Fleet {
     }
 
     pub(super) fn record_offers(&mut self, cloud: &CloudName, call: Ended<Offers>) {
-        let Some(offers) = self.end_task(cloud, Task::Lookup, call) else {
+        let Some(mut offers) = self.end_task(cloud, Task::Lookup, call) else {
             return;
         };
         let mut has_problems = offers.members.values().any(|it| it.problem.is_some());
         let gives_hints = offers.members.values().any(|it| it.available.is_some());
         let has_choice = self.groups.members().nth(1).is_some() || !offers.selections.is_empty();
         (self.clouds).watch_stock(cloud, gives_hints && has_choice, self.cx.now);
+        self.groups.limit_members(&mut offers.selections);
         for (group, selection) in offers.selections {
             has_problems |= !selection.problems().is_empty();
             let has_machines = |id: &MemberId| self.machines.counts(id).live > 0;

@@ -7,7 +7,9 @@ mod join_failures;
 mod member;
 mod ranks;
 mod selection;
+mod spend;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -15,20 +17,25 @@ use super::context::Stamp;
 use super::{Clouds, Context, Layout, NodeRef};
 use crate::backend::Stock;
 use crate::model::{
-    CloudName, Group, GroupName, Machine, MemberId, Offer, Options, Selection, names,
+    CloudName, Group, GroupName, Machine, MemberId, Offer, Options, Pair, Selection, names,
 };
 pub use availability::Unavailability;
 pub use capacity::{Capacity, ObservedCapacity};
 use join_failures::JoinFailures;
 pub use member::Member;
 use ranks::Ranks;
+use spend::TotalSpend;
 
 #[derive(Default)]
 pub struct Groups {
     groups: BTreeMap<GroupName, GroupState>,
     /// Group names in configured order.
     order: Vec<GroupName>,
+    /// The groups by the start of their machines' names, former names included.
+    by_stem: BTreeMap<String, GroupName>,
     members: BTreeMap<MemberId, Member>,
+    /// A cache, which has to be cleared whenever a member's price may change.
+    total_spend: Cell<Option<TotalSpend>>,
     /// When ids were last given out.
     published_at: Option<Stamp>,
     ranks: Option<Ranks>,
@@ -47,6 +54,23 @@ pub struct GroupState {
     selection: Option<Selection>,
     join_failures: JoinFailures,
     is_published: bool,
+}
+
+impl GroupState {
+    /// The id of the group's member that stands for this pair, among `members`.
+    fn member_for<'a>(
+        &'a self,
+        pair: &'a Pair,
+        members: &BTreeMap<MemberId, Member>,
+    ) -> Option<&'a MemberId> {
+        let stands_for_pair = |id: &&MemberId| {
+            let member = members.get(*id);
+            member.is_some_and(|member| member.spec.name == self.spec.name && member.is_for(pair))
+        };
+        // A reload seldom changes an id, so trying that one first spares the search.
+        let mut ids = std::iter::once(&pair.member).chain(&self.members);
+        ids.find(stands_for_pair)
+    }
 }
 
 impl Groups {
@@ -110,8 +134,7 @@ impl Groups {
     /// The group whose machines have names like this one.
     pub fn named_in(&self, node: &str) -> Option<&GroupState> {
         let stem = names::stem_of(node)?;
-        let has_stem = |group: &Group| group.names().any(|name| names::stem(name) == stem);
-        (self.iter()).find(|group| !group.spec.pool && has_stem(&group.spec))
+        self.get(self.by_stem.get(stem)?)
     }
 
     pub fn present_name(&self, marked: &GroupName) -> GroupName {
@@ -167,8 +190,9 @@ impl Groups {
             }
             for pair in &pairs {
                 let mut member = Member::new(pair.member.clone(), &spec, Some(pair.clone()));
-                let mut ids = old.iter().flat_map(|old| &old.members);
-                let same = ids.find(|id| old_members.get(*id).is_some_and(|it| it.is_for(pair)));
+                let same = old
+                    .as_ref()
+                    .and_then(|old| old.member_for(pair, &old_members));
                 if let Some(before) = same.and_then(|id| old_members.remove(id)) {
                     new_ids.insert(before.id.clone(), member.id.clone());
                     member = member.succeeding(before);
@@ -186,7 +210,20 @@ impl Groups {
             };
             self.groups.insert(group.spec.name.clone(), group);
         }
+
+        self.index_stems();
+        self.total_spend.set(None);
         new_ids
+    }
+
+    fn index_stems(&mut self) {
+        self.by_stem.clear();
+        for group in self.groups.values().filter(|group| !group.spec.pool) {
+            for name in group.spec.names() {
+                let entry = self.by_stem.entry(names::stem(name));
+                entry.or_insert_with(|| group.spec.name.clone());
+            }
+        }
     }
 
     /// Finds a machine's member, and makes a retired one if its pair is not configured.
@@ -284,6 +321,7 @@ impl Groups {
     pub fn take_offer(&mut self, id: &str, offer: Offer, cx: &mut Context) {
         if let Some(member) = self.members.get_mut(id) {
             member.take_offer(offer, cx);
+            self.total_spend.set(None);
         }
     }
 }

@@ -80,8 +80,8 @@ impl Groups {
             .filter(|it| it.spec.strategy == Strategy::Cheapest);
         let sorted = groups.map(|group| {
             let mut members = Vec::from_iter(self.members_of(group));
-            members
-                .sort_by(|a, b| (self.tiers_of(a).1.cmp(&self.tiers_of(b).1)).then(a.by_price(b)));
+            members.sort_by(|a, b| a.by_price(b));
+            members.sort_by_cached_key(|member| self.tiers_of(member).1);
             let ids = members.into_iter().map(|it| it.id.clone());
             (group.spec.name.clone(), ids.collect())
         });

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use super::{GroupState, Groups, Member};
 use crate::fleet::{Context, EventKind, Subject};
-use crate::model::{Candidate, Class, CloudError, Group, MemberId, Pair, Selection, Text, names};
+use crate::model::{
+    Candidate, Class, CloudError, Group, GroupName, MemberId, Pair, Selection, Text,
+    member_allowance, names,
+};
 
 impl GroupState {
     /// What is wrong with the group as a whole.
@@ -21,6 +24,36 @@ impl GroupState {
 }
 
 impl Groups {
+    /// Cuts one cloud's new selections, so that all groups together stay within the limit on
+    /// members. Adds those of other clouds that have to be cut further as a result.
+    pub fn limit_members(&self, selections: &mut BTreeMap<GroupName, Selection>) {
+        let mut listed = 0;
+        let mut matched = Vec::new();
+        for group in self.iter() {
+            let latest = selections
+                .get(&group.spec.name)
+                .or(group.selection.as_ref());
+            match latest {
+                Some(selection) => matched.push(selection.matched()),
+                None if group.spec.requirements.is_some() => matched.push(group.members.len()),
+                None => listed += group.spec.pairs.len(),
+            }
+        }
+        let allowance = member_allowance(listed, &matched);
+
+        for group in self.iter() {
+            if let Some(known) = &group.selection
+                && known.pairs.len() > allowance
+                && !selections.contains_key(&group.spec.name)
+            {
+                selections.insert(group.spec.name.clone(), known.clone());
+            }
+        }
+        for selection in selections.values_mut() {
+            selection.limit_to(allowance);
+        }
+    }
+
     /// No id changes here. A new member waits for the next Refresh to be published, and one that has
     /// lost its pair stays, and only shrinks, for as long as it has machines.
     ///

@@ -42,6 +42,8 @@ pub struct Machines {
     has_grown: bool,
     /// The last delete of a drained machine that came to the fence found its Node's taint.
     reads_taints: bool,
+    /// Rises whenever a member's count of billed machines may have changed.
+    billing_revision: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +61,11 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// Orders count, and so do machines until they are gone.
+    pub fn billed(self) -> u32 {
+        self.live + self.uncertain + self.leaving
+    }
+
     fn change(&mut self, entry: &Entry, change: fn(&mut u32)) {
         match entry.stage() {
             Stage::Failed => change(&mut self.failed),
@@ -132,6 +139,10 @@ impl Machines {
         (self.by_member.get(member)).map_or_else(Counts::default, |it| it.1)
     }
 
+    pub fn billing_revision(&self) -> u64 {
+        self.billing_revision
+    }
+
     pub fn retiring(&self) -> impl Entries<'_> {
         self.look_up(self.retiring.iter())
     }
@@ -152,18 +163,26 @@ impl Machines {
 
     pub fn insert(&mut self, entry: Entry) -> Key {
         self.last_key.0 += 1;
+        self.billing_revision += 1;
         self.index(self.last_key, Box::new(entry));
         self.last_key
     }
 
     pub fn remove(&mut self, key: Key) {
+        self.billing_revision += 1;
         self.unindex(key);
     }
 
     /// The only way to change anything that an index depends on.
     fn update<T>(&mut self, key: Key, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         let mut entry = self.unindex(key)?;
+        let billed_before = billed_member(&entry);
+
         let result = change(&mut entry);
+
+        if billed_member(&entry) != billed_before {
+            self.billing_revision += 1;
+        }
         self.index(key, entry);
         Some(result)
     }
@@ -210,6 +229,13 @@ impl Machines {
         self.unsettled.remove(&key);
         Some(entry)
     }
+}
+
+/// The member whose spend includes the entry, if there is one.
+fn billed_member(entry: &Entry) -> Option<MemberId> {
+    let mut counts = Counts::default();
+    counts.change(entry, |count| *count += 1);
+    entry.member.clone().filter(|_| counts.billed() > 0)
 }
 
 fn range<T: Ord + Clone>(index: &BTreeSet<(T, Key)>, wanted: T) -> impl Iterator<Item = &Key> {

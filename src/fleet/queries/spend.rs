@@ -9,19 +9,15 @@ const ROUNDING: f64 = 1e-9;
 impl<'a> View<'a> {
     /// Orders count, and so do machines until they are gone. One with no price counts as nothing.
     pub fn spend_of(self, group: &GroupState) -> f64 {
-        let of_member = |member: &Member| {
-            let counts = self.machines.counts(&member.id);
-            let count = counts.live + counts.uncertain + counts.leaving;
-            member.hourly().unwrap_or(0.0) * f64::from(count)
-        };
-        self.groups.members_of(group).map(of_member).sum()
+        let members = self.groups.members_of(group);
+        members.map(|member| member.spend(self.machines)).sum()
     }
 
     /// What the tighter of the group's and the cluster's cap leaves an hour, if there is a cap.
     pub fn budget_left(self, group: &GroupState) -> Option<f64> {
         let of_group = (group.spec.max_hourly_cost).map(|cap| cap - self.spend_of(group));
         let of_cluster = self.groups.max_hourly_cost().map(|cap| {
-            let groups: f64 = self.groups.iter().map(|it| self.spend_of(it)).sum();
+            let groups = self.groups.total_spend(self.machines);
             cap - groups - self.clouds.leftover_cost()
         });
         let left = of_group.into_iter().chain(of_cluster).reduce(f64::min);

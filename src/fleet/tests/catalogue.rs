@@ -120,3 +120,75 @@ fn a_minimum_is_filled_from_the_cheapest_member_in_stock() {
         ["a-c2-x 0..20", "a-c4-x 2..20", "a-c8-x 0..20"]
     );
 }
+
+/// Groups of 150 members each: three types in 50 locations.
+fn wide_groups(count: usize) -> Vec<Group> {
+    let wide_group = |number| {
+        let mut group = by_requirements(2..=8);
+        group.name = format!("g{number}").into();
+        let requirements = group.requirements.as_mut().unwrap();
+        requirements.locations = (0..50).map(|zone| format!("z{zone}")).collect();
+        group
+    };
+    (0..count).map(wide_group).collect()
+}
+
+fn problems(rig: &Rig, group: &str) -> Vec<String> {
+    rig.view().groups.get(group).unwrap().problems()
+}
+
+#[test]
+fn the_limit_on_all_members_cuts_the_largest_groups_and_is_no_drift() {
+    let mut groups = wide_groups(33);
+    groups.push(by_requirements(2..=8));
+    let mut rig = Rig::new(groups, vec![machine("1", "g0", "c8", "z49")]);
+    assert_eq!(rig.bounds().len(), 33 * 150 + 3);
+    assert_eq!(problems(&rig, "g0"), [""; 0]);
+
+    let mut groups = wide_groups(40);
+    groups.push(by_requirements(2..=8));
+    rig.reload(groups);
+    rig.refresh().unwrap();
+
+    // The member with the machine is cut, and stays beside the others.
+    assert_eq!(rig.bounds().len(), 40 * 124 + 3 + 1);
+    assert!(rig.bounds().contains(&"g0-c8-z49 0..1".to_owned()));
+    assert_eq!(drift(&rig, "1"), []);
+    assert_eq!(problems(&rig, "a"), [""; 0]);
+    let expected = "all groups together have more than 5000 members, so this one orders from only \
+                    124 of its 150; narrow the groups' `requirements`, or list fewer locations";
+    assert_eq!(problems(&rig, "g0"), [expected]);
+}
+
+#[test]
+fn the_limit_on_all_members_holds_across_clouds_whichever_answers_first() {
+    for order in [[0, 1], [1, 0]] {
+        let mut groups = wide_groups(40);
+        for group in &mut groups[20..] {
+            group.cloud = "other".into();
+        }
+        let mut rig = Rig::standby(groups, Vec::new());
+        let all_groups = rig.groups.clone();
+        let mut look_ups = rig.fleet.plan().actions;
+        look_ups.retain(|action| matches!(action.step, Step::Resolve { .. }));
+
+        for action in order.map(|index| &look_ups[index]) {
+            rig.groups = all_groups.clone();
+            rig.groups.retain(|group| group.cloud == action.cloud);
+            let answer = rig.read(&action.step).unwrap();
+            rig.record(action, answer);
+        }
+
+        let groups = rig.view().groups;
+        for group in groups.iter() {
+            let members = groups.members_of(group);
+            assert_eq!(members.filter(|member| member.pair.is_some()).count(), 125);
+        }
+    }
+}
+
+#[test]
+fn listed_members_leave_each_group_with_requirements_one() {
+    assert_eq!(member_allowance(MAX_MEMBERS, &[30, 200]), 1);
+    assert_eq!(member_allowance(MAX_MEMBERS - 100, &[30, 200]), 70);
+}

@@ -70,3 +70,21 @@ fn a_cap_of_exactly_three_machines_buys_three() {
     group.prices.hourly = [("*".to_owned(), 0.1)].into();
     assert_eq!(Rig::new([group], Vec::new()).bounds()[0], "a-c8-x 0..3");
 }
+
+#[test]
+fn the_clusters_cap_follows_new_prices_and_deletes() {
+    let mut group = by_requirements(2..=2);
+    let mut rig = Rig::new([group.clone()], running(2));
+    rig.max_hourly_cost = Some(12.0);
+    rig.reload([group.clone()]);
+    assert_eq!(rig.bounds(), ["a-c2-x 0..4"]);
+
+    group.prices.hourly = [("*".to_owned(), 4.0)].into();
+    rig.reload([group]);
+    assert_eq!(rig.bounds(), ["a-c2-x 0..3"]);
+
+    rig.delete("a-c2-x", &[node_of("1")]).unwrap();
+    assert_eq!(rig.bounds(), ["a-c2-x 0..2"]);
+    rig.accept("delete");
+    assert_eq!(rig.bounds(), ["a-c2-x 0..3"]);
+}

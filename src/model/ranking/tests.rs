@@ -134,7 +134,59 @@ fn the_text_matches_each_id_alone_and_has_room_for_any_number_of_tiers() {
     assert!(text.starts_with("1201:\n") && text.ends_with("2:\n  - \"^a$\"\n1:\n  - \".*\"\n"));
 }
 
+/// The next tier by its definition, which compares each member with all others.
+fn best_of(rest: &[&Contender]) -> BTreeSet<MemberId> {
+    let mut ordered_groups = BTreeSet::new();
+    let next_in_line = (rest.iter().min_set_by_key(|it| it.standing()).into_iter())
+        .filter(|it| it.strategy == Strategy::Cheapest || ordered_groups.insert(it.group));
+    // A member of unknown size cannot be bought, and must not hold back the rest of its group.
+    let (known, mut tier): (Vec<&Contender>, Vec<_>) =
+        next_in_line.copied().partition(|it| it.size.is_some());
+    let mut rivals = known.into_iter().min_set_by_key(|it| it.kind());
+    rivals.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
+    for (index, contender) in rivals.iter().enumerate() {
+        if !rivals.iter().take(index).any(|it| it.beats(contender)) {
+            tier.push(contender);
+        }
+    }
+    tier.into_iter().map(|it| it.id.clone()).collect()
+}
+
 proptest! {
+    #[test]
+    fn the_queue_ranks_as_comparing_all_pairs_does(
+        members in prop::collection::vec(
+            (0..6usize, 0..6u32, 1..4u64, prop::option::weighted(0.9, 0..40u8), prop::bool::weighted(0.1)),
+            0..80,
+        ),
+        bill in 0.0..80.0,
+    ) {
+        let mut contenders = Vec::new();
+        for (index, (group, cpus, gib, price, is_sold_out)) in members.into_iter().enumerate() {
+            let spec = Group {
+                strategy: if group < 3 { Strategy::Cheapest } else { Strategy::Ordered },
+                priority: i32::from(group == 5),
+                ..Group::default()
+            };
+            let offer = Offer {
+                shape: (cpus > 0).then(|| Shape { cpus, memory_bytes: gib << 30, ..Shape::default() }),
+                hourly: price.map(f64::from),
+                available: Some(!is_sold_out),
+                ..Offer::default()
+            };
+            contenders.push(Contender::new(&index.to_string().into(), (group, &spec), &offer, bill));
+        }
+
+        let mut rest = Vec::from_iter(&contenders);
+        let mut expected = Vec::new();
+        while !rest.is_empty() {
+            let tier = best_of(&rest);
+            rest.retain(|contender| !tier.contains(&contender.id));
+            expected.push(tier);
+        }
+        prop_assert_eq!(Ranking::of(&contenders), Ranking(expected));
+    }
+
     #[test]
     fn any_sizes_and_prices_rank_each_member_once_and_keep_a_configured_order(
         members in prop::collection::vec((0..3usize, 0..5u32, 0..5u64, prop::option::of(0..9u8)), 0..30),
