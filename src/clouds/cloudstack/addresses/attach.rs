@@ -85,7 +85,7 @@ impl CloudStack {
         let intent = Intent { ip, at };
         let record = self.client.run(&intent.call("createTags", &vm.id)).await?;
         record.map_err(inconclusive)?;
-        self.check_record(&intent, vm)?;
+        self.check_record(&intent, vm).await?;
         self.addresses.unmarked.remember(intent, group);
 
         let call = self.association(address, site);

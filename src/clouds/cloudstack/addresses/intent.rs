@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 
 use super::{ALL_RULES, Survey};
 use crate::backend::{Result, inconclusive};
-use crate::clouds::cloudstack::api::{Address, Vm};
+use crate::clouds::cloudstack::api::{Address, Vm, VmState};
 use crate::clouds::cloudstack::client::Call;
 use crate::clouds::cloudstack::cloud::CloudStack;
+use crate::clouds::cloudstack::inventory::Pace;
 use crate::clouds::cloudstack::tags::tag_call;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
 use crate::model::{Class, CloudError, MachineId, Text};
@@ -151,7 +152,15 @@ impl CloudStack {
     }
 
     /// Between writing the record and associating: the record must still be able to do its job.
-    pub(super) fn check_record(&self, intent: &Intent, vm: &Vm) -> Result<()> {
+    pub(super) async fn check_record(&self, intent: &Intent, vm: &Vm) -> Result<()> {
+        // Only the cloud knows of a destroy that another replica has sent, or the backend of another
+        // config. The record would go with the VM.
+        let current = self.look(&vm.id, Pace::AtOnce).await?;
+        let stays = current.is_some_and(|vm| vm.state == VmState::Up && vm.jobid.is_none());
+        if !stays {
+            return Err(wait(format!("VM {} is busy or not running", vm.name)));
+        }
+
         if self.addresses.is_leaving(&vm.id) {
             return Err(wait(format!("VM {} is being deleted", vm.name)));
         }

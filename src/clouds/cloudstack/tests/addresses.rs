@@ -208,6 +208,35 @@ async fn an_untagged_address_is_released_after_its_vm_is_removed_by_hand() {
     assert_eq!(rig.inventory(), before);
 }
 
+/// After a reload, the old backend's housekeeping can run on beside the new backend's delete.
+#[tokio::test(start_paused = true)]
+async fn no_address_is_taken_for_a_vm_that_another_backend_destroys() {
+    let rig = rig("nodes", true);
+    rig.cloud
+        .configure(|settings| settings.stop_time = Duration::from_secs(60));
+    let before = rig.inventory();
+    let machine = launch(&rig.start_with(&[&group("")]).await, 1).await;
+    let old = start(&rig, FREE).await;
+    let new = start(&rig, FREE).await;
+    old.list().await.unwrap();
+
+    let late = Fault::LateReply(Duration::from_secs(20));
+    rig.cloud.inject("listPublicIpAddresses", late);
+    rig.cloud.inject(ASSOCIATE, Fault::LostReply);
+    let delete = async {
+        sleep(Duration::from_secs(5)).await;
+        new.delete(&machine, &Unfenced).await
+    };
+    let (tidied, deleted) = tokio::join!(old.tidy(), delete);
+    tidied.unwrap_err();
+    deleted.unwrap();
+
+    new.list().await.unwrap();
+    new.tidy().await.unwrap();
+    assert_eq!(rig.cloud.count(ASSOCIATE), 0);
+    assert_eq!(rig.inventory(), before);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_renamed_group_takes_its_address_back_from_a_destroyed_vm() {
     let rig = rig("nodes", false);
