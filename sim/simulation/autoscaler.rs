@@ -9,7 +9,9 @@ use tonic::{Code, Status};
 use super::checks::{self, ensure};
 use super::client::{answer_about, call, decrease, delete, group_for, target_size};
 use super::cluster::Node;
+use super::situations::Situation;
 use super::world::World;
+use super::{liveness, recovery};
 use crate::grpc::wire::cloud_provider_server::CloudProvider;
 use crate::grpc::wire::instance_status::InstanceState;
 use crate::grpc::wire::*;
@@ -91,9 +93,16 @@ fn fake(id: &str, reason: &str) -> ExternalGrpcNode {
 /// Some of the time that a loop spends between its calls.
 async fn compute(world: &mut World) -> Result<(), String> {
     let share = world.random.f64() / 2.0;
-    world
-        .pass(world.conditions.loop_length.mul_f64(share))
-        .await
+    let length = world.conditions.loop_length.mul_f64(share);
+    let nodes = world.cluster.nodes.len();
+    world.pass(length).await?;
+
+    let has_lost_a_node = world.cluster.nodes.len() < nodes;
+    let is_long = length > Duration::from_secs(30);
+    if has_lost_a_node && is_long {
+        world.trace.record(Situation::LosesANodeInALongLoop);
+    }
+    Ok(())
 }
 
 fn reopen(world: &mut World, machine: &str) {
@@ -144,6 +153,10 @@ impl Autoscaler {
         let groups = groups.await?.node_groups;
         checks::after_refresh(world, &groups)?;
         let mut seen = self.look(world, groups).await?;
+        if !world.caller_leads() {
+            world.trace.record(Situation::LoopsBeforeItLeads);
+        }
+        recovery::after_showing_nodes(world);
         compute(world).await?;
         for group in &mut seen {
             self.track(world, group).await?;
@@ -160,6 +173,7 @@ impl Autoscaler {
             let nodes = world.cluster.nodes.values();
             let ready = nodes
                 .filter(|node| node.group == plan.name && node.ready && node.tainted.is_none())
+                .filter(|node| !world.cluster.is_vacated(node))
                 .count();
             let missing = plan.demand as i32 - ready as i32;
             productive |= self.scale_up(world, &members, missing).await?;
@@ -340,6 +354,9 @@ impl Autoscaler {
             return Ok(());
         }
         decrease(world, id, target - registered as i32).await?;
+        if !world.caller_leads() {
+            world.trace.record(Situation::CorrectsASizeAcrossAReconnect);
+        }
         // davit has no say in a repeat that comes from the autoscaler's cache of instances.
         if target_size(world, id).await? == target && world.caller_leads() {
             let read = self.instances.get(id).map(|(read, _)| *read);
@@ -393,7 +410,7 @@ impl Autoscaler {
         let mut productive = false;
         for seen in choices {
             let (id, delta) = (seen.group.id.clone(), wanted(seen));
-            world.requested += delta as u32;
+            world.purchases.requested += delta as u32;
             let request = NodeGroupIncreaseSizeRequest {
                 id: id.clone(),
                 delta,
@@ -422,6 +439,12 @@ impl Autoscaler {
     }
 }
 
+/// A real autoscaler waits 20 minutes before it removes an unready Node, which outlasts an outage.
+/// To remove a dead Node that davit has to repair would hide that davit does not.
+fn is_left_to_davit(world: &World, node: &Node) -> bool {
+    node.silent_until.is_some() || liveness::must_be_repaired(world, node)
+}
+
 /// Removes Nodes that are not Ready, and `surplus` of the others, one call each.
 async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> Result<bool, Exit> {
     let (mut productive, mut members) = (false, members.to_vec());
@@ -446,7 +469,11 @@ async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> R
             let Some(node) = world.cluster.nodes.get(machine).cloned() else {
                 continue;
             };
-            let is_needed = node.ready && (surplus <= 0 || node.is_blocked);
+            if !is_retiring(seen) && is_left_to_davit(world, &node) {
+                continue;
+            }
+            let is_capacity = node.ready && !world.cluster.is_vacated(&node);
+            let is_needed = is_capacity && (surplus <= 0 || node.is_blocked);
             if size <= *min_size || is_needed || world.random.bool() {
                 continue;
             }
@@ -455,12 +482,16 @@ async fn scale_down(world: &mut World, members: &[&Seen], mut surplus: i32) -> R
             if world.conditions.replaces && !is_retiring(seen) && waits(world) {
                 continue;
             }
+            let is_repair = liveness::must_be_repaired(world, &node);
             let now = world.clouds.clock.now();
             world
                 .cluster
                 .change_node(machine, |node| node.tainted = Some(now));
             if delete(world, &seen.group.id, vec![real(&node)]).await? {
-                (size, surplus, productive) = (size - 1, surplus - i32::from(node.ready), true);
+                if is_repair {
+                    world.trace.record(Situation::RepairsANodeAfterTheFaults);
+                }
+                (size, surplus, productive) = (size - 1, surplus - i32::from(is_capacity), true);
             } else {
                 reopen(world, machine);
             }

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tonic::{Request, Response, Status};
@@ -11,11 +10,11 @@ use tonic::{Request, Response, Status};
 use super::faults::LONGEST_DELAY;
 use super::scenario::{GroupPlan, Kind};
 use super::world::World;
+use super::{liveness, recovery};
 use crate::fleet::{Instance, InstanceState};
 use crate::grpc::wire::cloud_provider_server::CloudProvider;
 use crate::grpc::{Service, wire};
 use crate::sim::{Api, SimMachine};
-use crate::status::Report;
 
 /// `Err` describes a violation.
 pub type Verdict = Result<(), String>;
@@ -36,8 +35,10 @@ const TOKEN_LIFE: Duration = Duration::from_secs(30 * 60);
 
 pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[String]) -> Verdict {
     for replica in &world.replicas {
-        ensure!(!replica.reconciler.is_finished(), "a reconciler has died");
-        world.may_exceed_maximum |= replica.log.undeleted.load(Ordering::Relaxed);
+        ensure!(
+            !replica.reconciler.is_finished(),
+            "a reconciler has died, or is in a busy loop"
+        );
     }
     for id in &world.cluster.foreign {
         let is_intact = machines
@@ -65,27 +66,7 @@ pub fn after_step(world: &mut World, machines: &[SimMachine], lost: &[String]) -
             machine.name
         );
     }
-    let made = world
-        .cluster
-        .made
-        .difference(&world.replacements.made)
-        .count();
-    let requested = world.requested as usize;
-    ensure!(
-        made <= requested,
-        "{made} machines were made for {requested} orders"
-    );
-    // Creates in flight at a change of leader are unknown to the next one.
-    let is_bound = !world.may_exceed_maximum && !world.interrupted;
-    for plan in world.scenario.groups.iter().filter(|_| is_bound) {
-        let size = size_of(&world.replicas[world.leader].service, plan);
-        ensure!(
-            size <= plan.max_size + plan.budget(),
-            "group {} has {size} machines, above its maximum",
-            plan.name
-        );
-    }
-    Ok(())
+    recovery::groups_keep_their_maximum(world)
 }
 
 fn no_machine_is_deleted_under_a_pod(world: &World, lost: &[String]) -> Verdict {
@@ -106,7 +87,7 @@ fn no_machine_is_deleted_under_a_pod(world: &World, lost: &[String]) -> Verdict 
 fn nothing_is_bought_in_another_project(world: &mut World) -> Verdict {
     let orders = world.clouds.other_project.count("POST /servers");
     world.clouds.other_project.reset_calls();
-    world.knows_better &= has_pods_on_hetzner(world);
+    world.knows_better = world.knows_better && has_pods_on_hetzner(world);
     ensure!(
         orders == 0 || !world.knows_better,
         "a machine was ordered in another project"
@@ -171,7 +152,7 @@ pub fn after_refresh(world: &World, groups: &[wire::NodeGroup]) -> Verdict {
 }
 
 /// The machines and open orders that the autoscaler is shown, over all members of a group.
-fn size_of(davit: &Service, plan: &GroupPlan) -> u32 {
+pub fn size_of(davit: &Service, plan: &GroupPlan) -> u32 {
     let instances = instances_of(davit, plan).into_iter();
     instances
         .map(|instance| instance.state)
@@ -198,9 +179,10 @@ async fn size_changes<T>(
 ) -> (T, Vec<(u32, u32)>) {
     // Admitting a call may give out ids for the first time, which is no change of size.
     let size = || {
-        let groups = Report::of(&davit.0).groups;
-        let group = groups.iter().find(|group| *group.name == *plan.name);
-        group.map_or(0, |group| group.size)
+        davit.0.inspect(|fleet| {
+            let group = fleet.groups.get(plan.name);
+            group.map_or(0, |group| fleet.live_in(group))
+        })
     };
     let (mut rpc, mut changes) = (pin!(rpc), Vec::new());
     let reply = poll_fn(|context| {
@@ -250,7 +232,20 @@ pub fn is_quiet(world: &World) -> Verdict {
         .calm_since
         .is_some_and(|since| since.elapsed() > LONGEST_DELAY);
     ensure!(calm, "late requests may still arrive");
+    ensure!(
+        world.outages.are_over() && world.cluster.next_return().is_none(),
+        "Nodes have yet to return"
+    );
+    ensure!(
+        world.forgers.is_empty(),
+        "a Node still edits its annotation"
+    );
     Ok(())
+}
+
+pub fn has_settled(world: &World) -> Verdict {
+    liveness::replacement_is_done(world)?;
+    meets_demand(world)
 }
 
 /// davit, the clouds and the cluster agree, and the pods have the Nodes that the bounds allow.
@@ -300,12 +295,12 @@ pub fn meets_demand(world: &World) -> Verdict {
             "group {name} has {ready} Ready Nodes of {wanted}"
         );
     }
-    super::replacement::is_done(world)
+    Ok(())
 }
 
 /// No machine, address, volume, placement group or token has leaked.
 pub fn is_as_before(world: &World) -> Verdict {
-    meets_demand(world)?;
+    has_settled(world)?;
     let workers = usize::from(world.scenario.has(Kind::Cks));
     ensure!(
         world.cluster.machines.len() == workers,
@@ -316,7 +311,7 @@ pub fn is_as_before(world: &World) -> Verdict {
     let soon = world.clouds.clock.now() + TOKEN_LIFE;
     for token in world.clouds.kubernetes.world().tokens.values() {
         ensure!(
-            world.interrupted && token.expires <= soon,
+            world.recovery.interruptions > 0 && token.expires <= soon,
             "the token of {} is left",
             token.machine
         );

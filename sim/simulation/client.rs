@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tonic::{Request, Response, Status};
 
 use super::checks;
+use super::situations::Situation;
 use super::world::World;
 use crate::fleet::Caller;
 use crate::grpc::Service;
@@ -93,13 +94,15 @@ pub async fn delete(
     deliver_late(world, request.clone());
     let plan = world.scenario.group_with(id).clone();
     let is_repair = names.iter().all(|name| {
-        let api = world.clouds.kubernetes.world();
-        let progress = api
-            .nodes
-            .get(name)
-            .and_then(|it| it.state.marking.progress.as_ref());
-        progress.is_some_and(|it| it.reason == crate::model::Reason::Unready)
+        let step = world.clouds.api_server.view(name).step;
+        step.is_some_and(|step| step.is_repair)
     });
+    let is_taking_over = world.recovery.is_interrupted() && id.ends_with("-retiring");
+    if is_taking_over {
+        world
+            .trace
+            .record(Situation::DeletesAnOldMachineOnTakingOver);
+    }
     let mut reply = call(world, request, async |davit, request| {
         checks::delete(davit, &plan, is_repair, request).await
     })

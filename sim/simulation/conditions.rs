@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::replacement::{FIRST_SEED, FIRST_TAINTED_SEED};
+/// Each range of seeds has the features of those before it too.
+pub const FIRST_SEED_WITH_REPLACEMENT: u64 = 1_000_000;
+pub const FIRST_SEED_WITH_TAINTS: u64 = 2_000_000;
+pub const FIRST_SEED_WITH_OUTAGES: u64 = 3_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Conditions {
@@ -28,6 +31,10 @@ pub struct Conditions {
     pub replaces: bool,
     /// While the faults last, a new Node is Ready before the controller manager has initialised it.
     pub has_start_up_taints: bool,
+    /// There are partitions, and Nodes that flap or edit their annotations.
+    pub has_outages: bool,
+    /// Someone lifts a few of replacement's pauses.
+    pub has_operator: bool,
 }
 
 impl Conditions {
@@ -45,8 +52,10 @@ impl Conditions {
             has_witness: random.bool(),
             modern,
             reopens_all: !modern && random.u8(..4) == 0,
-            replaces: seed >= FIRST_SEED,
-            has_start_up_taints: seed >= FIRST_TAINTED_SEED,
+            replaces: seed >= FIRST_SEED_WITH_REPLACEMENT,
+            has_start_up_taints: seed >= FIRST_SEED_WITH_TAINTS,
+            has_outages: seed >= FIRST_SEED_WITH_OUTAGES,
+            has_operator: seed >= FIRST_SEED_WITH_REPLACEMENT && !seed.is_multiple_of(3),
         }
     }
 

@@ -7,9 +7,11 @@ use tokio::time::Instant;
 
 use super::autoscaler::Autoscaler;
 use super::checks::{Verdict, has_pods_on_hetzner};
+use super::cluster::Known;
 use super::scenario::{CKS_CLUSTER, GroupPlan, Kind, OTHER_PROJECTS_TOKEN};
+use super::situations::{self, Situation};
 use super::world::World;
-use super::{callers, replacement};
+use super::{callers, forgery, outages, replacement};
 use crate::sim::hetzner::{Hetzner, Quota, RateBudget, TOKEN};
 use crate::sim::{Api, Fault, SimMachine, Simulator, cloudstack};
 
@@ -65,6 +67,10 @@ fn wire_fault(random: &mut Rng, throttled: &str) -> Fault {
 pub async fn disturb(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict {
     if world.conditions.replaces {
         replacement::disturb(world);
+    }
+    if world.conditions.has_outages {
+        outages::disturb(world);
+        forgery::disturb(world);
     }
     let group = world.random.usize(..world.scenario.groups.len());
     match world.random.u8(..44) {
@@ -122,8 +128,22 @@ pub async fn disturb(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict 
 
 fn change_token(world: &mut World, token: &'static str) {
     world.trace.note(format_args!("the token is now {token}"));
+    let is_unanswered = situations::has_unanswered_create(world, world.leader);
+    if is_unanswered {
+        world
+            .trace
+            .record(Situation::ChangesTokenWithAnUnansweredCreate);
+    }
+    let is_booting = world.cluster.machines.values().any(Known::is_on_its_way);
+    let changes_project = token == OTHER_PROJECTS_TOKEN;
+    if changes_project && is_booting {
+        world
+            .trace
+            .record(Situation::ChangesProjectWhileMachinesBoot);
+    }
+
     // A davit that has been replaced may not have listed the right project yet.
-    world.knows_better = !world.interrupted && has_pods_on_hetzner(world);
+    world.knows_better = !world.recovery.is_interrupted() && has_pods_on_hetzner(world);
     world.scenario.token = token;
     world.reload();
 }
@@ -294,6 +314,9 @@ pub fn end(world: &mut World) {
     if world.conditions.replaces {
         replacement::end_faults(world);
     }
+    if world.conditions.has_outages {
+        outages::last_fault(world);
+    }
     for machine in world.clouds.machines() {
         protect(world, &machine, false);
     }
@@ -338,6 +361,12 @@ pub fn mend_cks(world: &mut World) {
         Some("Alert") => {}
         Some("Running") => {
             for worker in workers() {
+                let is_stuck = world.cluster.machines.get(&worker).is_some_and(|known| {
+                    !known.is_on_its_way() && !world.cluster.nodes.contains_key(&worker)
+                });
+                if is_stuck {
+                    world.trace.record(Situation::HasACksWorkerWithNoNode);
+                }
                 world.cluster.restart_kubelet(&worker);
             }
             return;

@@ -7,25 +7,24 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::api_server::{Patch, Phase, Step};
 use super::checks::{Verdict, ensure};
-use super::scenario::Kind;
+use super::cluster::Node;
+use super::outages;
+use super::situations::Situation;
 use super::world::World;
-use crate::fleet::{Marking, ReplacementStep, Setback, Workload};
-use crate::model::Reason;
 use crate::sim::SimMachine;
 
-/// The seeds from here on have replacement.
-pub const FIRST_SEED: u64 = 1_000_000;
-/// Those from here on have start-up taints too.
-pub const FIRST_TAINTED_SEED: u64 = 2_000_000;
-/// An operator who is alerted lifts a pause after this long.
-const OPERATORS_PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// davit may act on what it saw of a Node's pods before a freeze.
+const OLDEST_VIEW: Duration = Duration::from_mins(3);
 /// A tenth of the autoscaler's default.
 const UNNEEDED_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub budget: u32,
+    pub repairs: bool,
+    pub saves: bool,
     section: Value,
     /// Goes into the user data.
     pub version: u32,
@@ -38,14 +37,32 @@ pub struct Plan {
 pub struct Memory {
     /// By the name of each successor that a Node has told of.
     is_awaited: BTreeMap<String, bool>,
-    /// The successors that have been made, and those that have been Ready.
-    pub made: BTreeSet<String>,
+    /// By the name of a successor, the number of interruptions before it was named.
+    named_after: BTreeMap<String, u32>,
+    /// The Nodes that were retiring at the last tick.
+    retiring: BTreeSet<String>,
     been_ready: BTreeSet<String>,
     /// Since when, and for how many loops, a group has had a Node to spare.
     spare: BTreeMap<&'static str, (Instant, u32)>,
 }
 
 impl Memory {
+    /// Notes which successor a Node's annotation has stopped naming, and which it names now.
+    pub fn note_change(&mut self, before: Option<&Step>, after: Option<&Step>) {
+        for (step, is_awaited) in [(before, false), (after, true)] {
+            if let Some(step) = step.filter(|step| step.is_under_way())
+                && let Some(successor) = &step.successor
+            {
+                self.is_awaited.insert(successor.clone(), is_awaited);
+            }
+        }
+    }
+
+    fn has_had_ready_successor(&self, step: &Step) -> bool {
+        let successor = step.successor.as_ref();
+        successor.is_some_and(|name| self.been_ready.contains(name))
+    }
+
     /// Is asked once in each loop.
     pub fn has_long_been_spare(&mut self, group: &'static str, is_spare: bool) -> bool {
         let (since, loops) = self.spare.remove(group).unwrap_or((Instant::now(), 0));
@@ -58,17 +75,22 @@ impl Memory {
 impl Plan {
     pub fn new(random: &mut Rng) -> Self {
         let budget = [1, 1, 2, 5][random.usize(..4)];
+        let expires = random.u8(..4) == 0;
+        let repairs = random.u8(..4) > 0;
+        let saves = random.bool();
         let section = json!({
             "drifted": true,
-            "olderThan": (random.u8(..4) == 0).then_some("5h"),
-            "unreadyFor": (random.u8(..4) > 0).then_some("2m"),
-            "cheaper": random.bool(),
+            "olderThan": expires.then_some("5h"),
+            "unreadyFor": repairs.then_some("2m"),
+            "cheaper": saves,
             "minAge": (["0", "3m"][random.usize(..2)]),
             "budget": budget,
             "drainTimeout": "20m",
         });
         Self {
             budget,
+            repairs,
+            saves,
             section,
             version: 0,
             is_broken: false,
@@ -82,12 +104,8 @@ impl Plan {
 
 pub fn disturb(world: &mut World) {
     let group = world.random.usize(..world.scenario.groups.len());
-    let machine = world
-        .random
-        .choice(Vec::from_iter(world.cluster.nodes.keys().cloned()));
-    let node = machine.as_ref().map(|it| world.cluster.nodes[it].clone());
-    let node = node.filter(|it| world.scenario.group_with(it.group).kind != Kind::Cks);
-    let deed = match (world.random.u8(..24), machine.zip(node)) {
+    let chosen = world.choose_node();
+    let deed = match (world.random.u8(..24), chosen) {
         (choice @ 0..=2, _) => {
             if let Some(plan) = &mut world.scenario.groups[group].replace {
                 (plan.version, plan.is_broken) =
@@ -103,27 +121,25 @@ pub fn disturb(world: &mut World) {
             (node.name, "changes between dead and alive")
         }
         (4, Some((_, node))) => {
-            let api = &mut world.clouds.kubernetes.world();
-            api.put_node(&node.name, &node.provider_id).is_requested ^= true;
+            let api_server = &world.clouds.api_server;
+            let is_requested = api_server.view(&node.name).is_requested;
+            api_server.set_requested(&node.name, !is_requested);
             (node.name, "gains or loses the request for its replacement")
         }
         (5, Some((machine, node))) => {
             // davit sees only some of what keeps the autoscaler from a drain.
-            let blocker = world.random.bool().then(|| "a budget".to_owned());
+            let is_visible = world.random.bool();
             world
                 .cluster
-                .change_node(&machine, |it| it.is_blocked = true);
-            let workload = Workload {
-                blocker,
-                has_pods: true,
-                ..Workload::default()
-            };
-            (world.clouds.kubernetes.world().workloads).insert(node.name.clone(), workload);
+                .change_node(&machine, |node| node.is_blocked = true);
+            world
+                .clouds
+                .api_server
+                .set_budget_used_up(&node.name, is_visible);
             (node.name, "cannot be drained")
         }
         (6, Some((_, node))) => {
-            let api = &mut world.clouds.kubernetes.world();
-            api.put_node(&node.name, &node.provider_id).has_volumes = true;
+            world.clouds.api_server.attach_volume_for_good(&node.name);
             (node.name, "has a volume that never detaches")
         }
         (7, _) => {
@@ -142,7 +158,7 @@ pub fn disturb(world: &mut World) {
         .note(format_args!("by hand: {} {}", deed.0, deed.1));
 }
 
-/// Mends the user data, and frees the Nodes to be drained.
+/// Fixes the user data, frees the Nodes to be drained, and perhaps leaves one to be repaired.
 pub fn end_faults(world: &mut World) {
     for plan in world
         .scenario
@@ -153,152 +169,171 @@ pub fn end_faults(world: &mut World) {
         (plan.version, plan.is_broken) = (plan.version + u32::from(plan.is_broken), false);
     }
     world.reload();
-    world.clouds.kubernetes.world().workloads.clear();
     for node in world.cluster.nodes.values_mut() {
         node.is_blocked = false;
+        world
+            .clouds
+            .api_server
+            .set_budget_used_up(&node.name, false);
     }
-}
 
-/// The pauses of a group with pending pods stay, since their cause does.
-pub fn lift_pauses(world: &World) {
-    let now = world.clouds.clock.now();
-    let api = &mut world.clouds.kubernetes.world();
-    for node in world.cluster.nodes.values() {
-        let group = world.scenario.group_with(node.group);
-        let Some(node) = api.nodes.get_mut(&node.name) else {
-            continue;
-        };
-        let progress = &mut node.state.marking.progress;
-        let setback = progress.as_ref().and_then(|it| it.setback());
-        if setback == Some(&Setback::NotDrained) && group.demand > group.max_size {
-            continue;
-        }
-        let lifted =
-            progress.take_if(|it| !it.is_under_way() && it.has_lasted(OPERATORS_PATIENCE, now));
-        node.version += u64::from(lifted.is_some());
+    if world.random.u8(..3) == 0
+        && let Some((machine, node)) = world.choose_node()
+    {
+        world
+            .trace
+            .note(format_args!("by hand: {} dies", node.name));
+        world
+            .cluster
+            .change_node(&machine, |node| node.is_dead = true);
     }
 }
 
 pub fn after_step(world: &mut World, machines: &[SimMachine]) -> Verdict {
-    let markings = std::mem::take(&mut world.clouds.kubernetes.world().markings);
-    let memory = &mut world.replacements;
-    let ready = world.cluster.nodes.values().filter(|it| it.ready);
-    memory.been_ready.extend(ready.map(|it| it.name.clone()));
-    for [before, after] in markings {
-        let successor_in = |marking: &Marking| {
-            let progress = marking.progress.as_ref().filter(|it| it.is_under_way());
-            progress.and_then(|it| Some(it.successor.as_ref()?.to_string()))
-        };
-        memory
-            .is_awaited
-            .extend(successor_in(&before).map(|it| (it, false)));
-        memory
-            .is_awaited
-            .extend(successor_in(&after).map(|it| (it, true)));
-        let Some(progress) = after.progress else {
-            continue;
-        };
-        let successor = progress.successor.as_deref().unwrap_or_default();
+    if !world.conditions.replaces {
+        let patches = world.clouds.api_server.take_patches();
+        ensure!(patches.is_empty(), "a Node is patched with replacement off");
+        return Ok(());
+    }
+
+    for node in world.cluster.nodes.values() {
+        if node.ready && !world.replacements.been_ready.contains(&node.name) {
+            world.replacements.been_ready.insert(node.name.clone());
+        }
+    }
+    for patch in world.clouds.api_server.take_patches() {
+        check_patch(world, &patch)?;
+    }
+    check_successors(world, machines)?;
+    check_nodes(world, machines)
+}
+
+fn check_patch(world: &mut World, Patch { before, after }: &Patch) -> Verdict {
+    world
+        .replacements
+        .note_change(before.as_ref(), after.as_ref());
+    let Some(step) = after else {
+        return Ok(());
+    };
+    record_situations(world, before.as_ref(), step);
+
+    if let Some(successor) = &step.successor {
         ensure!(
-            progress.step != ReplacementStep::Draining
-                || progress.reason == Reason::Unready
-                || memory.been_ready.contains(successor),
+            step.phase != Phase::Draining
+                || step.is_repair
+                || world.replacements.has_had_ready_successor(step),
             "a healthy machine retires before its successor {successor} takes pods"
         );
     }
-    let mut booting = BTreeMap::new();
+    Ok(())
+}
+
+fn record_situations(world: &mut World, before: Option<&Step>, step: &Step) {
+    let interruptions = world.recovery.interruptions;
+    let named_after = &mut world.replacements.named_after;
+    if let Some(successor) = &step.successor
+        && step.phase == Phase::Ordering
+    {
+        named_after.insert(successor.clone(), interruptions);
+    }
+
+    let ordering = before.filter(|before| before.phase == Phase::Ordering);
+    let Some(successor) = ordering.and_then(|before| before.successor.as_ref()) else {
+        return;
+    };
+    if step.is_paused_as("refused") {
+        let is_inherited = named_after
+            .get(successor)
+            .is_some_and(|count| *count < interruptions);
+        if is_inherited {
+            world.trace.record(Situation::GivesUpOnAnotherReplicasOrder);
+        }
+        if step.successor.is_none() {
+            world.trace.record(Situation::HasASuccessorsNameRefused);
+        }
+    }
+}
+
+fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
+    let mut booting = BTreeSet::new();
     for machine in machines {
         let Some(old) = machine.marks.get("davit/replaces") else {
             continue;
         };
         let name = &machine.name;
-        let is_awaited = memory.is_awaited.get(name);
-        ensure!(
-            is_awaited.is_some(),
-            "no Node has told of the successor {name}"
-        );
-        memory.made.insert(name.clone());
-        let will_join =
-            (world.cluster.machines.get(&machine.id)).is_some_and(|it| it.is_on_its_way());
+        let Some(&is_awaited) = world.replacements.is_awaited.get(name) else {
+            return Err(format!("no Node has told of the successor {name}"));
+        };
+
         // One that is given up on does not count if its creation has failed.
-        if is_awaited == Some(&true) || will_join && machine.running {
-            let other = booting.insert((old, machine.marks.get("davit/user-data")), name);
-            ensure!(other.is_none(), "{old} has two successors on their way");
+        let known = world.cluster.machines.get(&machine.id);
+        let will_join = machine.running && known.is_some_and(|known| known.is_on_its_way());
+        if is_awaited || will_join {
+            let is_first = booting.insert((old, machine.marks.get("davit/user-data")));
+            ensure!(is_first, "{old} has two successors on their way");
         }
     }
-    let api = world.clouds.kubernetes.world();
+    Ok(())
+}
+
+/// Checks each new retirement, and the groups' budgets.
+fn check_nodes(world: &mut World, machines: &[SimMachine]) -> Verdict {
+    let mut retiring = BTreeSet::new();
     for group in &world.scenario.groups {
-        let nodes = world
-            .cluster
-            .nodes
-            .values()
-            .filter(|it| it.group == group.name && it.ready);
-        let progress =
-            nodes.filter_map(|it| api.nodes.get(&it.name)?.state.marking.progress.as_ref());
-        let healthy = progress.filter(|it| it.is_under_way() && it.reason != Reason::Unready);
-        let exists = |name: &str| machines.iter().any(|it| it.name == name);
-        let count = healthy
-            .filter(|it| it.successor.as_deref().is_some_and(exists))
-            .count() as u32;
+        let mut under_way = 0;
+        for node in world.cluster.nodes_in(group.name) {
+            let view = world.clouds.api_server.view(&node.name);
+            let Some(step) = view.step else {
+                continue;
+            };
+
+            if view.is_retiring && step.phase == Phase::Draining {
+                retiring.insert(node.name.clone());
+                if !world.replacements.retiring.contains(&node.name) {
+                    check_retirement(world, node, &step)?;
+                }
+            }
+
+            let has_successor = machines
+                .iter()
+                .any(|machine| step.successor.as_ref() == Some(&machine.name));
+            if node.ready && step.is_under_way() && !step.is_repair && has_successor {
+                under_way += 1;
+            }
+
+            let is_stuck = step.is_paused_as("not-drained") && group.demand > group.max_size;
+            if is_stuck {
+                world.trace.record(Situation::CannotDrainAFullGroup);
+            }
+            if step.is_saving && view.is_retiring {
+                world.trace.record(Situation::MovesToTheCheaperType);
+            }
+        }
+
         ensure!(
-            count <= group.budget(),
-            "group {} replaces {count} machines at once",
+            under_way <= group.budget(),
+            "group {} replaces {under_way} machines at once",
             group.name
         );
     }
+
+    world.replacements.retiring = retiring;
     Ok(())
 }
 
-/// All that can be replaced has been, and no taint or hold is left.
-pub fn is_done(world: &World) -> Verdict {
-    let engine = &world.replicas[world.leader].service.0;
-    let is_held = engine.inspect(|fleet| {
-        fleet
-            .machines
-            .iter()
-            .any(|(key, it)| it.is_live() && (it.is_retiring || fleet.replacements.holds(key)))
-    });
-    ensure!(!is_held, "a machine is held or retiring");
-    let api = world.clouds.kubernetes.world();
-    for group in world
-        .scenario
-        .groups
-        .iter()
-        .filter(|it| it.replace.is_some())
-    {
-        let nodes = || {
-            world
-                .cluster
-                .nodes
-                .values()
-                .filter(|it| it.group == group.name)
-        };
-        // Unready Nodes use up the budget, and pending pods take every successor's room.
-        let can_roll = nodes().all(|it| it.ready) && group.demand <= group.max_size;
-        for node in nodes().filter_map(|it| api.nodes.get(&it.name)) {
-            let (name, marking) = (&node.reference.name, &node.state.marking);
-            ensure!(!marking.is_retiring, "{name} is still retiring");
-            let standing = engine.inspect(|fleet| fleet.standing_of(&node.reference));
-            let standing = standing.unwrap_or_default();
-            let is_due =
-                marking.is_outdated || node.state.is_requested || !standing.drift.is_empty();
-            ensure!(
-                !can_roll || !is_due || is_boxed_in(world, name),
-                "{name} is still due"
-            );
-        }
+fn check_retirement(world: &World, node: &Node, step: &Step) -> Verdict {
+    if world.replacements.has_had_ready_successor(step) {
+        return Ok(());
     }
-    Ok(())
-}
+    if step.is_repair {
+        return outages::check_early_retirement(world, node);
+    }
 
-/// A group with a few addresses of its own may have none left for a successor.
-fn is_boxed_in(world: &World, node: &str) -> bool {
-    let group = world.scenario.group_with(node);
-    let size = world
-        .cluster
-        .nodes
-        .values()
-        .filter(|it| it.group == group.name)
-        .count();
-    group.has_primary_ips() && size >= super::scenario::PRIMARY_IPS.len()
+    let was_empty = !node.has_pods || node.pods_changed_at.elapsed() < OLDEST_VIEW;
+    ensure!(
+        was_empty,
+        "{} retires with pods and no successor",
+        node.name
+    );
+    Ok(())
 }

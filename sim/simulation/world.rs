@@ -8,17 +8,24 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::api_server::ApiServer;
 use super::checks::{self, Verdict};
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Node};
 use super::conditions::Conditions;
-use super::pods::Pods;
-use super::replacement;
-use super::replica::{Replica, Trace};
+use super::forgery::{self, Forger};
+use super::outages::{self, Outages};
+use super::pauses::Pauses;
+use super::pods::{Creates, Pods};
+use super::purchases::{self, Purchases};
+use super::recovery::Recovery;
+use super::replica::Replica;
 use super::scenario::{CKS_CLUSTER, CLUSTER, Kind, OTHER_PROJECTS_TOKEN, PRIMARY_IPS, Scenario};
+use super::trace::Trace;
+use super::{replacement, situations};
 use crate::clock::Clock;
 use crate::fleet::Caller;
 use crate::kubernetes::fake::FakeCluster;
-use crate::sim::cloudstack::{CloudStack, KubernetesNode, NewCluster, NewVm, Release};
+use crate::sim::cloudstack::{CloudStack, NewCluster, NewVm, Release};
 use crate::sim::hetzner::{Hetzner, NewServer, Quota, RateBudget};
 use crate::sim::{Api, SimMachine, Simulator};
 
@@ -43,12 +50,11 @@ pub struct World {
     pub trace: Trace,
     /// Since when there have been no new faults.
     pub calm_since: Option<Instant>,
-    /// Machines that the autoscaler has asked for.
-    pub requested: u32,
-    /// A delete has failed, after the machine's room may have gone to another.
-    pub may_exceed_maximum: bool,
-    /// The acting davit has been killed, or the autoscaler has restarted.
-    pub interrupted: bool,
+    pub purchases: Purchases,
+    pub recovery: Recovery,
+    pub pauses: Pauses,
+    pub outages: Outages,
+    pub forgers: Vec<Forger>,
     /// What the clouds held before davit started.
     pub before: BTreeSet<String>,
     pub replacements: replacement::Memory,
@@ -61,12 +67,14 @@ pub struct Clouds {
     /// An empty project that refuses every order.
     pub other_project: Simulator<Hetzner>,
     pub pods: Arc<Mutex<Pods>>,
-    /// Where join tokens and the Nodes' taints are kept.
+    pub creates: Arc<Mutex<Creates>>,
+    /// For its join tokens and its faults. Its Nodes and pods are reached through `api_server`.
     pub kubernetes: Arc<FakeCluster>,
+    pub api_server: ApiServer,
 }
 
 impl World {
-    pub fn new(seed: u64, traced: bool) -> Self {
+    pub fn new(seed: u64, trace: Trace) -> Self {
         let mut random = Rng::with_seed(seed);
         let conditions = Conditions::new(seed, &mut random);
         let mut scenario = Scenario::new(conditions.fleet_scale, &mut random);
@@ -74,7 +82,6 @@ impl World {
             group.replace = (conditions.replaces).then(|| replacement::Plan::new(&mut random));
         }
         let clouds = Clouds::new(&scenario, &conditions, &mut random);
-        let trace = Trace::new(traced);
         trace.note(format_args!("{conditions:?} {scenario:?}"));
         let mut world = Self {
             before: clouds.inventory(),
@@ -91,9 +98,11 @@ impl World {
             knows_better: false,
             trace,
             calm_since: None,
-            requested: 0,
-            may_exceed_maximum: false,
-            interrupted: false,
+            purchases: Purchases::default(),
+            recovery: Recovery::default(),
+            pauses: Pauses::default(),
+            outages: Outages::default(),
+            forgers: Vec::new(),
             replacements: replacement::Memory::default(),
         };
         for number in 0..world.random.usize(1..=2) {
@@ -125,7 +134,19 @@ impl World {
     }
 
     pub fn interrupt(&mut self) {
-        (self.interrupted, self.knows_better) = (true, false);
+        self.recovery.interrupt();
+        self.knows_better = false;
+    }
+
+    pub fn leader(&self) -> &Replica {
+        &self.replicas[self.leader]
+    }
+
+    /// Picks a Node that is not CKS's, and returns it after the id of its machine.
+    pub fn choose_node(&mut self) -> Option<(String, Node)> {
+        let (machine, node) = self.random.choice(&self.cluster.nodes)?;
+        let is_cks = self.scenario.group_with(node.group).kind == Kind::Cks;
+        (!is_cks).then(|| (machine.clone(), node.clone()))
     }
 
     pub fn freeze(&mut self, number: usize, length: Duration) {
@@ -160,43 +181,49 @@ impl World {
     pub async fn pass(&mut self, time: Duration) -> Verdict {
         let end = Instant::now() + time;
         while Instant::now() < end {
-            self.tick(TICK.min(end - Instant::now())).await?;
+            // Nodes return from a partition a few seconds apart, and davit has to see them so.
+            let until = self.cluster.next_return().map_or(end, |next| next.min(end));
+            self.tick(TICK.min(until - Instant::now())).await?;
         }
         Ok(())
     }
 
     async fn tick(&mut self, time: Duration) -> Verdict {
         sleep(time).await;
+        self.trace.count_tick();
         if self.calm_since.is_none() {
             let refill = f64::from(self.conditions.budget) * time.as_secs_f64() / 3600.0;
             let calls = refill * self.conditions.neighbour + self.random.f64();
             (self.clouds.hetzner).spend_budget(RateBudget::General, calls as u32);
         }
+
+        outages::advance(self);
         let machines = self.clouds.machines();
         let calm = self.calm_since.is_some();
         let lost = self.cluster.follow(
             &machines,
             &self.scenario,
+            &self.outages,
             calm,
             &mut self.random,
             &self.trace,
         );
-        if self.scenario.has(Kind::Cks) {
-            self.show_nodes_to_cks();
+        if self.conditions.replaces {
+            self.cluster.schedule_pods(&self.scenario);
         }
-        replacement::after_step(self, &machines)?;
-        checks::after_step(self, &machines, &lost)
-    }
+        if self.scenario.has(Kind::Cks) {
+            let nodes = self.clouds.api_server.nodes_for_cks();
+            self.clouds.cloudstack.set_kubernetes_nodes(&nodes);
+        }
 
-    /// The autoscaler cordons a Node when it taints it.
-    fn show_nodes_to_cks(&self) {
-        let api = self.clouds.kubernetes.world();
-        let nodes = api.nodes.iter().map(|(name, node)| KubernetesNode {
-            name: name.clone(),
-            is_ready: node.state.is_ready(),
-            is_cordoned: node.state.tainted_for_deletion.is_some(),
-        });
-        (self.clouds.cloudstack).set_kubernetes_nodes(&Vec::from_iter(nodes));
+        situations::after_step(self);
+        replacement::after_step(self, &machines)?;
+        purchases::after_step(self, &machines)?;
+        checks::after_step(self, &machines, &lost)?;
+
+        // This comes last, so that the checks see davit's steps before a Node overwrites them.
+        forgery::advance(self);
+        Ok(())
     }
 }
 
@@ -210,6 +237,7 @@ impl Clouds {
         other_project.set_token(OTHER_PROJECTS_TOKEN);
         other_project.set_quota(Quota::Servers, Some(0));
         let kubernetes = Arc::<FakeCluster>::default();
+        let api_server = ApiServer(Arc::clone(&kubernetes));
         if !conditions.has_witness {
             kubernetes.world().forbidden.insert("node");
         }
@@ -257,7 +285,7 @@ impl Clouds {
             cloudstack.add_cluster(NewCluster::new(CKS_CLUSTER, 1));
             let machines = cloudstack.machines();
             let control = machines.iter().find(|it| it.name.contains("-control-"));
-            kubernetes.world().put_node(&control.unwrap().name, "");
+            api_server.add_control_node(&control.unwrap().name);
             if !conditions.has_witness && !conditions.replaces {
                 kubernetes.world().forbidden.insert("nodes");
             }
@@ -268,7 +296,9 @@ impl Clouds {
             cloudstack,
             other_project,
             pods: Arc::default(),
+            creates: Arc::default(),
             kubernetes,
+            api_server,
         }
     }
 
