@@ -15,6 +15,7 @@ mod migrate;
 mod model;
 mod purge;
 mod redact;
+mod replace;
 mod scheduling;
 mod server;
 mod settings;

@@ -5,35 +5,35 @@ use std::fs;
 use std::path::Path;
 
 /// Each module with those that it may import, all of which stand below it.
-const LAYERS: [(&str, &str); 22] = [
+const LAYERS: [(&str, &str); 23] = [
     (
         "cli",
-        "demo server migrate purge trial status kubernetes engine config backend settings transport stdout model",
+        "demo server migrate purge trial status kubernetes engine config scheduling backend settings transport stdout model",
     ),
     (
         "demo",
-        "server grpc status kubernetes engine config settings sim clock stdout",
+        "server grpc status kubernetes engine config scheduling settings sim clock stdout",
     ),
     (
         "server",
-        "telemetry grpc status kubernetes engine config fleet settings",
+        "telemetry grpc status kubernetes engine config fleet scheduling settings",
     ),
     ("migrate", "config settings transport model"),
     ("purge", "engine config backend model"),
     ("trial", "kubernetes engine backend model"),
     (
         "telemetry",
-        "grpc status engine fleet backend transport clock model",
+        "grpc status engine fleet replace backend transport clock model",
     ),
     ("grpc", "engine fleet model"),
-    ("status", "engine fleet model"),
+    ("status", "engine fleet replace model"),
     (
         "kubernetes",
-        "engine config fleet scheduling backend clock model",
+        "engine config fleet replace scheduling backend clock model",
     ),
     (
         "engine",
-        "config clouds fleet backend transport redact clock model",
+        "config clouds fleet replace scheduling backend transport redact clock model",
     ),
     ("config", "clouds userdata settings model"),
     (
@@ -41,7 +41,8 @@ const LAYERS: [(&str, &str); 22] = [
         "userdata backend settings transport redact clock model",
     ),
     ("userdata", "settings redact model"),
-    ("fleet", "scheduling backend model"),
+    ("fleet", "replace scheduling backend model"),
+    ("replace", "scheduling model"),
     ("scheduling", "model"),
     ("backend", "transport clock model"),
     ("settings", "transport"),

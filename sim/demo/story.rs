@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::autoscaler::Autoscaler;
 use super::stage::Stage;
 use crate::grpc::wire::ExternalGrpcNode;
+use crate::scheduling::Pod;
 use crate::server::Running;
 use crate::sim::{Api, SimMachine};
 use crate::status::{Level, Report, Table};
@@ -133,7 +134,11 @@ impl Story<'_> {
                 .retain(|name, _| nodes.iter().any(|it| it.name == *name));
             for node in &nodes {
                 api.put_node(&node.name, &node.provider_id);
-                api.workloads.entry(node.name.clone()).or_default().has_pods = true;
+                api.put_pod(Pod {
+                    name: node.name.as_str().into(),
+                    node: node.name.as_str().into(),
+                    ..Pod::default()
+                });
             }
         }
         let deeds = self.autoscaler.run_once(nodes).await?;

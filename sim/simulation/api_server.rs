@@ -6,12 +6,18 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::cluster::Node;
-use crate::fleet::{Marking, NodeRef, ReplacementStep};
+use crate::fleet::{Kind, NodeRef, Record};
 use crate::kubernetes::fake::FakeCluster;
-use crate::model::Reason;
+use crate::model::{Effect, Quantity, Reason, Taint};
+use crate::replace::{Marking, Step as ReplacementStep};
+use crate::scheduling::{
+    Budget, HOSTNAME_LABEL, NodeSelector, NodeTerm, ObjectName, Pod, PodSpec, PodTemplate,
+    Requirement, Resources, Selector, Volume,
+};
 use crate::sim::cloudstack::KubernetesNode;
 
 const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+const NAMESPACE: &str = "default";
 
 #[derive(Clone)]
 pub struct ApiServer(pub Arc<FakeCluster>);
@@ -96,7 +102,6 @@ impl ApiServer {
         let state = api.put_node(&node.name, &node.provider_id);
 
         state.tainted_for_deletion = node.tainted;
-        state.taints = Vec::from_iter(node.initialised_at.map(|_| UNINITIALISED.to_owned()));
         if node.has_ready_condition() {
             state.unready_since = None;
         } else {
@@ -105,12 +110,23 @@ impl ApiServer {
         if state.created == Timestamp::default() {
             state.created = now;
         }
+
+        api.edit_node(&node.name, |spec| {
+            spec.labels = [(HOSTNAME_LABEL, &*node.name)].into_iter().collect();
+            spec.allocatable = Resources::from_iter([("pods", Quantity::units(110))]);
+            spec.taints.retain(|taint| taint.key != UNINITIALISED);
+            spec.taints.extend(node.initialised_at.map(|_| Taint {
+                key: UNINITIALISED.to_owned(),
+                value: String::new(),
+                effect: Effect::NoSchedule,
+            }));
+        });
     }
 
     pub fn remove_node(&self, name: &str) {
         let mut api = self.0.world();
         api.nodes.remove(name);
-        api.workloads.remove(name);
+        api.remove(Kind::Pods, &ObjectName::new(NAMESPACE, name));
     }
 
     /// The Ready condition goes from False to Unknown or back, which renews its transition time.
@@ -145,17 +161,64 @@ impl ApiServer {
         }
     }
 
-    /// The pods are small enough for every machine type.
+    /// One pod stands for all of a Node's, and is small enough for every machine type.
     pub fn set_pods(&self, name: &str, has_pods: bool) {
         let mut api = self.0.world();
-        api.workloads.entry(name.to_owned()).or_default().has_pods = has_pods;
+        if !has_pods {
+            return api.remove(Kind::Pods, &ObjectName::new(NAMESPACE, name));
+        }
+
+        let spec = PodSpec {
+            requests: Resources::from_iter([("pods", Quantity::units(1))]),
+            ..PodSpec::default()
+        };
+        let template = PodTemplate {
+            namespace: NAMESPACE.into(),
+            labels: [("node", name)].into_iter().collect(),
+            is_terminating: false,
+            spec: Arc::new(spec),
+        };
+        api.put_pod(Pod {
+            name: name.into(),
+            node: name.into(),
+            template: Arc::new(template),
+            ..Pod::default()
+        });
     }
 
     /// Puts the Node's pods under a disruption budget that allows no eviction, or frees them.
     pub fn set_budget_used_up(&self, name: &str, is_used_up: bool) {
-        let mut api = self.0.world();
-        let workload = api.workloads.entry(name.to_owned()).or_default();
-        workload.blocker = is_used_up.then(|| "a budget".to_owned());
+        let budget = Budget {
+            selector: Selector(vec![Requirement::one_of("node", [name])]),
+            disruptions_allowed: u32::from(!is_used_up),
+        };
+        let name = ObjectName::new(NAMESPACE, name);
+        self.0
+            .world()
+            .put(Kind::PodDisruptionBudgets, name, Record::Budget(budget));
+    }
+
+    /// Adds or removes a claimed volume whose data is on the Node's disk.
+    pub fn set_local_volume(&self, node: &str, is_claimed: bool) {
+        let name = ObjectName::cluster_wide(node);
+        if !is_claimed {
+            return self.0.world().remove(Kind::PersistentVolumes, &name);
+        }
+
+        let term = NodeTerm {
+            labels: Selector(vec![Requirement::one_of(HOSTNAME_LABEL, [node])]),
+            ..NodeTerm::default()
+        };
+        let volume = Volume {
+            name: node.into(),
+            claim: Some(ObjectName::new(NAMESPACE, node)),
+            affinity: Some(NodeSelector(vec![term])),
+            is_on_host: true,
+            driver: None,
+        };
+        self.0
+            .world()
+            .put(Kind::PersistentVolumes, name, Record::Volume(volume));
     }
 
     /// A Node that davit has deleted shows nothing.

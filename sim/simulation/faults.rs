@@ -11,7 +11,7 @@ use super::cluster::Known;
 use super::scenario::{CKS_CLUSTER, GroupPlan, Kind, OTHER_PROJECTS_TOKEN};
 use super::situations::{self, Situation};
 use super::world::World;
-use super::{callers, forgery, outages, replacement};
+use super::{callers, forgery, outages, replacement, volumes};
 use crate::sim::hetzner::{Hetzner, Quota, RateBudget, TOKEN};
 use crate::sim::{Api, Fault, SimMachine, Simulator, cloudstack};
 
@@ -71,6 +71,7 @@ pub async fn disturb(world: &mut World, autoscaler: &mut Autoscaler) -> Verdict 
     if world.conditions.has_outages {
         outages::disturb(world);
         forgery::disturb(world);
+        volumes::disturb(world);
     }
     let group = world.random.usize(..world.scenario.groups.len());
     match world.random.u8(..44) {
@@ -316,6 +317,7 @@ pub fn end(world: &mut World) {
     }
     if world.conditions.has_outages {
         outages::last_fault(world);
+        volumes::release_all(world);
     }
     for machine in world.clouds.machines() {
         protect(world, &machine, false);

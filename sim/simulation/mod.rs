@@ -25,6 +25,7 @@ mod runner;
 mod scenario;
 mod situations;
 mod trace;
+mod volumes;
 mod world;
 
 use std::time::Duration;
@@ -33,7 +34,7 @@ use tokio::time::Instant;
 
 use autoscaler::Autoscaler;
 use checks::Verdict;
-use conditions::{FIRST_SEED_WITH_REPLACEMENT, FIRST_SEED_WITH_TAINTS};
+use conditions::{FIRST_SEED_WITH_OUTAGES, FIRST_SEED_WITH_REPLACEMENT, FIRST_SEED_WITH_TAINTS};
 use runner::{history, run};
 use world::World;
 
@@ -119,6 +120,11 @@ fn a_batch_of_histories_with_replacement_keeps_every_invariant() {
 #[test]
 fn a_batch_of_histories_with_start_up_taints_keeps_every_invariant() {
     run(FIRST_SEED_WITH_TAINTS..FIRST_SEED_WITH_TAINTS + 20);
+}
+
+#[test]
+fn a_batch_of_histories_with_outages_and_forgery_keeps_every_invariant() {
+    run(FIRST_SEED_WITH_OUTAGES..FIRST_SEED_WITH_OUTAGES + 20);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::checks::{Verdict, ensure};
 use super::world::World;
 use crate::sim::SimMachine;
 
-/// One davit process buys at most this many successors for one old machine in six hours.
+/// One davit process buys at most this many like successors for one old machine in six hours.
 const MOST_TRIES: usize = 3;
 /// It is less than six hours, since a machine can appear long after davit has counted its try.
 const WINDOW: Duration = Duration::from_mins(5 * 60 + 30);
@@ -89,9 +89,10 @@ fn check_successor(world: &mut World, machine: &SimMachine, old: &str) -> Verdic
     };
     let tries = world.purchases.tries.entry(old.to_owned()).or_default();
 
-    let recent = tries
-        .iter()
-        .filter(|earlier| earlier.process == new.process && earlier.at.elapsed() < WINDOW);
+    let recent = tries.iter().filter(|earlier| {
+        let has_same_user_data = earlier.launch_configuration[0] == new.launch_configuration[0];
+        earlier.process == new.process && has_same_user_data && earlier.at.elapsed() < WINDOW
+    });
     ensure!(
         recent.count() < MOST_TRIES,
         "one davit has bought more than {MOST_TRIES} successors for {old} in six hours"

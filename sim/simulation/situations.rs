@@ -34,6 +34,7 @@ pub enum Situation {
     PartitionsSeveralNodes,
     ForgesAnOrder,
     ForgesAPause,
+    KeepsAnEmptyNodeForItsVolume,
 }
 
 impl Situation {
@@ -59,6 +60,7 @@ impl Situation {
             Self::MovesToTheCheaperType => &[1_015_189],
             Self::PartitionsSeveralNodes => &[3_000_000],
             Self::ForgesAnOrder => &[3_000_000],
+            Self::KeepsAnEmptyNodeForItsVolume => &[3_000_000],
             Self::ForgesAPause => &[3_000_006],
         }
     }

@@ -21,6 +21,7 @@ use super::recovery::Recovery;
 use super::replica::Replica;
 use super::scenario::{CKS_CLUSTER, CLUSTER, Kind, OTHER_PROJECTS_TOKEN, PRIMARY_IPS, Scenario};
 use super::trace::Trace;
+use super::volumes::{self, Volumes};
 use super::{replacement, situations};
 use crate::clock::Clock;
 use crate::fleet::Caller;
@@ -55,6 +56,7 @@ pub struct World {
     pub pauses: Pauses,
     pub outages: Outages,
     pub forgers: Vec<Forger>,
+    pub volumes: Volumes,
     /// What the clouds held before davit started.
     pub before: BTreeSet<String>,
     pub replacements: replacement::Memory,
@@ -103,6 +105,7 @@ impl World {
             pauses: Pauses::default(),
             outages: Outages::default(),
             forgers: Vec::new(),
+            volumes: Volumes::default(),
             replacements: replacement::Memory::default(),
         };
         for number in 0..world.random.usize(1..=2) {
@@ -222,6 +225,7 @@ impl World {
         checks::after_step(self, &machines, &lost)?;
 
         // This comes last, so that the checks see davit's steps before a Node overwrites them.
+        volumes::after_step(self)?;
         forgery::advance(self);
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod drain_flags;
 mod init;
 mod lookup;
 mod member;

@@ -8,8 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::ConfigSource;
+use super::drain_flags::DrainFlags;
 use crate::engine::Wiring;
-use crate::kubernetes::{DrainRules, StatusMap};
+use crate::kubernetes::StatusMap;
 use crate::model::names::is_dns_subdomain;
 use crate::server::{self, Cluster, Logging, Options, Source, TlsFiles};
 
@@ -35,7 +36,7 @@ pub struct Args {
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
-    drain_rules: DrainRules,
+    drain_flags: DrainFlags,
 }
 
 #[derive(clap::Args)]
@@ -97,7 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         http_listen: args.http_listen,
         keep_priorities: args.keep_priorities,
         autoscaler_status: args.autoscaler_status,
-        cluster: Cluster::Real(args.drain_rules),
+        cluster: Cluster::Real(args.drain_flags.into()),
         tls: args.security.for_address(args.listen)?,
     };
     let (source, config) = Source::open(move |inputs| args.source.load(inputs))?;

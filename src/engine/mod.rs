@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use async_trait::async_trait;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -25,10 +26,11 @@ use crate::clock::Clock;
 use crate::clouds::Account;
 use crate::config::Config;
 use crate::fleet::{
-    CloudInfo, ClusterView, Credentials, Event, Fleet, Layout, NodeRef, NodeState,
-    ObservedCapacity, Review, Workload,
+    CloudInfo, ClusterView, Credentials, Event, Fleet, Layout, NodeRef, ObservedCapacity, Review,
 };
-use crate::model::{CloudError, CloudName, JoinCredentials};
+use crate::model::{CloudError, CloudName, JoinCredentials, Text};
+use crate::replace::NodeState;
+use crate::scheduling::DrainRules;
 use crate::transport::{HttpTransport, Transport, TransportError};
 pub use perform::{create, without_quotations};
 
@@ -235,20 +237,20 @@ impl Engine {
         self.with_fleet(|fleet| fleet.apply_observed_capacity(observed));
     }
 
-    pub fn update_cluster(&self, update: impl FnOnce(&mut ClusterView)) {
-        self.with_fleet(|fleet| update(fleet.cluster_mut()));
+    pub fn update_cluster(&self, update: impl FnOnce(&mut ClusterView, Timestamp)) {
+        self.with_fleet(|fleet| fleet.update_cluster(update));
     }
 
     /// Takes the next step of each replacement.
-    pub fn review_nodes(&self) -> Review {
-        self.change_fleet(Fleet::review_nodes)
+    pub fn review_nodes(&self, rules: DrainRules) -> Review {
+        let review = self.with_fleet(|fleet| fleet.review_nodes(rules));
+        if review.has_calls {
+            self.nudge.notify_one();
+        }
+        review
     }
 
-    pub fn note_workload(&self, node: String, workload: Workload) {
-        self.with_fleet(|fleet| fleet.note_workload(node, workload));
-    }
-
-    pub fn note_refused_patch(&self, node: String) {
+    pub fn note_refused_patch(&self, node: Text) {
         self.with_fleet(|fleet| fleet.note_refused_patch(node));
     }
 

@@ -1,10 +1,16 @@
 //! davit's one view of the cluster: the records that the watches deliver, and how fresh they are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use super::{Capacity, Marking, NodeRef, NodeState, Standing};
+use jiff::Timestamp;
+
+use super::{NodeRef, Standing};
 use crate::model::Text;
-use crate::scheduling::{self, Claim, Interner, ObjectName, Volume, Volumes};
+use crate::replace::{Marking, NodeState};
+use crate::scheduling::{
+    self, Budget, Claim, Cluster, Interner, ObjectName, Pod, Resources, Volume, VolumeLimits,
+};
 
 /// A kind of object that davit watches. It is shown as RBAC spells it.
 #[derive(
@@ -15,6 +21,9 @@ pub enum Kind {
     Nodes,
     PersistentVolumes,
     PersistentVolumeClaims,
+    Pods,
+    PodDisruptionBudgets,
+    CsiNodes,
 }
 
 /// What davit keeps of one object.
@@ -23,6 +32,9 @@ pub enum Record {
     Node(Box<Node>),
     Volume(Volume),
     Claim(Claim),
+    Pod(Pod),
+    Budget(Budget),
+    VolumeLimits(VolumeLimits),
 }
 
 /// What a watch reports, in this order: a listing, and then single changes.
@@ -59,9 +71,9 @@ pub struct Node {
     pub uid: String,
     /// Its resourceVersion, which grows with each change.
     pub version: u64,
-    pub spec: scheduling::Node,
+    pub spec: Arc<scheduling::Node>,
     pub state: NodeState,
-    pub capacity: Capacity,
+    pub capacity: Resources,
     pub marks: Marks,
 }
 
@@ -76,7 +88,7 @@ pub struct Marks {
 #[derive(Default)]
 pub struct ClusterView {
     nodes: BTreeMap<Text, Box<Node>>,
-    volumes: Volumes,
+    model: Cluster,
     watches: BTreeMap<Kind, Watch>,
     texts: Interner<str>,
 }
@@ -97,8 +109,8 @@ impl ClusterView {
         self.nodes.get(name).map(Box::as_ref)
     }
 
-    pub fn volumes(&self) -> &Volumes {
-        &self.volumes
+    pub fn model(&self) -> &Cluster {
+        &self.model
     }
 
     pub fn has_markings(&self) -> bool {
@@ -136,7 +148,7 @@ impl ClusterView {
         }
     }
 
-    pub fn apply(&mut self, kind: Kind, change: Change) {
+    pub fn apply(&mut self, kind: Kind, change: Change, now: Timestamp) {
         match change {
             Change::ListingBegins => {
                 *self.watch(kind) = Watch {
@@ -146,7 +158,7 @@ impl ClusterView {
             }
             Change::Put(name, record) => {
                 self.watch(kind).unlisted.remove(&name);
-                self.put(name, record);
+                self.put(name, record, now);
             }
             Change::ListingEnds => {
                 for name in std::mem::take(&mut self.watch(kind).unlisted) {
@@ -159,10 +171,10 @@ impl ClusterView {
     }
 
     /// Takes the reply to a patch, unless the Node has gone meanwhile.
-    pub fn update_node(&mut self, node: Node) {
+    pub fn update_node(&mut self, node: Node, now: Timestamp) {
         let known = self.node(&node.reference.name);
         if known.is_some_and(|known| known.uid == node.uid) {
-            self.put_node(Box::new(node));
+            self.put_node(Box::new(node), now);
         }
     }
 
@@ -172,37 +184,67 @@ impl ClusterView {
 
     fn names(&self, kind: Kind) -> BTreeSet<ObjectName> {
         let cluster_wide = |name: &Text| ObjectName::cluster_wide(name.clone());
+        let model = &self.model;
         match kind {
             Kind::Nodes => self.nodes.keys().map(cluster_wide).collect(),
-            Kind::PersistentVolumes => self.volumes.volume_names().map(cluster_wide).collect(),
-            Kind::PersistentVolumeClaims => self.volumes.claim_names().cloned().collect(),
+            Kind::PersistentVolumes => model.volumes.volume_names().map(cluster_wide).collect(),
+            Kind::PersistentVolumeClaims => model.volumes.claim_names().cloned().collect(),
+            Kind::Pods => model.pods.names().cloned().collect(),
+            Kind::PodDisruptionBudgets => model.budgets.keys().cloned().collect(),
+            Kind::CsiNodes => model.volume_limits.keys().map(cluster_wide).collect(),
         }
     }
 
-    fn put(&mut self, name: ObjectName, record: Record) {
+    fn put(&mut self, name: ObjectName, record: Record, now: Timestamp) {
         match record {
-            Record::Node(node) => self.put_node(node),
-            Record::Volume(volume) => self.volumes.put_volume(volume),
-            Record::Claim(claim) => self.volumes.put_claim(name, claim),
+            Record::Node(node) => self.put_node(node, now),
+            Record::Volume(volume) => self.model.volumes.put_volume(volume),
+            Record::Claim(claim) => self.model.volumes.put_claim(name, claim),
+            Record::Pod(pod) => self.model.pods.put(pod),
+            Record::Budget(budget) => drop(self.model.budgets.insert(name, budget)),
+            Record::VolumeLimits(limits) => {
+                drop(self.model.volume_limits.insert(name.name, limits))
+            }
         }
     }
 
-    fn put_node(&mut self, mut node: Box<Node>) {
+    fn put_node(&mut self, mut node: Box<Node>, now: Timestamp) {
         // The reply to a patch can overtake the watch, and the newer word stands.
-        let known = self.node(&node.reference.name);
-        if known.is_some_and(|known| known.uid == node.uid && known.version > node.version) {
+        let known = self
+            .node(&node.reference.name)
+            .filter(|known| known.uid == node.uid);
+        if known.is_some_and(|known| known.version > node.version) {
             return;
         }
 
-        node.spec.labels.share(&mut self.texts);
-        self.nodes.insert(node.reference.name.as_str().into(), node);
+        // Between two listings, a Node may have been Ready and failed again.
+        let has_missed_nothing = self.is_current(&[Kind::Nodes]);
+        let earlier = known.filter(|_| has_missed_nothing);
+        node.state.follow(earlier.map(|known| &known.state), now);
+
+        let spec = Arc::make_mut(&mut node.spec);
+        spec.labels.share(&mut self.texts);
+        spec.allocatable.share(&mut self.texts);
+        node.capacity.share(&mut self.texts);
+
+        let name = node.spec.name.clone();
+        self.model
+            .nodes
+            .insert(name.clone(), Arc::clone(&node.spec));
+        self.nodes.insert(name, node);
     }
 
     fn remove(&mut self, kind: Kind, name: &ObjectName) {
         match kind {
-            Kind::Nodes => drop(self.nodes.remove(&name.name)),
-            Kind::PersistentVolumes => self.volumes.remove_volume(&name.name),
-            Kind::PersistentVolumeClaims => self.volumes.remove_claim(name),
+            Kind::Nodes => {
+                self.nodes.remove(&name.name);
+                self.model.nodes.remove(&name.name);
+            }
+            Kind::PersistentVolumes => self.model.volumes.remove_volume(&name.name),
+            Kind::PersistentVolumeClaims => self.model.volumes.remove_claim(name),
+            Kind::Pods => self.model.pods.remove(name),
+            Kind::PodDisruptionBudgets => drop(self.model.budgets.remove(name)),
+            Kind::CsiNodes => drop(self.model.volume_limits.remove(&name.name)),
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Setback;
 use crate::model::{
     CloudError, CloudName, Group, GroupName, MachineId, MachineName, MemberId, Reason, Text,
 };
+use crate::replace::Setback;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {

@@ -16,7 +16,7 @@ mod machines;
 mod nodes;
 mod plan;
 mod queries;
-mod replace;
+mod replacements;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -30,7 +30,7 @@ use tokio::time::Instant;
 use crate::model::{CloudName, Group};
 pub use action::{Action, Answer, Draft, Identity, Outcome, Step};
 pub use cluster::{Change, ClusterView, Freshness, Kind, Marks, Node, Record};
-pub use commands::Refusal;
+pub use commands::{Refusal, Review};
 use context::Context;
 pub use event::{Event, EventKind, Severity, Subject};
 use groups::Groups;
@@ -44,10 +44,7 @@ use nodes::Nodes;
 pub use queries::{
     Fate, GroupView, Instance, InstanceState, Joiner, Resources, Standing, Vacancy, View,
 };
-use replace::Replacements;
-pub use replace::{
-    Marking, NodeState, Replacement, ReplacementStep, Review, Setback, Wait, Workload,
-};
+use replacements::Replacements;
 use sync::Clouds;
 pub use sync::{CloudInfo, Credentials};
 
@@ -91,8 +88,9 @@ impl Fleet {
         (self.cx.now, self.cx.calendar) = (now, calendar);
     }
 
-    pub fn cluster_mut(&mut self) -> &mut ClusterView {
-        &mut self.cluster
+    /// `update` is also given the time.
+    pub fn update_cluster(&mut self, update: impl FnOnce(&mut ClusterView, Timestamp)) {
+        update(&mut self.cluster, self.cx.calendar);
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {

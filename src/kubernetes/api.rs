@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use secrecy::SecretString;
 
-use super::workload::DrainRules;
-use crate::fleet::{Change, Kind, Marking, Marks, Node, Workload};
+use crate::fleet::{Change, Kind, Marks, Node};
+use crate::replace::Marking;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub type OnChange<'a> = &'a mut (dyn FnMut(Change) + Send);
@@ -31,9 +31,6 @@ pub trait Api: Send + Sync {
 
     /// Fails with `Conflict` unless the Node's marking is still that of `seen`. Returns the result.
     async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node>;
-
-    /// What the Node's pods need, and what keeps them from being evicted.
-    async fn workload(&self, node: &str, rules: DrainRules, now: Timestamp) -> Result<Workload>;
 
     /// Fails with `Conflict` if the name now belongs to another Node.
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()>;

@@ -7,10 +7,10 @@ use async_trait::async_trait;
 use http::HeaderValue;
 use http::header::USER_AGENT;
 use itertools::Itertools;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, ConfigMap, ObjectReference, Secret};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::storage::v1::CSINode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
@@ -23,8 +23,8 @@ use super::api::{Api, Failure, Note, OnChange, Result, Token};
 use super::priorities::CONFIG_MAP;
 use super::records::node::marking_patch;
 use super::stream::{self, Watched};
-use super::workload::{self, DrainRules};
-use crate::fleet::{Change, Kind, Marking, Marks, Node, Record, Workload};
+use crate::fleet::{Change, Kind, Marks, Node, Record};
+use crate::replace::Marking;
 
 /// kubeadm lets this group read the cluster's settings and get a kubelet's certificate.
 const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
@@ -85,6 +85,9 @@ impl Api for Client {
     async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> Failure {
         let Err(failure) = match kind {
             Kind::Nodes => self.follow::<core::Node>(on_change).await,
+            Kind::Pods => self.follow::<core::Pod>(on_change).await,
+            Kind::PodDisruptionBudgets => self.follow::<PodDisruptionBudget>(on_change).await,
+            Kind::CsiNodes => self.follow::<CSINode>(on_change).await,
             Kind::PersistentVolumes => self.follow::<core::PersistentVolume>(on_change).await,
             Kind::PersistentVolumeClaims => {
                 self.follow::<core::PersistentVolumeClaim>(on_change).await
@@ -119,21 +122,6 @@ impl Api for Client {
         }
         let nodes = self.node_api().await?;
         Ok(nodes.patch(name, &Default::default(), &patch).await?.into())
-    }
-
-    async fn workload(&self, node: &str, rules: DrainRules, now: Timestamp) -> Result<Workload> {
-        let object = self.node_object(node).await?.ok_or(Failure::Missing)?;
-        let client = self.connected().await?;
-        let there = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = kube::Api::<core::Pod>::all(client.clone())
-            .list(&there)
-            .await?;
-        let mut budgets = Vec::new();
-        for namespace in workload::namespaces(&pods.items) {
-            let api = kube::Api::<PodDisruptionBudget>::namespaced(client.clone(), &namespace);
-            budgets.extend(api.list(&ListParams::default()).await?);
-        }
-        Ok(workload::of(&object, &pods.items, &budgets, rules, now))
     }
 
     async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node> {

@@ -11,11 +11,12 @@ use ring::hmac;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::Controllers;
 use super::api::{Api, Failure, Note, OnChange, Result, Token};
-use super::{Controllers, DrainRules};
 use crate::engine::Wiring;
-use crate::fleet::{Change, Kind, Marking, Marks, Node, NodeState, Record, Workload};
-use crate::scheduling::ObjectName;
+use crate::fleet::{Change, Kind, Marks, Node, Record};
+use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
+use crate::scheduling::{self, DrainRules, ObjectName, Pod};
 
 /// How far the watches are behind.
 const WATCH_LAG: Duration = Duration::from_secs(1);
@@ -35,8 +36,6 @@ pub struct World {
     pub nodes: BTreeMap<String, Node>,
     /// All objects but Nodes.
     objects: BTreeMap<Kind, Arc<Records>>,
-    /// By the Node's name. A Node that has none runs no pod.
-    pub workloads: BTreeMap<String, Workload>,
     /// Each that has been written, after the one that it replaced.
     pub markings: Vec<[Marking; 2]>,
     /// By id. Nothing removes one that has expired.
@@ -120,9 +119,21 @@ impl World {
     pub fn put_node(&mut self, name: &str, provider_id: &str) -> &mut NodeState {
         let node = self.nodes.entry(name.to_owned()).or_default();
         (node.reference.name, node.reference.provider_id) = (name.into(), provider_id.into());
-        node.spec.name = name.into();
+        Arc::make_mut(&mut node.spec).name = name.into();
         node.version += 1;
         &mut node.state
+    }
+
+    /// The labels, taints and size of a Node that exists.
+    pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut scheduling::Node)) {
+        if let Some(node) = self.nodes.get_mut(name) {
+            edit(Arc::make_mut(&mut node.spec));
+            node.version += 1;
+        }
+    }
+
+    pub fn put_pod(&mut self, pod: Pod) {
+        self.put(Kind::Pods, pod.full_name(), Record::Pod(pod));
     }
 
     pub fn put(&mut self, kind: Kind, name: ObjectName, record: Record) {
@@ -205,17 +216,14 @@ impl Api for FakeCluster {
                 return Err(Failure::Conflict);
             }
             (node.state.marking, node.version) = (marking.clone(), node.version + 1);
+            let taints = &mut Arc::make_mut(&mut node.spec).taints;
+            taints.retain(|taint| ![OUTDATED_TAINT, RETIRING_TAINT].contains(&&*taint.key));
+            taints.extend(marking.taints());
             let node = node.clone();
             world
                 .markings
                 .push([seen.state.marking.clone(), marking.clone()]);
             Ok(node)
-        })
-    }
-
-    async fn workload(&self, node: &str, _: DrainRules, _: jiff::Timestamp) -> Result<Workload> {
-        self.answer("workload", |world| {
-            Ok(world.workloads.get(node).cloned().unwrap_or_default())
         })
     }
 

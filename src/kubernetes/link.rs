@@ -24,7 +24,6 @@ impl Right {
     pub const LIST_NODES: Self = Self("list", "nodes");
     pub const WATCH_NODES: Self = Self("watch", "nodes");
     pub const PATCH_NODES: Self = Self("patch", "nodes");
-    pub const LIST_PODS: Self = Self("list", "pods and poddisruptionbudgets");
     pub const DELETE_NODES: Self = Self("delete", "nodes");
     pub const READ_CLUSTER_INFO: Self = Self("get", "the ConfigMap cluster-info in kube-public");
     pub const READ_PRIORITIES: Self = Self("get", "the priority expander's ConfigMap");

@@ -27,7 +27,6 @@ mod trial;
 mod vacancies;
 mod version;
 mod watch;
-mod workload;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,12 +35,14 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use ring::hmac;
 use strum::VariantArray;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::file::KubernetesFile;
 use crate::engine::{Engine, Wiring};
 use crate::fleet::{Kind, Node};
 use crate::model::CloudError;
+use crate::scheduling::DrainRules;
 use api::{Api, Result};
 pub use autoscaler::StatusMap;
 pub use client::is_configured;
@@ -50,7 +51,6 @@ pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
 pub use trial::{Cluster, TrialNode};
 pub use version::cluster_version;
 use watch::Watch;
-pub use workload::DrainRules;
 
 const TURN_EVERY: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -70,6 +70,8 @@ trait Job: Send {
 struct Context {
     engine: Arc<Engine>,
     link: Arc<Link>,
+    /// The watch has shown a Node with the autoscaler's deletion taint.
+    drain_begins: Notify,
 }
 
 impl Context {
@@ -85,7 +87,7 @@ impl Context {
     /// Takes the reply to a patch, so that the next turn need not wait for the watch.
     fn note_node(&self, node: Node) {
         self.engine
-            .update_cluster(|cluster| cluster.update_node(node));
+            .update_cluster(|cluster, now| cluster.update_node(node, now));
     }
 }
 
@@ -131,7 +133,7 @@ impl Controllers {
         for kind in Kind::VARIANTS {
             jobs.push(Box::new(Watch::new(*kind)));
         }
-        jobs.push(Box::new(replacement::Replacement::new(rules)));
+        jobs.push(Box::new(replacement::Replacement(rules)));
         jobs.push(Box::new(nodes::Review::default()));
         Self { link, jobs }
     }
@@ -159,6 +161,7 @@ impl Controllers {
         let context = Context {
             engine: Arc::clone(engine),
             link,
+            drain_begins: Notify::new(),
         };
         for kind in Kind::VARIANTS {
             Watch::reset(*kind, &context);

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::api::{Api, Result};
 use super::link::{Right, unless_gone};
 use super::{Context, Job};
-use crate::fleet::{Marks, ObservedCapacity, View};
+use crate::fleet::{Capacity, Marks, ObservedCapacity, View};
 
 #[derive(Default)]
 pub struct Review {
@@ -45,7 +45,11 @@ impl Review {
         if context.features().learn_capacity {
             context.engine.inspect(|fleet| {
                 for node in fleet.cluster.nodes() {
-                    fleet.observe_capacity(&node.reference, node.capacity, &mut self.observed);
+                    let capacity = Capacity {
+                        memory: node.capacity.get("memory"),
+                        disk: node.capacity.get("ephemeral-storage"),
+                    };
+                    fleet.observe_capacity(&node.reference, capacity, &mut self.observed);
                 }
             });
         } else {

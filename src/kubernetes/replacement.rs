@@ -1,139 +1,84 @@
-//! Shows the fleet the Nodes and their pods, and writes each replacement's step to its Node.
+//! Has replacements planned while the view of the cluster is current, and writes each step to its Node.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::sleep;
+use strum::VariantArray;
+use tokio::time::{sleep, timeout};
 
 use super::api::{Failure, Result};
 use super::link::{Right, unless_gone};
-use super::workload::DrainRules;
-use super::{Context, Job};
-use crate::fleet::{Kind, Marking, Review};
+use super::{Context, Job, TURN_EVERY};
+use crate::fleet::{Kind, Node};
+use crate::replace::Marking;
+use crate::scheduling::DrainRules;
 
-/// Between two reviews while a replacement is under way.
+/// Between two plans while a replacement is under way.
 const PAUSE: Duration = Duration::from_secs(1);
-/// The most Nodes that are marked, and whose pods are read, after one review.
-const BATCH: usize = 5;
 
-pub struct Replacement {
-    rules: DrainRules,
-    /// Patches go on after this Node, so that one that a policy shields holds up no other.
-    last_refused: String,
-}
+pub struct Replacement(pub DrainRules);
 
 #[async_trait]
 impl Job for Replacement {
+    /// It never ends, since with a longer pause after a failure the plan would lapse.
     async fn turn(&mut self, context: &Context) -> Result<()> {
-        let engine = &context.engine;
         loop {
-            let Some(review) = self.review(context) else {
-                return Ok(());
-            };
-            let is_busy =
-                review.is_under_way || !review.markings.is_empty() || !review.unread.is_empty();
-            let result = self.carry_out(review, context).await;
-            let problem = result
-                .as_ref()
-                .err()
-                .map(|(right, failure)| right.explain(failure).message);
-            engine.note_review_problem(problem);
-            // With a longer pause after a failure, the replacements under way would lapse.
-            if !is_busy || result.is_err() {
-                return Ok(());
+            let is_busy = self.review(context).await;
+            if is_busy {
+                sleep(PAUSE).await;
+            } else {
+                // A Node has to leave the load balancers before its first pod is evicted.
+                let _ = timeout(TURN_EVERY, context.drain_begins.notified()).await;
             }
-            sleep(PAUSE).await;
         }
     }
 }
 
 impl Replacement {
-    pub fn new(rules: DrainRules) -> Self {
-        let last_refused = String::new();
-        Self {
-            rules,
-            last_refused,
-        }
-    }
-
-    fn review(&self, context: &Context) -> Option<Review> {
+    /// Returns whether the next plan is due soon.
+    async fn review(&self, context: &Context) -> bool {
         let engine = &context.engine;
-        let has_markings = || engine.inspect(|fleet| fleet.cluster.has_markings());
-        if !context.is_active() || !(engine.config().replaces_machines() || has_markings()) {
+        let kinds: &[Kind] = if engine.config().replaces_machines() {
+            Kind::VARIANTS
+        } else if engine.inspect(|fleet| fleet.cluster.has_markings()) {
+            &[Kind::Nodes]
+        } else {
+            &[]
+        };
+        if kinds.is_empty() || !context.is_active() {
             engine.end_reviews();
-            return None;
+            return false;
         }
 
-        let mut kinds = vec![Kind::Nodes];
-        if engine.config().replaces_machines() && engine.config().protects_local_volumes() {
-            kinds.extend(Kind::FOR_LOCAL_VOLUMES);
-        }
-        if !engine.inspect(|fleet| fleet.cluster.is_current(&kinds)) {
-            let problem = engine.inspect(|fleet| fleet.cluster.problem(&kinds).map(str::to_owned));
+        if !engine.inspect(|fleet| fleet.cluster.is_current(kinds)) {
+            let problem = engine.inspect(|fleet| fleet.cluster.problem(kinds).map(str::to_owned));
             engine.note_review_problem(problem);
-            return None;
+            return false;
         }
-        Some(engine.review_nodes())
-    }
 
-    async fn carry_out(
-        &mut self,
-        review: Review,
-        context: &Context,
-    ) -> Result<(), (Right, Failure)> {
-        let marked = self.mark(review.markings, context).await;
-        // A refusal may concern one Node alone, and no other can begin without a look at its pods.
-        let read = match marked {
-            Err(Failure::Unreachable(_)) => Ok(()),
-            _ => self.read_pods(review.unread, context).await,
-        };
-        marked.map_err(|failure| (Right::PATCH_NODES, failure))?;
-        read.map_err(|failure| (Right::LIST_PODS, failure))
+        let review = engine.review_nodes(self.0);
+        let failure = patch_all(&review.patches, context).await.err();
+        let problem = failure
+            .as_ref()
+            .map(|failure| Right::PATCH_NODES.explain(failure).message);
+        engine.note_review_problem(problem);
+        failure.is_none() && (review.is_under_way || !review.patches.is_empty())
     }
+}
 
-    async fn mark(
-        &mut self,
-        mut markings: Vec<(String, Marking)>,
-        context: &Context,
-    ) -> Result<()> {
-        // A step is urgent, and a soft taint is not.
-        let node = |name: &str| {
-            context
-                .engine
-                .inspect(|fleet| fleet.cluster.node(name).cloned())
-        };
-        let is_step = |name: &String, marking: &Marking| {
-            node(name).is_some_and(|node| node.state.marking.progress != marking.progress)
-        };
-        markings.sort_by_cached_key(|(name, it)| (*name <= self.last_refused, !is_step(name, it)));
-        // What the review has decided holds only for the Nodes as it saw them.
-        let seen = |(name, marking): (String, _)| Some((node(&name)?, marking));
-        let markings = Vec::from_iter(markings.into_iter().take(BATCH).filter_map(seen));
-        let link = &context.link;
-        for (seen, marking) in markings.iter().take_while(|_| context.is_active()) {
-            let patched = link.call(Right::PATCH_NODES, |api| api.set_marking(seen, marking));
-            let patched = patched.await.map(|node| context.note_node(node));
-            if let Err(failure) = unless_gone(patched) {
-                self.last_refused.clone_from(&seen.reference.name);
-                if !matches!(failure, Failure::Unreachable(_)) {
-                    context.engine.note_refused_patch(self.last_refused.clone());
-                }
-                return Err(failure);
+async fn patch_all(patches: &[(Node, Marking)], context: &Context) -> Result<()> {
+    for (seen, marking) in patches.iter().take_while(|_| context.is_active()) {
+        let patched = context
+            .link
+            .call(Right::PATCH_NODES, |api| api.set_marking(seen, marking));
+        let noted = patched.await.map(|node| context.note_node(node));
+
+        if let Err(failure) = unless_gone(noted) {
+            if !matches!(failure, Failure::Unreachable(_)) {
+                context.engine.note_refused_patch(seen.spec.name.clone());
             }
+            return Err(failure);
         }
-        self.last_refused.clear();
-        Ok(())
     }
-
-    async fn read_pods(&self, nodes: Vec<String>, context: &Context) -> Result<()> {
-        for name in nodes.into_iter().take(BATCH) {
-            let (rules, now) = (self.rules, context.engine.calendar());
-            let read = (context.link)
-                .call(Right::LIST_PODS, |api| api.workload(&name, rules, now))
-                .await;
-            let noted = read.map(|it| context.engine.note_workload(name, it));
-            unless_gone(noted)?;
-        }
-        Ok(())
-    }
+    Ok(())
 }

@@ -27,12 +27,17 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 
 /// An object of which davit keeps a record.
 pub trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug {
+    /// A field selector for the objects that matter.
+    const FIELDS: &str = "";
+
     fn into_record(self) -> Record;
 }
 
 pub async fn follow<K: Watched>(api: kube::Api<K>, on_change: OnChange<'_>) -> Result<Infallible> {
     let mut version = list(&api, on_change).await?;
-    let params = WatchParams::default().timeout(WATCH_SECONDS);
+    let params = WatchParams::default()
+        .fields(K::FIELDS)
+        .timeout(WATCH_SECONDS);
 
     loop {
         let events = bounded(async { Ok(api.watch(&params, &version).await?) }).await?;
@@ -62,7 +67,9 @@ pub async fn follow<K: Watched>(api: kube::Api<K>, on_change: OnChange<'_>) -> R
 
 /// Returns the resourceVersion of the listing.
 pub async fn list<K: Watched>(api: &kube::Api<K>, on_change: OnChange<'_>) -> Result<String> {
-    let mut params = ListParams::default().limit(OBJECTS_PER_PAGE);
+    let mut params = ListParams::default()
+        .fields(K::FIELDS)
+        .limit(OBJECTS_PER_PAGE);
 
     loop {
         let page = bounded(async { Ok(api.list(&params).await?) }).await?;

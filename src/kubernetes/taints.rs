@@ -9,7 +9,8 @@ use super::api::Api;
 use super::link::bounded;
 use crate::backend::ClusterNode;
 use crate::engine::Witness;
-use crate::fleet::{NodeRef, NodeState};
+use crate::fleet::NodeRef;
+use crate::replace::NodeState;
 
 pub struct Taints {
     api: Arc<dyn Api>,

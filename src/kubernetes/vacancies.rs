@@ -37,7 +37,7 @@ impl Observer for Vacancies {
 }
 
 impl Vacancies {
-    async fn find_suspects(&self, Context { link, engine }: &Context) -> Result<()> {
+    async fn find_suspects(&self, Context { link, engine, .. }: &Context) -> Result<()> {
         if self.is_listed.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
@@ -61,7 +61,7 @@ impl Vacancies {
 
 /// Returns whether the Node needs another look.
 async fn look_at(name: &str, context: &Context) -> Result<bool> {
-    let Context { link, engine } = context;
+    let Context { link, engine, .. } = context;
     let node = link.call(Right::LIST_NODES, |api| api.node(name)).await?;
     let vacancy = (node.as_ref()).and_then(|it| engine.vacancy_of(&it.reference));
     let Some((node, vacancy)) = node.zip(vacancy) else {

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use super::api::{Failure, Result};
 use super::link::Right;
 use super::{Context, Job, TURN_EVERY};
-use crate::fleet::{Change, Freshness, Kind};
+use crate::fleet::{Change, Freshness, Kind, Record};
 
 pub struct Watch {
     kind: Kind,
@@ -22,16 +22,15 @@ impl Watch {
 
     /// Whether the config switches on a feature that needs the kind.
     fn is_asked_for(&self, context: &Context) -> bool {
-        if self.kind != Kind::Nodes {
-            return false;
+        if context.engine.config().replaces_machines() {
+            return true;
         }
 
-        // When replacement is switched off, the watch lasts until its taints are gone.
+        // When replacement is switched off, the Nodes are watched until its taints are gone.
         let features = context.features();
-        context.engine.config().replaces_machines()
-            || features.learn_capacity
-            || features.label_drift
-            || context.engine.inspect(|fleet| fleet.cluster.has_markings())
+        let has_markings = || context.engine.inspect(|fleet| fleet.cluster.has_markings());
+        self.kind == Kind::Nodes
+            && (features.learn_capacity || features.label_drift || has_markings())
     }
 
     fn is_wanted(&self, context: &Context) -> bool {
@@ -42,7 +41,7 @@ impl Watch {
 
     /// Ends only with a failure, and tells which permission that concerns.
     async fn follow(&self, context: &Context) -> (Right, Failure) {
-        let Context { engine, link } = context;
+        let Context { engine, link, .. } = context;
         let mut right = Right::list(self.kind);
 
         let mut on_change = |change: Change| {
@@ -50,7 +49,13 @@ impl Watch {
                 link.note(right, None);
                 right = Right::watch(self.kind);
             }
-            engine.update_cluster(|cluster| cluster.apply(self.kind, change));
+            if let Change::Put(_, Record::Node(node)) = &change
+                && node.state.tainted_for_deletion.is_some()
+                && !node.state.marking.is_excluded
+            {
+                context.drain_begins.notify_one();
+            }
+            engine.update_cluster(|cluster, now| cluster.apply(self.kind, change, now));
         };
         let failure = link.api.watch(self.kind, &mut on_change).await;
         (right, failure)
@@ -69,7 +74,7 @@ impl Watch {
         } else {
             Freshness::Unwatched
         };
-        context.engine.update_cluster(|cluster| {
+        context.engine.update_cluster(|cluster, _| {
             cluster.forget(kind);
             cluster.set_freshness(kind, freshness);
         });
@@ -106,7 +111,7 @@ impl Job for Watch {
             is_denied: !matches!(failure, Failure::Unreachable(_)),
         };
         let engine = &context.engine;
-        engine.update_cluster(|cluster| cluster.set_freshness(self.kind, freshness));
+        engine.update_cluster(|cluster, _| cluster.set_freshness(self.kind, freshness));
         Err(failure)
     }
 }

@@ -49,3 +49,7 @@ ids! {
     /// A machine's host name.
     MachineName,
 }
+
+/// Identifies a machine or an order within this process. Later ones have higher keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(pub u64);

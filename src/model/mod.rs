@@ -19,7 +19,7 @@ mod user_data;
 pub use drift::{Attachment, Drift, Make};
 pub use error::{Class, CloudError};
 pub use group::{Group, Holds, Options, Pair, Prices, Strategy};
-pub use ids::{CloudName, GroupName, MachineId, MachineName, MemberId};
+pub use ids::{CloudName, GroupName, Key, MachineId, MachineName, MemberId};
 pub use image::{ImageChoice, nearest};
 pub use machine::{Billing, Claim, Dialect, Machine, Named, Phase};
 pub use node::{Effect, Gpu, Kubelet, NodeSpec, Taint};

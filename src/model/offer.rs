@@ -85,7 +85,7 @@ impl Arch {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
     /// Comparable with [`super::Machine::image`].
     pub id: Text,

@@ -78,6 +78,13 @@ impl Template {
         known.map_or(Quantity::ZERO, |breakdown| breakdown.capacity)
     }
 
+    /// By nominal size, the disk aside.
+    pub fn is_as_large_as(&self, other: &Self) -> bool {
+        let nominal = |template: &Self, name| template.resources.get(name).map(|it| it.nominal);
+        let mut names = other.resources.keys();
+        names.all(|name| name == STORAGE || nominal(self, name) >= nominal(other, name))
+    }
+
     fn describe(&mut self, spec: &NodeSpec, shape: &Shape, learned: &BTreeMap<String, Quantity>) {
         for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
             let labels = &mut self.labels;

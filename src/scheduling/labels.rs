@@ -75,6 +75,14 @@ impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
 }
 
 impl Requirement {
+    pub fn one_of(key: impl Into<Text>, values: impl IntoIterator<Item: Into<Text>>) -> Self {
+        Self {
+            key: key.into(),
+            operator: Operator::In,
+            values: values.into_iter().map(Into::into).collect(),
+        }
+    }
+
     fn holds_for(&self, value: Option<&Text>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.contains(value));
         let number = |text: Option<&Text>| text?.parse::<i64>().ok();
@@ -93,6 +101,14 @@ impl Requirement {
 }
 
 impl Selector {
+    pub fn nothing() -> Self {
+        Self(vec![Requirement::one_of("", Vec::<Text>::new())])
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.unmet(labels).is_none()
+    }
+
     /// The first requirement that the labels do not meet.
     pub fn unmet(&self, labels: &Labels) -> Option<&Requirement> {
         let mut requirements = self.0.iter();
@@ -103,6 +119,12 @@ impl Selector {
 impl NodeSelector {
     pub fn matches(&self, node: &Node) -> bool {
         self.0.iter().any(|term| term.matches(node))
+    }
+
+    /// A requirement of its first term that the Node does not meet, if no term matches.
+    pub fn unmet(&self, node: &Node) -> Option<&Requirement> {
+        let first = self.0.first().filter(|_| !self.matches(node))?;
+        first.unmet(node)
     }
 }
 

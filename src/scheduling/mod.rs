@@ -1,16 +1,36 @@
-//! A model of where pods and their volumes can be, over plain records.
+//! One model of scheduling, over plain records: can this pod run on that Node, can this Node be
+//! drained, and where would its pods go? Each "no" is a typed reason.
 //!
 //! Nothing here knows Kubernetes' API types, a cloud or the clock.
 
+mod cluster;
+mod drain;
 mod interner;
 mod labels;
+mod misfit;
 mod node;
+mod packing;
+mod pod;
+mod pods;
+mod resources;
+mod scene;
+mod topology;
 mod volumes;
 
 use crate::model::Text;
+pub use cluster::{Budget, Cluster, VolumeLimits};
+pub use drain::{DrainRules, Objection};
 pub use interner::Interner;
 pub use labels::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Selector};
-pub use node::Node;
+pub use misfit::Misfit;
+pub use node::{HOSTNAME_LABEL, Node};
+pub use packing::Packing;
+pub use pod::{
+    AffinityTerm, Eviction, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
+};
+pub use pods::Pods;
+pub use resources::Resources;
+pub use scene::{DELETION_TAINT, Scene};
 pub use volumes::{Claim, Volume, Volumes};
 
 /// The name of a Kubernetes object. The namespace is empty if the object is cluster-wide.

@@ -26,12 +26,16 @@ pub struct Volume {
     pub claim: Option<ObjectName>,
     /// The Nodes that can reach it. With none, all can.
     pub affinity: Option<NodeSelector>,
-    /// It is a `local` or `hostPath` volume.
+    /// It is a `local` or `hostPath` volume with a node affinity.
     pub is_on_host: bool,
+    /// The CSI driver that attaches it.
+    pub driver: Option<Text>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Claim {
+    /// The name of its volume, once it is bound.
+    pub volume: Option<Text>,
     /// It belongs to one pod, and its data ends with that pod.
     pub is_ephemeral: bool,
 }
@@ -53,6 +57,10 @@ impl Volumes {
 
     pub fn claim_names(&self) -> impl Iterator<Item = &ObjectName> {
         self.claims.keys()
+    }
+
+    pub fn bound_to(&self, claim: &ObjectName) -> Option<&Volume> {
+        self.volumes.get(self.claims.get(claim)?.volume.as_ref()?)
     }
 
     pub fn put_claim(&mut self, name: ObjectName, claim: Claim) {
@@ -121,6 +129,16 @@ impl Volumes {
 }
 
 impl Volume {
+    /// Why its machine stays, with the remedy.
+    pub fn why_it_holds(&self) -> String {
+        let claim = self.claim.clone().unwrap_or_default();
+        format!(
+            "it holds the data of PersistentVolume {}, claimed by {claim}; delete that claim, or \
+             annotate the Node with davit/replace=force to give up the data",
+            self.name
+        )
+    }
+
     pub fn reaches(&self, node: &Node) -> bool {
         let affinity = self.affinity.as_ref();
         affinity.is_none_or(|affinity| affinity.matches(node))

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::verdict::Finding;
 use super::words::{count, or_dash, span};
 use super::{Level, Status, Table};
-use crate::fleet::{Key, Replacement, ReplacementStep, View, Wait};
+use crate::fleet::{Key, View};
 use crate::model::{Reason, Text};
+use crate::replace::{Row, Step, Wait};
 
 /// The steps of a replacement, in order.
 pub const STEPS: [&str; 5] = ["waiting", "ordering", "booting", "draining", "deleting"];
@@ -30,14 +31,14 @@ pub struct ReplacementReport {
 impl ReplacementReport {
     /// Those that are under way come first.
     pub(super) fn all(fleet: View) -> Vec<Self> {
-        let describe = |(key, row): (Key, &Replacement)| {
+        let describe = |(key, row): (Key, &Row)| {
             let (entry, progress) = (fleet.machines.get(key)?, row.under_way());
             let step = match progress.map(|it| &it.step) {
                 _ if row.wait == Wait::Delete => "deleting",
-                Some(ReplacementStep::Ordering { .. }) => "ordering",
-                Some(ReplacementStep::Booting { .. }) => "booting",
-                Some(ReplacementStep::Draining) => "draining",
-                Some(ReplacementStep::GivenUp { .. }) | None => "waiting",
+                Some(Step::Ordering { .. }) => "ordering",
+                Some(Step::Booting { .. }) => "booting",
+                Some(Step::Draining) => "draining",
+                Some(Step::GivenUp { .. }) | None => "waiting",
             };
             Some(Self {
                 machine: entry.name.text(),

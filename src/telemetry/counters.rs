@@ -4,8 +4,9 @@ use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts};
 use strum::{VariantArray, VariantNames};
 
 use super::{Sink, hand_over};
-use crate::fleet::{Event, EventKind, Setback};
+use crate::fleet::{Event, EventKind};
 use crate::model::{Class, Reason};
+use crate::replace::Setback;
 use crate::status::Report;
 
 const CALL_SECONDS: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];

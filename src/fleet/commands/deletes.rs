@@ -9,6 +9,7 @@ use crate::fleet::{
     View,
 };
 use crate::model::Reason;
+use crate::replace::{Row, Step};
 
 /// Keeps a refusal short enough for a log line and a gRPC trailer.
 const MAX_REASONS: usize = 5;
@@ -218,8 +219,8 @@ fn broken_minimum(view: View, id: &str, batch: &Batch) -> Option<String> {
     let group = view.groups.get(&view.groups.member(id)?.spec.name)?;
     // A machine under repair does nothing for the minimum, and may hold the room for a new one.
     let is_dead = |key| {
-        (view.replacements.get(key))
-            .is_some_and(|it| it.is_draining() && it.reason == Reason::Unready)
+        let progress = view.replacements.get(key).and_then(Row::under_way);
+        progress.is_some_and(|it| it.step == Step::Draining && it.reason == Reason::Unready)
     };
     let counts = |key| view.machines.get(key).is_some_and(Entry::is_live) && !is_dead(key);
     let leaving = batch.iter().filter(|(key, fake)| !fake && counts(*key));

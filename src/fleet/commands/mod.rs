@@ -10,6 +10,8 @@ mod outcomes;
 mod refresh;
 mod replace;
 
+pub use replace::Review;
+
 pub use outcomes::{UNKNOWN_OUTCOME_SETTLES, overdue};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

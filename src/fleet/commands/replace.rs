@@ -1,25 +1,45 @@
-//! Carries out what a review of the Nodes decides, and shows it to the autoscaler.
+//! Has replacements planned, carries the plan out, and shows it to the autoscaler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::fleet::machines::Entries;
-use crate::fleet::replace::{Need, Successors, decide};
-use crate::fleet::{Entry, Fleet, Key, Review, Stage, View, Workload};
-use crate::model::{MachineName, MemberId};
+use crate::fleet::{Entry, Fleet, Key, Node};
+use crate::model::{MachineName, MemberId, Text};
+use crate::replace::{self, Marking, Need, Overlay};
+use crate::scheduling::DrainRules;
+
+/// The most Nodes that are patched after one plan.
+const PATCHES_PER_PLAN: usize = 10;
+
+/// What a plan asks of the Kubernetes API.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// Each Node as the plan saw it, with what it is to show.
+    pub patches: Vec<(Node, Marking)>,
+    pub is_under_way: bool,
+    /// There is something new to ask of a cloud.
+    pub has_calls: bool,
+}
 
 impl Fleet {
-    pub fn review_nodes(&mut self) -> Review {
+    /// The view of the cluster has to be current.
+    pub fn review_nodes(&mut self, rules: DrainRules) -> Review {
         let view = self.view();
         if !view.is_active() || view.has_backlog() || !self.leadership.is_led_by_autoscaler() {
             return Review::default();
         }
-        let nodes = view
-            .cluster
-            .nodes()
-            .map(|node| (&node.reference, &node.state));
-        let mut decided = decide(view, &Vec::from_iter(nodes));
-        (self.replacements).take_review(&mut decided, &self.machines, &mut self.cx);
-        for (old, need) in decided.needs {
+
+        let leader = self.leadership.leader();
+        self.replacements.note_leader(leader);
+        let plan = replace::plan(&self.view().snapshot(rules));
+        let is_under_way = plan.rows.values().any(|row| row.under_way().is_some());
+        self.replacements
+            .take_plan(plan.memory, plan.overlay, leader, self.cx.now);
+        self.replacements
+            .take_rows(plan.rows, &self.machines, &mut self.cx);
+
+        let has_needs = !plan.needs.is_empty();
+        for (old, need) in plan.needs {
             match need {
                 Need::Order(member, name) => self.order_successor(old, &member, name),
                 Need::Read => {
@@ -28,21 +48,16 @@ impl Fleet {
                 }
             }
         }
-        let is_unwanted = |entry: &Entry| {
-            let mut rows = self.replacements.iter();
-            entry.is_successor_order() && !rows.any(|(_, it)| it.successor() == Some(&entry.name))
-        };
-        for key in self.machines.unsettled().keys_where(is_unwanted) {
-            self.machines.withdraw(key, &mut self.cx);
+        let has_withdrawn = self.withdraw_unwanted_successors();
+
+        Review {
+            patches: self.most_urgent(plan.markings),
+            is_under_way,
+            has_calls: has_needs || has_withdrawn,
         }
-        decided.review
     }
 
-    pub fn note_workload(&mut self, node: String, workload: Workload) {
-        self.replacements.note_workload(node, workload, self.cx.now);
-    }
-
-    pub fn note_refused_patch(&mut self, node: String) {
+    pub fn note_refused_patch(&mut self, node: Text) {
         self.replacements.note_refused_patch(node, self.cx.now);
     }
 
@@ -51,7 +66,7 @@ impl Fleet {
     }
 
     pub fn end_reviews(&mut self) {
-        self.replacements.forget();
+        self.replacements.stop();
     }
 
     fn order_successor(&mut self, old: Key, id: &MemberId, name: MachineName) {
@@ -59,65 +74,77 @@ impl Fleet {
         let Some((member, machine)) = self.groups.member(id).zip(machine) else {
             return;
         };
-        let (current, now) = (self.nodes.current(), self.cx.now);
-        let order = Entry::successor(member, name, machine.reference(), current, now);
+
+        let now = self.cx.now;
+        let order = Entry::successor(member, name, machine.reference(), self.nodes.current(), now);
         let key = self.machines.insert(order);
         self.groups.note_batch(id, &[key], &self.machines, now);
-        self.replacements.note_order(old);
+        self.replacements.note_order(key);
     }
 
-    /// Moves machines to and from the retiring members, and works out the holds. Sizes and bounds
-    /// have to change together, so this belongs inside a Refresh.
-    pub(super) fn publish_replacements(&mut self) {
-        let is_current = self.replacements.is_current(self.cx.now);
+    /// Returns whether there were any.
+    fn withdraw_unwanted_successors(&mut self) -> bool {
         let rows = self.replacements.iter();
-        let draining = rows.filter(|(_, row)| is_current && row.is_draining());
-        self.machines
-            .set_retiring(draining.map(|(key, _)| key).collect());
-        self.replacements.begin_loop(successors(self.view()));
-    }
-}
+        let wanted = BTreeSet::from_iter(rows.filter_map(|(_, row)| row.successor()));
+        let is_unwanted =
+            |entry: &Entry| entry.is_successor_order() && !wanted.contains(&entry.name);
 
-/// While the Nodes cannot be read, as just after a start, the marks alone decide for a while.
-fn successors(view: View) -> Successors {
-    let (mut successors, is_current) = (
-        Successors::default(),
-        view.replacements.is_current(view.now),
-    );
-    let rows = || view.replacements.iter().filter(|_| is_current);
-    let awaited =
-        BTreeMap::from_iter(rows().filter_map(|(old, row)| Some((row.successor()?, old))));
-    for group in view.groups.iter() {
-        let Some(policy) = &group.spec.replace else {
-            continue;
-        };
-        let longest = view
-            .provision_time_of(&group.spec)
-            .saturating_add(policy.drain_timeout);
-        for (key, entry) in view.entries_in(group).filter(|(_, it)| it.is_live()) {
-            let mut marked = view.machines.replaced_by(entry);
-            let marked = marked.find(|(_, old)| old.is_live() && old.group == entry.group);
-            let old = awaited.get(&entry.name).copied();
-            let old = old
-                .or(marked.map(|(old, _)| old))
-                .and_then(|it| view.machines.get(it));
-            let Some((old, (member, machine))) =
-                old.zip(entry.member.as_ref().zip(entry.machine()))
-            else {
-                continue;
-            };
-            let is_held = match is_current {
-                true => awaited.contains_key(&entry.name),
-                false => machine.age(view.calendar) < longest,
-            };
-            // One that is given up on and never joins has to be removed before any healthy machine.
-            let is_dud =
-                is_current && !view.replacements.is_ready(key) && entry.stage() != Stage::Stopped;
-            successors.held.extend(is_held.then_some(key));
-            if (is_held || is_dud) && old.is_live() && !old.is_retiring {
-                (successors.surplus.entry(member.clone()).or_default()).insert(key);
+        let unwanted = self.machines.unsettled().keys_where(is_unwanted);
+        for key in &unwanted {
+            self.machines.withdraw(*key, &mut self.cx);
+        }
+        !unwanted.is_empty()
+    }
+
+    /// A step is urgent, and a soft taint is not. A Node that a policy shields holds up no other.
+    fn most_urgent(&mut self, markings: BTreeMap<Text, Marking>) -> Vec<(Node, Marking)> {
+        self.replacements
+            .forget_refusals(|node| markings.contains_key(node), self.cx.now);
+
+        let mut patches = Vec::new();
+        for (name, marking) in markings {
+            if let Some(node) = self.cluster.node(&name) {
+                let shown = &node.state.marking;
+                let can_wait =
+                    shown.progress == marking.progress && shown.is_excluded == marking.is_excluded;
+                patches.push((
+                    (self.replacements.last_refusal(&name), can_wait),
+                    node,
+                    marking,
+                ));
             }
         }
+
+        patches.sort_by_key(|(order, ..)| *order);
+        let first = patches.into_iter().take(PATCHES_PER_PLAN);
+        first
+            .map(|(_, node, marking)| (node.clone(), marking))
+            .collect()
     }
-    successors
+
+    /// Sizes and bounds have to change together, so this belongs inside a Refresh.
+    pub(super) fn publish_replacements(&mut self) {
+        let mut overlay = match self.replacements.current_overlay(self.cx.now) {
+            Some(overlay) => overlay.clone(),
+            None => self.overlay_without_nodes(),
+        };
+
+        self.machines
+            .set_retiring(std::mem::take(&mut overlay.retiring));
+        self.groups
+            .set_cut_off(std::mem::take(&mut overlay.cut_off));
+        self.replacements.begin_loop(overlay, &self.machines);
+    }
+
+    fn overlay_without_nodes(&self) -> Overlay {
+        let mut groups = Vec::new();
+        for group in self
+            .groups
+            .iter()
+            .filter(|group| group.spec.replace.is_some())
+        {
+            groups.push(self.view().group_snapshot(group, &BTreeMap::new()));
+        }
+        replace::overlay_without_nodes(&groups, self.cx.calendar)
+    }
 }

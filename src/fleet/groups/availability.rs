@@ -1,5 +1,6 @@
 //! Why a member takes no orders, and for how long.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -75,6 +76,28 @@ impl Member {
 
 impl Groups {
     pub fn unavailability<'a>(
+        &self,
+        member: &'a Member,
+        clouds: &Clouds,
+        now: Instant,
+    ) -> Option<Unavailability<'a>> {
+        let cut_off = self.cut_off.contains(&member.id).then_some(Unavailability {
+            reason: "location-down",
+            class: Class::Invalid,
+            message: "the Nodes in its location have lost the control plane; check the network there",
+            until: None,
+            was_refused: false,
+        });
+        self.unavailability_in_cloud(member, clouds, now)
+            .or(cut_off)
+    }
+
+    pub fn set_cut_off(&mut self, members: BTreeSet<MemberId>) {
+        self.cut_off = members;
+    }
+
+    /// Every cause but the health of its location's Nodes.
+    pub fn unavailability_in_cloud<'a>(
         &self,
         member: &'a Member,
         clouds: &Clouds,

@@ -87,13 +87,6 @@ impl Member {
         price(self).total_cmp(&price(other))
     }
 
-    pub fn is_as_large_as(&self, other: &Self) -> bool {
-        let nominal = |it: &Self, name| it.template.resources.get(name).map(|it| it.nominal);
-        let mut resources = other.template.resources.keys();
-        resources
-            .all(|name| name == "ephemeral-storage" || nominal(self, name) >= nominal(other, name))
-    }
-
     pub fn make(&self) -> Make<'_> {
         Make {
             group: &self.spec,

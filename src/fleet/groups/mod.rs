@@ -39,6 +39,8 @@ pub struct Groups {
     /// When ids were last given out.
     published_at: Option<Stamp>,
     ranks: Option<Ranks>,
+    /// The members in a location whose Nodes have lost the control plane.
+    cut_off: BTreeSet<MemberId>,
     max_hourly_cost: Option<f64>,
     /// The autoscaler's flags, as far as it has told them.
     default_options: Options,

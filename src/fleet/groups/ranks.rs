@@ -37,7 +37,9 @@ impl Groups {
             return members.next().filter(|first| first.id != member.id);
         }
         let tier = self.tiers_of(member).1;
-        members.find(|other| self.tiers_of(other).1 < tier && other.is_as_large_as(member))
+        members.find(|other| {
+            self.tiers_of(other).1 < tier && other.template.is_as_large_as(&member.template)
+        })
     }
 
     /// `bills` has what each group's machines cost an hour, in configured order.

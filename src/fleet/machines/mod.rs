@@ -13,6 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Context, EventKind};
+pub use crate::model::Key;
 use crate::model::{MachineId, MemberId, Text};
 pub use absence::{Absence, MAX_READS};
 pub use calls::CallKind;
@@ -20,10 +21,6 @@ use entry::{DeleteRequest, Life, Record, Sighting, Write};
 pub use entry::{Entry, Stage, State};
 pub use fence::{Clearance, Evidence, LONGEST_HOLD};
 pub use inventory::Location;
-
-/// Identifies an entry within this process. Later entries have higher keys.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(u64);
 
 #[derive(Default)]
 pub struct Machines {
@@ -114,12 +111,6 @@ impl Machines {
 
     pub fn with_id(&self, id: &str) -> impl Entries<'_> + use<'_> {
         self.look_up(range(&self.by_id, id.into()))
-    }
-
-    /// Those that the entry's mark `davit/replaces` may mean.
-    pub fn replaced_by(&self, entry: &Entry) -> impl Entries<'_> + use<'_> {
-        let named = (entry.replaces()).map(|it| self.with_name(it).chain(self.with_id(it)));
-        named.into_iter().flatten()
     }
 
     /// Ignores case.

@@ -1,7 +1,8 @@
 //! Which machines hold the data of a claimed PersistentVolume, and so have to stay.
 
 use super::View;
-use crate::fleet::{Entry, Freshness, Kind};
+use crate::fleet::{Entry, Freshness, Kind, Node};
+use crate::model::Text;
 use crate::scheduling::Volume;
 
 impl Kind {
@@ -16,18 +17,24 @@ impl Kind {
 impl<'a> View<'a> {
     /// The volume that keeps a machine from scale-down and replacement.
     pub fn local_volume_of(self, entry: &Entry) -> Option<&'a Volume> {
-        if !self.protects_volumes_of(entry) {
-            return None;
-        }
-
         let name = entry.node_name();
-        let node = self.cluster.node(&name);
-        if node.is_some_and(|node| node.state.is_forced) {
+        self.local_volume_on(entry, &name, self.cluster.node(&name))
+    }
+
+    pub(super) fn local_volume_on(
+        self,
+        entry: &Entry,
+        name: &Text,
+        node: Option<&Node>,
+    ) -> Option<&'a Volume> {
+        let is_forced = node.is_some_and(|node| node.state.is_forced);
+        if is_forced || !self.protects_volumes_of(entry) {
             return None;
         }
         self.cluster
-            .volumes()
-            .tied_to(&name, node.map(|node| &node.spec))
+            .model()
+            .volumes
+            .tied_to(name, node.map(|node| &*node.spec))
     }
 
     /// Whether a delete has to wait until the volumes are known. It does not if davit has no way to
@@ -44,17 +51,5 @@ impl<'a> View<'a> {
     fn protects_volumes_of(self, entry: &Entry) -> bool {
         let group = self.groups.get(&entry.group);
         entry.machine().is_some() && group.is_some_and(|group| group.spec.holds.local_volumes)
-    }
-}
-
-impl Volume {
-    /// Why its machine stays, with the remedy.
-    pub fn why_it_holds(&self) -> String {
-        let claim = self.claim.clone().unwrap_or_default();
-        format!(
-            "it holds the data of PersistentVolume {}, claimed by {claim}; delete that claim, or \
-             annotate the Node with davit/replace=force to give up the data",
-            self.name
-        )
     }
 }

@@ -5,10 +5,9 @@ mod holds;
 mod instances;
 mod local_volumes;
 mod pricing;
+mod snapshot;
 mod spend;
 mod standing;
-
-use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -20,7 +19,6 @@ use super::{
     Caller, Clouds, ClusterView, Entry, GroupState, Groups, Key, Leadership, Machines, Member,
     NodeRef, Nodes, Replacements, Stage,
 };
-use crate::model::Group;
 pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
 pub use pricing::Resources;
@@ -52,11 +50,6 @@ impl<'a> View<'a> {
 
     pub fn unavailability(self, member: &'a Member) -> Option<Unavailability<'a>> {
         self.groups.unavailability(member, self.clouds, self.now)
-    }
-
-    /// How long the autoscaler gives a machine of the group to join.
-    pub(super) fn provision_time_of(self, group: &Group) -> Duration {
-        group.provision_time()
     }
 
     pub(super) fn identify(self, node: &NodeRef) -> Identified {

@@ -16,12 +16,16 @@ impl<'a> View<'a> {
     /// What the tighter of the group's and the cluster's cap leaves an hour, if there is a cap.
     pub fn budget_left(self, group: &GroupState) -> Option<f64> {
         let of_group = (group.spec.max_hourly_cost).map(|cap| cap - self.spend_of(group));
-        let of_cluster = self.groups.max_hourly_cost().map(|cap| {
-            let groups = self.groups.total_spend(self.machines);
-            cap - groups - self.clouds.leftover_cost()
-        });
-        let left = of_group.into_iter().chain(of_cluster).reduce(f64::min);
+        let left = of_group
+            .into_iter()
+            .chain(self.cluster_budget_left())
+            .reduce(f64::min);
         left.map(|left| left.max(0.0))
+    }
+
+    pub(super) fn cluster_budget_left(self) -> Option<f64> {
+        let cap = self.groups.max_hourly_cost()?;
+        Some(cap - self.groups.total_spend(self.machines) - self.clouds.leftover_cost())
     }
 
     /// The member that the group would buy a single small pod, or its minimum, from.

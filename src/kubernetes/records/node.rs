@@ -1,24 +1,27 @@
 //! Between Kubernetes' Node object and what davit keeps of it.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{self as core, Taint};
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::requests::resources;
 use crate::backend::ClusterNode;
-use crate::fleet::{Capacity, Marking, Marks, Node, NodeRef, NodeState, Record};
+use crate::fleet::{Marks, Node, NodeRef, Record};
 use crate::kubernetes::stream::Watched;
-use crate::scheduling;
+use crate::model::{Effect, Taint};
+use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
+use crate::scheduling::{self, DELETION_TAINT};
 
-/// Its value is the time in seconds since 1970.
-const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
-/// The autoscaler leaves taints with this prefix out of its templates, and their Nodes stay ready.
-const OUTDATED_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/davit-outdated";
-const RETIRING_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/davit-retiring";
-const SOFT: &str = "PreferNoSchedule";
 const REQUEST_ANNOTATION: &str = "davit/replace";
 const PROGRESS_ANNOTATION: &str = "davit/replacement";
 const NO_SCALE_DOWN_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// Any value excludes the Node. This one tells davit that the label is its own to remove.
+const EXCLUDED_BY_DAVIT: &str = "davit";
 
 impl Watched for core::Node {
     fn into_record(self) -> Record {
@@ -28,105 +31,157 @@ impl Watched for core::Node {
 
 impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
-        let state = state_of(&node);
-        let (metadata, spec) = (node.metadata, node.spec.unwrap_or_default());
-        let capacity = node.status.and_then(|it| it.capacity).unwrap_or_default();
-        let capacity = |resource: &str| capacity.get(resource)?.0.parse().ok();
-        let mut labels = metadata.labels.unwrap_or_default();
-        let mut annotations = metadata.annotations.unwrap_or_default();
-        let name = metadata.name.unwrap_or_default();
+        let status = node.status.as_ref();
+        let labels = node.labels();
+        let spec = scheduling::Node {
+            name: node.name_any().into(),
+            labels: labels
+                .iter()
+                .map(|(key, value)| (&**key, &**value))
+                .collect(),
+            taints: taints_of(&node),
+            allocatable: resources(status.and_then(|status| status.allocatable.as_ref())),
+        };
+        let marks = Marks {
+            drifted: labels.get(Marks::DRIFTED_LABEL).cloned(),
+            reasons: node.annotations().get(Marks::REASONS_ANNOTATION).cloned(),
+            fallback: labels.get(Marks::FALLBACK_LABEL).cloned(),
+        };
+        let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.clone());
+        let version = node
+            .resource_version()
+            .and_then(|version| version.parse().ok());
+
         Self {
-            spec: scheduling::Node {
-                name: name.as_str().into(),
-                labels: labels.clone().into_iter().collect(),
-            },
             reference: NodeRef {
-                name,
-                provider_id: spec.provider_id.unwrap_or_default(),
+                name: node.name_any(),
+                provider_id: provider_id.unwrap_or_default(),
                 ..NodeRef::default()
             },
-            uid: metadata.uid.unwrap_or_default(),
-            version: (metadata.resource_version.and_then(|it| it.parse().ok())).unwrap_or(0),
-            state,
-            capacity: Capacity {
-                memory: capacity("memory").unwrap_or_default(),
-                disk: capacity("ephemeral-storage").unwrap_or_default(),
-            },
-            marks: Marks {
-                drifted: labels.remove(Marks::DRIFTED_LABEL),
-                reasons: annotations.remove(Marks::REASONS_ANNOTATION),
-                fallback: labels.remove(Marks::FALLBACK_LABEL),
-            },
+            uid: node.uid().unwrap_or_default(),
+            version: version.unwrap_or(0),
+            spec: Arc::new(spec),
+            state: state_of(&node),
+            capacity: resources(status.and_then(|status| status.capacity.as_ref())),
+            marks,
         }
     }
 }
 
 impl From<Node> for ClusterNode {
-    fn from(
-        Node {
-            reference, state, ..
-        }: Node,
-    ) -> Self {
+    fn from(node: Node) -> Self {
         Self {
-            name: reference.name,
-            is_ready: state.is_ready(),
-            is_cordoned: state.taints.iter().any(|it| it == CORDON_TAINT),
-            is_leaving: state.tainted_for_deletion.is_some(),
+            name: node.reference.name,
+            is_ready: node.state.is_ready(),
+            is_cordoned: node
+                .spec
+                .taints
+                .iter()
+                .any(|taint| taint.key == CORDON_TAINT),
+            is_leaving: node.state.tainted_for_deletion.is_some(),
         }
     }
 }
 
-fn taints_of(node: &core::Node) -> impl Iterator<Item = &Taint> {
-    node.spec.iter().flat_map(|it| it.taints.iter().flatten())
+fn raw_taints(node: &core::Node) -> impl Iterator<Item = &core::Taint> {
+    node.spec
+        .iter()
+        .flat_map(|spec| spec.taints.iter().flatten())
+}
+
+fn taints_of(node: &core::Node) -> Vec<Taint> {
+    let mut taints = Vec::new();
+    for taint in raw_taints(node) {
+        taints.push(Taint {
+            key: taint.key.clone(),
+            value: taint.value.clone().unwrap_or_default(),
+            effect: taint.effect.parse().unwrap_or(Effect::NoSchedule),
+        });
+    }
+
+    if node
+        .spec
+        .as_ref()
+        .is_some_and(|spec| spec.unschedulable == Some(true))
+    {
+        taints.push(Taint {
+            key: CORDON_TAINT.to_owned(),
+            value: String::new(),
+            effect: Effect::NoSchedule,
+        });
+    }
+    taints
 }
 
 fn state_of(node: &core::Node) -> NodeState {
-    let (metadata, status) = (&node.metadata, node.status.as_ref());
-    let annotation = |key: &str| metadata.annotations.as_ref()?.get(key);
-    let is_set = |key| annotation(key).is_some_and(|it| it == "true");
-    let taint = |key: &str| taints_of(node).find(|it| it.key == key);
-    let time_of = |it: &Taint| Timestamp::from_second(it.value.as_ref()?.parse().ok()?).ok();
-    let created = (metadata.creation_timestamp.as_ref()).map_or_else(Timestamp::default, |it| it.0);
-    let mut conditions = status.iter().flat_map(|it| it.conditions.iter().flatten());
-    let readiness = conditions.find(|it| it.type_ == "Ready");
-    let changed = readiness.and_then(|it| Some(it.last_transition_time.as_ref()?.0));
-    let hard = taints_of(node).filter(|it| it.effect != SOFT && it.key != RETIRING_TAINT);
-    let is_cordoned = (node.spec.as_ref()).is_some_and(|it| it.unschedulable == Some(true));
-    let hard = hard
-        .map(|it| &*it.key)
-        .chain(is_cordoned.then_some(CORDON_TAINT));
-    let is_forced = annotation(REQUEST_ANNOTATION).is_some_and(|value| value == "force");
+    let status = node.status.as_ref();
+    let annotation = |key: &str| node.annotations().get(key).map(String::as_str);
+    let taint = |key: &str| raw_taints(node).find(|taint| taint.key == key);
+    let created = node
+        .creation_timestamp()
+        .map(|time| time.0)
+        .unwrap_or_default();
+
+    let mut conditions = status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
+    let readiness = conditions.find(|condition| condition.type_ == "Ready");
+    let is_ready = readiness.is_some_and(|condition| condition.status == "True");
+    let changed = readiness.and_then(|condition| condition.last_transition_time.as_ref());
+    let changed = changed.map_or(created, |time| time.0);
+
+    let request = annotation(REQUEST_ANNOTATION);
+    let exclusion = node.labels().get(EXCLUSION_LABEL);
+    let attached = status.and_then(|status| status.volumes_attached.as_ref());
     NodeState {
         created,
-        unready_since: (readiness.is_none_or(|it| it.status != "True"))
-            .then(|| changed.unwrap_or(created)),
-        taints: hard.map(str::to_owned).collect(),
+        unready_since: (!is_ready).then_some(changed),
+        ready_since: is_ready.then_some(changed),
         // A taint with no time is not known to be older than any request.
-        tainted_for_deletion: taint(DELETION_TAINT).map(|it| time_of(it).unwrap_or(Timestamp::MAX)),
-        has_volumes: status.is_some_and(|it| it.volumes_attached.iter().flatten().next().is_some()),
-        is_requested: is_set(REQUEST_ANNOTATION) || is_forced,
-        is_forced,
-        is_scale_down_disabled: is_set(NO_SCALE_DOWN_ANNOTATION),
+        tainted_for_deletion: taint(DELETION_TAINT)
+            .map(|taint| time_of(taint).unwrap_or(Timestamp::MAX)),
+        has_volumes: attached.is_some_and(|volumes| !volumes.is_empty()),
+        is_requested: matches!(request, Some("true" | "force")),
+        is_forced: request == Some("force"),
+        is_scale_down_disabled: annotation(NO_SCALE_DOWN_ANNOTATION) == Some("true"),
+        is_excluded_by_others: exclusion.is_some_and(|value| value != EXCLUDED_BY_DAVIT),
         marking: Marking {
-            progress: annotation(PROGRESS_ANNOTATION).and_then(|it| serde_json::from_str(it).ok()),
+            progress: annotation(PROGRESS_ANNOTATION)
+                .and_then(|json| serde_json::from_str(json).ok()),
             is_outdated: taint(OUTDATED_TAINT).is_some(),
             is_retiring: taint(RETIRING_TAINT).is_some(),
+            is_excluded: exclusion.is_some_and(|value| value == EXCLUDED_BY_DAVIT),
         },
+        ..NodeState::default()
     }
+}
+
+/// The value of the autoscaler's taint is the time in seconds since 1970.
+fn time_of(taint: &core::Taint) -> Option<Timestamp> {
+    Timestamp::from_second(taint.value.as_ref()?.parse().ok()?).ok()
 }
 
 /// A merge patch that applies only to this version of the Node.
 pub fn marking_patch(node: &core::Node, marking: &Marking) -> Value {
-    let others = taints_of(node).filter(|it| ![OUTDATED_TAINT, RETIRING_TAINT].contains(&&*it.key));
-    let mut taints = Vec::from_iter(others.map(|it| json!(it)));
-    taints.extend((marking.is_outdated).then(|| json!({"key": OUTDATED_TAINT, "effect": SOFT})));
-    taints.extend(
-        (marking.is_retiring).then(|| json!({"key": RETIRING_TAINT, "effect": "NoSchedule"})),
-    );
-    let progress = marking.progress.as_ref().map(|it| json!(it).to_string());
+    let is_ours = |taint: &core::Taint| [OUTDATED_TAINT, RETIRING_TAINT].contains(&&*taint.key);
+    let others = raw_taints(node).filter(|taint| !is_ours(taint));
+    let mut taints = Vec::from_iter(others.map(|taint| json!(taint)));
+    for taint in marking.taints() {
+        taints.push(json!({"key": taint.key, "effect": taint.effect.name()}));
+    }
+
+    let exclusion = match node.labels().get(EXCLUSION_LABEL) {
+        Some(value) if value != EXCLUDED_BY_DAVIT => Some(value.as_str()),
+        _ => marking.is_excluded.then_some(EXCLUDED_BY_DAVIT),
+    };
+    let progress = marking
+        .progress
+        .as_ref()
+        .map(|progress| json!(progress).to_string());
     json!({
         "metadata": {
             "resourceVersion": node.metadata.resource_version,
+            "labels": {EXCLUSION_LABEL: exclusion},
             "annotations": {PROGRESS_ANNOTATION: progress},
         },
         "spec": {"taints": taints},

@@ -1,9 +1,38 @@
 //! Label selectors and node selectors.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use crate::model::Text;
 use crate::scheduling::{NodeSelector, NodeTerm, Operator, Requirement, Selector};
+
+/// An absent selector matches nothing, and an empty one everything.
+pub fn label_selector(selector: Option<LabelSelector>) -> Selector {
+    let Some(selector) = selector else {
+        return Selector::nothing();
+    };
+
+    let mut all = equalities(selector.match_labels);
+    for expression in selector.match_expressions.into_iter().flatten() {
+        all.0.push(requirement(
+            expression.key,
+            &expression.operator,
+            expression.values,
+        ));
+    }
+    all
+}
+
+pub fn equalities(labels: Option<BTreeMap<String, String>>) -> Selector {
+    let labels = labels.into_iter().flatten();
+    Selector(
+        labels
+            .map(|(key, value)| Requirement::one_of(key, [value]))
+            .collect(),
+    )
+}
 
 pub fn node_selector(selector: core::NodeSelector) -> NodeSelector {
     let mut terms = Vec::new();

@@ -1,16 +1,31 @@
-//! PersistentVolumes and their claims.
+//! PersistentVolumes, their claims, and how many of them a Node can attach.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::CSINode;
 use kube::ResourceExt;
 
 use super::selectors::node_selector;
 use crate::fleet::Record;
 use crate::kubernetes::stream::Watched;
-use crate::scheduling::{Claim, ObjectName, Volume};
+use crate::model::Text;
+use crate::scheduling::{
+    Claim, NodeSelector, NodeTerm, ObjectName, Requirement, Volume, VolumeLimits,
+};
+
+/// The scheduler reads these labels of a volume like a node affinity.
+const ZONE_LABELS: [&str; 4] = [
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+];
+/// Kubernetes sets it on a claim once both sides of the binding are written.
+const BOUND_ANNOTATION: &str = "pv.kubernetes.io/bind-completed";
 
 impl Watched for PersistentVolume {
     fn into_record(self) -> Record {
         let name = self.name_any().into();
+        let zones = zones_of(&self);
         let spec = self.spec.unwrap_or_default();
 
         // A volume keeps its claimRef after the claim has been deleted.
@@ -22,11 +37,13 @@ impl Watched for PersistentVolume {
         });
 
         let required = spec.node_affinity.and_then(|affinity| affinity.required);
+        let is_on_host = required.is_some() && (spec.local.is_some() || spec.host_path.is_some());
         Record::Volume(Volume {
             name,
             claim,
-            affinity: required.map(node_selector),
-            is_on_host: spec.local.is_some() || spec.host_path.is_some(),
+            affinity: within(zones, required.map(node_selector)),
+            driver: spec.csi.map(|source| source.driver.into()),
+            is_on_host,
         })
     }
 }
@@ -36,6 +53,45 @@ impl Watched for PersistentVolumeClaim {
         let mut owners = self.owner_references().iter();
         let is_ephemeral =
             owners.any(|owner| owner.controller == Some(true) && owner.kind == "Pod");
-        Record::Claim(Claim { is_ephemeral })
+        let is_bound = self.annotations().contains_key(BOUND_ANNOTATION);
+        let volume = self.spec.and_then(|spec| spec.volume_name);
+        Record::Claim(Claim {
+            volume: volume.filter(|_| is_bound).map(Text::from),
+            is_ephemeral,
+        })
     }
+}
+
+impl Watched for CSINode {
+    fn into_record(self) -> Record {
+        let mut limits = Vec::new();
+        for driver in self.spec.drivers {
+            if let Some(count) = driver.allocatable.and_then(|allocatable| allocatable.count) {
+                limits.push((driver.name.into(), count.try_into().unwrap_or(0)));
+            }
+        }
+        Record::VolumeLimits(VolumeLimits(limits))
+    }
+}
+
+fn zones_of(volume: &PersistentVolume) -> Vec<Requirement> {
+    let mut requirements = Vec::new();
+    for key in ZONE_LABELS {
+        if let Some(zones) = volume.labels().get(key) {
+            requirements.push(Requirement::one_of(key, zones.split("__")));
+        }
+    }
+    requirements
+}
+
+fn within(zones: Vec<Requirement>, affinity: Option<NodeSelector>) -> Option<NodeSelector> {
+    if zones.is_empty() {
+        return affinity;
+    }
+
+    let mut affinity = affinity.unwrap_or(NodeSelector(vec![NodeTerm::default()]));
+    for term in &mut affinity.0 {
+        term.labels.0.extend(zones.iter().cloned());
+    }
+    Some(affinity)
 }

@@ -58,9 +58,9 @@ async fn only_a_claimed_volume_on_the_machine_itself_holds_it() {
         ("disk", "ssd"),
         ("openebs.io/nodeid", "7"),
     ];
-    let mut node = rig.cluster.world().nodes[&machine.name].clone();
-    node.spec.labels = labels.into_iter().collect();
-    rig.cluster.world().nodes.insert(machine.name.clone(), node);
+    rig.cluster.world().edit_node(&machine.name, |node| {
+        node.labels = labels.into_iter().collect()
+    });
 
     let csi = || json!({"hostPath": null, "csi": {"driver": "d", "volumeHandle": "1"}});
     let mut released = volume(HOSTNAME, &machine.name, json!({}));

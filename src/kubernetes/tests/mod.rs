@@ -4,8 +4,8 @@ mod local_volumes;
 mod nodes;
 mod priorities;
 mod replacement;
+mod scheduling;
 mod tokens;
-mod workloads;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
@@ -20,7 +20,9 @@ use super::fake::FakeCluster;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
-use crate::fleet::{Caller, Capacity, Node, NodeRef, NodeState};
+use crate::fleet::{Caller, Node, NodeRef};
+use crate::replace::NodeState;
+use crate::scheduling::{HOSTNAME_LABEL, Resources};
 use crate::settings::{Inputs, Surroundings};
 use crate::sim::hetzner::{Hetzner, TOKEN};
 use crate::sim::{Api, SimMachine, Simulator};
@@ -155,17 +157,36 @@ impl Rig {
 
     /// Registers a Node with the given memory.
     fn join(&self, machine: &SimMachine, memory: &str) {
+        let cpus = machine.cpus.to_string();
+        let sizes = [
+            ("cpu", &*cpus),
+            ("memory", memory),
+            ("ephemeral-storage", "70Gi"),
+            ("pods", "110"),
+        ];
+        let capacity =
+            Resources::from_iter(sizes.map(|(name, size)| (name, size.parse().unwrap())));
+        let labels = [
+            (HOSTNAME_LABEL, &*machine.name),
+            ("kubernetes.io/arch", "amd64"),
+            ("topology.kubernetes.io/region", &machine.location),
+        ];
+        let spec = crate::scheduling::Node {
+            name: machine.name.as_str().into(),
+            labels: labels.into_iter().collect(),
+            taints: Vec::new(),
+            allocatable: capacity.clone(),
+        };
+
         let node = Node {
             reference: node_ref(machine),
+            spec: Arc::new(spec),
             uid: format!("uid-{}", machine.id),
             state: NodeState {
                 created: self.clock.now(),
                 ..NodeState::default()
             },
-            capacity: Capacity {
-                memory: memory.parse().unwrap(),
-                disk: "70Gi".parse().unwrap(),
-            },
+            capacity,
             ..Node::default()
         };
         let nodes = &mut self.cluster.world().nodes;

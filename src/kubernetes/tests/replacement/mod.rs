@@ -4,12 +4,15 @@ mod repair;
 mod savings;
 mod setbacks;
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{AUTOSCALER, Rig, config, group, node_ref};
 use crate::config::Config;
-use crate::fleet::{Marking, NodeState, Workload};
-use crate::model::Quantity;
+use crate::model::{Effect, Taint};
+use crate::replace::{Marking, NodeState};
+use crate::scheduling::{Pod, PodSpec, PodTemplate, Resources, Toleration};
 use crate::sim::hetzner::{NewServer, Quota};
 use crate::sim::{Api, SimMachine};
 use crate::status::{ReplacementReport, Report};
@@ -28,6 +31,30 @@ fn drifting(replace: Value) -> Config {
     replacing(replace, json!({"userData": "#!/bin/sh\n# new\n"}))
 }
 
+/// It tolerates the taint `dedicated`.
+fn pod_on(machine: &SimMachine, cpu: &str) -> Pod {
+    let toleration = Toleration {
+        key: Some("dedicated".into()),
+        ..Toleration::default()
+    };
+    let spec = PodSpec {
+        requests: Resources::from_iter([("cpu", cpu.parse().unwrap())]),
+        tolerations: vec![toleration],
+        ..PodSpec::default()
+    };
+    let template = PodTemplate {
+        namespace: "shop".into(),
+        spec: Arc::new(spec),
+        ..PodTemplate::default()
+    };
+    Pod {
+        name: format!("on-{}", machine.name).into(),
+        node: machine.name.as_str().into(),
+        template: Arc::new(template),
+        ..Pod::default()
+    }
+}
+
 impl Rig {
     /// Machines with busy Nodes, from a config that replaces nothing.
     async fn with_nodes(count: u32, changes: Value) -> (Self, Vec<SimMachine>) {
@@ -43,13 +70,17 @@ impl Rig {
     }
 
     fn load(&self, machine: &SimMachine, cpu: &str) {
-        let workload = Workload {
-            requests: [("cpu".to_owned(), cpu.parse::<Quantity>().unwrap())].into(),
-            arch: Some("amd64".to_owned()),
-            has_pods: true,
-            ..Workload::default()
-        };
-        (self.cluster.world().workloads).insert(machine.name.clone(), workload);
+        self.cluster.world().put_pod(pod_on(machine, cpu));
+    }
+
+    fn set_taints(&self, machine: &SimMachine, keys: &[&str]) {
+        let taints = keys.iter().map(|key| Taint {
+            key: (*key).to_owned(),
+            value: String::new(),
+            effect: Effect::NoSchedule,
+        });
+        let mut world = self.cluster.world();
+        world.edit_node(&machine.name, |node| node.taints = taints.collect());
     }
 
     fn edit(&self, machine: &SimMachine, change: impl FnOnce(&mut NodeState)) {
@@ -118,16 +149,14 @@ async fn an_old_machine_retires_only_once_its_successor_takes_pods() {
     assert_eq!(rig.engine.advertise_groups()[0].min_size, 2);
 
     rig.join(&new, "3Gi");
-    rig.edit(&new, |it| {
-        it.taints = vec!["node.cilium.io/agent-not-ready".into()]
-    });
+    rig.set_taints(&new, &["node.cilium.io/agent-not-ready"]);
     rig.run(MINUTE).await;
     assert!(!rig.marking(&old[0]).is_retiring);
-    rig.edit(&new, |it| it.taints.clear());
+    rig.set_taints(&new, &[]);
     rig.run(15).await;
     assert!(rig.marking(&old[0]).is_retiring);
     let answers = [&old[0], &old[1], &new].map(|it| rig.answer(it));
-    let expected = [("a-retiring", 0), ("a", 2), ("a", 1_000_000)];
+    let expected = [("a-retiring", 0), ("a", 1_000_000), ("a", 1_000_000)];
     assert_eq!(answers, expected.map(|(id, min)| (id.to_owned(), min)));
     assert_eq!(
         ["a", "a-retiring"].map(|it| rig.engine.target_size(it)),
@@ -302,16 +331,15 @@ async fn a_renamed_group_keeps_its_nodes_and_buys_none() {
 #[tokio::test(start_paused = true)]
 async fn a_taint_that_the_old_nodes_have_too_does_not_slow_a_roll() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
-    let dedicate = |it: &mut NodeState| it.taints = vec!["dedicated".into()];
     for machine in &old {
-        rig.edit(machine, dedicate);
+        rig.set_taints(machine, &["dedicated"]);
     }
     rig.reload(drifting(json!({"drifted": true, "budget": 3})))
         .await;
     rig.run(MINUTE).await;
     let [new] = rig.successors().try_into().unwrap();
     rig.join(&new, "3Gi");
-    rig.edit(&new, dedicate);
+    rig.set_taints(&new, &["dedicated"]);
     rig.run(MINUTE).await;
     assert_eq!(rig.successors().len(), 3);
 }

@@ -1,6 +1,46 @@
 //! The replacement of machines that are needlessly dear.
 
 use super::*;
+use crate::fleet::{Kind, Record};
+use crate::scheduling::{Claim, NodeSelector, NodeTerm, ObjectName, Requirement, Selector, Volume};
+
+impl Rig {
+    /// Gives the machine's pod a volume that can be attached anywhere in one location.
+    fn bind_volume_in(&self, location: &str, machine: &SimMachine) {
+        let term = NodeTerm {
+            labels: Selector(vec![Requirement::one_of(
+                "topology.kubernetes.io/region",
+                [location],
+            )]),
+            ..NodeTerm::default()
+        };
+        let volume = Volume {
+            name: "disk".into(),
+            affinity: Some(NodeSelector(vec![term])),
+            ..Volume::default()
+        };
+        let claim = Claim {
+            volume: Some("disk".into()),
+            ..Claim::default()
+        };
+
+        let mut world = self.cluster.world();
+        world.put(
+            Kind::PersistentVolumes,
+            ObjectName::cluster_wide("disk"),
+            Record::Volume(volume),
+        );
+        world.put(
+            Kind::PersistentVolumeClaims,
+            ObjectName::new("shop", "data"),
+            Record::Claim(claim),
+        );
+        world.put_pod(Pod {
+            claims: ["data".into()].into(),
+            ..pod_on(machine, "1")
+        });
+    }
+}
 
 #[tokio::test(start_paused = true)]
 async fn a_saving_takes_the_cheapest_type_that_fits_and_is_never_a_loss() {
@@ -48,12 +88,7 @@ async fn a_server_from_before_the_rise_and_a_volume_elsewhere_are_no_saving() {
         rig.join(&machine, "3Gi");
         rig.load(&machine, "1");
     }
-    rig.cluster
-        .world()
-        .workloads
-        .get_mut("stateful")
-        .unwrap()
-        .has_volumes = true;
+    rig.bind_volume_in("nbg1", &rig.cloud.machines()[1]);
     rig.reload(replacing(json!({"cheaper": true, "budget": 3}), members))
         .await;
     rig.run(13 * MINUTE).await;

@@ -35,10 +35,10 @@ async fn a_successor_whose_room_is_taken_is_followed_by_one_more() {
         rig.run(MINUTE).await;
         let new = &rig.successors()[count - 1];
         rig.join(new, "3Gi");
-        rig.load(new, "1");
-        rig.run(6 * MINUTE).await;
+        rig.load(new, "1500m");
+        rig.run(3 * MINUTE).await;
     }
-    rig.run(50 * MINUTE).await;
+    rig.run(56 * MINUTE).await;
     rig.assert_waits("did not drain it", true);
     assert_eq!(rig.successors().len(), 2);
     assert!(!rig.marking(&old[0]).is_retiring);
@@ -90,7 +90,9 @@ async fn with_no_room_it_waits_says_why_and_shows_the_autoscaler_no_failure() {
 async fn a_node_that_cannot_be_drained_is_passed_over() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
     rig.edit(&old[0], |it| it.is_scale_down_disabled = true);
-    (rig.cluster.world().workloads.get_mut(&old[1].name).unwrap()).blocker = Some("a pod".into());
+    let mut pod = pod_on(&old[1], "1");
+    Arc::make_mut(&mut Arc::make_mut(&mut pod.template).spec).has_local_storage = true;
+    rig.cluster.world().put_pod(pod);
     rig.reload(drifting(json!({"drifted": true}))).await;
     let new = rig.run_until_retiring().await;
     assert_eq!(new.marks["davit/replaces"], old[2].name);
@@ -109,7 +111,7 @@ async fn a_successor_that_keeps_a_start_up_taint_stops_the_roll_and_frees_no_old
         rig.run(MINUTE).await;
         let [new] = rig.successors().try_into().unwrap();
         rig.join(&new, "3Gi");
-        rig.edit(&new, |it| it.taints = vec![taint.into()]);
+        rig.set_taints(&new, &[taint]);
         rig.run(60 * MINUTE).await;
         assert_eq!(rig.successors().len(), 1, "{taint}");
         rig.assert_waits("never became Ready", true);
@@ -118,7 +120,7 @@ async fn a_successor_that_keeps_a_start_up_taint_stops_the_roll_and_frees_no_old
             [4, 4, 3]
         );
 
-        rig.edit(&new, |it| it.taints.clear());
+        rig.set_taints(&new, &[]);
         rig.run(MINUTE).await;
         assert!(rig.successors().len() > 1, "{taint}");
     }

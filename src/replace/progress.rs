@@ -13,7 +13,8 @@ pub struct Progress {
     #[serde(flatten)]
     pub step: Step,
     pub reason: Reason,
-    /// Chosen before the order, so that no replica can buy a second one. A repair may have none.
+    /// Chosen before the order, so that no replica can buy a second one. Several old machines may
+    /// name the same one. A repair, and the removal of an empty Node, may have none.
     pub successor: Option<MachineName>,
     pub began: Timestamp,
     /// When it entered its step.
@@ -63,6 +64,8 @@ pub enum Setback {
     RoomTaken,
     #[display("the autoscaler did not drain it; its log says why")]
     NotDrained,
+    #[display("its successor did not join either, so its location may have lost the control plane")]
+    LocationDown,
 }
 
 impl Progress {
@@ -88,27 +91,6 @@ impl Progress {
 
     pub fn has_lasted(&self, time: Duration, now: Timestamp) -> bool {
         later(self.since, time) <= now
-    }
-
-    /// Each repeat doubles the pause before the next try.
-    pub fn give_up(&self, setback: Setback, now: Timestamp) -> Self {
-        let (minutes, hours) = (Duration::from_mins, Duration::from_hours);
-        let (first, longest) = match setback {
-            Setback::Refused => (Duration::from_secs(30), minutes(10)),
-            Setback::RoomTaken => (Duration::ZERO, Duration::ZERO),
-            Setback::SuccessorLost => (minutes(10), hours(24)),
-            Setback::NotDrained => (hours(1), hours(24)),
-            Setback::NeverReady { .. } | Setback::StillDrifted { .. } => (hours(6), hours(48)),
-        };
-        let mut next = self.clone();
-        let repeats = match setback {
-            Setback::Refused => &mut next.refusals,
-            _ => &mut next.failures,
-        };
-        let pause = longest.min(first * (1 << (*repeats).min(10)));
-        *repeats = repeats.saturating_add(1);
-        let until = whole_seconds(later(now, pause));
-        next.enter(Step::GivenUp { setback, until }, now)
     }
 }
 

@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::Setback;
+use super::{Setback, backoff};
+use crate::model::{MachineName, Text};
 
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Wait {
@@ -10,6 +11,11 @@ pub enum Wait {
     Record,
     #[display("the API server to accept a change to its Node")]
     Patch,
+    #[display(
+        "a minute, since its annotation davit/replacement was changed by someone else; check its \
+         kubelet and the audit log"
+    )]
+    ForeignStep,
     #[display("the cloud to accept its successor")]
     Order,
     #[display("its successor to become Ready")]
@@ -20,6 +26,8 @@ pub enum Wait {
     Delete,
     #[display("a fresh reading of the cloud")]
     Cloud,
+    #[display("the cloud to say whether someone has stopped it")]
+    Read,
     #[display("a look at its pods")]
     Pods,
     #[display("`minAge`")]
@@ -34,23 +42,39 @@ pub enum Wait {
     FirstSuccessor,
     #[display("earlier machines to join")]
     Joiners,
+    #[display("earlier Nodes to be drained")]
+    EarlierDrains,
     #[display("the group's unready Nodes, which use up the budget of {_0}")]
     UnreadyNodes(u32),
     #[display(
-        "fewer unready Nodes, since {unready} of the {of}'s {total} suggest a fault that new \
-         machines would not mend"
+        "fewer unready Nodes: {unready} of the {of}'s {total} are unready or have only just come \
+         back, which new machines would not fix"
     )]
     Breaker {
         of: &'static str,
         unready: u32,
         total: u32,
     },
+    #[display("it to come back, as other Nodes in {_0} just have")]
+    LocationRecovers(Text),
     #[display("it to be drainable: {_0}")]
-    Blocked(String),
-    #[display("a member that fits its pods, with their size, selectors and volumes")]
-    NoFit,
+    Blocked(Text),
+    #[display("a disruption budget: {_0}")]
+    Disruptions(Text),
+    #[display("a member of its architecture that is in a working location and costs no more")]
+    NoMember,
+    #[display("a successor that would take its pods: {_0}")]
+    NoFit(Text),
     #[display("room for a successor: {_0}")]
-    NoRoom(String),
+    NoRoom(Text),
+    #[display("the autoscaler to remove {_0}, an earlier successor that takes no pods")]
+    UnusedSuccessor(MachineName),
+    #[display(
+        "{} UTC, since {} successors have been bought for it in vain",
+        until.strftime("%F %R"),
+        backoff::MOST_PURCHASES
+    )]
+    Purchases { until: Timestamp },
     #[display("{} UTC, since the last try was given up: {setback}", until.strftime("%F %R"))]
     Pause { setback: Setback, until: Timestamp },
     #[display(
@@ -62,15 +86,25 @@ pub enum Wait {
 }
 
 impl Wait {
+    /// Whether it passes in a moment, so that no later candidate should take the budget meanwhile.
+    pub fn keeps_its_turn(&self) -> bool {
+        matches!(self, Self::Pods | Self::Read)
+    }
+
     pub fn is_trouble(&self) -> bool {
         use Wait::*;
         matches!(
             self,
             Patch
+                | ForeignStep
                 | UnreadyNodes(_)
                 | Breaker { .. }
                 | Blocked(_)
-                | NoFit
+                | Disruptions(_)
+                | NoMember
+                | NoFit(_)
+                | UnusedSuccessor(_)
+                | Purchases { .. }
                 | NoRoom(_)
                 | Pause { .. }
                 | NeverReadyAgain { .. }

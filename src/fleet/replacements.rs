@@ -1,0 +1,204 @@
+//! The last plan for replacements, and what has come of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::context::Stamp;
+use super::{Caller, Context, Entry, EventKind, Key, Machines, Stage};
+use crate::model::{MemberId, Text};
+use crate::replace::{Memory, Overlay, Progress, Read, Row, Step};
+
+/// Without a plan for this long, the API server is out of reach or another replica is in charge.
+const PLAN_LASTS: Duration = Duration::from_secs(30);
+/// For this long after a refused patch, a Node gives its turn to others.
+const REFUSAL_LASTS: Duration = Duration::from_secs(60);
+/// How old the word may be that nobody has stopped a machine which is to be repaired.
+const READ_LASTS: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Replacements {
+    /// By the old machine.
+    rows: BTreeMap<Key, Row>,
+    memory: Memory,
+    /// When the last plan was made, and who led then.
+    planned: Option<(Instant, Option<Caller>)>,
+    /// The last plan's, which the next Refresh publishes.
+    overlay: Overlay,
+    /// What the autoscaler is told in this loop.
+    held: BTreeSet<Key>,
+    surplus: BTreeMap<MemberId, BTreeSet<Key>>,
+    /// By the Node's name: when the API server last refused to change it.
+    refused: BTreeMap<Text, Instant>,
+    /// When a read of each machine was last asked for.
+    reads: BTreeMap<Key, (Stamp, Instant)>,
+    /// Why the cluster cannot be read, or its Nodes not be marked.
+    problem: Option<String>,
+}
+
+impl Replacements {
+    pub fn get(&self, old: Key) -> Option<&Row> {
+        self.rows.get(&old)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key, &Row)> {
+        self.rows.iter().map(|(key, row)| (*key, row))
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    pub fn current_overlay(&self, now: Instant) -> Option<&Overlay> {
+        let (planned_at, _) = self.planned?;
+        (now < planned_at + PLAN_LASTS).then_some(&self.overlay)
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    pub fn set_problem(&mut self, problem: Option<String>) {
+        self.problem = problem;
+    }
+
+    pub fn last_refusal(&self, node: &str) -> Option<Instant> {
+        self.refused.get(node).copied()
+    }
+
+    pub fn is_patch_refused(&self, node: &str, now: Instant) -> bool {
+        self.last_refusal(node)
+            .is_some_and(|at| now < at + REFUSAL_LASTS)
+    }
+
+    pub fn note_refused_patch(&mut self, node: Text, now: Instant) {
+        self.refused.insert(node, now);
+    }
+
+    /// Drops the refusals that no longer concern a Node, or that a Node has long outlived.
+    pub fn forget_refusals(&mut self, is_to_be_patched: impl Fn(&str) -> bool, now: Instant) {
+        self.refused
+            .retain(|node, at| is_to_be_patched(node) || now < *at + REFUSAL_LASTS);
+    }
+
+    pub fn read_of(&self, key: Key, entry: &Entry, now: Instant) -> Read {
+        match self.reads.get(&key) {
+            Some((_, asked)) if *asked + READ_LASTS <= now => Read::Due,
+            Some((stamp, _)) if entry.predates(*stamp) => Read::Awaited,
+            Some(_) => Read::Fresh,
+            None => Read::Due,
+        }
+    }
+
+    pub fn note_read(&mut self, old: Key, cx: &mut Context) {
+        self.reads
+            .retain(|_, (_, asked)| cx.now < *asked + READ_LASTS);
+        self.reads.insert(old, (cx.next_stamp(), cx.now));
+    }
+
+    /// A Refresh may come before the next plan has seen the new machine.
+    pub fn note_order(&mut self, successor: Key) {
+        self.overlay.held.insert(successor);
+        self.overlay.surplus.insert(successor);
+    }
+
+    pub fn begin_loop(&mut self, overlay: Overlay, machines: &Machines) {
+        self.held = overlay.held;
+        self.surplus.clear();
+        for key in overlay.surplus {
+            if let Some(entry) = machines.get(key).filter(|entry| entry.is_live())
+                && let Some(member) = &entry.member
+                && entry.machine().is_some()
+            {
+                self.surplus.entry(member.clone()).or_default().insert(key);
+            }
+        }
+    }
+
+    pub fn holds(&self, key: Key) -> bool {
+        self.held.contains(&key)
+    }
+
+    pub fn is_surplus(&self, key: Key, member: &str) -> bool {
+        self.surplus
+            .get(member)
+            .is_some_and(|keys| keys.contains(&key))
+    }
+
+    /// By how much the minimum is raised in the answer about one of the member's machines.
+    pub fn surplus_beside(&self, key: Key, member: &str) -> u32 {
+        let surplus = self.surplus.get(member);
+        surplus.map_or(0, |keys| keys.len() as u32 - u32::from(keys.contains(&key)))
+    }
+
+    /// Under another leader, another replica may have been writing steps.
+    pub fn note_leader(&mut self, leader: Option<Caller>) {
+        if self.planned.is_some_and(|(_, earlier)| earlier != leader) {
+            self.memory.leave_charge();
+        }
+    }
+
+    pub fn take_plan(
+        &mut self,
+        memory: Memory,
+        overlay: Overlay,
+        leader: Option<Caller>,
+        now: Instant,
+    ) {
+        self.memory = memory;
+        self.overlay = overlay;
+        self.planned = Some((now, leader));
+    }
+
+    /// Tells what has changed since the last rows.
+    pub fn take_rows(&mut self, rows: BTreeMap<Key, Row>, machines: &Machines, cx: &mut Context) {
+        for (key, before) in std::mem::replace(&mut self.rows, rows) {
+            let is_gone = machines.stage(key) == Some(Stage::Gone);
+            let after = self.rows.get(&key).and_then(|row| row.progress.as_ref());
+            if let Some(kind) = change(before.progress.as_ref(), after, is_gone, cx) {
+                machines.tell_of(key, kind, cx);
+            }
+        }
+    }
+
+    /// No more plans are made for now.
+    pub fn stop(&mut self) {
+        self.rows.clear();
+        self.planned = None;
+        self.problem = None;
+        self.memory.leave_charge();
+    }
+}
+
+fn change(
+    before: Option<&Progress>,
+    after: Option<&Progress>,
+    is_gone: bool,
+    cx: &Context,
+) -> Option<EventKind> {
+    if before == after {
+        return None;
+    }
+
+    let Some(after) = after else {
+        let Progress { reason, began, .. } = *before.filter(|step| step.is_under_way())?;
+        if !is_gone {
+            return Some(EventKind::ReplacementCancelled);
+        }
+        let after = cx.calendar.duration_since(began).unsigned_abs();
+        return Some(EventKind::Replaced { reason, after });
+    };
+
+    match &after.step {
+        Step::Ordering { .. } => Some(EventKind::Replacing {
+            reason: after.reason,
+            successor: after.successor.clone()?,
+        }),
+        Step::Booting { .. } => None,
+        Step::Draining => Some(EventKind::Retiring),
+        Step::GivenUp { setback, .. } => Some(EventKind::ReplacementGivenUp {
+            setback: setback.clone(),
+        }),
+    }
+}

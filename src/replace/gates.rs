@@ -1,0 +1,296 @@
+//! Decides whether the replacement of a machine that is due may begin, and with which step.
+
+use super::candidates::has_outlasted_scale_down;
+use super::group::{Context, Planner};
+use super::load::Load;
+use super::memory::Purchase;
+use super::progress::{later, whole_seconds};
+use super::snapshot::Host;
+use super::{
+    Machine, Member, Memory, Progress, Setback, Stage, Step, Wait, backoff, repair, survey,
+};
+use crate::model::{MachineName, Reason, names};
+
+/// More would make the autoscaler call their member unhealthy.
+const MOST_UNJOINED: u32 = 3;
+/// The autoscaler drains one Node at a time, so further successors would only stand idle.
+const MOST_AWAITING_DRAIN: u32 = 3;
+
+/// The first step, and the successor's name.
+pub type Start = (Step, Option<MachineName>);
+
+pub fn start<'a>(
+    cx: &Context<'a>,
+    old: &Host<'a>,
+    reason: Reason,
+    load: &mut Load,
+    planner: &mut Planner,
+) -> Result<Progress, Wait> {
+    check_machine(cx, old, &mut planner.memory)?;
+
+    // An earlier setback of a healthy machine does not hold up its repair.
+    let stored = planner.memory.stored(old.key());
+    let earlier = stored.filter(|earlier| reason != Reason::Unready || earlier.reason == reason);
+    if let Some(pause) = earlier.and_then(|earlier| load.pause_of(cx, earlier)) {
+        return Err(pause);
+    }
+    let failures = earlier.map_or(0, |earlier| earlier.failures);
+    let refusals = earlier.map_or(0, |earlier| earlier.refusals);
+
+    let start = if reason == Reason::Unready {
+        repair::start(cx, old, load, planner)
+    } else {
+        check_roll(cx, old, reason, load, &mut planner.memory)?;
+        choose_start(cx, old, reason, load, planner)
+    };
+    if start.as_ref().is_err_and(Wait::keeps_its_turn) {
+        load.add(reason, &Step::Draining);
+    }
+
+    let (step, successor) = start?;
+    load.add(reason, &step);
+    let now = whole_seconds(cx.now);
+    Ok(Progress {
+        step,
+        reason,
+        successor,
+        began: now,
+        since: now,
+        failures,
+        refusals,
+    })
+}
+
+/// What keeps a machine whatever the reason, and also ends a replacement that has begun.
+pub fn check_removable(old: &Host) -> Result<(), Wait> {
+    if let Some(volume) = old.machine.local_volume {
+        return Err(Wait::Blocked(volume.why_it_holds().into()));
+    }
+    if old.node.state.is_scale_down_disabled {
+        return Err(Wait::Blocked(
+            "its Node has the annotation scale-down-disabled".into(),
+        ));
+    }
+    Ok(())
+}
+
+fn check_machine(cx: &Context, old: &Host, memory: &mut Memory) -> Result<(), Wait> {
+    check_removable(old).map_err(|wait| with_user_of_volume(cx, old, wait))?;
+    if let Some(why) = &old.facts.undeletable {
+        return Err(Wait::Blocked(why.clone()));
+    }
+    if old.node.state.tainted_for_deletion.is_some() {
+        return Err(Wait::ScaleDown);
+    }
+    if old.machine.is_patch_refused {
+        return Err(Wait::Patch);
+    }
+
+    let distrusted_until = memory.notes(old.key()).distrusted_until;
+    if distrusted_until.is_some_and(|until| cx.now < until) {
+        return Err(Wait::ForeignStep);
+    }
+    Ok(())
+}
+
+fn with_user_of_volume(cx: &Context, old: &Host, wait: Wait) -> Wait {
+    let Some(volume) = old.machine.local_volume else {
+        return wait;
+    };
+
+    let mut pods = cx.snapshot.cluster.pods.on(&old.node.spec.name).iter();
+    match pods.find(|pod| pod.claim_names().any(|claim| Some(claim) == volume.claim)) {
+        Some(pod) => {
+            let text = format!("for pod {}, {}", pod.full_name(), volume.why_it_holds());
+            Wait::Blocked(text.into())
+        }
+        None => wait,
+    }
+}
+
+/// The limits on replacing a machine that still works.
+fn check_roll(
+    cx: &Context,
+    old: &Host,
+    reason: Reason,
+    load: &Load,
+    memory: &mut Memory,
+) -> Result<(), Wait> {
+    let notes = memory.notes(old.key());
+    if old.facts.age(cx.now) < cx.policy.min_age {
+        return Err(Wait::MinAge);
+    }
+    if reason == Reason::Cheaper
+        && !notes.is_resuming()
+        && !has_outlasted_scale_down(cx, old, notes)
+    {
+        return Err(Wait::ScaleDown);
+    }
+    if !cx.policy.allows(cx.now) {
+        return Err(Wait::Window);
+    }
+    if let Some(pause) = load.pause.as_ref().or(load.pauses_by_reason.get(&reason)) {
+        return Err(pause.clone());
+    }
+
+    let other_unready = load
+        .unready
+        .saturating_sub((!old.node.state.is_ready()).into());
+    if other_unready >= cx.budget {
+        return Err(Wait::UnreadyNodes(cx.budget));
+    }
+    if load.replacements + load.repairs + other_unready >= cx.budget {
+        return Err(Wait::Budget(cx.budget));
+    }
+    if load.replacements > 0 && !load.is_proven() {
+        return Err(Wait::FirstSuccessor);
+    }
+    if load.unjoined >= MOST_UNJOINED {
+        return Err(Wait::Joiners);
+    }
+    if load.awaiting_drain >= MOST_AWAITING_DRAIN {
+        return Err(Wait::EarlierDrains);
+    }
+    Ok(())
+}
+
+fn choose_start<'a>(
+    cx: &Context<'a>,
+    old: &Host<'a>,
+    reason: Reason,
+    load: &mut Load,
+    planner: &mut Planner,
+) -> Result<Start, Wait> {
+    let earlier_successor = earlier_successor(cx, old, &planner.memory);
+
+    let is_needless = cx.is_empty(old) && load.spare > 0 && reason != Reason::Requested;
+    if is_needless && !matches!(earlier_successor, Ok(Some(_))) {
+        let notes = planner.memory.notes(old.key());
+        if !notes.is_resuming() && !has_outlasted_scale_down(cx, old, notes) {
+            return Err(Wait::ScaleDown);
+        }
+        load.spare -= 1;
+        return Ok((Step::Draining, None));
+    }
+
+    let verdict = survey::verdict_on(cx, old, reason, planner)?;
+    if let Some(objection) = verdict.objection {
+        return Err(objection);
+    }
+    if verdict.fits()
+        && let Some(start) = earlier_successor?
+    {
+        return Ok(start);
+    }
+    order(cx, old, verdict.member(cx)?, planner)
+}
+
+/// The step that orders a successor from this member.
+pub fn order(
+    cx: &Context,
+    old: &Host,
+    member: &Member,
+    planner: &mut Planner,
+) -> Result<Start, Wait> {
+    check_purchases(cx, old, &mut planner.memory)?;
+    planner.purse.spend(cx, member)?;
+
+    // A create for an earlier name may yet land, and the cloud lets only one machine have it.
+    let group = &cx.group.spec.name;
+    let unfilled = planner.memory.stored(old.key()).filter(|earlier| {
+        let may_land = earlier.is_under_way() || earlier.setback() == Some(&Setback::Refused);
+        may_land && cx.links.successor_in(earlier).is_none()
+    });
+    let earlier_name = unfilled.and_then(|earlier| earlier.successor.clone());
+    let name = earlier_name
+        .filter(|name| names::is_name_in(name, group))
+        .unwrap_or_else(|| names::successor_name(group, &old.facts.id, cx.now).into());
+
+    let member = member.id.clone();
+    Ok((Step::Ordering { member }, Some(name)))
+}
+
+/// Continues with a machine that was bought for this one in an earlier try. While one stands unused,
+/// no other is bought.
+pub fn earlier_successor<'a>(
+    cx: &Context<'a>,
+    old: &Host<'a>,
+    memory: &Memory,
+) -> Result<Option<Start>, Wait> {
+    let given_up = memory
+        .stored(old.key())
+        .filter(|earlier| earlier.failures > 0);
+    let mut unusable = None;
+
+    for new in cx.links.bought_for(old) {
+        let Some(member) = cx
+            .group
+            .member_of(new)
+            .filter(|member| is_up_to_date(cx, new, member))
+        else {
+            continue;
+        };
+        let host = cx.group.host(new);
+        let is_young = new
+            .facts
+            .is_none_or(|facts| facts.age(cx.now) < cx.group.provision_time);
+        let is_untried =
+            given_up.is_none_or(|earlier| earlier.successor.as_ref() != Some(new.name));
+        let is_unused = host.is_none_or(|host| cx.is_empty(&host));
+        let takes_pods = host.is_some_and(|host| cx.takes_pods(&host, Some(old.machine)));
+
+        if is_young && is_untried || is_unused && takes_pods {
+            let member = member.id.clone();
+            return Ok(Some((Step::Ordering { member }, Some(new.name.clone()))));
+        }
+        if is_unused {
+            unusable = Some(Wait::UnusedSuccessor(new.name.clone()));
+        }
+    }
+    unusable.map_or(Ok(None), Err)
+}
+
+/// A machine in a failing location says nothing of one elsewhere.
+fn is_up_to_date(cx: &Context, new: &Machine, member: &Member) -> bool {
+    let is_current = |facts| member.make.outdates(facts, cx.now).is_none();
+    let is_cut_off = member
+        .location()
+        .is_some_and(|id| cx.health.is_failing(&cx.group.site(id)));
+    new.is_live() && new.stage != Stage::Stopped && !is_cut_off && new.facts.is_none_or(is_current)
+}
+
+/// Removing the annotation lifts a pause, and a Node can do that itself. This bound it cannot lift.
+fn check_purchases(cx: &Context, old: &Host, memory: &mut Memory) -> Result<(), Wait> {
+    let purchases = memory.notes(old.key()).purchases.iter();
+    let alike = purchases.filter(|purchase| cx.still_makes(&purchase.make));
+    let times = Vec::from_iter(alike.map(|purchase| purchase.created));
+
+    match times.iter().min() {
+        Some(first) if times.len() >= backoff::MOST_PURCHASES => {
+            let until = later(*first, backoff::PURCHASE_PERIOD);
+            Err(Wait::Purchases { until })
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn note_purchases<'a>(cx: &Context<'a>, old: &Host<'a>, memory: &mut Memory) {
+    let purchases = &mut memory.notes(old.key()).purchases;
+    for new in cx
+        .links
+        .bought_for(old)
+        .filter(|new| new.stage == Stage::Running)
+    {
+        if let Some((facts, member)) = new.facts.zip(cx.group.member_of(new))
+            && member.make.drift_of(facts).is_empty()
+            && !purchases.iter().any(|purchase| purchase.name == *new.name)
+        {
+            purchases.push(Purchase {
+                name: new.name.clone(),
+                created: facts.created,
+                make: member.make.fingerprint(),
+            });
+        }
+    }
+    purchases.retain(|purchase| cx.now < later(purchase.created, backoff::PURCHASE_PERIOD));
+}

@@ -1,0 +1,290 @@
+//! Plans one group: first the replacements under way, and then those that may begin.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::candidates::{self, Outdated};
+use super::links::Links;
+use super::load::{Load, Purse};
+use super::snapshot::Host;
+use super::{
+    Group, Health, Machine, Memory, Need, Progress, RETIRING_TAINT, Site, Snapshot, Stage, Step,
+    Surroundings, Wait, gates, steps,
+};
+use crate::model::{Key, Policy, Reason};
+
+/// Kubernetes and the controller manager take these off a Node that is fit for pods.
+const START_UP_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
+
+/// What is known of one group that replaces machines. Planning does not change it.
+pub struct Context<'a> {
+    pub snapshot: &'a Snapshot<'a>,
+    pub now: Timestamp,
+    pub group: &'a Group<'a>,
+    pub policy: &'a Policy,
+    pub health: &'a Health<'a>,
+    pub links: Links<'a>,
+    /// Each with why it is due, the price aside.
+    pub hosts: Vec<(Host<'a>, Outdated)>,
+    /// The successors of the replacements under way.
+    awaited: BTreeSet<Key>,
+    /// How many machines it replaces at a time.
+    pub budget: u32,
+    /// The fingerprints of the launch configurations that it would order now.
+    makes: BTreeSet<String>,
+    /// A failed look-up hides some of them.
+    has_unknown_make: bool,
+}
+
+/// What planning changes, across all groups.
+pub struct Planner<'a> {
+    pub surroundings: Surroundings<'a>,
+    pub memory: Memory,
+    pub purse: Purse,
+    /// How many more objects this plan may look at for its steps.
+    pub effort_left: usize,
+    /// By the old machine.
+    pub needs: Vec<(Key, Need)>,
+}
+
+/// What becomes of one machine.
+pub struct Decision<'a> {
+    pub machine: &'a Machine<'a>,
+    /// The step that its Node shows, and the one that it is to show.
+    pub stored: Option<Progress>,
+    pub next: Option<Progress>,
+    /// `None` if it is not due.
+    pub reason: Option<Reason>,
+    pub wait: Wait,
+    pub is_outdated: bool,
+    /// The autoscaler may drain it in this loop. [`super::turns`] decides that, and the next.
+    pub is_released: bool,
+    /// Its drain has begun, or is about to.
+    pub is_drain_imminent: bool,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(
+        snapshot: &'a Snapshot<'a>,
+        group: &'a Group<'a>,
+        health: &'a Health,
+        memory: &Memory,
+    ) -> Option<Self> {
+        let policy = group.spec.replace.as_ref()?;
+        let now = snapshot.now;
+
+        let mut hosts = Vec::new();
+        for host in group
+            .machines
+            .iter()
+            .filter_map(|machine| group.host(machine))
+        {
+            hosts.push((host, candidates::why_outdated(&host, group, policy, now)));
+        }
+
+        let links = Links::of(group);
+        let steps = hosts
+            .iter()
+            .filter_map(|(host, _)| memory.stored(host.key()));
+        let under_way = steps.filter(|progress| progress.is_under_way());
+        let successors = under_way.filter_map(|progress| links.successor_in(progress));
+        let made = successors.filter(|new| new.is_live() && new.facts.is_some());
+        let awaited = BTreeSet::from_iter(made.map(|new| new.key));
+
+        // A share is taken of the group's size without its successors, and at most of its maximum.
+        let size = group.live.saturating_sub(awaited.len() as u32);
+        let budget = policy.budget.of(size.min(group.spec.max_size));
+
+        let mut makes = BTreeSet::new();
+        let mut has_unknown_make = false;
+        for member in group.members.iter().filter(|member| member.is_offered()) {
+            if member
+                .make
+                .offer
+                .is_some_and(|offer| offer.problem.is_none())
+            {
+                makes.insert(member.make.fingerprint());
+            }
+            has_unknown_make |= member.awaits_lookup();
+        }
+
+        Some(Self {
+            snapshot,
+            now,
+            group,
+            policy,
+            health,
+            links,
+            hosts,
+            awaited,
+            budget,
+            makes,
+            has_unknown_make,
+        })
+    }
+
+    /// Whether the group would order this launch configuration now, or may.
+    pub fn still_makes(&self, fingerprint: &str) -> bool {
+        self.has_unknown_make || self.makes.is_empty() || self.makes.contains(fingerprint)
+    }
+
+    pub fn site_of(&self, host: &Host) -> Site {
+        self.group.site(&host.facts.location.id)
+    }
+
+    /// Whether a drain of it would have no pod to move.
+    pub fn is_empty(&self, host: &Host) -> bool {
+        let Snapshot { rules, cluster, .. } = self.snapshot;
+        rules
+            .evicted_from(cluster, &host.node.spec.name)
+            .next()
+            .is_none()
+    }
+
+    /// Whether `new` is Ready, and has no taint that both the group and `old` lack.
+    pub fn takes_pods(&self, new: &Host, old: Option<&Machine>) -> bool {
+        let old_node = old.and_then(|old| old.node);
+        let is_lasting = |key: &str| {
+            let of_group = self.group.spec.node.taints.iter();
+            let of_old = old_node.iter().flat_map(|node| node.spec.hard_taints());
+            let is_start_up = START_UP_TAINTS.iter().any(|prefix| key.starts_with(prefix));
+            !is_start_up && of_group.chain(of_old).any(|taint| taint.key == key)
+        };
+
+        let state = new.node.state;
+        let mut taints = new.node.spec.hard_taints();
+        state.is_ready()
+            && state.tainted_for_deletion.is_none()
+            && taints.all(|taint| taint.key == RETIRING_TAINT || is_lasting(&taint.key))
+    }
+}
+
+impl<'a> Decision<'a> {
+    /// Leaves the step as it is.
+    fn new(machine: &'a Machine<'a>, stored: Option<Progress>) -> Self {
+        Self {
+            machine,
+            next: stored.clone(),
+            stored,
+            reason: None,
+            wait: Wait::Record,
+            is_outdated: false,
+            is_released: false,
+            is_drain_imminent: false,
+        }
+    }
+
+    pub fn under_way(&self) -> Option<&Progress> {
+        self.stored
+            .as_ref()
+            .filter(|progress| progress.is_under_way())
+    }
+
+    fn set_reason(&mut self, reason: Reason) {
+        self.reason = Some(reason);
+        self.is_outdated = matches!(reason, Reason::Requested | Reason::Drifted | Reason::Age);
+    }
+}
+
+pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> {
+    let mut decisions = leaving_machines(cx, &mut planner.memory);
+
+    let mut queue = Vec::new();
+    for (old, outdated) in &cx.hosts {
+        gates::note_purchases(cx, old, &mut planner.memory);
+        let stored = planner.memory.stored(old.key()).cloned();
+        let mut decision = Decision::new(old.machine, stored.clone());
+
+        if let Some(progress) = stored.as_ref().filter(|progress| progress.is_under_way()) {
+            decision.set_reason(progress.reason);
+            match steps::advance(cx, old, *outdated, progress, planner) {
+                steps::Advance::Stay(wait) => decision.wait = wait,
+                steps::Advance::Enter(next) => decision.next = Some(next),
+                steps::Advance::Cancel => decision.next = None,
+                steps::Advance::Reapply => {
+                    queue.push((old, progress.reason, decision));
+                    continue;
+                }
+            }
+        } else if !cx.group.is_current || *outdated == Outdated::Unknown {
+            decision.reason = planner.memory.notes(old.key()).due.map(|due| due.reason);
+            decision.is_outdated = old.node.state.marking.is_outdated;
+            decision.wait = Wait::Cloud;
+        } else if !cx.awaited.contains(&old.key())
+            && let Some(reason) = candidates::reason_for(cx, old, *outdated, &mut planner.memory)
+        {
+            decision.set_reason(reason);
+            queue.push((old, reason, decision));
+            continue;
+        } else {
+            decision.next = stored.filter(|progress| candidates::is_worth_keeping(cx, progress));
+        }
+        decisions.push(decision);
+    }
+
+    queue.sort_by_key(|(old, reason, decision)| {
+        let is_new = decision.under_way().is_none();
+        (
+            is_new,
+            *reason,
+            old.node.state.is_ready(),
+            old.facts.created,
+        )
+    });
+    let mut load = Load::of(cx, &decisions, &planner.memory);
+    for (old, reason, mut decision) in queue {
+        match gates::start(cx, old, reason, &mut load, planner) {
+            Ok(first) => decision.next = Some(first),
+            Err(wait) => hold_back(&mut decision, wait, &mut load, &mut planner.memory, cx.now),
+        }
+        decisions.push(decision);
+    }
+    decisions
+}
+
+/// An inherited step that fails a gate stays for as long as its successor may still turn up.
+fn hold_back(
+    decision: &mut Decision,
+    wait: Wait,
+    load: &mut Load,
+    memory: &mut Memory,
+    now: Timestamp,
+) {
+    if let Some(progress) = decision.under_way() {
+        if !memory.notes(decision.machine.key).listing_may_lag(now) {
+            decision.next = None;
+        } else if !wait.keeps_its_turn() {
+            load.add(progress.reason, &progress.step);
+        }
+    }
+    decision.wait = wait;
+}
+
+/// An old machine uses the budget until it is gone, which may be after its Node.
+fn leaving_machines<'a>(cx: &Context<'a>, memory: &mut Memory) -> Vec<Decision<'a>> {
+    let mut decisions = Vec::new();
+    for machine in cx
+        .group
+        .machines
+        .iter()
+        .filter(|machine| machine.stage == Stage::Leaving)
+    {
+        let mut decision = Decision::new(machine, memory.stored(machine.key).cloned());
+        decision.reason = decision.under_way().map(|progress| progress.reason);
+        decision.is_outdated = machine
+            .node
+            .is_some_and(|node| node.state.marking.is_outdated);
+        decision.wait = Wait::Delete;
+
+        if decision
+            .under_way()
+            .is_some_and(|progress| progress.step == Step::Draining)
+        {
+            decision.is_released = true;
+            memory.last_success = Some(cx.now);
+        }
+        decisions.push(decision);
+    }
+    decisions
+}

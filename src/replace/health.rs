@@ -1,0 +1,183 @@
+//! Tells a dead machine from an outage that new machines would not end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::progress::later;
+use super::{Group, Machine, Memory, NodeState, Site, Snapshot, Stage, Wait, backoff};
+use crate::model::{GroupName, Options};
+
+/// After a partition, kubelets come back over a minute or so.
+const SHORTEST_RECOVERY: Duration = Duration::from_mins(2);
+
+pub struct Health<'a> {
+    cluster: Count,
+    groups: BTreeMap<&'a GroupName, Count>,
+    sites: BTreeMap<Site, Count>,
+    failing: BTreeSet<Site>,
+}
+
+/// Machines that someone has stopped, and Nodes that are still starting, are not counted.
+#[derive(Clone, Copy, Default)]
+struct Count {
+    healthy: u32,
+    unready: u32,
+    /// They have only just come back, so the others may be about to.
+    recovering: u32,
+    /// Machines that have no Node after the provision time.
+    unjoined: u32,
+}
+
+impl<'a> Health<'a> {
+    pub fn of(snapshot: &Snapshot<'a>, memory: &mut Memory) -> Self {
+        let now = snapshot.now;
+        let mut health = Self {
+            cluster: Count::default(),
+            groups: BTreeMap::new(),
+            sites: BTreeMap::new(),
+            failing: BTreeSet::new(),
+        };
+
+        for other in &snapshot.other_nodes {
+            let state = other.node.state;
+            let count = Count::of_node(state, Options::PROVISION_TIME, SHORTEST_RECOVERY, now);
+            health.cluster.add(count);
+        }
+        for group in &snapshot.groups {
+            for machine in &group.machines {
+                let Some(facts) = machine.facts else {
+                    continue;
+                };
+                let count = Count::of_machine(machine, group, now);
+                health.cluster.add(count);
+                health
+                    .groups
+                    .entry(&group.spec.name)
+                    .or_default()
+                    .add(count);
+                health
+                    .sites
+                    .entry(group.site(&facts.location.id))
+                    .or_default()
+                    .add(count);
+            }
+        }
+
+        health.find_failing_sites(&mut memory.failing_sites, now);
+        health
+    }
+
+    /// A location stays failing while its machines are replaced, until one of its Nodes is healthy.
+    fn find_failing_sites(&mut self, remembered: &mut BTreeMap<Site, Timestamp>, now: Timestamp) {
+        remembered.retain(|site, last_seen| {
+            let count = self.sites.get(site).copied().unwrap_or_default();
+            if count.unready > 0 {
+                *last_seen = now;
+            }
+            count.healthy == 0 && now < later(*last_seen, backoff::AFTER_LOCATION_FAILURE)
+        });
+
+        for (site, count) in &self.sites {
+            let troubled = count.unready + count.recovering + count.unjoined;
+            // Machines that never join show a bad image as well, unless a Node there has died too.
+            let has_dead_node = count.unready + count.recovering > 0;
+            if troubled >= 2 && troubled > count.healthy && has_dead_node {
+                remembered.insert(site.clone(), now);
+            }
+        }
+        self.failing = remembered.keys().cloned().collect();
+    }
+
+    /// Stops repair while more than a third of the group or of the cluster is unready, rounded up.
+    pub fn check_breakers(&self, group: &Group) -> Result<(), Wait> {
+        let of_group = self
+            .groups
+            .get(&group.spec.name)
+            .copied()
+            .unwrap_or_default();
+        for (of, count) in [("group", of_group), ("cluster", self.cluster)] {
+            let unready = count.unready + count.recovering;
+            let total = unready + count.healthy;
+            if unready > total.div_ceil(3) {
+                return Err(Wait::Breaker { of, unready, total });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether most Nodes of the location have been lost together.
+    pub fn is_failing(&self, site: &Site) -> bool {
+        self.failing.contains(site)
+    }
+
+    pub fn is_recovering(&self, site: &Site) -> bool {
+        self.is_failing(site) && self.count(site).recovering > 0
+    }
+
+    pub fn has_ready_node(&self, site: &Site) -> bool {
+        let count = self.count(site);
+        count.healthy + count.recovering > 0
+    }
+
+    fn count(&self, site: &Site) -> Count {
+        self.sites.get(site).copied().unwrap_or_default()
+    }
+}
+
+impl Count {
+    fn of_machine(machine: &Machine, group: &Group, now: Timestamp) -> Self {
+        if !machine.is_live() || machine.stage == Stage::Stopped {
+            return Self::default();
+        }
+
+        let Some(node) = machine.node else {
+            let is_overdue = machine
+                .facts
+                .is_some_and(|facts| facts.age(now) >= group.provision_time);
+            return Self {
+                unjoined: is_overdue.into(),
+                ..Self::default()
+            };
+        };
+        let unready_for = group
+            .spec
+            .replace
+            .as_ref()
+            .and_then(|policy| policy.unready_for);
+        let recovery = unready_for.unwrap_or_default().max(SHORTEST_RECOVERY);
+        Self::of_node(node.state, group.provision_time, recovery, now)
+    }
+
+    fn of_node(
+        node: &NodeState,
+        provision_time: Duration,
+        recovery: Duration,
+        now: Timestamp,
+    ) -> Self {
+        let mut count = Self::default();
+        if node.is_starting(provision_time, now) {
+            return count;
+        }
+
+        if !node.is_ready() {
+            count.unready = 1;
+        } else if node
+            .recovered
+            .is_some_and(|since| now < later(since, recovery))
+        {
+            count.recovering = 1;
+        } else {
+            count.healthy = 1;
+        }
+        count
+    }
+
+    fn add(&mut self, other: Self) {
+        self.healthy += other.healthy;
+        self.unready += other.unready;
+        self.recovering += other.recovering;
+        self.unjoined += other.unjoined;
+    }
+}

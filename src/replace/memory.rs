@@ -1,0 +1,184 @@
+//! What one plan leaves for the next. Losing it costs time, and never a machine.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::progress::later;
+use super::survey::Verdict;
+use super::{Node, Progress, Site, Snapshot, Stage, backoff};
+use crate::model::{GroupName, Key, MachineName, Reason};
+
+/// After a restart, a listing that lags may not show the successor yet.
+const LISTING_LAG: Duration = Duration::from_mins(2);
+/// The last steps of the replica that was in charge before arrive within this time.
+const HANDOVER: Duration = Duration::from_secs(30);
+/// While the watch lags, each plan may propose another step, and any of them may land.
+const MOST_PROPOSALS: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    /// When this replica took charge. `None` while another may be writing steps.
+    in_charge_since: Option<Timestamp>,
+    pub(super) rounds: usize,
+    pub(super) machines: BTreeMap<Key, Notes>,
+    /// When each location was last seen to fail.
+    pub(super) failing_sites: BTreeMap<Site, Timestamp>,
+    /// When each group last began the repair of a Node that had never been Ready.
+    pub(super) never_ready_repairs: BTreeMap<GroupName, Timestamp>,
+    /// When an old machine was last on its way out.
+    pub(super) last_success: Option<Timestamp>,
+}
+
+#[derive(Clone, Default)]
+pub struct Notes {
+    /// Its Node has been seen since this replica took charge.
+    is_met: bool,
+    /// The step on its Node, if davit wrote that.
+    pub stored: Option<Box<Progress>>,
+    /// The steps that have been sent to its Node since that one.
+    proposed: Vec<Progress>,
+    /// When the stored step was found, if it was there before this replica took charge.
+    inherited: Option<Timestamp>,
+    pub distrusted_until: Option<Timestamp>,
+    /// This process has ordered the successor of the stored step.
+    pub has_ordered: bool,
+    pub due: Option<Due>,
+    pub purchases: Vec<Purchase>,
+    pub verdict: Option<Box<Verdict>>,
+    /// The last plan asked for a verdict on its pods, for this reason.
+    pub wants_verdict: Option<Reason>,
+    /// Since when its pods have been unable to leave, though its successor takes pods.
+    pub obstructed_since: Option<Timestamp>,
+    /// Since when the autoscaler has been free to drain it.
+    pub released_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Due {
+    pub reason: Reason,
+    pub is_empty: bool,
+    /// Since when the autoscaler could have removed it at no cost.
+    pub since: Timestamp,
+}
+
+/// A successor that has run.
+#[derive(Clone)]
+pub struct Purchase {
+    pub name: MachineName,
+    pub created: Timestamp,
+    /// The fingerprint of its launch configuration.
+    pub make: String,
+}
+
+impl Memory {
+    /// Another replica may write steps from now on, so the next plan inherits what it finds.
+    pub fn leave_charge(&mut self) {
+        if self.in_charge_since.take().is_some() {
+            for notes in self.machines.values_mut() {
+                notes.is_met = false;
+            }
+        }
+    }
+
+    /// Keeps the notes on the machines that still exist, and reads the steps on their Nodes.
+    pub(super) fn carried_over(&self, snapshot: &Snapshot) -> Self {
+        let now = snapshot.now;
+        let in_charge_since = self.in_charge_since.unwrap_or(now);
+
+        let mut machines = BTreeMap::new();
+        for group in snapshot
+            .groups
+            .iter()
+            .filter(|group| group.spec.replace.is_some())
+        {
+            for machine in group
+                .machines
+                .iter()
+                .filter(|machine| machine.stage != Stage::Gone)
+            {
+                let mut notes = self.machines.get(&machine.key).cloned().unwrap_or_default();
+                if let Some(node) = machine.node {
+                    notes.read_step(node, in_charge_since, now);
+                }
+                machines.insert(machine.key, notes);
+            }
+        }
+
+        Self {
+            in_charge_since: Some(in_charge_since),
+            rounds: self.rounds.wrapping_add(1),
+            machines,
+            failing_sites: self.failing_sites.clone(),
+            never_ready_repairs: self.never_ready_repairs.clone(),
+            last_success: self.last_success,
+        }
+    }
+
+    pub(super) fn notes(&mut self, key: Key) -> &mut Notes {
+        self.machines.entry(key).or_default()
+    }
+
+    pub(super) fn stored(&self, key: Key) -> Option<&Progress> {
+        self.machines.get(&key)?.stored.as_deref()
+    }
+}
+
+impl Notes {
+    /// A kubelet can edit its own annotations. A step therefore counts only if this process has
+    /// written it, or if it was there when this process took charge.
+    fn read_step(&mut self, node: Node, in_charge_since: Timestamp, now: Timestamp) {
+        let shown = &node.state.marking.progress;
+        let is_first_sight = !std::mem::replace(&mut self.is_met, true);
+        if *shown == self.stored {
+            return;
+        }
+
+        let proposed = std::mem::take(&mut self.proposed);
+        self.stored = None;
+        self.inherited = None;
+        self.has_ordered = false;
+        self.obstructed_since = None;
+        self.released_since = None;
+        let Some(step) = shown else {
+            return;
+        };
+
+        let may_be_inherited = node.state.created <= in_charge_since
+            && (is_first_sight || now < later(in_charge_since, HANDOVER));
+        if proposed.contains(step) {
+            self.stored = Some(step.clone());
+        } else if may_be_inherited && step.is_plausible(now) {
+            self.stored = Some(step.clone());
+            self.inherited = Some(now);
+        } else {
+            self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
+        }
+    }
+
+    pub fn propose(&mut self, step: &Progress) {
+        if self.stored.as_deref() == Some(step) || self.proposed.contains(step) {
+            return;
+        }
+        if self.proposed.len() == MOST_PROPOSALS {
+            self.proposed.remove(0);
+        }
+        self.proposed.push(step.clone());
+    }
+
+    /// Whether another process has begun the replacement, and so has done the waiting.
+    pub fn is_resuming(&self) -> bool {
+        self.is_inherited() && self.stored.as_ref().is_some_and(|step| step.is_under_way())
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.inherited.is_some()
+    }
+
+    /// Whether another process may have bought a successor that the cloud does not list yet.
+    pub fn listing_may_lag(&self, now: Timestamp) -> bool {
+        self.inherited
+            .is_some_and(|found| now < later(found, LISTING_LAG))
+    }
+}

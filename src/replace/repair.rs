@@ -1,0 +1,103 @@
+//! The replacement of a machine whose Node is dead.
+//!
+//! Its pods are already lost, so it retires at once, and needs no successor. That is wrong where its
+//! whole location may have failed: there it stays until a successor takes pods.
+
+use super::gates::{self, Start};
+use super::group::{Context, Planner};
+use super::load::Load;
+use super::progress::later;
+use super::snapshot::Host;
+use super::{Machine, Memory, Need, Read, Step, Wait, backoff, survey};
+use crate::model::Reason;
+
+pub fn start<'a>(
+    cx: &Context<'a>,
+    old: &Host<'a>,
+    load: &Load,
+    planner: &mut Planner,
+) -> Result<Start, Wait> {
+    check_outage(cx, old)?;
+    check_never_ready(cx, old, load, &planner.memory)?;
+    if load.repairs >= cx.budget {
+        return Err(Wait::Budget(cx.budget));
+    }
+
+    // Someone may have stopped the machine since the last listing.
+    if old.machine.read == Read::Due {
+        planner.needs.push((old.key(), Need::Read));
+    }
+    if old.machine.read != Read::Fresh {
+        return Err(Wait::Read);
+    }
+
+    match find_successor(cx, old, load, planner) {
+        Ok(start) => Ok(start),
+        Err(Wait::Pods) => Err(Wait::Pods),
+        Err(wait) if cx.health.is_failing(&cx.site_of(old)) => Err(wait),
+        Err(_) => Ok((Step::Draining, None)),
+    }
+}
+
+fn find_successor<'a>(
+    cx: &Context<'a>,
+    old: &Host<'a>,
+    load: &Load,
+    planner: &mut Planner,
+) -> Result<Start, Wait> {
+    if let Some(start) = gates::earlier_successor(cx, old, &planner.memory)? {
+        return Ok(start);
+    }
+
+    // Another machine of the same launch configuration would most likely not become Ready either.
+    if let Some(pause) = load.pause.as_ref().filter(|_| load.has_bad_make) {
+        return Err(pause.clone());
+    }
+    if old.node.state.was_never_ready && !cx.health.is_failing(&cx.site_of(old)) {
+        return Err(Wait::Joiners);
+    }
+
+    let verdict = survey::verdict_on(cx, old, Reason::Unready, planner)?;
+    gates::order(cx, old, verdict.member(cx)?, planner)
+}
+
+/// Holds a repair back while the Node may be about to return with many others.
+pub fn check_outage(cx: &Context, old: &Host) -> Result<(), Wait> {
+    cx.health.check_breakers(cx.group)?;
+    if cx.health.is_recovering(&cx.site_of(old)) {
+        return Err(Wait::LocationRecovers(old.facts.location.name.clone()));
+    }
+    Ok(())
+}
+
+/// Whether the dead machine has to stay until its successor takes pods. The last Node of a location
+/// does, since only the successor can show whether the machine or the location has failed.
+pub fn awaits_successor(cx: &Context, old: &Host, successor: Option<&Machine>) -> bool {
+    let site = cx.site_of(old);
+    if cx.health.is_failing(&site) {
+        return true;
+    }
+
+    let offered = cx.group.members.iter().filter(|member| member.is_offered());
+    let mut locations = offered.filter_map(|member| member.location());
+    successor.is_some_and(Machine::is_live)
+        && !cx.health.has_ready_node(&site)
+        && locations.any(|location| cx.health.has_ready_node(&cx.group.site(location)))
+}
+
+/// The autoscaler fills the minimum with another such machine, so without a pause a launch
+/// configuration whose Nodes never become Ready would be bought again and again.
+fn check_never_ready(cx: &Context, old: &Host, load: &Load, memory: &Memory) -> Result<(), Wait> {
+    let Some(last) = memory.never_ready_repairs.get(&cx.group.spec.name) else {
+        return Ok(());
+    };
+
+    let until = later(*last, backoff::BETWEEN_NEVER_READY_REPAIRS);
+    let is_repeat = old.node.state.was_never_ready
+        && old.is_of_present_config()
+        && !load.is_proven_since(*last);
+    if is_repeat && cx.now < until {
+        return Err(Wait::NeverReadyAgain { until });
+    }
+    Ok(())
+}

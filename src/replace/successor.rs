@@ -1,0 +1,161 @@
+//! Chooses the member from which a successor is bought.
+
+use super::group::{Context, Planner};
+use super::snapshot::Host;
+use super::survey::about;
+use super::{Member, Wait, template};
+use crate::model::{Billing, Reason, Strategy};
+use crate::scheduling::Packing;
+
+const ARCH_LABEL: &str = "kubernetes.io/arch";
+/// A roll takes another member that costs up to this much more, and otherwise waits for its own.
+const SAME_PRICE: f64 = 1.05;
+/// Making a Node of a template costs about as much as looking at so many objects.
+const EFFORT_OF_A_TEMPLATE: usize = 50;
+
+/// The best member that takes the pods and can be bought now. Also returns the effort.
+pub fn choose<'a>(
+    cx: &Context<'a>,
+    old: &Host,
+    reason: Reason,
+    planner: &Planner,
+) -> (Result<&'a Member<'a>, Wait>, usize) {
+    let members = ranked_members(cx, old, reason);
+    let mut effort = cx.group.members.len();
+    if members.is_empty() {
+        return (Err(Wait::NoMember), effort);
+    }
+
+    let is_cut_off = |member: &&Member| {
+        member
+            .location()
+            .is_some_and(|id| cx.health.is_failing(&cx.group.site(id)))
+    };
+    let (cut_off, reachable): (Vec<_>, Vec<_>) = members.into_iter().partition(is_cut_off);
+    let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, old.node.spec);
+
+    let mut choice = first_that_fits(cx, old, &reachable, &packing, planner, &mut effort);
+    let fits_nowhere =
+        |choice: &Result<_, _>| matches!(choice, Err(Wait::NoMember | Wait::NoFit(_)));
+    if fits_nowhere(&choice) && reason != Reason::Cheaper {
+        // The successor need not take every pod, as long as it is bought for at least one.
+        let others = planner.surroundings.lasting(old);
+        if let Some(member) = reachable
+            .iter()
+            .find(|member| planner.purse.check(cx, member).is_ok())
+            && let Ok(1..) = packing.onto(&template::node_of(member, old), &others)
+        {
+            choice = Ok(member);
+        }
+    }
+    // Pods that cannot leave a failing location need a machine there, which also tests it.
+    if fits_nowhere(&choice) && reason == Reason::Unready && !cut_off.is_empty() {
+        choice = first_that_fits(cx, old, &cut_off, &packing, planner, &mut effort);
+    }
+    (choice, effort + packing.scene.effort())
+}
+
+/// Where none does, the complaint is about the best member that fits, or else about the best.
+fn first_that_fits<'a>(
+    cx: &Context,
+    old: &Host,
+    members: &[&'a Member<'a>],
+    packing: &Packing,
+    planner: &Planner,
+    effort: &mut usize,
+) -> Result<&'a Member<'a>, Wait> {
+    let mut no_room = None;
+    let mut no_fit = None;
+
+    for member in members {
+        let room = planner.purse.check(cx, member);
+        if room.is_err() && no_room.is_some() {
+            continue;
+        }
+
+        *effort += EFFORT_OF_A_TEMPLATE;
+        match (packing.onto(&template::node_of(member, old), &[]), room) {
+            (Ok(_), Ok(())) => return Ok(member),
+            (Ok(_), Err(wait)) => no_room = Some(wait),
+            (Err(stranded), _) => {
+                no_fit.get_or_insert_with(|| Wait::NoFit(about(stranded.pod, &stranded.misfit)));
+            }
+        }
+    }
+    Err(no_room.or(no_fit).unwrap_or(Wait::NoMember))
+}
+
+fn ranked_members<'a>(cx: &Context<'a>, old: &Host, reason: Reason) -> Vec<&'a Member<'a>> {
+    let offered = || cx.group.members.iter().filter(|member| member.is_offered());
+
+    // An image may be for one architecture only, which no pod says.
+    let arch = old.node.spec.labels.get(ARCH_LABEL).map(|arch| &**arch);
+    let has_arch =
+        |member: &Member| member.template.labels.get(ARCH_LABEL).map(String::as_str) == arch;
+    let keeps_arch = offered().any(has_arch);
+
+    let mut members = Vec::new();
+    let mut comes_before = true;
+    for member in &cx.group.members {
+        comes_before &= member.id != old.member.id;
+        let is_preferred = comes_before && cx.group.spec.strategy == Strategy::Ordered;
+        let is_allowed = match reason {
+            Reason::Unready => true,
+            Reason::Cheaper => {
+                saves(cx, old, member)
+                    && (is_preferred || cx.group.spec.strategy == Strategy::Cheapest)
+            }
+            _ => is_preferred || costs_no_more(old, member),
+        };
+        if is_allowed && member.is_offered() && (has_arch(member) || !keeps_arch) {
+            members.push(member);
+        }
+    }
+
+    // The sorts are stable, and an ordered group's members come in their order.
+    members.sort_by_key(|member| !is_beside(old, member));
+    if reason == Reason::Cheaper || cx.group.spec.strategy == Strategy::Cheapest {
+        let price = |member: &Member| member.hourly.unwrap_or(f64::INFINITY);
+        members.sort_by(|one, other| price(one).total_cmp(&price(other)));
+    }
+    if reason != Reason::Cheaper {
+        members.sort_by_cached_key(|member| {
+            let is_as_large = member.template.is_as_large_as(old.member.template);
+            (is_sold_out(member), !is_beside(old, member), !is_as_large)
+        });
+    }
+    members
+}
+
+fn saves(cx: &Context, old: &Host, member: &Member) -> bool {
+    let share = match old.facts.billing {
+        Billing::AsListed => 1.0,
+        Billing::Less(share) => f64::from(share),
+        Billing::Unknown => return false,
+    };
+    let Some((listed, price)) = old.member.hourly.zip(member.hourly) else {
+        return false;
+    };
+
+    let paid = listed * share;
+    let saves_enough = price < paid && price <= paid * (1.0 - cx.policy.min_saving);
+    saves_enough && !is_sold_out(member) && member.unavailable.is_none()
+}
+
+fn costs_no_more(old: &Host, member: &Member) -> bool {
+    let prices = old.member.hourly.zip(member.hourly);
+    !old.member.is_offered()
+        || member.id == old.member.id
+        || prices.is_some_and(|(paid, price)| price <= paid * SAME_PRICE)
+}
+
+pub fn is_beside(old: &Host, member: &Member) -> bool {
+    member.location() == Some(&old.facts.location.id)
+}
+
+fn is_sold_out(member: &Member) -> bool {
+    member
+        .make
+        .offer
+        .is_some_and(|offer| offer.available == Some(false))
+}

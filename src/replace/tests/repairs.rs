@@ -1,0 +1,112 @@
+//! Dead Nodes, and outages that only look like them.
+
+use super::*;
+
+const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
+
+/// So many Nodes in each location. The first ones are in fsn1.
+fn spread_over_locations(count: usize) -> World {
+    let policy = Policy {
+        unready_for: Some(MINUTE),
+        ..rolling(3)
+    };
+    let mut world = World::new(policy, &LOCATIONS);
+    for member in 0..LOCATIONS.len() {
+        world.fill(member, count, 4);
+    }
+    world.settle();
+    world
+}
+
+fn location_of(world: &World, index: usize) -> &str {
+    &world.machines[index].facts.location.name
+}
+
+#[test]
+fn one_dead_node_among_healthy_ones_retires_at_once_and_is_replaced_in_place() {
+    let mut world = spread_over_locations(3);
+    world.report(0, false);
+    world.pass(MINUTE);
+
+    assert_eq!(world.retiring(), [0]);
+    assert_eq!(location_of(&world, world.successors()[0]), "fsn1");
+    assert!(world.plan.overlay.cut_off.is_empty());
+}
+
+#[test]
+fn a_location_that_is_cut_off_is_replaced_elsewhere_and_loses_no_machine_before() {
+    let mut world = spread_over_locations(3);
+    for index in 0..3 {
+        world.report(index, false);
+    }
+    world.pass(MINUTE);
+
+    let successors = world.successors();
+    assert_eq!(successors.len(), 3);
+    assert!(
+        successors
+            .iter()
+            .all(|index| location_of(&world, *index) != "fsn1")
+    );
+    assert!(world.retiring().is_empty());
+    assert_eq!(world.plan.overlay.cut_off, ["a-4-fsn1".into()].into());
+
+    for (old, new) in successors.into_iter().enumerate() {
+        world.join(new);
+        world.settle();
+        assert_eq!(world.retiring(), [old]);
+        world.remove(old);
+    }
+    world.pass(31 * MINUTE);
+    assert!(world.plan.overlay.cut_off.is_empty());
+}
+
+#[test]
+fn the_last_node_of_a_location_is_replaced_elsewhere_if_its_successor_does_not_join() {
+    let mut world = spread_over_locations(1);
+    world.report(0, false);
+    world.pass(MINUTE);
+    assert!(world.retiring().is_empty());
+
+    world.pass(16 * MINUTE);
+    world.pass(MINUTE);
+    let [there, elsewhere] = world.successors()[..] else {
+        panic!()
+    };
+    assert_eq!(
+        [there, elsewhere].map(|index| location_of(&world, index)),
+        ["fsn1", "nbg1"]
+    );
+
+    world.join(elsewhere);
+    world.settle();
+    assert_eq!(world.retiring(), [0]);
+}
+
+#[test]
+fn the_last_nodes_to_return_from_an_outage_get_time_and_a_dead_one_is_repaired_after_it() {
+    let mut world = spread_over_locations(3);
+    for index in 0..9 {
+        world.report(index, false);
+    }
+    world.pass(30 * MINUTE);
+
+    for index in 0..8 {
+        world.report(index, true);
+        world.pass(Duration::from_secs(7));
+        assert!(world.successors().is_empty() && world.retiring().is_empty());
+    }
+    world.pass(2 * MINUTE);
+    assert_eq!(world.retiring(), [8]);
+}
+
+#[test]
+fn a_change_from_false_to_unknown_does_not_restart_the_clock() {
+    let mut world = spread_over_locations(3);
+    for _ in 0..2 {
+        assert!(world.retiring().is_empty());
+        world.report(0, false);
+        world.pass(Duration::from_secs(40));
+    }
+    assert_eq!(world.retiring(), [0]);
+}

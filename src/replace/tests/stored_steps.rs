@@ -1,0 +1,159 @@
+//! Steps that another process, or the Node itself, has written.
+
+use jiff::civil::Weekday;
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::Window;
+
+fn drifted(policy: Policy, count: usize) -> World {
+    let mut world = World::new(policy, &["fsn1"]);
+    world.fill(0, count, 2);
+    world.user_data = "second".into();
+    world
+}
+
+/// Writes the annotation in the form of format 1.
+fn annotate(world: &mut World, index: usize, successor: &str, step: Value) {
+    let mut stored = json!({
+        "reason": "drifted",
+        "successor": successor,
+        "began": world.now,
+        "since": world.now,
+        "failures": 0,
+        "refusals": 0,
+    });
+    stored
+        .as_object_mut()
+        .unwrap()
+        .extend(step.as_object().unwrap().clone());
+    world.state(index).marking.progress = serde_json::from_value(stored).unwrap();
+}
+
+fn ordering() -> Value {
+    json!({"step": "ordering", "member": "a-4-fsn1"})
+}
+
+#[test]
+fn each_inherited_step_goes_on_with_its_successor() {
+    for step in [
+        ordering(),
+        json!({"step": "booting", "make": "second "}),
+        json!({"step": "draining"}),
+    ] {
+        let mut world = drifted(rolling(1), 1);
+        world.settle();
+        world.join(1);
+
+        let successor = world.name(1);
+        annotate(&mut world, 0, &successor, step);
+        world.restart();
+        world.settle();
+        assert_eq!((world.retiring(), world.successors()), (vec![0], vec![1]));
+    }
+}
+
+#[test]
+fn an_inherited_order_keeps_its_name() {
+    let mut world = drifted(rolling(1), 1);
+    annotate(&mut world, 0, "a-0123456789ab", ordering());
+    world.settle();
+    assert_eq!(world.successors(), [1]);
+    assert_eq!(&*world.name(1), "a-0123456789ab");
+}
+
+#[test]
+fn several_old_machines_may_share_one_successor_which_is_held_until_the_last_has_gone() {
+    let mut world = drifted(rolling(1), 2);
+    world.settle();
+    world.join(2);
+
+    let successor = world.name(2);
+    annotate(
+        &mut world,
+        1,
+        &successor,
+        json!({"step": "booting", "make": "second "}),
+    );
+    world.restart();
+    world.settle();
+    assert_eq!(world.retiring(), [0, 1]);
+
+    world.remove(0);
+    world.settle();
+    assert!(world.is_held(2));
+    assert_eq!(world.successors(), [2]);
+}
+
+#[test]
+fn a_node_that_writes_its_own_orders_buys_nothing_outside_the_window() {
+    let mut policy = rolling(1);
+    policy.windows = vec![Window {
+        days: vec![Weekday::Monday],
+        from: 0,
+        to: 60,
+        zone: TimeZone::UTC,
+    }];
+    let mut world = drifted(policy, 1);
+
+    for attempt in 0..40 {
+        if attempt % 10 == 0 {
+            world.restart();
+        }
+        annotate(&mut world, 0, &format!("a-{attempt:012x}"), ordering());
+        world.pass(MINUTE / 2);
+    }
+    assert!(world.successors().is_empty());
+    assert_eq!(world.progress(0), None);
+}
+
+#[test]
+fn a_node_that_writes_its_own_pause_stops_no_other() {
+    let pause = |until: &str| json!({"step": "given-up", "setback": {"never-ready": {"make": "second "}}, "until": until});
+
+    // One that no davit can have written is refused even at a start.
+    for (until, is_at_start) in [
+        ("2099-01-01T00:00:00Z", true),
+        ("2027-01-01T06:00:00Z", false),
+    ] {
+        let mut world = World::new(rolling(1), &["fsn1"]);
+        world.fill(0, 2, 2);
+        if !is_at_start {
+            world.settle();
+        }
+
+        world.user_data = "second".into();
+        annotate(&mut world, 0, "a-0123456789ab", pause(until));
+        world.pass(MINUTE);
+        assert_eq!(*world.wait(0), Wait::ForeignStep);
+        assert!(matches!(
+            world.progress(1).unwrap().step,
+            Step::Booting { .. }
+        ));
+    }
+}
+
+#[test]
+fn removing_the_annotation_buys_no_second_successor_and_lifts_a_pause_twice() {
+    let mut world = drifted(rolling(1), 1);
+    world.spec.min_size = 1;
+
+    for bought in [1, 2, 3, 3] {
+        for _ in 0..3 {
+            world.state(0).marking.progress = None;
+            world.settle();
+        }
+        assert_eq!(world.successors().len(), bought);
+
+        world.pass(16 * MINUTE);
+        world.state(0).marking.progress = None;
+        world.settle();
+        assert_eq!(world.successors().len(), bought);
+        world.remove(bought);
+    }
+    assert!(matches!(world.wait(0), Wait::Purchases { .. }));
+
+    world.pass(6 * 60 * MINUTE);
+    assert_eq!(world.successors().len(), 4);
+}

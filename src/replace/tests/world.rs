@@ -1,0 +1,324 @@
+//! One group as plain data, which gives snapshots and carries plans out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::model::{
+    self, Image, Key, Make, MemberId, Named, Offer, Policy, Quantity, Shape, Template, Text,
+};
+use crate::replace::{
+    self, Group, Machine, Member, Memory, Need, Node, NodeState, Plan, Progress, Read, Snapshot,
+    Stage, Wait,
+};
+use crate::scheduling::{
+    self, Cluster, DrainRules, HOSTNAME_LABEL, Pod, PodSpec, PodTemplate, Resources,
+};
+
+pub struct World {
+    pub now: Timestamp,
+    pub spec: model::Group,
+    pub user_data: Text,
+    pub members: Vec<Offered>,
+    pub machines: Vec<Server>,
+    pub cluster: Cluster,
+    /// The last one.
+    pub plan: Plan,
+}
+
+pub struct Offered {
+    id: MemberId,
+    pub offer: Offer,
+    pub template: Template,
+}
+
+pub struct Server {
+    member: usize,
+    pub stage: Stage,
+    pub facts: model::Machine,
+    pub state: Option<NodeState>,
+    pub is_held: bool,
+    capacity: Resources,
+}
+
+impl World {
+    /// It has a member with four CPUs in each location.
+    pub fn new(policy: Policy, locations: &[&str]) -> Self {
+        let mut world = Self {
+            now: "2027-01-01T00:00:00Z".parse().unwrap(),
+            spec: model::Group {
+                name: "a".into(),
+                max_size: 10_000,
+                replace: Some(policy),
+                ..model::Group::default()
+            },
+            user_data: "first".into(),
+            members: Vec::new(),
+            machines: Vec::new(),
+            cluster: Cluster::default(),
+            plan: Plan::default(),
+        };
+        for location in locations {
+            world.offer(4, location);
+        }
+        world
+    }
+
+    /// Its price is its number of CPUs.
+    pub fn offer(&mut self, cpus: u32, location: &str) {
+        let offer = Offer {
+            machine_type: Named::new(cpus.to_string(), cpus.to_string()),
+            location: Named::new(location, location),
+            image: Some(Image::default()),
+            hourly: Some(cpus.into()),
+            shape: Some(Shape {
+                cpus,
+                memory_bytes: 8 << 30,
+                ..Shape::default()
+            }),
+            ..Offer::default()
+        };
+        self.members.push(Offered {
+            id: format!("a-{cpus}-{location}").into(),
+            template: Template::new(&self.spec.node, &offer, &BTreeMap::new()),
+            offer,
+        });
+    }
+
+    /// Adds machines with a Ready Node and so many pods of one CPU, and lets them age.
+    pub fn fill(&mut self, member: usize, count: usize, pods: usize) {
+        for _ in 0..count {
+            let index = self.buy(member, format!("old-{}", self.machines.len()), None);
+            self.join(index);
+            for _ in 0..pods {
+                self.run_pod(index, PodSpec::default());
+            }
+        }
+        self.now += Duration::from_hours(1);
+    }
+
+    fn buy(&mut self, member: usize, name: String, replaces: Option<Text>) -> usize {
+        let offer = &self.members[member].offer;
+        let cpus = offer.shape.as_ref().unwrap().cpus;
+        let sizes = [("cpu", cpus.into()), ("pods", 110)];
+        self.machines.push(Server {
+            member,
+            stage: Stage::Running,
+            facts: model::Machine {
+                id: self.machines.len().to_string().into(),
+                name: name.into(),
+                machine_type: Arc::new(offer.machine_type.clone()),
+                location: Arc::new(offer.location.clone()),
+                created: self.now,
+                replaces,
+                user_data_hash: Some(self.user_data.clone()),
+                ..model::Machine::default()
+            },
+            state: None,
+            is_held: false,
+            capacity: sizes
+                .map(|(name, size)| (name, Quantity::units(size)))
+                .into_iter()
+                .collect(),
+        });
+        self.machines.len() - 1
+    }
+
+    pub fn name(&self, index: usize) -> Text {
+        self.machines[index].facts.name.text()
+    }
+
+    pub fn join(&mut self, index: usize) {
+        let name = self.name(index);
+        let node = scheduling::Node {
+            name: name.clone(),
+            labels: [(HOSTNAME_LABEL, &*name)].into_iter().collect(),
+            taints: Vec::new(),
+            allocatable: self.machines[index].capacity.clone(),
+        };
+        self.cluster.nodes.insert(name, Arc::new(node));
+        self.machines[index].state = Some(NodeState {
+            created: self.now,
+            ..NodeState::default()
+        });
+    }
+
+    pub fn state(&mut self, index: usize) -> &mut NodeState {
+        self.machines[index].state.as_mut().unwrap()
+    }
+
+    /// Has the Node report a change of its Ready condition, as the watch would show it.
+    pub fn report(&mut self, index: usize, is_ready: bool) {
+        let now = self.now;
+        let state = self.state(index);
+        let earlier = state.clone();
+        state.unready_since = (!is_ready).then_some(now);
+        state.follow(Some(&earlier), now);
+    }
+
+    /// The pod requests one CPU, and has the label `app=web`.
+    pub fn run_pod(&mut self, index: usize, mut spec: PodSpec) {
+        spec.requests = Resources::from_iter([("cpu", Quantity::units(1))]);
+        let node = self.name(index);
+        let template = PodTemplate {
+            namespace: "shop".into(),
+            labels: [("app", "web")].into_iter().collect(),
+            is_terminating: false,
+            spec: Arc::new(spec),
+        };
+        self.cluster.pods.put(Pod {
+            name: format!("{node}-{}", self.cluster.pods.on(&node).len()).into(),
+            node,
+            template: Arc::new(template),
+            ..Pod::default()
+        });
+    }
+
+    pub fn remove(&mut self, index: usize) {
+        let name = self.name(index);
+        for pod in self.cluster.pods.on(&name).to_vec() {
+            self.cluster.pods.remove(&pod.full_name());
+        }
+        self.cluster.nodes.remove(&name);
+        self.machines[index].stage = Stage::Gone;
+        self.machines[index].state = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.plan.memory = Memory::default();
+    }
+
+    /// Lets the time pass, and then plans until nothing more is written or ordered.
+    pub fn pass(&mut self, time: Duration) {
+        self.now += time;
+        for _ in 0..20 {
+            self.plan_once();
+            if self.plan.markings.is_empty() && self.plan.needs.is_empty() {
+                return self.plan_once();
+            }
+        }
+        panic!("the plans never settle: {:?}", self.plan.markings);
+    }
+
+    pub fn settle(&mut self) {
+        self.pass(Duration::from_secs(1));
+    }
+
+    pub fn plan_once(&mut self) {
+        self.plan = replace::plan(&self.snapshot());
+
+        for server in &mut self.machines {
+            if let Some(marking) = self.plan.markings.get(&*server.facts.name) {
+                server.state.as_mut().unwrap().marking = marking.clone();
+            }
+        }
+        for (Key(old), need) in self.plan.needs.clone() {
+            if let Need::Order(id, name) = need {
+                let member = self
+                    .members
+                    .iter()
+                    .position(|member| member.id == id)
+                    .unwrap();
+                self.buy(member, name.to_string(), Some(self.name(old as usize)));
+            }
+        }
+    }
+
+    /// Their indexes, in the order in which they were bought.
+    pub fn successors(&self) -> Vec<usize> {
+        let indexes = 0..self.machines.len();
+        indexes
+            .filter(|index| self.machines[*index].facts.replaces.is_some())
+            .collect()
+    }
+
+    pub fn wait(&self, index: usize) -> &Wait {
+        &self.plan.rows[&Key(index as u64)].wait
+    }
+
+    pub fn progress(&mut self, index: usize) -> Option<Progress> {
+        self.state(index).marking.progress.as_deref().cloned()
+    }
+
+    pub fn retiring(&self) -> Vec<usize> {
+        self.plan
+            .overlay
+            .retiring
+            .iter()
+            .map(|key| key.0 as usize)
+            .collect()
+    }
+
+    pub fn is_held(&self, index: usize) -> bool {
+        self.plan.overlay.held.contains(&Key(index as u64))
+    }
+
+    fn snapshot(&self) -> Snapshot<'_> {
+        let members = self.members.iter().map(|member| Member {
+            id: &member.id,
+            make: Make {
+                group: &self.spec,
+                offer: Some(&member.offer),
+                user_data_hash: Some(&self.user_data),
+                is_configured: true,
+                is_ruled_out: false,
+            },
+            template: &member.template,
+            hourly: member.offer.hourly,
+            unavailable: member
+                .offer
+                .problem
+                .as_ref()
+                .map(|problem| &*problem.message),
+            may_refuse_name: false,
+        });
+        let machines = self.machines.iter().zip(0..).map(|(server, key)| Machine {
+            key: Key(key),
+            name: &server.facts.name,
+            stage: server.stage,
+            member: server.member,
+            facts: Some(&server.facts),
+            replaces: server.facts.replaces.as_ref(),
+            node: server.state.as_ref().map(|state| Node {
+                spec: &self.cluster.nodes[&*server.facts.name],
+                state,
+                capacity: &server.capacity,
+            }),
+            has_had_node: server.state.is_some(),
+            is_released: server.stage == Stage::Gone,
+            is_held: server.is_held,
+            local_volume: None,
+            read: Read::Fresh,
+            is_patch_refused: false,
+        });
+
+        let live = self
+            .machines
+            .iter()
+            .filter(|server| server.stage != Stage::Gone)
+            .count() as u32;
+        let group = Group {
+            spec: &self.spec,
+            is_current: true,
+            provision_time: Duration::from_mins(15),
+            unneeded_time: Duration::from_mins(10),
+            live,
+            billed: live,
+            allowance: u32::MAX,
+            budget_left: self.spec.max_hourly_cost,
+            members: members.collect(),
+            machines: machines.collect(),
+        };
+        Snapshot {
+            now: self.now,
+            cluster: &self.cluster,
+            rules: DrainRules::default(),
+            groups: vec![group],
+            other_nodes: Vec::new(),
+            budget_left: None,
+            memory: &self.plan.memory,
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A pod, as far as it decides where it can run and whether it can be evicted.
+//!
+//! The replicas of a workload share one [`PodTemplate`], which keeps 100,000 pods small.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Labels, Node, NodeSelector, ObjectName, Requirement, Resources, Selector};
+use crate::model::{Effect, Taint, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    pub name: Text,
+    /// Empty while it is pending.
+    pub node: Text,
+    pub created: Timestamp,
+    /// The names of its PersistentVolumeClaims, with those of its generic ephemeral volumes.
+    pub claims: Box<[Text]>,
+    pub template: Arc<PodTemplate>,
+}
+
+/// The namespace comes first, so that a sorted collection keeps each namespace together.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodTemplate {
+    pub namespace: Text,
+    pub labels: Labels,
+    pub is_terminating: bool,
+    pub spec: Arc<PodSpec>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodSpec {
+    /// What the scheduler sets aside, with one of the resource `pods`.
+    pub requests: Resources,
+    pub priority: i32,
+    pub node_selector: Selector,
+    pub node_affinity: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+    /// Only the required terms, here and in the next two.
+    pub affinity: Vec<AffinityTerm>,
+    pub anti_affinity: Vec<AffinityTerm>,
+    pub spread: Vec<Spread>,
+    pub host_ports: Vec<HostPort>,
+    /// Something else decides where it can run, in words such as "a resource claim".
+    pub unknown_constraint: Option<Text>,
+    pub owner: Owner,
+    pub eviction: Eviction,
+    /// It has an `emptyDir` on disk or a `hostPath`, which is not annotated as safe to lose.
+    pub has_local_storage: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// A ReplicaSet, StatefulSet, Job or ReplicationController.
+    #[default]
+    Replicated,
+    DaemonSet(Text),
+    /// It is a static pod.
+    Kubelet,
+    Custom,
+    Nobody,
+}
+
+/// What its annotation `safe-to-evict` says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Eviction {
+    #[default]
+    Unstated,
+    Safe,
+    Unsafe,
+    OnCompletion,
+}
+
+/// `None` matches any key, value or effect.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Toleration {
+    pub key: Option<Text>,
+    pub value: Option<Text>,
+    pub effect: Option<Effect>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AffinityTerm {
+    pub topology_key: Text,
+    pub selector: Selector,
+    /// `None` stands for all.
+    pub namespaces: Option<Vec<Text>>,
+}
+
+/// A topology spread constraint with `DoNotSchedule`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spread {
+    pub topology_key: Text,
+    pub selector: Selector,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    pub honors_node_affinity: bool,
+    pub honors_taints: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostPort {
+    pub port: i32,
+    pub protocol: Text,
+    /// `None` stands for all.
+    pub address: Option<Text>,
+}
+
+impl Pod {
+    pub fn spec(&self) -> &PodSpec {
+        &self.template.spec
+    }
+
+    pub fn full_name(&self) -> ObjectName {
+        ObjectName::new(self.template.namespace.clone(), self.name.clone())
+    }
+
+    pub fn claim_names(&self) -> impl Iterator<Item = ObjectName> {
+        let namespace = &self.template.namespace;
+        let claims = self.claims.iter();
+        claims.map(|claim| ObjectName::new(namespace.clone(), claim.clone()))
+    }
+}
+
+impl PodSpec {
+    /// Whether it ends with its Node and starts anew on the next, with no eviction.
+    pub fn runs_on_every_node(&self) -> bool {
+        matches!(self.owner, Owner::DaemonSet(_) | Owner::Kubelet)
+    }
+
+    pub fn selects(&self, node: &Node) -> bool {
+        let affinity = self.node_affinity.as_ref();
+        self.node_selector.matches(&node.labels)
+            && affinity.is_none_or(|affinity| affinity.matches(node))
+    }
+
+    /// One of the requirements for which it does not select the Node.
+    pub fn unmet_requirement(&self, node: &Node) -> Option<&Requirement> {
+        let unmet = self.node_selector.unmet(&node.labels);
+        unmet.or_else(|| self.node_affinity.as_ref()?.unmet(node))
+    }
+
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.hard_taints().find(|taint| !self.tolerates(taint))
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| {
+            toleration.key.as_deref().is_none_or(|key| key == taint.key)
+                && toleration
+                    .value
+                    .as_deref()
+                    .is_none_or(|value| value == taint.value)
+                && toleration
+                    .effect
+                    .is_none_or(|effect| effect == taint.effect)
+        })
+    }
+}
+
+impl AffinityTerm {
+    pub fn matches(&self, pod: &PodTemplate) -> bool {
+        let namespaces = self.namespaces.as_ref();
+        namespaces.is_none_or(|namespaces| namespaces.contains(&pod.namespace))
+            && self.selector.matches(&pod.labels)
+    }
+}
+
+impl HostPort {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let shares_address =
+            self.address.is_none() || other.address.is_none() || self.address == other.address;
+        self.port == other.port && self.protocol == other.protocol && shares_address
+    }
+}

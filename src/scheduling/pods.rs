@@ -1,0 +1,126 @@
+//! All pods of a cluster, found by Node and by what they have in common.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Interner, ObjectName, Owner, Pod, PodSpec, PodTemplate};
+use crate::model::Text;
+
+#[derive(Default)]
+pub struct Pods {
+    /// The name of each pod's Node.
+    nodes: BTreeMap<ObjectName, Text>,
+    by_node: BTreeMap<Text, Vec<Pod>>,
+    /// The Node of each pod with this template. A selector is matched once for all of them.
+    by_template: BTreeMap<Arc<PodTemplate>, Vec<Text>>,
+    with_anti_affinity: BTreeSet<Arc<PodTemplate>>,
+    of_daemon_sets: BTreeSet<Arc<PodTemplate>>,
+    specs: Interner<PodSpec>,
+    texts: Interner<str>,
+}
+
+/// A template, and the name of the Node of each pod that has it.
+pub type Replicas<'a> = (&'a PodTemplate, &'a [Text]);
+
+impl Pods {
+    pub fn names(&self) -> impl Iterator<Item = &ObjectName> {
+        self.nodes.keys()
+    }
+
+    pub fn on(&self, node: &str) -> &[Pod] {
+        self.by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = Replicas<'_>> {
+        self.by_template.iter().map(as_replicas)
+    }
+
+    pub fn replicas_in(&self, namespace: &Text) -> impl Iterator<Item = Replicas<'_>> {
+        let first = PodTemplate {
+            namespace: namespace.clone(),
+            ..PodTemplate::default()
+        };
+        // Pods without labels may sort before the default, whose spec is not the least one.
+        let before = self.by_template.range::<PodTemplate, _>(..&first).rev();
+        let after = self.by_template.range::<PodTemplate, _>(&first..);
+        let is_inside = move |(template, _): &Replicas| template.namespace == *namespace;
+
+        let before = before.map(as_replicas).take_while(is_inside);
+        before.chain(after.map(as_replicas).take_while(is_inside))
+    }
+
+    pub fn with_anti_affinity(&self) -> impl Iterator<Item = Replicas<'_>> {
+        let templates = self.with_anti_affinity.iter();
+        templates.filter_map(|template| self.by_template.get_key_value(template).map(as_replicas))
+    }
+
+    /// A DaemonSet has several templates during its own update.
+    pub fn of_daemon_sets(&self) -> impl Iterator<Item = &PodTemplate> {
+        self.of_daemon_sets.iter().map(Arc::as_ref)
+    }
+
+    pub fn put(&mut self, mut pod: Pod) {
+        self.remove(&pod.full_name());
+        self.texts.share(&mut pod.node);
+        self.share(&mut pod.template);
+
+        let replicas = self.by_template.entry(Arc::clone(&pod.template));
+        replicas.or_default().push(pod.node.clone());
+        self.nodes.insert(pod.full_name(), pod.node.clone());
+        self.by_node.entry(pod.node.clone()).or_default().push(pod);
+    }
+
+    pub fn remove(&mut self, name: &ObjectName) {
+        let Some(node) = self.nodes.remove(name) else {
+            return;
+        };
+        let is_named =
+            |pod: &Pod| pod.name == name.name && pod.template.namespace == name.namespace;
+        let Some(Pod { template, .. }) = take_from(&mut self.by_node, &node, is_named) else {
+            return;
+        };
+
+        take_from(&mut self.by_template, &template, |other| *other == node);
+        if !self.by_template.contains_key(&template) {
+            self.with_anti_affinity.remove(&template);
+            self.of_daemon_sets.remove(&template);
+        }
+    }
+
+    fn share(&mut self, template: &mut Arc<PodTemplate>) {
+        if let Some((shared, _)) = self.by_template.get_key_value(template) {
+            *template = Arc::clone(shared);
+            return;
+        }
+
+        let new = Arc::make_mut(template);
+        self.texts.share(&mut new.namespace);
+        new.labels.share(&mut self.texts);
+        self.specs.share(&mut new.spec);
+
+        if !template.spec.anti_affinity.is_empty() {
+            self.with_anti_affinity.insert(Arc::clone(template));
+        }
+        if matches!(template.spec.owner, Owner::DaemonSet(_)) {
+            self.of_daemon_sets.insert(Arc::clone(template));
+        }
+    }
+}
+
+fn as_replicas<'a>((template, nodes): (&'a Arc<PodTemplate>, &'a Vec<Text>)) -> Replicas<'a> {
+    (template, nodes)
+}
+
+/// Takes one item out of a key's list, and drops the list with its last item.
+fn take_from<K: Ord, V>(
+    lists: &mut BTreeMap<K, Vec<V>>,
+    key: &K,
+    is_wanted: impl Fn(&V) -> bool,
+) -> Option<V> {
+    let list = lists.get_mut(key)?;
+    let item = list.swap_remove(list.iter().position(is_wanted)?);
+    if list.is_empty() {
+        lists.remove(key);
+    }
+    Some(item)
+}
