@@ -53,16 +53,18 @@ max-node-group-backoff-duration: 3m
 {{- range include "davit.groups" . | fromJsonArray }}
   {{- if .holdPaidHour }}{{ $holdsHours = true }}{{ end }}
 {{- end }}
-{{- $budget := include "davit.replacementBudget" . }}
-{{- if or $holdsHours $budget }}
+{{- $replaces := include "davit.replaces" . }}
+{{- if or $holdsHours $replaces }}
 {{/* A scale-up in one group would otherwise stop every roll, and waste the end of a paid hour. */ -}}
 scale-down-delay-type-local: true
+{{/* A local cooldown restarts the unneeded time, which alone keeps a new node as long as before. */ -}}
+scale-down-delay-after-add: 0s
 {{- end }}
-{{- with $budget }}
+{{- if $replaces }}
 {{/* A Node whose pods did not fit a moment ago would otherwise not be tried for five minutes. */ -}}
 unremovable-node-recheck-timeout: 30s
-{{/* More than ten would need max-scale-down-parallelism raised too. */ -}}
-max-drain-parallelism: {{ min 10 . }}
+{{/* Nodes are drained one at a time, and each drain begins with a loop. */ -}}
+scan-interval: 3s
 {{- end }}
 {{- if .Values.autoscaler.balance }}
 balance-similar-node-groups: true

@@ -40,16 +40,11 @@
 {{- if not (has (toString . | lower) (list "false" "no" "off")) }}true{{ end -}}
 {{- end }}
 
-{{/* The most machines that any one group replaces at a time, or nothing if none does. */}}
-{{- define "davit.replacementBudget" -}}
-{{- $most := 0 -}}
+{{/* "true" if any group replaces machines, or nothing. */}}
+{{- define "davit.replaces" -}}
+{{- $replaces := false -}}
 {{- range include "davit.groups" . | fromJsonArray -}}
-  {{- if kindIs "map" .replace -}}
-    {{- $budget := include "davit.text" (.replace.budget | default "10%") | nospace -}}
-    {{- $count := trimSuffix "%" $budget | int -}}
-    {{- if hasSuffix "%" $budget }}{{ $count = div (add (mul $count (int .maxSize)) 99) 100 }}{{ end -}}
-    {{- $most = max $most $count 1 -}}
-  {{- end -}}
+  {{- if kindIs "map" .replace }}{{ $replaces = true }}{{ end -}}
 {{- end -}}
-{{- if $most }}{{ $most }}{{ end -}}
+{{- if $replaces }}true{{ end -}}
 {{- end }}

@@ -91,7 +91,8 @@ spec:
             {{- with include "davit.autoscaler.statusMap" . }}
             - {{ printf "--autoscaler-status=%s/%s" (include "davit.autoscaler.namespace" $) . | toJson }}
             {{- end }}
-            {{- if include "davit.replacementBudget" . }}
+            {{- if include "davit.replaces" . }}
+            - --autoscaler-release=1.{{ include "davit.autoscaler.minor" . }}
             {{- range list "local-storage" "system-pods" "custom-controller-pods" }}
             {{- if not (include "davit.autoscaler.isOn" (list $ (print "skip-nodes-with-" .) "true")) }}
             - --skip-nodes-with-{{ . }}=false

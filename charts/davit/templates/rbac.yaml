@@ -26,7 +26,7 @@ kind: ServiceAccount
 {{- $verbs := list }}
 {{- if or $protectsVolumes (include "davit.isNotOff" $features.readTaints) }}{{ $verbs = list "list" "watch" }}{{ end }}
 {{- if $features.learnCapacity }}{{ $verbs = concat $verbs (list "list" "watch") }}{{ end }}
-{{- $replaces := include "davit.replacementBudget" . }}
+{{- $replaces := include "davit.replaces" . }}
 {{- if or $features.labelDrift $replaces }}{{ $verbs = concat $verbs (list "list" "watch" "patch") }}{{ end }}
 {{- if $features.deleteNodes }}{{ $verbs = concat $verbs (list "list" "delete") }}{{ end }}
 {{- include "davit.grant" (dict "root" . "name" "nodes" "rules" (include "davit.rule" (list "" "nodes" $verbs))) }}
@@ -48,8 +48,9 @@ kind: ServiceAccount
 {{- end }}
 
 {{- if $replaces }}
-{{- $rules := include "davit.rule" (list "" "pods" (list "list")) }}
-{{- $rules = printf "%s\n%s" $rules (include "davit.rule" (list "policy" "poddisruptionbudgets" (list "list"))) }}
+{{- $rules := include "davit.rule" (list "" "pods" (list "list" "watch")) }}
+{{- $rules = printf "%s\n%s" $rules (include "davit.rule" (list "policy" "poddisruptionbudgets" (list "list" "watch"))) }}
+{{- $rules = printf "%s\n%s" $rules (include "davit.rule" (list "storage.k8s.io" "csinodes" (list "list" "watch"))) }}
 {{- include "davit.grant" (dict "root" . "name" "workloads" "rules" $rules) }}
 {{- end }}
 
