@@ -105,6 +105,18 @@ impl Autoscaler {
         .await;
     }
 
+    /// Runs `check` again and again, until `count` more loops have run from start to end.
+    pub async fn check_during_loops(&self, count: usize, mut check: impl AsyncFnMut()) {
+        let target = self.loops_started() + count + 1;
+        eventually("the autoscaler's loops", async || {
+            check().await;
+            let started = self.loops_started();
+            ensure!(started >= target, "{started} of {target} have started");
+            Ok(())
+        })
+        .await;
+    }
+
     pub async fn wait_for_log(&mut self, text: &str) {
         eventually(&format!("the autoscaler to log {text:?}"), async || {
             self.process.assert_running();

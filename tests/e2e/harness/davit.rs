@@ -1,5 +1,7 @@
 use std::process::Command;
 
+use ::davit::testing::wire::cloud_provider_client::CloudProviderClient;
+use ::davit::testing::wire::{NodeGroupIncreaseSizeRequest, RefreshRequest};
 use anyhow::Context;
 use serde_json::{Value, json};
 
@@ -90,6 +92,24 @@ impl Davit {
         self.process.kill();
         self.process = Process::spawn(&self.name, world.dir(), &mut self.command);
         self.wait_until_ready(world).await;
+    }
+
+    /// Orders machines by member, before any autoscaler runs. They cost no scan interval, and the
+    /// autoscaler starts with no cooldown after a scale-up.
+    pub async fn order(&self, orders: &[(&str, i32)]) {
+        let address = format!("http://{}", self.grpc);
+        let mut client = CloudProviderClient::connect(address).await.unwrap();
+        eventually("davit's first listing", async || {
+            client.refresh(RefreshRequest {}).await?;
+            Ok(())
+        })
+        .await;
+
+        for &(member, delta) in orders {
+            let id = member.to_owned();
+            let request = NodeGroupIncreaseSizeRequest { id, delta };
+            client.node_group_increase_size(request).await.unwrap();
+        }
     }
 
     /// The body of a successful answer on the HTTP port.

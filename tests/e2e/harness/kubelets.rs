@@ -7,17 +7,43 @@ use std::time::Duration;
 use davit::testing::cloudstack::{CloudStack, KubernetesNode};
 use davit::testing::hetzner::Hetzner;
 use davit::testing::{Api as _, LiveCloud, SimMachine, Simulator};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use support::eventually;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::node::{self, Cloud};
 use super::{ProviderId, Timeline, is_of};
 
 const PERIOD: Duration = Duration::from_millis(250);
+const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
+const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
+
+/// The status of a Node's Ready condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    True,
+    False,
+    Unknown,
+}
+
+impl Readiness {
+    fn taint(self) -> Option<Taint> {
+        let key = match self {
+            Self::True => return None,
+            Self::False => NOT_READY_TAINT,
+            Self::Unknown => UNREACHABLE_TAINT,
+        };
+        Some(Taint {
+            key: key.to_owned(),
+            effect: "NoSchedule".to_owned(),
+            ..Taint::default()
+        })
+    }
+}
 
 type Edit = Box<dyn Fn(&SimMachine, &mut Value) + Send>;
 
@@ -25,6 +51,7 @@ type Edit = Box<dyn Fn(&SimMachine, &mut Value) + Send>;
 struct Shared {
     provider_ids: Vec<(String, ProviderId)>,
     barred: BTreeSet<String>,
+    barred_locations: BTreeSet<String>,
     edits: Vec<Edit>,
     keep_nodes: bool,
     dead: BTreeSet<String>,
@@ -95,6 +122,12 @@ impl Kubelets {
         }
     }
 
+    /// From now on, no machine in this location registers.
+    pub fn bar_location(&self, location: &str) {
+        let barred = &mut self.shared.lock().barred_locations;
+        barred.insert(location.to_owned());
+    }
+
     /// Changes each new Node's JSON before it is registered.
     pub fn edit_new_nodes(&self, edit: impl Fn(&SimMachine, &mut Value) + Send + 'static) {
         self.shared.lock().edits.push(Box::new(edit));
@@ -105,23 +138,41 @@ impl Kubelets {
         self.shared.lock().keep_nodes = keep;
     }
 
-    /// Has a Node turn unreachable, as the node controller would. Its pods then never end.
-    pub async fn kill(&self, name: &str) {
-        self.shared.lock().dead.insert(name.to_owned());
-        // A Node that changes within a minute of its creation is taken never to have been Ready.
-        let now = format!("{:.0}", jiff::Timestamp::now() + Duration::from_secs(61));
-        let condition = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": now});
+    /// Sets a Node's Ready condition as of now, and its taint as the node controller would. The
+    /// pods of an unready Node never end.
+    pub async fn set_readiness(&self, name: &str, readiness: Readiness) {
+        if readiness == Readiness::True {
+            self.shared.lock().dead.remove(name);
+        } else {
+            self.shared.lock().dead.insert(name.to_owned());
+        }
+
+        let condition = json!({
+            "type": "Ready",
+            "status": format!("{readiness:?}"),
+            "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
+        });
         let status = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
-        let taint = json!({"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"});
-        let (params, spec) = (
-            PatchParams::default(),
-            Patch::Merge(json!({"spec": {"taints": [taint]}})),
-        );
-        self.nodes
-            .patch_status(name, &params, &status)
-            .await
-            .unwrap();
-        self.nodes.patch(name, &params, &spec).await.unwrap();
+        let params = PatchParams::default();
+        let patched = self.nodes.patch_status(name, &params, &status).await;
+        patched.unwrap();
+
+        // The write conflicts if davit or the autoscaler changes the Node meanwhile.
+        eventually("the Node's taint to be set", async || {
+            let mut node = self.nodes.get(name).await?;
+            let taints = node
+                .spec
+                .get_or_insert_default()
+                .taints
+                .get_or_insert_default();
+            taints.retain(|taint| taint.key != NOT_READY_TAINT && taint.key != UNREACHABLE_TAINT);
+            taints.extend(readiness.taint());
+            self.nodes
+                .replace(name, &PostParams::default(), &node)
+                .await?;
+            Ok(())
+        })
+        .await;
     }
 
     /// Registers the VMs of this cloud too.
@@ -136,6 +187,10 @@ impl Kubelets {
     /// The machines that have been seen and are gone, in that order.
     pub fn deleted_machines(&self) -> Vec<SimMachine> {
         self.shared.lock().deleted.clone()
+    }
+
+    pub async fn nodes(&self) -> Vec<Node> {
+        self.nodes.list(&ListParams::default()).await.unwrap().items
     }
 
     /// Sorted.
@@ -267,7 +322,7 @@ impl Worker {
 impl Shared {
     fn node_of(&self, cloud: Cloud, machine: &SimMachine) -> Option<Value> {
         let is_in = |group: &String| is_of(group, &machine.name);
-        if self.barred.iter().any(is_in) {
+        if self.barred.iter().any(is_in) || self.barred_locations.contains(&machine.location) {
             return None;
         }
         let chosen = self.provider_ids.iter().find(|(group, _)| is_in(group));

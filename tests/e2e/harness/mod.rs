@@ -20,13 +20,14 @@ use ::davit::testing::cloudstack::{self, CloudStack};
 use ::davit::testing::hetzner::{self, Hetzner};
 use ::davit::testing::{Api, Clock, Served, SimMachine, Simulator};
 use anyhow::ensure;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
 pub use autoscaler::{Autoscaler, SHORT_TIMERS};
 pub use chart::extra_args;
 pub use davit::Davit;
-pub use kubelets::Kubelets;
+pub use kubelets::{Kubelets, Readiness};
 pub use node::ProviderId;
 pub use pods::Pods;
 pub use release::{Release, Replica};
@@ -139,6 +140,21 @@ impl World {
         .await;
         self.note(format!("{group} has size {size}"));
         machines
+    }
+
+    /// Makes a group's Nodes an hour old. Both davit and the autoscaler take a young unready Node
+    /// to be still starting, and a test would otherwise have to wait that time out.
+    pub async fn age_nodes(&self, group: &str) {
+        let created = format!("{:.0}", Timestamp::now() - Duration::from_hours(1));
+        let nodes = self.plane.kubectl(&["get", "nodes", "--output=json"]);
+        let nodes: Value = serde_json::from_str(&nodes).unwrap();
+
+        let storage = self.plane.storage();
+        for node in nodes["items"].as_array().unwrap() {
+            if is_of(group, node["metadata"]["name"].as_str().unwrap()) {
+                storage.backdate_node(node.clone(), &created).await;
+            }
+        }
     }
 
     /// Waits until any machine has been deleted, and returns all that have.

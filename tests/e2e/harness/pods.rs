@@ -1,7 +1,7 @@
 use anyhow::ensure;
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::World;
@@ -12,6 +12,7 @@ use support::eventually;
 pub struct Pods {
     app: String,
     count: usize,
+    max_unavailable: usize,
     /// Each pod's `spec`.
     pub spec: Value,
 }
@@ -24,6 +25,7 @@ impl Pods {
         Self {
             app: app.to_owned(),
             count,
+            max_unavailable: 1,
             spec: json!({"containers": [container]}),
         }
     }
@@ -40,6 +42,12 @@ impl Pods {
 
     pub fn request(mut self, resource: &str, quantity: &str) -> Self {
         self.spec["containers"][0]["resources"]["requests"][resource] = quantity.into();
+        self
+    }
+
+    /// The disruption budget that [`World::deploy`] gives them, in place of one.
+    pub fn max_unavailable(mut self, count: usize) -> Self {
+        self.max_unavailable = count;
         self
     }
 
@@ -72,19 +80,22 @@ impl World {
         self.note(format!("pods: {} of {} created", pods.count, pods.app));
     }
 
-    /// The same pods as a Deployment, with a disruption budget of one.
+    /// The same pods as a Deployment, with a disruption budget.
     pub fn deploy(&self, pods: &Pods) {
         let (metadata, labels) = (json!({"name": pods.app}), json!({"app": pods.app}));
         let selector = json!({"matchLabels": labels});
         let mut template = json!({"metadata": {"labels": labels}, "spec": pods.spec});
-        template["spec"]["terminationGracePeriodSeconds"] = 1.into();
+        let grace_period = &mut template["spec"]["terminationGracePeriodSeconds"];
+        if grace_period.is_null() {
+            *grace_period = 1.into();
+        }
         let spec = json!({"replicas": pods.count, "selector": selector, "template": template});
         for (version, kind, spec) in [
             ("apps/v1", "Deployment", spec),
             (
                 "policy/v1",
                 "PodDisruptionBudget",
-                json!({"maxUnavailable": 1, "selector": selector}),
+                json!({"maxUnavailable": pods.max_unavailable, "selector": selector}),
             ),
         ] {
             let object =
@@ -101,6 +112,23 @@ impl World {
             .iter()
             .filter(|it| it.metadata.deletion_timestamp.is_none())
             .count())
+    }
+
+    pub async fn wait_until_running(&self, pods: &Pods) {
+        eventually(&format!("{} to run", pods.app), async || {
+            let running = self.ready_count(pods).await?;
+            ensure!(running == pods.count, "{running} of {} do", pods.count);
+            Ok(())
+        })
+        .await;
+        self.note(format!("pods: {} of {} running", pods.count, pods.app));
+    }
+
+    /// The names of the pods that are not being deleted.
+    pub async fn pod_names(&self, pods: &Pods) -> Vec<String> {
+        let mut found = self.pods().list(&pods.selector()).await.unwrap().items;
+        found.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+        found.iter().map(ResourceExt::name_any).collect()
     }
 
     pub async fn delete(&self, pods: &Pods) {

@@ -8,7 +8,9 @@ use rcgen::KeyPair;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Authority, PATIENCE, Process, eventually_within, free_port, run, run_with_input};
+use super::{
+    Authority, PATIENCE, Process, Storage, eventually_within, free_port, run, run_with_input,
+};
 
 /// What runs beside etcd and the API server.
 pub struct Options {
@@ -40,7 +42,7 @@ pub struct ControlPlane {
     // Fields drop in order: clients, then servers, then their files.
     components: Vec<Process>,
     api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     client: kube::Client,
     files: Files,
 }
@@ -57,7 +59,7 @@ impl ControlPlane {
         let mut plane = Self {
             components: Vec::new(),
             api_server: files.start_api_server(),
-            _etcd: etcd,
+            etcd,
             client: connect(&files.path("admin.kubeconfig")).await,
             files,
         };
@@ -85,6 +87,16 @@ impl ControlPlane {
     /// An administrator's client.
     pub fn client(&self) -> kube::Client {
         self.client.clone()
+    }
+
+    /// The API server's objects as etcd holds them.
+    pub fn storage(&self) -> Storage {
+        Storage::connect(&self.files.etcd_url)
+    }
+
+    /// The process ids of the API server and etcd.
+    pub fn server_ids(&self) -> [u32; 2] {
+        [self.api_server.id(), self.etcd.id()]
     }
 
     /// An administrator's kubeconfig.
