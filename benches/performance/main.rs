@@ -1,11 +1,12 @@
 //! The figures of `docs/performance.md`: `cargo bench --bench performance [-- PART SIZE]`.
-//! `PART` is `calls`, `load`, `watch` or `month`, and `SIZE` a number of machines. Without them,
-//! all run.
+//! `PART` is `calls`, `load`, `watch`, `month` or `cluster`, and `SIZE` a number of machines.
+//! Without them, all run. `cluster` takes its sizes from the environment.
 //!
 //! It needs Linux, since it reads CPU time and memory from `/proc`.
 
 mod calls;
 mod cloud;
+mod cluster;
 mod load;
 mod process;
 mod watch;
@@ -28,8 +29,9 @@ fn main() {
     if sizes.is_empty() {
         sizes = SIZES.into();
     }
+    let is_chosen = |part: &str| parts.is_empty() || parts.iter().any(|word| word == part);
     let table = |part: &str, header: &str, clouds: &[fn(usize)]| {
-        if parts.is_empty() || parts.iter().any(|word| word == part) {
+        if is_chosen(part) {
             println!("\n{header}");
             for row in clouds {
                 sizes.iter().copied().for_each(row);
@@ -48,6 +50,9 @@ fn main() {
         calls::MONTH_HEADER,
         &[month::<Hetzner>, month::<CloudStack>],
     );
+    if is_chosen("cluster") {
+        Runtime::new().unwrap().block_on(cluster::measure());
+    }
 }
 
 fn calls<C: Cloud>(size: usize) {

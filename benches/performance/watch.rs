@@ -58,7 +58,7 @@ pub async fn measure(size: usize) {
     println!();
 }
 
-fn object(node: &ExternalGrpcNode) -> Node {
+pub fn object(node: &ExternalGrpcNode) -> Node {
     let image = |index| {
         let name = format!("images.example/team/service-{index}");
         let names = [format!("{name}@sha256:{index:064x}"), format!("{name}:v1")];
