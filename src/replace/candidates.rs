@@ -73,6 +73,7 @@ pub fn reason_for(
     if let Some(earlier) = earlier
         && (earlier.reason, earlier.is_empty) == (due.reason, due.is_empty)
         && !old.machine.is_held
+        && !notes.was_held
     {
         due.since = earlier.since;
     }

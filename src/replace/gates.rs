@@ -9,7 +9,7 @@ use super::snapshot::Host;
 use super::{
     Machine, Member, Memory, Progress, Setback, Stage, Step, Wait, backoff, repair, survey,
 };
-use crate::model::{MachineName, Reason, names};
+use crate::model::{Drift, MachineName, Reason, names};
 
 /// More would make the autoscaler call their member unhealthy.
 const MOST_UNJOINED: u32 = 3;
@@ -282,7 +282,7 @@ pub fn note_purchases<'a>(cx: &Context<'a>, old: &Host<'a>, memory: &mut Memory)
         .filter(|new| new.stage == Stage::Running)
     {
         if let Some((facts, member)) = new.facts.zip(cx.group.member_of(new))
-            && member.make.drift_of(facts).is_empty()
+            && !member.make.drift_of(facts).contains(&Drift::UserData)
             && !purchases.iter().any(|purchase| purchase.name == *new.name)
         {
             purchases.push(Purchase {

@@ -188,7 +188,7 @@ impl<'a> Decision<'a> {
 }
 
 pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> {
-    let mut decisions = leaving_machines(cx, &mut planner.memory);
+    let mut decisions = leaving_machines(cx, &planner.memory);
 
     let mut queue = Vec::new();
     for (old, outdated) in &cx.hosts {
@@ -262,7 +262,7 @@ fn hold_back(
 }
 
 /// An old machine uses the budget until it is gone, which may be after its Node.
-fn leaving_machines<'a>(cx: &Context<'a>, memory: &mut Memory) -> Vec<Decision<'a>> {
+fn leaving_machines<'a>(cx: &Context<'a>, memory: &Memory) -> Vec<Decision<'a>> {
     let mut decisions = Vec::new();
     for machine in cx
         .group
@@ -282,7 +282,6 @@ fn leaving_machines<'a>(cx: &Context<'a>, memory: &mut Memory) -> Vec<Decision<'
             .is_some_and(|progress| progress.step == Step::Draining)
         {
             decision.is_released = true;
-            memory.last_success = Some(cx.now);
         }
         decisions.push(decision);
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::node_state::Recovery;
 use super::progress::later;
 use super::{Group, Machine, Memory, NodeState, Site, Snapshot, Stage, Wait, backoff};
 use crate::model::{GroupName, Options};
@@ -42,7 +43,7 @@ impl<'a> Health<'a> {
 
         for other in &snapshot.other_nodes {
             let state = other.node.state;
-            let count = Count::of_node(state, Options::PROVISION_TIME, SHORTEST_RECOVERY, now);
+            let count = Count::of_node(state, Options::PROVISION_TIME, Duration::ZERO, now);
             health.cluster.add(count);
         }
         for group in &snapshot.groups {
@@ -146,14 +147,18 @@ impl Count {
             .replace
             .as_ref()
             .and_then(|policy| policy.unready_for);
-        let recovery = unready_for.unwrap_or_default().max(SHORTEST_RECOVERY);
-        Self::of_node(node.state, group.provision_time, recovery, now)
+        Self::of_node(
+            node.state,
+            group.provision_time,
+            unready_for.unwrap_or_default(),
+            now,
+        )
     }
 
     fn of_node(
         node: &NodeState,
         provision_time: Duration,
-        recovery: Duration,
+        unready_for: Duration,
         now: Timestamp,
     ) -> Self {
         let mut count = Self::default();
@@ -161,12 +166,14 @@ impl Count {
             return count;
         }
 
+        // Nodes that were cut off together for a shorter time are not due for repair.
+        let is_recovering = |recovery: Recovery| {
+            recovery.after.saturating_add(SHORTEST_RECOVERY) >= unready_for
+                && now < later(recovery.at, unready_for.max(SHORTEST_RECOVERY))
+        };
         if !node.is_ready() {
             count.unready = 1;
-        } else if node
-            .recovered
-            .is_some_and(|since| now < later(since, recovery))
-        {
+        } else if node.recovered.is_some_and(is_recovering) {
             count.recovering = 1;
         } else {
             count.healthy = 1;

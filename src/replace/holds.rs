@@ -20,7 +20,7 @@ pub fn overlay(contexts: &[Context], decisions: &[Vec<Decision>]) -> Overlay {
 }
 
 fn add_replacements(cx: &Context, decisions: &[Decision], overlay: &mut Overlay) {
-    let mut is_moving_pods = false;
+    let mut moves = Vec::new();
 
     for decision in decisions {
         let Some(progress) = decision.under_way() else {
@@ -38,22 +38,25 @@ fn add_replacements(cx: &Context, decisions: &[Decision], overlay: &mut Overlay)
             if decision.machine.is_live() && !decision.is_released {
                 overlay.surplus.insert(successor.key);
             }
-            is_moving_pods |= progress.step == Step::Draining && progress.reason != Reason::Unready;
+            if progress.step == Step::Draining && progress.reason != Reason::Unready {
+                moves.push(progress.reason);
+            }
         }
     }
 
+    if moves.is_empty() {
+        return;
+    }
+
     // The scheduler spreads evicted pods over all successors, so the room for the next Node's pods
-    // may be on one whose own predecessor is gone. Any other drain would also use up that room.
-    if is_moving_pods {
-        for (host, _) in &cx.hosts {
-            let has_room_in_use =
-                !cx.is_empty(host) || is_young_successor(cx.group, host.machine, cx.now);
-            if has_room_in_use
-                && host.node.state.is_ready()
-                && !overlay.retiring.contains(&host.key())
-            {
-                overlay.held.insert(host.key());
-            }
+    // may be on one whose own predecessor is gone. Any other drain would also use up that room, but
+    // it saves more than a move to a cheaper machine does.
+    let is_roll = moves.iter().any(|reason| *reason != Reason::Cheaper);
+    for (host, _) in &cx.hosts {
+        let is_held =
+            is_young_successor(cx.group, host.machine, cx.now) || is_roll && !cx.is_empty(host);
+        if is_held && host.node.state.is_ready() && !overlay.retiring.contains(&host.key()) {
+            overlay.held.insert(host.key());
         }
     }
 }

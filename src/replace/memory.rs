@@ -27,8 +27,6 @@ pub struct Memory {
     pub(super) failing_sites: BTreeMap<Site, Timestamp>,
     /// When each group last began the repair of a Node that had never been Ready.
     pub(super) never_ready_repairs: BTreeMap<GroupName, Timestamp>,
-    /// When an old machine was last on its way out.
-    pub(super) last_success: Option<Timestamp>,
 }
 
 #[derive(Clone, Default)]
@@ -39,6 +37,8 @@ pub struct Notes {
     pub stored: Option<Box<Progress>>,
     /// The steps that have been sent to its Node since that one.
     proposed: Vec<Progress>,
+    /// Its removal has been sent too.
+    has_proposed_removal: bool,
     /// When the stored step was found, if it was there before this replica took charge.
     inherited: Option<Timestamp>,
     pub distrusted_until: Option<Timestamp>,
@@ -51,6 +51,12 @@ pub struct Notes {
     pub wants_verdict: Option<Reason>,
     /// Since when its pods have been unable to leave, though its successor takes pods.
     pub obstructed_since: Option<Timestamp>,
+    /// Since when the cause of that has been a lack of room.
+    pub misfit_since: Option<Timestamp>,
+    /// When the autoscaler was last busy with a Node that had retired before it.
+    pub last_queued: Option<Timestamp>,
+    /// The last plan kept it from scale-down.
+    pub was_held: bool,
     /// Since when the autoscaler has been free to drain it.
     pub released_since: Option<Timestamp>,
 }
@@ -112,7 +118,6 @@ impl Memory {
             machines,
             failing_sites: self.failing_sites.clone(),
             never_ready_repairs: self.never_ready_repairs.clone(),
-            last_success: self.last_success,
         }
     }
 
@@ -136,12 +141,18 @@ impl Notes {
         }
 
         let proposed = std::mem::take(&mut self.proposed);
-        self.stored = None;
+        let has_proposed_removal = std::mem::take(&mut self.has_proposed_removal);
+        let was_under_way = self.stored.take().is_some_and(|step| step.is_under_way());
         self.inherited = None;
         self.has_ordered = false;
-        self.obstructed_since = None;
         self.released_since = None;
+        self.clear_obstacle();
+
+        // An operator may remove a pause. Removing a step under way would restart its deadlines.
         let Some(step) = shown else {
+            if was_under_way && !has_proposed_removal {
+                self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
+            }
             return;
         };
 
@@ -157,7 +168,21 @@ impl Notes {
         }
     }
 
-    pub fn propose(&mut self, step: &Progress) {
+    pub fn clear_obstacle(&mut self) {
+        self.obstructed_since = None;
+        self.misfit_since = None;
+    }
+
+    /// Takes an inherited step as its own.
+    pub fn vouch(&mut self) {
+        self.inherited = None;
+    }
+
+    pub fn propose(&mut self, step: Option<&Progress>) {
+        let Some(step) = step else {
+            self.has_proposed_removal |= self.stored.is_some();
+            return;
+        };
         if self.stored.as_deref() == Some(step) || self.proposed.contains(step) {
             return;
         }

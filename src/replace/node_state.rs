@@ -25,8 +25,7 @@ pub struct NodeState {
     pub ready_since: Option<Timestamp>,
     /// It has been unready since its first minute. [`Self::follow`] works it out, and the next.
     pub was_never_ready: bool,
-    /// When it came back after an outage.
-    pub recovered: Option<Timestamp>,
+    pub recovered: Option<Recovery>,
     /// When the autoscaler set its deletion taint, if it has one.
     pub tainted_for_deletion: Option<Timestamp>,
     pub has_volumes: bool,
@@ -38,6 +37,14 @@ pub struct NodeState {
     /// Someone else has taken it out of the load balancers.
     pub is_excluded_by_others: bool,
     pub marking: Marking,
+}
+
+/// The end of a Node's last outage.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Recovery {
+    pub at: Timestamp,
+    /// The longest that the outage can have lasted.
+    pub after: Duration,
 }
 
 /// All that replacement writes to a Node.
@@ -78,12 +85,23 @@ impl NodeState {
         if let Some(claimed) = self.unready_since {
             self.was_never_ready = claimed < later(self.created, FIRST_REPORT);
             self.unready_since = Some(claimed.min(now));
-        } else if let Some(earlier) = earlier {
-            self.recovered = (!earlier.was_never_ready).then_some(now);
-        } else {
-            let is_late = |since: &Timestamp| *since > later(self.created, FIRST_READINESS);
-            self.recovered = self.ready_since.filter(is_late).map(|since| since.min(now));
+            return;
         }
+
+        let outage = match earlier {
+            Some(earlier) if earlier.was_never_ready => None,
+            Some(earlier) => earlier.unready_since.map(|began| (began, now)),
+            None => {
+                let is_late = |since: &Timestamp| *since > later(self.created, FIRST_READINESS);
+                self.ready_since
+                    .filter(is_late)
+                    .map(|ended| (self.created, ended.min(now)))
+            }
+        };
+        self.recovered = outage.map(|(began, ended)| Recovery {
+            at: ended,
+            after: ended.duration_since(began).unsigned_abs(),
+        });
     }
 }
 

@@ -86,10 +86,10 @@ impl Plan {
 
     fn add(&mut self, decision: Decision) {
         let key = decision.machine.key;
+        self.memory.notes(key).was_held = self.overlay.held.contains(&key);
+
         if let Some(node) = decision.machine.node {
-            if let Some(next) = &decision.next {
-                self.memory.notes(key).propose(next);
-            }
+            self.memory.notes(key).propose(decision.next.as_ref());
             let marking = Marking {
                 is_outdated: decision.is_outdated,
                 is_retiring: decision

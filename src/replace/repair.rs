@@ -3,6 +3,8 @@
 //! Its pods are already lost, so it retires at once, and needs no successor. That is wrong where its
 //! whole location may have failed: there it stays until a successor takes pods.
 
+use std::time::Duration;
+
 use super::gates::{self, Start};
 use super::group::{Context, Planner};
 use super::load::Load;
@@ -10,6 +12,9 @@ use super::progress::later;
 use super::snapshot::Host;
 use super::{Machine, Memory, Need, Read, Step, Wait, backoff, survey};
 use crate::model::Reason;
+
+/// How long a dead machine in a failing location waits for room for its successor.
+const WAIT_FOR_ROOM: Duration = Duration::from_mins(30);
 
 pub fn start<'a>(
     cx: &Context<'a>,
@@ -34,6 +39,7 @@ pub fn start<'a>(
     match find_successor(cx, old, load, planner) {
         Ok(start) => Ok(start),
         Err(Wait::Pods) => Err(Wait::Pods),
+        Err(Wait::NoRoom(_)) if has_to_make_room(cx, old) => Ok((Step::Draining, None)),
         Err(wait) if cx.health.is_failing(&cx.site_of(old)) => Err(wait),
         Err(_) => Ok((Step::Draining, None)),
     }
@@ -74,15 +80,28 @@ pub fn check_outage(cx: &Context, old: &Host) -> Result<(), Wait> {
 /// does, since only the successor can show whether the machine or the location has failed.
 pub fn awaits_successor(cx: &Context, old: &Host, successor: Option<&Machine>) -> bool {
     let site = cx.site_of(old);
+    let has_successor = successor.is_some_and(Machine::is_live);
     if cx.health.is_failing(&site) {
-        return true;
+        return has_successor || !has_to_make_room(cx, old);
     }
+    has_successor && !cx.health.has_ready_node(&site) && has_working_location(cx)
+}
 
+/// At a quota or a spend cap, only the dead machine's delete lets the group buy one elsewhere.
+fn has_to_make_room(cx: &Context, old: &Host) -> bool {
+    let patience = cx
+        .policy
+        .unready_for
+        .unwrap_or_default()
+        .saturating_add(WAIT_FOR_ROOM);
+    let unready_since = old.node.state.unready_since;
+    unready_since.is_some_and(|since| later(since, patience) <= cx.now) && has_working_location(cx)
+}
+
+fn has_working_location(cx: &Context) -> bool {
     let offered = cx.group.members.iter().filter(|member| member.is_offered());
-    let mut locations = offered.filter_map(|member| member.location());
-    successor.is_some_and(Machine::is_live)
-        && !cx.health.has_ready_node(&site)
-        && locations.any(|location| cx.health.has_ready_node(&cx.group.site(location)))
+    let mut sites = offered.filter_map(|member| Some(cx.group.site(member.location()?)));
+    sites.any(|site| cx.health.has_ready_node(&site) && !cx.health.is_failing(&site))
 }
 
 /// The autoscaler fills the minimum with another such machine, so without a pause a launch

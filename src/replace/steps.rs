@@ -7,11 +7,11 @@ use super::group::{Context, Planner};
 use super::progress::later;
 use super::snapshot::Host;
 use super::survey::{self, Obstacle};
-use super::{Machine, Need, Progress, Setback, Stage, Step, Wait, gates, repair};
+use super::{Machine, Memory, Need, Progress, Setback, Stage, Step, Wait, gates, repair};
 use crate::model::{MemberId, Reason};
 
 /// The autoscaler waits up to 12 minutes for a drain that it has begun.
-const LONGEST_DRAIN: Duration = Duration::from_mins(15);
+pub const LONGEST_DRAIN: Duration = Duration::from_mins(15);
 /// While other Nodes are drained, a successor's room comes and goes for a moment.
 const ROOM_SETTLES: Duration = Duration::from_secs(60);
 
@@ -65,10 +65,7 @@ pub fn advance<'a>(
         return Advance::Cancel;
     }
 
-    let is_inherited = planner.memory.notes(old.key()).is_inherited();
-    let has_bought_nothing =
-        matches!(progress.step, Step::Ordering { .. }) || progress.successor.is_none();
-    if is_inherited && successor.is_none() && (has_bought_nothing || is_repair) {
+    if planner.memory.notes(old.key()).is_inherited() && !case.is_backed(&mut planner.memory) {
         return Advance::Reapply;
     }
     if is_repair && old.node.state.was_never_ready {
@@ -88,6 +85,32 @@ pub fn advance<'a>(
 }
 
 impl<'a> Case<'_, 'a> {
+    /// Whether the cloud bears out an inherited step, or may be about to.
+    fn is_backed(&self, memory: &mut Memory) -> bool {
+        let Self { cx, progress, .. } = self;
+        let Some(successor) = self.successor else {
+            let has_been_made =
+                progress.successor.is_some() && !matches!(progress.step, Step::Ordering { .. });
+            return has_been_made && progress.reason != Reason::Unready;
+        };
+
+        // A successor that was bought for another machine is shared only while that one names it too.
+        let is_own = cx
+            .links
+            .bought_for(self.old)
+            .any(|new| new.key == successor.key);
+        let first = cx
+            .links
+            .predecessor_of(successor)
+            .and_then(|first| memory.stored(first.key));
+        let is_shared = first
+            .is_some_and(|first| first.is_under_way() && first.successor == progress.successor);
+        if is_own || is_shared {
+            memory.notes(self.old.key()).vouch();
+        }
+        is_own || is_shared
+    }
+
     fn is_being_drained(&self) -> bool {
         let state = self.old.node.state;
         let limit = self.cx.policy.drain_timeout + LONGEST_DRAIN;
@@ -248,11 +271,21 @@ impl<'a> Case<'_, 'a> {
             }
         } else if let Some(new) = &new {
             match survey::obstacle_to_drain(cx, self.old, new, planner) {
-                Ok(None) => planner.memory.notes(self.old.key()).obstructed_since = None,
+                Ok(None) => planner.memory.notes(self.old.key()).clear_obstacle(),
                 Ok(Some(obstacle)) => match self.wait_out(obstacle, new, planner) {
                     Advance::Stay(why) => wait = why,
                     given_up => return given_up,
                 },
+                // With no time for a look, the last answer stands.
+                Err(unknown)
+                    if planner
+                        .memory
+                        .notes(self.old.key())
+                        .obstructed_since
+                        .is_some() =>
+                {
+                    wait = unknown
+                }
                 Err(_) => {}
             }
         } else if self.successor.is_none()
@@ -263,11 +296,9 @@ impl<'a> Case<'_, 'a> {
             return self.give_up(Setback::SuccessorLost);
         }
 
-        // The autoscaler drains one Node at a time, so the time starts again whenever another is done.
-        let began = self
-            .progress
-            .since
-            .max(planner.memory.last_success.unwrap_or_default());
+        // The autoscaler drains one Node at a time, so the wait for earlier ones does not count.
+        let last_queued = planner.memory.notes(self.old.key()).last_queued;
+        let began = self.progress.since.max(last_queued.unwrap_or_default());
         if later(began, cx.policy.drain_timeout) <= cx.now {
             return self.give_up(Setback::NotDrained);
         }
@@ -279,12 +310,18 @@ impl<'a> Case<'_, 'a> {
         let notes = planner.memory.notes(self.old.key());
         let since = *notes.obstructed_since.get_or_insert(cx.now);
 
-        let is_room_taken = obstacle.is_misfit && !cx.is_empty(new) && self.progress.failures == 0;
-        let patience = ROOM_SETTLES.min(cx.policy.drain_timeout / 2);
-        if is_room_taken && later(since, patience) <= cx.now {
-            return self.give_up(Setback::RoomTaken);
+        if obstacle.is_misfit {
+            let misfit_since = *notes.misfit_since.get_or_insert(cx.now);
+            let patience = ROOM_SETTLES.min(cx.policy.drain_timeout / 2);
+            let is_first_try = self.progress.failures == 0;
+            if is_first_try && !cx.is_empty(new) && later(misfit_since, patience) <= cx.now {
+                return self.give_up(Setback::RoomTaken);
+            }
+        } else {
+            notes.misfit_since = None;
         }
 
+        let since = since.max(notes.last_queued.unwrap_or_default());
         // The second limit holds across restarts too.
         let longest = cx
             .group

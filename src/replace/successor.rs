@@ -39,11 +39,13 @@ pub fn choose<'a>(
         |choice: &Result<_, _>| matches!(choice, Err(Wait::NoMember | Wait::NoFit(_)));
     if fits_nowhere(&choice) && reason != Reason::Cheaper {
         // The successor need not take every pod, as long as it is bought for at least one.
-        let others = planner.surroundings.lasting(old);
         if let Some(member) = reachable
             .iter()
             .find(|member| planner.purse.check(cx, member).is_ok())
-            && let Ok(1..) = packing.onto(&template::node_of(member, old), &others)
+            && let Ok(1..) = packing.onto(
+                &template::node_of(member, old),
+                planner.surroundings.lasting(),
+            )
         {
             choice = Ok(member);
         }

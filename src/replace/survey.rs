@@ -42,6 +42,7 @@ pub struct Surroundings<'a> {
     outdated: BTreeSet<&'a Text>,
     /// The newest first, since those have the most room.
     open: OnceCell<Vec<&'a scheduling::Node>>,
+    lasting: OnceCell<Vec<&'a scheduling::Node>>,
 }
 
 impl Verdict {
@@ -65,23 +66,25 @@ impl<'a> Surroundings<'a> {
                 outdated.insert(&host.node.spec.name);
             }
         }
-        let open = OnceCell::new();
         Self {
             snapshot,
             outdated,
-            open,
+            open: OnceCell::new(),
+            lasting: OnceCell::new(),
         }
     }
 
     /// Those that will stay, and so are worth planning with.
-    pub fn lasting(&self, old: &Host) -> Vec<&'a scheduling::Node> {
-        let open = self.open_besides(old);
-        open.filter(|node| !self.outdated.contains(&node.name))
-            .collect()
+    pub fn lasting(&self) -> &[&'a scheduling::Node] {
+        self.lasting.get_or_init(|| {
+            let open = self.open().iter().copied();
+            open.filter(|node| !self.outdated.contains(&node.name))
+                .collect()
+        })
     }
 
-    fn open_besides(&self, old: &Host) -> impl Iterator<Item = &'a scheduling::Node> {
-        let open = self.open.get_or_init(|| {
+    fn open(&self) -> &[&'a scheduling::Node] {
+        self.open.get_or_init(|| {
             let machines = self
                 .snapshot
                 .groups
@@ -95,10 +98,7 @@ impl<'a> Surroundings<'a> {
             let mut open = Vec::from_iter(ours.chain(others).filter(is_open));
             open.sort_by_key(|node| Reverse(node.state.created));
             open.into_iter().map(|node| node.spec).collect()
-        });
-        open.iter()
-            .copied()
-            .filter(|node| node.name != old.node.spec.name)
+        })
     }
 }
 
@@ -191,8 +191,9 @@ pub fn obstacle_to_drain(
 
     let (objection, objection_effort) = objection_to_drain(cx, old);
     let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, old.node.spec);
-    let others = planner.surroundings.open_besides(old);
-    let others = Vec::from_iter(others.filter(|node| node.name != new.node.spec.name));
+    let mut others = planner.surroundings.open().to_vec();
+    others
+        .retain(|node| !std::ptr::eq(*node, old.node.spec) && !std::ptr::eq(*node, new.node.spec));
     let stranded = packing.onto(new.node.spec, &others).err();
 
     let effort = objection_effort + packing.scene.effort();

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::group::Decision;
 use super::progress::later;
+use super::steps::LONGEST_DRAIN;
 use super::{Memory, Snapshot, Step, Wait};
 use crate::scheduling::ObjectName;
 
@@ -27,6 +28,7 @@ pub fn release<'d, 'a: 'd>(
     } = *snapshot;
 
     let mut queue = Vec::new();
+    let mut draining_since = Vec::new();
     for decision in decisions {
         let Some(node) = decision.machine.node else {
             continue;
@@ -39,6 +41,10 @@ pub fn release<'d, 'a: 'd>(
             .filter(|next| next.step == Step::Draining)
             .map(|next| next.since)
         {
+            let taint = node.state.tainted_for_deletion;
+            if taint.is_some_and(|began| began <= now && now < later(began, LONGEST_DRAIN)) {
+                draining_since.push(since);
+            }
             let released_since = memory.notes(decision.machine.key).released_since;
             let order = (!is_tainted, released_since.is_none(), released_since, since);
             queue.push((order, node, decision));
@@ -47,8 +53,12 @@ pub fn release<'d, 'a: 'd>(
     queue.sort_by_key(|(order, ..)| *order);
 
     let mut claimed = BTreeMap::<&ObjectName, u32>::new();
-    for (_, node, decision) in queue {
+    for ((.., since), node, decision) in queue {
         let notes = memory.notes(decision.machine.key);
+        if !decision.is_drain_imminent && draining_since.iter().any(|other| *other <= since) {
+            notes.last_queued = Some(now);
+        }
+
         let disruptions = rules.disruptions(cluster, &node.spec.name);
         let has_to_wait = disruptions.iter().any(|(budget, needed)| {
             let allowed = cluster

@@ -9,6 +9,9 @@ use super::topology::{Additions, Topology};
 use super::{Misfit, Node, Owner, Pod, PodSpec, PodTemplate, Resources, Scene, VolumeLimits};
 use crate::model::Text;
 
+/// After looking at so many objects, a packing tries only its first Node, so that it stays short.
+const MOST_EFFORT: usize = 100_000;
+
 /// Pods that need a place. The costly part of the work is done once, for any number of packings.
 pub struct Packing<'a> {
     pub scene: Scene<'a>,
@@ -102,6 +105,9 @@ impl<'a> Packing<'a> {
             let misfit = first_misfit.take().unwrap_or(misfit);
 
             index += 1;
+            if self.scene.effort() > MOST_EFFORT {
+                return Err(misfit);
+            }
             if index == bins.len() {
                 let Some(node) = unopened.next() else {
                     return Err(misfit);

@@ -110,3 +110,34 @@ fn a_change_from_false_to_unknown_does_not_restart_the_clock() {
     }
     assert_eq!(world.retiring(), [0]);
 }
+
+#[test]
+fn a_neighbour_that_blips_does_not_put_a_repair_off() {
+    let policy = Policy {
+        unready_for: Some(10 * MINUTE),
+        ..rolling(1)
+    };
+    let mut world = World::new(policy, &["fsn1"]);
+    world.fill(0, 3, 4);
+    world.report(0, false);
+    world.pass(9 * MINUTE);
+
+    world.report(1, false);
+    world.pass(MINUTE / 2);
+    world.report(1, true);
+    world.pass(MINUTE);
+    assert_eq!(world.retiring(), [0]);
+}
+
+#[test]
+fn at_a_spend_cap_the_machines_of_a_failed_location_make_room_after_half_an_hour() {
+    let mut world = spread_over_locations(2);
+    world.spec.max_hourly_cost = Some(0.0);
+    world.report(0, false);
+    world.report(1, false);
+    world.pass(29 * MINUTE);
+    assert!(matches!(world.wait(0), Wait::NoRoom(_)));
+
+    world.pass(2 * MINUTE);
+    assert_eq!(world.retiring(), [0, 1]);
+}

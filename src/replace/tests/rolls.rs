@@ -235,3 +235,24 @@ fn a_large_roll_under_a_spend_cap_is_surveyed_over_several_plans() {
     assert_eq!(surveyed(&world), 2000);
     assert!(world.successors().is_empty());
 }
+
+#[test]
+fn only_the_drains_of_earlier_nodes_put_the_drain_timeout_off() {
+    for (drained, waiting, is_given_up) in [(0, 1, false), (1, 0, true)] {
+        let mut world = drifted(2, 2);
+        join_successors(&mut world);
+        join_successors(&mut world);
+
+        world.pass(20 * MINUTE);
+        world.state(drained).tainted_for_deletion = Some(world.now);
+        world.settle();
+        world.remove(drained);
+        world.pass(20 * MINUTE);
+
+        let progress = world.progress(waiting).unwrap();
+        assert_eq!(
+            progress.setback() == Some(&Setback::NotDrained),
+            is_given_up
+        );
+    }
+}

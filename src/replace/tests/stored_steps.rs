@@ -157,3 +157,22 @@ fn removing_the_annotation_buys_no_second_successor_and_lifts_a_pause_twice() {
     world.pass(6 * 60 * MINUTE);
     assert_eq!(world.successors().len(), 4);
 }
+
+#[test]
+fn an_inherited_step_cannot_borrow_the_successor_of_a_finished_replacement() {
+    let mut world = drifted(rolling(1), 2);
+    world.settle();
+    world.join(2);
+    world.settle();
+    world.remove(0);
+
+    world.spec.replace.as_mut().unwrap().min_age = 600 * MINUTE;
+    let successor = world.name(2);
+    annotate(&mut world, 1, &successor, json!({"step": "draining"}));
+    world.restart();
+    world.settle();
+    assert!(world.retiring().is_empty());
+
+    world.pass(3 * MINUTE);
+    assert_eq!(world.progress(1), None);
+}
