@@ -32,7 +32,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::join_all;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use ring::hmac;
 use strum::VariantArray;
 use tokio::sync::Notify;
@@ -72,6 +73,8 @@ struct Context {
     link: Arc<Link>,
     /// The watch has shown a Node with the autoscaler's deletion taint.
     drain_begins: Notify,
+    /// It has shown any change of a Node or a disruption budget.
+    changed: Notify,
 }
 
 impl Context {
@@ -162,6 +165,7 @@ impl Controllers {
             engine: Arc::clone(engine),
             link,
             drain_begins: Notify::new(),
+            changed: Notify::new(),
         };
         for kind in Kind::VARIANTS {
             Watch::reset(*kind, &context);
@@ -172,7 +176,8 @@ impl Controllers {
         let _ = timeout(VERSION_WAIT, version.turn(&context)).await;
         jobs.push(Box::new(version));
         async move {
-            join_all(jobs.into_iter().map(|job| repeat(job, &context))).await;
+            let loops = jobs.into_iter().map(|job| repeat(job, &context));
+            FuturesUnordered::from_iter(loops).collect::<()>().await;
         }
     }
 }

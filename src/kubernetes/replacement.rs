@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use strum::VariantArray;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::api::{Failure, Result};
 use super::link::{Right, unless_gone};
@@ -13,8 +13,19 @@ use crate::fleet::{Kind, Node};
 use crate::replace::Marking;
 use crate::scheduling::DrainRules;
 
-/// Between two plans while a replacement is under way.
+/// Between two plans while things are moving.
 const PAUSE: Duration = Duration::from_secs(1);
+/// Things count as moving for this long after a change, in which the cloud catches up with it.
+const AFTER_A_CHANGE: Duration = Duration::from_secs(10);
+
+/// How much is going on after a plan.
+#[derive(PartialEq)]
+enum Activity {
+    Idle,
+    /// A replacement is under way, and waits for the cluster or the cloud.
+    Waiting,
+    Patching,
+}
 
 pub struct Replacement(pub DrainRules);
 
@@ -22,21 +33,33 @@ pub struct Replacement(pub DrainRules);
 impl Job for Replacement {
     /// It never ends, since with a longer pause after a failure the plan would lapse.
     async fn turn(&mut self, context: &Context) -> Result<()> {
+        let mut last_change = None;
         loop {
-            let is_busy = self.review(context).await;
-            if is_busy {
+            let activity = self.review(context).await;
+            if activity == Activity::Patching {
+                last_change = Some(Instant::now());
+            }
+
+            let is_moving = last_change.is_some_and(|at| at.elapsed() < AFTER_A_CHANGE);
+            if is_moving && activity != Activity::Idle {
                 sleep(PAUSE).await;
-            } else {
+                continue;
+            }
+            tokio::select! {
+                biased;
                 // A Node has to leave the load balancers before its first pod is evicted.
-                let _ = timeout(TURN_EVERY, context.drain_begins.notified()).await;
+                () = context.drain_begins.notified() => {}
+                () = context.changed.notified(), if activity == Activity::Waiting => {
+                    last_change = Some(Instant::now());
+                }
+                () = sleep(TURN_EVERY) => {}
             }
         }
     }
 }
 
 impl Replacement {
-    /// Returns whether the next plan is due soon.
-    async fn review(&self, context: &Context) -> bool {
+    async fn review(&self, context: &Context) -> Activity {
         let engine = &context.engine;
         let kinds: &[Kind] = if engine.config().replaces_machines() {
             Kind::VARIANTS
@@ -47,13 +70,13 @@ impl Replacement {
         };
         if kinds.is_empty() || !context.is_active() {
             engine.end_reviews();
-            return false;
+            return Activity::Idle;
         }
 
         if !engine.inspect(|fleet| fleet.cluster.is_current(kinds)) {
             let problem = engine.inspect(|fleet| fleet.cluster.problem(kinds).map(str::to_owned));
             engine.note_review_problem(problem);
-            return false;
+            return Activity::Idle;
         }
 
         let review = engine.review_nodes(self.0);
@@ -62,7 +85,16 @@ impl Replacement {
             .as_ref()
             .map(|failure| Right::PATCH_NODES.explain(failure).message);
         engine.note_review_problem(problem);
-        failure.is_none() && (review.is_under_way || !review.patches.is_empty())
+
+        if failure.is_some() {
+            Activity::Idle
+        } else if !review.patches.is_empty() {
+            Activity::Patching
+        } else if review.is_under_way {
+            Activity::Waiting
+        } else {
+            Activity::Idle
+        }
     }
 }
 

@@ -55,6 +55,9 @@ impl Watch {
             {
                 context.drain_begins.notify_one();
             }
+            if matches!(self.kind, Kind::Nodes | Kind::PodDisruptionBudgets) {
+                context.changed.notify_one();
+            }
             engine.update_cluster(|cluster, now| cluster.apply(self.kind, change, now));
         };
         let failure = link.api.watch(self.kind, &mut on_change).await;
