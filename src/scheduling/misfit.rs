@@ -27,6 +27,8 @@ pub enum Misfit {
     HostPort(i32),
     #[display("has the claim {_0}, which is not bound to a volume; bind it, or delete the pod")]
     UnboundClaim(ObjectName),
+    #[display("has the claim {_0}, which is being deleted; delete the pod")]
+    TerminatingClaim(ObjectName),
     #[display(
         "has PersistentVolume {_0}, which the new Node could not reach; keep the volume's location \
          in the group, or move the data and delete the pod"

@@ -14,6 +14,8 @@ mod pod;
 mod pods;
 mod resources;
 mod scene;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod volumes;
 

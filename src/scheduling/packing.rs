@@ -258,6 +258,9 @@ impl<'a> Bin<'a> {
     fn check_volumes(&self, pod: &Pod, scene: &Scene) -> Result<(), Misfit> {
         let mut to_attach = BTreeSet::new();
         for claim in pod.claim_names() {
+            if scene.cluster.volumes.is_terminating(&claim) {
+                return Err(Misfit::TerminatingClaim(claim));
+            }
             let Some(volume) = scene.cluster.volumes.bound_to(&claim) else {
                 return Err(Misfit::UnboundClaim(claim));
             };

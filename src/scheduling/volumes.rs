@@ -38,6 +38,8 @@ pub struct Claim {
     pub volume: Option<Text>,
     /// It belongs to one pod, and its data ends with that pod.
     pub is_ephemeral: bool,
+    /// It has been deleted, and stays only for as long as a pod uses it.
+    pub is_terminating: bool,
 }
 
 #[derive(Default)]
@@ -61,6 +63,12 @@ impl Volumes {
 
     pub fn bound_to(&self, claim: &ObjectName) -> Option<&Volume> {
         self.volumes.get(self.claims.get(claim)?.volume.as_ref()?)
+    }
+
+    pub fn is_terminating(&self, claim: &ObjectName) -> bool {
+        self.claims
+            .get(claim)
+            .is_some_and(|claim| claim.is_terminating)
     }
 
     pub fn put_claim(&mut self, name: ObjectName, claim: Claim) {

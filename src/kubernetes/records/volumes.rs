@@ -54,10 +54,12 @@ impl Watched for PersistentVolumeClaim {
         let is_ephemeral =
             owners.any(|owner| owner.controller == Some(true) && owner.kind == "Pod");
         let is_bound = self.annotations().contains_key(BOUND_ANNOTATION);
+        let is_terminating = self.metadata.deletion_timestamp.is_some();
         let volume = self.spec.and_then(|spec| spec.volume_name);
         Record::Claim(Claim {
             volume: volume.filter(|_| is_bound).map(Text::from),
             is_ephemeral,
+            is_terminating,
         })
     }
 }
