@@ -17,6 +17,8 @@ pub struct Packing<'a> {
     pub scene: Scene<'a>,
     /// The largest first.
     pods: Vec<&'a Pod>,
+    /// Whether every one of them may preempt other pods.
+    may_preempt: bool,
     topologies: BTreeMap<&'a PodTemplate, Topology<'a>>,
 }
 
@@ -49,9 +51,12 @@ impl<'a> Packing<'a> {
             let count = || Topology::of(&pod.template, &scene);
             topologies.entry(&*pod.template).or_insert_with(count);
         }
+
+        let may_preempt = pods.iter().all(|pod| !pod.spec().never_preempts);
         Self {
             scene,
             pods,
+            may_preempt,
             topologies,
         }
     }
@@ -155,7 +160,8 @@ impl<'a> Packing<'a> {
         if cluster.nodes.contains_key(&node.name) {
             for pod in self.scene.pods_on(node) {
                 // The scheduler preempts an expendable pod to make room.
-                if !self.scene.rules.is_expendable(pod.spec()) {
+                let gives_way = self.may_preempt && self.scene.rules.is_expendable(pod.spec());
+                if !gives_way {
                     bin.add(pod, &self.scene);
                 }
             }

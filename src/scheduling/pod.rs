@@ -34,6 +34,8 @@ pub struct PodSpec {
     /// What the scheduler sets aside, with one of the resource `pods`.
     pub requests: Resources,
     pub priority: i32,
+    /// Its `preemptionPolicy` is `Never`.
+    pub never_preempts: bool,
     pub node_selector: Selector,
     pub node_affinity: Option<NodeSelector>,
     pub tolerations: Vec<Toleration>,

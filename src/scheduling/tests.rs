@@ -61,3 +61,27 @@ fn a_pod_cannot_start_with_a_claim_that_is_being_deleted() {
     cluster.volumes.put_claim(name.clone(), claim);
     assert_eq!(misfit(&pod, &cluster), Some(Misfit::TerminatingClaim(name)));
 }
+
+#[test]
+fn an_expendable_pod_gives_way_only_to_a_pod_that_may_preempt() {
+    let mut spec = PodSpec {
+        requests: one_cpu(),
+        ..PodSpec::default()
+    };
+    let mut expendable = pod_with(PodSpec {
+        priority: -100,
+        ..spec.clone()
+    });
+    expendable.node = "target".into();
+
+    let mut cluster = cluster_of_one_node();
+    cluster.pods.put(expendable);
+    assert_eq!(misfit(&pod_with(spec.clone()), &cluster), None);
+
+    spec.never_preempts = true;
+    let refusal = misfit(&pod_with(spec), &cluster);
+    assert!(
+        matches!(refusal, Some(Misfit::Resource { .. })),
+        "{refusal:?}"
+    );
+}

@@ -56,6 +56,7 @@ impl From<core::Pod> for Pod {
         let mut record = PodSpec {
             requests: requests_of(&spec, pod.status.as_ref()),
             priority: spec.priority.unwrap_or(0),
+            never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
             host_ports: host_ports(&spec),
             unknown_constraint: unknown_constraint(&spec),
             owner: owner_of(&metadata),
