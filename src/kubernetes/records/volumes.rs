@@ -9,7 +9,7 @@ use crate::fleet::Record;
 use crate::kubernetes::stream::Watched;
 use crate::model::Text;
 use crate::scheduling::{
-    Claim, NodeSelector, NodeTerm, ObjectName, Requirement, Volume, VolumeLimits,
+    Claim, NodeSelector, NodeTerm, ObjectName, Requirement, Selector, Volume, VolumeLimits,
 };
 
 /// The scheduler reads these labels of a volume like a node affinity.
@@ -91,9 +91,37 @@ fn within(zones: Vec<Requirement>, affinity: Option<NodeSelector>) -> Option<Nod
         return affinity;
     }
 
-    let mut affinity = affinity.unwrap_or(NodeSelector(vec![NodeTerm::default()]));
+    let Some(mut affinity) = affinity else {
+        let term = NodeTerm {
+            labels: Selector(zones),
+            ..NodeTerm::default()
+        };
+        return Some(NodeSelector(vec![term]));
+    };
+
+    // An empty term matches no Node, and must not begin to match by gaining the zones.
+    affinity.0.retain(|term| *term != NodeTerm::default());
     for term in &mut affinity.0 {
         term.labels.0.extend(zones.iter().cloned());
     }
     Some(affinity)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::scheduling::Node;
+
+    #[test]
+    fn a_zone_label_does_not_make_an_empty_term_match() {
+        let node = Node {
+            labels: [("zone", "a")].into_iter().collect(),
+            ..Node::default()
+        };
+        let zones = vec![Requirement::one_of("zone", ["a"])];
+        let empty_term = NodeSelector(vec![NodeTerm::default()]);
+
+        assert!(within(zones.clone(), None).unwrap().matches(&node));
+        assert!(!within(zones, Some(empty_term)).unwrap().matches(&node));
+    }
 }
