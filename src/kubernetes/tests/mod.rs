@@ -1,5 +1,6 @@
 //! The real engine and Hetzner backend, between a simulated cloud and a cluster in memory.
 
+mod against_scheduler;
 mod local_volumes;
 mod nodes;
 mod priorities;
