@@ -127,8 +127,8 @@ pub struct GroupFile {
     /// Default: `true`.
     pub protect_local_volumes: Option<bool>,
     /// Has machines replaced, each by a successor that is Ready first. With this section, the
-    /// annotation `davit/replace=true` on a Node asks for that too. Needs the right to list, watch
-    /// and patch nodes, and to list pods and disruption budgets.
+    /// annotation `davit/replace=true` on a Node asks for that too. Needs the permissions to patch
+    /// nodes, and to list and watch nodes, pods, disruption budgets, volumes, claims and csinodes.
     pub replace: Option<ReplaceFile>,
     /// An image or template by name, id or label selector, or a list of alternatives. Either can be
     /// put in a map under `amd64`, `arm64`, a location, `location/arch` or `"*"`. `{version}` and

@@ -158,7 +158,7 @@ pub struct MemberReport {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClosedReport {
-    /// `unresolved`, `retired`, `never-joins` or the class of a refusal.
+    /// `unresolved`, `retired`, `never-joins`, `location-down` or the class of a refusal.
     pub reason: String,
     pub message: String,
     pub until: Option<Timestamp>,

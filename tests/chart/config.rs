@@ -108,11 +108,19 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         (
             json!({"defaults": {"replace": {}}}),
             &[
+                "* list csinodes",
                 "* list nodes",
+                "* list persistentvolumeclaims",
+                "* list persistentvolumes",
                 "* list poddisruptionbudgets",
                 "* list pods",
                 "* patch nodes",
+                "* watch csinodes",
                 "* watch nodes",
+                "* watch persistentvolumeclaims",
+                "* watch persistentvolumes",
+                "* watch poddisruptionbudgets",
+                "* watch pods",
                 "scaling create events",
             ],
         ),
@@ -136,9 +144,25 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         grants.retain(|it| it != status);
         grants
     };
-    assert_eq!(grants(&json!({})), ["* list nodes", "* watch nodes"]);
+    let by_default = [
+        "* list nodes",
+        "* list persistentvolumeclaims",
+        "* list persistentvolumes",
+        "* watch nodes",
+        "* watch persistentvolumeclaims",
+        "* watch persistentvolumes",
+    ];
+    assert_eq!(grants(&json!({})), by_default);
+    assert_eq!(
+        grants(&json!({"kubernetes": {"readTaints": false}})),
+        by_default
+    );
+    let unprotected = json!({"defaults": {"protectLocalVolumes": "no"}});
+    assert_eq!(grants(&unprotected), ["* list nodes", "* watch nodes"]);
+
     for (mut config, expected) in cases {
         config["kubernetes"]["readTaints"] = false.into();
+        config["defaults"]["protectLocalVolumes"] = false.into();
         assert_eq!(grants(&config), expected, "{config}");
     }
 }
@@ -157,10 +181,13 @@ fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
         davit.contains("--skip-nodes-with-local-storage=false") && !davit.contains("system-pods")
     );
     assert!(davit.contains("--expendable-pods-priority-cutoff=-1000000"));
+    assert!(davit.contains("--autoscaler-release=1."));
+    assert!(!autoscaler.contains("max-drain-parallelism"));
     let flags = [
         "delay-type-local=true",
         "recheck-timeout=30s",
-        "max-drain-parallelism=4",
+        "delay-after-add=0s",
+        "scan-interval=3s",
     ];
     assert!(
         flags.iter().all(|it| autoscaler.contains(it)),

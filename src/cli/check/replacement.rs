@@ -62,8 +62,8 @@ impl Replaces {
             }
         });
         format!(
-            "\n{}Replacement needs the Kubernetes API: the right to list, watch and patch nodes, \
-             and to list pods and disruption budgets.\n",
+            "\n{}Replacement needs the Kubernetes API: the permissions to patch nodes, and to list and \
+             watch nodes, pods, disruption budgets, volumes, claims and csinodes.\n",
             outlook.unwrap_or_default()
         )
     }
