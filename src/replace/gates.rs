@@ -161,7 +161,7 @@ fn choose_start<'a>(
     load: &mut Load,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    let earlier_successor = earlier_successor(cx, old, &planner.memory);
+    let earlier_successor = earlier_successor(cx, old, load, &planner.memory);
 
     let is_needless = cx.is_empty(old) && load.spare > 0 && reason != Reason::Requested;
     if is_needless && !matches!(earlier_successor, Ok(Some(_))) {
@@ -215,6 +215,7 @@ pub fn order(
 pub fn earlier_successor<'a>(
     cx: &Context<'a>,
     old: &Host<'a>,
+    load: &Load,
     memory: &Memory,
 ) -> Result<Option<Start>, Wait> {
     let given_up = memory
@@ -236,7 +237,8 @@ pub fn earlier_successor<'a>(
             .is_none_or(|facts| facts.age(cx.now) < cx.group.provision_time);
         let is_untried =
             given_up.is_none_or(|earlier| earlier.successor.as_ref() != Some(new.name));
-        let is_unused = host.is_none_or(|host| cx.is_empty(&host));
+        // One that the group needs for its minimum is in use, even with no pod.
+        let is_unused = load.spare > 0 && host.is_none_or(|host| cx.is_empty(&host));
         let takes_pods = host.is_some_and(|host| cx.takes_pods(&host, Some(old.machine)));
 
         if is_young && is_untried || is_unused && takes_pods {

@@ -200,7 +200,13 @@ pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> 
             decision.set_reason(progress.reason);
             match steps::advance(cx, old, *outdated, progress, planner) {
                 steps::Advance::Stay(wait) => decision.wait = wait,
-                steps::Advance::Enter(next) => decision.next = Some(next),
+                steps::Advance::Enter(next) => {
+                    // A saving that is given up stays due only if the next plan has a verdict on it.
+                    if next.reason == Reason::Cheaper {
+                        planner.memory.notes(old.key()).wants_verdict = Some(Reason::Cheaper);
+                    }
+                    decision.next = Some(next);
+                }
                 steps::Advance::Cancel => decision.next = None,
                 steps::Advance::Reapply => {
                     queue.push((old, progress.reason, decision));

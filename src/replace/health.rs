@@ -27,6 +27,8 @@ struct Count {
     unready: u32,
     /// They have only just come back, so the others may be about to.
     recovering: u32,
+    /// They have only just joined, as the machines that a partition has kept waiting do at its end.
+    newcomers: u32,
     /// Machines that have no Node after the provision time.
     unjoined: u32,
 }
@@ -114,12 +116,13 @@ impl<'a> Health<'a> {
     }
 
     pub fn is_recovering(&self, site: &Site) -> bool {
-        self.is_failing(site) && self.count(site).recovering > 0
+        let count = self.count(site);
+        self.is_failing(site) && count.recovering + count.newcomers > 0
     }
 
     pub fn has_ready_node(&self, site: &Site) -> bool {
         let count = self.count(site);
-        count.healthy + count.recovering > 0
+        count.healthy + count.recovering + count.newcomers > 0
     }
 
     fn count(&self, site: &Site) -> Count {
@@ -175,6 +178,8 @@ impl Count {
             count.unready = 1;
         } else if node.recovered.is_some_and(is_recovering) {
             count.recovering = 1;
+        } else if now < later(node.created, SHORTEST_RECOVERY) {
+            count.newcomers = 1;
         } else {
             count.healthy = 1;
         }
@@ -185,6 +190,7 @@ impl Count {
         self.healthy += other.healthy;
         self.unready += other.unready;
         self.recovering += other.recovering;
+        self.newcomers += other.newcomers;
         self.unjoined += other.unjoined;
     }
 }

@@ -14,7 +14,7 @@ pub const RETIRING_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/
 /// A kubelet's first word on its readiness comes within this time of its Node.
 const FIRST_REPORT: Duration = Duration::from_secs(60);
 /// A Node that turned Ready later than this after its creation has most likely been Ready before.
-const FIRST_READINESS: Duration = Duration::from_mins(5);
+const FIRST_READINESS: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeState {

@@ -51,7 +51,7 @@ fn find_successor<'a>(
     load: &Load,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    if let Some(start) = gates::earlier_successor(cx, old, &planner.memory)? {
+    if let Some(start) = gates::earlier_successor(cx, old, load, &planner.memory)? {
         return Ok(start);
     }
 

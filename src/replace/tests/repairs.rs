@@ -141,3 +141,24 @@ fn at_a_spend_cap_the_machines_of_a_failed_location_make_room_after_half_an_hour
     world.pass(2 * MINUTE);
     assert_eq!(world.retiring(), [0, 1]);
 }
+
+#[test]
+fn machines_that_join_as_a_partition_ends_do_not_hide_it() {
+    let mut world = World::new(
+        Policy {
+            unready_for: Some(MINUTE),
+            ..rolling(3)
+        },
+        &["fsn1"],
+    );
+    world.fill(0, 2, 4);
+    world.report(0, false);
+    world.report(1, false);
+    world.pass(10 * MINUTE);
+
+    let healed = world.now;
+    world.fill(0, 6, 0);
+    world.now = healed;
+    world.pass(MINUTE);
+    assert!(world.retiring().is_empty() && world.successors().is_empty());
+}

@@ -256,3 +256,17 @@ fn only_the_drains_of_earlier_nodes_put_the_drain_timeout_off() {
         );
     }
 }
+
+#[test]
+fn an_idle_successor_is_used_again_unless_the_minimum_needs_it() {
+    for (min_size, bought) in [(1, 1), (2, 2)] {
+        let mut world = drifted(1, 1);
+        join_successors(&mut world);
+        world.pass(31 * MINUTE);
+
+        world.spec.min_size = min_size;
+        world.pass(61 * MINUTE);
+        assert_eq!(world.successors().len(), bought);
+        assert!(world.progress(0).unwrap().is_under_way());
+    }
+}
