@@ -104,7 +104,9 @@ impl ApiServer {
         state.tainted_for_deletion = node.tainted;
         if node.has_ready_condition() {
             state.unready_since = None;
+            state.ready_since.get_or_insert(now);
         } else {
+            state.ready_since = None;
             state.unready_since.get_or_insert(now);
         }
         if state.created == Timestamp::default() {

@@ -13,6 +13,8 @@ use crate::sim::SimMachine;
 const MOST_TRIES: usize = 3;
 /// It is less than six hours, since a machine can appear long after davit has counted its try.
 const WINDOW: Duration = Duration::from_mins(5 * 60 + 30);
+/// An older successor may be due for its own age. It is a little below `olderThan`.
+const YOUNGEST_EXPIRY: Duration = Duration::from_mins(4 * 60 + 45);
 /// What changed more lately than this may have changed after davit decided on the order.
 const ORDER_IN_FLIGHT: Duration = Duration::from_mins(10);
 
@@ -87,6 +89,10 @@ fn check_successor(world: &mut World, machine: &SimMachine, old: &str) -> Verdic
             machine.location.clone(),
         ],
     };
+    // An idle successor is of use if the minimum needs it.
+    let group = world.scenario.group_with(old);
+    let size = world.cluster.nodes_in(group.name).count() as u32;
+    let has_spare_node = size > group.min_size + group.budget();
     let tries = world.purchases.tries.entry(old.to_owned()).or_default();
 
     let recent = tries.iter().filter(|earlier| {
@@ -105,7 +111,7 @@ fn check_successor(world: &mut World, machine: &SimMachine, old: &str) -> Verdic
                 node.name == earlier.successor && node.has_been_idle_for(ORDER_IN_FLIGHT)
             });
         ensure!(
-            !(is_alike && is_unused),
+            !(is_alike && is_unused && has_spare_node && earlier.at.elapsed() < YOUNGEST_EXPIRY),
             "{name} was bought for {old} while its earlier successor {} runs no pod",
             earlier.successor
         );

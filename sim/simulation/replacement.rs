@@ -37,8 +37,6 @@ pub struct Plan {
 pub struct Memory {
     /// By the name of each successor that a Node has told of.
     is_awaited: BTreeMap<String, bool>,
-    /// By the name of a successor, the number of interruptions before it was named.
-    named_after: BTreeMap<String, u32>,
     /// The Nodes that were retiring at the last tick.
     retiring: BTreeSet<String>,
     been_ready: BTreeSet<String>,
@@ -229,33 +227,24 @@ fn check_patch(world: &mut World, Patch { before, after }: &Patch) -> Verdict {
 }
 
 fn record_situations(world: &mut World, before: Option<&Step>, step: &Step) {
-    let interruptions = world.recovery.interruptions;
-    let named_after = &mut world.replacements.named_after;
-    if let Some(successor) = &step.successor
-        && step.phase == Phase::Ordering
-    {
-        named_after.insert(successor.clone(), interruptions);
+    let ordering = before.filter(|before| before.phase == Phase::Ordering);
+    let earlier_name = ordering.and_then(|before| before.successor.as_ref());
+    if earlier_name.is_none() {
+        return;
     }
 
-    let ordering = before.filter(|before| before.phase == Phase::Ordering);
-    let Some(successor) = ordering.and_then(|before| before.successor.as_ref()) else {
-        return;
-    };
-    if step.is_paused_as("refused") {
-        let is_inherited = named_after
-            .get(successor)
-            .is_some_and(|count| *count < interruptions);
-        if is_inherited {
-            world.trace.record(Situation::GivesUpOnAnotherReplicasOrder);
-        }
-        if step.successor.is_none() {
-            world.trace.record(Situation::HasASuccessorsNameRefused);
-        }
+    // Only a process that has inherited an order writes it a second time.
+    if step.phase == Phase::Ordering && step.successor.as_ref() == earlier_name {
+        world.trace.record(Situation::ContinuesAnotherReplicasOrder);
+    }
+    if step.is_paused_as("refused") && step.successor.is_none() {
+        world.trace.record(Situation::HasASuccessorsNameRefused);
     }
 }
 
 fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
     let mut booting = BTreeSet::new();
+    let mut booting_by_pair = BTreeSet::new();
     for machine in machines {
         let Some(old) = machine.marks.get("davit/replaces") else {
             continue;
@@ -268,9 +257,20 @@ fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
         // One that is given up on does not count if its creation has failed.
         let known = world.cluster.machines.get(&machine.id);
         let will_join = machine.running && known.is_some_and(|known| known.is_on_its_way());
-        if is_awaited || will_join {
-            let is_first = booting.insert((old, machine.marks.get("davit/user-data")));
-            ensure!(is_first, "{old} has two successors on their way");
+        let user_data = machine.marks.get("davit/user-data");
+
+        // After a partition or a forged step, an abandoned successor may be in a location or of a
+        // type that davit no longer buys, or may already be being deleted.
+        let is_abandoned = world.conditions.has_outages && !is_awaited;
+        let is_deleted = world.clouds.pods.lock().deletes.contains_key(&machine.id);
+        if is_awaited || will_join && !(is_abandoned && is_deleted) {
+            let pair = (&machine.machine_type, &machine.location);
+            let is_first_of_pair = booting_by_pair.insert((old, user_data, pair));
+            let is_first = is_abandoned || booting.insert((old, user_data));
+            ensure!(
+                is_first && is_first_of_pair,
+                "{old} has two successors on their way"
+            );
         }
     }
     Ok(())

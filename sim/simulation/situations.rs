@@ -19,7 +19,7 @@ pub enum Situation {
     HasManyMachinesInQuestion,
     HasACksWorkerWithNoNode,
     CannotDrainAFullGroup,
-    GivesUpOnAnotherReplicasOrder,
+    ContinuesAnotherReplicasOrder,
     StandsByWithUnansweredCreates,
     ChangesProjectWhileMachinesBoot,
     LosesANodeInALongLoop,
@@ -46,7 +46,7 @@ impl Situation {
             Self::HasManyMachinesInQuestion => &[1_000_017],
             Self::HasACksWorkerWithNoNode => &[2889],
             Self::CannotDrainAFullGroup => &[1_004_283],
-            Self::GivesUpOnAnotherReplicasOrder => &[], // No seed is known.
+            Self::ContinuesAnotherReplicasOrder => &[], // No seed is known.
             Self::StandsByWithUnansweredCreates => &[1_015_189],
             Self::ChangesProjectWhileMachinesBoot => &[1_014_623],
             Self::LosesANodeInALongLoop => &[6777],
@@ -99,6 +99,9 @@ pub fn has_unanswered_create(world: &World, replica: usize) -> bool {
 fn pinned_histories_show_their_situations_and_keep_every_invariant() {
     let mut problems = Vec::new();
     for situation in Situation::iter() {
+        if situation.pinned_seeds().is_empty() {
+            problems.push(format!("{situation:?} has no seed"));
+        }
         for &seed in situation.pinned_seeds() {
             let history = runner::history(seed, false);
             if let Err(violation) = history.verdict {
@@ -128,10 +131,12 @@ fn search() {
     seeds.sort_unstable();
     seeds.dedup();
 
+    let mut failed = 0;
     let mut showing = BTreeMap::<Situation, Vec<u64>>::new();
     runner::for_each_history(&seeds, false, |seed, history| {
         if let Err(violation) = history.verdict {
             println!("seed {seed}: {violation}");
+            failed += 1;
             return;
         }
         for situation in history.situations {
@@ -151,4 +156,6 @@ fn search() {
             found.len()
         );
     }
+    println!("{} histories, {failed} failed", seeds.len());
+    assert_eq!(failed, 0);
 }
