@@ -107,6 +107,11 @@ impl Volumes {
     /// A claimed volume whose data is on this host. The Node may have been deleted by mistake, so
     /// the name alone is enough.
     pub fn tied_to(&self, name: &Text, node: Option<&Node>) -> Option<&Volume> {
+        // Most clusters have none, and this is asked for every Node in every loop.
+        if self.by_host.is_empty() && self.by_other_labels.is_empty() {
+            return None;
+        }
+
         let labels = node.iter().flat_map(|node| node.labels.iter());
         let aliases = labels.filter(|(key, _)| names_a_host(key));
         let hosts = std::iter::once(name).chain(aliases.map(|(_, value)| value));

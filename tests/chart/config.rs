@@ -187,7 +187,7 @@ fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
         "delay-type-local=true",
         "recheck-timeout=30s",
         "delay-after-add=0s",
-        "scan-interval=3s",
+        "scan-interval=2s",
     ];
     assert!(
         flags.iter().all(|it| autoscaler.contains(it)),

@@ -64,7 +64,7 @@ scale-down-delay-after-add: 0s
 {{/* A Node whose pods did not fit a moment ago would otherwise not be tried for five minutes. */ -}}
 unremovable-node-recheck-timeout: 30s
 {{/* Nodes are drained one at a time, and each drain begins with a loop. */ -}}
-scan-interval: 3s
+scan-interval: 2s
 {{- end }}
 {{- if .Values.autoscaler.balance }}
 balance-similar-node-groups: true

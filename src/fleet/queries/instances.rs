@@ -12,7 +12,7 @@ use crate::model::{CloudError, Options, Template};
 /// Above any Node's utilisation, so that a retiring one is a candidate however full it is.
 const ANY_UTILIZATION: f64 = 2.0;
 /// The autoscaler has to find in two loops that a retiring Node's pods fit elsewhere.
-const RETIRING_TIME: Duration = Duration::from_secs(5);
+const RETIRING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
