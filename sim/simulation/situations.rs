@@ -43,25 +43,25 @@ impl Situation {
             Self::StallsTwice => &[3351],
             Self::ChangesTokenWithAnUnansweredCreate => &[3157, 5948],
             Self::LoopsBeforeItLeads => &[5126],
-            Self::HasManyMachinesInQuestion => &[1_000_017],
+            Self::HasManyMachinesInQuestion => &[3_000_002],
             Self::HasACksWorkerWithNoNode => &[2889],
             Self::CannotDrainAFullGroup => &[1_004_283],
-            Self::ContinuesAnotherReplicasOrder => &[], // No seed is known.
+            Self::ContinuesAnotherReplicasOrder => &[3_000_003],
             Self::StandsByWithUnansweredCreates => &[1_015_189],
             Self::ChangesProjectWhileMachinesBoot => &[1_014_623],
             Self::LosesANodeInALongLoop => &[6777],
-            Self::HasASuccessorsNameRefused => &[1_001_795],
+            Self::HasASuccessorsNameRefused => &[3_000_670],
             Self::DeletesAnOldMachineOnTakingOver => &[1_000_511],
             Self::CorrectsASizeAcrossAReconnect => &[], // No seed is known.
             Self::CatchesUpDuringTheFaults => &[3157],
             Self::LiftsAPause => &[1_000_000],
-            Self::WaitsOutAPause => &[2_000_016],
+            Self::WaitsOutAPause => &[1_000_005],
             Self::RepairsANodeAfterTheFaults => &[1_000_005],
             Self::MovesToTheCheaperType => &[1_015_189],
             Self::PartitionsSeveralNodes => &[3_000_000],
-            Self::ForgesAnOrder => &[3_000_000],
-            Self::KeepsAnEmptyNodeForItsVolume => &[3_000_000],
-            Self::ForgesAPause => &[3_000_006],
+            Self::ForgesAnOrder => &[3_000_003],
+            Self::KeepsAnEmptyNodeForItsVolume => &[3_000_001],
+            Self::ForgesAPause => &[3_000_000],
         }
     }
 }
