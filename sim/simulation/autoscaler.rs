@@ -354,9 +354,6 @@ impl Autoscaler {
             return Ok(());
         }
         decrease(world, id, target - registered as i32).await?;
-        if !world.caller_leads() {
-            world.trace.record(Situation::CorrectsASizeAcrossAReconnect);
-        }
         // davit has no say in a repeat that comes from the autoscaler's cache of instances.
         if target_size(world, id).await? == target && world.caller_leads() {
             let read = self.instances.get(id).map(|(read, _)| *read);

@@ -58,9 +58,18 @@ pub fn after_showing_nodes(world: &mut World) {
     }
     world.recovery.interrupted_at = None;
     for plan in &world.scenario.groups {
-        let size = size_of(&world.leader().service, plan);
-        world.recovery.sizes.insert(plan.name, size);
+        let known = known_size(world, plan.name);
+        world.recovery.sizes.insert(plan.name, known);
     }
+}
+
+/// A group that is left out shows the autoscaler no machine, and has not shrunk for that.
+fn known_size(world: &World, group: &str) -> u32 {
+    world.leader().service.0.inspect(|fleet| {
+        let entries = fleet.machines.iter().map(|(_, entry)| entry);
+        let live = entries.filter(|entry| *entry.group == *group && entry.is_live());
+        live.filter(|entry| !entry.is_successor_order()).count() as u32
+    })
 }
 
 fn knows_all_machines(world: &World) -> bool {
@@ -105,7 +114,8 @@ pub fn groups_keep_their_maximum(world: &mut World) -> Verdict {
 
     for plan in &world.scenario.groups {
         let size = size_of(&world.leader().service, plan);
-        let earlier = world.recovery.sizes.insert(plan.name, size).unwrap_or(0);
+        let known = known_size(world, plan.name);
+        let earlier = world.recovery.sizes.insert(plan.name, known).unwrap_or(0);
         let allowed = earlier.max(plan.max_size + plan.budget()) + failed_deletes;
         ensure!(
             size <= allowed,

@@ -13,6 +13,7 @@ use super::cluster::Node;
 use super::outages;
 use super::situations::Situation;
 use super::world::World;
+use crate::fleet::{Entry, Stage};
 use crate::sim::SimMachine;
 
 /// davit may act on what it saw of a Node's pods before a freeze.
@@ -256,7 +257,13 @@ fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
 
         // One that is given up on does not count if its creation has failed.
         let known = world.cluster.machines.get(&machine.id);
-        let will_join = machine.running && known.is_some_and(|known| known.is_on_its_way());
+        let has_failed = || {
+            let is_broken = |(_, entry): (_, &Entry)| entry.stage() == Stage::Broken;
+            let engine = &world.leader().service.0;
+            engine.inspect(|fleet| fleet.machines.with_name(name).any(is_broken))
+        };
+        let will_join =
+            machine.running && known.is_some_and(|known| known.is_on_its_way()) && !has_failed();
         let user_data = machine.marks.get("davit/user-data");
 
         // After a partition or a forged step, an abandoned successor may be in a location or of a

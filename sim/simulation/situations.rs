@@ -25,7 +25,6 @@ pub enum Situation {
     LosesANodeInALongLoop,
     HasASuccessorsNameRefused,
     DeletesAnOldMachineOnTakingOver,
-    CorrectsASizeAcrossAReconnect,
     CatchesUpDuringTheFaults,
     LiftsAPause,
     WaitsOutAPause,
@@ -52,7 +51,6 @@ impl Situation {
             Self::LosesANodeInALongLoop => &[6777],
             Self::HasASuccessorsNameRefused => &[3_000_670],
             Self::DeletesAnOldMachineOnTakingOver => &[1_000_511],
-            Self::CorrectsASizeAcrossAReconnect => &[], // No seed is known.
             Self::CatchesUpDuringTheFaults => &[3157],
             Self::LiftsAPause => &[1_000_000],
             Self::WaitsOutAPause => &[1_000_005],

@@ -22,7 +22,8 @@ pub fn start<'a>(
     load: &Load,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    check_outage(cx, old)?;
+    cx.health.check_breakers(cx.group)?;
+    check_location(cx, old)?;
     check_never_ready(cx, old, load, &planner.memory)?;
     if load.repairs >= cx.budget {
         return Err(Wait::Budget(cx.budget));
@@ -68,8 +69,7 @@ fn find_successor<'a>(
 }
 
 /// Holds a repair back while the Node may be about to return with many others.
-pub fn check_outage(cx: &Context, old: &Host) -> Result<(), Wait> {
-    cx.health.check_breakers(cx.group)?;
+pub fn check_location(cx: &Context, old: &Host) -> Result<(), Wait> {
     if cx.health.is_recovering(&cx.site_of(old)) {
         return Err(Wait::LocationRecovers(old.facts.location.name.clone()));
     }

@@ -68,6 +68,13 @@ pub fn advance<'a>(
     if planner.memory.notes(old.key()).is_inherited() && !case.is_backed(&mut planner.memory) {
         return Advance::Reapply;
     }
+    // The Node that has just joined there may be its own successor, which must stay held meanwhile.
+    if is_repair && let Err(wait) = repair::check_location(cx, old) {
+        if progress.step == Step::Draining {
+            return Advance::Cancel;
+        }
+        return Advance::Stay(wait);
+    }
     if is_repair && old.node.state.was_never_ready {
         let group = cx.group.spec.name.clone();
         planner
@@ -123,7 +130,7 @@ impl<'a> Case<'_, 'a> {
         match self.progress.reason {
             Reason::Unready => {
                 outdated == Outdated::Yes(Reason::Unready)
-                    && repair::check_outage(self.cx, self.old).is_ok()
+                    && self.cx.health.check_breakers(self.cx.group).is_ok()
             }
             Reason::Cheaper => self.old.runs() && self.cx.policy.cheaper,
             _ => outdated != Outdated::No,

@@ -162,3 +162,25 @@ fn machines_that_join_as_a_partition_ends_do_not_hide_it() {
     world.pass(MINUTE);
     assert!(world.retiring().is_empty() && world.successors().is_empty());
 }
+
+#[test]
+fn a_successor_that_joins_in_the_failing_location_is_kept_and_ends_the_repair() {
+    let policy = Policy {
+        unready_for: Some(MINUTE),
+        ..rolling(1)
+    };
+    let mut world = World::new(policy, &["fsn1"]);
+    world.fill(0, 2, 4);
+    world.report(0, false);
+    world.report(1, false);
+    world.pass(MINUTE);
+    world.remove(1);
+    world.settle();
+
+    world.join(2);
+    world.pass(MINUTE);
+    assert!(world.is_held(2) && world.retiring().is_empty());
+
+    world.pass(2 * MINUTE);
+    assert_eq!((world.retiring(), world.successors()), (vec![0], vec![2]));
+}
