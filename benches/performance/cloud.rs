@@ -33,13 +33,14 @@ pub trait Cloud: Api + Sized {
         cloud
     }
 
-    fn write_config(endpoint: &str, directory: &Path, kubernetes: Value) -> PathBuf {
-        let (cloud, defaults) = Self::settings(endpoint, directory);
+    fn write_config(endpoint: &str, directory: &Path, watches: bool) -> PathBuf {
+        let (cloud, mut defaults) = Self::settings(endpoint, directory);
+        // It is the one feature that watches Nodes by default.
+        defaults["protectLocalVolumes"] = watches.into();
         let group = |index| json!({"name": group(index), "maxSize": 2000, "userData": "#cloud-config\n".repeat(150)});
         let groups: Vec<Value> = (0..GROUPS).map(group).collect();
         let config = json!({
             "version": 1, "cluster": "bench", "clouds": {"main": cloud}, "defaults": defaults, "nodeGroups": groups,
-            "kubernetes": kubernetes,
         });
         let path = directory.join("davit.json");
         std::fs::write(&path, config.to_string()).unwrap();

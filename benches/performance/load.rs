@@ -9,7 +9,6 @@ use davit::testing::Clock;
 use davit::testing::wire::cloud_provider_client::CloudProviderClient;
 use davit::testing::wire::instance_status::InstanceState;
 use davit::testing::wire::*;
-use serde_json::json;
 use tokio::process::{Child, Command};
 use tokio::runtime::Handle;
 use tokio::time::sleep;
@@ -37,7 +36,7 @@ pub async fn measure<C: Cloud>(size: usize, simulator: &Handle) {
         .await
         .unwrap()
         .unwrap();
-    let config = C::write_config(&served.endpoint, directory.path(), json!({}));
+    let config = C::write_config(&served.endpoint, directory.path(), true);
     let (child, mut davit) = start(&config, None).await;
     let pid = child.id().unwrap();
 

@@ -35,8 +35,7 @@ pub async fn measure(size: usize) {
     print!("| {size} |");
     for watches in [false, true] {
         let directory = tempfile::tempdir().unwrap();
-        let kubernetes = json!({"learnCapacity": watches});
-        let config = Hetzner::write_config(&served.endpoint, directory.path(), kubernetes);
+        let config = Hetzner::write_config(&served.endpoint, directory.path(), watches);
         let others = node_watches(&plane);
         let (child, mut davit) = load::start(&config, Some(&plane.kubeconfig())).await;
         load::one_loop(&mut davit, &nodes).await;
