@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use davit::testing::SimMachine;
 use davit::testing::hetzner::{self, Hetzner};
-use davit::testing::wire::RefreshRequest;
 use davit::testing::wire::cloud_provider_client::CloudProviderClient;
+use davit::testing::wire::{NodeGroupsRequest, RefreshRequest};
 use serde_json::{Value, json};
 use support::{ControlPlane, Process, eventually, free_port};
 use tokio::time::sleep;
@@ -59,6 +59,10 @@ impl Davit {
         eventually("davit's first listing", async || {
             process.assert_running();
             client.refresh(RefreshRequest {}).await?;
+
+            // A cloud that is slow to list has its groups left out for the time being.
+            let reply = client.node_groups(NodeGroupsRequest {}).await?;
+            anyhow::ensure!(!reply.get_ref().node_groups.is_empty(), "it has no group");
             Ok(())
         })
         .await;
