@@ -19,6 +19,7 @@ mod replace;
 mod scheduling;
 mod server;
 mod settings;
+mod setup;
 mod status;
 mod stdout;
 mod telemetry;

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::Path;
 
 /// Each module with those that it may import, all of which stand below it.
-const LAYERS: [(&str, &str); 23] = [
+const LAYERS: [(&str, &str); 24] = [
     (
         "cli",
-        "demo server migrate purge trial status kubernetes engine config scheduling backend settings transport stdout model",
+        "demo server migrate purge setup trial status kubernetes engine config scheduling backend settings transport stdout model",
     ),
     (
         "demo",
@@ -20,6 +20,7 @@ const LAYERS: [(&str, &str); 23] = [
     ),
     ("migrate", "config settings transport model"),
     ("purge", "engine config backend model"),
+    ("setup", "kubernetes backend model"),
     ("trial", "kubernetes engine backend model"),
     (
         "telemetry",

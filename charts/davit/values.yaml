@@ -3,7 +3,7 @@ enabled: true
 
 # davit's config file, unchanged: as a map here, or as text with `--set-file config=davit.yaml`.
 # It is stored in a ConfigMap, so keep tokens in files from the Secrets below. Required.
-# In a map, quote text that looks like a number or a boolean, such as "0400" or "1.10".
+# In a map, quote text that looks like a number or a boolean, such as "8", "1.10" or "true".
 config:
 #  version: 1
 #  cluster: prod
@@ -86,7 +86,7 @@ autoscaler:
   enabled: true
   image:
     repository: registry.k8s.io/autoscaling/cluster-autoscaler
-    # Empty follows the cluster's minor version. Flags and RBAC follow a tag such as v1.34.5.
+    # Empty follows the cluster's minor version. Flags follow a tag such as v1.34.5.
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent
@@ -111,8 +111,8 @@ autoscaler:
   resources:
     requests: {cpu: 100m, memory: 300Mi}
 
-# Certificates for davit alone. With neither source, the chart makes them and keeps them across
-# `helm upgrade`. Argo CD renders without the cluster at hand, so there you need a source.
+# Certificates for davit alone. With neither source, davit's pod makes them when it first starts and
+# keeps them in two Secrets.
 tls:
   # Have cert-manager issue them, from a CA that serves only this release.
   certManager: false
@@ -168,7 +168,7 @@ monitoring:
     folder: ""
 
 rbac:
-  # Grant what this autoscaler release and the features in `config` use.
+  # Grant what the autoscaler and the features in `config` use.
   create: true
   # More cluster-wide rules, for autoscaler features that bring their own resources.
   extraRules: []

@@ -1,9 +1,8 @@
 # A kubeadm cluster on Hetzner Cloud with Flatcar nodes. The image is a snapshot of Flatcar's
 # Hetzner image that you have labelled os=flatcar.
 #
-# Make two files beside this one, then run `davit check --config config.yaml`:
+# Make one file beside this one, then run `davit check --config config.yaml`:
 #   token       a Hetzner Cloud API token with write access
-#   join-token  on a control plane node: kubeadm token create --ttl 0 > join-token
 version: 1
 cluster: prod
 clouds:
@@ -26,10 +25,8 @@ nodeGroups:
       distribution: kubeadm
       format: ignition
       endpoint: 10.0.0.2:6443
-      tokenFile: join-token
+      perMachineToken: true
       nodeIP: private
-      # Replace it with the one that `kubeadm token create --print-join-command` shows.
-      caCertHash: sha256:0000000000000000000000000000000000000000000000000000000000000000
       files:
         - path: /etc/sysctl.d/90-kubernetes.conf
           content: |

@@ -1,10 +1,7 @@
 # A k3s cluster on Hetzner Cloud, from the stock Ubuntu image and with no Hetzner controller manager.
 #
-# Make two files beside this one, then run `davit check --config config.yaml`:
+# Make one file beside this one, then run `davit check --config config.yaml`:
 #   token       a Hetzner Cloud API token with write access
-#   join-token  a copy of /var/lib/rancher/k3s/server/agent-token from a server
-#
-# Set `agent-token` in the servers' config first. Until then that file holds the servers' own token.
 version: 1
 cluster: prod
 clouds:
@@ -25,6 +22,6 @@ nodeGroups:
     join:
       distribution: k3s
       endpoint: 10.0.0.2:6443
-      tokenFile: join-token
+      perMachineToken: true
       release: v1.34.1+k3s1
       nodeIP: private

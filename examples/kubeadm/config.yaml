@@ -1,8 +1,7 @@
 # A kubeadm cluster on CloudStack, with the Cluster API images, which hold kubeadm and containerd.
 #
-# Make two files beside this one, then run `davit check --config config.yaml`:
+# Make one file beside this one, then run `davit check --config config.yaml`:
 #   cloud-config  the [Global] file that the CloudStack controller manager reads
-#   join-token    on a control plane node: kubeadm token create --ttl 0 > join-token
 version: 1
 cluster: prod
 clouds:
@@ -20,9 +19,7 @@ defaults:
   join:
     distribution: kubeadm
     endpoint: 10.0.0.2:6443
-    tokenFile: join-token
-    # Replace it with the one that `kubeadm token create --print-join-command` shows.
-    caCertHash: sha256:0000000000000000000000000000000000000000000000000000000000000000
+    perMachineToken: true
     cloudControllerManager: true
 nodeGroups:
   - name: general

@@ -1,11 +1,8 @@
 # An RKE2 cluster on Hetzner Cloud, whose servers run with `cloud-provider-name: external` and
 # Hetzner's controller manager.
 #
-# Make two files beside this one, then run `davit check --config config.yaml`:
+# Make one file beside this one, then run `davit check --config config.yaml`:
 #   token       a Hetzner Cloud API token with write access
-#   join-token  a copy of /var/lib/rancher/rke2/server/agent-token from a server
-#
-# Set `agent-token` in the servers' config first. Until then that file holds the servers' own token.
 version: 1
 cluster: prod
 clouds:
@@ -29,7 +26,7 @@ nodeGroups:
     join:
       distribution: rke2
       endpoint: 10.0.0.2:9345
-      tokenFile: join-token
+      perMachineToken: true
       release: v1.34.1+rke2r1
       nodeIP: private
       cloudControllerManager: true

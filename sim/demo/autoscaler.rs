@@ -1,7 +1,6 @@
 //! As much of cluster-autoscaler's loop as the story needs. It knows davit through gRPC alone.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
 use anyhow::Context;
 use tonic::transport::Channel;
@@ -28,7 +27,7 @@ struct Member {
 }
 
 impl Autoscaler {
-    pub async fn connect(address: SocketAddr) -> anyhow::Result<Self> {
+    pub async fn connect(address: &crate::server::Address) -> anyhow::Result<Self> {
         Ok(Self {
             client: CloudProviderClient::connect(format!("http://{address}")).await?,
             demand: BTreeMap::new(),

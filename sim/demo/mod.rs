@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let stage = Stage::new().await?;
     let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, if args.serve { port } else { 0 }));
     let options = Options {
-        listen: args.listen.unwrap_or(local(8086)),
+        listen: server::Address::Tcp(args.listen.unwrap_or(local(8086))),
         http_listen: args.http_listen.unwrap_or(local(8087)),
         keep_priorities: None,
         autoscaler_status: None,
@@ -76,7 +76,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn directions(stage: &Stage, davit: &Running, stock: SocketAddr) -> anyhow::Result<String> {
-    let (grpc, http) = (davit.grpc_address, davit.http_address);
+    let (grpc, http) = (&davit.grpc_address, &davit.http_address);
     let cloud_config = stage.write("autoscaler.yaml", &format!("address: \"{grpc}\"\n"))?;
     let (cloud_config, config) = (cloud_config.display(), stage.config_path());
     let (config, endpoint, token) = (config.display(), stage.hetzner_endpoint(), hetzner::TOKEN);

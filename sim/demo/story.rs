@@ -35,7 +35,7 @@ pub async fn tell(stage: &Stage, davit: &Running) -> anyhow::Result<()> {
     let mut story = Story {
         stage,
         davit,
-        autoscaler: Autoscaler::connect(davit.grpc_address).await?,
+        autoscaler: Autoscaler::connect(&davit.grpc_address).await?,
         start: Instant::now(),
         last_table: String::new(),
     };

@@ -17,7 +17,10 @@ pub struct ListedType {
 /// The names of what a machine in one location can be given.
 #[derive(Default)]
 pub struct Choices {
+    /// The user's own first.
     pub images: Vec<String>,
+    /// Those of them that the cloud publishes, and that have no Kubernetes in them.
+    pub stock_images: Vec<String>,
     pub networks: Vec<String>,
     pub ssh_keys: Vec<String>,
 }

@@ -8,6 +8,7 @@
 mod catalogue;
 #[cfg(all(test, feature = "sim"))]
 pub mod contract;
+mod inspection;
 mod interner;
 mod offers;
 mod paging;
@@ -19,6 +20,7 @@ mod scheduler;
 mod side_resources;
 mod watch;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,6 +31,7 @@ use crate::model::{
 };
 use crate::transport::Transport;
 pub use catalogue::{Choices, ListedType};
+pub use inspection::{Clues, InspectedFirewall, InspectedNetwork, Inspection};
 pub use interner::Interner;
 pub use offers::{Offers, Stock};
 pub use paging::{Page, Roster, read_all};
@@ -58,6 +61,17 @@ pub trait Backend: Send + Sync {
     /// Only commands ask. Changes nothing.
     async fn choices(&self, _location: &Named) -> Result<Choices> {
         Ok(Choices::default())
+    }
+
+    /// Finds the machine that a Node is on, ours or not. Changes nothing.
+    async fn inspect(&self, _clues: &Clues<'_>) -> Result<Option<Inspection>> {
+        Ok(None)
+    }
+
+    /// Lets the cluster's Nodes at these public addresses through the firewalls that davit manages.
+    /// It costs no call while nothing has changed.
+    async fn admit(&self, _nodes: &[IpAddr]) -> Result<()> {
+        Ok(())
     }
 
     /// Reads the hints on stock alone, in a call or two. It is only asked of a cloud whose offers

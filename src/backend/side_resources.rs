@@ -1,4 +1,4 @@
-//! What davit makes beside machines: addresses, placement groups and tags.
+//! What davit makes beside machines: addresses, placement groups, firewalls and tags.
 
 use async_trait::async_trait;
 
@@ -22,13 +22,15 @@ pub trait SideResources: Send + Sync {
 /// A billed or counted thing that davit made for a group.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SideResource {
-    /// `address` or `placement-group`.
+    /// `address`, `placement-group` or `firewall`.
     pub kind: &'static str,
     pub id: Text,
     pub name: String,
     pub group: GroupName,
-    /// A machine has it. One that is not in use is a leftover.
+    /// A machine has it.
     pub in_use: bool,
+    /// It waits for its group's next machine, and so is no leftover while none has it.
+    pub is_kept: bool,
     pub hourly: Option<f64>,
 }
 

@@ -1,6 +1,8 @@
 //! The command line.
 
+mod certificates;
 mod check;
+mod cluster;
 mod drain_flags;
 mod init;
 mod lookup;
@@ -34,7 +36,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a config or Helm values, from a few questions and what the cloud has
+    /// Write a config or Helm values, for nodes like those that the cluster has
     Init(Box<init::Args>),
     /// List the clouds' machine types with their size, price and stock
     Types(types::Args),
@@ -55,7 +57,7 @@ enum Command {
     /// For `join` and templates the cloud is asked for the member's type, location and labels.
     /// Plain user data needs no cloud, and neither does --no-secrets.
     Render(render::Args),
-    /// Order one machine, follow it to a Ready Node, compare that with the template, and remove it
+    /// Order one machine, compare its Node with the template, run a test pod on it, and remove it
     Trial(trial::Args),
     /// Print the priority expander's ConfigMap with the ranking of all members
     Priorities(priorities::Args),
@@ -64,8 +66,10 @@ enum Command {
     Demo(crate::demo::Args),
     /// Turn an in-tree autoscaler Deployment into a davit config or Helm values
     Import(migrate::ImportArgs),
-    /// Remove the machines, addresses and placement groups that davit made, after asking
+    /// Remove the machines, addresses, placement groups and firewalls that davit made, after asking
     Purge(purge::Args),
+    /// Keep the certificates for mutual TLS in two Secrets, as the chart does for davit alone
+    Certificates(certificates::Args),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -107,6 +111,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(args) => crate::demo::run(args).await,
         Command::Import(args) => migrate::import(&args),
         Command::Purge(args) => purge::run(args).await,
+        Command::Certificates(args) => certificates::run(args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);

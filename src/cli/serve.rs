@@ -12,13 +12,13 @@ use super::drain_flags::DrainFlags;
 use crate::engine::Wiring;
 use crate::kubernetes::StatusMap;
 use crate::model::names::is_dns_subdomain;
-use crate::server::{self, Cluster, Logging, Options, Source, TlsFiles};
+use crate::server::{self, Address, Cluster, Logging, Options, Source, TlsFiles};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where the autoscaler connects
+    /// Where the autoscaler connects: an IP address and port, or unix:///PATH
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8086")]
-    listen: SocketAddr,
+    listen: Address,
     /// Where probes, metrics and the status page are served
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8087")]
     http_listen: SocketAddr,
@@ -57,7 +57,7 @@ struct Security {
 }
 
 impl Security {
-    fn for_address(self, listen: SocketAddr) -> anyhow::Result<Option<TlsFiles>> {
+    fn for_address(self, listen: &Address) -> anyhow::Result<Option<TlsFiles>> {
         if let (Some(certificate), Some(key), Some(client_ca)) =
             (self.tls_cert, self.tls_key, self.tls_client_ca)
         {
@@ -67,7 +67,7 @@ impl Security {
                 client_ca,
             }));
         }
-        if !listen.ip().to_canonical().is_loopback() {
+        if !listen.is_local() {
             ensure!(
                 self.allow_plaintext,
                 "anyone who can reach {listen} could create and delete machines; give --tls-cert, \
@@ -93,13 +93,14 @@ fn status_map(text: &str) -> Result<StatusMap, &'static str> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.logging.install();
+    let tls = args.security.for_address(&args.listen)?;
     let options = Options {
         listen: args.listen,
         http_listen: args.http_listen,
         keep_priorities: args.keep_priorities,
         autoscaler_status: args.autoscaler_status,
         cluster: Cluster::Real(args.drain_flags.into()),
-        tls: args.security.for_address(args.listen)?,
+        tls,
     };
     let (source, config) = Source::open(move |inputs| args.source.load(inputs))?;
     // The start can take seconds, and a signal that comes meanwhile must be kept.

@@ -1,19 +1,20 @@
 //! `davit trial`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use futures::future::select_all;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
 
+use super::cluster::ClusterFlags;
 use super::lookup::Lookup;
 use super::member::{find, look_up, offer_for};
 use super::output::{Format, print_json};
-use super::{print, prompt};
-use crate::config::{Config, Form, Purpose};
+use super::{ConfigSource, print, prompt};
+use crate::config::Purpose;
 use crate::engine::Wiring;
 use crate::kubernetes::Cluster;
 use crate::model::{Group, Offer, names};
@@ -26,9 +27,6 @@ pub struct Args {
     /// A group, which stands for its first member, or the id of a member
     #[arg(value_name = "GROUP")]
     wanted: String,
-    /// The config file
-    #[arg(long, short, value_name = "FILE")]
-    config: PathBuf,
     /// Order without asking
     #[arg(long)]
     yes: bool,
@@ -43,20 +41,37 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     lookup: Lookup,
+    /// The namespace of the two test pods
+    #[arg(long, short, default_value = "default", value_parser = super::priorities::namespace)]
+    namespace: String,
+    /// Their image, which has to have BusyBox's programs
+    #[arg(long, value_name = "IMAGE", default_value = "busybox:1.37")]
+    pod_image: String,
+    /// Run no test pod, and end once the Node is Ready
+    #[arg(long)]
+    no_pod_test: bool,
+    #[command(flatten)]
+    source: ConfigSource,
+    #[command(flatten)]
+    cluster: ClusterFlags,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let config = Config::load(&args.config, &Inputs::default())?;
+    let config = args.source.load(&Inputs::default())?;
     let group = find(&config, &args.wanted)?;
     ensure!(
         !group.pool,
         "the cloud makes the machines of group {} itself, so there is nothing to try",
         group.name
     );
-    let cluster = Cluster::connect(&config.cluster).await?;
+    let mut cluster = None;
+    if let Some(connection) = args.cluster.connect().await? {
+        tell(&format!("Using {}.", connection.describe()));
+        cluster = Some(Cluster::connect(&connection, &config.cluster).await?);
+    }
     ensure!(
-        cluster.is_some() || !group.user_data.needs_credentials(),
-        "`join.perMachineToken` needs the cluster; set KUBECONFIG"
+        cluster.is_some() || group.user_data.needs_credentials().is_none(),
+        "`join.perMachineToken` needs the cluster; give --kubeconfig, or set KUBECONFIG"
     );
     let offers = look_up(&config, group, &args.lookup).await?;
     let offer = offer_for(&args.wanted, group, &offers)?;
@@ -65,13 +80,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let marked_name = names::trial_group(&group.name);
-    let marked = Config::load_for(
-        Purpose::Trial(&group.name),
-        Form::Config,
-        &args.config,
-        &Inputs::default(),
-    )
-    .with_context(|| format!("a trial needs the group name {marked_name} for itself"))?;
+    let marked = args
+        .source
+        .load_for(Purpose::Trial(&group.name), &Inputs::default());
+    let marked =
+        marked.with_context(|| format!("a trial needs the group name {marked_name} for itself"))?;
     let marked_group = marked.groups.iter().find(|it| *it.name == *marked_name);
     let backend = Wiring::real().backends(&marked)?.remove(&group.cloud);
     let found = marked_group
@@ -98,19 +111,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "nothing was ordered; answer yes, or pass --yes"
         );
     }
-    let kinds = [
-        SignalKind::interrupt(),
-        SignalKind::terminate(),
-        SignalKind::hangup(),
-    ];
-    let mut signals = kinds
-        .into_iter()
-        .map(signal)
-        .collect::<Result<Vec<_>, _>>()?;
-    let interrupt = async {
-        select_all(signals.iter_mut().map(|it| Box::pin(it.recv()))).await;
-        tell("Interrupted. The machine is being removed.");
-    };
+    let interrupt = listen_for_signals()?;
+    let tested_cluster = cluster.as_ref().filter(|_| !args.no_pod_test);
     let trial = Trial {
         group,
         offer: &offer,
@@ -119,13 +121,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         marked_group: marked_group.clone(),
         member: member.member.clone(),
         cluster: cluster.as_ref(),
+        pod_test: tested_cluster.map(|cluster| cluster.pod_test(&args.namespace, &args.pod_image)),
         name: names::machine_name(&marked_name, fastrand::u64(..)).into(),
         timeout: (args.wait).map_or(group.provision_time(), Duration::from_secs),
         keep: args.keep,
         on_step: &|Step { name, seconds }| tell(&format!("{seconds:>7.1} s  {name}")),
     };
     tell(&format!("Ordering {}.", trial.name));
-    let report = trial.run(interrupt).await;
+    let report = trial.run(&interrupt).await;
     match args.output {
         Format::Table => print(&text(&report, cluster.is_some()))?,
         Format::Json => print_json(&json!({
@@ -135,7 +138,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             "location": offer.location.name,
             "hourly": group.prices.of_offer(&offer),
             "passed": report.has_passed(),
-            "compared": cluster.is_some() && report.failure.is_none(),
+            "compared": report.has_reached("ready"),
+            "reachedNode": report.reached,
             "steps": report.steps,
             "differences": report.differences,
             "failure": report.failure,
@@ -143,6 +147,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }))?,
     }
     conclude(&report, &marked_name)
+}
+
+fn listen_for_signals() -> anyhow::Result<Arc<Notify>> {
+    let interrupt = Arc::new(Notify::new());
+    for kind in [
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::hangup(),
+    ] {
+        let mut signals = signal(kind)?;
+        let interrupt = Arc::clone(&interrupt);
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                tell(
+                    "Interrupted. Removing the machine; if that keeps failing, press Ctrl-C again.",
+                );
+                interrupt.notify_one();
+            }
+        });
+    }
+    Ok(interrupt)
 }
 
 /// Losing the terminal must not stop the clean-up, and `eprintln` would panic.
@@ -156,7 +181,7 @@ fn proposal(group: &Group, offer: &Offer, cluster: Option<&Cluster>) -> String {
         hourly => words::price(hourly, offer.currency.as_deref()) + " an hour",
     };
     let end = match cluster.map(|it| it.some_nodes.join(", ")) {
-        None => "KUBECONFIG is not set, so the trial ends once it runs".to_owned(),
+        None => "There is no kubeconfig, so the trial ends once it runs".to_owned(),
         Some(nodes) if nodes.is_empty() => "It is to join a cluster with no Node".to_owned(),
         Some(nodes) => format!("It is to join the cluster of {nodes}"),
     };
@@ -179,6 +204,12 @@ fn text(report: &Report, has_cluster: bool) -> String {
         lines.push(match has_cluster {
             true => "The Node became Ready and keeps what its template promises.".to_owned(),
             false => "The machine ran. Whether it joins was not checked.".to_owned(),
+        });
+    }
+    if report.has_reached("tested") {
+        lines.push(match &report.reached {
+            Some(other) => format!("A pod on it reached a pod on {other} and resolved a name, and its log could be read."),
+            None => "A pod on it resolved a name, and its log could be read. There is no other Node to reach.".to_owned(),
         });
     }
     lines.iter().map(|it| printable(it) + "\n").collect()

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::backend::{Backend, Context};
-use crate::model::{Dialect, Group};
+use crate::model::{Arch, Dialect, Group};
 use crate::settings::Place;
 use crate::transport::Trust;
 
@@ -32,6 +32,14 @@ pub trait Account: Send + Sync {
 
     /// Checks and keeps this cloud's section of a group. `at` is the group's place.
     fn add_group(&mut self, group: &Arc<Group>, sections: &GroupSections, at: &Place<'_>);
+
+    /// Those of a group's machines, as far as the config tells.
+    fn architectures(&self, group: &Group) -> Vec<Arch>;
+
+    /// Whether its backend may need [`Backend::admit`].
+    fn manages_firewalls(&self) -> bool {
+        false
+    }
 
     /// Makes no call.
     fn connect(&self, context: Context) -> Arc<dyn Backend>;

@@ -45,8 +45,8 @@ pub struct KubernetesFile {
     /// cluster is scaled. Without the right to list nodes, or with this off, a delete waits for the
     /// autoscaler's next call, and not for the Node's volumes to detach. Default: `true`.
     pub read_taints: bool,
-    /// Bases templates on the smallest memory and disk that real Nodes of a type and image have
-    /// reported. Needs the right to list and watch nodes.
+    /// Corrects templates by the capacity, reserves and pod limit that real Nodes report. Needs the
+    /// permissions to list and watch nodes. Default: `true`.
     pub learn_capacity: bool,
     /// Takes `{version}` and `{minor}` in `image` from the cluster.
     pub learn_version: bool,
@@ -54,7 +54,7 @@ pub struct KubernetesFile {
     /// right to list, watch and patch nodes.
     pub label_drift: bool,
     /// Removes the Node of a machine that is gone. Apache's controller manager and k3s's own do not.
-    /// Needs the right to list and delete nodes.
+    /// Needs the permissions to list, watch and delete nodes. Default: `true`.
     pub delete_nodes: bool,
     /// Posts Events for stock-outs, machines that never joined and paused groups. Needs the right
     /// to create events in davit's namespace.
@@ -65,10 +65,10 @@ impl Default for KubernetesFile {
     fn default() -> Self {
         Self {
             read_taints: true,
-            learn_capacity: false,
+            learn_capacity: true,
             learn_version: false,
             label_drift: false,
-            delete_nodes: false,
+            delete_nodes: true,
             events: false,
         }
     }
@@ -138,11 +138,16 @@ pub struct GroupFile {
     pub kubernetes_version: Option<String>,
     #[serde(flatten)]
     pub user_data: UserDataFile,
-    /// The nodes' labels.
+    /// The nodes' labels. davit sets those under `node-role.kubernetes.io/` once a Node has joined,
+    /// which needs the permissions to list, watch and patch nodes.
     pub labels: BTreeMap<String, String>,
     /// The nodes' taints, each a map or as kubectl spells it: `key=value:NoSchedule`.
     pub taints: Vec<TaintFile>,
-    /// The kubelet's settings.
+    /// Taints that a Node registers with, and that an agent on it then removes. They are never on
+    /// the template node.
+    pub startup_taints: Vec<TaintFile>,
+    /// The kubelet's settings. With `join` and `talos`, what is not set here stays as the cluster
+    /// has it.
     pub kubelet: KubeletFile,
     /// What firmware and kernel take of the nominal memory, as a quantity or a percentage.
     /// Default: `7.5%`, and at least `64Mi`.
@@ -276,15 +281,15 @@ pub enum EffectFile {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubeletFile {
-    /// Default: `110`.
+    /// The most pods on a node. The kubelet's default is 110.
     #[schemars(range(min = 1))]
     pub max_pods: Option<u32>,
     /// Quantities of `cpu`, `memory`, `ephemeral-storage` and `pid` kept for Kubernetes' daemons.
     pub kube_reserved: BTreeMap<String, String>,
     /// The same, kept for the operating system.
     pub system_reserved: BTreeMap<String, String>,
-    /// Quantities or percentages by eviction signal, laid over the kubelet's defaults
-    /// (`memory.available: 100Mi`, `nodefs.available: 10%` and so on).
+    /// Quantities or percentages by eviction signal, such as `memory.available: 200Mi`. They are
+    /// laid over the distribution's defaults.
     pub eviction_hard: BTreeMap<String, String>,
     /// Where the kubelet looks for volume plugins. It must be writable.
     pub volume_plugin_dir: Option<String>,

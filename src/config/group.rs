@@ -71,6 +71,7 @@ pub fn read(
     let has_user_data = !pool && matches!(purpose, Purpose::Ordering | Purpose::WithoutSecrets);
     if at.charge(copied_bytes(&group)).is_some() && has_user_data {
         group.user_data = userdata::read(&file.user_data, &group, dialect, at);
+        group.node.inherited = group.user_data.inherited();
     }
 
     let group = Arc::new(group);

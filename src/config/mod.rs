@@ -3,6 +3,7 @@
 //! [`file`] has the keys as they are written. What fits those structs is checked for meaning and
 //! turned into the model.
 
+mod architectures;
 mod choice;
 pub mod file;
 mod group;
@@ -72,6 +73,17 @@ impl Config {
         self.groups.iter().any(|group| group.holds.local_volumes)
     }
 
+    pub fn has_role_labels(&self) -> bool {
+        let mut groups = self.groups.iter();
+        groups.any(|group| group.node.role_labels().next().is_some())
+    }
+
+    /// Whether a cloud has to be told the Nodes' public addresses.
+    pub fn manages_firewalls(&self) -> bool {
+        let mut clouds = self.clouds.values();
+        clouds.any(|cloud| cloud.account.manages_firewalls())
+    }
+
     pub fn replaces_machines(&self) -> bool {
         self.groups.iter().any(|it| it.replace.is_some())
     }
@@ -126,6 +138,7 @@ fn read(mut root: Node, purpose: Purpose<'_>, reader: &Reader<'_>) -> Option<Con
             config.groups.push(group);
         }
     }
+    architectures::warn_of_mixed(&config, &at.key("nodeGroups"));
     if config.groups.is_empty() {
         at.key("nodeGroups")
             .warn("there is no group, so nothing will scale");

@@ -28,9 +28,21 @@ pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
         at.key(key).parse::<Amount>(text.as_deref()?)
     };
     check_labels(&file.labels, &at.key("labels"));
+
+    let taints = read_taints(&file.taints, &at.key("taints"));
+    let startup_taints = read_taints(&file.startup_taints, &at.key("startupTaints"));
+    for Taint { key, .. } in &startup_taints {
+        if taints.iter().any(|taint| taint.key == *key) {
+            at.key("startupTaints").fault(format!(
+                "{key} is under `taints` too; keep it there if it stays on the Node, or else here"
+            ));
+        }
+    }
+
     NodeSpec {
         labels: file.labels.clone(),
-        taints: read_taints(&file.taints, &at.key("taints")),
+        taints,
+        startup_taints,
         kubelet: read_kubelet(&file.kubelet, &at.key("kubelet")),
         memory_overhead: amount("memoryOverhead", &file.memory_overhead),
         static_pods: read_map(
@@ -68,17 +80,14 @@ fn read_taints(files: &[TaintFile], at: &Place<'_>) -> Vec<Taint> {
         let at = at.item(index);
         let (taint, places) = match file {
             TaintFile::Keyed(file) => (keyed_taint(file), [at.key("key"), at.key("value")]),
-            TaintFile::Spelt(text) => match at.check(spelt_taint(text)) {
+            TaintFile::Spelt(text) => match at.parse::<Taint>(text) {
                 Some(taint) => (taint, [at.clone(), at.clone()]),
                 None => continue,
             },
         };
         places[0].check(check_label_key(&taint.key));
         places[1].check(check_label_value(&taint.value));
-        if taints
-            .iter()
-            .any(|other| (&other.key, other.effect) == (&taint.key, taint.effect))
-        {
+        if taints.iter().any(|other| other.conflicts_with(&taint)) {
             at.fault(
                 "an earlier taint has the same key and effect, which Kubernetes refuses; keep one",
             );
@@ -100,25 +109,6 @@ fn keyed_taint(file: &KeyedTaint) -> Taint {
     }
 }
 
-fn spelt_taint(text: &str) -> Result<Taint, String> {
-    let (pair, effect) = text.trim().rsplit_once(':').unwrap_or_default();
-    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-    let effect = match &*effect.to_lowercase() {
-        "noschedule" => Effect::NoSchedule,
-        "prefernoschedule" => Effect::PreferNoSchedule,
-        "noexecute" => Effect::NoExecute,
-        _ => {
-            return Err(
-                "write `key=value:Effect` or `key:Effect`, where the effect is NoSchedule, \
-                        PreferNoSchedule or NoExecute"
-                    .to_owned(),
-            );
-        }
-    };
-    let (key, value) = (key.to_owned(), value.to_owned());
-    Ok(Taint { key, value, effect })
-}
-
 /// Kubernetes' `m` is a thousandth, also of a byte.
 fn warn_of_millibytes(text: &str, at: &Place<'_>) {
     if let Some(number) = text.trim().strip_suffix('m') {
@@ -130,16 +120,15 @@ fn warn_of_millibytes(text: &str, at: &Place<'_>) {
 
 fn read_kubelet(file: &KubeletFile, at: &Place<'_>) -> Kubelet {
     let reserved = |key: &str, map| read_map(map, |name| one_of(name, &RESERVABLE), &at.key(key));
-    let mut kubelet = Kubelet {
+    let is_signal = |name: &str| one_of(name, &EVICTION_SIGNALS);
+    let kubelet = Kubelet {
+        max_pods: file.max_pods,
         kube_reserved: reserved("kubeReserved", &file.kube_reserved),
         system_reserved: reserved("systemReserved", &file.system_reserved),
+        eviction_hard: read_map(&file.eviction_hard, is_signal, &at.key("evictionHard")),
         volume_plugin_dir: file.volume_plugin_dir.clone(),
-        ..Kubelet::default()
     };
-    kubelet.max_pods = file.max_pods.unwrap_or(kubelet.max_pods);
-    let is_signal = |name: &str| one_of(name, &EVICTION_SIGNALS);
-    let thresholds = read_map::<Amount>(&file.eviction_hard, is_signal, &at.key("evictionHard"));
-    kubelet.eviction_hard.extend(thresholds);
+
     let is_plain_path = |path: &str| {
         path.starts_with('/')
             && path

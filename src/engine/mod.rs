@@ -11,6 +11,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ use crate::config::Config;
 use crate::fleet::{
     CloudInfo, ClusterView, Credentials, Event, Fleet, Layout, NodeRef, ObservedCapacity, Review,
 };
-use crate::model::{CloudError, CloudName, JoinCredentials, Text};
+use crate::model::{CloudError, CloudName, Distribution, JoinCredentials, Text};
 use crate::replace::NodeState;
 use crate::scheduling::DrainRules;
 use crate::transport::{HttpTransport, Transport, TransportError};
@@ -52,6 +53,7 @@ pub trait Issuer: Send + Sync {
     async fn issue(
         &self,
         machine: &str,
+        distribution: Distribution,
         valid_for: Duration,
     ) -> Result<JoinCredentials, CloudError>;
 }
@@ -220,7 +222,7 @@ impl Engine {
         ensure!(
             config.cluster == cluster,
             "`cluster` has changed from {cluster:?} to {:?}, which would disown every machine; \
-             change it back, or restart davit if that is meant",
+             change it back, or remove the machines under the old name and then restart davit",
             config.cluster
         );
         let setup = Setup::new(config, &self.wiring)?;
@@ -248,6 +250,16 @@ impl Engine {
             self.nudge.notify_one();
         }
         review
+    }
+
+    /// Lets the Nodes at these public addresses through the managed firewalls of every cloud.
+    pub async fn admit_nodes(&self, addresses: &[IpAddr]) -> Result<(), CloudError> {
+        let backends = self.state.lock().setup.backends.clone();
+        let mut outcome = Ok(());
+        for backend in backends.values() {
+            outcome = outcome.and(backend.admit(addresses).await);
+        }
+        outcome
     }
 
     pub fn note_refused_patch(&self, node: Text) {

@@ -194,11 +194,13 @@ async fn earlier_try(backend: &dyn Backend, name: &str) -> Result<Option<Machine
 
 async fn complete(draft: Draft, issuer: Option<&dyn Issuer>) -> Result<Order> {
     let (name, group) = (draft.name, draft.group);
-    let credentials = match issuer {
-        Some(issuer) if group.user_data.needs_credentials() => {
-            Some(issuer.issue(&name, group.provision_time()).await?)
-        }
-        _ => None,
+    let credentials = match issuer.zip(group.user_data.needs_credentials()) {
+        Some((issuer, distribution)) => Some(
+            issuer
+                .issue(&name, distribution, group.provision_time())
+                .await?,
+        ),
+        None => None,
     };
     let user_data = group.user_data.render(&Subject {
         name: &name,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Engine;
-use crate::backend::{Budget, Find, Result};
+use crate::backend::{Budget, Clues, Find, Result};
 use crate::fleet::{Caller, Fate, Instance, Joiner, NodeRef, Vacancy, View};
 use crate::model::{CloudName, MachineId, Options, Ranking, Template};
 
@@ -88,6 +88,24 @@ impl Engine {
             return Ok(false);
         }
         Ok(backend.find(Find::Name(name)).await?.is_none())
+    }
+
+    /// The `cluster` that the machine is labelled with, if it exists and has one.
+    pub async fn cluster_label_of(
+        &self,
+        Vacancy { cloud, name, id }: &Vacancy,
+    ) -> Result<Option<String>> {
+        let Some(backend) = self.state.lock().setup.backends.get(cloud).cloned() else {
+            return Ok(None);
+        };
+
+        let clues = Clues {
+            id: id.as_deref(),
+            name,
+            addresses: &[],
+        };
+        let machine = backend.inspect(&clues).await?;
+        Ok(machine.and_then(|machine| machine.cluster))
     }
 
     pub fn was_on(&self, node: &NodeRef, cloud: &CloudName, id: &MachineId) -> bool {

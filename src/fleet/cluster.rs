@@ -1,6 +1,7 @@
 //! davit's one view of the cluster: the records that the watches deliver, and how fresh they are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -74,6 +75,8 @@ pub struct Node {
     pub spec: Arc<scheduling::Node>,
     pub state: NodeState,
     pub capacity: Resources,
+    /// Those of its addresses for traffic within the cluster that are public.
+    pub public_addresses: Box<[IpAddr]>,
     pub marks: Marks,
 }
 

@@ -34,7 +34,7 @@ pub use commands::{Refusal, Review};
 use context::Context;
 pub use event::{Event, EventKind, Severity, Subject};
 use groups::Groups;
-pub use groups::{Capacity, GroupState, Member, ObservedCapacity};
+pub use groups::{GroupState, Member, ObservedCapacity};
 pub use leadership::Caller;
 use leadership::Leadership;
 use machines::Machines;

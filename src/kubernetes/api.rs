@@ -1,13 +1,17 @@
 //! What davit needs of the Kubernetes API, as plain data.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
 use secrecy::SecretString;
 
 use crate::fleet::{Change, Kind, Marks, Node};
+use crate::model::Distribution;
 use crate::replace::Marking;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
+pub type Labels = BTreeMap<String, String>;
 pub type OnChange<'a> = &'a mut (dyn FnMut(Change) + Send);
 
 /// No method retries.
@@ -29,6 +33,9 @@ pub trait Api: Send + Sync {
     /// Fails with `Conflict` if the name now belongs to another Node. Returns the result.
     async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node>;
 
+    /// Adds labels, with the same condition and result.
+    async fn label_node(&self, name: &str, uid: &str, labels: &Labels) -> Result<Node>;
+
     /// Fails with `Conflict` unless the Node's marking is still that of `seen`. Returns the result.
     async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node>;
 
@@ -37,6 +44,9 @@ pub trait Api: Send + Sync {
 
     /// The kubeconfig that kubeadm publishes for machines that are about to join.
     async fn cluster_info(&self) -> Result<String>;
+
+    /// The certificates that the API server's own chains to, as the cluster's file has them.
+    async fn root_ca(&self) -> Result<String>;
 
     /// Fails with `Conflict` if a token has that id.
     async fn create_token(&self, token: &Token) -> Result<()>;
@@ -74,6 +84,7 @@ pub enum Failure {
 pub struct Token {
     pub id: String,
     pub secret: SecretString,
+    pub distribution: Distribution,
     pub expires: Timestamp,
     pub machine: String,
 }

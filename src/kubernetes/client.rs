@@ -16,18 +16,16 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use secrecy::ExposeSecret;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::api::{Api, Failure, Note, OnChange, Result, Token};
+use super::api::{Api, Failure, Labels, Note, OnChange, Result, Token};
 use super::priorities::CONFIG_MAP;
 use super::records::node::marking_patch;
 use super::stream::{self, Watched};
 use crate::fleet::{Change, Kind, Marks, Node, Record};
 use crate::replace::Marking;
 
-/// kubeadm lets this group read the cluster's settings and get a kubelet's certificate.
-const JOINING_GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
 /// Tells the chart that the ranking in the ConfigMap is davit's.
 const KEPT_ANNOTATION: &str = "davit/keeps-priorities";
 const MAX_NOTE_BYTES: usize = 1024;
@@ -39,6 +37,12 @@ pub struct Client(OnceCell<kube::Client>);
 /// Whether there is a cluster to ask. It may still be out of reach.
 pub fn is_configured() -> bool {
     variable("KUBECONFIG").is_some() || kube::Config::incluster().is_ok()
+}
+
+impl From<kube::Client> for Client {
+    fn from(client: kube::Client) -> Self {
+        Self(client.into())
+    }
 }
 
 impl Client {
@@ -63,6 +67,27 @@ impl Client {
     async fn follow<K: Watched>(&self, on_change: OnChange<'_>) -> Result<Infallible> {
         let api = kube::Api::<K>::all(self.connected().await?);
         stream::follow(api, on_change).await
+    }
+
+    /// Fails with `Conflict` if the name now belongs to another Node.
+    async fn patch_metadata(&self, name: &str, uid: &str, mut metadata: Value) -> Result<Node> {
+        metadata["uid"] = uid.into();
+        let patch = Patch::Merge(json!({"metadata": metadata}));
+
+        let nodes = self.node_api().await?;
+        let patched = nodes.patch(name, &Default::default(), &patch).await;
+        match patched.map_err(Failure::from) {
+            // To a patch, another UID is an attempt to change an immutable field.
+            Err(Failure::Rejected(why)) if why.contains("metadata.uid") => Err(Failure::Conflict),
+            result => result.map(Node::from),
+        }
+    }
+
+    /// One key of a ConfigMap in kube-public.
+    async fn public_text(&self, name: &str, key: &str) -> Result<String> {
+        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, "kube-public");
+        let mut data = maps.get(name).await?.data.unwrap_or_default();
+        Ok(data.remove(key).unwrap_or_default())
     }
 
     async fn secrets(&self) -> Result<kube::Api<Secret>> {
@@ -125,18 +150,16 @@ impl Api for Client {
     }
 
     async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node> {
-        let patch = Patch::Merge(json!({"metadata": {
-            "uid": uid,
+        let metadata = json!({
             "labels": {Marks::DRIFTED_LABEL: marks.drifted, Marks::FALLBACK_LABEL: marks.fallback},
             "annotations": {Marks::REASONS_ANNOTATION: marks.reasons},
-        }}));
-        let nodes = self.node_api().await?;
-        let patched = nodes.patch(name, &Default::default(), &patch).await;
-        match patched.map_err(Failure::from) {
-            // To a patch, another UID is an attempt to change an immutable field.
-            Err(Failure::Rejected(why)) if why.contains("metadata.uid") => Err(Failure::Conflict),
-            result => result.map(Node::from),
-        }
+        });
+        self.patch_metadata(name, uid, metadata).await
+    }
+
+    async fn label_node(&self, name: &str, uid: &str, labels: &Labels) -> Result<Node> {
+        self.patch_metadata(name, uid, json!({"labels": labels}))
+            .await
     }
 
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()> {
@@ -149,13 +172,18 @@ impl Api for Client {
     }
 
     async fn cluster_info(&self) -> Result<String> {
-        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, "kube-public");
-        let mut data = maps.get("cluster-info").await?.data.unwrap_or_default();
-        Ok(data.remove("kubeconfig").unwrap_or_default())
+        self.public_text("cluster-info", "kubeconfig").await
+    }
+
+    async fn root_ca(&self) -> Result<String> {
+        self.public_text("kube-root-ca.crt", "ca.crt").await
     }
 
     async fn create_token(&self, token: &Token) -> Result<()> {
         let description = format!("Made by davit for the machine {}.", token.machine);
+        // Each distribution lets its own group read the cluster's settings and get a certificate.
+        let distribution = token.distribution.name();
+        let group = format!("system:bootstrappers:{distribution}:default-node-token");
         let data = [
             ("description", &*description),
             ("token-id", &token.id),
@@ -163,7 +191,7 @@ impl Api for Client {
             ("expiration", &format!("{:.0}", token.expires)),
             ("usage-bootstrap-authentication", "true"),
             ("usage-bootstrap-signing", "true"),
-            ("auth-extra-groups", JOINING_GROUP),
+            ("auth-extra-groups", &group),
         ];
         let secret = Secret {
             metadata: ObjectMeta {
@@ -245,9 +273,9 @@ impl Api for Client {
     }
 }
 
-/// `~/.kube/config` is never read, since its current context may be any cluster.
+/// A server never reads `~/.kube/config`, since its current context may be any cluster.
 async fn connect() -> std::result::Result<kube::Client, String> {
-    let mut config = match variable("KUBECONFIG") {
+    let config = match variable("KUBECONFIG") {
         Some(path) => {
             // The parser's message would quote the file, and with it the credentials.
             let file = Kubeconfig::from_env().ok().flatten();
@@ -259,6 +287,10 @@ async fn connect() -> std::result::Result<kube::Client, String> {
         None => kube::Config::incluster()
             .map_err(|_| "KUBECONFIG is not set, and no ServiceAccount is mounted".to_owned())?,
     };
+    client_with(config)
+}
+
+pub fn client_with(mut config: kube::Config) -> std::result::Result<kube::Client, String> {
     // HTTPS_PROXY is meant for the clouds.
     config.proxy_url = None;
     config.default_retry = false;
@@ -267,11 +299,11 @@ async fn connect() -> std::result::Result<kube::Client, String> {
     kube::Client::try_from(config).map_err(|error| error.to_string())
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn is_object_name(name: &str) -> bool {
+pub fn is_object_name(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
     !name.is_empty() && name.chars().all(allowed)
 }

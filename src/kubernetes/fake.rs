@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Controllers;
-use super::api::{Api, Failure, Note, OnChange, Result, Token};
+use super::api::{Api, Failure, Labels, Note, OnChange, Result, Token};
 use crate::engine::Wiring;
 use crate::fleet::{Change, Kind, Marks, Node, Record};
 use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
@@ -32,6 +32,7 @@ pub struct FakeCluster {
 pub struct World {
     pub version: String,
     pub cluster_info: Option<String>,
+    pub root_ca: Option<String>,
     pub priorities: Option<String>,
     pub nodes: BTreeMap<String, Node>,
     /// All objects but Nodes.
@@ -209,6 +210,20 @@ impl Api for FakeCluster {
         })
     }
 
+    async fn label_node(&self, name: &str, uid: &str, labels: &Labels) -> Result<Node> {
+        self.answer("label_node", |world| {
+            let node = world.node_with(name, uid)?;
+            let spec = Arc::make_mut(&mut node.spec);
+            let own = spec
+                .labels
+                .iter()
+                .map(|(key, value)| (key.to_string(), value.to_string()));
+            spec.labels = own.chain(labels.clone()).collect();
+            node.version += 1;
+            Ok(node.clone())
+        })
+    }
+
     async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
         self.answer("set_marking", |world| {
             let node = world.node_with(&seen.reference.name, &seen.uid)?;
@@ -238,6 +253,12 @@ impl Api for FakeCluster {
     async fn cluster_info(&self) -> Result<String> {
         self.answer("cluster_info", |world| {
             world.cluster_info.clone().ok_or(Failure::Missing)
+        })
+    }
+
+    async fn root_ca(&self) -> Result<String> {
+        self.answer("root_ca", |world| {
+            world.root_ca.clone().ok_or(Failure::Missing)
         })
     }
 

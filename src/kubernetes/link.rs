@@ -25,7 +25,11 @@ impl Right {
     pub const WATCH_NODES: Self = Self("watch", "nodes");
     pub const PATCH_NODES: Self = Self("patch", "nodes");
     pub const DELETE_NODES: Self = Self("delete", "nodes");
+    pub const READ_PODS: Self = Self("get", "pods");
+    pub const READ_LOGS: Self = Self("get", "pods/log");
+    pub const DELETE_PODS: Self = Self("delete", "pods");
     pub const READ_CLUSTER_INFO: Self = Self("get", "the ConfigMap cluster-info in kube-public");
+    pub const READ_ROOT_CA: Self = Self("get", "the ConfigMap kube-root-ca.crt in kube-public");
     pub const READ_PRIORITIES: Self = Self("get", "the priority expander's ConfigMap");
     pub const WRITE_PRIORITIES: Self = Self("patch", "the priority expander's ConfigMap");
     pub const READ_AUTOSCALER_STATUS: Self = Self("get", "the autoscaler's status ConfigMap");

@@ -6,18 +6,24 @@
 
 mod api;
 mod autoscaler;
+mod certificates;
 mod client;
 mod discovery;
 mod events;
 #[cfg(any(test, feature = "sim"))]
 #[cfg_attr(not(test), allow(dead_code, reason = "the demo needs only a part"))]
 pub mod fake;
+mod firewalls;
+mod kubeconfig;
 mod link;
 mod nodes;
+mod ownership;
 mod priorities;
+mod profile;
 mod records;
 mod removals;
 mod replacement;
+mod roles;
 mod stream;
 mod taints;
 #[cfg(test)]
@@ -46,10 +52,13 @@ use crate::model::CloudError;
 use crate::scheduling::DrainRules;
 use api::{Api, Result};
 pub use autoscaler::StatusMap;
+pub use certificates::CertificateRequest;
 pub use client::is_configured;
+pub use kubeconfig::Connection;
 use link::Link;
 pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
-pub use trial::{Cluster, TrialNode};
+pub use profile::{Profile, Worker};
+pub use trial::{Cluster, PodTest, TrialNode};
 pub use version::cluster_version;
 use watch::Watch;
 
@@ -75,11 +84,18 @@ struct Context {
     drain_begins: Notify,
     /// It has shown any change of a Node or a disruption budget.
     changed: Notify,
+    /// It has shown any change of a Node. Each of these three wakes one job.
+    node_changed: Notify,
 }
 
 impl Context {
     fn features(&self) -> KubernetesFile {
         self.engine.config().kubernetes
+    }
+
+    /// It is on by default, and running outside a cluster is no cause for a warning.
+    fn deletes_nodes(&self) -> bool {
+        self.features().delete_nodes && self.link.api.is_configured()
     }
 
     /// Asked before each write, since another replica may take over in the middle of a turn.
@@ -138,6 +154,8 @@ impl Controllers {
         }
         jobs.push(Box::new(replacement::Replacement(rules)));
         jobs.push(Box::new(nodes::Review::default()));
+        jobs.push(Box::new(roles::Roles));
+        jobs.push(Box::new(firewalls::Firewalls::default()));
         Self { link, jobs }
     }
 
@@ -157,6 +175,14 @@ impl Controllers {
             .push(Box::new(autoscaler::StatusReader { map, report }));
     }
 
+    /// Ends, with an error, only if the machines of the cluster's Nodes have another `cluster`.
+    pub fn guard_ownership(
+        &self,
+        engine: &Arc<Engine>,
+    ) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        ownership::guard(Arc::clone(&self.link.api), Arc::clone(engine))
+    }
+
     /// Learns the version that the engine's first look-up needs, and returns the work that goes on
     /// until it is dropped.
     pub async fn start(self, engine: &Arc<Engine>) -> impl Future<Output = ()> + Send + use<> {
@@ -166,6 +192,7 @@ impl Controllers {
             link,
             drain_begins: Notify::new(),
             changed: Notify::new(),
+            node_changed: Notify::new(),
         };
         for kind in Kind::VARIANTS {
             Watch::reset(*kind, &context);

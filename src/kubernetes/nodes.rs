@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::api::{Api, Result};
 use super::link::{Right, unless_gone};
 use super::{Context, Job};
-use crate::fleet::{Capacity, Marks, ObservedCapacity, View};
+use crate::fleet::{Marks, ObservedCapacity, View};
 
 #[derive(Default)]
 pub struct Review {
@@ -45,11 +45,7 @@ impl Review {
         if context.features().learn_capacity {
             context.engine.inspect(|fleet| {
                 for node in fleet.cluster.nodes() {
-                    let capacity = Capacity {
-                        memory: node.capacity.get("memory"),
-                        disk: node.capacity.get("ephemeral-storage"),
-                    };
-                    fleet.observe_capacity(&node.reference, capacity, &mut self.observed);
+                    fleet.observe_capacity(node, &mut self.observed);
                 }
             });
         } else {

@@ -77,7 +77,7 @@ impl Observer for Removals {
 #[async_trait]
 impl Job for Arc<Removals> {
     async fn turn(&mut self, context: &Context) -> Result<()> {
-        if !context.features().delete_nodes {
+        if !context.deletes_nodes() {
             self.waiting.lock().clear();
         }
         let (link, engine) = (&context.link, &context.engine);

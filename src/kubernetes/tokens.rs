@@ -16,19 +16,19 @@ use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
 use super::api::{Failure, Result, Token};
-use super::discovery::ca_cert_hashes;
+use super::discovery::{bundle_hash, ca_cert_hashes};
 use super::link::{Link, Right, unless_gone};
 use super::{Context, Job};
 use crate::clock::Clock;
 use crate::engine::{Engine, Issuer, Observer};
 use crate::fleet::{Event, EventKind, Fate};
-use crate::model::{CloudError, JoinCredentials, MachineName, Text};
+use crate::model::{CloudError, Distribution, JoinCredentials, MachineName, Text};
 
 /// A kubelet registers with a certificate of its own, and this is for kubeadm's last steps.
 const AFTER_JOINING: Duration = Duration::from_secs(30);
 /// How long after its expiry the removal of a token is still tried.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
-/// One read of `cluster-info` serves a whole batch of orders.
+/// One read of the cluster's CA serves a whole batch of orders.
 const HASHES_LAST: Duration = Duration::from_secs(60);
 const ID_CHARS: usize = 6;
 const SECRET_CHARS: usize = 16;
@@ -38,7 +38,7 @@ pub struct Tokens {
     clock: Clock,
     key: hmac::Key,
     cluster: Text,
-    hashes: Mutex<Option<(Vec<String>, Instant)>>,
+    hashes: Mutex<Option<(Distribution, Vec<String>, Instant)>>,
     /// By machine name. A token is entered before it is asked for, since the reply may be lost.
     ledger: Mutex<BTreeMap<MachineName, Record>>,
 }
@@ -110,28 +110,42 @@ impl Tokens {
         base36(hash.as_ref(), ID_CHARS)
     }
 
-    fn token_for(&self, machine: &str, expires: Timestamp) -> Token {
+    fn token_for(&self, machine: &str, distribution: Distribution, expires: Timestamp) -> Token {
         let tag = hmac::sign(&self.key, machine.as_bytes());
         Token {
             id: self.id_for(machine),
             secret: base36(tag.as_ref(), SECRET_CHARS).into(),
+            distribution,
             expires,
             machine: machine.to_owned(),
         }
     }
 
     /// Empty if the cluster publishes none, in which case the config has to.
-    async fn hashes(&self) -> Result<Vec<String>> {
-        let known = self.hashes.lock().clone();
-        if let Some((hashes, _)) = known.filter(|(_, read)| read.elapsed() < HASHES_LAST) {
+    async fn hashes(&self, distribution: Distribution) -> Result<Vec<String>, CloudError> {
+        if let Some((known_for, hashes, read_at)) = self.hashes.lock().clone()
+            && known_for == distribution
+            && read_at.elapsed() < HASHES_LAST
+        {
             return Ok(hashes);
         }
-        let info = (self.link).call(Right::READ_CLUSTER_INFO, |api| api.cluster_info());
-        let hashes = match info.await {
-            Err(Failure::Missing) => Vec::new(),
-            info => ca_cert_hashes(&info?),
+
+        let (right, read) = if distribution == Distribution::Kubeadm {
+            let right = Right::READ_CLUSTER_INFO;
+            let kubeconfig = self.link.call(right, |api| api.cluster_info()).await;
+            (right, kubeconfig.map(|text| ca_cert_hashes(&text)))
+        } else {
+            let right = Right::READ_ROOT_CA;
+            let bundle = self.link.call(right, |api| api.root_ca()).await;
+            (right, bundle.map(|text| Vec::from_iter(bundle_hash(&text))))
         };
-        *self.hashes.lock() = Some((hashes.clone(), Instant::now()));
+        let hashes = match read {
+            Ok(hashes) => hashes,
+            Err(Failure::Missing) => Vec::new(),
+            Err(failure) => return Err(right.explain(&failure)),
+        };
+
+        *self.hashes.lock() = Some((distribution, hashes.clone(), Instant::now()));
         Ok(hashes)
     }
 
@@ -184,9 +198,11 @@ impl Issuer for Tokens {
     async fn issue(
         &self,
         machine: &str,
+        distribution: Distribution,
         valid_for: Duration,
     ) -> std::result::Result<JoinCredentials, CloudError> {
-        let token = self.token_for(machine, expiry(self.clock.now(), valid_for));
+        let expires = expiry(self.clock.now(), valid_for);
+        let token = self.token_for(machine, distribution, expires);
         let given = match self.ledger.lock().get(machine).map(|record| &record.stage) {
             Some(Stage::Made(hashes)) => Some(hashes.clone()),
             _ => None,
@@ -194,8 +210,7 @@ impl Issuer for Tokens {
         let ca_cert_hashes = match given {
             Some(hashes) => hashes,
             None => {
-                let hashes = self.hashes().await;
-                let hashes = hashes.map_err(|why| Right::READ_CLUSTER_INFO.explain(&why))?;
+                let hashes = self.hashes(distribution).await?;
                 let created = self.create(&token, &hashes).await;
                 created.map_err(|why| Right::CREATE_SECRETS.explain(&why))?;
                 hashes

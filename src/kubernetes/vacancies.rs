@@ -14,7 +14,7 @@ use super::api::Result;
 use super::link::{Right, unless_gone};
 use super::{Context, Job};
 use crate::engine::Observer;
-use crate::fleet::{Event, EventKind};
+use crate::fleet::{Event, EventKind, Freshness, Kind, Node, NodeRef, View};
 
 const LOOK_EVERY: Duration = Duration::from_secs(30);
 /// Kubernetes needs under a minute to notice that a kubelet is gone.
@@ -37,17 +37,23 @@ impl Observer for Vacancies {
 }
 
 impl Vacancies {
-    async fn find_suspects(&self, Context { link, engine, .. }: &Context) -> Result<()> {
-        if self.is_listed.swap(true, Ordering::Relaxed) {
+    async fn find_suspects(&self, context: &Context) -> Result<()> {
+        let Context { link, engine, .. } = context;
+        let freshness = engine.inspect(|fleet| fleet.cluster.freshness(Kind::Nodes).clone());
+        if freshness == Freshness::Awaited || self.is_listed.swap(true, Ordering::Relaxed) {
             return Ok(());
         }
-        let nodes = link.call(Right::LIST_NODES, |api| api.nodes()).await;
-        let mut nodes = nodes.inspect_err(|_| self.is_listed.store(false, Ordering::Relaxed))?;
-        nodes.retain(|node| engine.vacancy_of(&node.reference).is_some());
-        let suspects = nodes
-            .into_iter()
-            .map(|it| (it.reference.name, (Instant::now(), 0)));
-        *self.suspects.lock() = suspects.collect();
+
+        let suspects = if freshness == Freshness::Current {
+            engine.inspect(|fleet| vacant(fleet, fleet.cluster.nodes()))
+        } else {
+            let nodes = link.call(Right::LIST_NODES, |api| api.nodes()).await;
+            let nodes = nodes.inspect_err(|_| self.is_listed.store(false, Ordering::Relaxed))?;
+            engine.inspect(|fleet| vacant(fleet, nodes.iter()))
+        };
+
+        let now = Instant::now();
+        *self.suspects.lock() = suspects.into_iter().map(|name| (name, (now, 0))).collect();
         Ok(())
     }
 
@@ -57,6 +63,12 @@ impl Vacancies {
         *due = now + LOOK_EVERY;
         Some(name.clone())
     }
+}
+
+fn vacant<'a>(fleet: View, nodes: impl Iterator<Item = &'a Node>) -> Vec<String> {
+    let is_vacant = |node: &&NodeRef| fleet.vacancy_of(node).is_some();
+    let references = nodes.map(|node| &node.reference).filter(is_vacant);
+    references.map(|node| node.name.clone()).collect()
 }
 
 /// Returns whether the Node needs another look.
@@ -87,7 +99,7 @@ impl Job for Arc<Vacancies> {
         let is_in_step = context
             .engine
             .inspect(|fleet| (fleet.clouds.iter()).all(|(name, _)| fleet.clouds.is_in_step(name)));
-        if !(context.features().delete_nodes && context.is_active() && is_in_step) {
+        if !(context.deletes_nodes() && context.is_active() && is_in_step) {
             self.is_listed.store(false, Ordering::Relaxed);
             return Ok(());
         }

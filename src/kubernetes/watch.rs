@@ -20,23 +20,29 @@ impl Watch {
         Self { kind, has_run }
     }
 
-    /// Whether the config switches on a feature that needs the kind.
+    /// Whether a feature that is off by default needs the kind.
     fn is_asked_for(&self, context: &Context) -> bool {
-        if context.engine.config().replaces_machines() {
+        let config = context.engine.config();
+        if config.replaces_machines() {
             return true;
         }
 
         // When replacement is switched off, the Nodes are watched until its taints are gone.
-        let features = context.features();
         let has_markings = || context.engine.inspect(|fleet| fleet.cluster.has_markings());
         self.kind == Kind::Nodes
-            && (features.learn_capacity || features.label_drift || has_markings())
+            && (config.kubernetes.label_drift || config.has_role_labels() || has_markings())
     }
 
     fn is_wanted(&self, context: &Context) -> bool {
-        let guards_data = Kind::FOR_LOCAL_VOLUMES.contains(&self.kind)
-            && context.engine.config().protects_local_volumes();
-        context.is_active() && (guards_data || self.is_asked_for(context))
+        let config = context.engine.config();
+        let guards_data =
+            Kind::FOR_LOCAL_VOLUMES.contains(&self.kind) && config.protects_local_volumes();
+        let follows_nodes = self.kind == Kind::Nodes
+            && (config.kubernetes.learn_capacity
+                || config.kubernetes.delete_nodes
+                || config.manages_firewalls());
+
+        context.is_active() && (guards_data || follows_nodes || self.is_asked_for(context))
     }
 
     /// Ends only with a failure, and tells which permission that concerns.
@@ -57,6 +63,9 @@ impl Watch {
             }
             if matches!(self.kind, Kind::Nodes | Kind::PodDisruptionBudgets) {
                 context.changed.notify_one();
+            }
+            if self.kind == Kind::Nodes {
+                context.node_changed.notify_one();
             }
             engine.update_cluster(|cluster, now| cluster.apply(self.kind, change, now));
         };

@@ -5,6 +5,8 @@ mod error;
 mod group;
 mod ids;
 mod image;
+mod join;
+mod kubelet;
 mod machine;
 pub mod names;
 mod node;
@@ -21,8 +23,10 @@ pub use error::{Class, CloudError};
 pub use group::{Group, Holds, Options, Pair, Prices, Strategy};
 pub use ids::{CloudName, GroupName, Key, MachineId, MachineName, MemberId};
 pub use image::{ImageChoice, nearest};
+pub use join::{Distribution, NodeIp, is_public};
+pub use kubelet::Kubelet;
 pub use machine::{Billing, Claim, Dialect, Machine, Named, Phase};
-pub use node::{Effect, Gpu, Kubelet, NodeSpec, Taint};
+pub use node::{Effect, Gpu, Inherited, KNOWN_STARTUP_TAINTS, NodeSpec, Taint, is_role_label};
 pub use offer::{Arch, Image, Offer, Retirement, Shape};
 pub use quantity::{Amount, Quantity};
 pub use ranking::{Contender, Ranking};
@@ -30,7 +34,7 @@ pub use replacement::{Policy, Reason, Share, Window};
 pub use requirements::{
     Candidate, MAX_GROUP_MEMBERS, MAX_MEMBERS, Requirements, Selection, member_allowance,
 };
-pub use template::{Breakdown, Template};
+pub use template::{Breakdown, Observed, Template};
 pub use user_data::{JoinCredentials, JoinNeeds, Rendered, Subject, UserData, UserDataSource};
 
 /// Cheap to clone, since names and ids are shared between indexes, plans and reports.

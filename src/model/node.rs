@@ -2,16 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
+use itertools::chain;
 use strum::{EnumString, IntoStaticStr, VariantNames};
 
-use super::{Amount, Quantity};
+use super::{Amount, Kubelet, Quantity};
+
+/// The taints that common controller managers, CNIs and CSI drivers remove once they run on a Node.
+/// The chart has the same list.
+pub const KNOWN_STARTUP_TAINTS: [&str; 6] = [
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+    "cni.istio.io/not-ready",
+    "efs.csi.aws.com/agent-not-ready",
+    "s3.csi.aws.com/agent-not-ready",
+    "s3.csi.scality.com/agent-not-ready",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeSpec {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
+    /// On the Node at first, and never on the template.
+    pub startup_taints: Vec<Taint>,
     pub kubelet: Kubelet,
+    pub inherited: Inherited,
     /// What firmware and kernel take of the nominal memory, where it is configured.
     pub memory_overhead: Option<Amount>,
     /// What other partitions and the file system take of the nominal disk.
@@ -28,14 +44,12 @@ pub struct NodeSpec {
     pub larger_wins_ties: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Kubelet {
-    pub max_pods: u32,
-    pub kube_reserved: BTreeMap<String, Quantity>,
-    pub system_reserved: BTreeMap<String, Quantity>,
-    /// The kubelet's default thresholds with the configured ones laid over them.
-    pub eviction_hard: BTreeMap<String, Amount>,
-    pub volume_plugin_dir: Option<String>,
+/// What a node gets from its distribution or its Talos config, unless the group says otherwise.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inherited {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub kubelet: Kubelet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +81,40 @@ impl Effect {
     }
 }
 
+impl Taint {
+    /// Kubernetes refuses a Node that has both.
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        self.key == other.key && self.effect == other.effect
+    }
+}
+
+impl FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (pair, effect) = text.trim().rsplit_once(':').unwrap_or_default();
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        let effect = match &*effect.to_lowercase() {
+            "noschedule" => Effect::NoSchedule,
+            "prefernoschedule" => Effect::PreferNoSchedule,
+            "noexecute" => Effect::NoExecute,
+            _ => {
+                return Err(
+                    "write `key=value:Effect` or `key:Effect`, where the effect is \
+                            NoSchedule, PreferNoSchedule or NoExecute"
+                        .to_owned(),
+                );
+            }
+        };
+
+        Ok(Self {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect,
+        })
+    }
+}
+
 /// As the kubelet's `--register-with-taints` spells it.
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -82,7 +130,9 @@ impl Default for NodeSpec {
         Self {
             labels: BTreeMap::new(),
             taints: Vec::new(),
+            startup_taints: Vec::new(),
             kubelet: Kubelet::default(),
+            inherited: Inherited::default(),
             memory_overhead: None,
             static_pods: BTreeMap::new(),
             disk_overhead: Amount::permille(100),
@@ -94,23 +144,54 @@ impl Default for NodeSpec {
     }
 }
 
-impl Default for Kubelet {
-    fn default() -> Self {
-        let thresholds = [
-            ("memory.available", Amount::Fixed(Quantity::mebibytes(100))),
-            ("nodefs.available", Amount::permille(100)),
-            ("nodefs.inodesFree", Amount::permille(50)),
-            ("imagefs.available", Amount::permille(150)),
-            ("imagefs.inodesFree", Amount::permille(50)),
-        ];
-        Self {
-            max_pods: 110,
-            kube_reserved: BTreeMap::new(),
-            system_reserved: BTreeMap::new(),
-            eviction_hard: thresholds
-                .map(|(signal, at)| (signal.to_owned(), at))
-                .into(),
-            volume_plugin_dir: None,
+impl NodeSpec {
+    /// The taints that a Node has when it registers.
+    pub fn initial_taints(&self) -> Vec<Taint> {
+        let mut taints = Vec::new();
+        for taint in chain!(&self.inherited.taints, &self.taints, &self.startup_taints) {
+            taints.retain(|earlier: &Taint| !earlier.conflicts_with(taint));
+            taints.push(taint.clone());
         }
+        taints
+    }
+
+    /// The taints that it keeps once its agents run.
+    pub fn lasting_taints(&self) -> Vec<Taint> {
+        let mut taints = self.initial_taints();
+        taints.retain(|taint| !self.is_startup_taint(&taint.key));
+        taints
+    }
+
+    pub fn is_startup_taint(&self, key: &str) -> bool {
+        let is_listed = self.startup_taints.iter().any(|taint| taint.key == key);
+        is_listed || KNOWN_STARTUP_TAINTS.contains(&key)
+    }
+
+    /// The labels that davit sets once the Node has joined, since a kubelet may not.
+    pub fn role_labels(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.labels.iter().filter(|(key, _)| is_role_label(key))
+    }
+
+    /// What the kubelet is expected to run with.
+    pub fn effective_kubelet(&self) -> Kubelet {
+        self.kubelet.over(&self.inherited.kubelet)
+    }
+}
+
+/// The roles of a control plane do not count, since they would draw privileged pods to a worker.
+pub fn is_role_label(key: &str) -> bool {
+    let role = key.strip_prefix("node-role.kubernetes.io/");
+    role.is_some_and(|role| !["control-plane", "master", "etcd"].contains(&role))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chart_knows_the_same_startup_taints() {
+        let template = include_str!("../../charts/davit/templates/_autoscaler.tpl");
+        let lines = KNOWN_STARTUP_TAINTS.map(|key| format!("\n  \"{key}\""));
+        assert!(template.contains(&format!("$keys := list{} -", lines.concat())));
     }
 }

@@ -17,6 +17,8 @@ pub struct Offer {
     /// Labels that the cloud's controller manager and CSI driver put on the Node.
     pub labels: BTreeMap<String, String>,
     pub attachments: Vec<Attachment>,
+    /// Its machines have a public address and no firewall.
+    pub is_exposed: bool,
     /// What the cloud charges an hour for one machine with its addresses, where it says.
     pub hourly: Option<f64>,
     pub currency: Option<String>,

@@ -115,6 +115,12 @@ impl Amount {
         Self::PartsPerMillion(count * 1000)
     }
 
+    /// Rounded up. `part` is at most `whole`.
+    pub fn share(part: Quantity, whole: Quantity) -> Self {
+        let parts = (part.milli * u128::from(MILLION)).div_ceil(whole.milli.max(1));
+        Self::PartsPerMillion(parts.min(MILLION.into()) as u32)
+    }
+
     /// Rounds up, since amounts are always taken away.
     pub fn of(self, whole: Quantity) -> Quantity {
         match self {

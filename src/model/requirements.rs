@@ -49,6 +49,8 @@ pub struct Selection {
     pub faults: Vec<CloudError>,
     /// How many pairs were cut from the end, because all groups together have too many.
     pub over_limit: usize,
+    /// The patterns that match no type, each after its key.
+    pub idle_patterns: Vec<(&'static str, String)>,
 }
 
 impl Requirements {
@@ -60,6 +62,8 @@ impl Requirements {
             (pattern, size, it.machine_type.name.clone())
         });
         let (mut selection, mut ids) = (Selection::default(), BTreeSet::new());
+        selection.idle_patterns = self.idle_patterns(&candidates);
+
         for candidate in candidates {
             let name = candidate.machine_type.name.clone();
             if let Some(requirement) = self.first_unmet(&candidate) {
@@ -85,6 +89,20 @@ impl Requirements {
             }
         }
         selection
+    }
+
+    fn idle_patterns(&self, candidates: &[Candidate]) -> Vec<(&'static str, String)> {
+        let mut idle = Vec::new();
+        for (key, patterns) in [("include", &self.include), ("exclude", &self.exclude)] {
+            for pattern in patterns.chunks(1) {
+                let matches =
+                    |candidate: &Candidate| position(pattern, &candidate.machine_type).is_some();
+                if !candidates.is_empty() && !candidates.iter().any(matches) {
+                    idle.push((key, pattern.iter().join("")));
+                }
+            }
+        }
+        idle
     }
 
     pub fn lists(&self, location: &Named) -> bool {
@@ -210,7 +228,22 @@ impl Selection {
     }
 
     pub fn notices(&self) -> impl Iterator<Item = String> {
-        (self.left_out.iter()).map(|(reason, names)| format!("left out {}: {reason}", list(names)))
+        let left_out = self.left_out.iter();
+        let left_out =
+            left_out.map(|(reason, names)| format!("left out {}: {reason}", list(names)));
+
+        // A pattern with `*` may well be meant for types that these locations do not sell yet.
+        let idle = self
+            .idle_patterns
+            .iter()
+            .filter(|(_, pattern)| !pattern.contains('*'));
+        let idle = idle.map(|(key, pattern)| {
+            format!(
+                "`requirements.{key}` has {pattern:?}, which is no type's whole name in the group's \
+                 locations; write \"{pattern}*\" for all that begin so, or remove it"
+            )
+        });
+        left_out.chain(idle)
     }
 }
 

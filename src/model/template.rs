@@ -37,6 +37,17 @@ pub struct Breakdown {
     pub reserves: Vec<(&'static str, Quantity)>,
 }
 
+/// What real Nodes have shown, which corrects the estimates.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observed {
+    /// The smallest capacities of Nodes with this type and image.
+    pub capacity: BTreeMap<String, Quantity>,
+    /// The most that the group's Nodes hold back from pods.
+    pub reserved: BTreeMap<String, Amount>,
+    /// The lowest pod limit of the group's Nodes.
+    pub max_pods: Option<Quantity>,
+}
+
 impl Breakdown {
     fn whole(nominal: Quantity) -> Self {
         Self {
@@ -59,16 +70,16 @@ impl Breakdown {
 }
 
 impl Template {
-    /// `learned` holds the smallest capacities that real Nodes of this type and image have shown.
-    pub fn new(spec: &NodeSpec, offer: &Offer, learned: &BTreeMap<String, Quantity>) -> Self {
+    pub fn new(spec: &NodeSpec, offer: &Offer, observed: &Observed) -> Self {
         let mut template = Self {
             labels: offer.labels.clone(),
-            taints: spec.taints.clone(),
+            taints: spec.lasting_taints(),
             ..Self::default()
         };
         if let Some(shape) = &offer.shape {
-            template.describe(spec, shape, learned);
+            template.describe(spec, shape, observed);
         }
+        template.labels.extend(spec.inherited.labels.clone());
         template.labels.extend(spec.labels.clone());
         template
     }
@@ -85,7 +96,7 @@ impl Template {
         names.all(|name| name == STORAGE || nominal(self, name) >= nominal(other, name))
     }
 
-    fn describe(&mut self, spec: &NodeSpec, shape: &Shape, learned: &BTreeMap<String, Quantity>) {
+    fn describe(&mut self, spec: &NodeSpec, shape: &Shape, observed: &Observed) {
         for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
             let labels = &mut self.labels;
             labels.insert(format!("{prefix}/os"), "linux".to_owned());
@@ -95,7 +106,7 @@ impl Template {
         let sized = |resource: &str, bytes: u64, overhead: Amount| {
             let nominal = Quantity::units(bytes);
             let estimate = nominal.minus(overhead.of(nominal)).floor_to(MEBIBYTE);
-            let seen = learned.get(resource).copied();
+            let seen = observed.capacity.get(resource).copied();
             Breakdown {
                 capacity: seen.unwrap_or(estimate),
                 learned: seen.is_some(),
@@ -103,11 +114,14 @@ impl Template {
             }
         };
         let count = |count: u32| Breakdown::whole(Quantity::units(count.into()));
-        let kubelet = &spec.kubelet;
+        let kubelet = spec.effective_kubelet();
         let overhead = (spec.memory_overhead).unwrap_or_else(|| usual_memory_overhead(shape));
         let mut memory = sized(MEMORY, shape.memory_bytes, overhead);
-        if spec.larger_wins_ties && !memory.learned {
-            memory.capacity = memory.capacity.minus(tie_break(shape)).floor_to(MEBIBYTE);
+        if spec.larger_wins_ties {
+            // A type that has had a Node must not seem to waste more than those that have had none.
+            let estimate = memory.nominal.minus(overhead.of(memory.nominal));
+            let estimate = estimate.floor_to(MEBIBYTE).minus(tie_break(shape));
+            memory.capacity = memory.capacity.min(estimate.floor_to(MEBIBYTE));
         }
         let storage = sized(STORAGE, shape.disk_bytes, spec.disk_overhead);
         for (resource, mut breakdown, signal) in [
@@ -124,10 +138,17 @@ impl Template {
             if resource == MEMORY {
                 breakdown.reserve("hugePages", huge_pages(spec));
             }
+            if let Some(reserved) = observed.reserved.get(resource) {
+                let on_real_nodes = breakdown.capacity.minus(reserved.of(breakdown.capacity));
+                let unexplained = breakdown.allocatable().minus(on_real_nodes);
+                breakdown.reserve("observed", Some(unexplained));
+            }
             self.resources.insert(resource.to_owned(), breakdown);
         }
-        self.resources
-            .insert("pods".to_owned(), count(kubelet.max_pods));
+
+        let pods = observed.max_pods.map(Breakdown::whole);
+        let pods = pods.unwrap_or_else(|| count(kubelet.pod_limit()));
+        self.resources.insert("pods".to_owned(), pods);
         for (resource, breakdown) in &mut self.resources {
             breakdown.reserve("staticPods", spec.static_pods.get(resource).copied());
         }
@@ -195,7 +216,7 @@ mod tests {
 
     #[test]
     fn a_cpx22_stays_below_its_real_3814_mi() {
-        let template = Template::new(&NodeSpec::default(), &cpx22(), &BTreeMap::new());
+        let template = Template::new(&NodeSpec::default(), &cpx22(), &Observed::default());
         assert_eq!(template.capacity(MEMORY).to_string(), "3788Mi");
         assert_eq!(allocatable(&template, MEMORY), "3688Mi");
         assert_eq!(allocatable(&template, CPU), "2");
@@ -211,7 +232,11 @@ mod tests {
         };
         spec.kubelet.kube_reserved = quantities([(CPU, "100m"), (MEMORY, "200Mi")]);
         spec.kubelet.system_reserved = quantities([(CPU, "3"), (MEMORY, "2Mi")]);
-        let template = Template::new(&spec, &cpx22(), &quantities([(MEMORY, "3814Mi")]));
+        let observed = Observed {
+            capacity: quantities([(MEMORY, "3814Mi")]),
+            ..Observed::default()
+        };
+        let template = Template::new(&spec, &cpx22(), &observed);
         assert_eq!(allocatable(&template, MEMORY), "3000Mi");
         assert_eq!(allocatable(&template, "hugepages-2Mi"), "512Mi");
         assert_eq!(allocatable(&template, CPU), "0");
@@ -221,7 +246,7 @@ mod tests {
     fn a_machine_of_512_mi_stays_below_its_real_465_mi() {
         let mut offer = cpx22();
         offer.shape.as_mut().unwrap().memory_bytes = 512 << 20;
-        let template = Template::new(&NodeSpec::default(), &offer, &BTreeMap::new());
+        let template = Template::new(&NodeSpec::default(), &offer, &Observed::default());
         assert_eq!(template.capacity(MEMORY).to_string(), "448Mi");
     }
 
@@ -231,14 +256,18 @@ mod tests {
             static_pods: quantities([(CPU, "250m"), (MEMORY, "128Mi"), ("pods", "1")]),
             ..NodeSpec::default()
         };
-        let template = Template::new(&spec, &cpx22(), &BTreeMap::new());
+        let template = Template::new(&spec, &cpx22(), &Observed::default());
         let left = [CPU, MEMORY, "pods"].map(|it| allocatable(&template, it));
         assert_eq!(left, ["1750m", "3560Mi", "109"]);
     }
 
     #[test]
     fn an_unknown_type_fits_no_pod() {
-        let template = Template::new(&NodeSpec::default(), &Offer::default(), &BTreeMap::new());
+        let template = Template::new(
+            &NodeSpec::default(),
+            &Offer::default(),
+            &Observed::default(),
+        );
         assert_eq!(template.capacity("pods"), Quantity::ZERO);
     }
 }

@@ -1,12 +1,11 @@
 //! What a machine is given to run at its first boot.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use derive_more::{Debug, Deref};
 use secrecy::SecretString;
 
-use super::{Class, CloudError, Group, Offer, Text};
+use super::{Class, CloudError, Distribution, Group, Inherited, NodeIp, Offer, Text};
 
 /// Makes a group's user data. Errors say why there can be none, and hold no secret.
 pub trait UserDataSource: Send + Sync {
@@ -24,12 +23,21 @@ pub trait UserDataSource: Send + Sync {
     /// Whether it depends on the machine and its offer.
     fn is_rendered(&self) -> bool;
 
-    /// Whether each machine needs [`JoinCredentials`] of its own.
-    fn needs_credentials(&self) -> bool {
-        false
+    /// The distribution for which each machine needs [`JoinCredentials`] of its own, if it does.
+    fn needs_credentials(&self) -> Option<Distribution> {
+        None
     }
 
-    /// For user data that davit writes itself.
+    fn inherited(&self) -> Inherited {
+        Inherited::default()
+    }
+
+    /// The addresses that it has the Node advertise. Empty if it leaves that open, or is the user's.
+    fn node_ip(&self) -> &[NodeIp] {
+        &[]
+    }
+
+    /// For a `join` section.
     fn join_needs(&self) -> Option<JoinNeeds> {
         None
     }
@@ -37,10 +45,13 @@ pub trait UserDataSource: Send + Sync {
 
 /// What a machine needs of its surroundings in order to join.
 pub struct JoinNeeds {
-    /// The control plane's address, unless it goes by a name.
-    pub endpoint: Option<Ipv4Addr>,
-    /// It fetches its distribution from the internet.
-    pub downloads: bool,
+    pub distribution: Distribution,
+    /// As `host:port`.
+    pub endpoint: String,
+    /// The release that it downloads from the internet, if any.
+    pub release: Option<String>,
+    /// The user's commands may install or start anything.
+    pub has_pre_commands: bool,
     /// It sets a route of its own.
     pub has_route: bool,
     pub has_controller_manager: bool,
@@ -77,7 +88,7 @@ pub struct Subject<'a> {
 #[derive(Clone, Debug)]
 pub struct JoinCredentials {
     pub token: SecretString,
-    /// Each as `sha256:<hex>`. Configured hashes win over these.
+    /// Each as `sha256:<hex>`, hashed as the distribution does it. Configured hashes win over these.
     pub ca_cert_hashes: Vec<String>,
 }
 

@@ -9,8 +9,8 @@ use super::links::Links;
 use super::load::{Load, Purse};
 use super::snapshot::Host;
 use super::{
-    Group, Health, Machine, Memory, Need, Progress, RETIRING_TAINT, Site, Snapshot, Stage, Step,
-    Surroundings, Wait, gates, steps,
+    Group, Health, Machine, Member, Memory, Need, Progress, RETIRING_TAINT, Site, Snapshot, Stage,
+    Step, Surroundings, Wait, gates, steps,
 };
 use crate::model::{Key, Policy, Reason};
 
@@ -133,6 +133,12 @@ impl<'a> Context<'a> {
         self.group.site(&host.facts.location.id)
     }
 
+    /// Whether its location is failing.
+    pub fn is_cut_off(&self, member: &Member) -> bool {
+        let site = member.location().map(|id| self.group.site(id));
+        site.is_some_and(|site| self.health.is_failing(&site))
+    }
+
     /// Whether a drain of it would have no pod to move.
     pub fn is_empty(&self, host: &Host) -> bool {
         let Snapshot { rules, cluster, .. } = self.snapshot;
@@ -145,10 +151,12 @@ impl<'a> Context<'a> {
     /// Whether `new` is Ready, and has no taint that both the group and `old` lack.
     pub fn takes_pods(&self, new: &Host, old: Option<&Machine>) -> bool {
         let old_node = old.and_then(|old| old.node);
+        let spec = &self.group.spec.node;
         let is_lasting = |key: &str| {
-            let of_group = self.group.spec.node.taints.iter();
+            let of_group = spec.inherited.taints.iter().chain(&spec.taints);
             let of_old = old_node.iter().flat_map(|node| node.spec.hard_taints());
-            let is_start_up = START_UP_TAINTS.iter().any(|prefix| key.starts_with(prefix));
+            let is_start_up = spec.is_startup_taint(key)
+                || START_UP_TAINTS.iter().any(|prefix| key.starts_with(prefix));
             !is_start_up && of_group.chain(of_old).any(|taint| taint.key == key)
         };
 

@@ -68,7 +68,7 @@ pub async fn grpc<S>(
     let result = match tls {
         None => multiplex(stream, seat, gate, &engine, service).await,
         Some(tls) => {
-            let handshake = gate.closed.run_until_cancelled(tls.accept(stream, peer));
+            let handshake = gate.closed.run_until_cancelled(tls.accept(stream, &peer));
             let Some(stream) = handshake.await.flatten() else {
                 return;
             };

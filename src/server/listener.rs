@@ -1,18 +1,17 @@
 //! Accepts connections on one port, up to a limit.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::logging::Throttle;
+use super::socket::{Address, Socket, Stream};
 
 /// For each port. Both together stay well inside the usual limit of 1,024 open files.
 pub const MAX_CONNECTIONS: usize = 128;
@@ -20,13 +19,13 @@ pub const MAX_CONNECTIONS: usize = 128;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Listener {
-    socket: TcpListener,
-    pub address: SocketAddr,
+    socket: Socket,
+    pub address: Address,
 }
 
 pub struct Connection {
-    pub stream: TcpStream,
-    pub peer: SocketAddr,
+    pub stream: Stream,
+    pub peer: Address,
     pub seat: Seat,
 }
 
@@ -46,11 +45,11 @@ impl Seat {
 }
 
 impl Listener {
-    pub async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<Self> {
-        let socket = TcpListener::bind(address).await.with_context(|| {
+    pub async fn bind(address: &Address, flag: &str) -> anyhow::Result<Self> {
+        let socket = Socket::bind(address).await.with_context(|| {
             format!("cannot listen on {address}; free it or choose another with {flag}")
         })?;
-        let address = socket.local_addr()?;
+        let address = socket.address()?;
         Ok(Self { socket, address })
     }
 
@@ -91,8 +90,7 @@ impl Listener {
                     continue;
                 }
             }
-            // It fails only on a connection that is gone, which its task then finds out.
-            let _ = stream.set_nodelay(true);
+
             let seat = Seat::default();
             let task = tasks.spawn(serve(Connection {
                 stream,

@@ -6,6 +6,7 @@ mod http;
 mod listener;
 mod logging;
 mod reload;
+mod socket;
 #[cfg(all(test, feature = "sim"))]
 mod tests;
 mod tls;
@@ -29,11 +30,14 @@ use gate::Gate;
 use listener::Listener;
 pub use logging::Logging;
 pub use reload::Source;
+pub use socket::Address;
 use tls::Acceptor;
 pub use tls::TlsFiles;
 
+const BUG: &str = "davit has a bug and cannot go on; please report it";
+
 pub struct Options {
-    pub listen: SocketAddr,
+    pub listen: Address,
     pub http_listen: SocketAddr,
     /// The namespace of the priority expander's ConfigMap, if davit is to keep it.
     pub keep_priorities: Option<String>,
@@ -62,8 +66,8 @@ impl Default for Cluster {
 pub struct Running {
     pub engine: Arc<Engine>,
     pub telemetry: Telemetry,
-    pub grpc_address: SocketAddr,
-    pub http_address: SocketAddr,
+    pub grpc_address: Address,
+    pub http_address: Address,
     /// A send has all files read again, changed or not.
     pub reload: watch::Sender<()>,
     gate: Gate,
@@ -100,13 +104,14 @@ pub async fn start(
         controllers.keep_priorities(Priorities::new(namespace, report), &mut wiring);
     }
     let engine = Engine::new(config, wiring)?;
-    let grpc_listener = Listener::bind(options.listen, "--listen").await?;
-    let http_listener = Listener::bind(options.http_listen, "--http-listen").await?;
+    let grpc_listener = Listener::bind(&options.listen, "--listen").await?;
+    let http_address = Address::Tcp(options.http_listen);
+    let http_listener = Listener::bind(&http_address, "--http-listen").await?;
     let mut running = Running {
         engine: Arc::clone(&engine),
         telemetry: telemetry.clone(),
-        grpc_address: grpc_listener.address,
-        http_address: http_listener.address,
+        grpc_address: grpc_listener.address.clone(),
+        http_address: http_listener.address.clone(),
         reload: watch::Sender::new(()),
         gate: Gate::default(),
         stop_engine: CancellationToken::new(),
@@ -129,6 +134,7 @@ pub async fn start(
     let http = http_listener.run(CancellationToken::new(), move |accepted| {
         connection::http(accepted, router.clone())
     });
+    running.services.spawn(controllers.guard_ownership(&engine));
     spawn(&mut running.services, controllers.start(&engine).await);
     spawn(&mut running.work, engine.run(running.stop_engine.clone()));
     spawn(&mut running.work, grpc);
@@ -187,8 +193,8 @@ impl Running {
         let telemetry = self.telemetry.clone();
         let record = move |result| telemetry.record_reload(what, result);
         let asked = self.reload.subscribe();
-        self.services
-            .spawn(source.follow(what, asked, apply, record));
+        let following = source.follow(what, asked, apply, record);
+        self.services.spawn(async { following.await.context(BUG) });
     }
 }
 
@@ -199,10 +205,10 @@ fn spawn(tasks: &mut Tasks, task: impl Future<Output = ()> + Send + 'static) {
     });
 }
 
-/// Before a drain, a task ends only by a panic. A restart rebuilds everything from the clouds.
+/// Before a drain, a task ends only by a panic or a changed `cluster`. A restart rebuilds everything
+/// from the clouds.
 fn outcome(ended: Result<anyhow::Result<()>, JoinError>) -> anyhow::Result<()> {
-    (ended.map_err(Into::into).flatten())
-        .context("davit has a bug and cannot go on; please report it")
+    ended.context(BUG)?
 }
 
 fn log_warnings(config: &Config) {

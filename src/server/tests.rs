@@ -58,7 +58,7 @@ async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
     let (config, wiring, cloud) = site();
     let anywhere = ([127, 0, 0, 1], 0).into();
     let options = Options {
-        listen: anywhere,
+        listen: super::Address::Tcp(anywhere),
         http_listen: anywhere,
         keep_priorities: None,
         autoscaler_status: None,
@@ -165,8 +165,8 @@ async fn silence_ends_a_tls_handshake_and_an_http_request() {
         client_ca: pem,
     }))
     .await;
-    for port in [running.grpc_address, running.http_address] {
-        let stream = TcpStream::connect(port).await.unwrap();
+    for port in [&running.grpc_address, &running.http_address] {
+        let stream = TcpStream::connect(port.to_string()).await.unwrap();
         // The clock may jump to the next timer before a socket's news is read.
         let seconds = seconds_until_closed(stream).await;
         assert!((8..=14).contains(&seconds), "closed after {seconds} s");

@@ -1,7 +1,6 @@
 //! Mutual TLS for the gRPC port.
 
 use std::io;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +14,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{CertificateError, RootCertStore, ServerConfig};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::logging::Throttle;
+use super::socket::{Address, Stream};
 use crate::settings::{Inputs, decode_text};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -136,11 +135,7 @@ impl Acceptor {
         *self.config.lock() = material.config;
     }
 
-    pub async fn accept(
-        &self,
-        stream: TcpStream,
-        peer: SocketAddr,
-    ) -> Option<TlsStream<TcpStream>> {
+    pub async fn accept(&self, stream: Stream, peer: &Address) -> Option<TlsStream<Stream>> {
         let acceptor = TlsAcceptor::from(Arc::clone(&self.config.lock()));
         match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream).into_fallible()).await {
             Ok(Ok(stream)) => return Some(stream),
@@ -161,7 +156,7 @@ impl Acceptor {
         None
     }
 
-    fn report(&self, peer: SocketAddr, reason: &str) {
+    fn report(&self, peer: &Address, reason: &str) {
         if let Some(skipped) = self.refusals.admit() {
             tracing::warn!(%peer, skipped, "refused a TLS handshake: {reason}");
         }

@@ -9,8 +9,8 @@ use regex_lite::Regex;
 /// Under these only a number's value counts, and not its spelling.
 const AMOUNTS: &str = "budget diskOverhead evictionHard kubeReserved maxMemory memoryOverhead \
     minMemory minSaving resources staticPods systemReserved";
-/// Under these `true` and `false` are likely to be meant as text.
-const FREE_TEXT: &str = "content labels postCommands preCommands serverLabels tags value";
+/// Under these a whole number is an id or a mode. Elsewhere 8 cannot be told from 010.
+const IDS: &str = "firewalls image mode networks placementGroup primaryIPs sshKeys";
 const BOOLEANS: &str = "true false yes no on off y n";
 
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
@@ -21,11 +21,12 @@ static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     .expect("it is valid")
 });
 
-/// Whether text without quotes reaches davit as it was written. `key` is the nearest one of the schema's.
+/// Whether the chart can be sure that text without quotes reaches davit as it was written.
+/// `key` is the nearest one of the schema's.
 pub fn survives(text: &str, key: &str) -> bool {
     let is_in = |words: &str, word: &str| words.split(' ').any(|it| it == word);
     if is_in(BOOLEANS, &text.to_lowercase()) {
-        return matches!(text, "true" | "false") && is_in(FREE_TEXT, key);
+        return false;
     }
     if !NUMBER.is_match(text) {
         return true;
@@ -33,6 +34,7 @@ pub fn survives(text: &str, key: &str) -> bool {
     match text.parse::<i64>() {
         // A mode in octal, such as 0400, arrives as a decimal number below 512.
         Ok(number) if key == "mode" && number < 512 => false,
+        Ok(_) if !is_in(IDS, key) && !is_in(AMOUNTS, key) => false,
         Ok(number) => number.to_string() == text && number.unsigned_abs() < 1 << 53,
         Err(_) => is_in(AMOUNTS, key),
     }
@@ -45,7 +47,7 @@ mod tests {
     #[test]
     fn the_chart_has_the_same_lists_of_keys() {
         let template = include_str!("../../charts/davit/templates/_schema.tpl");
-        for (name, keys) in [("amounts", AMOUNTS), ("freeText", FREE_TEXT)] {
+        for (name, keys) in [("amounts", AMOUNTS), ("ids", IDS)] {
             let line = format!(r#"${name} := splitList " " "{keys}""#);
             assert!(template.contains(&line), "{line}");
         }
@@ -54,17 +56,16 @@ mod tests {
     #[test]
     fn only_what_keeps_its_spelling_or_its_amount_survives() {
         for text in [
-            "1.10", "010", "1e3", "0x1f", "1_000", "+1", "yes", "Off", "n", "True",
+            "1.10", "010", "1e3", "0x1f", "1_000", "+1", "yes", "Off", "n", "True", "8", "true",
         ] {
             assert!(!survives(text, "labels"), "{text}");
         }
-        for text in [
-            "8", "-1", "true", "v1.10", "1.34.1", "10.0.0.1", "5m", "02:00",
-        ] {
+        for text in ["v1.10", "1.34.1", "10.0.0.1", "5m", "02:00"] {
             assert!(survives(text, "labels"), "{text}");
         }
         assert!(survives("0.50", "kubeReserved") && !survives("010", "kubeReserved"));
         assert!(survives("600", "mode") && !survives("0600", "mode") && !survives("400", "mode"));
         assert!(!survives("false", "name"));
+        assert!(survives("1234", "image") && !survives("01234", "image"));
     }
 }

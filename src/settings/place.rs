@@ -309,6 +309,10 @@ impl<'a> Place<'a> {
         self.reader.tolerates_absence
     }
 
+    pub fn has_file(&self, path: &str) -> bool {
+        self.reader.surroundings.directory.join(path).exists()
+    }
+
     /// Reads a file, relative to the config file. A change to it will reload the config.
     pub fn read_bytes(&self, path: &str) -> Option<Vec<u8>> {
         self.charge(0)?;

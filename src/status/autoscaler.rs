@@ -15,6 +15,8 @@ use crate::model::Text;
 pub const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(30);
 /// The autoscaler writes in each loop, so a status that lags its calls by more is another's.
 const MOST_LAG: SignedDuration = SignedDuration::from_mins(10);
+/// The first lists of a large cluster take less.
+const LONGEST_START: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -22,6 +24,8 @@ pub struct AutoscalerReport {
     /// Why davit does not know the rest.
     pub unknown: Option<String>,
     pub time: Option<Timestamp>,
+    /// It has not finished a loop since it started, at `time`.
+    pub initializing: bool,
     /// So many Nodes are unready that it scales nothing.
     pub cluster_unhealthy: bool,
     /// By id.
@@ -40,6 +44,7 @@ pub struct MemberHealth {
 #[serde(default, rename_all = "camelCase")]
 struct Written {
     time: String,
+    autoscaler_status: String,
     cluster_wide: Conditions,
     node_groups: Vec<Conditions>,
 }
@@ -85,6 +90,7 @@ impl AutoscalerReport {
         Self {
             unknown: None,
             time: Some(time),
+            initializing: written.autoscaler_status == "Initializing",
             cluster_unhealthy: written.cluster_wide.health.status == "Unhealthy",
             members: written.node_groups.into_iter().map(health).collect(),
         }
@@ -134,6 +140,19 @@ impl AutoscalerReport {
 pub(super) fn findings(status: &Status) -> Vec<Finding> {
     let (autoscaler, now, mut findings) = (&status.autoscaler, status.fleet.time, Vec::new());
     let mut add = |level, text| findings.push(Finding { level, text });
+    if let Some(started) = autoscaler.time
+        && autoscaler.initializing
+        && status.fleet.last_refresh.is_none()
+        && now.duration_since(started) > LONGEST_START
+    {
+        let text = format!(
+            "The autoscaler has never started: it has been initializing for {}, and scales \
+             nothing. Look in its log for a resource that it is forbidden to list or that the \
+             cluster lacks. Grant that permission, or run the release made for the cluster's version.",
+            span(started, now)
+        );
+        add(Level::Problem, text);
+    }
     if !status.fleet.active {
         return findings;
     }

@@ -133,6 +133,7 @@ impl<'a> Summary<'a> {
         let best = best.filter_map(|it| it.rank).min();
         let is_likely = |it: &MemberReport| it.rank == best || !it.machines.is_empty();
         let conflict = (group.spec).pool_conflict(fleet.groups.iter().map(|it| &*it.spec));
+        let orphans = fleet.nodes.orphans_of(&group.spec.name);
         GroupReport {
             name: group.spec.name.text(),
             cloud: group.spec.cloud.text(),
@@ -140,7 +141,7 @@ impl<'a> Summary<'a> {
             max_size,
             size: fleet.live_in(group),
             drifted,
-            problems: group.problems(),
+            problems: chain(group.problems(), orphans_problem(orphans)).collect(),
             notices: chain(group.notices(), conflict).collect(),
             hourly_cost: total(members.iter().map(|it| it.hourly_cost)),
             max_hourly_cost: group.spec.max_hourly_cost,
@@ -266,7 +267,12 @@ impl<'a> Summary<'a> {
             }
         }
         for (name, cloud) in self.fleet.clouds.iter() {
-            for resource in cloud.view.side_resources.iter().filter(|it| !it.in_use) {
+            for resource in cloud
+                .view
+                .side_resources
+                .iter()
+                .filter(|it| !it.in_use && !it.is_kept)
+            {
                 leftovers.push(Leftover {
                     cloud: name.text(),
                     kind: resource.kind.to_owned(),
@@ -280,6 +286,16 @@ impl<'a> Summary<'a> {
         }
         leftovers
     }
+}
+
+fn orphans_problem(count: u32) -> Option<String> {
+    (count > 0).then(|| {
+        format!(
+            "the cloud shows no machine of this cluster for {count} of its Nodes; check that \
+             `cluster` has not changed and that the credentials are for the right project, or \
+             delete those Nodes"
+        )
+    })
 }
 
 fn purchase(member: &Member) -> NextPurchase {

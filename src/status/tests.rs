@@ -240,6 +240,26 @@ fn what_is_not_known_of_the_autoscaler_is_said() {
 }
 
 #[test]
+fn an_autoscaler_that_never_gets_past_its_start_is_a_problem() {
+    for (time, state, is_stuck) in [
+        ("12:50:00", "Initializing", true),
+        ("12:59:50", "Initializing", false),
+        ("12:50:00", "Running", false),
+    ] {
+        let text = format!("time: 2027-01-01 {time} +0100 CET\nautoscalerStatus: {state}");
+        let autoscaler = AutoscalerReport::parse(&text);
+        let verdict =
+            status(json!({"active": false, "lastRefresh": null, "autoscaler": autoscaler})).verdict;
+
+        assert_eq!(verdict.level == Level::Problem, is_stuck, "{verdict:?}");
+        assert_eq!(
+            verdict.findings[0].text.contains("has never started"),
+            is_stuck
+        );
+    }
+}
+
+#[test]
 fn a_group_below_its_minimum_is_not_ok() {
     let mut general = group(1, json!([{"room": 4}]));
     general["minSize"] = 2.into();

@@ -109,6 +109,16 @@ impl Expected<'_> {
                     "join.cloudControllerManager",
                     "no controller manager has taken the Node up; run one, or set this to false",
                 ),
+                true if self
+                    .group
+                    .node
+                    .is_startup_taint(taint.split(['=', ':']).next().unwrap_or_default()) =>
+                {
+                    (
+                        "startupTaints",
+                        "the agent that should remove it has not; check that it tolerates every taint",
+                    )
+                }
                 true => ("taints", "add it, or see to whatever should remove it"),
                 false => ("taints", "remove it, or have the user data set it"),
             };

@@ -1,4 +1,4 @@
-//! Orders one machine of a group, follows it to a Ready Node, and removes it again.
+//! Orders one machine of a group, follows it to a Node that runs pods, and removes it again.
 //!
 //! The machine is marked for a group that is not configured, so a running davit reports it as a
 //! leftover and leaves it alone. The backend here is the only one that knows that group.
@@ -14,12 +14,13 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use futures::StreamExt;
 use serde::Serialize;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::backend::persist::{READ_PAUSES, WRITE_PAUSES, persist};
 use crate::backend::{Backend, Find, Order, Unfenced};
 use crate::engine::{create, without_quotations};
-use crate::kubernetes::{Cluster, TrialNode};
+use crate::kubernetes::{Cluster, PodTest, TrialNode};
 use crate::model::{
     Dialect, Effect, Group, Machine, MachineName, MemberId, Offer, Phase, Subject, Taint, Template,
 };
@@ -29,6 +30,8 @@ use compare::Expected;
 const TAINT_KEY: &str = "davit/trial";
 /// Controllers still label a Node and lift its taints when it is Ready.
 const SETTLING: Duration = Duration::from_secs(30);
+/// How long the clean-up goes on after a signal. A delete that works takes less.
+const LAST_CHANCE: Duration = Duration::from_secs(10);
 
 pub struct Trial<'a> {
     /// As it is configured.
@@ -40,6 +43,7 @@ pub struct Trial<'a> {
     pub marked_group: Arc<Group>,
     pub member: MemberId,
     pub cluster: Option<&'a Cluster>,
+    pub pod_test: Option<PodTest<'a>>,
     pub name: MachineName,
     pub timeout: Duration,
     /// A machine that fails is left running.
@@ -52,7 +56,9 @@ pub struct Trial<'a> {
 pub struct Report {
     pub steps: Vec<Step>,
     pub differences: Vec<Difference>,
-    /// Why it did not come to a comparison.
+    /// The other Node whose pod the test pod has reached.
+    pub reached: Option<String>,
+    /// Why it did not come to its end.
     pub failure: Option<String>,
     /// What is still there, with the reason.
     pub left: Vec<String>,
@@ -75,13 +81,18 @@ struct Progress {
 }
 
 impl Report {
+    pub fn has_reached(&self, step: &str) -> bool {
+        self.steps.iter().any(|reached| reached.name == step)
+    }
+
     pub fn has_passed(&self) -> bool {
         self.failure.is_none() && !self.differences.iter().any(|it| it.is_mismatch)
     }
 }
 
 impl Trial<'_> {
-    pub async fn run(&self, interrupt: impl Future<Output = ()>) -> Report {
+    /// A first signal on `interrupt` ends the wait, and one during the clean-up ends that.
+    pub async fn run(&self, interrupt: &Notify) -> Report {
         let mut progress = Progress {
             start: Instant::now(),
             report: Report::default(),
@@ -94,10 +105,10 @@ impl Trial<'_> {
             Ok(machine) => {
                 let deadline = progress.start + self.timeout;
                 tokio::select! {
-                    result = timeout_at(deadline, self.follow(&machine, &mut progress)) => {
+                    result = timeout_at(deadline, self.examine(&machine, &mut progress)) => {
                         Some(result.unwrap_or_else(|_| Err(self.overdue(&progress))))
                     }
-                    () = interrupt => None,
+                    () = interrupt.notified() => None,
                 }
             }
             Err(error) => Some(Err(error)),
@@ -105,20 +116,43 @@ impl Trial<'_> {
         let may_keep = self.keep && outcome.is_some() && progress.machine.is_some();
         let outcome = outcome.unwrap_or_else(|| Err(anyhow!("interrupted")));
         progress.report.failure = outcome.err().map(|error| format!("{error:#}"));
-        if may_keep && !progress.report.has_passed() {
+        let keeps = may_keep && !progress.report.has_passed();
+
+        let given_up = async {
+            interrupt.notified().await;
+            sleep(LAST_CHANCE).await;
+        };
+        tokio::select! {
+            () = self.clean_up(keeps, &mut progress) => {}
+            () = given_up => {
+                let left = format!("machine {}, or its Node: the clean-up was interrupted", self.name);
+                progress.report.left.push(left);
+            }
+        }
+        progress.report
+    }
+
+    async fn clean_up(&self, keeps_machine: bool, progress: &mut Progress) {
+        if let Some(test) = &self.pod_test
+            && let Err(error) = test.remove_pods().await
+        {
+            progress.report.left.push(format!("a test pod: {error}"));
+        }
+
+        if keeps_machine {
             let kept = format!("machine {}: kept as asked", self.name);
             progress.report.left.push(kept);
         } else {
-            self.remove(&mut progress).await;
+            self.remove(progress).await;
         }
+
         if let Some(cluster) = self.cluster
-            && self.group.user_data.needs_credentials()
+            && self.group.user_data.needs_credentials().is_some()
             && let Err(error) = cluster.delete_token(&self.name).await
         {
             let token = format!("its join token, until it expires: {error}");
             progress.report.left.push(token);
         }
-        progress.report
     }
 
     fn reach(&self, name: &'static str, progress: &mut Progress) {
@@ -138,12 +172,20 @@ impl Trial<'_> {
             value: String::new(),
             effect: Effect::NoSchedule,
         });
-        let credentials = match self.cluster {
-            Some(cluster) if self.group.user_data.needs_credentials() => {
-                Some(cluster.issuer().issue(&self.name, self.timeout).await?)
-            }
-            _ => None,
+        let credentials = match self.cluster.zip(self.group.user_data.needs_credentials()) {
+            Some((cluster, distribution)) => Some(
+                cluster
+                    .issuer()
+                    .issue(&self.name, distribution, self.timeout)
+                    .await?,
+            ),
+            None => None,
         };
+        if let Some(cluster) = self.cluster {
+            let addresses = cluster.public_addresses().await?;
+            persist(READ_PAUSES, || self.backend.admit(&addresses)).await?;
+        }
+
         let order = Order {
             name: self.name.clone(),
             group: Arc::clone(&self.marked_group),
@@ -168,6 +210,18 @@ impl Trial<'_> {
         Ok(machine)
     }
 
+    async fn examine(&self, machine: &Machine, progress: &mut Progress) -> anyhow::Result<()> {
+        self.follow(machine, progress).await?;
+
+        if let Some((test, node)) = self.pod_test.as_ref().zip(progress.node.clone())
+            && progress.report.has_passed()
+        {
+            progress.report.reached = test.run(&node.name).await?;
+            self.reach("tested", progress);
+        }
+        Ok(())
+    }
+
     async fn follow(&self, machine: &Machine, progress: &mut Progress) -> anyhow::Result<()> {
         let Some(cluster) = self.cluster else {
             progress.machine = Some(self.finish(machine).await?);
@@ -176,6 +230,11 @@ impl Trial<'_> {
         };
         let template = Template::new(&self.group.node, self.offer, &Default::default());
         let expected = self.expected(&template, machine);
+        let roles = self.group.node.role_labels();
+        let roles = roles
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
+
         // The Node may register, and has to be cordoned, before the cloud calls the machine done.
         let (mut nodes, mut finish) = (cluster.watch(), Box::pin(self.finish(machine)));
         let (mut is_running, mut settled) = (false, None);
@@ -193,7 +252,7 @@ impl Trial<'_> {
                     }
                     progress.node = Some(node.clone());
                     if !node.is_cordoned {
-                        persist(READ_PAUSES, || cluster.cordon(&node)).await?;
+                        persist(READ_PAUSES, || cluster.cordon(&node, &roles)).await?;
                     }
                     self.reach("registered", progress);
                     if node.why_unready.is_none() {
@@ -232,7 +291,11 @@ impl Trial<'_> {
 
     fn overdue(&self, progress: &Progress) -> anyhow::Error {
         let seconds = self.timeout.as_secs();
-        let has_run = progress.report.steps.iter().any(|it| it.name == "running");
+        if let Some(awaited) = self.pod_test.as_ref().and_then(PodTest::awaited) {
+            return anyhow!("after {seconds} s, {awaited}");
+        }
+
+        let has_run = progress.report.has_reached("running");
         match progress.node.as_ref().map(|it| &it.why_unready) {
             _ if !has_run => anyhow!("the machine is not running after {seconds} s"),
             Some(Some(why)) => anyhow!("the Node is not Ready after {seconds} s: {why}"),
@@ -256,7 +319,8 @@ impl Trial<'_> {
             (progress.report.left).push(format!("the machine's Node: {error}"));
         }
         if let Err(error) = self.release_side_resources().await {
-            (progress.report.left).push(format!("an address or placement group: {error}"));
+            (progress.report.left)
+                .push(format!("an address, placement group or firewall: {error}"));
         }
     }
 

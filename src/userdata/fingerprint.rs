@@ -9,7 +9,7 @@ use std::fmt::Display;
 use ring::digest::{self, Context, Digest, SHA256};
 
 use super::{mask, node};
-use crate::model::{Group, NodeSpec, Offer, Text};
+use crate::model::{Group, Kubelet, NodeSpec, Offer, Text};
 
 const FINGERPRINT_BYTES: usize = 8;
 
@@ -44,21 +44,23 @@ impl Fingerprint {
         let (spec, default) = (&group.node, NodeSpec::default());
         self.add("label", node::pairs(&spec.labels, '='));
         self.add("taint", &spec.taints);
+        self.add("startupTaint", &spec.startup_taints);
         self.add("resource", node::pairs(&spec.resources, '='));
         self.add("gpu", spec.gpu.as_ref().map(|gpu| &gpu.model));
         if spec.gpu_label != default.gpu_label && node::gpu(spec, offer).is_some() {
             self.add("gpuLabel", [&spec.gpu_label]);
         }
 
-        let (kubelet, default) = (&spec.kubelet, default.kubelet);
+        let kubelet = &spec.kubelet;
+        let defaults = Kubelet::default_eviction_hard();
         let mut thresholds = kubelet.eviction_hard.clone();
-        thresholds.retain(|signal, at| default.eviction_hard.get(signal) != Some(at));
+        thresholds.retain(|signal, threshold| defaults.get(signal) != Some(threshold));
         self.add("evictionHard", node::pairs(&thresholds, '='));
         self.add("kubeReserved", node::pairs(&kubelet.kube_reserved, '='));
         self.add("systemReserved", node::pairs(&kubelet.system_reserved, '='));
         self.add("volumePluginDir", &kubelet.volume_plugin_dir);
-        if kubelet.max_pods != default.max_pods {
-            self.add("maxPods", [kubelet.max_pods]);
+        if kubelet.pod_limit() != Kubelet::DEFAULT_MAX_PODS {
+            self.add("maxPods", kubelet.max_pods);
         }
     }
 

@@ -7,6 +7,17 @@ use crate::settings::tree::{self, Kind};
 const HEADER: &str = "#cloud-config";
 /// How cloud-init's formats, Ignition and Talos begin.
 const OPENINGS: [&str; 4] = ["#", "{", "Content-Type", "version:"];
+/// In lower case. A cloud-config may stand further down in these formats.
+const OTHER_HEADERS: [&str; 7] = [
+    "#!",
+    "## template:",
+    "#cloud-",
+    "#include",
+    "content-type",
+    "mime-version",
+    "from ",
+];
+const CLOUD_CONFIG_KEYS: [&str; 5] = ["bootcmd", "packages", "runcmd", "users", "write_files"];
 
 pub fn slip(bytes: &[u8]) -> Option<String> {
     let text = std::str::from_utf8(bytes).ok()?;
@@ -30,10 +41,28 @@ pub fn slip(bytes: &[u8]) -> Option<String> {
         return cloud_config_fault(text);
     } else if letters.eq_ignore_ascii_case("cloudconfig") && first_line.to_lowercase() != HEADER {
         "cloud-init ignores it unless the first line is exactly `#cloud-config`"
+    } else if is_cloud_config_without_header(text, first_line) {
+        "cloud-init ignores it, since it does not begin with `#cloud-config`; make that its first line"
     } else {
         return None;
     };
     Some(words.to_owned())
+}
+
+fn is_cloud_config_without_header(text: &str, first_line: &str) -> bool {
+    let opening = first_line.to_lowercase();
+    if OTHER_HEADERS
+        .iter()
+        .any(|header| opening.starts_with(header))
+    {
+        return false;
+    }
+
+    let is_cloud_config = |line: &str| {
+        let key = line.split_once(':').map(|(key, _)| key);
+        line.trim_end() == HEADER || key.is_some_and(|key| CLOUD_CONFIG_KEYS.contains(&key))
+    };
+    text.lines().any(is_cloud_config)
 }
 
 fn is_base64_of_user_data(text: &str) -> bool {
@@ -71,6 +100,9 @@ mod tests {
             ("#cloud-config\na: 1\na: 2\n", "its line 3"),
             ("#cloud-config\n- secret\n", "not one map"),
             ("# cloud-config\na: 1\n", "exactly `#cloud-config`"),
+            ("---\n#cloud-config\na: 1\n", "first line"),
+            ("# Joins a node.\n#cloud-config\na: 1\n", "first line"),
+            ("packages: [curl]\nruncmd: [secret]\n", "first line"),
         ] {
             let slip = slip(text.as_bytes()).unwrap_or_default();
             assert!(
@@ -83,6 +115,7 @@ mod tests {
             "#cloud-config\r\na: 1\r\n",
             "## template: jinja\n#cloud-config\na: {{ b }}\n",
             "#!/bin/sh\necho\n",
+            "Content-Type: multipart/mixed; boundary=a\n\n--a\n\n#cloud-config\nruncmd: []\n",
             "{\"ignition\": {}}",
             // Hetzner takes gzip only in base64.
             "H4sIAAAAAAAAAwMAAAAAAAAAAAA=",

@@ -15,7 +15,9 @@ mod tests;
 
 use std::sync::Arc;
 
-use crate::model::{Group, JoinNeeds, Offer, Subject, Text, UserDataSource};
+use crate::model::{
+    Distribution, Group, Inherited, JoinNeeds, NodeIp, Offer, Subject, Text, UserDataSource,
+};
 use join::Join;
 pub use read::{USER_DATA_KEYS, UserDataFile, read};
 use talos::Talos;
@@ -72,8 +74,27 @@ impl UserDataSource for Source {
         !matches!(self, Self::Plain(_))
     }
 
-    fn needs_credentials(&self) -> bool {
-        matches!(self, Self::Join(join) if join.needs_credentials())
+    fn needs_credentials(&self) -> Option<Distribution> {
+        match self {
+            Self::Join(join) => join.needs_credentials(),
+            _ => None,
+        }
+    }
+
+    fn inherited(&self) -> Inherited {
+        match self {
+            Self::Join(join) => join.inherited(),
+            Self::Talos(talos) => talos.inherited(),
+            Self::Plain(_) | Self::Template(_) => Inherited::default(),
+        }
+    }
+
+    fn node_ip(&self) -> &[NodeIp] {
+        match self {
+            Self::Join(join) => join.node_ip(),
+            Self::Talos(talos) => &talos.node_ip,
+            Self::Plain(_) | Self::Template(_) => &[],
+        }
     }
 
     fn join_needs(&self) -> Option<JoinNeeds> {

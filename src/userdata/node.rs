@@ -2,19 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::str::FromStr;
-
-use ipnet::IpNet;
 
 use super::Subject;
 use crate::model::names::{check_label_key, check_label_value};
-use crate::model::{Gpu, Kubelet, NodeSpec, Offer};
-use crate::settings::Place;
+use crate::model::{Gpu, NodeIp, NodeSpec, Offer, is_role_label};
+use crate::settings::{Place, Texts};
 
 /// Stands in a providerID for the machine's id, which only the machine can fill in.
 pub const OWN_ID: &str = "{id}";
 
-const PRIVATE_RANGES: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
 const RESERVED_DOMAINS: [&str; 2] = ["kubernetes.io", "k8s.io"];
 const KUBELET_DOMAINS: [&str; 2] = ["kubelet.kubernetes.io", "node.kubernetes.io"];
 const KUBELET_LABELS: [&str; 10] = [
@@ -34,40 +30,26 @@ pub type Labels = BTreeMap<String, String>;
 /// A flag of the kubelet, without its dashes, and its value.
 pub type Flag = (&'static str, String);
 
-/// Which of a machine's addresses its Node advertises.
-#[derive(PartialEq, Eq, derive_more::Display)]
-pub enum NodeIp {
-    #[display("private")]
-    Private,
-    Within(IpNet),
-}
-
-impl NodeIp {
-    pub fn ranges(&self) -> Vec<String> {
-        match self {
-            Self::Private => PRIVATE_RANGES.map(String::from).into(),
-            Self::Within(range) => vec![range.to_string()],
+/// Reads `nodeIP`, which has one range, or one of each family for a dual-stack cluster.
+pub fn read_node_ip(texts: &Texts, at: &Place<'_>) -> Vec<NodeIp> {
+    let mut choices: Vec<NodeIp> = Vec::new();
+    for text in texts.to_vec() {
+        let Some(choice) = at.parse::<NodeIp>(&text) else {
+            continue;
+        };
+        let has_family = |earlier: &NodeIp| earlier.is_ipv6() == choice.is_ipv6();
+        if choices.iter().any(has_family) {
+            at.fault("a Node has one address of each family; give at most one IPv4 range or `private`, and one IPv6 range");
         }
+        choices.push(choice);
     }
-}
-
-impl FromStr for NodeIp {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim() {
-            "private" => Ok(Self::Private),
-            range => (range.parse().map(|it: IpNet| Self::Within(it.trunc()))).map_err(|_| {
-                format!("{text:?} is not a range; write `private`, or a CIDR such as 10.0.0.0/16")
-            }),
-        }
-    }
+    choices
 }
 
 /// For a group whose labels the node sets on itself. `source` is the key of its user data.
 pub fn check_labels(spec: &NodeSpec, source: &str, at: &Place<'_>) {
     const REMEDY: &str = "use a domain of your own, or node.kubernetes.io";
-    for key in spec.labels.keys().filter(|key| !kubelet_may_set(key)) {
+    for key in unsettable_labels(spec) {
         at.key("labels").key(key).fault(format!(
             "a kubelet may not set this label on itself, and would not start; {REMEDY}"
         ));
@@ -78,6 +60,12 @@ pub fn check_labels(spec: &NodeSpec, source: &str, at: &Place<'_>) {
             spec.gpu_label
         ));
     }
+}
+
+/// The keys of the labels that neither the kubelet nor davit sets.
+pub fn unsettable_labels(spec: &NodeSpec) -> impl Iterator<Item = &String> {
+    let keys = spec.labels.keys();
+    keys.filter(|key| !kubelet_may_set(key) && !is_role_label(key))
 }
 
 /// A kubelet refuses to start with any other label in `--node-labels`.
@@ -104,6 +92,13 @@ pub fn own_labels(subject: &Subject<'_>) -> Labels {
     gpu.into_iter().chain(spec.labels.clone()).collect()
 }
 
+/// Those of them that a Node can register with.
+pub fn kubelet_labels(subject: &Subject<'_>) -> Labels {
+    let mut labels = own_labels(subject);
+    labels.retain(|key, _| kubelet_may_set(key));
+    labels
+}
+
 /// Those of a controller manager's labels that a kubelet can set in its place.
 pub fn cloud_labels(offer: &Offer) -> Labels {
     let mut labels = offer.labels.clone();
@@ -113,26 +108,26 @@ pub fn cloud_labels(offer: &Offer) -> Labels {
     labels
 }
 
-/// The flags that decide what pods can have.
-///
-/// Each is given even when empty, for a flag replaces the whole of what the cluster's kubelet
-/// config or the distribution says, and the template node knows of neither.
-pub fn resource_flags(kubelet: &Kubelet) -> Vec<Flag> {
-    vec![
-        ("max-pods", kubelet.max_pods.to_string()),
-        (
-            "kube-reserved",
-            pairs(&kubelet.kube_reserved, '=').join(","),
-        ),
-        (
-            "system-reserved",
-            pairs(&kubelet.system_reserved, '=').join(","),
-        ),
-        (
-            "eviction-hard",
-            pairs(&kubelet.eviction_hard, '<').join(","),
-        ),
-    ]
+/// The flags for those of the settings that the group has. The cluster's own stay for the others.
+pub fn resource_flags(spec: &NodeSpec) -> Vec<Flag> {
+    let own = &spec.kubelet;
+    let merged = spec.effective_kubelet();
+    let mut flags = Vec::new();
+
+    if let Some(count) = own.max_pods {
+        flags.push(("max-pods", count.to_string()));
+    }
+    if !own.kube_reserved.is_empty() {
+        flags.push(("kube-reserved", pairs(&merged.kube_reserved, '=').join(",")));
+    }
+    if !own.system_reserved.is_empty() {
+        let reserved = pairs(&merged.system_reserved, '=');
+        flags.push(("system-reserved", reserved.join(",")));
+    }
+    if !own.eviction_hard.is_empty() {
+        flags.push(("eviction-hard", pairs(&merged.eviction_hard, '<').join(",")));
+    }
+    flags
 }
 
 pub fn pairs(map: &BTreeMap<String, impl Display>, between: char) -> Vec<String> {
@@ -141,7 +136,10 @@ pub fn pairs(map: &BTreeMap<String, impl Display>, between: char) -> Vec<String>
 }
 
 pub fn taints(spec: &NodeSpec) -> Vec<String> {
-    spec.taints.iter().map(ToString::to_string).collect()
+    spec.initial_taints()
+        .iter()
+        .map(ToString::to_string)
+        .collect()
 }
 
 /// The providerID that the group expects, complete but for [`OWN_ID`].

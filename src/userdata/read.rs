@@ -120,8 +120,7 @@ fn template(
     let secrets: Vec<_> = secret_files.iter().map(secret).collect();
     let source = source?.replace("\r\n", "\n");
     if source.contains("kubeletFlags") {
-        let keys = group.node.labels.keys();
-        for key in keys.filter(|key| !node::kubelet_may_set(key)) {
+        for key in node::unsettable_labels(&group.node) {
             at.key("labels").key(key).warn(
                 "a kubelet may not set this label on itself, so `kubeletFlags` leaves it out; \
                  see that something else sets it",

@@ -14,12 +14,23 @@ fn assert_made_for(release: &Release, minor: u32) {
     let flags = release.autoscaler_flags();
     let found = [
         flags.contains(&"--frequent-loops-enabled=true"),
-        release.is_granted("* watch volumeattachments"),
-        release.is_granted("* watch resourceslices"),
         flags.contains(&"--enable-csi-node-aware-scheduling=false"),
     ];
-    let expected = [30, 32, 35, 37].map(|since| minor >= since);
+    let expected = [30, 37].map(|since| minor >= since);
     assert_eq!(found, expected, "1.{minor}");
+
+    // The tag may be wrong about the release, and one missing read keeps the autoscaler from starting.
+    for resource in [
+        "volumeattachments",
+        "resourceslices",
+        "resourceclaims",
+        "deviceclasses",
+    ] {
+        assert!(
+            release.is_granted(&format!("* watch {resource}")),
+            "1.{minor}"
+        );
+    }
 }
 
 #[test]
@@ -48,7 +59,8 @@ fn a_tag_with_a_version_wins_over_the_cluster() {
 #[ignore = "needs helm"]
 fn extra_flags_replace_repeat_and_remove() {
     let release = Release::render(
-        "autoscaler:
+        "config: {defaults: {startupTaints: ['example.com/gpu=no:NoExecute', {key: cni.istio.io/not-ready, effect: NoSchedule}]}}\n\
+         autoscaler:
            extraArgs:
              enforce_node_group_min_size: false
              node-info-cache-expire-time: []
@@ -70,6 +82,12 @@ fn extra_flags_replace_repeat_and_remove() {
             "--max-nodes-total=12345678",
             "--namespace=scaling",
             "--startup-taint=node.cloudprovider.kubernetes.io/uninitialized",
+            "--startup-taint=node.cilium.io/agent-not-ready",
+            "--startup-taint=cni.istio.io/not-ready",
+            "--startup-taint=efs.csi.aws.com/agent-not-ready",
+            "--startup-taint=s3.csi.aws.com/agent-not-ready",
+            "--startup-taint=s3.csi.scality.com/agent-not-ready",
+            "--startup-taint=example.com/gpu",
             "--startup-taint=a",
             "--startup-taint=$$(HOME)",
         ]

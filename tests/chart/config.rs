@@ -17,7 +17,8 @@ fn a_config_given_as_a_map_keeps_every_value() {
         let group = &mut values["config"]["nodeGroups"][0];
         group["userData"] = json!(user_data);
         group["image"] = json!(123_456_789);
-        group["labels"] = json!({"a": "yes", "b": "1.30", "c": true, "d": 8, "e": "010", "f": ""});
+        group["labels"] =
+            json!({"a": "yes", "b": "1.30", "c": "true", "d": "8", "e": "010", "f": ""});
 
         let release = Release::render(&values.to_string());
         assert_eq!(yaml(release.file("davit", "davit.yaml")), values["config"]);
@@ -90,12 +91,33 @@ fn davit_is_granted_only_what_its_config_switches_on() {
     let feature = |name: &str| json!({"kubernetes": {name: true}});
     let joining = |default: bool, own: Value| {
         json!({
-            "defaults": {"join": {"perMachineToken": default}},
+            "defaults": {"join": {"perMachineToken": default}, "hetzner": {"managedFirewall": false}},
             "nodeGroups": [{"name": "a", "join": own}],
         })
     };
-    let cases: [(Value, &[&str]); 12] = [
+    let all_off = |word: &str| {
+        json!({
+         "kubernetes": {"events": word, "labelDrift": word, "deleteNodes": word, "learnCapacity": word},
+         "defaults": {"join": {"perMachineToken": word}, "hetzner": {"managedFirewall": word}},
+        })
+    };
+    let cases: [(Value, &[&str]); 18] = [
         (json!({}), &[]),
+        (all_off("false"), &[]),
+        (all_off("No"), &[]),
+        (all_off("off"), &[]),
+        (
+            json!({"kubernetes": {"events": "Yes"}}),
+            &["scaling create events"],
+        ),
+        (
+            json!({"defaults": {"join": {"endpoint": "a"}}}),
+            &["* list nodes", "* watch nodes"],
+        ),
+        (
+            json!({"defaults": {"labels": {"node-role.kubernetes.io/worker": ""}}}),
+            &["* list nodes", "* patch nodes", "* watch nodes"],
+        ),
         (json!({"kubernetes": {"events": false}}), &[]),
         (feature("learnVersion"), &[]),
         (feature("learnCapacity"), &["* list nodes", "* watch nodes"]),
@@ -103,7 +125,10 @@ fn davit_is_granted_only_what_its_config_switches_on() {
             feature("labelDrift"),
             &["* list nodes", "* patch nodes", "* watch nodes"],
         ),
-        (feature("deleteNodes"), &["* delete nodes", "* list nodes"]),
+        (
+            feature("deleteNodes"),
+            &["* delete nodes", "* list nodes", "* watch nodes"],
+        ),
         (feature("events"), &["scaling create events"]),
         (
             json!({"defaults": {"replace": {}}}),
@@ -145,6 +170,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         grants
     };
     let by_default = [
+        "* delete nodes",
         "* list nodes",
         "* list persistentvolumeclaims",
         "* list persistentvolumes",
@@ -158,10 +184,17 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         by_default
     );
     let unprotected = json!({"defaults": {"protectLocalVolumes": "no"}});
-    assert_eq!(grants(&unprotected), ["* list nodes", "* watch nodes"]);
+    assert_eq!(
+        grants(&unprotected),
+        ["* delete nodes", "* list nodes", "* watch nodes"]
+    );
 
     for (mut config, expected) in cases {
-        config["kubernetes"]["readTaints"] = false.into();
+        for feature in ["readTaints", "deleteNodes", "learnCapacity"] {
+            if config["kubernetes"][feature].is_null() {
+                config["kubernetes"][feature] = false.into();
+            }
+        }
         config["defaults"]["protectLocalVolumes"] = false.into();
         assert_eq!(grants(&config), expected, "{config}");
     }
@@ -195,4 +228,30 @@ fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
     );
     let [davit, autoscaler] = args("{name: a, maxSize: 31}");
     assert!(!davit.contains("skip-nodes") && !flags.iter().any(|it| autoscaler.contains(it)));
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn every_render_is_the_same() {
+    for values in ["", crate::helm::ALONE, crate::helm::EVERYTHING] {
+        assert_eq!(Release::render(values).0, Release::render(values).0);
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn on_the_nodes_network_davit_has_no_grpc_port() {
+    const SOCKET: &str = "unix:///run/davit/grpc.sock";
+    let release = Release::render("hostNetwork: true");
+
+    let args = crate::helm::strings(&release.container("davit")["args"]);
+    assert!(args.contains(&&*format!("--listen={SOCKET}")));
+    assert_eq!(
+        yaml(release.file("davit-autoscaler", "cloud-config.yaml"))["address"],
+        SOCKET
+    );
+    for name in ["davit", "cluster-autoscaler"] {
+        let mounts = release.container(name)["volumeMounts"].to_string();
+        assert!(mounts.contains("/run/davit"), "{name}");
+    }
 }

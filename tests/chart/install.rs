@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use davit::testing::hetzner::{Hetzner, TOKEN};
+use davit::testing::hetzner::{Hetzner, NewServer, TOKEN};
 use davit::testing::{Clock, Simulator};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -13,7 +13,7 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde_json::{Value, json};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::helm::{ALONE, EVERYTHING, NAMESPACE, items, with_values, yaml};
+use crate::helm::{ALONE, EVERYTHING, NAMESPACE, items, strings, with_values, yaml};
 use support::{ControlPlane, Options, Process, eventually, run};
 
 /// The workers are larger, so the scheduler would choose them if it could.
@@ -108,7 +108,29 @@ impl Cluster {
         .await;
     }
 
+    fn as_davit(&self, program: &str) -> std::process::Command {
+        let mut command = self.0.command(program);
+        command.env(
+            "KUBECONFIG",
+            self.0.service_account_kubeconfig(NAMESPACE, "davit"),
+        );
+        command
+    }
+
+    /// Runs the pod's init container, and returns the server's and the client's Secret.
     fn certificates(&self) -> [Value; 2] {
+        let pod = self.get("deployment/davit")["spec"]["template"]["spec"].take();
+        let mut args = strings(&pod["initContainers"][0]["args"]);
+        assert_eq!(args.pop(), Some("--output=/etc/davit-tls"));
+        let mut davit = self.as_davit(env!("CARGO_BIN_EXE_davit"));
+        let output = tempfile::tempdir().unwrap();
+        run(davit.args(args).arg("--output").arg(output.path())).success();
+
+        let server = self.get("secret/davit-server-tls");
+        for name in ["ca.crt", "tls.crt", "tls.key"] {
+            let file = std::fs::read(output.path().join(name)).unwrap();
+            assert_eq!(server["data"][name], BASE64_STANDARD.encode(file));
+        }
         ["server", "client"]
             .map(|side| self.get(&format!("secret/davit-{side}-tls"))["data"].take())
     }
@@ -121,7 +143,6 @@ async fn a_release_installs_upgrades_and_uninstalls_in_a_restricted_namespace() 
     cluster.deploy("");
     cluster.wait_for_pod_on("control").await;
     let davits_own = [
-        "delete nodes",
         "patch nodes",
         "create events.events.k8s.io -n scaling",
         "create secrets -n kube-system",
@@ -246,6 +267,7 @@ async fn generated_certificates_work_and_outlive_upgrades() {
     handshake(&first[0], &source(1, "secret")).await.unwrap();
 
     cluster.deploy(&format!("{ALONE}log: {{level: debug}}"));
+    assert_eq!(source(1, "secret"), first[1]);
     assert_eq!(cluster.certificates(), first);
 
     let delete = ["delete", "secret/davit-client-tls", "-n", NAMESPACE];
@@ -254,6 +276,110 @@ async fn generated_certificates_work_and_outlive_upgrades() {
     let renewed = cluster.certificates();
     handshake(&renewed[0], &renewed[1]).await.unwrap();
     handshake(&renewed[0], &first[1]).await.unwrap_err();
+}
+
+#[tokio::test]
+#[ignore = "needs helm, etcd, kubectl and the Kubernetes servers"]
+async fn certificates_that_the_chart_once_made_itself_are_kept() {
+    let (cluster, chart) = (Cluster::start().await, tempfile::tempdir().unwrap());
+    let authority = support::Authority::new("davit");
+    let mut secrets = String::new();
+    for side in ["server", "client"] {
+        let pair = authority.issue(side, &[]);
+        let [ca, certificate, key] = [authority.certificate(), pair.certificate, pair.key]
+            .map(|pem| BASE64_STANDARD.encode(pem));
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": format!("davit-{side}-tls")},
+            "type": "kubernetes.io/tls",
+            "data": {"ca.crt": ca, "tls.crt": certificate, "tls.key": key},
+        });
+        secrets += &format!("---\n{secret}\n");
+    }
+    std::fs::create_dir(chart.path().join("templates")).unwrap();
+    std::fs::write(
+        chart.path().join("Chart.yaml"),
+        "{apiVersion: v2, name: davit, version: 0.2.0}",
+    )
+    .unwrap();
+    std::fs::write(chart.path().join("templates/tls.yaml"), secrets).unwrap();
+    let install = ["install", "davit", "-n", NAMESPACE];
+    run(cluster.0.command("helm").args(install).arg(chart.path())).success();
+    let before = cluster.get("secret/davit-client-tls")["data"].take();
+
+    for _ in 0..2 {
+        cluster.deploy(ALONE);
+        assert_eq!(cluster.certificates()[1], before);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs helm, etcd, kubectl and the Kubernetes servers"]
+async fn davit_can_make_and_remove_no_secret_but_its_own_join_tokens() {
+    let cluster = Cluster::start().await;
+    cluster.deploy("config: {defaults: {join: {perMachineToken: true}}}");
+    let kubectl = |args: &str| {
+        let mut kubectl = cluster.as_davit("kubectl");
+        kubectl.arg("--namespace=kube-system").args(args.split(' '));
+        kubectl
+    };
+    let create = |secret: &Value| {
+        support::run_with_input(
+            &mut kubectl("create --validate=false -f-"),
+            &secret.to_string(),
+        )
+    };
+    let token = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": "bootstrap-token-abcdef", "labels": {"app.kubernetes.io/managed-by": "davit"}},
+        "type": "bootstrap.kubernetes.io/token",
+        "stringData": {
+            "expiration": "2099-01-01T00:00:00Z",
+            "auth-extra-groups": "system:bootstrappers:k3s:default-node-token",
+        },
+    });
+
+    cluster.0.kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "other",
+        "--namespace=kube-system",
+    ]);
+    eventually("the policy", async || {
+        let answer = run(&mut kubectl("delete secret other --dry-run=server"));
+        ensure!(
+            answer.stderr.contains("only its own bootstrap tokens"),
+            "{}",
+            answer.stderr
+        );
+        Ok(())
+    })
+    .await;
+
+    for (pointer, value, refusal) in [
+        ("/type", json!("Opaque"), "only its own"),
+        ("/metadata/labels", json!({}), "only its own"),
+        (
+            "/stringData/auth-extra-groups",
+            json!("system:bootstrappers:other"),
+            "only let a node join",
+        ),
+        ("/stringData", json!({}), "must expire"),
+    ] {
+        let mut secret = token.clone();
+        *secret.pointer_mut(pointer).unwrap() = value;
+        let said = create(&secret).failure();
+        assert!(said.contains(refusal), "{said}");
+    }
+
+    create(&token).success();
+    run(&mut kubectl(
+        "delete secret bootstrap-token-abcdef --wait=false",
+    ))
+    .success();
 }
 
 /// Mutual TLS, in memory, between the holders of two Secrets.
@@ -306,7 +432,22 @@ async fn the_readmes_commands_install_a_release_whose_config_loads() {
     let charts = concat!(env!("CARGO_MANIFEST_DIR"), "/charts");
     std::os::unix::fs::symlink(charts, home.path().join("charts")).unwrap();
     std::fs::write(home.path().join("HCLOUD_TOKEN"), TOKEN).unwrap();
-    std::fs::write(home.path().join("join-token"), "K10abc::node:secret\n").unwrap();
+    cloud.add_server(NewServer::named("worker"));
+    let k3s = json!({
+        "metadata": {"annotations": {"k3s.io/node-env": r#"{"K3S_URL": "https://10.0.0.2:6443"}"#}},
+        "status": {
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "nodeInfo": {"kubeletVersion": "v1.34.1+k3s1", "architecture": "amd64"},
+        },
+    });
+    cluster.0.kubectl(&[
+        "patch",
+        "node",
+        "worker",
+        "--subresource=status",
+        "--patch",
+        &k3s.to_string(),
+    ]);
     let mut shell = cluster.0.command("bash");
     shell.current_dir(&home).env("IMAGE", "example.com/davit");
     shell
@@ -314,8 +455,7 @@ async fn the_readmes_commands_install_a_release_whose_config_loads() {
         .env_remove("HCLOUD_TOKEN");
     let script = format!("davit() {{ \"$0\" \"$@\"; }}\n{commands}");
     shell.args(["-euc", &script, env!("CARGO_BIN_EXE_davit")]);
-    let answers = "\n\nprod\n\n\n\n\n\n\n\n10.0.0.2:6443\nv1.34.1+k3s1\n\n\n";
-    support::run_with_input(&mut shell, answers).success();
+    support::run_with_input(&mut shell, "\n\n").success();
 
     let get = |what: &str, path: &str| {
         let output = format!("-ojsonpath={path}");

@@ -41,7 +41,7 @@ fn unknown_keys_and_wrong_types_are_refused_in_both_forms() {
 #[ignore = "needs helm"]
 fn all_that_davit_takes_is_taken() {
     let keys = "maxSize: '3', minSize: null, holdPaidHour: 'Yes', strategy: ORDERED, image: 12345, \
-                location: fsn1, taints: ['a=b:NoSchedule'], labels: {gpu: true}, \
+                location: fsn1, taints: ['a=b:NoSchedule'], labels: {gpu: 'true'}, \
                 kubelet: {kubeReserved: {cpu: 0.5}}, replace: {budget: 2}, hetzner: {networks: a}";
     for values in both_forms(keys) {
         template(&values).success();
@@ -70,6 +70,11 @@ fn all_that_davit_takes_is_taken() {
 fn what_helm_would_change_must_be_quoted_in_a_map() {
     for (keys, text) in [
         ("labels: {a: X}", "1.10"),
+        ("labels: {a: X}", "010"),
+        ("labels: {a: X}", "1.0"),
+        ("labels: {a: X}", "yes"),
+        ("hetzner: {serverLabels: {a: X}}", "010"),
+        ("taints: [{key: a, value: X, effect: NoSchedule}]", "on"),
         ("join: {files: [{path: /a, content: b, mode: X}]}", "0400"),
         ("image: X", "no"),
     ] {

@@ -5,7 +5,8 @@ use support::run_with_input;
 
 use crate::world::{BATCH, GENERAL, World, assert_harmless, assert_has};
 
-const JOIN: &str = "--join=kubeadm --join-endpoint=10.0.0.2:6443";
+const JOIN: &str = "--join=k3s --join-endpoint=10.0.0.2:6443 --release=v1.34.1+k3s1 \
+                    --controller-manager=no --network=nodes";
 
 fn on_hetzner(world: &World) -> String {
     format!(
@@ -21,13 +22,23 @@ fn read(world: &World, name: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn answers_give_a_config_that_passes_check() {
     let world = World::new().await;
-    world.write("join-token", "K10abc::node:secret");
     // A wrong answer is asked again.
-    let answers = "\nprod\nmoon\nfsn1, nbg1\n\n7\n\n\n\n\n10.0.0.2:6443\nv1.34.1+k3s1\n\n\n";
+    let answers =
+        "prod\nmoon\nfsn1, nbg1\n\n7\nk3s\n10.0.0.2:6443\nv1.34.1+k3s1\nno\n\nnodes\n\nprivate\n";
+    world.hetzner.add_snapshot("ubuntu-2gb-fsn1-1", "x86", &[]);
     run_with_input(&mut world.command(&on_hetzner(&world)), answers).success();
     let config = read(&world, "davit.yaml");
     assert_has(&config, "location: [fsn1, nbg1]");
-    assert_has(&config, "maxSize: 7");
+    for line in [
+        "maxSize: 7",
+        "image: ubuntu-2",
+        "nodeIP: private",
+        "managedFirewall: true",
+        "perMachineToken: true",
+    ] {
+        assert_has(&config, line);
+    }
+    assert!(!config.contains("2gb"));
     assert_harmless(&config);
     world.davit("check --strict --config davit.yaml").success();
     assert!(config.starts_with("# yaml-language-server: $schema=davit.schema.json\n"));
@@ -40,9 +51,21 @@ async fn answers_give_a_config_that_passes_check() {
 #[tokio::test(flavor = "multi_thread")]
 async fn flags_answer_on_both_clouds_and_nothing_is_overwritten() {
     let world = World::new().await;
-    let cloudstack = "init --cloud=cloudstack --cloud-config=cloud-config".to_owned();
+    let cloudstack =
+        "init --cloud-config=cloud-config --location=zone-1 --root-disk=40 --ssh-key=none";
+    let cloudstack = format!(
+        "{cloudstack} --image={}",
+        world
+            .cloudstack
+            .template_id(davit::testing::cloudstack::TEMPLATE)
+    );
+    let hetzner = on_hetzner(&world) + " --location=fsn1 --node-ip=private";
+    world.cloudstack.inject(
+        "listSSHKeyPairs",
+        davit::testing::Fault::Refuse(432, r#"{"errorresponse": {"errorcode": 432, "errortext": "The given command does not exist or it is not available for the user"}}"#.to_owned()),
+    );
     for (start, format, source) in [
-        (on_hetzner(&world), "helm", "--values=values.yaml"),
+        (hetzner, "helm", "--values=values.yaml"),
         (cloudstack, "config", "--config=davit.yaml"),
     ] {
         let init = format!("{start} --yes --cluster=010 --format={format} {JOIN}");
@@ -53,6 +76,31 @@ async fn flags_answer_on_both_clouds_and_nothing_is_overwritten() {
     }
     let unanswered = format!("{} --yes --output=other.yaml", on_hetzner(&world));
     assert_has(&world.davit(&unanswered).failure(), "--cluster");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_a_cluster_nothing_that_could_break_a_node_is_guessed() {
+    let world = World::new().await;
+    let init = |flags: &str| {
+        let start = on_hetzner(&world) + " --yes --cluster=prod --location=fsn1";
+        world.davit(&format!("{start} {flags}")).failure()
+    };
+
+    assert_has(&init(JOIN), "--node-ip");
+    let join = format!("{JOIN} --node-ip=private");
+    assert_has(
+        &init(&join.replace(" --controller-manager=no", "")),
+        "--controller-manager",
+    );
+    assert_has(
+        &init(&join.replace("10.0.0.2", "127.0.0.1")),
+        "join.endpoint",
+    );
+    assert_has(
+        &init(&join.replace("=k3s", "=kubeadm --image=ubuntu-24.04")),
+        "has no kubeadm",
+    );
+    assert!(!world.dir().join("davit.yaml").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]

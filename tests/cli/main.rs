@@ -3,6 +3,7 @@
 mod browser;
 mod check;
 mod demo;
+mod field;
 mod init;
 mod page;
 mod pipeline;
@@ -12,6 +13,7 @@ mod render;
 mod replacement;
 mod requirements;
 mod serving;
+mod setup;
 mod status;
 mod trial;
 mod world;

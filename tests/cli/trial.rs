@@ -79,6 +79,34 @@ async fn an_interrupt_removes_the_machine_even_with_keep() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_interrupt_ends_a_delete_that_keeps_failing_and_names_what_is_left() {
+    let world = world().await;
+    let is_delete = |operation: &str| operation == "DELETE /servers/{id}";
+    world
+        .hetzner
+        .choose_faults(move |operation| is_delete(operation).then_some(Fault::Unreachable));
+    let (mut trial, name) = started(&world, &mut world.command(&format!("{TRIAL} --yes"))).await;
+    eventually("a delete", async || {
+        ensure!(
+            world.hetzner.count("DELETE /servers/{id}") > 0,
+            "there is none"
+        );
+        Ok(())
+    })
+    .await;
+
+    trial.signal("INT");
+    assert!(!trial.wait().await.success());
+    assert_has(&trial.log(), "davit purge --group");
+    assert!(
+        trial
+            .log()
+            .lines()
+            .any(|line| line.starts_with("still there") && line.contains(&name))
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn after_a_kill_it_is_a_leftover_that_no_group_counts() {
     let world = world().await;
     world.hetzner.set_boot_time(Duration::from_secs(4));

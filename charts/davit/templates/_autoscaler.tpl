@@ -27,6 +27,23 @@
 {{- index (splitList "." $version) 1 -}}
 {{- end }}
 
+{{/* Taints that a new Node has until an agent on it is ready: the common ones, and the groups' own. */}}
+{{- define "davit.startupTaints" -}}
+{{- $keys := list
+  "node.cloudprovider.kubernetes.io/uninitialized"
+  "node.cilium.io/agent-not-ready"
+  "cni.istio.io/not-ready"
+  "efs.csi.aws.com/agent-not-ready"
+  "s3.csi.aws.com/agent-not-ready"
+  "s3.csi.scality.com/agent-not-ready" -}}
+{{- range include "davit.groups" . | fromJsonArray -}}
+  {{- with .startupTaints -}}
+    {{- range kindIs "slice" . | ternary . (list .) }}{{ $keys = append $keys (include "davit.taintKey" .) }}{{ end -}}
+  {{- end -}}
+{{- end -}}
+{{- uniq $keys | toJson -}}
+{{- end }}
+
 {{/* The flags that davit's design leans on, wherever the autoscaler runs. */}}
 {{- define "davit.autoscaler.designFlags" -}}
 expander: priority,least-waste
@@ -42,8 +59,10 @@ frequent-loops-enabled: true
 {{/* The protocol cannot describe a template's CSI drivers. */ -}}
 enable-csi-node-aware-scheduling: false
 {{- end }}
-{{/* Otherwise a Ready Node that still waits for the controller manager causes a second order. */ -}}
-startup-taint: node.cloudprovider.kubernetes.io/uninitialized
+{{- /* Otherwise a Ready Node that still waits for the controller manager or its CNI causes another order. */}}
+{{- range $index, $key := include "davit.startupTaints" . | fromJsonArray }}
+startup-taint_{{ printf "%02d" (add1 $index) }}: {{ quote $key }}
+{{- end }}
 {{- if not (regexMatch "(initial|max).node.group.backoff" (keys .Values.autoscaler.extraArgs | join " ")) }}
 {{/* davit tries a sold-out type again after three minutes, and a longer backoff would hide that. */ -}}
 initial-node-group-backoff-duration: 3m
@@ -51,7 +70,7 @@ max-node-group-backoff-duration: 3m
 {{- end }}
 {{- $holdsHours := false }}
 {{- range include "davit.groups" . | fromJsonArray }}
-  {{- if .holdPaidHour }}{{ $holdsHours = true }}{{ end }}
+  {{- if include "davit.isOn" .holdPaidHour }}{{ $holdsHours = true }}{{ end }}
 {{- end }}
 {{- $replaces := include "davit.replaces" . }}
 {{- if or $holdsHours $replaces }}

@@ -40,6 +40,16 @@
 {{- if not (has (toString . | lower) (list "false" "no" "off")) }}true{{ end -}}
 {{- end }}
 
+{{/* For a key that is off by default. davit reads "false" in quotes as false, and so must the chart. */}}
+{{- define "davit.isOn" -}}
+{{- if has (toString . | lower) (list "true" "yes" "on") }}true{{ end -}}
+{{- end }}
+
+{{/* Takes a taint as a map or as key=value:effect. */}}
+{{- define "davit.taintKey" -}}
+{{- if kindIs "map" . }}{{ include "davit.text" .key }}{{ else }}{{ regexFind "^[^=:]+" (include "davit.text" . | trim) }}{{ end -}}
+{{- end }}
+
 {{/* "true" if any group replaces machines, or nothing. */}}
 {{- define "davit.replaces" -}}
 {{- $replaces := false -}}

@@ -131,6 +131,20 @@ end of a manifest and deletes "<no value>" from it.
 {{- .Values.tls.existingClientSecret | default (print (include "davit.fullname" .) $suffix) -}}
 {{- end }}
 
+{{- define "davit.makesCertificates" -}}
+{{- if not (or .Values.autoscaler.enabled .Values.tls.certManager .Values.tls.existingSecret) }}true{{ end -}}
+{{- end }}
+
+{{/* On the node's network every process could reach a loopback port, but not a socket in the pod. */}}
+{{- define "davit.usesSocket" -}}
+{{- if and .Values.autoscaler.enabled .Values.hostNetwork }}true{{ end -}}
+{{- end }}
+
+{{/* Where the autoscaler in davit's pod calls it. */}}
+{{- define "davit.localAddress" -}}
+{{- if include "davit.usesSocket" . }}unix:///run/davit/grpc.sock{{ else }}127.0.0.1:8086{{ end -}}
+{{- end }}
+
 {{- define "davit.isPinned" -}}
 {{- if kindIs "bool" .Values.pinToControlPlane -}}
   {{- if .Values.pinToControlPlane }}true{{ end -}}

@@ -26,9 +26,11 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{/* From 1.33 the autoscaler waits for every watch, so one missing rule keeps it from starting. */}}
+{{/*
+From 1.33 the autoscaler waits for every watch, so one missing rule keeps it from starting. An
+image's tag need not tell its release, so these are the reads of every supported one.
+*/}}
 {{- define "davit.rules.autoscalerCluster" -}}
-{{- $minor := include "davit.autoscaler.minor" . | int -}}
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, update]
@@ -54,13 +56,11 @@ subjects:
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
 - apiGroups: [storage.k8s.io]
-  resources: [csidrivers, csinodes, csistoragecapacities, storageclasses{{ if ge $minor 32 }}, volumeattachments{{ end }}]
+  resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
   verbs: [list, watch]
-{{- if or (ge $minor 35) (include "davit.autoscaler.isOn" (list . "enable-dynamic-resource-allocation" "false")) }}
 - apiGroups: [resource.k8s.io]
   resources: [deviceclasses, resourceclaims, resourceslices]
   verbs: [list, watch]
-{{- end }}
 {{- end }}
 
 {{/* Kubernetes cannot limit `create` to a name. */}}

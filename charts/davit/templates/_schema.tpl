@@ -1,17 +1,10 @@
 {{/* Holds `config` against files/config.schema.json, which `davit schema` writes. */}}
 
-{{/* Takes root and "fault" or "doubt", and prints one line for each of those. */}}
-{{- define "davit.config.findings" -}}
-{{- $root := index . 0 }}
-{{- $kind := print (index . 1) ": " }}
-{{- $schema := $root.Files.Get "files/config.schema.json" | fromJson }}
-{{- $config := include "davit.config" $root | fromJson }}
-{{- $start := dict "value" $config "schema" $schema "path" "config" "key" "" "isMap" (kindIs "map" $root.Values.config) }}
-{{- range include "davit.schema.value" $start | splitList "\n" }}
-{{- if hasPrefix $kind . }}
-{{ trimPrefix $kind . }}
-{{- end }}
-{{- end }}
+{{/* Prints one line for each fault. */}}
+{{- define "davit.config.faults" -}}
+{{- $schema := .Files.Get "files/config.schema.json" | fromJson }}
+{{- $config := include "davit.config" . | fromJson }}
+{{- include "davit.schema.value" (dict "value" $config "schema" $schema "path" "config" "key" "" "isMap" (kindIs "map" .Values.config)) }}
 {{- end }}
 
 {{/* Takes a value, its schema and path, the last key that the schema names, and isMap. */}}
@@ -24,11 +17,11 @@
   {{- if and (not $fit) (include "davit.schema.fits" (list $at.value .)) }}{{ $fit = . }}{{ end }}
 {{- end }}
 {{- if not $fit }}
-fault: {{ .path }}: write {{ join ", or " $wanted }}
+{{ .path }}: write {{ join ", or " $wanted }}
 {{- else if kindIs "map" .value }}
   {{- range $fit.required }}
     {{- if kindIs "invalid" (index $at.value .) }}
-fault: {{ $at.path }}: add `{{ . }}`
+{{ $at.path }}: add `{{ . }}`
     {{- end }}
   {{- end }}
   {{- range $key, $value := .value }}
@@ -36,7 +29,7 @@ fault: {{ $at.path }}: add `{{ . }}`
     {{- $path := printf "%s.%s" $at.path ($key | replace "\n" " ") }}
     {{- if and (eq $at.path "config") (hasPrefix "x-" $key) }}
     {{- else if not (or $known $fit.additionalProperties) }}
-fault: {{ $path }}: unknown key; remove it, or use one of: {{ keys ($fit.properties | default dict) | sortAlpha | join ", " }}
+{{ $path }}: unknown key; remove it, or use one of: {{ keys ($fit.properties | default dict) | sortAlpha | join ", " }}
     {{- else if not (kindIs "invalid" $value) }}
       {{- $schema := $known | default $fit.additionalProperties }}
       {{- include "davit.schema.value" (dict "value" $value "schema" $schema "path" $path "key" (empty $known | ternary $at.key $key) "isMap" $at.isMap) }}
@@ -79,17 +72,22 @@ fault: {{ $path }}: unknown key; remove it, or use one of: {{ keys ($fit.propert
 {{- end }}
 
 {{/*
-Helm has read as a number or a boolean what davit takes as text, and its spelling is lost. A whole
-number and a label's true or false are most often as they were written, so those are only doubted.
+Helm has read as a number or a boolean what davit takes as text, and its spelling is lost: 8 may
+have been 010, 1 may have been 1.0, and true may have been yes. That is harmless only in an amount
+or an id.
 */}}
 {{- define "davit.schema.spelling" -}}
 {{- $amounts := splitList " " "budget diskOverhead evictionHard kubeReserved maxMemory memoryOverhead minMemory minSaving resources staticPods systemReserved" }}
-{{- $freeText := splitList " " "content labels postCommands preCommands serverLabels tags value" }}
-{{- $verdict := "doubt" }}
+{{- $ids := splitList " " "firewalls image mode networks placementGroup primaryIPs sshKeys" }}
+{{- $isSafe := false }}
 {{- if kindIs "bool" .value }}
-  {{- if not (has .key $freeText) }}{{ $verdict = "fault" }}{{ end }}
-{{- else if has .key $amounts }}{{ $verdict = "fine" }}
-{{- else if or (ne .value (floor .value)) (ge .value 9e15) (and (eq .key "mode") (lt .value 512.0)) }}{{ $verdict = "fault" }}
+{{- else if has .key $amounts }}{{ $isSafe = true }}
+{{- else if has .key $ids }}
+  {{- /* A mode in octal, such as 0400, arrives as a decimal number below 512. */}}
+  {{- $isOctal := and (eq .key "mode") (lt .value 512.0) }}
+  {{- $isSafe = and (eq .value (floor .value)) (lt .value 9e15) (not $isOctal) }}
 {{- end }}
-{{ $verdict }}: {{ .path }}: Helm reads this as {{ toJson .value }}, however it was spelt; quote it
+{{- if not $isSafe }}
+{{ .path }}: Helm reads this as {{ toJson .value }}, however it was spelt; quote it
+{{- end }}
 {{- end }}

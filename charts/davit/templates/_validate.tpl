@@ -1,6 +1,6 @@
 {{/* Stops the render, naming every contradiction that the schema cannot express. */}}
 {{- define "davit.validate" -}}
-{{- include "davit.refuse" (include "davit.config.findings" (list . "fault")) -}}
+{{- include "davit.refuse" (include "davit.config.faults" .) -}}
 {{- include "davit.refuse" (list
   (include "davit.faults.config" .)
   (include "davit.faults.pod" .)
@@ -51,7 +51,7 @@ updateStrategy would run two pods at once, which is safe only with the autoscale
 dnsPolicy None needs dnsConfig.nameservers
 {{- end }}
 {{- range .Values.extraContainers }}
-{{- if has .name (list "davit" "cluster-autoscaler") }}
+{{- if has .name (list "davit" "cluster-autoscaler" "certificates") }}
 extraContainers has the name {{ .name }}, which the chart uses: choose another
 {{- end }}
 {{- end }}
@@ -60,7 +60,7 @@ extraContainers has the name {{ .name }}, which the chart uses: choose another
 extraEnv sets {{ .name }}, which the chart sets: remove it
 {{- end }}
 {{- end }}
-{{- $volumes := list "davit-config" "davit-tls" "davit-autoscaler" }}
+{{- $volumes := list "davit-config" "davit-tls" "davit-autoscaler" "davit-socket" }}
 {{- range .Values.extraVolumes }}
 {{- if has .name $volumes }}
 extraVolumes repeats the volume name {{ quote .name }}: choose another
@@ -71,7 +71,7 @@ extraVolumes repeats the volume name {{ quote .name }}: choose another
 {{- if not (has .name $volumes) }}
 extraVolumeMounts names the volume {{ quote .name }}: add it to extraVolumes
 {{- end }}
-{{- if has (clean .mountPath) (list "/etc/davit" "/etc/davit-tls" "/etc/autoscaler") }}
+{{- if has (clean .mountPath) (list "/etc/davit" "/etc/davit-tls" "/etc/autoscaler" "/run/davit") }}
 extraVolumeMounts would hide the chart's files in {{ clean .mountPath }}: mount elsewhere, or use credentials.extraSecrets
 {{- end }}
 {{- end }}

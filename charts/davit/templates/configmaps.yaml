@@ -10,7 +10,7 @@ kind: ConfigMap
 data:
   cloud-config.yaml: |
     {{- if .Values.autoscaler.enabled }}
-    address: 127.0.0.1:8086
+    address: {{ include "davit.localAddress" . }}
     {{- else }}
     address: {{ include "davit.serviceHost" . }}:8086
     cert: /etc/autoscaler/tls.crt

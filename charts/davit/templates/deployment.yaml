@@ -1,6 +1,7 @@
 {{- $fullname := include "davit.fullname" . -}}
 {{- $shared := .Values.autoscaler.enabled -}}
 {{- $host := include "davit.bindHost" . -}}
+{{- $image := include "davit.image" (dict "root" . "image" .Values.image "tag" .Chart.AppVersion) -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "davit.metadata" (dict "root" .) }}
@@ -71,14 +72,39 @@ spec:
         {{- with .Values.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+      {{- if include "davit.makesCertificates" . }}
+      initContainers:
+        - name: certificates
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - certificates
+            - --namespace={{ include "davit.namespace" . }}
+            - --server-secret={{ include "davit.serverSecret" . }}
+            - --client-secret={{ include "davit.clientSecret" . }}
+            - --host={{ include "davit.serviceHost" . }}
+            - --days={{ int .Values.tls.validityDays }}
+            - --output=/etc/davit-tls
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          volumeMounts:
+            - {name: davit-tls, mountPath: /etc/davit-tls}
+      {{- end }}
       containers:
         - name: davit
-          image: {{ include "davit.image" (dict "root" . "image" .Values.image "tag" .Chart.AppVersion) | quote }}
+          image: {{ quote $image }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
             - --config=/etc/davit/davit.yaml
-            - --listen={{ ternary "127.0.0.1" $host $shared }}:8086
+            - --listen={{ ternary (include "davit.localAddress" .) (print $host ":8086") $shared }}
             - --http-listen={{ $host }}:8087
             {{- if not $shared }}
             - --tls-cert=/etc/davit-tls/tls.crt
@@ -140,6 +166,9 @@ spec:
             {{- if not $shared }}
             - {name: davit-tls, mountPath: /etc/davit-tls, readOnly: true}
             {{- end }}
+            {{- if include "davit.usesSocket" . }}
+            - {name: davit-socket, mountPath: /run/davit}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -173,6 +202,9 @@ spec:
             {{- toYaml .Values.securityContext | nindent 12 }}
           volumeMounts:
             - {name: davit-autoscaler, mountPath: /etc/autoscaler, readOnly: true}
+            {{- if include "davit.usesSocket" . }}
+            - {name: davit-socket, mountPath: /run/davit}
+            {{- end }}
             {{- with .Values.autoscaler.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -191,9 +223,16 @@ spec:
         {{- if $shared }}
         - name: davit-autoscaler
           configMap: {name: {{ printf "%s-autoscaler" $fullname | quote }}}
+        {{- else if include "davit.makesCertificates" . }}
+        - name: davit-tls
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
         {{- else }}
         - name: davit-tls
           secret: {secretName: {{ include "davit.serverSecret" . | quote }}}
+        {{- end }}
+        {{- if include "davit.usesSocket" . }}
+        - name: davit-socket
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

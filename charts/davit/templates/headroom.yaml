@@ -14,7 +14,11 @@ description: Placeholders that any other pod displaces.
 {{- if not $group }}{{ fail (printf "headroom.groups names %q, which is not in config.nodeGroups" $name) }}{{ end }}
 {{- $selector := dict }}
 {{- range $key, $value := $room.nodeSelector | default $group.labels }}
-  {{- if not (kindIs "invalid" $value) }}{{ $_ := set $selector $key (include "davit.text" $value) }}{{ end }}
+  {{- if kindIs "string" $value }}
+    {{- $_ := set $selector $key $value }}
+  {{- else if not (kindIs "invalid" $value) }}
+    {{- fail (printf "headroom.groups.%s selects by the label %s, whose value Helm reads as %s however it was spelt; quote it" $name $key (toJson $value)) }}
+  {{- end }}
 {{- end }}
 {{- if not $selector }}
   {{- fail (printf "headroom.groups.%s cannot select its nodes: give the group a label, or set nodeSelector here" $name) }}
@@ -40,11 +44,7 @@ spec:
       {{- with $group.taints }}
       tolerations:
         {{- range kindIs "slice" . | ternary . (list .) }}
-        {{- if kindIs "map" . }}
-        - {key: {{ include "davit.text" .key | quote }}, operator: Exists}
-        {{- else }}
-        - {key: {{ regexFind "^[^=:]+" . | quote }}, operator: Exists}
-        {{- end }}
+        - {key: {{ include "davit.taintKey" . | quote }}, operator: Exists}
         {{- end }}
       {{- end }}
       {{- with include "davit.imagePullSecrets" $ }}

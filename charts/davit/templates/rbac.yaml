@@ -16,19 +16,27 @@ kind: ServiceAccount
 
 {{- /* davit itself needs only what its config switches on. */}}
 {{- $features := (include "davit.config" . | fromJson).kubernetes | default dict }}
+{{- $replaces := include "davit.replaces" . }}
 {{- $makesTokens := false }}
 {{- $protectsVolumes := false }}
+{{- $mayManageFirewall := false }}
+{{- $labelsNodes := include "davit.isOn" $features.labelDrift }}
 {{- range include "davit.groups" . | fromJsonArray }}
-  {{- if (.join).perMachineToken }}{{ $makesTokens = true }}{{ end }}
+  {{- if include "davit.isOn" (.join).perMachineToken }}{{ $makesTokens = true }}{{ end }}
   {{- if include "davit.isNotOff" .protectLocalVolumes }}{{ $protectsVolumes = true }}{{ end }}
+  {{- if include "davit.isOn" (.hetzner).managedFirewall }}{{ $mayManageFirewall = true }}{{ end }}
+  {{- if and (or .join .talos) (include "davit.isNotOff" (.hetzner).managedFirewall) }}{{ $mayManageFirewall = true }}{{ end }}
+  {{- range $key, $_ := .labels }}
+    {{- if hasPrefix "node-role.kubernetes.io/" $key }}{{ $labelsNodes = true }}{{ end }}
+  {{- end }}
 {{- end }}
 
+{{- $readsNodes := or $protectsVolumes $mayManageFirewall (include "davit.isNotOff" $features.readTaints) (include "davit.isNotOff" $features.learnCapacity) }}
+
 {{- $verbs := list }}
-{{- if or $protectsVolumes (include "davit.isNotOff" $features.readTaints) }}{{ $verbs = list "list" "watch" }}{{ end }}
-{{- if $features.learnCapacity }}{{ $verbs = concat $verbs (list "list" "watch") }}{{ end }}
-{{- $replaces := include "davit.replaces" . }}
-{{- if or $features.labelDrift $replaces }}{{ $verbs = concat $verbs (list "list" "watch" "patch") }}{{ end }}
-{{- if $features.deleteNodes }}{{ $verbs = concat $verbs (list "list" "delete") }}{{ end }}
+{{- if $readsNodes }}{{ $verbs = list "list" "watch" }}{{ end }}
+{{- if or $labelsNodes $replaces }}{{ $verbs = concat $verbs (list "list" "watch" "patch") }}{{ end }}
+{{- if include "davit.isNotOff" $features.deleteNodes }}{{ $verbs = concat $verbs (list "list" "watch" "delete") }}{{ end }}
 {{- include "davit.grant" (dict "root" . "name" "nodes" "rules" (include "davit.rule" (list "" "nodes" $verbs))) }}
 
 {{- if include "davit.keepsPriorities" . }}
@@ -54,7 +62,7 @@ kind: ServiceAccount
 {{- include "davit.grant" (dict "root" . "name" "workloads" "rules" $rules) }}
 {{- end }}
 
-{{- if or $features.events $replaces }}
+{{- if or (include "davit.isOn" $features.events) $replaces }}
 {{- $rules := include "davit.rule" (list "events.k8s.io" "events" (list "create")) }}
 {{- include "davit.grant" (dict "root" . "name" "events" "namespace" (include "davit.namespace" .) "rules" $rules) }}
 {{- end }}
@@ -62,8 +70,15 @@ kind: ServiceAccount
 {{- if $makesTokens }}
 {{- $rules := include "davit.rule" (list "" "secrets" (list "create" "delete")) }}
 {{- include "davit.grant" (dict "root" . "name" "join-tokens" "namespace" "kube-system" "rules" $rules) }}
-{{- $rules = printf "%s\n  resourceNames: [cluster-info]" (include "davit.rule" (list "" "configmaps" (list "get"))) }}
+{{- $rules = printf "%s\n  resourceNames: [cluster-info, kube-root-ca.crt]" (include "davit.rule" (list "" "configmaps" (list "get"))) }}
 {{- include "davit.grant" (dict "root" . "name" "cluster-info" "namespace" "kube-public" "rules" $rules) }}
+{{- if ge (include "davit.clusterMinor" . | int) 30 }}{{ include "davit.tokenPolicy" . }}{{ end }}
+{{- end }}
+
+{{- if include "davit.makesCertificates" . }}
+{{- $names := list (include "davit.serverSecret" .) (include "davit.clientSecret" .) }}
+{{- $rules := printf "%s\n  resourceNames: %s" (include "davit.rule" (list "" "secrets" (list "get" "patch"))) (toJson $names) }}
+{{- include "davit.grant" (dict "root" . "name" "certificates" "namespace" (include "davit.namespace" .) "rules" $rules) }}
 {{- end }}
 
 {{- with .Values.rbac.extraRules }}

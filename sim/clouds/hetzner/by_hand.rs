@@ -10,12 +10,13 @@ use serde_json::{Value, json};
 
 use super::call::Reference;
 use super::catalogue::Location;
+use super::firewalls::Firewall;
 use super::images::Image;
 use super::json::merge;
 use super::labels;
 use super::networks::{Attachment, Network, Subnet};
 use super::primary_ips::{Family, PrimaryIp};
-use super::resources::ServerSet;
+use super::resources::PlacementGroup;
 use super::servers::{Server, ServerStatus};
 use super::{Hetzner, Id};
 
@@ -214,8 +215,25 @@ impl Hetzner {
         let mut project = self.project();
         let identity = project.new_identity(name, labels::from_pairs(labels));
         let id = identity.id;
-        project.firewalls.insert(id, ServerSet::new(identity));
+        project.firewalls.insert(id, Firewall::new(identity));
         id
+    }
+
+    pub fn attach_firewall(&self, firewall: Id, server: Id) {
+        let firewalls = &mut self.project().firewalls;
+        let firewall = firewalls.get_mut(&firewall).expect("the firewall exists");
+        firewall.servers.insert(server);
+    }
+
+    pub fn apply_firewall_by_labels(&self, firewall: Id, selector: &str) {
+        let firewalls = &mut self.project().firewalls;
+        let firewall = firewalls.get_mut(&firewall).expect("the firewall exists");
+        firewall.selector = Some(selector.to_owned());
+    }
+
+    /// Removes it even if it is in use.
+    pub fn remove_firewall(&self, id: Id) -> bool {
+        self.project().firewalls.remove(&id).is_some()
     }
 
     pub fn add_ssh_key(&self, name: &str, labels: &[(&str, &str)]) -> Id {
@@ -232,7 +250,7 @@ impl Hetzner {
         let id = identity.id;
         project
             .placement_groups
-            .insert(id, ServerSet::new(identity));
+            .insert(id, PlacementGroup::new(identity));
         id
     }
 

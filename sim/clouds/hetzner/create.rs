@@ -298,7 +298,6 @@ impl Project {
         let id = identity.id;
         let mut server = Server {
             image: Some(plan.image),
-            firewalls: order.firewalls().collect(),
             placement_group: order.placement_group,
             user_data: order.user_data.take().unwrap_or_default().into(),
             request: call.body.to_vec().into(),

@@ -1,14 +1,16 @@
 //! What tests can see without making a request.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde_json::Value;
 
 use super::budget::RateBudget;
 use super::create::CreateAttempt;
+use super::firewalls::Firewall;
 use super::json::Json;
 use super::project::Project;
-use super::resources::{firewall_json, placement_group_json, ssh_key_json};
+use super::resources::{placement_group_json, ssh_key_json};
 use super::servers::{Server, ServerStatus};
 use super::{Hetzner, Id};
 use crate::sim::SimMachine;
@@ -30,6 +32,23 @@ impl Hetzner {
     /// The body of the request that made the server; `None` for one that was added by hand.
     pub fn create_request(&self, server: Id) -> Option<Value> {
         serde_json::from_slice(&self.project().servers.get(server)?.request).ok()
+    }
+
+    /// Whether a packet from `source` gets through to the server's public interface.
+    pub fn admits(&self, server: Id, source: IpAddr, protocol: &str, port: u16) -> bool {
+        let project = self.project();
+        let server = &project
+            .servers
+            .get(server)
+            .expect("the server exists")
+            .identity;
+        let mut firewalls = project
+            .firewalls
+            .values()
+            .filter(|firewall| firewall.applies_to(server))
+            .peekable();
+        firewalls.peek().is_none()
+            || firewalls.any(|firewall| firewall.admits(source, protocol, port))
     }
 
     pub fn primary_ip_json(&self, id: Id) -> Option<Value> {
@@ -108,7 +127,7 @@ impl Hetzner {
         ))
         .chain(entries(
             "firewalls",
-            project.firewalls.values().map(firewall_json),
+            project.firewalls.values().map(Firewall::json),
         ))
         .chain(entries(
             "ssh_keys",

@@ -11,6 +11,7 @@ mod by_hand;
 mod call;
 mod catalogue;
 mod create;
+mod firewalls;
 mod images;
 mod inspect;
 mod json;

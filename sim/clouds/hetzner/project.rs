@@ -10,12 +10,13 @@ use super::actions::Actions;
 use super::budget::{Bucket, RateBudget};
 use super::catalogue::{SERVER_TYPES, ServerType};
 use super::create::{CreateLog, Quota};
+use super::firewalls::Firewall;
 use super::images::{Image, SYSTEM_IMAGES};
 use super::labels::Labels;
 use super::listing::Identity;
 use super::networks::{Network, Subnet};
 use super::primary_ips::PrimaryIp;
-use super::resources::ServerSet;
+use super::resources::PlacementGroup;
 use super::servers::Servers;
 use super::{FIREWALL_ID, Id, NETWORK_ID, SSH_KEY_ID, TOKEN};
 
@@ -39,8 +40,8 @@ pub struct Project {
     pub servers: Servers,
     pub actions: Actions,
     pub networks: BTreeMap<Id, Network>,
-    pub firewalls: BTreeMap<Id, ServerSet>,
-    pub placement_groups: BTreeMap<Id, ServerSet>,
+    pub firewalls: BTreeMap<Id, Firewall>,
+    pub placement_groups: BTreeMap<Id, PlacementGroup>,
     pub ssh_keys: BTreeMap<Id, Identity>,
     pub primary_ips: BTreeMap<Id, PrimaryIp>,
     pub creates: CreateLog,
@@ -74,7 +75,7 @@ impl Project {
             servers: Servers::default(),
             actions: Actions::default(),
             networks: [(NETWORK_ID, network)].into(),
-            firewalls: [(FIREWALL_ID, ServerSet::new(nodes(FIREWALL_ID)))].into(),
+            firewalls: [(FIREWALL_ID, Firewall::new(nodes(FIREWALL_ID)))].into(),
             placement_groups: BTreeMap::new(),
             ssh_keys: [(SSH_KEY_ID, Identity::new(SSH_KEY_ID, "ops", now))].into(),
             primary_ips: BTreeMap::new(),

@@ -1,4 +1,4 @@
-//! Firewalls, SSH keys and placement groups.
+//! SSH keys and placement groups.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::Id;
 use super::call::{Answer, Call, Error, Reply};
-use super::json::{Json, NONE, object, time};
+use super::json::{Json, object, time};
 use super::labels::{self, Labels};
 use super::listing::{self, Identity};
 use super::project::Project;
@@ -14,13 +14,12 @@ use super::project::Project;
 const MAX_PLACEMENT_GROUPS: usize = 50;
 const MAX_PLACEMENT_GROUP_MEMBERS: usize = 10;
 
-/// A firewall or a placement group.
-pub struct ServerSet {
+pub struct PlacementGroup {
     pub identity: Identity,
     pub servers: BTreeSet<Id>,
 }
 
-impl ServerSet {
+impl PlacementGroup {
     pub fn new(identity: Identity) -> Self {
         Self {
             identity,
@@ -29,21 +28,7 @@ impl ServerSet {
     }
 }
 
-pub fn firewall_json(ServerSet { identity, servers }: &ServerSet) -> Json {
-    let applied = servers
-        .iter()
-        .map(|id| object! {"type": "server", "server": object! {"id": id}});
-    object! {
-        "id": identity.id,
-        "name": identity.name,
-        "labels": identity.labels,
-        "created": time(identity.created),
-        "rules": NONE,
-        "applied_to": Json::list(applied),
-    }
-}
-
-pub fn placement_group_json(ServerSet { identity, servers }: &ServerSet) -> Json {
+pub fn placement_group_json(PlacementGroup { identity, servers }: &PlacementGroup) -> Json {
     object! {
         "id": identity.id,
         "name": identity.name,
@@ -108,7 +93,7 @@ impl Project {
                 "placement group limit reached",
             ));
         }
-        let group = ServerSet::new(self.new_identity(&name, labels));
+        let group = PlacementGroup::new(self.new_identity(&name, labels));
         let reply = object! {"placement_group": placement_group_json(&group), "action": ()};
         self.placement_groups.insert(group.identity.id, group);
         Ok(Reply::Created(reply))
@@ -139,7 +124,7 @@ impl Project {
         ))
     }
 
-    fn placement_group(&self, id: Id) -> Result<&ServerSet, Error> {
+    fn placement_group(&self, id: Id) -> Result<&PlacementGroup, Error> {
         self.placement_groups
             .get(&id)
             .ok_or_else(|| Error::not_found("placement_group"))

@@ -8,11 +8,12 @@ use super::READ_ONLY_TOKEN;
 use super::budget::RateBudget;
 use super::call::{self, Answer, Call, Error, Reply};
 use super::catalogue::{self, LOCATIONS};
+use super::firewalls::Firewall;
 use super::listing::{list, one};
 use super::networks::Network;
 use super::primary_ips::PrimaryIp;
 use super::project::Project;
-use super::resources::{firewall_json, placement_group_json, ssh_key_json};
+use super::resources::{placement_group_json, ssh_key_json};
 
 type Handler = fn(&mut Project, &Call) -> Answer;
 
@@ -52,9 +53,12 @@ static ROUTES: &[(&str, &str, Handler)] = &[
     }),
     ("GET", "/networks/{id}", |p, c| one("network", p.networks.get(&c.id).map(Network::json))),
     ("GET", "/firewalls", |p, c| {
-        list(c, "firewalls", p.firewalls.values().map(|f| (&f.identity, f)), firewall_json)
+        list(c, "firewalls", p.firewalls.values().map(|f| (&f.identity, f)), Firewall::json)
     }),
-    ("GET", "/firewalls/{id}", |p, c| one("firewall", p.firewalls.get(&c.id).map(firewall_json))),
+    ("POST", "/firewalls", Project::create_firewall),
+    ("GET", "/firewalls/{id}", |p, c| one("firewall", p.firewalls.get(&c.id).map(Firewall::json))),
+    ("DELETE", "/firewalls/{id}", Project::delete_firewall),
+    ("POST", "/firewalls/{id}/actions/set_rules", Project::set_firewall_rules),
     ("GET", "/ssh_keys", |p, c| p.list_ssh_keys(c)),
     ("GET", "/ssh_keys/{id}", |p, c| one("ssh_key", p.ssh_keys.get(&c.id).map(ssh_key_json))),
     ("GET", "/placement_groups", |p, c| {

@@ -68,7 +68,6 @@ pub struct Server {
     pub ipv4: Option<Id>,
     pub ipv6: Option<Id>,
     pub interfaces: Vec<Interface>,
-    pub firewalls: Vec<Id>,
     pub placement_group: Option<Id>,
     pub protected: bool,
     pub locked: bool,
@@ -90,7 +89,6 @@ impl Server {
             ipv4: None,
             ipv6: None,
             interfaces: Vec::new(),
-            firewalls: Vec::new(),
             placement_group: None,
             protected: false,
             locked: false,
@@ -204,10 +202,10 @@ impl Project {
             let ip = id.and_then(|id| self.primary_ips.get(&id));
             Json::or_null(ip.map(PrimaryIp::interface_json))
         };
-        let firewalls = server
-            .firewalls
-            .iter()
-            .map(|id| object! {"id": id, "status": "applied"});
+        let firewalls = self.firewalls.values();
+        let firewalls = firewalls.filter(|firewall| firewall.applies_to(&server.identity));
+        let firewalls =
+            firewalls.map(|firewall| object! {"id": firewall.identity.id, "status": "applied"});
         let json = object! {
             "id": server.identity.id,
             "name": server.identity.name,
@@ -320,12 +318,11 @@ impl Project {
         for network in self.networks.values_mut() {
             network.leave(id);
         }
-        for set in self
-            .firewalls
-            .values_mut()
-            .chain(self.placement_groups.values_mut())
-        {
-            set.servers.remove(&id);
+        for firewall in self.firewalls.values_mut() {
+            firewall.servers.remove(&id);
+        }
+        for group in self.placement_groups.values_mut() {
+            group.servers.remove(&id);
         }
         true
     }

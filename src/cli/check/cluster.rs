@@ -69,8 +69,8 @@ pub fn warnings(config: &Config, surveys: &BTreeMap<CloudName, Survey>) -> Vec<S
     if !names.is_empty() && !config.kubernetes.delete_nodes {
         warnings.push(format!(
             "the Nodes of deleted machines will stay in the cluster ({names}), since neither \
-             Apache's controller manager nor that of k3s removes them; set \
-             `kubernetes.deleteNodes: true`"
+             Apache's controller manager nor that of k3s removes them; remove \
+             `kubernetes.deleteNodes: false`"
         ));
     }
     warnings

@@ -30,6 +30,8 @@ pub struct Findings {
     pub faults: Vec<PlacedFault>,
     /// The files and credentials that `--no-secrets` did without.
     pub unchecked: BTreeSet<String>,
+    /// The Node that the groups were compared with.
+    pub compared_with: Option<String>,
     pub clouds: Vec<CloudFindings>,
     pub groups: Vec<GroupFindings>,
 }
@@ -145,7 +147,6 @@ impl Findings {
         }
         findings.warnings.extend(cluster::warnings(config, surveys));
         findings.compare_prices();
-        findings.ok = findings.errors.is_empty();
         findings
     }
 
@@ -299,7 +300,7 @@ impl MemberFindings {
     fn new(group: &Group, pair: &Pair, found: Option<&Offer>, machines: Option<usize>) -> Self {
         let unknown = Offer::default();
         let offer = found.unwrap_or(&unknown);
-        let template = Template::new(&group.node, offer, &BTreeMap::new());
+        let template = Template::new(&group.node, offer, &Default::default());
         let (machine_type, location) = offer.names(pair);
         let price = |listed| (group.prices).hourly(&offer.machine_type, &offer.location, listed);
         let is_clouds_own = price(None).is_none() && group.prices.factor == 1.0;

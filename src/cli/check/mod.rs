@@ -1,6 +1,7 @@
 //! `davit check`.
 
 mod cluster;
+mod comparison;
 mod faults;
 mod findings;
 mod replacement;
@@ -12,10 +13,12 @@ use anyhow::{bail, ensure};
 use futures::future::join_all;
 
 use super::ConfigSource;
+use super::cluster::ClusterFlags;
 use super::lookup::Lookup;
 use super::output::{Format, print_json};
 use crate::backend::{Backend, Offers, Unreadable};
 use crate::config::{Config, Purpose};
+use crate::engine::Backends;
 use crate::model::{CloudError, CloudName, Machine};
 use crate::settings::Inputs;
 use crate::status::{printable, words};
@@ -39,6 +42,11 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     lookup: Lookup,
+    /// The Node to compare the groups with [default: an ordinary worker]
+    #[arg(long, value_name = "NODE", conflicts_with_all = ["offline", "no_secrets", "no_cluster"])]
+    like: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
 }
 
 /// What one cloud told, up to its first error.
@@ -69,12 +77,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
     };
     let is_offline = args.offline || args.no_secrets;
-    let surveys = if is_offline {
-        BTreeMap::new()
+    let mut findings = if is_offline {
+        Findings::new(&config, &BTreeMap::new())
     } else {
-        survey_all(&config, &args.lookup).await?
+        let backends = args.lookup.backends(&config)?;
+        let surveys = survey_all(&config, &backends, &args.lookup).await;
+        let mut findings = Findings::new(&config, &surveys);
+        comparison::add(&config, &backends, &surveys, &args, &mut findings).await;
+        findings
     };
-    let mut findings = Findings::new(&config, &surveys);
+    findings.ok = findings.errors.is_empty();
     findings.ok &= !args.strict || findings.warnings.is_empty();
     match args.output {
         Format::Table => super::print(&table::text(&findings, is_offline))?,
@@ -95,11 +107,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 async fn survey_all(
     config: &Config,
+    backends: &Backends,
     lookup: &Lookup,
-) -> anyhow::Result<BTreeMap<CloudName, Survey>> {
+) -> BTreeMap<CloudName, Survey> {
     let version = lookup.kubernetes_version(config).await;
     let version = version.as_deref();
-    let backends = lookup.backends(config)?;
     let surveys = backends.iter().map(async |(name, backend)| {
         let mut survey = Survey::default();
         survey.error = survey.fill(backend.as_ref(), version).await.err();
@@ -109,8 +121,8 @@ async fn survey_all(
     leave_machines_to_their_clouds(config, &mut surveys);
     let offers = surveys.values_mut().map(|survey| &mut survey.offers);
     Offers::limit_members(&config.groups, offers);
-    cluster::ask_pools(config, &backends, &mut surveys).await;
-    Ok(surveys)
+    cluster::ask_pools(config, backends, &mut surveys).await;
+    surveys
 }
 
 /// Two clouds of the config may be one project, and each then lists the other's machines.

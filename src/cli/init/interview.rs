@@ -1,246 +1,244 @@
-//! The questions, in their order.
+//! The order of the questions, and those about the account and the group.
+//!
+//! An answer comes from its flag, else from the cluster, and else from the person. It is never guessed.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, chain};
 
-use super::Args;
-use super::questions::{Interview, NONE, Question};
-use super::text::{Answers, Join, UserData};
+use super::questions::{Interview, Question};
+use super::text::Answers;
+use super::{Args, found};
 use crate::cli::types::{self, Row};
 use crate::config::{Config, Form, Purpose};
-use crate::model::Named;
+use crate::kubernetes::{Connection, Profile};
+use crate::model::{Named, names};
 use crate::settings::{Inputs, Surroundings};
+use crate::setup::Example;
+use crate::status::printable;
 
-const TOKEN: &str = "HCLOUD_TOKEN";
+pub const TOKEN: &str = "HCLOUD_TOKEN";
+const CLOUD_CONFIG: &str = "cloud-config";
 const CHEAPEST: &str = "cheapest";
-const USER_DATA_FILE: &str = "join.yaml";
-const OWN_FILE: &str = "file";
-
-fn words(all: &[&str]) -> Vec<String> {
-    all.iter().map(|it| (*it).to_owned()).collect()
-}
-
-fn ask<'a>(text: &'a str, flag: &'a str, default: Option<&str>) -> Question<'a> {
-    Question {
-        text,
-        flag,
-        default: default.map(str::to_owned),
-        ..Question::default()
-    }
-}
-
-fn choose<'a>(
-    text: &'a str,
-    flag: &'a str,
-    choices: &'a [String],
-    default: Option<&str>,
-) -> Question<'a> {
-    let default = default.or(choices.first().map(String::as_str));
-    Question {
-        choices,
-        ..ask(text, flag, default)
-    }
-}
+const WITHOUT_CLUSTER: &str = "pass --no-cluster to answer the questions yourself";
 
 impl Interview {
     /// Paths in the answers are as the user gave them.
     pub async fn run(&mut self, args: &Args) -> Result<Answers> {
-        let mut answers = self.account(args).await?;
-        let surroundings = Surroundings::of_process(Path::new(""));
-        let (text, inputs) = (answers.head(), Inputs::default());
-        let config = Config::parse_for(
-            Purpose::LookingUp,
-            Form::Config,
-            &text,
-            &surroundings,
-            &inputs,
-        );
-        let config = config.map_err(super::without_places)?;
-        let rows = types::list(&config, None, &args.lookup).await?;
-        let first = self.sizes(args, &rows, &mut answers).await?;
+        let connection = args.cluster_flags.connect().await?;
+        let cluster = read_cluster(connection.as_ref(), args).await?;
+        let mut answers = self.account(args, cluster.as_ref()).await?;
 
+        let config = account_config(&answers)?;
         let backends = args.lookup.backends(&config)?;
-        let backend = backends.values().next().context("there is no cloud")?;
+        let cloud = backends.values().zip(config.clouds.values()).next();
+        let (backend, cloud) = cloud.context("there is no cloud")?;
+        let rows = types::list(&config, None, &args.lookup).await?;
+
+        let mut example = None;
+        if let Some(cluster) = &cluster {
+            let found = Example::find(cluster, &**backend, cloud.account.dialect()).await;
+            let found = found
+                .context("the cloud cannot be read")?
+                .with_context(|| {
+                    format!(
+                        "Node {} is on no machine that these credentials show; check them and the \
+                     context, choose another Node with --like, or {WITHOUT_CLUSTER}",
+                        cluster.worker.name
+                    )
+                })?;
+            found::show(&found);
+            example = Some(found);
+        }
+        let example = example.as_ref();
+
+        let context = connection.and_then(|connection| connection.context);
+        let name = example.and_then(|example| suggested_name(example, context));
+        let question = Question::new(
+            "A lasting name for the cluster, unique in the cloud project",
+            "cluster",
+        );
+        answers.cluster = self.one(&args.cluster, question.suggesting(name)).await?;
+
+        let first = self.sizes(args, &rows, example, &mut answers).await?;
         let choices = backend
             .choices(&first)
             .await
             .context("the cloud cannot be read")?;
-        let usual = choices
-            .images
-            .iter()
-            .filter(|it| it.starts_with("ubuntu-2"))
-            .max();
-        let image = Question {
-            is_open: true,
-            ..choose("Image", "image", &choices.images, usual.map(String::as_str))
-        };
-        answers.image = self.one(&args.image, image).await?;
-        answers.network =
-            (self.optional(&args.network, "Network", "network", choices.networks)).await?;
-        answers.ssh_key =
-            (self.optional(&args.ssh_key, "SSH key", "ssh-key", choices.ssh_keys)).await?;
-        answers.user_data = self.user_data(args).await?;
+        answers.user_data = self.user_data(args, example).await?;
+        self.machine(args, &choices, example, &mut answers).await?;
+        self.node(args, example, &mut answers).await?;
         Ok(answers)
     }
 
-    async fn account(&mut self, args: &Args) -> Result<Answers> {
-        let kinds = words(&["hetzner", "cloudstack"]);
-        let implied = (args.cloud_config.as_ref().map(|_| &kinds[1]))
-            .or(args.token_file.as_ref().map(|_| &kinds[0]));
-        let kind = args.cloud.clone().or(implied.cloned());
+    async fn account(&mut self, args: &Args, cluster: Option<&Profile>) -> Result<Answers> {
+        let surroundings = Surroundings::of_process(Path::new(""));
+        let has_token = surroundings.variable(TOKEN).is_some() || Path::new(TOKEN).exists();
+        let has_cloud_config = Path::new(CLOUD_CONFIG).exists();
+
+        let provider_id = cluster.map_or("", |cluster| &cluster.worker.provider_id);
+        let signs = [
+            (args.token_file.is_some(), args.cloud_config.is_some()),
+            (
+                provider_id.starts_with("hcloud://"),
+                provider_id.contains("cloudstack"),
+            ),
+            (has_token, has_cloud_config),
+        ];
+        let decisive = signs
+            .into_iter()
+            .find(|(hetzner, cloudstack)| hetzner != cloudstack);
+        let known =
+            decisive.map(|(is_hetzner, _)| if is_hetzner { "hetzner" } else { "cloudstack" });
+        let question = Question::new("Cloud", "cloud").among(["hetzner", "cloudstack"]);
         let mut answers = Answers {
-            kind: self
-                .one(&kind, choose("Cloud", "cloud", &kinds, None))
-                .await?,
+            kind: self.one(&args.cloud, question.knowing(known)).await?,
             group: args.group.clone(),
             ..Answers::default()
         };
-        let surroundings = Surroundings::of_process(Path::new(""));
-        if !answers.is_hetzner() {
-            let question = ask(
-                "The file with CloudStack's URL and keys",
-                "cloud-config",
-                Some("cloud-config"),
-            );
+
+        if answers.is_hetzner() {
+            let question = Question::new("The file with a read and write API token", "token-file");
+            let question = question
+                .suggesting(Some(TOKEN))
+                .knowing(has_token.then_some(TOKEN));
+            answers
+                .account
+                .push(("tokenFile", self.one(&args.token_file, question).await?));
+
+            // The config must lead to the cloud that was asked, also where the variable is not set.
+            if let Some(url) = args
+                .api_url
+                .as_deref()
+                .or(surroundings.variable("HCLOUD_ENDPOINT"))
+            {
+                answers.account.push(("endpoint", url.to_owned()));
+            }
+        } else {
+            let question = Question::new("The file with CloudStack's URL and keys", CLOUD_CONFIG);
+            let question = question
+                .suggesting(Some(CLOUD_CONFIG))
+                .knowing(has_cloud_config.then_some(CLOUD_CONFIG));
             answers
                 .account
                 .push(("configFile", self.one(&args.cloud_config, question).await?));
-        } else {
-            if args.token_file.is_some() || surroundings.variable(TOKEN).is_none() {
-                let question = ask(
-                    "The file with a read and write API token",
-                    "token-file",
-                    Some(TOKEN),
-                );
-                answers
-                    .account
-                    .push(("tokenFile", self.one(&args.token_file, question).await?));
-            }
-            // The config must lead to the cloud that was asked, also where the variable is not set.
-            let endpoint = args
-                .api_url
-                .as_deref()
-                .or(surroundings.variable("HCLOUD_ENDPOINT"));
-            answers
-                .account
-                .extend(endpoint.map(|it| ("endpoint", it.to_owned())));
         }
-        let text = "A lasting name for the cluster, unique in the cloud project";
-        answers.cluster = self.one(&args.cluster, ask(text, "cluster", None)).await?;
         Ok(answers)
     }
 
     /// Returns the first location.
-    async fn sizes(&mut self, args: &Args, rows: &[Row], answers: &mut Answers) -> Result<Named> {
-        let places = rows
-            .iter()
-            .map(|it| it.location.name.to_string())
-            .unique()
-            .collect_vec();
+    async fn sizes(
+        &mut self,
+        args: &Args,
+        rows: &[Row],
+        example: Option<&Example<'_>>,
+        answers: &mut Answers,
+    ) -> Result<Named> {
         ensure!(
-            !places.is_empty(),
+            !rows.is_empty(),
             "the cloud offers no machine type to this account"
         );
-        let question = Question {
-            is_list: true,
-            ..choose("Locations, with commas", "location", &places, None)
-        };
-        answers.locations = self.several(&args.location, question).await?;
+        let places = rows.iter().map(|row| &row.location.name).unique();
+        let question = Question::new("Locations, with commas", "location")
+            .among(places)
+            .allowing_several();
+        let known = example.map(|example| &example.machine.location.name);
+        answers.locations = self
+            .several(&args.location, question.knowing(known))
+            .await?;
 
-        let is_here = |row: &&Row| answers.locations.iter().any(|it| row.location.is(it));
+        let is_here = |row: &&Row| answers.locations.iter().any(|name| row.location.is(name));
         let here = || rows.iter().filter(is_here).filter(|row| row.cpus.is_some());
-        if self.can_ask && args.machine_type.is_none() {
-            eprint!("{}", types::table(here()));
-        }
-        let text = "Types in order, with commas, or the cheapest that fits";
-        let names = chain([CHEAPEST], here().map(|row| &*row.name)).map(str::to_owned);
-        let names = names.unique().collect_vec();
-        let question = Question {
-            is_list: true,
-            is_shown: true,
-            ..choose(text, "machine-type", &names, None)
-        };
-        let first = here()
-            .map(|row| &row.location)
-            .find(|it| it.is(&answers.locations[0]));
+        let mut locations = here().map(|row| &row.location);
+        let first = locations.find(|location| location.is(&answers.locations[0]));
         let first = first
             .context("the first location has no type of a fixed size")?
             .clone();
+
+        if self.can_ask && args.machine_type.is_none() && example.is_none() {
+            eprint!("{}", types::table(here()));
+        }
+        let names = chain([CHEAPEST], here().map(|row| &*row.name)).unique();
+        let question = Question::new(
+            "Types in order, with commas, or the cheapest that fits",
+            "machine-type",
+        );
+        let question = Question {
+            is_shown: true,
+            ..question
+                .among(names)
+                .allowing_several()
+                .suggesting(Some(CHEAPEST))
+        };
+        let question = question.knowing(example.map(|_| CHEAPEST));
         answers.machine_types = self.several(&args.machine_type, question).await?;
-        answers.machine_types.retain(|it| it != CHEAPEST);
-        let question = ask("The most machines", "max-size", Some("10"));
-        let max_size = self.one(&args.max_size, question).await?;
+        answers.machine_types.retain(|name| name != CHEAPEST);
+        answers.is_arm = example.is_some_and(|example| example.node().architecture == "arm64");
+
+        let question = Question::new("The most machines", "max-size").suggesting(Some(10));
+        answers.max_size = self.one(&args.max_size, question).await?;
         ensure!(
-            max_size.parse::<u32>().is_ok(),
+            answers.max_size.parse::<u32>().is_ok(),
             "--max-size: write a whole number"
         );
-        answers.max_size = max_size;
         Ok(first)
     }
+}
 
-    async fn optional(
-        &mut self,
-        given: &Option<String>,
-        text: &str,
-        flag: &str,
-        mut choices: Vec<String>,
-    ) -> Result<Option<String>> {
-        if choices.is_empty() && given.is_none() {
-            return Ok(None);
-        }
-        choices.push(NONE.to_owned());
-        let answer = self.one(given, choose(text, flag, &choices, None)).await?;
-        Ok((answer != NONE).then_some(answer))
-    }
+async fn read_cluster(connection: Option<&Connection>, args: &Args) -> Result<Option<Profile>> {
+    let Some(connection) = connection else {
+        ensure!(
+            args.like.is_none(),
+            "--like needs a cluster; give --kubeconfig, or set KUBECONFIG"
+        );
+        return Ok(None);
+    };
 
-    async fn user_data(&mut self, args: &Args) -> Result<UserData> {
-        let ways = words(&["k3s", "rke2", "kubeadm", OWN_FILE]);
-        let given =
-            (args.join.clone()).or(args.user_data_file.as_ref().map(|_| OWN_FILE.to_owned()));
-        let usual = Path::new(USER_DATA_FILE).exists().then_some(OWN_FILE);
-        let text = "The cluster's distribution, or a file with your own user data";
-        let distribution = self.one(&given, choose(text, "join", &ways, usual)).await?;
-        if distribution == OWN_FILE {
-            let question = ask("That file", "user-data-file", Some(USER_DATA_FILE));
-            return Ok(UserData::File(
-                self.one(&args.user_data_file, question).await?,
-            ));
-        }
-        let question = ask(
-            "The control plane's address, as nodes reach it",
-            "join-endpoint",
-            None,
-        );
-        let mut join = Join {
-            endpoint: self.one(&args.join_endpoint, question).await?,
-            ..Join::default()
-        };
-        if distribution != "kubeadm" {
-            let example = if distribution == "k3s" {
-                "k3s1"
-            } else {
-                "rke2r1"
-            };
-            let text = format!("The servers' release, such as v1.34.1+{example}");
-            join.release = Some(self.one(&args.release, ask(&text, "release", None)).await?);
-            let question = ask(
-                "The file with the agent token",
-                "join-token-file",
-                Some("join-token"),
-            );
-            join.token_file = Some(self.one(&args.join_token_file, question).await?);
-        }
-        let (text, answers) = (
-            "Does the cloud's controller manager run in it",
-            words(&["no", "yes"]),
-        );
-        let question = choose(text, "controller-manager", &answers, None);
-        join.has_controller_manager = self.one(&args.controller_manager, question).await? == "yes";
-        Ok(UserData::Join(Join {
-            distribution,
-            ..join
-        }))
-    }
+    eprintln!(
+        "{}",
+        printable(&format!("Reading {}.", connection.describe()))
+    );
+    let profile = connection.profile(args.like.as_deref()).await;
+    let remedy =
+        |error| anyhow::anyhow!("{error:#}; choose another --context, or {WITHOUT_CLUSTER}");
+    profile.map(Some).map_err(remedy)
+}
+
+/// A config with no group, which is enough to ask the cloud.
+fn account_config(answers: &Answers) -> Result<Config> {
+    let surroundings = Surroundings::of_process(Path::new(""));
+    let text = answers.head("unnamed");
+    let config = Config::parse_for(
+        Purpose::LookingUp,
+        Form::Config,
+        &text,
+        &surroundings,
+        &Inputs::default(),
+    );
+    config.map_err(super::without_places)
+}
+
+/// Contexts are often named `default`, which another cluster in the project may well have too.
+fn suggested_name(example: &Example, context: Option<String>) -> Option<String> {
+    let machine = &example.machine;
+    let from_uid = example
+        .cluster
+        .uid
+        .as_ref()
+        .map(|uid| format!("k8s-{uid:.8}"));
+    let candidates = [
+        machine.cluster.clone(),
+        machine.labels.get("cluster").cloned(),
+        context,
+        from_uid,
+    ];
+
+    let is_telling = |name: &String| !["", "default", "kubernetes"].contains(&name.as_str());
+    let is_valid = |name: &String| names::check_label_value(name).is_ok();
+    candidates
+        .into_iter()
+        .flatten()
+        .filter(is_telling)
+        .find(is_valid)
 }

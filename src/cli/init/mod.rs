@@ -1,6 +1,10 @@
 //! `davit init`.
 
+mod found;
 mod interview;
+mod joining;
+mod kubeadm;
+mod machine;
 mod questions;
 mod text;
 
@@ -12,11 +16,13 @@ use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 use serde_json::json;
 
+use super::cluster::ClusterFlags;
 use super::lookup::Lookup;
 use super::{print, prompt};
 use crate::config::{Config, Form, Purpose, json_schema};
 use crate::settings::{Faults, Inputs, Surroundings};
 use crate::status::printable;
+use interview::TOKEN;
 use questions::Interview;
 use text::{Answers, UserData};
 
@@ -33,9 +39,12 @@ pub struct Args {
     /// Replace a file that exists
     #[arg(long)]
     force: bool,
-    /// Ask nothing, and take the default where no flag answers
+    /// Ask nothing: take the suggested answers, and fail where there is none
     #[arg(long, short)]
     yes: bool,
+    /// The Node whose settings new nodes get [default: an ordinary worker]
+    #[arg(long, value_name = "NODE", conflicts_with = "no_cluster")]
+    like: Option<String>,
     /// hetzner or cloudstack
     #[arg(long, value_name = "KIND", help_heading = "Answers")]
     cloud: Option<String>,
@@ -71,12 +80,15 @@ pub struct Args {
     /// An image or template
     #[arg(long, value_name = "NAME", help_heading = "Answers")]
     image: Option<String>,
-    /// A network, or `none`
-    #[arg(long, value_name = "NAME", help_heading = "Answers")]
+    /// Networks, with commas, or `none`
+    #[arg(long, value_name = "NAMES", help_heading = "Answers")]
     network: Option<String>,
-    /// An SSH key, or `none`
-    #[arg(long, value_name = "NAME", help_heading = "Answers")]
+    /// SSH keys, with commas, or `none`
+    #[arg(long, value_name = "NAMES", help_heading = "Answers")]
     ssh_key: Option<String>,
+    /// CloudStack: the root disk, or `none` for the template's size
+    #[arg(long, value_name = "GIB", help_heading = "Answers")]
+    root_disk: Option<String>,
     /// Your own user data, in place of --join
     #[arg(
         long,
@@ -85,7 +97,7 @@ pub struct Args {
         help_heading = "Answers"
     )]
     user_data_file: Option<String>,
-    /// k3s, rke2 or kubeadm, for which davit writes the user data
+    /// k3s, rke2, kubeadm or talos, for which davit writes the user data
     #[arg(long, value_name = "DISTRIBUTION", help_heading = "Answers")]
     join: Option<String>,
     /// The control plane's address, as nodes reach it
@@ -94,14 +106,27 @@ pub struct Args {
     /// k3s and RKE2: the servers' release
     #[arg(long, value_name = "RELEASE", help_heading = "Answers")]
     release: Option<String>,
-    /// k3s and RKE2: the file with the agent token
+    /// A file with a lasting join token [default: davit makes a token for each machine]
     #[arg(long, value_name = "FILE", help_heading = "Answers")]
     join_token_file: Option<String>,
     /// Whether the cloud's controller manager runs in the cluster: yes or no
     #[arg(long, value_name = "ANSWER", help_heading = "Answers")]
     controller_manager: Option<String>,
+    /// The address that Nodes advertise: private, public, or ranges with commas
+    #[arg(long, value_name = "ADDRESS", help_heading = "Answers")]
+    node_ip: Option<String>,
+    /// Talos: the worker.yaml that the cluster's workers were made from
+    #[arg(
+        long,
+        value_name = "FILE",
+        conflicts_with = "user_data_file",
+        help_heading = "Answers"
+    )]
+    worker_file: Option<String>,
     #[command(flatten)]
     lookup: Lookup,
+    #[command(flatten)]
+    cluster_flags: ClusterFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -154,7 +179,12 @@ pub async fn run(args: Args) -> Result<()> {
     let (surroundings, inputs) = (Surroundings::of_process(directory), Inputs::default());
     let config = Config::parse_for(Purpose::WithoutSecrets, form, &text, &surroundings, &inputs);
     for warning in config.map_err(without_places)?.warnings {
-        eprintln!("warning: {}", printable(&warning.to_string()));
+        let text = printable(&warning.to_string());
+        ensure!(
+            !warning.path.ends_with("join.endpoint"),
+            "{text}; nothing was written"
+        );
+        eprintln!("warning: {text}");
     }
     if is_printed {
         return print(&text);
@@ -183,7 +213,7 @@ fn relocate_files(answers: &mut Answers, form: Form, directory: &Path) -> Result
         .filter(|(key, _)| key.ends_with("File"));
     let mut paths = account.map(|(_, path)| path).collect_vec();
     match &mut answers.user_data {
-        UserData::File(path) => paths.push(path),
+        UserData::File(path) | UserData::Talos(path) => paths.push(path),
         UserData::Join(join) => paths.extend(&mut join.token_file),
     }
     let sources = paths.iter().map(|it| it.to_string()).collect();
@@ -204,24 +234,30 @@ fn next_steps(path: &Path, form: Form, answers: &Answers, sources: &[String]) ->
     let mut lines = vec![format!(
         "\nWrote {name}, and a schema for your editor beside it. Next:\n"
     )];
-    let missing = sources.iter().filter(|it| !Path::new(it).exists());
-    lines.extend(missing.map(|it| format!("  # first save the file {}", printable(it))));
+    for path in sources.iter().filter(|path| !Path::new(path).exists()) {
+        if path != TOKEN {
+            lines.push(format!("  # first save the file {}", printable(path)));
+        } else if form == Form::Values {
+            lines.push(format!("  (umask 077; printenv {TOKEN} > {TOKEN})"));
+        }
+    }
+
     if form == Form::Config {
         lines.push(format!("  davit check --config {name}"));
         lines.push(format!("  davit trial {} --config {name}", answers.group));
     } else {
-        let mut keys = sources
+        let keys = sources
             .iter()
             .map(|it| format!("--from-file={}", shell_word(it)))
             .collect_vec();
-        if answers.is_hetzner() && answers.account.iter().all(|(key, _)| *key != "tokenFile") {
-            keys.push("--from-file=HCLOUD_TOKEN=<(printenv HCLOUD_TOKEN)".to_owned());
-        }
         let are_beside = sources
             .iter()
             .all(|it| Path::new(it).parent() == path.parent());
         let flag = if are_beside { "" } else { " --no-secrets" };
         lines.push(format!("  davit check --values {name}{flag}"));
+        if are_beside {
+            lines.push(format!("  davit trial {} --values {name}", answers.group));
+        }
         lines.push("  kubectl create namespace davit".to_owned());
         lines.push(format!(
             "  kubectl -n davit create secret generic {SECRET} {}",

@@ -1,4 +1,4 @@
-//! Takes each answer from its flag, or else asks for it.
+//! Takes each answer from its flag or from what is known, or else asks for it.
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
@@ -11,18 +11,21 @@ use crate::status::printable;
 pub const NONE: &str = "none";
 
 #[derive(Default)]
-pub struct Question<'a> {
-    pub text: &'a str,
-    pub flag: &'a str,
+pub struct Question {
+    pub text: &'static str,
+    pub flag: &'static str,
     /// Shown with numbers, by which they can be picked.
-    pub choices: &'a [String],
+    pub choices: Vec<String>,
     /// The choices have been shown in another form.
     pub is_shown: bool,
     /// An answer need not be one of the choices.
     pub is_open: bool,
     /// It takes several, with commas between them.
     pub is_list: bool,
+    /// Offered to the person, and taken when there is nobody to ask.
     pub default: Option<String>,
+    /// Taken without asking, unless the flag is given.
+    pub known: Option<String>,
 }
 
 pub struct Interview {
@@ -31,19 +34,23 @@ pub struct Interview {
 }
 
 impl Interview {
-    pub async fn one(&mut self, given: &Option<String>, question: Question<'_>) -> Result<String> {
+    pub async fn one(&mut self, given: &Option<String>, question: Question) -> Result<String> {
         Ok(self.several(given, question).await?.concat())
     }
 
     pub async fn several(
         &mut self,
         given: &Option<String>,
-        question: Question<'_>,
+        question: Question,
     ) -> Result<Vec<String>> {
         let Question { text, flag, .. } = question;
         if let Some(given) = given {
             return (question.read(given, false)).or_else(|why| bail!("--{flag}: {why}"));
         }
+        if let Some(known) = question.known {
+            return Ok(vec![known]);
+        }
+
         if self.can_ask && !question.choices.is_empty() && !question.is_shown {
             let numbered = (question.choices.iter().zip(1..)).map(|(it, n)| format!("  {n}) {it}"));
             eprintln!("\n{}", numbered.map(|it| printable(&it)).join("\n"));
@@ -68,7 +75,38 @@ impl Interview {
     }
 }
 
-impl Question<'_> {
+impl Question {
+    pub fn new(text: &'static str, flag: &'static str) -> Self {
+        Self {
+            text,
+            flag,
+            ..Self::default()
+        }
+    }
+
+    pub fn among(mut self, choices: impl IntoIterator<Item: ToString>) -> Self {
+        self.choices = choices
+            .into_iter()
+            .map(|choice| choice.to_string())
+            .collect();
+        self
+    }
+
+    pub fn allowing_several(mut self) -> Self {
+        self.is_list = true;
+        self
+    }
+
+    pub fn suggesting(mut self, answer: Option<impl ToString>) -> Self {
+        self.default = answer.map(|answer| answer.to_string());
+        self
+    }
+
+    pub fn knowing(mut self, answer: Option<impl ToString>) -> Self {
+        self.known = answer.map(|answer| answer.to_string());
+        self
+    }
+
     fn read(&self, line: &str, may_be_number: bool) -> Result<Vec<String>, String> {
         let parts = match self.is_list {
             true => line.split(',').collect(),

@@ -1,6 +1,6 @@
 //! The few fields of CloudStack's replies that davit reads. Null fields are left out of replies.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
 use jiff::Timestamp;
@@ -110,6 +110,10 @@ pub struct Vm {
     #[serde(default)]
     pub serviceofferingname: String,
     pub templateid: Option<String>,
+    pub templatename: Option<String>,
+    /// Names, with commas between them.
+    #[serde(alias = "keypair")]
+    pub keypairs: Option<String>,
     /// Set while a job works on the VM.
     pub jobid: Option<Text>,
     #[serde(default)]
@@ -119,7 +123,7 @@ pub struct Vm {
     #[serde(default)]
     pub nic: Vec<Nic>,
     #[serde(default)]
-    pub securitygroup: Vec<Reference>,
+    pub securitygroup: Vec<Entity>,
     #[serde(default)]
     pub affinitygroup: Vec<Reference>,
     #[serde(default, deserialize_with = "lenient")]
@@ -182,6 +186,11 @@ pub struct Reference {
 #[serde(default)]
 pub struct Nic {
     pub networkid: String,
+    pub networkname: String,
+    #[serde(deserialize_with = "lenient")]
+    pub netmask: Option<IpAddr>,
+    #[serde(deserialize_with = "lenient")]
+    pub ipaddress: Option<IpAddr>,
     pub isdefault: bool,
 }
 

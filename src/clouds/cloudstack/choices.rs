@@ -40,12 +40,15 @@ impl CloudStack {
         let ready = chain(&*templates.own, featured).filter(|it| it.isready);
         let networks = catalog.networks(&zone.id).await?;
         let networks = networks.iter().filter(|it| !it.lacks("UserData"));
-        let keys: Vec<Entity> = self
-            .client
-            .list(&self.client.scoped("listSSHKeyPairs"))
-            .await?;
+        // davit can do without key pairs, so a role may leave the command out.
+        let call = self.client.scoped("listSSHKeyPairs");
+        let keys = match self.client.list::<Entity>(&call).await {
+            Err(error) if !error.class.is_transient() => Vec::new(),
+            keys => keys?,
+        };
         Ok(Choices {
             images: ready.map(|it| it.name.clone()).unique().collect(),
+            stock_images: Vec::new(),
             networks: networks.map(|it| it.name.clone()).collect(),
             ssh_keys: keys.into_iter().map(|it| it.name).collect(),
         })

@@ -17,8 +17,8 @@ use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
 use crate::backend::{
-    Backend, Choices, ClusterView, Context, Fence, Find, ListedType, Listing, Offers, Order, Plans,
-    Pools, Resize, Result, Roster, SideResource, SideResources,
+    Backend, Choices, Clues, ClusterView, Context, Fence, Find, Inspection, ListedType, Listing,
+    Offers, Order, Plans, Pools, Resize, Result, Roster, SideResource, SideResources,
 };
 use crate::clock::Clock;
 use crate::model::{Group, GroupName, Machine, MachineId, Named, Text};
@@ -39,7 +39,9 @@ pub struct CloudStack {
     pub tagging: Tagging,
     pub addresses: Addresses,
     /// True until the cloud says otherwise.
-    pub may_expunge: AtomicBool,
+    pub allows_expunge: AtomicBool,
+    /// The key's role can forbid what the cloud allows.
+    pub has_refused_expunge: AtomicBool,
     /// Whether CKS is known to take a cordoned Node for Ready.
     pub cks_counts_cordoned: AtomicBool,
 }
@@ -59,7 +61,8 @@ impl CloudStack {
             looks: Looks::default(),
             tagging: Tagging::default(),
             addresses: Addresses::default(),
-            may_expunge: AtomicBool::new(true),
+            allows_expunge: AtomicBool::new(true),
+            has_refused_expunge: AtomicBool::new(false),
             cks_counts_cordoned: AtomicBool::new(false),
         }
     }
@@ -77,6 +80,10 @@ impl Backend for CloudStack {
 
     async fn choices(&self, location: &Named) -> Result<Choices> {
         self.list_choices(location).await
+    }
+
+    async fn inspect(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {
+        self.inspect_vm(clues).await
     }
 
     async fn list(&self) -> Result<Listing> {

@@ -12,6 +12,9 @@ use crate::backend::{Fence, Interner, Result, inconclusive, invalid};
 use crate::model::{Machine, MachineId};
 
 const DESTROY: &str = "destroyVirtualMachine";
+pub const CANNOT_EXPUNGE: &str = "the account may not expunge, so each deleted VM holds its disk and \
+    its address until the cloud expunges it, which is after a day by default; ask the operator to set \
+    allow.user.expunge.recover.vm and to allow expungeVirtualMachine for the role";
 
 impl CloudStack {
     pub async fn destroy(&self, machine: &Machine, fence: &dyn Fence) -> Result<()> {
@@ -56,14 +59,19 @@ impl CloudStack {
         Ok(Some(vm))
     }
 
+    pub fn may_expunge(&self) -> bool {
+        self.allows_expunge.load(Ordering::Relaxed)
+            && !self.has_refused_expunge.load(Ordering::Relaxed)
+    }
+
     /// Expunges if the key may, since a destroyed VM keeps its disk and address for a day.
     async fn destroy_as_allowed(&self, id: &MachineId, fence: &dyn Fence) -> Result<()> {
-        let expunge = self.may_expunge.load(Ordering::Relaxed);
+        let expunge = self.may_expunge();
         let mut answer = self.run_destroy(id, expunge, fence).await?;
         // The slower of two destroys fails to expunge, which says nothing of the key's rights.
         let is_denied = |it: &Refusal| it.says("expung") && !it.says("failed to expunge");
         if expunge && answer.as_ref().is_err_and(is_denied) {
-            self.may_expunge.store(false, Ordering::Relaxed);
+            self.has_refused_expunge.store(true, Ordering::Relaxed);
             answer = self.run_destroy(id, false, fence).await?;
         }
         match answer {

@@ -15,7 +15,7 @@ use crate::backend::{Find, Interner, Listing, Result, Row, Schedule, Watch, inco
 use crate::model::{Machine, MachineId, Phase};
 
 /// Without `stats` and `volume`, which cost the cloud the most.
-const DETAILS: &str = "servoff,tmpl,nics,secgrp,affgrp";
+pub const DETAILS: &str = "servoff,tmpl,nics,secgrp,affgrp";
 
 /// How soon a task wants to see a VM. Those that want the same share a call.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub struct Looks {
 }
 
 impl CloudStack {
-    fn vms(&self, details: &str) -> Call {
+    pub fn vms(&self, details: &str) -> Call {
         let call = self.client.scoped("listVirtualMachines");
         call.with("details", details)
     }

@@ -11,6 +11,7 @@ mod create;
 mod delete;
 mod finish;
 pub mod ini;
+mod inspect;
 mod inventory;
 mod labels;
 mod ownership;

@@ -9,6 +9,7 @@ use super::api::{Capabilities, Network, Template, Vm, Zone};
 use super::catalog::{Catalog, choose};
 use super::client::Call;
 use super::cloud::CloudStack;
+use super::delete::CANNOT_EXPUNGE;
 use super::ownership::HIDDEN_DETAILS;
 use super::settings::{GroupSection, GroupSettings};
 use super::{cks, labels, selection, sizing};
@@ -107,7 +108,7 @@ impl CloudStack {
         let limit = capability.apilimitmax.zip(capability.apilimitinterval);
         self.client.throttle.announce(limit);
         let may_expunge = capability.allowuserexpungerecovervm.unwrap_or(true);
-        self.may_expunge.store(may_expunge, Ordering::Relaxed);
+        self.allows_expunge.store(may_expunge, Ordering::Relaxed);
         let counts_cordoned = cks::counts_cordoned(&capability.cloudstackversion);
         (self.cks_counts_cordoned).store(counts_cordoned, Ordering::Relaxed);
         Ok(())
@@ -136,8 +137,7 @@ impl CloudStack {
         let templates = catalog.templates(&zone.id).await?;
         let version = group.kubernetes_version.as_deref().or(version);
         let references = (group.image).references(settings.arch(), &offer.location, version);
-        let template = references
-            .and_then(|it| templates.choose(&it, settings.arch(), &place, &mut offer.warnings));
+        let template = references.and_then(|it| templates.choose(&it, settings.arch(), &place));
         offer.image = template.as_ref().ok().map(|it| image_of(it));
         let sized = sizing::size(offering, template.as_ref().ok().copied(), settings, offer);
         let (template, sized) = (template?, sized?);
@@ -158,6 +158,9 @@ impl CloudStack {
         offer.attachments = Attachment::all(Drift::Network, &networks).collect();
         if section.any_public_ip && settings.public_ips.is_empty() {
             offer.draws.insert("public_ip".to_owned(), 1);
+        }
+        if !self.may_expunge() {
+            offer.warnings.push(CANNOT_EXPUNGE.to_owned());
         }
         if self.deploys.are_details_hidden() {
             offer.warnings.push(HIDDEN_DETAILS.to_owned());

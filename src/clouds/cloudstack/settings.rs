@@ -291,6 +291,10 @@ impl Account for Settings {
         self.groups.insert(group.name.clone(), settings);
     }
 
+    fn architectures(&self, group: &Group) -> Vec<Arch> {
+        Vec::from_iter(self.groups.get(&group.name).and_then(GroupSettings::arch))
+    }
+
     fn connect(&self, context: Context) -> Arc<dyn Backend> {
         Arc::new(CloudStack::new(self.clone(), context))
     }

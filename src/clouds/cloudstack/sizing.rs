@@ -85,9 +85,11 @@ pub fn size(
     let fixed_disk = offering.rootdisksize.filter(|size| *size > 0);
     let disk_gib = fixed_disk.or(section.root_disk_gib);
     let disk_bytes = disk_gib.map_or(template_bytes, |size| u64::from(size) * GIB);
+    // Among the offerings that requirements select, a larger disk than was asked for is no surprise.
+    let is_selected = settings.group.requirements.is_some();
     match (fixed_disk, section.root_disk_gib) {
         (None, Some(size)) => params.push(("rootdisksize", size)),
-        (Some(fixed), Some(size)) if fixed != size => offer.warnings.push(format!(
+        (Some(fixed), Some(size)) if fixed < size || fixed > size && !is_selected => offer.warnings.push(format!(
             "offering {name:?} fixes the root disk at {fixed} GiB, so `rootDiskGiB` has no effect"
         )),
         _ => {}

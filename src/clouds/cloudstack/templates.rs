@@ -20,13 +20,12 @@ pub struct Templates {
 
 impl Templates {
     /// The template of the first reference that has one: an id, a whole name or `key=value` tags.
-    /// A community template is taken by id, by name only as a last resort, and never by tags.
+    /// A community template is taken only by its id.
     pub fn choose(
         &self,
         references: &[String],
         arch: Option<Arch>,
         place: &str,
-        warnings: &mut Vec<String>,
     ) -> Result<&Template> {
         let fits = |it: &&Template| it.isready && arch.zip(it.arch).is_none_or(|(a, b)| a == b);
         let usable = || self.own.iter().chain(&*self.public).filter(fits);
@@ -42,22 +41,21 @@ impl Templates {
                 return Ok(template);
             }
         }
-        // A template can be named like a selector, too.
-        for name in references.iter().filter(|it| !it.contains('=')) {
-            if let Some(template) = search(TEMPLATE, place, name, usable())? {
-                warnings.push(format!(
-                    "template {name:?}{place} is a community template, whose name any account can \
-                     take; if you trust it, set `image` to its id {}",
-                    template.id
-                ));
-                return Ok(template);
-            }
-        }
         let quoted: Vec<String> = references.iter().map(|it| format!("{it:?}")).collect();
         let first = references.first().map_or("", String::as_str);
-        let hint = match usable().any(|it| references.iter().any(|tags| is_selected(it, tags))) {
-            true => "tags never select a community template, so give its id if you trust it".into(),
-            false => nearest(first, usable().map(Template::name)),
+        let is_meant = |template: &&Template| {
+            let is_named = |name: &String| template.name.trim().eq_ignore_ascii_case(name.trim());
+            references
+                .iter()
+                .any(|text| is_named(text) || is_selected(template, text))
+        };
+        let hint = match usable().find(is_meant) {
+            Some(community) => format!(
+                "only a community template matches, whose name and tags any account can take; if \
+                 you trust it with your join token, set `image` to its id {}",
+                community.id
+            ),
+            None => nearest(first, trusted().map(Template::name)),
         };
         Err(invalid(format!(
             "there is no ready {}template {}{place}; {hint}",

@@ -3,11 +3,11 @@
 //! The `hcloud` crate's models of these demand keys that the API no longer sends, and fail on any
 //! new enum value. Here enums stay text, and only what davit cannot do without is required.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::model::Named;
@@ -49,6 +49,7 @@ pub struct Rows<T> {
 pub struct One<T> {
     #[serde(alias = "server", alias = "server_type", alias = "image")]
     #[serde(alias = "placement_group", alias = "primary_ip", alias = "pricing")]
+    #[serde(alias = "firewall")]
     pub item: T,
 }
 
@@ -57,7 +58,7 @@ pub struct Reference {
     pub id: Id,
 }
 
-/// A firewall or an SSH key, and the head of anything else with a name.
+/// An SSH key, and the head of anything else with a name.
 #[derive(Clone, Deserialize)]
 pub struct Identity {
     pub id: Id,
@@ -91,6 +92,7 @@ macro_rules! resources {
 
 resources!(
     Identity,
+    Firewall,
     ServerType,
     Location,
     Network,
@@ -164,6 +166,7 @@ pub struct Protection {
 #[derive(Clone, Default, Deserialize)]
 pub struct PublicNet {
     pub ipv4: Option<PublicAddress>,
+    pub ipv6: Option<PublicAddress>,
     #[serde(default, deserialize_with = "or_empty")]
     pub firewalls: Vec<Reference>,
 }
@@ -171,6 +174,8 @@ pub struct PublicNet {
 #[derive(Clone, Deserialize)]
 pub struct PublicAddress {
     pub id: Option<Id>,
+    /// An address, or for IPv6 a range.
+    pub ip: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -302,6 +307,47 @@ pub struct Network {
     pub ip_range: Option<String>,
     #[serde(deserialize_with = "or_empty")]
     pub subnets: Vec<Subnet>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub routes: Vec<Route>,
+}
+
+#[derive(Deserialize)]
+pub struct Route {
+    pub destination: String,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Firewall {
+    pub id: Id,
+    pub name: String,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub labels: Labels,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub rules: Vec<Rule>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub applied_to: Vec<FirewallTarget>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rule {
+    pub direction: String,
+    pub protocol: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<String>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub source_ips: BTreeSet<String>,
+    pub description: Option<String>,
+}
+
+/// One server, or all that a selector matches.
+#[derive(Clone, Deserialize)]
+pub struct FirewallTarget {
+    pub label_selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct LabelSelector {
+    pub selector: String,
 }
 
 #[derive(Deserialize)]

@@ -15,13 +15,11 @@ const SPREAD: &str = "spread";
 
 pub fn of_plan(plan: &Plan) -> Vec<Attachment> {
     let settings = &plan.settings;
-    // Firewalls guard only the public interface.
-    let is_public = settings.public_ipv4 || settings.public_ipv6;
-    let firewalls = if is_public { &plan.firewalls[..] } else { &[] };
+    // The managed firewall is left out, so that servers from before it have not drifted.
     Vec::from_iter(chain!(
         Attachment::all(Drift::Network, &plan.networks),
         Attachment::all(Drift::Network, settings.subnet),
-        Attachment::all(Drift::Firewall, firewalls),
+        Attachment::all(Drift::Firewall, &plan.firewalls),
         Attachment::all(Drift::Placement, plan.placement_group),
         Attachment::all(Drift::Placement, settings.spread.then_some(SPREAD)),
     ))

@@ -58,6 +58,11 @@ impl Project {
                 .map(|it| it.title().to_owned())
                 .unique()
                 .collect(),
+            stock_images: images
+                .iter()
+                .filter_map(|image| image.name.clone())
+                .unique()
+                .collect(),
             networks: networks.map(|it| it.name.clone()).collect(),
             ssh_keys: keys.into_iter().map(|it| it.name).collect(),
         })

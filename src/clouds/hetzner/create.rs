@@ -9,7 +9,7 @@ use super::addresses::ADDRESS_MARK;
 use super::api::{Created, Id, Labels};
 use super::client::{Answer, Call};
 use super::offer::Plan;
-use super::ownership::{self, ADOPTION_LABEL, PRICE_MARK};
+use super::ownership::PRICE_MARK;
 use super::project::Project;
 use super::refusal;
 use crate::backend::{Order, Result};
@@ -58,6 +58,10 @@ impl Project {
     }
 
     async fn place_order(&self, order: &Order, plan: &Plan) -> Answer<Machine> {
+        let mut managed_firewall = None;
+        if plan.has_managed_firewall {
+            managed_firewall = Some(self.firewalls.of_group(&order.group.name).await?);
+        }
         let address = match plan.addresses.as_slice() {
             [] => None,
             pool => Some(self.addresses.claim(pool).await?),
@@ -68,12 +72,19 @@ impl Project {
         };
         let placement_group = seat.as_ref().map(|seat| seat.id).or(plan.placement_group);
         let address_id = address.as_ref().map(|address| address.id);
-        let body = self.request(order, plan, placement_group, address_id)?;
+        let body = self.request(order, plan, placement_group, address_id, managed_firewall)?;
         let call = Call::new("POST /servers").body(body);
-        let created: Created = match (self.client.send(call).await, &seat) {
-            (Ok(created), _) => created,
-            (Err(refusal), Some(seat)) => return Err(seat.refused(refusal)),
-            (Err(refusal), None) => return Err(refusal),
+        let created: Created = match self.client.send(call).await {
+            Ok(created) => created,
+            Err(mut refusal) => {
+                if let Some(seat) = &seat {
+                    refusal = seat.refused(refusal);
+                }
+                if let Some(id) = managed_firewall {
+                    refusal = self.firewalls.note_refused_order(id, refusal).await;
+                }
+                return Err(refusal);
+            }
         };
 
         let id = created.server.id;
@@ -95,6 +106,7 @@ impl Project {
         plan: &Plan,
         placement_group: Option<Id>,
         address: Option<Id>,
+        managed_firewall: Option<Id>,
     ) -> Result<Value> {
         let user_data = std::str::from_utf8(&order.user_data.bytes)
             .map_err(|_| CloudError::new(Class::Invalid, "Hetzner takes only UTF-8 user data"))?;
@@ -113,7 +125,13 @@ impl Project {
             image: plan.image.to_string(),
             user_data: Some(user_data.to_owned()).filter(|data| !data.is_empty()),
             networks: unless_empty(networks.iter().map(|id| id.cast_signed()).collect()),
-            firewalls: unless_empty(plan.firewalls.iter().map(firewall).collect()),
+            firewalls: unless_empty(
+                plan.firewalls
+                    .iter()
+                    .chain(&managed_firewall)
+                    .map(firewall)
+                    .collect()
+            ),
             ssh_keys: unless_empty(plan.ssh_keys.clone()),
             placement_group: placement_group.map(Id::cast_signed),
             start_after_create: Some(settings.subnet.is_none()),
@@ -132,17 +150,14 @@ impl Project {
     }
 
     fn labels(&self, order: &Order, plan: &Plan, address: Option<Id>) -> Labels {
-        let (group, hash) = (&order.group.name, &order.user_data.fingerprint);
-        let adoption = plan.settings.adopt.then(|| group.to_string());
+        let hash = &order.user_data.fingerprint;
         let optional = [
-            (ADOPTION_LABEL, adoption),
             (USER_DATA_MARK, (!hash.is_empty()).then(|| hash.to_string())),
             (REPLACES_MARK, order.replaces.as_deref().map(str::to_owned)),
             (PRICE_MARK, plan.hourly.map(|it| it.to_string())),
             (ADDRESS_MARK, address.map(|id| id.to_string())),
         ];
-        let mut labels = plan.settings.server_labels.clone();
-        labels.extend(ownership::marks(&self.cluster, group));
+        let mut labels = plan.settings.labels_of_servers(&self.cluster);
         for (key, value) in optional {
             labels.extend(value.map(|value| (key.to_owned(), value)));
         }

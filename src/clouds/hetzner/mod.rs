@@ -13,7 +13,9 @@ mod create;
 mod delete;
 mod faults;
 mod finish;
+mod firewall;
 mod images;
+mod inspect;
 mod inventory;
 mod labels;
 mod limits;
@@ -25,6 +27,7 @@ mod project;
 mod refusal;
 mod resolve;
 mod selection;
+mod selector;
 mod settings;
 mod spread;
 #[cfg(all(test, feature = "sim"))]
@@ -34,15 +37,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use secrecy::ExposeSecret;
 use url::Url;
 
 use super::{Account, GroupSections};
 use crate::backend::{Backend, Context};
-use crate::model::{Claim, Dialect, Group, GroupName};
+use crate::model::{Arch, Claim, Dialect, Group, GroupName};
 use crate::settings::Place;
 use project::Project;
-use settings::{Access, Settings};
+use settings::{Access, Settings, arch_by_name};
 pub use settings::{AccountSection, GroupSection};
 
 static DIALECT: Dialect = Dialect {
@@ -83,6 +87,26 @@ impl Account for HetznerAccount {
     fn add_group(&mut self, group: &Arc<Group>, sections: &GroupSections, at: &Place<'_>) {
         let settings = Settings::read(group, &sections.hetzner, at);
         self.groups.insert(group.name.clone(), Arc::new(settings));
+    }
+
+    fn architectures(&self, group: &Group) -> Vec<Arch> {
+        match &group.requirements {
+            Some(requirements) if requirements.arch.is_empty() => vec![Arch::default()],
+            Some(requirements) => requirements.arch.clone(),
+            None => {
+                let named = group
+                    .pairs
+                    .iter()
+                    .filter_map(|pair| arch_by_name(&pair.machine_type));
+                named.dedup().collect()
+            }
+        }
+    }
+
+    fn manages_firewalls(&self) -> bool {
+        self.groups
+            .values()
+            .any(|settings| settings.may_manage_firewall())
     }
 
     fn connect(&self, context: Context) -> Arc<dyn Backend> {

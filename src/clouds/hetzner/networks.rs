@@ -1,5 +1,7 @@
 //! The networks and the subnet that a group's servers join.
 
+use std::net::SocketAddrV4;
+
 use ipnet::Ipv4Net;
 
 use super::api::{Id, Location, Network, Subnet};
@@ -67,7 +69,8 @@ pub fn attachments(settings: &Settings, all: &[Network]) -> Result<Vec<Attachmen
 /// Why the group's servers have no way to the control plane's address, if that can be told.
 pub fn unreachable_endpoint(settings: &Settings, all: &[Network]) -> Option<String> {
     let needs = settings.group.user_data.join_needs()?;
-    let address = needs.endpoint.filter(|_| !needs.has_route)?;
+    let endpoint = needs.endpoint.parse::<SocketAddrV4>().ok();
+    let address = *endpoint.filter(|_| !needs.has_route)?.ip();
     let networks = Faults::default().find_among("network", all, &settings.networks);
     let ranges = Vec::from_iter(networks.iter().filter_map(|it| it.ip_range.as_deref()));
     let is_inside = |range: &&str| {

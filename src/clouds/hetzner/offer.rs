@@ -6,27 +6,30 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::api::{
-    Id, Identity, Image, Location, Network, PlacementGroup, Pricing, PrimaryIp, Resource,
+    Firewall, Id, Identity, Image, Location, Network, PlacementGroup, Pricing, PrimaryIp, Resource,
     ServerType,
 };
 use super::faults::{Faults, find};
 use super::labels::node_labels;
 use super::limits::{self, Draws};
 use super::networks::{attachments, unreachable_endpoint};
-use super::settings::Settings;
+use super::settings::{ManagedFirewall, Settings};
 use crate::backend::{Result, invalid};
-use crate::model::{self, Arch, Class, CloudError, Named, Offer, Pair, Retirement, Shape};
+use crate::model::{
+    self, Arch, Class, CloudError, Distribution, Named, Offer, Pair, Retirement, Shape, Text,
+};
 
 const GIBIBYTE: f64 = (1u64 << 30) as f64;
 const GIGABYTE: f64 = 1e9;
 
 /// What one `resolve` has read. A list that could not be read holds up only the groups that use it.
 pub struct Catalogue {
+    pub cluster: Text,
     pub now: Timestamp,
     pub server_types: Vec<ServerType>,
     pub locations: Vec<Location>,
     pub networks: Result<Arc<[Network]>>,
-    pub firewalls: Result<Vec<Identity>>,
+    pub firewalls: Result<Vec<Firewall>>,
     pub ssh_keys: Result<Vec<Identity>>,
     pub placement_groups: Result<Vec<PlacementGroup>>,
     pub primary_ips: Result<Vec<PrimaryIp>>,
@@ -42,7 +45,9 @@ pub struct Plan {
     pub hourly: Option<f64>,
     pub image: Id,
     pub networks: Vec<Id>,
+    /// The user's own. They guard only the public interface, so a server with none has none.
     pub firewalls: Vec<Id>,
+    pub has_managed_firewall: bool,
     pub ssh_keys: Vec<String>,
     pub placement_group: Option<Id>,
     /// The group's Primary IPs in this location.
@@ -80,6 +85,7 @@ impl Catalogue {
         let image = image.and_then(|image| faults.take(image));
         if let Some(image) = &image {
             describe_image(&mut offer, image);
+            offer.warnings.extend(lack_of_kubeadm(settings, image));
         }
 
         let all_networks = faults.list(&self.networks, &settings.networks);
@@ -89,7 +95,9 @@ impl Catalogue {
             settings,
             all_networks.map_or(&[], |all| all),
         ));
-        let firewalls = faults.find_each("firewall", &self.firewalls, &settings.firewalls);
+        let mut firewalls = faults.find_each("firewall", &self.firewalls, &settings.firewalls);
+        firewalls.retain(|_| settings.is_public());
+        let has_managed_firewall = faults.take(self.needs_managed_firewall(settings));
         let ssh_keys = faults.find_each("SSH key", &self.ssh_keys, &settings.ssh_keys);
         let placement = settings.placement_group.as_slice();
         let placement = faults.find_each("placement group", &self.placement_groups, placement);
@@ -101,6 +109,7 @@ impl Catalogue {
             image: image.map(|image| image.id).unwrap_or_default(),
             networks: networks.iter().map(|it| it.network).collect(),
             firewalls: firewalls.iter().map(|it| it.id).collect(),
+            has_managed_firewall: has_managed_firewall.unwrap_or_default(),
             ssh_keys: ssh_keys.iter().map(|it| it.name.clone()).collect(),
             placement_group: placement.first().map(|it| it.id),
             addresses: Vec::new(),
@@ -115,11 +124,31 @@ impl Catalogue {
             plan.draws = limits::draws(&plan, server_type, location);
         }
         offer.attachments = super::attachments::of_plan(&plan);
+        offer.is_exposed = settings.is_public()
+            && plan.firewalls.is_empty()
+            && !plan.has_managed_firewall
+            && self.is_selected_by_firewall(settings) == Ok(false);
         offer.draws = plan.draws.amounts.clone();
         offer.family_limit = plan.draws.family_limit;
         offer.problem = faults.into_problem();
         let plan = offer.problem.clone().map_or(Ok(plan), Err);
         (offer, plan)
+    }
+
+    /// Firewalls only add to what is allowed, so a second one would open ports that the user's closes.
+    fn needs_managed_firewall(&self, settings: &Settings) -> Result<bool> {
+        match settings.managed_firewall {
+            _ if !settings.is_public() => Ok(false),
+            ManagedFirewall::Always => Ok(true),
+            ManagedFirewall::ByDefault => Ok(!self.is_selected_by_firewall(settings)?),
+            ManagedFirewall::Never => Ok(false),
+        }
+    }
+
+    fn is_selected_by_firewall(&self, settings: &Settings) -> Result<bool> {
+        let labels = settings.labels_of_servers(&self.cluster);
+        let all = self.firewalls.as_ref().map_err(Clone::clone)?;
+        Ok(all.iter().any(|firewall| firewall.selects(&labels)))
     }
 
     fn describe_price(&self, offer: &mut Offer, server_type: &ServerType, settings: &Settings) {
@@ -210,6 +239,17 @@ pub fn shape_of(server_type: &ServerType) -> Result<Shape> {
         memory_bytes: (server_type.memory * GIBIBYTE) as u64,
         disk_bytes: (server_type.disk * GIGABYTE) as u64,
         gpu: None,
+    })
+}
+
+fn lack_of_kubeadm(settings: &Settings, image: &Image) -> Option<String> {
+    let needs = settings.group.user_data.join_needs()?;
+    let name = image.name.as_ref()?;
+    (needs.distribution == Distribution::Kubeadm && !needs.has_pre_commands).then(|| {
+        format!(
+            "Hetzner's image {name} has no kubeadm, so its servers cannot join; use a snapshot \
+             that has it, or install it in `join.preCommands`"
+        )
     })
 }
 

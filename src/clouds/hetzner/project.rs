@@ -3,6 +3,7 @@
 //! The memory only saves calls. A new backend finds all that it needs in the cloud.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,14 +13,15 @@ use super::addresses::Addresses;
 use super::api::{self, Id, Network, Pricing};
 use super::client::{Call, Client};
 use super::finish::Goal;
+use super::firewall::{self, Firewalls};
 use super::inventory::Scope;
 use super::offer::Plan;
 use super::progress::Progress;
 use super::settings::{Access, Settings};
 use super::spread::Spread;
 use crate::backend::{
-    Backend, Budget, Choices, Context, Fence, Find, ListedType, Listing, Offers, Order, Plans,
-    Result, SideResources, Stock,
+    Backend, Budget, Choices, Clues, Context, Fence, Find, Inspection, ListedType, Listing, Offers,
+    Order, Plans, Result, SideResource, SideResources, Stock,
 };
 use crate::clock::Clock;
 use crate::model::{GroupName, Machine, Named, Text};
@@ -35,6 +37,7 @@ pub struct Project {
     pub adoptable: Option<Scope>,
     pub progress: Progress,
     pub spread: Spread,
+    pub firewalls: Firewalls,
     pub addresses: Addresses,
     pub plans: Plans<Plan>,
     pub pricing: Mutex<Option<Arc<Pricing>>>,
@@ -61,6 +64,7 @@ impl Project {
                 context.cluster.clone(),
                 groups.values().map(|it| Arc::clone(&it.group)).collect(),
             ),
+            firewalls: Firewalls::new(Arc::clone(&client), context.cluster.clone(), groups.clone()),
             addresses: Addresses::new(Arc::clone(&client)),
             plans: Plans::default(),
             pricing: Mutex::default(),
@@ -109,6 +113,14 @@ impl Backend for Project {
         self.list_choices(location).await
     }
 
+    async fn inspect(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {
+        self.inspect_server(clues).await
+    }
+
+    async fn admit(&self, nodes: &[IpAddr]) -> Result<()> {
+        self.firewalls.admit(nodes).await
+    }
+
     async fn stock(&self) -> Result<Stock> {
         self.read_stock().await
     }
@@ -153,10 +165,31 @@ impl Backend for Project {
     }
 
     fn side_resources(&self) -> Option<&dyn SideResources> {
-        Some(&self.spread)
+        Some(self)
     }
 
     fn budgets(&self) -> Vec<Budget> {
         self.client.budgets()
+    }
+}
+
+#[async_trait]
+impl SideResources for Project {
+    async fn list(&self) -> Result<Vec<SideResource>> {
+        let mut resources = self.spread.list().await?;
+        resources.extend(self.firewalls.list().await?);
+        Ok(resources)
+    }
+
+    async fn release(&self, resource: &SideResource) -> Result<()> {
+        if resource.kind == firewall::KIND {
+            return self.firewalls.release(resource).await;
+        }
+        self.spread.release(resource).await
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        self.spread.tidy().await?;
+        self.firewalls.tidy().await
     }
 }

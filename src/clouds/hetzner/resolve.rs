@@ -64,13 +64,14 @@ impl Project {
 
         let any = |uses: fn(&Settings) -> bool| self.groups.values().any(|it| uses(it));
         let places = any(|group| group.spread || group.placement_group.is_some());
+        let guards = any(Settings::is_public);
         let pools = self.groups.values().flat_map(|group| &group.primary_ips);
         let pools = pools.map(String::as_str).collect();
         let (locations, networks, firewalls, ssh_keys, placement_groups, primary_ips, pricing) = tokio::join!(
             biased;
             self.read_list("GET /locations"),
             only_if(any(|it| !it.networks.is_empty()), self.refresh_networks()),
-            only_if(any(|it| !it.firewalls.is_empty()), self.read_list("GET /firewalls")),
+            only_if(guards, self.firewalls.read_all()),
             only_if(any(|it| !it.ssh_keys.is_empty()), self.read_list("GET /ssh_keys")),
             only_if(places, self.spread.read_all()),
             self.addresses.look_up(pools),
@@ -78,6 +79,7 @@ impl Project {
         );
         self.add_retired_types(&mut server_types).await?;
         Ok(Catalogue {
+            cluster: self.cluster.clone(),
             now: self.clock.now(),
             server_types,
             locations: locations?,

@@ -1,6 +1,7 @@
 //! Hetzner's sections of the config. The doc comments are the text of the config reference.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
@@ -9,8 +10,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
-use super::ownership::ADOPTION_LABEL;
-use crate::model::{Group, names};
+use super::api::Labels;
+use super::ownership::{ADOPTION_LABEL, marks};
+use crate::model::{Arch, Group, JoinNeeds, NodeIp, names};
 use crate::settings::Place;
 use crate::settings::Texts;
 
@@ -25,7 +27,8 @@ pub const PLACEMENT_GROUP_SIZE: usize = 10;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AccountSection {
-    /// A file that holds a read and write API token. Default: the variable `HCLOUD_TOKEN`.
+    /// A file that holds a read and write API token. Default: the variable `HCLOUD_TOKEN`, which
+    /// also stands in for a missing file of that name.
     token_file: Option<String>,
     /// The API's base URL. Default: the variable `HCLOUD_ENDPOINT`, else
     /// `https://api.hetzner.cloud/v1`.
@@ -45,8 +48,11 @@ pub struct GroupSection {
     /// The subnet of one of `networks` that servers get their address from, such as `10.0.1.0/24`.
     /// Default: Hetzner chooses.
     subnet: Option<String>,
-    /// Firewalls by name or id, at most 5.
-    firewalls: Texts,
+    /// Firewalls of yours by name or id, at most 5. An empty list also turns off `managedFirewall`.
+    firewalls: Option<Texts>,
+    /// Has davit keep a firewall that admits SSH, HTTP, HTTPS, NodePorts and the cluster's own Nodes.
+    /// Default: `true` where `join` or `talos` has a private `nodeIP` and no firewall of yours applies.
+    managed_firewall: Option<bool>,
     /// SSH keys by name or id. Without one, Hetzner sets a root password, which davit discards.
     ssh_keys: Texts,
     /// A placement group of yours, by name or id. It holds 10 servers.
@@ -86,6 +92,7 @@ pub struct Settings {
     pub networks: Vec<String>,
     pub subnet: Option<Ipv4Net>,
     pub firewalls: Vec<String>,
+    pub managed_firewall: ManagedFirewall,
     pub ssh_keys: Vec<String>,
     pub placement_group: Option<String>,
     pub spread: bool,
@@ -95,6 +102,26 @@ pub struct Settings {
     pub primary_ips: Vec<String>,
     pub adopt: bool,
     pub zone_label: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ManagedFirewall {
+    Always,
+    /// Unless a firewall of the user's applies to the servers by their labels.
+    ByDefault,
+    Never,
+}
+
+impl ManagedFirewall {
+    fn of(group: &Group, section: &GroupSection) -> Self {
+        let node_ip = group.user_data.node_ip();
+        let is_private = !node_ip.is_empty() && node_ip.iter().all(|choice| choice.is_private());
+        match section.managed_firewall {
+            Some(true) => Self::Always,
+            None if is_private && section.firewalls.is_none() => Self::ByDefault,
+            _ => Self::Never,
+        }
+    }
 }
 
 impl Access {
@@ -114,6 +141,12 @@ impl Access {
 
 fn read_token(section: &AccountSection, at: &Place<'_>) -> Option<SecretString> {
     let token = match (&section.token_file, at.variable("HCLOUD_TOKEN")) {
+        // One config then serves a shell that has the variable and a pod that has the file.
+        (Some(path), Some(token))
+            if Path::new(path).ends_with("HCLOUD_TOKEN") && !at.has_file(path) =>
+        {
+            token.into()
+        }
         (Some(path), _) => at.read_secret(path)?,
         (None, Some(token)) => token.into(),
         (None, None) if at.excuse("HCLOUD_TOKEN") => return None,
@@ -135,11 +168,16 @@ impl Settings {
         check_architectures(group, &at.key("machineType"));
         let at = at.key("hetzner");
         let placement_group = section.placement_group.as_deref().map(str::trim);
+        let firewalls = section.firewalls.clone().unwrap_or_default();
+        let managed_firewall = ManagedFirewall::of(group, section);
+        let most_firewalls =
+            MAX_FIREWALLS - usize::from(managed_firewall == ManagedFirewall::Always);
         let settings = Self {
             group: Arc::clone(group),
             networks: read_list(&section.networks, MAX_NETWORKS, &at.key("networks")),
             subnet: read_subnet(section.subnet.as_deref(), &at.key("subnet")),
-            firewalls: read_list(&section.firewalls, MAX_FIREWALLS, &at.key("firewalls")),
+            firewalls: read_list(&firewalls, most_firewalls, &at.key("firewalls")),
+            managed_firewall,
             ssh_keys: read_list(&section.ssh_keys, usize::MAX, &at.key("sshKeys")),
             placement_group: placement_group.map(str::to_owned),
             spread: section.spread,
@@ -157,9 +195,40 @@ impl Settings {
         settings
     }
 
+    pub fn is_public(&self) -> bool {
+        self.public_ipv4 || self.public_ipv6
+    }
+
+    pub fn may_manage_firewall(&self) -> bool {
+        self.is_public() && self.managed_firewall != ManagedFirewall::Never
+    }
+
+    /// The labels that all new servers of the group have.
+    pub fn labels_of_servers(&self, cluster: &str) -> Labels {
+        let mut labels = self.server_labels.clone();
+        labels.extend(marks(cluster, &self.group.name));
+        if self.adopt {
+            labels.insert(ADOPTION_LABEL.to_owned(), self.group.name.to_string());
+        }
+        labels
+    }
+
     fn check_interfaces(&self, at: &Place<'_>) {
         if self.networks.is_empty() && !at.key("networks").is_explained() {
-            if !self.public_ipv4 && !self.public_ipv6 {
+            let has_no_commands = |needs: JoinNeeds| !needs.has_pre_commands;
+            if self.group.user_data.node_ip().contains(&NodeIp::Private)
+                && self
+                    .group
+                    .user_data
+                    .join_needs()
+                    .is_some_and(has_no_commands)
+            {
+                at.key("networks").warn(
+                    "`join.nodeIP` waits for a private address, which a server in no network never \
+                     gets; name the cluster's network here, or remove `nodeIP`",
+                );
+            }
+            if !self.is_public() {
                 at.key("publicIPv4").fault(
                     "a server with no interface cannot start; add `networks`, or turn on \
                      `publicIPv4` or `publicIPv6`",
@@ -184,7 +253,7 @@ impl Settings {
 
     fn check_reach(&self, at: &Place<'_>) {
         let needs = self.group.user_data.join_needs();
-        if !self.public_ipv4 && needs.is_some_and(|it| it.downloads && !it.has_route) {
+        if !self.public_ipv4 && needs.is_some_and(|it| it.release.is_some() && !it.has_route) {
             at.key("publicIPv4").warn(
                 "`join` downloads its release, and without IPv4 or a route a server cannot; set \
                  `join.gateway` to a NAT gateway, or use `release: preinstalled`",
@@ -261,12 +330,23 @@ fn read_subnet(text: Option<&str>, at: &Place<'_>) -> Option<Ipv4Net> {
     })
 }
 
-/// Only the cloud knows a type's architecture, but the names are enough for a warning.
+/// Only the cloud knows a type's architecture, but its name is enough for a warning.
+pub fn arch_by_name(server_type: &str) -> Option<Arch> {
+    if server_type.to_lowercase().starts_with("cax") {
+        return Some(Arch::Arm64);
+    }
+    server_type.parse::<u64>().is_err().then_some(Arch::Amd64)
+}
+
 fn check_architectures(group: &Group, at: &Place<'_>) {
-    let names = group.pairs.iter().map(|it| it.machine_type.to_lowercase());
-    let (arm, x86): (Vec<_>, Vec<_>) =
-        (names.filter(|it| it.parse::<u64>().is_err())).partition(|it| it.starts_with("cax"));
-    if let (Some(arm), Some(x86)) = (arm.first(), x86.first()) {
+    let first_of = |arch| {
+        let mut names = group
+            .pairs
+            .iter()
+            .map(|pair| pair.machine_type.to_lowercase());
+        names.find(|name| arch_by_name(name) == Some(arch))
+    };
+    if let (Some(arm), Some(x86)) = (first_of(Arch::Arm64), first_of(Arch::Amd64)) {
         at.warn(format!(
             "{arm} is Arm and {x86} is x86, so a stock-out changes the architecture under the \
              pods; make two groups, or say that both will do with `requirements.arch`"

@@ -248,6 +248,7 @@ impl SideResources for Spread {
                 name: listed.name.clone(),
                 group: self.owner(listed)?.into(),
                 in_use: !listed.servers.is_empty(),
+                is_kept: false,
                 hourly: Some(0.0),
             })
         };

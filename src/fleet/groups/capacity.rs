@@ -1,13 +1,22 @@
-//! Corrects the templates by the capacities that real Nodes report.
+//! Corrects the templates by what real Nodes report.
 
 use std::collections::BTreeMap;
 
 use super::{Groups, Member};
-use crate::model::{CloudName, Machine, Quantity, Text};
+use crate::fleet::Node;
+use crate::model::{Amount, CloudName, GroupName, Machine, Observed, Quantity, Text};
 
-/// The smallest capacities that real Nodes have reported. They outlast the Nodes and the groups.
+const STORAGE: &str = "ephemeral-storage";
+/// A Node with a lower pod limit has hardly room for its DaemonSets, and is not believed.
+const FEWEST_PODS: u64 = 16;
+
+/// The least that real Nodes have offered to pods. It outlasts the Nodes and the groups.
 #[derive(Default)]
-pub struct ObservedCapacity(BTreeMap<Hardware, BTreeMap<String, Quantity>>);
+pub struct ObservedCapacity {
+    capacities: BTreeMap<Hardware, BTreeMap<String, Quantity>>,
+    /// Each without its capacity, since it holds for all of a group's types.
+    reserves: BTreeMap<Software, Observed>,
+}
 
 /// What decides a machine's capacity. Some types leave their size to the group, so it counts too.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,11 +28,12 @@ struct Hardware {
     disk_bytes: u64,
 }
 
-/// What a Node reports. Zero stands for a figure that it lacks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Capacity {
-    pub memory: Quantity,
-    pub disk: Quantity,
+/// What decides a kubelet's reserves and pod limit.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Software {
+    group: GroupName,
+    image: Option<Text>,
+    user_data_hash: Option<Text>,
 }
 
 impl Hardware {
@@ -40,9 +50,19 @@ impl Hardware {
     }
 }
 
+impl Software {
+    fn of(member: &Member, hardware: &Hardware) -> Self {
+        Self {
+            group: member.spec.name.clone(),
+            image: hardware.image.clone(),
+            user_data_hash: member.make().user_data_hash.cloned(),
+        }
+    }
+}
+
 impl ObservedCapacity {
-    /// Notes a Node's capacity, if its machine is just what its member would order now.
-    pub fn note(&mut self, member: &Member, machine: &Machine, capacity: Capacity) {
+    /// Learns from a Node, if its machine is just what its member would order now.
+    pub fn note(&mut self, member: &Member, machine: &Machine, node: &Node) {
         let Some(hardware) = Hardware::of(member) else {
             return;
         };
@@ -53,27 +73,79 @@ impl ObservedCapacity {
         if !same_image || !same_type || !member.drift_of(machine).is_empty() {
             return;
         }
-        for (resource, seen, nominal) in [
-            ("memory", capacity.memory, hardware.memory_bytes),
-            ("ephemeral-storage", capacity.disk, hardware.disk_bytes),
-        ] {
+
+        self.note_reserves(Software::of(member, &hardware), node);
+        self.note_capacity(hardware, node);
+    }
+
+    fn note_capacity(&mut self, hardware: Hardware, node: &Node) {
+        let sizes = [
+            ("memory", hardware.memory_bytes),
+            (STORAGE, hardware.disk_bytes),
+        ];
+        let known = self.capacities.entry(hardware).or_default();
+
+        for (resource, bytes) in sizes {
             // More than the nominal size comes from a disk that other groups' machines may lack.
-            let seen = seen.min(Quantity::units(nominal));
-            if seen > Quantity::ZERO {
-                let known = self.0.entry(hardware.clone()).or_default();
+            let nominal = Quantity::units(bytes);
+            let seen = node.capacity.get(resource).min(nominal);
+            if is_plausible(seen, nominal) {
                 let least = known.entry(resource.to_owned()).or_insert(seen);
                 *least = seen.min(*least);
             }
         }
     }
+
+    fn note_reserves(&mut self, software: Software, node: &Node) {
+        let known = self.reserves.entry(software).or_default();
+
+        for resource in ["cpu", "memory", STORAGE] {
+            let capacity = node.capacity.get(resource);
+            let allocatable = node.spec.allocatable.get(resource);
+            if !is_plausible(allocatable, capacity) {
+                continue;
+            }
+
+            // What a disk holds back is mostly its eviction threshold, which is a share of its size.
+            let held_back = capacity.minus(allocatable);
+            let seen = if resource == STORAGE {
+                Amount::share(held_back, capacity)
+            } else {
+                Amount::Fixed(held_back)
+            };
+            let most = known.reserved.entry(resource.to_owned()).or_insert(seen);
+            if seen.of(capacity) > most.of(capacity) {
+                *most = seen;
+            }
+        }
+
+        let pods = node.spec.allocatable.get("pods");
+        if pods >= Quantity::units(FEWEST_PODS) {
+            known.max_pods = Some(known.max_pods.map_or(pods, |least| least.min(pods)));
+        }
+    }
+
+    fn of(&self, member: &Member) -> Option<Observed> {
+        let hardware = Hardware::of(member)?;
+        let reserves = self.reserves.get(&Software::of(member, &hardware));
+        Some(Observed {
+            capacity: self.capacities.get(&hardware).cloned().unwrap_or_default(),
+            ..reserves.cloned().unwrap_or_default()
+        })
+    }
+}
+
+/// A kubelet can report anything. One that reports next to nothing must not leave its group with
+/// templates that no pod fits.
+fn is_plausible(part: Quantity, whole: Quantity) -> bool {
+    part > Quantity::ZERO && part.plus(part) >= whole
 }
 
 impl Groups {
-    /// Bases every template on what has been observed of its hardware, or else on the estimate.
+    /// Bases every template on what has been observed, or else on the estimate.
     pub fn apply_observed_capacity(&mut self, observed: &ObservedCapacity) {
         for member in self.members.values_mut() {
-            let known = Hardware::of(member).and_then(|it| observed.0.get(&it).cloned());
-            let known = known.unwrap_or_default();
+            let known = observed.of(member).unwrap_or_default();
             if member.observed != known {
                 member.observed = known;
                 member.derive();

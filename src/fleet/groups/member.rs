@@ -1,14 +1,15 @@
 //! One type and location of a group, which the autoscaler sees as a node group of its own.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::availability::Refused;
 use super::canary::Canary;
 use crate::fleet::{Context, EventKind, NodeRef, Subject};
 use crate::model::{
-    Drift, Group, Machine, Make, MemberId, NodeSpec, Offer, Pair, Quantity, Template, Text,
+    Drift, Group, Machine, Make, MemberId, NodeSpec, Observed, Offer, Pair, Template, Text,
+    is_role_label,
 };
 
 #[derive(Default)]
@@ -30,8 +31,7 @@ pub struct Member {
     pub joined: u32,
     /// An order has failed and is not listed as such, because other machines are on their way.
     pub withholds_failures: bool,
-    /// The smallest capacities that real Nodes of its type and image have reported.
-    pub(super) observed: BTreeMap<String, Quantity>,
+    pub(super) observed: Observed,
     pub(super) canary: Option<Canary>,
     pub(super) refused: Option<Refused>,
     hourly: Option<f64>,
@@ -163,7 +163,7 @@ impl Member {
             }
         }
         if offer.image != old.image {
-            self.observed.clear();
+            self.observed = Observed::default();
         }
         self.offer = Some(Arc::new(offer));
         self.derive();
@@ -173,7 +173,9 @@ impl Member {
         for (label, promised) in &self.template.labels {
             let found = match node.labels.get(label) {
                 Some(value) if value != promised => format!("{label}={}", value.escape_debug()),
-                None if settled && !label.starts_with("beta.") => format!("no label {label}"),
+                None if settled && !label.starts_with("beta.") && !is_role_label(label) => {
+                    format!("no label {label}")
+                }
                 _ => continue,
             };
             if self.pair.is_some() && self.contradicted.insert(label.clone()) {

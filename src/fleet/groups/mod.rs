@@ -20,7 +20,7 @@ use crate::model::{
     CloudName, Group, GroupName, Machine, MemberId, Offer, Options, Pair, Selection, names,
 };
 pub use availability::Unavailability;
-pub use capacity::{Capacity, ObservedCapacity};
+pub use capacity::ObservedCapacity;
 use join_failures::JoinFailures;
 pub use member::Member;
 use ranks::Ranks;

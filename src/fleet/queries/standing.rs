@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::View;
 use crate::fleet::nodes::Identified;
-use crate::fleet::{Capacity, Entry, NodeRef, ObservedCapacity, Stage};
-use crate::model::{Claim, CloudName, Drift, MachineId, MachineName, Phase};
+use crate::fleet::{Entry, Node, NodeRef, ObservedCapacity, Stage};
+use crate::model::{Claim, CloudName, Drift, Group, MachineId, MachineName, Phase};
 
 /// How a machine compares with what its group would order now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,17 +45,17 @@ pub struct Vacancy {
 }
 
 impl<'a> View<'a> {
-    pub fn observe_capacity(
-        self,
-        node: &NodeRef,
-        capacity: Capacity,
-        observed: &mut ObservedCapacity,
-    ) {
-        if let Some(entry) = self.entry_of(node)
+    pub fn observe_capacity(self, node: &Node, observed: &mut ObservedCapacity) {
+        if let Some(entry) = self.entry_of(&node.reference)
             && let Some((member, machine)) = self.member_of(entry).zip(entry.machine())
         {
-            observed.note(member, machine, capacity);
+            observed.note(member, machine, node);
         }
+    }
+
+    /// The group of the live machine that a Node is on.
+    pub fn group_of(self, node: &NodeRef) -> Option<&'a Group> {
+        Some(&self.member_of(self.entry_of(node)?)?.spec)
     }
 
     /// `None` if the Node is not on a live machine of ours, or if nothing can be told yet.
@@ -90,7 +90,9 @@ impl<'a> View<'a> {
 
     pub fn inherited_joiners(self) -> Vec<Joiner> {
         let mut joiners = Vec::new();
-        for member in (self.groups.members()).filter(|it| it.spec.user_data.needs_credentials()) {
+        for member in
+            (self.groups.members()).filter(|it| it.spec.user_data.needs_credentials().is_some())
+        {
             for (_, entry) in self.machines.of_member(&member.id) {
                 if let Some(machine) = entry.machine()
                     && entry.ordered.is_none()

@@ -1,8 +1,9 @@
 //! Cuts Kubernetes' objects down to the records that davit keeps.
 
+pub mod addresses;
 mod constraints;
 pub mod node;
 mod pod;
-mod requests;
+pub mod requests;
 mod selectors;
 mod volumes;

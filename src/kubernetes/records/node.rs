@@ -1,5 +1,6 @@
 //! Between Kubernetes' Node object and what davit keeps of it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -7,11 +8,12 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::addresses;
 use super::requests::resources;
 use crate::backend::ClusterNode;
 use crate::fleet::{Marks, Node, NodeRef, Record};
 use crate::kubernetes::stream::Watched;
-use crate::model::{Effect, Taint};
+use crate::model::{Effect, Taint, is_public};
 use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
 use crate::scheduling::{self, DELETION_TAINT};
 
@@ -63,6 +65,7 @@ impl From<core::Node> for Node {
             spec: Arc::new(spec),
             state: state_of(&node),
             capacity: resources(status.and_then(|status| status.capacity.as_ref())),
+            public_addresses: public_addresses(&node),
             marks,
         }
     }
@@ -81,6 +84,13 @@ impl From<Node> for ClusterNode {
             is_leaving: node.state.tainted_for_deletion.is_some(),
         }
     }
+}
+
+fn public_addresses(node: &core::Node) -> Box<[IpAddr]> {
+    let in_use = addresses::internal(node)
+        .into_iter()
+        .chain(addresses::of_overlay(node));
+    in_use.filter(|address| is_public(*address)).collect()
 }
 
 fn raw_taints(node: &core::Node) -> impl Iterator<Item = &core::Taint> {

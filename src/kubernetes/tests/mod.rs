@@ -1,8 +1,10 @@
 //! The real engine and Hetzner backend, between a simulated cloud and a cluster in memory.
 
 mod against_scheduler;
+mod firewalls;
 mod local_volumes;
 mod nodes;
+mod ownership;
 mod priorities;
 mod replacement;
 mod scheduling;
@@ -55,11 +57,19 @@ fn group(name: &str, changes: Value) -> Value {
     group
 }
 
+/// With only these of the features that read or delete Nodes.
 fn config(features: &[&str], groups: &[Value]) -> Config {
-    let features = features.iter().map(|name| (*name, true));
+    config_of("prod", features, groups)
+}
+
+fn config_of(cluster: &str, features: &[&str], groups: &[Value]) -> Config {
+    let off = ["deleteNodes", "learnCapacity"].map(|name| (name, false));
+    let features = off
+        .into_iter()
+        .chain(features.iter().map(|name| (*name, true)));
     let file = json!({
         "version": 1,
-        "cluster": "prod",
+        "cluster": cluster,
         "kubernetes": features.collect::<Value>(),
         "clouds": {"main": {"hetzner": {"endpoint": "http://127.0.0.1:1/v1"}}},
         "nodeGroups": groups,
@@ -102,6 +112,8 @@ impl Rig {
         }
         let engine = Engine::new(config, wiring).unwrap();
         let (mut tasks, stop) = (JoinSet::new(), CancellationToken::new());
+        let guard = controllers.guard_ownership(&engine);
+        tasks.spawn(async { panic!("{:?}", guard.await) });
         tasks.spawn(controllers.start(&engine).await);
         tasks.spawn(Arc::clone(&engine).run(stop));
         Self {

@@ -277,3 +277,59 @@ async fn a_standby_makes_no_call() {
     assert!(!rig.has_node(&machines[0]));
     assert_eq!(rig.marks(&machines[1]), drifted("user-data"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_template_follows_the_reserves_and_the_pod_limit_of_real_nodes() {
+    let mut rig = Rig::start(config(&["learnCapacity"], &[group("a", json!({}))])).await;
+    let machine = rig.boot("a", 1).await.remove(0);
+    rig.join(&machine, "3814Mi");
+    {
+        let nodes = &mut rig.cluster.world().nodes;
+        let node = nodes.get_mut(&machine.name).unwrap();
+        let sizes = |list: [(&'static str, &str); 4]| {
+            Resources::from_iter(list.map(|(name, size)| (name, size.parse().unwrap())))
+        };
+        node.capacity = sizes([
+            ("cpu", "2"),
+            ("memory", "3814Mi"),
+            ("ephemeral-storage", "70Gi"),
+            ("pods", "250"),
+        ]);
+        Arc::make_mut(&mut node.spec).allocatable = sizes([
+            ("cpu", "1700m"),
+            ("memory", "2800Mi"),
+            ("ephemeral-storage", "60Gi"),
+            ("pods", "250"),
+        ]);
+    }
+    rig.run(15).await;
+
+    let template = rig.engine.template("a");
+    let allocatable =
+        ["cpu", "memory", "pods"].map(|name| template.resources[name].allocatable().to_string());
+    assert_eq!(allocatable, ["1700m", "2800Mi", "250"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_gets_its_groups_role_labels_once_it_has_joined() {
+    const ROLE: &str = "node-role.kubernetes.io/worker";
+    let groups = [
+        group("a", json!({"labels": {ROLE: ""}})),
+        group("b", json!({})),
+    ];
+    let mut rig = Rig::start(config(&[], &groups)).await;
+    let with_role = rig.grow("a", 1).await.remove(0);
+    let without = rig.grow("b", 1).await.remove(0);
+    rig.run(600).await;
+
+    let has_role = |machine: &SimMachine| {
+        rig.cluster.world().nodes[&machine.name]
+            .spec
+            .labels
+            .get(ROLE)
+            .is_some()
+    };
+    assert!(has_role(&with_role) && !has_role(&without));
+    assert_eq!(rig.calls("label_node"), 1);
+    assert_eq!(rig.engine.template("a").labels[ROLE], "");
+}

@@ -16,7 +16,7 @@ fn joining() -> Config {
 }
 
 /// A certificate, and the hash of its key.
-fn authority() -> (String, String) {
+pub fn authority() -> (String, String) {
     let key = KeyPair::generate().unwrap();
     let certificate = CertificateParams::default().self_signed(&key).unwrap();
     let hash = ring::digest::digest(&ring::digest::SHA256, &key.subject_public_key_info());
@@ -187,4 +187,51 @@ async fn the_next_process_removes_the_tokens_but_only_once_it_is_active() {
     assert!(!rig.admits(&machines[0]) && rig.admits(&machines[1]));
     rig.run(1800).await;
     assert_eq!((rig.token_count(), rig.calls("delete_token")), (0, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn k3s_and_rke2_get_a_token_that_pins_the_clusters_authority() {
+    let certificate = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+    let hash = ring::digest::digest(&ring::digest::SHA256, certificate.as_bytes());
+
+    for (distribution, release) in [("k3s", "v1.34.1+k3s1"), ("rke2", "v1.34.1+rke2r1")] {
+        let join = json!({
+            "distribution": distribution,
+            "endpoint": "10.0.1.2",
+            "release": release,
+            "perMachineToken": true,
+        });
+        let groups = [group("a", json!({"userData": null, "join": join}))];
+        let mut rig = Rig::start(config(&[], &groups)).await;
+        rig.cluster.world().root_ca = Some(certificate.clone());
+
+        let machine = rig.boot("a", 1).await.remove(0);
+        let token = rig.cluster.world().tokens.values().next().cloned().unwrap();
+        let whole = format!(
+            "K10{}::{}.{}",
+            hex::encode(hash),
+            token.id,
+            token.secret.expose_secret()
+        );
+        assert!(String::from_utf8_lossy(&machine.user_data).contains(&whole));
+        assert_eq!(token.distribution.name(), distribution);
+
+        rig.join(&machine, "1Gi");
+        rig.run(60).await;
+        assert_eq!(rig.token_count(), 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_token_lasts_as_long_as_the_autoscaler_waits_for_a_node() {
+    let mut rig = start().await;
+    let flags = crate::model::Options {
+        provision_time: Some(Duration::from_mins(45)),
+        ..Default::default()
+    };
+    rig.engine.note_default_options(AUTOSCALER, flags);
+
+    let machine = rig.boot("a", 1).await.remove(0);
+    rig.run(44 * 60).await;
+    assert!(rig.admits(&machine));
 }

@@ -37,7 +37,14 @@ fn it_is_used_only_with_its_flags() {
 fn the_older_variables_serve_all_groups() {
     let flags = [POOL, "--nodes", "1:2:CAX11:NBG1:Arm_1.x", "--cluster=prod"];
     let config = drop_in(&flags, &[SCRIPT, IMAGE]).unwrap();
-    assert_eq!(config.warnings, []);
+    let [warning] = &config.warnings[..] else {
+        panic!("{:?}", config.warnings)
+    };
+    assert!(
+        warning
+            .message
+            .contains("Arm_1.x is arm64 and has no taint")
+    );
     assert_eq!(&*config.cluster, "prod");
     assert_eq!(spec(&config.groups[1]), "1:2:cax11:nbg1:Arm_1.x");
     for group in &config.groups {

@@ -1,6 +1,5 @@
 //! One group as plain data, which gives snapshots and carries plans out.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -82,7 +81,7 @@ impl World {
         };
         self.members.push(Offered {
             id: format!("a-{cpus}-{location}").into(),
-            template: Template::new(&self.spec.node, &offer, &BTreeMap::new()),
+            template: Template::new(&self.spec.node, &offer, &Default::default()),
             offer,
         });
     }
@@ -155,6 +154,7 @@ impl World {
         let state = self.state(index);
         let earlier = state.clone();
         state.unready_since = (!is_ready).then_some(now);
+        state.ready_since = is_ready.then_some(now);
         state.follow(Some(&earlier), now);
     }
 

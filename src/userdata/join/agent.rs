@@ -1,6 +1,6 @@
 //! The config file of `kubeadm join`, or of the k3s or RKE2 agent.
 
-use super::network::{OWN_ADDRESS, OWN_INTERFACE};
+use super::network::OWN_INTERFACE;
 use super::{Distribution, File, Format, Join, Trust};
 use crate::model::Group;
 use crate::userdata::node::{self, Flag, Labels};
@@ -26,7 +26,7 @@ pub fn volume_plugin_dir<'a>(join: &Join, group: &'a Group) -> Option<&'a str> {
 
 pub fn config(join: &Join, subject: &Subject<'_>, trust: &Trust<'_>) -> Result<File, String> {
     let mut labels = Labels::new();
-    let mut flags = node::resource_flags(&subject.group.node.kubelet);
+    let mut flags = node::resource_flags(&subject.group.node);
     if let Some(directory) = volume_plugin_dir(join, subject.group) {
         flags.push(("volume-plugin-dir", directory.to_owned()));
     }
@@ -36,14 +36,14 @@ pub fn config(join: &Join, subject: &Subject<'_>, trust: &Trust<'_>) -> Result<F
         flags.push(("provider-id", provider_id(subject)?));
         labels = node::cloud_labels(subject.offer);
     }
-    labels.extend(node::own_labels(subject));
+    labels.extend(node::kubelet_labels(subject));
     let labels = node::pairs(&labels, '=');
 
     let lines = match join.distribution {
         Distribution::Kubeadm => {
             flags.push(("node-labels", labels.join(",")));
-            if join.network.node_ip.is_some() {
-                flags.push(("node-ip", OWN_ADDRESS.to_owned()));
+            if let Some(addresses) = join.network.own_addresses() {
+                flags.push(("node-ip", addresses));
             }
             kubeadm(join, subject, trust, &flags)
         }
@@ -72,7 +72,7 @@ fn kubeadm(join: &Join, subject: &Subject<'_>, trust: &Trust<'_>, flags: &[Flag]
         "discovery:".to_owned(),
         "  bootstrapToken:".to_owned(),
         entry("    apiServerEndpoint", &join.endpoint),
-        entry("    token", trust.token),
+        entry("    token", &trust.token),
     ];
     lines.extend(list("    ", "caCertHashes", trust.ca_cert_hashes));
     if join.skip_ca_verification {
@@ -82,7 +82,7 @@ fn kubeadm(join: &Join, subject: &Subject<'_>, trust: &Trust<'_>, flags: &[Flag]
         "nodeRegistration:".to_owned(),
         entry("  name", subject.name),
     ]);
-    let taints = &subject.group.node.taints;
+    let taints = subject.group.node.initial_taints();
     lines.push(format!(
         "  taints:{}",
         if taints.is_empty() { " []" } else { "" }
@@ -114,11 +114,11 @@ fn rancher(
         .collect();
     let mut lines = vec![
         entry("server", &format!("https://{}", join.endpoint)),
-        entry("token", trust.token),
+        entry("token", &trust.token),
         entry("node-name", subject.name),
     ];
-    if join.network.node_ip.is_some() {
-        lines.push(entry("node-ip", OWN_ADDRESS));
+    if let Some(addresses) = join.network.own_addresses() {
+        lines.push(entry("node-ip", &addresses));
         // RKE2 has no such key: its CNI is told by the servers.
         if join.distribution == Distribution::K3s {
             lines.push(entry("flannel-iface", OWN_INTERFACE));

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::model::Distribution;
 use crate::settings::Texts;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -15,7 +16,7 @@ pub struct JoinFile {
     pub endpoint: Option<String>,
     /// A file with the join token. Required without `perMachineToken`.
     pub token_file: Option<String>,
-    /// kubeadm: makes a short-lived token for each machine, through the Kubernetes API.
+    /// Makes a short-lived token for each machine, through the Kubernetes API.
     pub per_machine_token: bool,
     /// kubeadm: the `sha256:` hash of the cluster's CA, or a list. Required without
     /// `perMachineToken`.
@@ -29,10 +30,10 @@ pub struct JoinFile {
     /// Whether the cloud's controller manager runs in the cluster. Without one, the node sets its
     /// own providerID and the cloud's labels. Default: `false`.
     pub cloud_controller_manager: bool,
-    /// The address that the node advertises: `private`, or the CIDR that it is in. Default: that of
-    /// the default route.
+    /// The address that the node advertises: `private`, or the CIDR that it is in. A dual-stack
+    /// cluster needs a list with one of each family. Default: that of the default route.
     #[serde(rename = "nodeIP")]
-    pub node_ip: Option<String>,
+    pub node_ip: Texts,
     /// The next hop of a lasting default route, for machines with no public address.
     pub gateway: Option<String>,
     /// The addresses of up to three resolvers, for machines that DHCP gives none.
@@ -47,14 +48,6 @@ pub struct JoinFile {
     pub pre_commands: Vec<String>,
     /// Bash commands to run after joining.
     pub post_commands: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Distribution {
-    Kubeadm,
-    K3s,
-    Rke2,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -77,14 +70,4 @@ pub struct ExtraFile {
     pub mode: Option<String>,
     /// Keeps the content out of `davit render`, and a change to it from counting as drift.
     pub secret: Option<bool>,
-}
-
-impl Distribution {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kubeadm => "kubeadm",
-            Self::K3s => "k3s",
-            Self::Rke2 => "rke2",
-        }
-    }
 }

@@ -11,15 +11,13 @@ mod network;
 mod read;
 mod script;
 
-use std::net::SocketAddrV4;
-
 use secrecy::{ExposeSecret, SecretString};
 
 use super::fingerprint::Fingerprint;
 use super::{Subject, mask};
-use crate::model::{Group, JoinNeeds, Offer, Text};
+use crate::model::{Distribution, Group, Inherited, JoinNeeds, NodeIp, Offer, Text};
+use file::Format;
 pub use file::JoinFile;
-use file::{Distribution, Format};
 use network::Network;
 pub use read::read;
 
@@ -61,22 +59,34 @@ struct File {
 
 /// What the machine and the cluster know each other by.
 struct Trust<'a> {
-    token: &'a str,
+    token: String,
     ca_cert_hashes: &'a [String],
 }
 
 impl Join {
-    pub(super) fn needs_credentials(&self) -> bool {
-        self.token.is_none()
+    pub(super) fn needs_credentials(&self) -> Option<Distribution> {
+        self.token.is_none().then_some(self.distribution)
+    }
+
+    pub(super) fn inherited(&self) -> Inherited {
+        Inherited {
+            kubelet: self.distribution.kubelet(),
+            ..Inherited::default()
+        }
+    }
+
+    pub(super) fn node_ip(&self) -> &[NodeIp] {
+        &self.network.node_ip
     }
 
     pub(super) fn needs(&self) -> JoinNeeds {
         let sets_route =
             |command: &String| command.contains("route") || command.contains("netplan");
-        let endpoint = self.endpoint.parse::<SocketAddrV4>().ok();
         JoinNeeds {
-            endpoint: endpoint.map(|it| *it.ip()),
-            downloads: self.release.is_some(),
+            distribution: self.distribution,
+            endpoint: self.endpoint.clone(),
+            release: self.release.clone(),
+            has_pre_commands: !self.pre_commands.is_empty(),
             has_route: self.network.gateway.is_some() || self.pre_commands.iter().any(sets_route),
             has_controller_manager: self.controller_manager,
         }
@@ -91,7 +101,7 @@ impl Join {
     pub(super) fn preview(&self, subject: &Subject<'_>) -> Result<String, String> {
         let from_cluster = ["<from the cluster>".to_owned()];
         let trust = Trust {
-            token: mask::HIDDEN,
+            token: mask::HIDDEN.to_owned(),
             ca_cert_hashes: self.hashes_or(&from_cluster),
         };
         let mut files = self.user_files();
@@ -113,7 +123,7 @@ impl Join {
         print.add("release", &self.release);
         for (switch, is_on) in [
             ("ignition", self.format == Format::Ignition),
-            ("perMachineToken", self.needs_credentials()),
+            ("perMachineToken", self.token.is_none()),
             ("unsafeSkipCaVerification", self.skip_ca_verification),
             ("cloudControllerManager", self.controller_manager),
             ("configDrive", self.config_drive),
@@ -165,19 +175,32 @@ impl Join {
     fn trust<'a>(&'a self, subject: &Subject<'a>) -> Result<Trust<'a>, String> {
         if let Some(token) = &self.token {
             return Ok(Trust {
-                token: token.expose_secret(),
+                token: token.expose_secret().to_owned(),
                 ca_cert_hashes: &self.ca_cert_hashes,
             });
         }
         let credentials = subject.credentials.ok_or(
             "no token was made for the machine; `join.perMachineToken` needs the Kubernetes API",
         )?;
+        let token = credentials.token.expose_secret();
         let ca_cert_hashes = self.hashes_or(&credentials.ca_cert_hashes);
+
+        if self.distribution != Distribution::Kubeadm {
+            // Only in this form does the token let the agent verify the cluster.
+            let hash = ca_cert_hashes.first().ok_or(
+                "the cluster's CA was not found; check the ConfigMap kube-root-ca.crt in kube-public",
+            )?;
+            return Ok(Trust {
+                token: format!("K10{}::{token}", hash.trim_start_matches("sha256:")),
+                ca_cert_hashes,
+            });
+        }
+
         if ca_cert_hashes.is_empty() && !self.skip_ca_verification {
             return Err("the cluster's CA was not found; set `join.caCertHash`".to_owned());
         }
         Ok(Trust {
-            token: credentials.token.expose_secret(),
+            token: token.to_owned(),
             ca_cert_hashes,
         })
     }

@@ -6,14 +6,16 @@ use itertools::Itertools;
 
 use super::file::JoinFile;
 use super::{File, script};
+use crate::model::NodeIp;
 use crate::settings::Place;
 use crate::userdata::fingerprint::Fingerprint;
-use crate::userdata::node::NodeIp;
+use crate::userdata::node::read_node_ip;
 
 pub const KEEPER: &str = "/etc/davit/network.sh";
 pub const RESOLVERS: &str = "/etc/systemd/resolved.conf.d/50-davit.conf";
 /// These stand in the agent's config until the machine knows them.
-pub const OWN_ADDRESS: &str = "{address}";
+const OWN_ADDRESS: &str = "{address}";
+const OWN_IPV6_ADDRESS: &str = "{ipv6-address}";
 pub const OWN_INTERFACE: &str = "{interface}";
 /// Above that of any route from DHCP, so that a public interface keeps its traffic.
 const ROUTE_METRIC: u32 = 20_000;
@@ -21,7 +23,8 @@ const ROUTE_METRIC: u32 = 20_000;
 const MAX_RESOLVERS: usize = 3;
 
 pub struct Network {
-    pub node_ip: Option<NodeIp>,
+    /// At most one of each family.
+    pub node_ip: Vec<NodeIp>,
     pub gateway: Option<IpAddr>,
     pub dns: Vec<IpAddr>,
 }
@@ -40,7 +43,7 @@ impl Network {
         }
         let dns = dns.iter().enumerate();
         Self {
-            node_ip: (file.node_ip.as_deref()).and_then(|it| at.key("nodeIP").parse(it)),
+            node_ip: read_node_ip(&file.node_ip, &at.key("nodeIP")),
             gateway: (file.gateway.as_deref()).and_then(|it| address(it, at.key("gateway"))),
             dns: (dns.filter_map(|(index, it)| address(it, at.key("dns").item(index)))).collect(),
         }
@@ -50,6 +53,12 @@ impl Network {
         print.add("nodeIP", &self.node_ip);
         print.add("gateway", self.gateway);
         print.add("dns", &self.dns);
+    }
+
+    /// What stands for the node's addresses in the agent's config, if it is to name them.
+    pub fn own_addresses(&self) -> Option<String> {
+        let blanks = self.node_ip.iter().copied().map(blank_for).join(",");
+        (!blanks.is_empty()).then_some(blanks)
     }
 
     pub fn needs_keeper(&self) -> bool {
@@ -89,21 +98,30 @@ impl Network {
     }
 }
 
-/// Commands that fill the node's address and interface into `config`, or fail while there is none.
-pub fn find_node_ip(node_ip: &NodeIp, config: &str) -> Vec<String> {
+fn blank_for(node_ip: NodeIp) -> &'static str {
+    if node_ip.is_ipv6() {
+        OWN_IPV6_ADDRESS
+    } else {
+        OWN_ADDRESS
+    }
+}
+
+/// Commands that fill the node's address into `config`, or fail while there is none. They also fill
+/// in its interface, unless the commands for another address have done so.
+pub fn find_node_ip(node_ip: NodeIp, config: &str) -> Vec<String> {
     let ranges = node_ip.ranges().join(" ");
     let mut commands = vec![
         format!("ranges=({ranges})"),
         r#"for range in "${ranges[@]}"; do"#.to_owned(),
         "  while read -r _ device _ address _; do".to_owned(),
     ];
-    if *node_ip == NodeIp::Private {
+    if node_ip == NodeIp::Private {
         // The bridges of container runtimes have private addresses too.
         commands.push("    [[ -e /sys/class/net/$device/device ]] || continue".to_owned());
     }
     let fill_in = |blank, value| format!("    {}", script::fill_in(config, blank, value));
     commands.extend([
-        fill_in(OWN_ADDRESS, "${address%/*}"),
+        fill_in(blank_for(node_ip), "${address%/*}"),
         fill_in(OWN_INTERFACE, "$device"),
         "    return".to_owned(),
         r#"  done < <(ip -o address show to "$range" scope global)"#.to_owned(),

@@ -1,5 +1,7 @@
 //! Checks a group's `join` section for meaning.
 
+use std::net::IpAddr;
+
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
@@ -89,7 +91,6 @@ fn check_keys_apply(file: &JoinFile, distribution: Distribution, at: &Place<'_>)
     let foreign: &[(&str, bool)] = match distribution {
         Distribution::Kubeadm => &[("release", file.release.is_some())],
         Distribution::K3s | Distribution::Rke2 => &[
-            ("perMachineToken", file.per_machine_token),
             ("caCertHash", !file.ca_cert_hash.to_vec().is_empty()),
             ("unsafeSkipCaVerification", file.unsafe_skip_ca_verification),
         ],
@@ -113,11 +114,7 @@ fn check_version(group: &Group, at: &Place<'_>) {
 }
 
 fn read_endpoint(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Option<String> {
-    let usual_port = if distribution == Distribution::Rke2 {
-        9345
-    } else {
-        6443
-    };
+    let usual_port = distribution.join_port();
     let example = format!("such as 10.0.0.2:{usual_port}");
     let Some(text) = file.endpoint.as_deref().map(str::trim) else {
         at.missing(format!(
@@ -138,7 +135,38 @@ fn read_endpoint(file: &JoinFile, distribution: Distribution, at: &Place<'_>) ->
         Some(format!("{host}:{port}"))
     });
     // The text is not quoted back, as it could be a whole join command.
-    at.check(endpoint.ok_or(format!("this is not a host and port; write one {example}")))
+    let remedy = format!("this is not a host and port; write one {example}");
+    let endpoint = at.check(endpoint.ok_or(remedy))?;
+    warn_of_wrong_endpoint(&endpoint, file, distribution, at);
+    Some(endpoint)
+}
+
+/// These are no errors, since a load balancer or a proxy on the machine can make either work.
+fn warn_of_wrong_endpoint(
+    endpoint: &str,
+    file: &JoinFile,
+    distribution: Distribution,
+    at: &Place<'_>,
+) {
+    let (host, port) = endpoint.rsplit_once(':').unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    let is_local = host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|address| address.is_loopback() || address.is_unspecified());
+    if is_local && file.pre_commands.is_empty() {
+        at.warn(format!(
+            "on a new machine, {host} is that machine itself, so it cannot join; write the address \
+             at which nodes reach the control plane"
+        ));
+    }
+
+    let usual_port = distribution.join_port();
+    if matches!(port, "6443" | "9345") && port != usual_port.to_string() {
+        at.warn(format!(
+            "{} nodes register at port {usual_port}, and cannot join through {port}; write \
+             {host}:{usual_port}",
+            distribution.name()
+        ));
+    }
 }
 
 fn read_token(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Option<SecretString> {
@@ -149,15 +177,13 @@ fn read_token(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Op
         return None;
     }
     let Some(path) = &file.token_file else {
-        at.missing("missing; name a file that holds the join token");
+        at.missing(
+            "missing; set `perMachineToken: true`, or name a file that holds the join token",
+        );
         return Some(SecretString::default());
     };
     let token = at.read_secret(path);
-    let agent_token = format!(
-        "set `agent-token` on every server, restart them, and then use the long token in \
-         /var/lib/rancher/{}/server/agent-token",
-        distribution.name()
-    );
+    const REMEDY: &str = "set `perMachineToken: true` in its place";
     match (
         distribution,
         token.as_ref().map(ExposeSecret::expose_secret),
@@ -167,13 +193,13 @@ fn read_token(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Op
         )),
         (Distribution::K3s | Distribution::Rke2, Some(token)) if !token.starts_with("K10") => {
             at.warn(format!(
-                "a short token does not let nodes verify the cluster; {agent_token}"
+                "a short token does not let nodes verify the cluster; {REMEDY}"
             ));
         }
         (Distribution::K3s | Distribution::Rke2, Some(token)) if token.contains("::server:") => {
             at.warn(format!(
                 "this is the servers' own token, with which any pod that reads a node's metadata \
-                 can take over the cluster; {agent_token}"
+                 can take over the cluster; {REMEDY}"
             ));
         }
         _ => {}
@@ -231,6 +257,12 @@ fn read_release(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> 
     match file.release.as_deref().map(str::trim) {
         Some(PREINSTALLED) => {}
         Some(release) if release.starts_with('v') && release.contains(&suffix) => {
+            if release.contains(['{', '}']) {
+                at.warn(format!(
+                    "only `image` takes {{version}} and {{minor}}, so no machine can install this \
+                     release; {remedy}"
+                ));
+            }
             return Some(release.to_owned());
         }
         Some(other) => at.fault(format!("{other:?} is not a release; {remedy}")),

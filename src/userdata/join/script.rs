@@ -3,7 +3,7 @@
 //! It runs at every boot until it has succeeded, so each step has to bear being run again.
 
 use super::{Distribution, File, Format, Join, agent, network};
-use crate::model::{Group, NodeSpec, Quantity};
+use crate::model::{Group, NodeIp, NodeSpec, Quantity};
 use crate::userdata::node::OWN_ID;
 use crate::userdata::quote;
 
@@ -82,7 +82,13 @@ pub fn files(join: &Join, group: &Group) -> Result<Vec<File>, String> {
         steps.push(format!("retry 'run preCommands' {PRE}"));
     }
     // The user's commands may be what brings the interface up.
-    if let Some(node_ip) = &join.network.node_ip {
+    // IPv6 goes first and so chooses flannel's interface, which needs an address of each family.
+    let (ipv6, ipv4): (Vec<NodeIp>, _) = join.node_ip().iter().partition(|choice| choice.is_ipv6());
+    for node_ip in ipv6 {
+        let commands = network::find_node_ip(node_ip, &config);
+        steps.push(step("node_ipv6", "find the node's IPv6 address", &commands));
+    }
+    for node_ip in ipv4 {
         let commands = network::find_node_ip(node_ip, &config);
         steps.push(step("node_ip", "find the node's address", &commands));
     }
@@ -163,6 +169,11 @@ fn start(join: &Join) -> Vec<String> {
             ];
             return vec![step("join_cluster", JOINING, &commands)];
         }
+        // Flatcar has SELinux's files and no way to install a policy, at which the installer would stop.
+        Distribution::K3s if join.format == Format::Ignition => (
+            "INSTALL_K3S_SELINUX_WARN=true INSTALL_K3S_SKIP_START=true INSTALL_K3S_VERSION",
+            " agent",
+        ),
         Distribution::K3s => ("INSTALL_K3S_SKIP_START=true INSTALL_K3S_VERSION", " agent"),
         Distribution::Rke2 => ("INSTALL_RKE2_TYPE=agent INSTALL_RKE2_VERSION", ""),
     };

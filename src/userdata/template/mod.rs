@@ -63,7 +63,8 @@ impl Template {
 /// The names that templates use. They are a promise.
 fn values(subject: &Subject<'_>, secrets: &BTreeMap<&str, &str>) -> Value {
     let Subject { group, offer, .. } = subject;
-    let (spec, kubelet) = (&group.node, &group.node.kubelet);
+    let spec = &group.node;
+    let kubelet = spec.effective_kubelet();
     let taint = |t: &Taint| json!({"key": t.key, "value": t.value, "effect": t.effect.name()});
     json!({
         "name": subject.name,
@@ -75,10 +76,10 @@ fn values(subject: &Subject<'_>, secrets: &BTreeMap<&str, &str>) -> Value {
         "providerID": node::provider_id(subject),
         "labels": node::own_labels(subject),
         "cloudLabels": node::cloud_labels(offer),
-        "taints": spec.taints.iter().map(taint).collect::<Vec<_>>(),
+        "taints": spec.initial_taints().iter().map(taint).collect::<Vec<_>>(),
         "resources": as_text(&spec.resources),
         "kubelet": {
-            "maxPods": kubelet.max_pods,
+            "maxPods": kubelet.pod_limit(),
             "kubeReserved": as_text(&kubelet.kube_reserved),
             "systemReserved": as_text(&kubelet.system_reserved),
             "evictionHard": as_text(&kubelet.eviction_hard),
@@ -97,8 +98,7 @@ fn as_text(map: &BTreeMap<String, impl Display>) -> BTreeMap<&String, String> {
 
 fn kubelet_flags(subject: &Subject<'_>) -> Vec<String> {
     let spec = &subject.group.node;
-    let mut labels = node::own_labels(subject);
-    labels.retain(|key, _| node::kubelet_may_set(key));
+    let labels = node::kubelet_labels(subject);
     let mut flags = vec![
         ("hostname-override", subject.name.to_owned()),
         ("node-labels", node::pairs(&labels, '=').join(",")),
@@ -109,7 +109,7 @@ fn kubelet_flags(subject: &Subject<'_>) -> Vec<String> {
         ),
     ];
     flags.retain(|(_, value)| !value.is_empty());
-    flags.extend(node::resource_flags(&spec.kubelet));
+    flags.extend(node::resource_flags(spec));
     flags
         .iter()
         .map(|(name, value)| format!("--{name}={value}"))

@@ -20,14 +20,12 @@ pub fn load(example: &str) -> Config {
     let listed = text
         .lines()
         .filter_map(|line| line.strip_prefix("#   ")?.split_once(' '));
-    for (name, how) in listed {
+    for (name, _) in listed {
         let content = match name {
             "cloud-config" => {
                 "[Global]\napi-url = http://127.0.0.1:1/client/api\napi-key = a\nsecret-key = b\n"
             }
             "worker.yaml" => talos::WORKER,
-            _ if how.contains("kubeadm token create") => TOKEN,
-            _ if how.contains("agent-token") => &long_token(),
             _ => HEX,
         };
         fs::write(directory.path().join(name), content).unwrap();

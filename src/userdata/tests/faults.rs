@@ -22,13 +22,12 @@ fn each_fault_names_its_key_and_the_remedy() {
         (changed(&k3s, "v1.34.1+k3s1", "null"), "join.release: missing"),
         (changed(&k3s, "+k3s1", "+rke2r1"), "such as v1.34.1+k3s1"),
         (more(&k3s, &hash), "join.caCertHash: it does not apply to k3s"),
-        (more(&k3s, "  perMachineToken: true"), "join.perMachineToken: it does not apply"),
         (changed(&kubeadm, "join-token", "long-token"), "does not hold a kubeadm token"),
         (changed(&kubeadm, &hash, ""), "join.caCertHash: missing"),
         (changed(&kubeadm, HEX, "12"), "64 hex digits"),
         (more(&kubeadm, "  unsafeSkipCaVerification: true"), "keep one of the two"),
         (more(&kubeadm, "kubernetesVersion: 1.30.9"), "needs kubeadm 1.31"),
-        (more(&k3s, "labels: {node-role.kubernetes.io/worker: ''}"), "worker: a kubelet may not"),
+        (more(&k3s, "labels: {node-restriction.kubernetes.io/a: b}"), "a: a kubelet may not"),
         (more(&k3s, "resources: {hugepages-1Gi: 512Mi}"), "no whole number of pages"),
         (more(&k3s, "resources: {hugepages-0: 1Gi}"), "no whole number of pages"),
         (more(&k3s, "providerID: 'a b/{id}'"), "cannot be passed to a kubelet"),
@@ -52,7 +51,7 @@ fn each_fault_names_its_key_and_the_remedy() {
 #[test]
 fn risks_are_warned_of() {
     let unverified = join("kubeadm").replace(&format!("caCertHash: sha256:{HEX}"), "");
-    let role = "labels: {node-role.kubernetes.io/worker: ''}";
+    let restricted = "labels: {node-restriction.kubernetes.io/a: b}";
     for (keys, expected) in [
         (
             unverified + "  unsafeSkipCaVerification: true",
@@ -63,7 +62,15 @@ fn risks_are_warned_of() {
             "short token",
         ),
         (join("kubeadm") + "  perMachineToken: true", "is not read"),
-        (template("<%= kubeletFlags %>") + role, "leaves it out"),
+        (join("k3s") + "  perMachineToken: true", "is not read"),
+        (
+            "userData: \"---\\n#cloud-config\\nruncmd: [a]\"".to_owned(),
+            "#cloud-config",
+        ),
+        (
+            template("<%= kubeletFlags %>") + restricted,
+            "leaves it out",
+        ),
     ] {
         let warnings = load_with("", &keys, &[]).unwrap().warnings;
         assert!(

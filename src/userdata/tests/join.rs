@@ -57,7 +57,7 @@ fn without_one_the_node_has_the_labels_of_its_template() {
         model: "a10".into(),
         count: 1,
     });
-    let mut promised = crate::model::Template::new(&group.node, &offer, &BTreeMap::new()).labels;
+    let mut promised = crate::model::Template::new(&group.node, &offer, &Default::default()).labels;
     // The kubelet adds these unasked.
     promised.retain(|key, _| !key.ends_with("/os") && !key.ends_with("/arch"));
     // A CloudStack zone's name need not be a label value, and would stop the kubelet.
@@ -99,7 +99,10 @@ fn a_machines_own_token_comes_with_the_clusters_hashes_unless_some_are_configure
     let found = format!("sha256:{}", "1".repeat(64));
     let discovery = |more: &str, hashes: Option<Vec<String>>| {
         let (group, offer) = (group(&format!("{keys}{more}}}")), offer());
-        assert!(group.user_data.needs_credentials());
+        assert_eq!(
+            group.user_data.needs_credentials(),
+            Some(Distribution::Kubeadm)
+        );
         let credentials = hashes.map(|ca_cert_hashes| JoinCredentials {
             token: TOKEN.into(),
             ca_cert_hashes,
@@ -125,7 +128,7 @@ fn a_machines_own_token_comes_with_the_clusters_hashes_unless_some_are_configure
             .contains("caCertHash")
     );
     assert_eq!(discovery("", None).unwrap_err().class, Class::Invalid);
-    assert!(!group(&join("kubeadm")).user_data.needs_credentials());
+    assert_eq!(group(&join("kubeadm")).user_data.needs_credentials(), None);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use serde_json::Value;
 
 use super::*;
 use crate::config::Config;
-use crate::model::{Class, CloudError, JoinCredentials, Named, Shape, UserData};
+use crate::model::{Class, CloudError, Distribution, JoinCredentials, Named, Shape, UserData};
 use crate::settings::{Faults, Inputs, Surroundings};
 
 const NAME: &str = "general-0123456789ab";
@@ -127,7 +127,21 @@ fn text_for(subject: &Subject<'_>) -> String {
 }
 
 fn text(group: &Group) -> String {
-    text_for(&subject(group, &offer()))
+    let credentials = group.user_data.needs_credentials().map(|distribution| {
+        let prefix = if distribution == Distribution::Kubeadm {
+            "sha256:"
+        } else {
+            ""
+        };
+        JoinCredentials {
+            token: TOKEN.into(),
+            ca_cert_hashes: vec![format!("{prefix}{HEX}")],
+        }
+    });
+    text_for(&Subject {
+        credentials: credentials.as_ref(),
+        ..subject(group, &offer())
+    })
 }
 
 fn yaml(text: impl AsRef<[u8]>) -> Value {

@@ -38,7 +38,7 @@ fn the_servers_own_token_is_warned_of() {
         let files = [("long-token", token.as_bytes())];
         let warnings = load_with("", &join(distribution), &files).unwrap().warnings;
         let warning = warnings[0].to_string();
-        assert!(warning.contains("set `agent-token`") && !warning.contains("swordfish"));
+        assert!(warning.contains("perMachineToken") && !warning.contains("swordfish"));
     }
 }
 

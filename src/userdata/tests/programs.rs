@@ -96,6 +96,36 @@ fn kubeadm_accepts_the_join_configurations() {
 }
 
 #[test]
+#[ignore = "needs talosctl"]
+fn talosctl_accepts_the_worker_configs() {
+    let keys = [
+        "",
+        NODE,
+        "startupTaints: ['a=b:NoExecute']\nlabels: {node-role.kubernetes.io/a: ''}",
+    ];
+    let mut inputs = Vec::new();
+    for release in ["v1.9", "v1.11", "v1.12"] {
+        let generate = "gen config prod https://127.0.0.1:6443 --output-types=worker --output=-";
+        let mut talosctl = Command::new("talosctl");
+        talosctl
+            .args(generate.split(' '))
+            .args(["--talos-version", release]);
+        let worker = support::run(&mut talosctl).success();
+
+        for keys in keys {
+            let keys = format!("talos: {{workerFile: worker.yaml, nodeIP: 10.0.0.0/16}}\n{keys}");
+            inputs.push(text(&group_with(
+                &keys,
+                &[("worker.yaml", worker.as_bytes())],
+            )));
+        }
+    }
+
+    let command = ["talosctl", "validate", "--mode=cloud", "--config"];
+    validate(&command, &inputs, ("nodeLabels", "nodeLables"));
+}
+
+#[test]
 #[ignore = "needs shellcheck"]
 fn shellcheck_accepts_the_scripts() {
     validate(&["shellcheck"], &files_named(".sh"), ("]] ||", "] ||"));

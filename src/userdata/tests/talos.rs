@@ -109,3 +109,51 @@ fn other_files_are_refused_without_a_word_of_them() {
         );
     }
 }
+
+fn documents(keys: &str, worker: &str) -> Vec<Value> {
+    text(&group_of(keys, worker))
+        .split("---\n")
+        .map(yaml)
+        .collect()
+}
+
+#[test]
+fn each_setting_goes_into_the_document_that_the_file_has_for_it() {
+    let head = "version: v1alpha1\nmachine: {type: worker}\n";
+    let [node, kubelet] = ["KubeNodeConfig", "KubeletConfig"]
+        .map(|kind| format!("---\napiVersion: v1alpha1\nkind: {kind}\n"));
+    let keys = "labels: {pool: general}\nkubelet: {maxPods: 60}";
+
+    let only_node = documents(keys, &format!("{head}{node}"));
+    assert_eq!(only_node[1]["labels"]["pool"], "general");
+    assert_eq!(only_node[0]["machine"].get("nodeLabels"), None);
+    assert_eq!(
+        only_node[0]["machine"]["kubelet"]["extraConfig"]["maxPods"],
+        60
+    );
+
+    let only_kubelet = documents(keys, &format!("{head}{kubelet}"));
+    assert_eq!(only_kubelet[1]["config"]["maxPods"], 60);
+    assert_eq!(only_kubelet[0]["machine"].get("kubelet"), None);
+    assert_eq!(only_kubelet[0]["machine"]["nodeLabels"]["pool"], "general");
+}
+
+#[test]
+fn a_taint_in_a_kubelet_flag_is_kept_and_does_not_hide_the_groups() {
+    let worker = WORKER.replace(
+        "max-pods: '250'",
+        "register-with-taints: 'own=a:NoSchedule'",
+    );
+    let keys = "taints: ['pool=general:NoSchedule']";
+
+    let kubelet = documents(keys, &worker)[0]["machine"]["kubelet"].take();
+    assert_eq!(kubelet["extraArgs"].get("register-with-taints"), None);
+    let taints = kubelet["extraConfig"]["registerWithTaints"]
+        .as_array()
+        .unwrap();
+    let keys = Vec::from_iter(taints.iter().map(|taint| &taint["key"]));
+    assert!(
+        keys.len() == 2 && keys.contains(&&json!("own")) && keys.contains(&&json!("pool")),
+        "{keys:?}"
+    );
+}

@@ -137,6 +137,7 @@ async fn davit_alone_serves_only_the_autoscaler_that_has_the_charts_certificate(
     ];
     for (flag, value) in values["extraArgs"].as_object().unwrap() {
         let value = value.as_str().map_or(value.to_string(), str::to_owned);
+        let (flag, _number) = flag.split_once('_').unwrap_or((flag, ""));
         args.push(format!("--{flag}={value}"));
     }
     let container = json!({"args": args, "volumeMounts": values["extraVolumeMounts"]});
@@ -197,6 +198,8 @@ async fn the_values_of_init_scale_a_group_and_the_status_shows_a_backoff() {
         "--format=helm",
         "--output=-",
         "--machine-type=cx23",
+        "--location=fsn1",
+        "--network=nodes",
     ]);
     init.args([
         "--user-data-file=general.sh",
@@ -234,4 +237,44 @@ async fn the_values_of_init_scale_a_group_and_the_status_shows_a_backoff() {
         )
     );
     assert_never_forbidden(&davit.process);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
+async fn a_cnis_taint_costs_no_second_server_whether_or_not_the_group_lists_it() {
+    const TAINT: &str = "node.cilium.io/agent-not-ready";
+    let world = start("cni-taint").await;
+    world.kubelets.edit_new_nodes(|_, node| {
+        node["spec"]["taints"] = json!([{"key": TAINT, "value": "true", "effect": "NoExecute"}]);
+    });
+    let listed = json!({"taints": [format!("{TAINT}=true:NoExecute")]});
+    let mut config = world.config(&[
+        hetzner_group("listed", listed),
+        hetzner_group("silent", json!({})),
+    ]);
+    config["clouds"]["hetzner"]["hetzner"]["tokenFile"] = "HCLOUD_TOKEN".into();
+    let values = json!({"config": config, "autoscaler": {"extraArgs": {"scan-interval": "1s"}}});
+    let release = Release::install(&world, values, json!({}));
+    let [replica] = release.replicas().await;
+    let (_davit, _autoscaler) = (replica.start_davit().await, replica.start_autoscaler());
+
+    let pods = ["listed", "silent"].map(|group| Pods::for_pool(group, 1));
+    for (pods, group) in pods.iter().zip(["listed", "silent"]) {
+        world.create(pods).await;
+        world.wait_for_size(group, 1).await;
+    }
+    tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+
+    for server in ["listed", "silent"]
+        .into_iter()
+        .flat_map(|group| world.machines(group))
+    {
+        world
+            .plane
+            .kubectl(&["taint", "node", &server.name, &format!("{TAINT}-")]);
+    }
+    for pods in &pods {
+        world.wait_until_scheduled(pods).await;
+    }
+    assert_eq!(world.hetzner.count("POST /servers"), 2);
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::chart::CHART;
 use super::{Autoscaler, Davit, World, hetzner};
-use support::{eventually, free_port, run_with_input};
+use support::{eventually, free_port, run, run_with_input};
 
 const NAMESPACE: &str = "scaling";
 
@@ -100,6 +100,9 @@ impl<'a> Release<'a> {
             let sources = items(&projected["sources"]);
             return sources.flat_map(|source| self.files(source)).collect();
         }
+        if volume.get("emptyDir").is_some() {
+            return Vec::new();
+        }
         let Some(secret) = volume.get("secret") else {
             let object = self.get(&format!("configmap/{}", text(&volume["configMap"]["name"])));
             let data = object["data"].as_object().unwrap().iter();
@@ -122,6 +125,12 @@ impl Replica<'_> {
 
     pub async fn start_davit(&self) -> Davit {
         let world = self.release.world;
+        for container in items(&self.pod["spec"]["initContainers"]) {
+            let mut command = world.davit_command();
+            self.configure(&mut command, container, &self.pod["spec"]["volumes"]);
+            run(command.env("KUBECONFIG", self.kubeconfig())).success();
+        }
+
         let mut command = world.davit_command();
         self.configure(
             &mut command,
@@ -146,12 +155,16 @@ impl Replica<'_> {
     pub fn configure(&self, command: &mut Command, container: &Value, volumes: &Value) {
         for mount in items(&container["volumeMounts"]) {
             let volume = items(volumes).find(|volume| volume["name"] == mount["name"]);
+            let folder = format!("{}{}", self.name(), text(&mount["mountPath"]));
+            std::fs::create_dir_all(self.release.world.dir().join(&folder)).unwrap();
+
             for (name, mut content) in self.release.files(volume.unwrap()) {
                 if name == "cloud-config.yaml" {
                     content = self.remap(&content);
                 }
-                let path = format!("{}{}/{name}", self.name(), text(&mount["mountPath"]));
-                self.release.world.write(&path, content);
+                self.release
+                    .world
+                    .write(&format!("{folder}/{name}"), content);
             }
         }
         command.args(items(&container["args"]).map(|arg| self.remap(text(arg))));

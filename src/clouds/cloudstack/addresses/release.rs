@@ -118,6 +118,7 @@ impl CloudStack {
                 name: address.text(),
                 group: group.into(),
                 in_use: address.isstaticnat && !stranded.contains(&address.id),
+                is_kept: false,
                 hourly: None,
             });
         }

@@ -92,7 +92,7 @@ async fn addresses_that_cannot_serve_are_passed_over() {
         &format!("{source_nat}, 192.0.2.250, {BROUGHT}, {FREE}"),
     )
     .await;
-    assert_eq!(backend.offers[GROUP].warnings.len(), 2);
+    assert_eq!(own_warnings(&backend.offers[GROUP]).len(), 2);
     assert_eq!(address_of(&rig, &launch(&backend, 1).await).unwrap(), FREE);
 }
 

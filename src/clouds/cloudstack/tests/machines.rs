@@ -256,7 +256,7 @@ async fn a_cloud_that_hides_details_loses_no_vm() {
     backend.finish_in_time(&first).await.unwrap();
     backend.create(&backend.order(&name(2))).await.unwrap();
     backend.refresh().await;
-    assert!(backend.offers[GROUP].warnings[0].contains("user.vm.denied.details"));
+    assert!(own_warnings(&backend.offers[GROUP])[0].contains("user.vm.denied.details"));
 
     let new = rig.connect();
     let listed = new.listed().await;

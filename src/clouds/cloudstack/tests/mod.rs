@@ -182,3 +182,11 @@ mod contract_in_a_project {
 mod contract_with_addresses {
     super::contract::contract_tests!(super::Account<{ super::ADDRESSED }>);
 }
+
+/// Without the one that every group gets, since by default an account may not expunge.
+fn own_warnings(offer: &crate::model::Offer) -> Vec<&String> {
+    let warnings = offer.warnings.iter();
+    warnings
+        .filter(|text| *text != super::delete::CANNOT_EXPUNGE)
+        .collect()
+}

@@ -118,7 +118,7 @@ async fn templates_go_by_whole_name_id_zone_or_tags() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_community_template_is_taken_only_by_id_or_with_a_warning() {
+async fn a_community_template_is_taken_only_by_id() {
     const COMMUNITY: &str = "11111111-2222-4333-8444-555555555555";
     let rig = Rig::default();
     let own = rig.cloud.add_template(Template {
@@ -126,19 +126,14 @@ async fn a_community_template_is_taken_only_by_id_or_with_a_warning() {
         tags: [("os".into(), "a".into())].into(),
         ..Template::new("mine")
     });
-    for (name, image, expected, warnings) in [
-        ("theirs", "'os=a'", Some(&*own), 0),
-        ("theirs", "'k8s=yes'", None, 0),
-        ("os=b", "'os=b'", None, 0),
-        ("mine", "mine", Some(&*own), 0),
-        ("theirs", "[theirs, mine]", Some(&*own), 0),
-        ("theirs", "theirs", Some(COMMUNITY), 1),
-        (
-            "theirs",
-            &format!("[{COMMUNITY}, mine]"),
-            Some(COMMUNITY),
-            0,
-        ),
+    for (name, image, expected) in [
+        ("theirs", "'os=a'", Some(&*own)),
+        ("theirs", "'k8s=yes'", None),
+        ("os=b", "'os=b'", None),
+        ("mine", "mine", Some(&*own)),
+        ("theirs", "[theirs, mine]", Some(&*own)),
+        ("theirs", "theirs", None),
+        ("theirs", &format!("[{COMMUNITY}, mine]"), Some(COMMUNITY)),
     ] {
         let public = serde_json::json!({"listtemplatesresponse": {"count": 1, "template": [{
             "id": COMMUNITY, "name": name, "isready": true, "ispublic": true, "isfeatured": false,
@@ -150,8 +145,13 @@ async fn a_community_template_is_taken_only_by_id_or_with_a_warning() {
         let offer = offer(&rig, &format!("image: {image}")).await;
         assert_eq!(offer.image.as_ref().map(|it| &*it.id), expected, "{image}");
         assert_eq!(offer.problem.is_some(), expected.is_none(), "{image}");
-        assert_eq!(offer.warnings.len(), warnings, "{image}");
-        assert!(offer.warnings.iter().all(|it| it.contains(COMMUNITY)));
+        assert!(
+            offer
+                .problem
+                .iter()
+                .all(|problem| problem.message.contains(COMMUNITY)),
+            "{image}"
+        );
     }
 }
 
@@ -176,7 +176,7 @@ async fn the_machine_is_what_the_offer_promised() {
             assert_eq!((made.cpus, made.memory_mib, made.disk_gb), expected);
             let draws = ["cpu", "memory", "primary_storage"].map(|it| offer.draws[it]);
             assert_eq!(draws, [expected.0.into(), expected.1, expected.2]);
-            assert_eq!(offer.warnings.len(), usize::from(expected.2 == 100));
+            assert_eq!(own_warnings(offer).len(), usize::from(expected.2 == 100));
         }
     }
 }
@@ -254,4 +254,18 @@ async fn labels_are_spelt_as_each_controller_manager_spells_them() {
         labels::clean(&format!("{} ü", "a".repeat(62))),
         "a".repeat(62)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_account_that_may_not_expunge_is_told_what_that_costs() {
+    for may_expunge in [false, true] {
+        let rig = Rig::default();
+        rig.cloud
+            .configure(|settings| settings.may_expunge = may_expunge);
+        let warnings = offer(&rig, "").await.warnings;
+        let is_told = warnings
+            .iter()
+            .any(|text| text.contains("holds its disk and its address"));
+        assert_eq!(is_told, !may_expunge);
+    }
 }

@@ -114,7 +114,8 @@ async fn only_our_unused_groups_are_released() {
     backend.create(&backend.order("m-1")).await.unwrap();
     rig.cloud.reset_calls();
     let resources = backend.list_side_resources().await.unwrap();
-    assert_eq!(rig.cloud.total_calls(), 1);
+    assert_eq!(rig.cloud.count("GET /placement_groups"), 1);
+    assert_eq!(rig.cloud.total_calls(), 2, "the other lists the firewalls");
     let shown = resources
         .iter()
         .map(|it| (&*it.name, &*it.group, it.in_use));

@@ -1,6 +1,9 @@
-//! The cluster's side of a trial: its token, and its Node.
+//! The cluster's side of a trial: its token, its Node and its test pods.
+
+mod pods;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures::future::ready;
@@ -12,13 +15,15 @@ use kube::api::{ListParams, Patch};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::json;
 
-use super::api::{Api, Failure};
-use super::client::{self, Client};
+use super::Connection;
+use super::api::{Api, Failure, Labels};
+use super::client::Client;
 use super::link::{Link, Right, bounded, unless_gone};
 use super::tokens::{self, Tokens};
 use crate::clock::Clock;
 use crate::engine::Issuer;
 use crate::model::{CloudError, Quantity};
+pub use pods::PodTest;
 
 pub struct Cluster {
     client: Arc<Client>,
@@ -45,23 +50,34 @@ pub struct TrialNode {
 }
 
 impl Cluster {
-    /// `None` if no cluster is configured.
-    pub async fn connect(name: &str) -> anyhow::Result<Option<Self>> {
-        if !client::is_configured() {
-            return Ok(None);
-        }
-        let client = Arc::new(Client::default());
-        let explain = |failure| Right::LIST_NODES.explain(&failure);
-        let nodes = client.node_api().await.map_err(explain)?;
+    pub async fn connect(connection: &Connection, name: &str) -> anyhow::Result<Self> {
+        let client = Arc::new(Client::from(connection.client.clone()));
+        let nodes = kube::Api::<core::Node>::all(connection.client.clone());
+
         let listing = bounded(async { Ok(nodes.list(&ListParams::default().limit(3)).await?) });
-        let some_nodes = listing.await.map_err(explain)?.into_iter();
+        let listing = listing
+            .await
+            .map_err(|failure| Right::LIST_NODES.explain(&failure))?;
         let link = Arc::new(Link::new(client.clone()));
-        Ok(Some(Self {
+        Ok(Self {
             client,
             nodes,
             tokens: Tokens::new(link, Clock::System, tokens::random_key()?, name),
-            some_nodes: some_nodes.filter_map(|it| it.metadata.name).collect(),
-        }))
+            some_nodes: listing
+                .into_iter()
+                .filter_map(|node| node.metadata.name)
+                .collect(),
+        })
+    }
+
+    /// The public addresses that the Nodes use among themselves.
+    pub async fn public_addresses(&self) -> Result<Vec<IpAddr>, CloudError> {
+        let nodes = self.client.nodes().await;
+        let nodes = nodes.map_err(|failure| Right::LIST_NODES.explain(&failure))?;
+        Ok(nodes
+            .into_iter()
+            .flat_map(|node| node.public_addresses)
+            .collect())
     }
 
     pub fn issuer(&self) -> &dyn Issuer {
@@ -89,8 +105,10 @@ impl Cluster {
         Ok(found.map(TrialNode::from))
     }
 
-    pub async fn cordon(&self, node: &TrialNode) -> Result<(), CloudError> {
-        let patch = json!({"metadata": {"uid": node.uid}, "spec": {"unschedulable": true}});
+    /// Also gives it the labels that a running davit would.
+    pub async fn cordon(&self, node: &TrialNode, labels: &Labels) -> Result<(), CloudError> {
+        let metadata = json!({"uid": node.uid, "labels": labels});
+        let patch = json!({"metadata": metadata, "spec": {"unschedulable": true}});
         let (options, patch) = (Default::default(), Patch::Merge(patch));
         let patched = bounded(async { Ok(self.nodes.patch(&node.name, &options, &patch).await?) });
         (patched.await.map(drop)).map_err(|failure| Right::PATCH_NODES.explain(&failure))

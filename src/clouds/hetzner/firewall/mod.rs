@@ -1,0 +1,256 @@
+//! The firewall that davit makes for each group that needs one.
+//!
+//! It is made with the group's first server, and stays for as long as the group is configured.
+
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::json;
+use tokio::sync::Mutex;
+
+use super::api::{self, Firewall, Id, One, Rule};
+use super::client::{Call, Client};
+use super::ownership::{marked_group, marks};
+use super::refusal::Refusal;
+use super::settings::Settings;
+use crate::backend::{Result, SideResource, SideResources, Unfenced, invalid};
+use crate::model::{Class, CloudError, Group, GroupName, Text};
+
+pub const KIND: &str = "firewall";
+const MAX_NAME_CHARS: usize = 128;
+
+pub struct Firewalls {
+    client: Arc<Client>,
+    cluster: Text,
+    groups: BTreeMap<GroupName, Arc<Settings>>,
+    /// Held across calls, so that a batch of orders makes one firewall.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Our firewalls, as they were last read or written.
+    known: BTreeMap<Id, Firewall>,
+    /// The Nodes' public addresses, as they were last told.
+    nodes: Vec<IpAddr>,
+}
+
+impl Firewalls {
+    pub fn new(
+        client: Arc<Client>,
+        cluster: Text,
+        groups: BTreeMap<GroupName, Arc<Settings>>,
+    ) -> Self {
+        Self {
+            client,
+            cluster,
+            groups,
+            state: Mutex::default(),
+        }
+    }
+
+    /// Reads all of the project's firewalls.
+    pub async fn read_all(&self) -> Result<Vec<Firewall>> {
+        self.read_into(&mut *self.state.lock().await).await
+    }
+
+    async fn read_into(&self, state: &mut State) -> Result<Vec<Firewall>> {
+        let call = Call::new("GET /firewalls").oldest_first();
+        let all: Vec<Firewall> = self.client.all(call).await?;
+
+        let ours = all.iter().filter(|firewall| self.owner(firewall).is_some());
+        state.known = ours
+            .map(|firewall| (firewall.id, firewall.clone()))
+            .collect();
+        Ok(all)
+    }
+
+    /// The group's firewall, which is made if there is none.
+    pub async fn of_group(&self, group: &str) -> Result<Id> {
+        let state = &mut *self.state.lock().await;
+        if let Some(id) = self.find(group, state) {
+            return Ok(id);
+        }
+
+        let all = self.read_into(state).await?;
+        if let Some(id) = self.find(group, state) {
+            return Ok(id);
+        }
+
+        // The name is unique in the project, so a repeat after a lost reply cannot make a second one.
+        let name = format!("davit/{}/{group}", self.cluster);
+        let name = format!("{name:.MAX_NAME_CHARS$}");
+        if all.iter().any(|other| other.name == name) {
+            return Err(invalid(format!(
+                "the firewall {name} lacks this cluster's labels; rename or delete it"
+            )));
+        }
+
+        let labels = marks(&self.cluster, group);
+        let rules = rules::for_nodes(&state.nodes);
+        let body = json!({"name": name, "labels": labels, "rules": rules});
+        let call = Call::new("POST /firewalls").body(body);
+        let made: One<Firewall> = match self.client.send(call).await {
+            Ok(made) => made,
+            Err(refusal) if refusal.code == "uniqueness_error" => return Err(try_again(refusal)),
+            Err(refusal) => return Err(refusal.into()),
+        };
+
+        let id = made.item.id;
+        state.known.insert(id, made.item);
+        Ok(id)
+    }
+
+    /// If someone has deleted the firewall, a repeat of the order makes it again.
+    pub async fn note_refused_order(&self, id: Id, refusal: Refusal) -> Refusal {
+        if !refusal.is_absence_of(KIND) {
+            return refusal;
+        }
+
+        // The missing one may as well be one of the user's.
+        let current = self.client.one::<Firewall>(KIND, read_call(id)).await;
+        if matches!(current, Ok(Some(_))) {
+            return refusal;
+        }
+
+        self.state.lock().await.known.remove(&id);
+        try_again(refusal).into()
+    }
+
+    pub async fn admit(&self, nodes: &[IpAddr]) -> Result<()> {
+        let state = &mut *self.state.lock().await;
+        state.nodes = nodes.to_vec();
+
+        let wanted = rules::for_nodes(nodes);
+        let mut outdated = Vec::new();
+        for firewall in state.known.values() {
+            if BTreeSet::from_iter(firewall.rules.iter().cloned()) != wanted {
+                outdated.push(firewall.id);
+            }
+        }
+
+        for id in outdated {
+            self.set_rules(id, &wanted, state).await?;
+        }
+        Ok(())
+    }
+
+    async fn set_rules(&self, id: Id, rules: &BTreeSet<Rule>, state: &mut State) -> Result<()> {
+        let call = Call::new("POST /firewalls/{id}/actions/set_rules").id(id);
+        let call = call.body(json!({"rules": rules}));
+
+        match self.client.exchange(call, &Unfenced).await {
+            Ok(_) => {
+                if let Some(firewall) = state.known.get_mut(&id) {
+                    firewall.rules = rules.iter().cloned().collect();
+                }
+            }
+            Err(refusal) if refusal.is_absence_of(KIND) => drop(state.known.remove(&id)),
+            Err(refusal) => return Err(refusal.into()),
+        }
+        Ok(())
+    }
+
+    /// Returns whether it is gone.
+    async fn remove_if_unused(&self, id: Id, state: &mut State) -> Result<bool> {
+        if let Some(current) = self.client.one::<Firewall>(KIND, read_call(id)).await? {
+            if self.owner(&current).is_none() {
+                state.known.remove(&id);
+                return Ok(false);
+            }
+            if !current.applied_to.is_empty() {
+                state.known.insert(id, current);
+                return Ok(false);
+            }
+
+            let call = Call::new("DELETE /firewalls/{id}").id(id);
+            match self.client.exchange(call, &Unfenced).await {
+                Err(refusal) if !refusal.is_absence_of(KIND) => return Err(refusal.into()),
+                _ => {}
+            }
+        }
+
+        state.known.remove(&id);
+        Ok(true)
+    }
+
+    fn find(&self, group: &str, state: &State) -> Option<Id> {
+        let mut known = state.known.values();
+        let found = known.find(|firewall| self.owner(firewall) == Some(group));
+        found.map(|firewall| firewall.id)
+    }
+
+    fn owner<'a>(&'a self, firewall: &'a Firewall) -> Option<&'a str> {
+        let marked = marked_group(&firewall.labels, &self.cluster)?;
+        let groups = self.groups.values().map(|settings| &*settings.group);
+        Some(Group::present_name(groups, marked))
+    }
+
+    fn is_wanted(&self, firewall: &Firewall) -> bool {
+        let settings = self
+            .owner(firewall)
+            .and_then(|group| self.groups.get(group));
+        settings.is_some_and(|settings| settings.may_manage_firewall())
+    }
+}
+
+#[async_trait]
+impl SideResources for Firewalls {
+    async fn tidy(&self) -> Result<()> {
+        let state = &mut *self.state.lock().await;
+        let mut needless = Vec::new();
+        for firewall in state.known.values() {
+            if firewall.applied_to.is_empty() && !self.is_wanted(firewall) {
+                needless.push(firewall.id);
+            }
+        }
+
+        for id in needless {
+            self.remove_if_unused(id, state).await?;
+        }
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<SideResource>> {
+        let mut resources = Vec::new();
+        for firewall in self.read_all().await? {
+            if let Some(group) = self.owner(&firewall) {
+                resources.push(SideResource {
+                    kind: KIND,
+                    id: firewall.id.to_string().into(),
+                    name: firewall.name.clone(),
+                    group: group.into(),
+                    in_use: !firewall.applied_to.is_empty(),
+                    is_kept: self.is_wanted(&firewall),
+                    hourly: Some(0.0),
+                });
+            }
+        }
+        Ok(resources)
+    }
+
+    async fn release(&self, resource: &SideResource) -> Result<()> {
+        let state = &mut *self.state.lock().await;
+        if let Some(id) = api::parse_id(&resource.id)
+            && self.remove_if_unused(id, state).await?
+        {
+            return Ok(());
+        }
+        Err(invalid(format!(
+            "firewall {} is in use, or not ours",
+            resource.name
+        )))
+    }
+}
+
+fn read_call(id: Id) -> Call {
+    Call::new("GET /firewalls/{id}").id(id)
+}
+
+fn try_again(refusal: Refusal) -> CloudError {
+    CloudError::new(Class::Throttled, refusal.error.message)
+}
