@@ -161,7 +161,7 @@ fn choose_start<'a>(
     load: &mut Load,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    let earlier_successor = earlier_successor(cx, old, load, &planner.memory);
+    let earlier_successor = earlier_successor(cx, old, None, load, &planner.memory);
 
     let is_needless = cx.is_empty(old) && load.spare > 0 && reason != Reason::Requested;
     if is_needless && !matches!(earlier_successor, Ok(Some(_))) {
@@ -211,10 +211,12 @@ pub fn order(
 }
 
 /// Continues with a machine that was bought for this one in an earlier try. While one stands unused,
-/// no other is bought.
+/// no other is bought. One in a failing location counts only if the next would be bought there too,
+/// from the member `next`.
 pub fn earlier_successor<'a>(
     cx: &Context<'a>,
     old: &Host<'a>,
+    next: Option<&Member>,
     load: &Load,
     memory: &Memory,
 ) -> Result<Option<Start>, Wait> {
@@ -228,6 +230,10 @@ pub fn earlier_successor<'a>(
             .group
             .member_of(new)
             .filter(|member| is_up_to_date(cx, new, member))
+            .filter(|member| {
+                !cx.is_cut_off(member)
+                    || next.is_some_and(|next| next.location() == member.location())
+            })
         else {
             continue;
         };
@@ -252,13 +258,9 @@ pub fn earlier_successor<'a>(
     unusable.map_or(Ok(None), Err)
 }
 
-/// A machine in a failing location says nothing of one elsewhere.
 fn is_up_to_date(cx: &Context, new: &Machine, member: &Member) -> bool {
     let is_current = |facts| member.make.outdates(facts, cx.now).is_none();
-    let is_cut_off = member
-        .location()
-        .is_some_and(|id| cx.health.is_failing(&cx.group.site(id)));
-    new.is_live() && new.stage != Stage::Stopped && !is_cut_off && new.facts.is_none_or(is_current)
+    new.is_live() && new.stage != Stage::Stopped && new.facts.is_none_or(is_current)
 }
 
 /// Removing the annotation lifts a pause, and a Node can do that itself. This bound it cannot lift.

@@ -174,11 +174,17 @@ impl Count {
             recovery.after.saturating_add(SHORTEST_RECOVERY) >= unready_for
                 && now < later(recovery.at, unready_for.max(SHORTEST_RECOVERY))
         };
+        // A Node that was cut off in its first minute counts as never Ready, and so has no recovery.
+        let first_ready = node
+            .ready_since
+            .filter(|since| node.recovered.is_none() && *since <= now);
+        let arrival = first_ready.unwrap_or(node.created).max(node.created);
+
         if !node.is_ready() {
             count.unready = 1;
         } else if node.recovered.is_some_and(is_recovering) {
             count.recovering = 1;
-        } else if now < later(node.created, SHORTEST_RECOVERY) {
+        } else if now < later(arrival, SHORTEST_RECOVERY) {
             count.newcomers = 1;
         } else {
             count.healthy = 1;

@@ -52,7 +52,7 @@ fn find_successor<'a>(
     load: &Load,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    if let Some(start) = gates::earlier_successor(cx, old, load, &planner.memory)? {
+    if let Some(start) = gates::earlier_successor(cx, old, None, load, &planner.memory)? {
         return Ok(start);
     }
 
@@ -65,7 +65,12 @@ fn find_successor<'a>(
     }
 
     let verdict = survey::verdict_on(cx, old, Reason::Unready, planner)?;
-    gates::order(cx, old, verdict.member(cx)?, planner)
+    let member = verdict.member(cx)?;
+    if let Ok(Some(start)) = gates::earlier_successor(cx, old, Some(member), load, &planner.memory)
+    {
+        return Ok(start);
+    }
+    gates::order(cx, old, member, planner)
 }
 
 /// Holds a repair back while the Node may be about to return with many others.

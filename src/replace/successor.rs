@@ -26,12 +26,9 @@ pub fn choose<'a>(
         return (Err(Wait::NoMember), effort);
     }
 
-    let is_cut_off = |member: &&Member| {
-        member
-            .location()
-            .is_some_and(|id| cx.health.is_failing(&cx.group.site(id)))
-    };
-    let (cut_off, reachable): (Vec<_>, Vec<_>) = members.into_iter().partition(is_cut_off);
+    let (cut_off, reachable): (Vec<_>, Vec<_>) = members
+        .into_iter()
+        .partition(|member| cx.is_cut_off(member));
     let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, old.node.spec);
 
     let mut choice = first_that_fits(cx, old, &reachable, &packing, planner, &mut effort);

@@ -184,3 +184,45 @@ fn a_successor_that_joins_in_the_failing_location_is_kept_and_ends_the_repair() 
     world.pass(2 * MINUTE);
     assert_eq!((world.retiring(), world.successors()), (vec![0], vec![2]));
 }
+
+#[test]
+fn a_repair_that_starts_again_in_a_failing_location_keeps_the_successor_that_is_on_its_way() {
+    let policy = Policy {
+        unready_for: Some(MINUTE),
+        ..rolling(1)
+    };
+    let mut world = World::new(policy, &["fsn1"]);
+    world.fill(0, 2, 4);
+    world.report(0, false);
+    world.report(1, false);
+    world.pass(MINUTE);
+    world.remove(1);
+    world.settle();
+    assert_eq!(world.successors(), [2]);
+
+    world.state(0).marking = Default::default();
+    for _ in 0..10 {
+        world.pass(MINUTE);
+    }
+    assert!(world.progress(0).is_some());
+    assert_eq!(world.successors(), [2]);
+}
+
+#[test]
+fn nodes_that_were_cut_off_in_their_first_minute_do_not_hide_a_partition_as_they_return() {
+    let mut world = spread_over_locations(1);
+    world.fill(0, 6, 0);
+    for index in 3..9 {
+        world.state(index).created = world.now;
+    }
+    for index in 0..9 {
+        world.report(index, false);
+    }
+    world.pass(30 * MINUTE);
+
+    for index in 3..9 {
+        world.report(index, true);
+    }
+    world.pass(MINUTE);
+    assert!(world.retiring().is_empty() && world.successors().is_empty());
+}
