@@ -89,9 +89,13 @@ fn check_successor(world: &mut World, machine: &SimMachine, old: &str) -> Verdic
             machine.location.clone(),
         ],
     };
-    // An idle successor is of use if the minimum needs it.
+    // An idle successor is of use if the minimum needs it. A Node that is being deleted fills none.
     let group = world.scenario.group_with(old);
-    let size = world.cluster.nodes_in(group.name).count() as u32;
+    let size = world
+        .cluster
+        .nodes_in(group.name)
+        .filter(|node| node.tainted.is_none())
+        .count() as u32;
     let has_spare_node = size > group.min_size + group.budget();
     let tries = world.purchases.tries.entry(old.to_owned()).or_default();
 
