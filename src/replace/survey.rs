@@ -14,9 +14,9 @@ use super::{Member, Node, Snapshot, Wait, successor};
 use crate::model::{MemberId, Reason, Text};
 use crate::scheduling::{self, Objection, Pod};
 
-/// In objects looked at. Each of the two takes some milliseconds.
-pub const EFFORT_FOR_STEPS: usize = 40_000;
-const EFFORT_FOR_SURVEY: usize = 20_000;
+/// In objects looked at. In a large cluster each takes about a microsecond.
+pub const EFFORT_FOR_STEPS: usize = 12_000;
+const EFFORT_FOR_SURVEY: usize = 8_000;
 
 #[derive(Clone)]
 pub struct Verdict {
