@@ -100,3 +100,14 @@ async fn a_missing_right_stops_no_order() {
     rig.cluster.world().forbidden.insert("priorities");
     rig.boot("a-cx23-fsn1", 3).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn groups_with_requirements_stay_within_the_limit_on_all_members() {
+    let changes =
+        json!({"machineType": null, "requirements": {}, "location": ["fsn1", "nbg1", "hel1"]});
+    let groups = Vec::from_iter((0..120).map(|index| group(&format!("g{index}"), changes.clone())));
+    let rig = Rig::start(config(&[], &groups)).await;
+
+    let members = rig.engine.advertise_groups().len();
+    assert!((4000..=5000).contains(&members), "{members}");
+}

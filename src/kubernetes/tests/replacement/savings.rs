@@ -102,3 +102,15 @@ async fn a_server_from_before_the_rise_and_a_volume_elsewhere_are_no_saving() {
         ["plain", "cx23", "fsn1"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_node_gets_no_cheaper_successor_when_its_paid_hour_ends() {
+    let changes =
+        json!({"machineType": ["cx43", "cx23"], "strategy": "cheapest", "holdPaidHour": true});
+    let mut rig = Rig::start(replacing(json!({"cheaper": true}), changes)).await;
+    let old = rig.boot("a-cx43-fsn1", 1).await.remove(0);
+    rig.join(&old, "15Gi");
+
+    rig.run(70 * MINUTE).await;
+    assert_eq!(rig.successors(), []);
+}

@@ -190,3 +190,24 @@ async fn a_volume_that_is_claimed_during_a_replacement_ends_it() {
     assert!(!rig.marking(&old[0]).is_retiring);
     assert_eq!(rig.answer(&old[0]), ("a".to_owned(), 1_000_000));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_look_up_of_the_image_does_not_buy_a_broken_one_again() {
+    let (mut rig, _) = Rig::with_nodes(1, json!({})).await;
+    let broken = || replacing(json!({"drifted": true}), json!({"image": "debian-13"}));
+    rig.reload(broken()).await;
+    rig.run(20 * MINUTE).await;
+    let [successor] = rig.successors().try_into().unwrap();
+    rig.delete("a", crate::kubernetes::tests::unregistered(&successor));
+    rig.run(20 * MINUTE).await;
+
+    let unavailable = || crate::sim::Fault::Refuse(503, String::new());
+    rig.cloud
+        .choose_faults(move |operation| (operation == "GET /images").then(unavailable));
+    let mut rig = rig.crash(broken()).await;
+    rig.run(2 * MINUTE).await;
+    rig.cloud.choose_faults(|_| None);
+    rig.run(60 * MINUTE).await;
+
+    assert_eq!(rig.cloud.accepted_create_count(), 2);
+}
