@@ -3,5 +3,6 @@
 #![cfg(feature = "sim")]
 
 mod autoscaler;
+mod controller_managers;
 pub mod harness;
 mod scheduler;

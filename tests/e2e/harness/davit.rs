@@ -4,6 +4,7 @@ use ::davit::testing::wire::cloud_provider_client::CloudProviderClient;
 use ::davit::testing::wire::{NodeGroupIncreaseSizeRequest, RefreshRequest};
 use anyhow::Context;
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::World;
 use support::{Process, eventually, free_port, run};
@@ -110,6 +111,18 @@ impl Davit {
             let request = NodeGroupIncreaseSizeRequest { id, delta };
             client.node_group_increase_size(request).await.unwrap();
         }
+    }
+
+    /// Keeps davit active as an autoscaler's loops would, until the result is dropped.
+    pub async fn keep_calling(&self) -> AbortOnDropHandle<()> {
+        let address = format!("http://{}", self.grpc);
+        let mut client = CloudProviderClient::connect(address).await.unwrap();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                client.refresh(RefreshRequest {}).await.unwrap();
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            }
+        }))
     }
 
     /// The body of a successful answer on the HTTP port.

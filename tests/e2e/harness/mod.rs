@@ -28,7 +28,7 @@ pub use autoscaler::{Autoscaler, SHORT_TIMERS};
 pub use chart::extra_args;
 pub use davit::Davit;
 pub use kubelets::{Kubelets, Readiness};
-pub use node::ProviderId;
+pub use node::{Cloud, ProviderId, worker as stand_in_node};
 pub use pods::Pods;
 pub use release::{Release, Replica};
 use support::{ControlPlane, Options, PATIENCE, eventually, eventually_within};
