@@ -37,21 +37,29 @@ pub fn of_davit(binary: &Path, dir: &Path) -> PathBuf {
             _ => panic!("this test cannot follow the Dockerfile's `{line}`"),
         }
     }
-    archive("davit", &files, config, dir)
+    archive("localhost/davit:1", &files, config, dir)
 }
 
 pub fn of_static_program(name: &str, binary: &Path, dir: &Path) -> PathBuf {
     let path = format!("/{name}");
     archive(
-        name,
+        &format!("localhost/{name}:1"),
         &[(binary.to_owned(), &path)],
         json!({"Entrypoint": [path]}),
         dir,
     )
 }
 
-/// In the format of `docker save`, with the tag `localhost/<name>:1`.
-fn archive(name: &str, files: &[(PathBuf, &str)], config: Value, dir: &Path) -> PathBuf {
+/// Under the name that `davit trial` uses by default.
+pub fn of_busybox(binary: &Path, dir: &Path) -> PathBuf {
+    let programs = ["awk", "date", "httpd", "nslookup", "sh", "sleep", "wget"];
+    let paths = programs.map(|name| format!("/bin/{name}"));
+    let files = Vec::from_iter(paths.iter().map(|path| (binary.to_owned(), path.as_str())));
+    archive("busybox:1.37", &files, json!({"Env": ["PATH=/bin"]}), dir)
+}
+
+/// In the format of `docker save`.
+fn archive(tag: &str, files: &[(PathBuf, &str)], config: Value, dir: &Path) -> PathBuf {
     let work = TempDir::new().unwrap();
     for (from, to) in files {
         let to = work.path().join(format!("root{to}"));
@@ -67,11 +75,10 @@ fn archive(name: &str, files: &[(PathBuf, &str)], config: Value, dir: &Path) -> 
         "config": config,
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(layer))]},
     });
-    let tag = format!("localhost/{name}:1");
     let manifest = json!([{"Config": "image.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
     fs::write(work.path().join("image.json"), image.to_string()).unwrap();
     fs::write(work.path().join("manifest.json"), manifest.to_string()).unwrap();
-    let path = dir.join(format!("{name}.tar"));
+    let path = dir.join(format!("{}.tar", tag.replace(['/', ':'], "-")));
     tar(&[
         "-cf",
         path.to_str().unwrap(),

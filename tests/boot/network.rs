@@ -12,6 +12,8 @@ pub const GATEWAY: &str = "10.0.0.1";
 pub const OUTSIDE: &str = "198.51.100.1";
 /// The API server by way of [`OUTSIDE`].
 pub const API_NAME: &str = "api.cluster.test";
+/// The address of the cluster's DNS Service.
+const CLUSTER_DNS: &str = "10.96.0.10";
 pub const INSTALLER_NAMES: [&str; 2] = ["get.k3s.io", "get.rke2.io"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +43,31 @@ pub fn set_up() {
         for address in [GATEWAY, CONTROL_PLANE] {
             ip(&format!("address add {address}/24 dev private"));
         }
+
+        // The gateway's half of the pod network. A guest's half is in `disk/pod-network.sh`.
+        ip(&format!("address add {CLUSTER_DNS}/32 dev lo"));
+        std::fs::write("/proc/sys/net/ipv4/conf/private/forwarding", "1").unwrap();
+        for host in 10..=99 {
+            ip(&format!("route add 10.244.{host}.0/24 via 10.0.0.{host}"));
+        }
     });
+}
+
+pub fn start_cluster_dns(api_address: &str, dir: &Path) -> Process {
+    let mut dnsmasq = dnsmasq();
+    dnsmasq.arg(format!("--listen-address={CLUSTER_DNS}"));
+    dnsmasq.arg(format!(
+        "--address=/kubernetes.default.svc.cluster.local/{api_address}"
+    ));
+    Process::spawn("cluster-dns", dir, &mut dnsmasq)
+}
+
+fn dnsmasq() -> Command {
+    let flags = "--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --no-ping \
+                 --leasefile-ro --bind-interfaces";
+    let mut dnsmasq = Command::new("dnsmasq");
+    dnsmasq.args(flags.split(' '));
+    dnsmasq
 }
 
 impl Network {
@@ -74,10 +100,10 @@ impl Network {
             ],
         };
         flags.push(format!("--interface={}", self.bridge()));
-        let common = "--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --no-ping \
-                      --leasefile-ro --bind-interfaces";
-        let mut dnsmasq = Command::new("dnsmasq");
-        dnsmasq.args(common.split(' ')).args(flags);
-        Process::spawn(&format!("dhcp-{}", self.bridge()), dir, &mut dnsmasq)
+        Process::spawn(
+            &format!("dhcp-{}", self.bridge()),
+            dir,
+            dnsmasq().args(flags),
+        )
     }
 }

@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::guest::{BOOT_TIME, Boot, Guest};
+use crate::guest::{BOOT_TIME, Boot, Guest, built};
+use crate::image;
 use crate::network::{self, API_NAME, CONTROL_PLANE, Network};
 use support::{ControlPlane, Options, Process, eventually, eventually_within, free_port, run};
 
@@ -31,7 +32,9 @@ pub struct Site {
     pub hetzner: Simulator<Hetzner>,
     pub served: Served,
     pub plane: ControlPlane,
-    dhcp: Vec<Process>,
+    dnsmasqs: Vec<Process>,
+    /// What every guest can run.
+    pub images: Vec<PathBuf>,
     /// The config, the consoles and the logs. They stay until the next run.
     pub dir: PathBuf,
 }
@@ -61,20 +64,34 @@ impl Site {
         let hetzner = Simulator::new(Hetzner::new(Clock::System));
         hetzner.set_boot_time(Duration::from_secs(2));
         let guests = Guests::default();
-        let hypervisor = follow(hetzner.clone(), guests.clone(), dir.clone(), vendor_data);
+        let images = vec![
+            image::of_static_program("pause", &built("pause"), plane.dir()),
+            image::of_busybox(&built("busybox"), plane.dir()),
+        ];
+        let hypervisor = follow(
+            hetzner.clone(),
+            guests.clone(),
+            dir.clone(),
+            vendor_data,
+            images.clone(),
+        );
         Self {
             _hypervisor: AbortOnDropHandle::new(tokio::spawn(hypervisor)),
             guests,
             served: hetzner.serve().await.unwrap(),
             hetzner,
             plane,
-            dhcp: vec![Network::Public.start_dhcp(&dir)],
+            dnsmasqs: vec![
+                Network::Public.start_dhcp(&dir),
+                network::start_cluster_dns(SERVICE_ADDRESS, &dir),
+            ],
+            images,
             dir,
         }
     }
 
     pub fn start_private_dhcp(&mut self) {
-        self.dhcp.push(Network::Private.start_dhcp(&self.dir));
+        self.dnsmasqs.push(Network::Private.start_dhcp(&self.dir));
     }
 
     pub fn api_port(&self) -> String {
@@ -149,6 +166,10 @@ impl Site {
         .await
     }
 
+    pub fn has_guest(&self) -> bool {
+        !self.guests.lock().is_empty()
+    }
+
     pub fn get(&self, what: &str) -> Value {
         let args = Vec::from_iter(["get", "--output=json"].into_iter().chain(what.split(' ')));
         serde_json::from_str(&self.plane.kubectl(&args)).unwrap()
@@ -201,12 +222,21 @@ fn prepare_for_kubeadm(plane: &ControlPlane) {
 }
 
 /// Starts a guest for each server that runs, and ends it when the server is deleted.
-async fn follow(hetzner: Simulator<Hetzner>, guests: Guests, logs: PathBuf, vendor_data: &str) {
+async fn follow(
+    hetzner: Simulator<Hetzner>,
+    guests: Guests,
+    logs: PathBuf,
+    vendor_data: &str,
+    images: Vec<PathBuf>,
+) {
     loop {
         let servers = hetzner.machines();
         (guests.lock()).retain(|name, _| servers.iter().any(|it| it.name == *name));
         for server in servers.iter().filter(|it| it.running) {
-            let request = hetzner.create_request(server.id.parse().unwrap()).unwrap();
+            // A test that adds a server by hand boots its guest too.
+            let Some(request) = hetzner.create_request(server.id.parse().unwrap()) else {
+                continue;
+            };
             let mut networks = Vec::new();
             if request["public_net"]["enable_ipv4"] == true {
                 networks.push(Network::Public);
@@ -220,7 +250,7 @@ async fn follow(hetzner: Simulator<Hetzner>, guests: Guests, logs: PathBuf, vend
                 user_data: &server.user_data,
                 vendor_data,
                 networks: &networks,
-                files: &[],
+                files: &images,
             };
             let start = || Arc::new(Guest::boot(&boot, &logs));
             guests

@@ -31,7 +31,14 @@ async fn a_node_that_davit_joins_matches_its_template() {
     let steps = Vec::from_iter(steps.map(|it| &it["name"]));
     assert_eq!(
         steps,
-        ["accepted", "running", "registered", "ready", "removed"]
+        [
+            "accepted",
+            "running",
+            "registered",
+            "ready",
+            "tested",
+            "removed"
+        ]
     );
     assert_eq!([&report["passed"], &report["compared"]], [true, true]);
     let tokens = site.get("secrets --namespace=kube-system");

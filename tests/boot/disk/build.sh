@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Builds a node's image into a folder: a kernel, an initrd, a root disk, and a sandbox's pause program.
+# Builds a node's image into a folder: a kernel, an initrd, a root disk, and the programs of two pods.
 set -euo pipefail
 here=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
 out=$1
 root=$out/root
 
 packages=(
-  ca-certificates cloud-init conntrack containerd containernetworking-plugins curl dbus ethtool iproute2
-  iptables kmod linux-image-cloud-amd64 netplan.io runc systemd-resolved systemd-sysv udev
+  busybox-static ca-certificates cloud-init conntrack containerd containernetworking-plugins curl dbus ethtool
+  iproute2 iptables kmod linux-image-cloud-amd64 netplan.io runc systemd-resolved systemd-sysv udev
 )
 mkdir -p "$out"
 mmdebstrap --quiet --mode=root --variant=minbase --include="${packages[*]}" trixie "$root"
@@ -21,7 +21,7 @@ for program in kubeadm kubelet; do
 done
 put /etc/systemd/system/kubelet.service << 'UNIT'
 [Unit]
-After=containerd.service network-online.target
+After=containerd.service network-online.target import-images.service
 Wants=network-online.target
 [Service]
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
@@ -43,9 +43,30 @@ options.SystemdCgroup = true
 TOML
 put /etc/cni/net.d/10-bridge.conflist << 'JSON'
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [
-  {"type": "bridge", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}
+  {"type": "bridge", "isDefaultGateway": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}
 ]}
 JSON
+put /usr/local/bin/pod-network 755 < "$here/pod-network.sh"
+put /etc/systemd/system/pod-network.service << 'UNIT'
+[Service]
+ExecStart=/usr/local/bin/pod-network
+Restart=on-failure
+RestartSec=2
+[Install]
+WantedBy=multi-user.target
+UNIT
+# No registry can be reached, so container images come on the disk with the user data.
+put /etc/systemd/system/import-images.service << 'UNIT'
+[Unit]
+After=containerd.service
+Requires=containerd.service
+[Service]
+Type=oneshot
+ExecStart=mount -o ro LABEL=cidata /mnt
+ExecStart=find /mnt -name *.tar -exec ctr -n k8s.io images import {} \;
+[Install]
+WantedBy=multi-user.target
+UNIT
 printf '%s\n' overlay br_netfilter | put /etc/modules-load.d/kubernetes.conf
 echo 'net.ipv4.ip_forward = 1' | put /etc/sysctl.d/kubernetes.conf
 
@@ -81,7 +102,7 @@ Restart=always
 WantedBy=multi-user.target
 UNIT
 
-systemctl --root="$root" --quiet enable serial-shell systemd-networkd
+systemctl --root="$root" --quiet enable import-images pod-network serial-shell systemd-networkd
 systemctl --root="$root" --quiet mask apt-daily.timer apt-daily-upgrade.timer modprobe@.service serial-getty@.service
 ln -sf /run/systemd/resolve/stub-resolv.conf "$root/etc/resolv.conf"
 rm -f "$root"/etc/apt/apt.conf.d/*prox* "$root/etc/hostname"
@@ -89,6 +110,7 @@ rm -f "$root"/etc/apt/apt.conf.d/*prox* "$root/etc/hostname"
 
 cp "$root"/boot/vmlinuz-* "$out/kernel"
 cp "$root"/boot/initrd.img-* "$out/initrd"
+cp "$root/usr/bin/busybox" "$out/busybox"
 # The size of a cx23's disk. The file is sparse.
 mke2fs -q -t ext4 -d "$root" "$out/disk" 39062500k
 rm -rf "$root"
