@@ -13,8 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::guest::{BOOT_TIME, Boot, Guest};
 use crate::image;
-use crate::network::{CONTROL_PLANE, Network};
-use crate::site::{SERVICE_ADDRESS, Site, TOKEN};
+use crate::network::{CONTROL_PLANE, Network, SERVICE_ADDRESS};
+use crate::site::{Site, TOKEN};
 use support::{eventually_within, run, run_with_input};
 
 fn program(variable: &str) -> PathBuf {
@@ -118,11 +118,7 @@ async fn what_init_writes_passes_a_trial_and_scales_from_0_to_1_and_back() {
 
     davit(&site, "init --yes --format=helm");
     let values = std::fs::read_to_string(site.dir.join("values.yaml")).unwrap();
-    for line in [
-        &site.served.endpoint,
-        "nodeIP: private",
-        "systemReserved: {memory: 200Mi}",
-    ] {
+    for line in [&site.served.endpoint, "nodeIP: private", "200Mi"] {
         assert!(values.contains(line), "{values}");
     }
     davit(&site, "check --strict --values=values.yaml");

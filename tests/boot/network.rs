@@ -12,7 +12,8 @@ pub const GATEWAY: &str = "10.0.0.1";
 pub const OUTSIDE: &str = "198.51.100.1";
 /// The API server by way of [`OUTSIDE`].
 pub const API_NAME: &str = "api.cluster.test";
-/// The address of the cluster's DNS Service.
+/// The addresses of the cluster's Services for its API and its DNS.
+pub const SERVICE_ADDRESS: &str = "10.96.0.1";
 const CLUSTER_DNS: &str = "10.96.0.10";
 pub const INSTALLER_NAMES: [&str; 2] = ["get.k3s.io", "get.rke2.io"];
 
@@ -53,23 +54,6 @@ pub fn set_up() {
     });
 }
 
-pub fn start_cluster_dns(api_address: &str, dir: &Path) -> Process {
-    let mut dnsmasq = dnsmasq();
-    dnsmasq.arg(format!("--listen-address={CLUSTER_DNS}"));
-    dnsmasq.arg(format!(
-        "--address=/kubernetes.default.svc.cluster.local/{api_address}"
-    ));
-    Process::spawn("cluster-dns", dir, &mut dnsmasq)
-}
-
-fn dnsmasq() -> Command {
-    let flags = "--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --no-ping \
-                 --leasefile-ro --bind-interfaces";
-    let mut dnsmasq = Command::new("dnsmasq");
-    dnsmasq.args(flags.split(' '));
-    dnsmasq
-}
-
 impl Network {
     pub fn bridge(self) -> &'static str {
         match self {
@@ -87,7 +71,8 @@ impl Network {
                 vec![
                     "--dhcp-range=203.0.113.10,203.0.113.99,1h".to_owned(),
                     format!("--dhcp-option=option:dns-server,{OUTSIDE}"),
-                    format!("--listen-address={OUTSIDE}"),
+                    format!("--listen-address={OUTSIDE},{CLUSTER_DNS}"),
+                    format!("--address=/kubernetes.default.svc.cluster.local/{SERVICE_ADDRESS}"),
                     format!("--address=/{names}/{OUTSIDE}"),
                 ]
             }
@@ -100,10 +85,10 @@ impl Network {
             ],
         };
         flags.push(format!("--interface={}", self.bridge()));
-        Process::spawn(
-            &format!("dhcp-{}", self.bridge()),
-            dir,
-            dnsmasq().args(flags),
-        )
+        let common = "--no-daemon --conf-file=/dev/null --no-resolv --no-hosts --no-ping \
+                      --leasefile-ro --bind-interfaces";
+        let mut dnsmasq = Command::new("dnsmasq");
+        dnsmasq.args(common.split(' ')).args(flags);
+        Process::spawn(&format!("dhcp-{}", self.bridge()), dir, &mut dnsmasq)
     }
 }

@@ -18,10 +18,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::guest::{BOOT_TIME, Boot, Guest, built};
 use crate::image;
-use crate::network::{self, API_NAME, CONTROL_PLANE, Network};
+use crate::network::{self, API_NAME, CONTROL_PLANE, Network, SERVICE_ADDRESS};
 use support::{ControlPlane, Options, Process, eventually, eventually_within, free_port, run};
 
-pub const SERVICE_ADDRESS: &str = "10.96.0.1";
 pub const TOKEN: &str = "abcdef.0123456789abcdef";
 
 type Guests = Arc<Mutex<BTreeMap<String, Arc<Guest>>>>;
@@ -32,7 +31,7 @@ pub struct Site {
     pub hetzner: Simulator<Hetzner>,
     pub served: Served,
     pub plane: ControlPlane,
-    dnsmasqs: Vec<Process>,
+    dhcp: Vec<Process>,
     /// What every guest can run.
     pub images: Vec<PathBuf>,
     /// The config, the consoles and the logs. They stay until the next run.
@@ -81,17 +80,14 @@ impl Site {
             served: hetzner.serve().await.unwrap(),
             hetzner,
             plane,
-            dnsmasqs: vec![
-                Network::Public.start_dhcp(&dir),
-                network::start_cluster_dns(SERVICE_ADDRESS, &dir),
-            ],
+            dhcp: vec![Network::Public.start_dhcp(&dir)],
             images,
             dir,
         }
     }
 
     pub fn start_private_dhcp(&mut self) {
-        self.dnsmasqs.push(Network::Private.start_dhcp(&self.dir));
+        self.dhcp.push(Network::Private.start_dhcp(&self.dir));
     }
 
     pub fn api_port(&self) -> String {
