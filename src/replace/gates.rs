@@ -192,6 +192,10 @@ pub fn order(
     member: &Member,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
+    let awaits_listing_until = planner.memory.notes(old.key()).awaits_listing_until;
+    if awaits_listing_until.is_some_and(|until| cx.now < until) {
+        return Err(Wait::Cloud);
+    }
     check_purchases(cx, old, &mut planner.memory)?;
     planner.purse.spend(cx, member)?;
 
@@ -278,21 +282,30 @@ fn check_purchases(cx: &Context, old: &Host, memory: &mut Memory) -> Result<(), 
     }
 }
 
+/// A successor counts from its creation, since it can join and be scaled down between two plans. One
+/// whose creation fails has cost nothing.
 pub fn note_purchases<'a>(cx: &Context<'a>, old: &Host<'a>, memory: &mut Memory) {
     let purchases = &mut memory.notes(old.key()).purchases;
-    for new in cx
-        .links
-        .bought_for(old)
-        .filter(|new| new.stage == Stage::Running)
-    {
-        if let Some((facts, member)) = new.facts.zip(cx.group.member_of(new))
+    for new in cx.links.bought_for(old) {
+        let has_run = new.stage == Stage::Running || new.has_had_node;
+
+        if let Some(index) = purchases
+            .iter()
+            .position(|purchase| purchase.name == *new.name)
+        {
+            purchases[index].has_run |= has_run;
+            if !purchases[index].has_run && !new.is_live() {
+                purchases.remove(index);
+            }
+        } else if let Some((facts, member)) = new.facts.zip(cx.group.member_of(new))
+            && new.is_live()
             && !member.make.drift_of(facts).contains(&Drift::UserData)
-            && !purchases.iter().any(|purchase| purchase.name == *new.name)
         {
             purchases.push(Purchase {
                 name: new.name.clone(),
                 created: facts.created,
                 make: member.make.fingerprint(),
+                has_run,
             });
         }
     }

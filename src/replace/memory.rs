@@ -42,6 +42,8 @@ pub struct Notes {
     /// When the stored step was found, if it was there before this replica took charge.
     inherited: Option<Timestamp>,
     pub distrusted_until: Option<Timestamp>,
+    /// Until then the cloud may not list a successor that the replica in charge before has ordered.
+    pub awaits_listing_until: Option<Timestamp>,
     /// This process has ordered the successor of the stored step.
     pub has_ordered: bool,
     pub due: Option<Due>,
@@ -69,13 +71,14 @@ pub struct Due {
     pub since: Timestamp,
 }
 
-/// A successor that has run.
+/// A successor that the cloud has accepted.
 #[derive(Clone)]
 pub struct Purchase {
     pub name: MachineName,
     pub created: Timestamp,
     /// The fingerprint of its launch configuration.
     pub make: String,
+    pub has_run: bool,
 }
 
 impl Memory {
@@ -136,6 +139,11 @@ impl Notes {
     fn read_step(&mut self, node: Node, in_charge_since: Timestamp, now: Timestamp) {
         let shown = &node.state.marking.progress;
         let is_first_sight = !std::mem::replace(&mut self.is_met, true);
+
+        // A Node can remove its step, but not the taint which shows that it was due already.
+        if is_first_sight && shown.is_none() && node.state.marking.is_outdated {
+            self.awaits_listing_until = Some(later(in_charge_since, HANDOVER));
+        }
         if *shown == self.stored {
             return;
         }

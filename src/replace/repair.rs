@@ -92,7 +92,8 @@ pub fn awaits_successor(cx: &Context, old: &Host, successor: Option<&Machine>) -
     has_successor && !cx.health.has_ready_node(&site) && has_working_location(cx)
 }
 
-/// At a quota or a spend cap, only the dead machine's delete lets the group buy one elsewhere.
+/// At a quota or a spend cap, only the dead machine's delete lets the group buy another. That
+/// helps if another location works, or if its own still has a Ready Node.
 fn has_to_make_room(cx: &Context, old: &Host) -> bool {
     let patience = cx
         .policy
@@ -100,7 +101,8 @@ fn has_to_make_room(cx: &Context, old: &Host) -> bool {
         .unwrap_or_default()
         .saturating_add(WAIT_FOR_ROOM);
     let unready_since = old.node.state.unready_since;
-    unready_since.is_some_and(|since| later(since, patience) <= cx.now) && has_working_location(cx)
+    let has_waited = unready_since.is_some_and(|since| later(since, patience) <= cx.now);
+    has_waited && (has_working_location(cx) || cx.health.has_ready_node(&cx.site_of(old)))
 }
 
 fn has_working_location(cx: &Context) -> bool {

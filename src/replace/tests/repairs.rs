@@ -226,3 +226,24 @@ fn nodes_that_were_cut_off_in_their_first_minute_do_not_hide_a_partition_as_they
     world.pass(MINUTE);
     assert!(world.retiring().is_empty() && world.successors().is_empty());
 }
+
+#[test]
+fn at_a_spend_cap_dead_machines_beside_a_ready_one_make_room_in_the_only_location() {
+    let policy = Policy {
+        unready_for: Some(MINUTE),
+        drifted: false,
+        ..rolling(3)
+    };
+    let mut world = World::new(policy, &LOCATIONS[..2]);
+    world.fill(0, 3, 4);
+    world.fill(1, 3, 4);
+    world.members[1].is_configured = false;
+    world.spec.max_hourly_cost = Some(0.0);
+    world.report(0, false);
+    world.report(1, false);
+    world.pass(29 * MINUTE);
+    assert!(world.retiring().is_empty());
+
+    world.pass(3 * MINUTE);
+    assert_eq!(world.retiring(), [0, 1]);
+}

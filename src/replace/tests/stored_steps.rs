@@ -176,3 +176,46 @@ fn an_inherited_step_cannot_borrow_the_successor_of_a_finished_replacement() {
     world.pass(3 * MINUTE);
     assert_eq!(world.progress(1), None);
 }
+
+#[test]
+fn a_successor_that_is_scaled_down_before_it_is_seen_to_run_counts_as_bought() {
+    let mut world = drifted(rolling(1), 1);
+    world.spec.min_size = 1;
+
+    for bought in 1..=3 {
+        while world.successors().len() < bought {
+            world.now += MINUTE;
+            world.plan_once();
+        }
+        world.machines[bought].stage = crate::replace::Stage::Unsettled;
+        world.plan_once();
+
+        world.join(bought);
+        world.machines[bought].stage = crate::replace::Stage::Leaving;
+        world.state(0).marking.progress = None;
+        world.plan_once();
+        world.remove(bought);
+    }
+
+    world.pass(10 * MINUTE);
+    assert!(matches!(world.wait(0), Wait::Purchases { .. }));
+}
+
+#[test]
+fn a_node_that_hides_its_step_over_a_restart_gets_no_successor_while_the_listing_may_lag() {
+    let mut world = drifted(rolling(1), 1);
+    world.spec.min_size = 1;
+    world.settle();
+    let unlisted = world.machines.pop().unwrap();
+    world.state(0).marking.progress = None;
+    world.restart();
+
+    world.settle();
+    world.pass(Duration::from_secs(20));
+    assert!(world.successors().is_empty());
+
+    world.machines.push(unlisted);
+    world.pass(MINUTE);
+    assert_eq!(world.successors(), [1]);
+    assert!(world.progress(0).is_some());
+}

@@ -31,6 +31,7 @@ pub struct Offered {
     id: MemberId,
     pub offer: Offer,
     pub template: Template,
+    pub is_configured: bool,
 }
 
 pub struct Server {
@@ -83,6 +84,7 @@ impl World {
             id: format!("a-{cpus}-{location}").into(),
             template: Template::new(&self.spec.node, &offer, &Default::default()),
             offer,
+            is_configured: true,
         });
     }
 
@@ -262,7 +264,7 @@ impl World {
                 group: &self.spec,
                 offer: Some(&member.offer),
                 user_data_hash: Some(&self.user_data),
-                is_configured: true,
+                is_configured: member.is_configured,
                 is_ruled_out: false,
             },
             template: &member.template,
