@@ -347,6 +347,10 @@ impl Autoscaler {
             .mismatches
             .get(id)
             .filter(|known| (known.0, known.1) == (registered, target));
+        // Another mismatch is left alone for a provision time first, so its correction is no repeat.
+        if known.is_none() {
+            self.corrected_in_vain.remove(id);
+        }
         let since = known.map_or(Instant::now(), |known| known.2);
         self.mismatches
             .insert(id.clone(), (registered, target, since));

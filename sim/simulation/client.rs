@@ -94,8 +94,14 @@ pub async fn delete(
     deliver_late(world, request.clone());
     let plan = world.scenario.group_with(id).clone();
     let is_repair = names.iter().all(|name| {
-        let step = world.clouds.api_server.view(name).step;
-        step.is_some_and(|step| step.is_repair)
+        // A Node can forge its step, but not take the taint off.
+        let view = world.clouds.api_server.view(name);
+        let is_dead = world
+            .cluster
+            .nodes
+            .values()
+            .any(|node| node.name == *name && node.is_dead);
+        view.step.is_some_and(|step| step.is_repair) || view.is_retiring && is_dead
     });
     let is_taking_over = world.recovery.is_interrupted() && id.ends_with("-retiring");
     if is_taking_over {

@@ -4,6 +4,8 @@ use super::checks::{Verdict, ensure};
 use super::cluster::Node;
 use super::scenario::{GroupPlan, PRIMARY_IPS};
 use super::world::World;
+use crate::model::Reason;
+use crate::status::Report;
 
 /// All that can be replaced or repaired has been, and no taint or hold is left.
 pub fn replacement_is_done(world: &World) -> Verdict {
@@ -20,6 +22,24 @@ pub fn replacement_is_done(world: &World) -> Verdict {
         }
     }
     Ok(())
+}
+
+/// A roll that takes longer than `olderThan` never ends, so a person removes that key.
+pub fn end_endless_roll(world: &mut World) -> bool {
+    let rows = Report::of(&world.leader().service.0).replacements;
+    let is_only_age = rows
+        .iter()
+        .all(|row| row.reason == Reason::Age && !row.stuck);
+    if rows.is_empty() || !is_only_age {
+        return false;
+    }
+
+    let plans = world.scenario.groups.iter_mut();
+    for plan in plans.filter_map(|group| group.replace.as_mut()) {
+        plan.section["olderThan"].take();
+    }
+    world.reload();
+    true
 }
 
 fn group_is_done(world: &World, group: &GroupPlan) -> Verdict {

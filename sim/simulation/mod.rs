@@ -99,9 +99,19 @@ async fn settle(
         // A roll takes several loops and a boot for each machine.
         let factor = if world.conditions.replaces { 4 } else { 1 };
         if loops >= LOOPS_TO_SETTLE * factor && began.elapsed() >= TIME_TO_SETTLE * factor {
+            if liveness::end_endless_roll(world) {
+                loops = 0;
+                began = Instant::now();
+                continue;
+            }
+
             world
                 .trace
                 .note(format_args!("{:#?}", world.clouds.inventory()));
+            let report = crate::status::Report::of(&world.leader().service.0);
+            for row in report.replacements {
+                world.trace.note(format_args!("{row:?}"));
+            }
             return Err(format!("it never settles: {missing}"));
         }
     }

@@ -26,7 +26,7 @@ pub struct Plan {
     pub budget: u32,
     pub repairs: bool,
     pub saves: bool,
-    section: Value,
+    pub section: Value,
     /// Goes into the user data.
     pub version: u32,
     /// Machines of this version never join.
@@ -94,10 +94,6 @@ impl Plan {
             version: 0,
             is_broken: false,
         }
-    }
-
-    pub fn section(&self) -> Value {
-        self.section.clone()
     }
 }
 

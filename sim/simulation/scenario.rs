@@ -222,7 +222,7 @@ impl GroupPlan {
         let version = self.replace.as_ref().map(|it| it.version);
         let user_data = version.map_or(String::new(), |it| format!("# version {it}\n"));
         json!({
-            "replace": self.replace.as_ref().map(|it| it.section()),
+            "replace": self.replace.as_ref().map(|plan| &plan.section),
             "labels": version.map(|it| json!({"version": it})),
             "price": version.map(|_| json!({self.kind.types()[0]: 1, self.kind.types()[1]: 2})),
             "join": self.has_tokens.then_some(join),
