@@ -71,6 +71,13 @@ fn vacant<'a>(fleet: View, nodes: impl Iterator<Item = &'a Node>) -> Vec<String>
     references.map(|node| node.name.clone()).collect()
 }
 
+/// Another project's credentials would show no machine for any Node.
+fn is_project_in_doubt(fleet: View, node: &str) -> bool {
+    let group = fleet.groups.named_in(node);
+    let cloud = group.and_then(|group| fleet.clouds.get(&group.spec.cloud));
+    cloud.is_some_and(|cloud| !cloud.view.has_listed_a_machine)
+}
+
 /// Returns whether the Node needs another look.
 async fn look_at(name: &str, context: &Context) -> Result<bool> {
     let Context { link, engine, .. } = context;
@@ -105,6 +112,13 @@ impl Job for Arc<Vacancies> {
         }
         self.find_suspects(context).await?;
         while let Some(name) = self.take_due() {
+            if context
+                .engine
+                .inspect(|fleet| is_project_in_doubt(fleet, &name))
+            {
+                continue;
+            }
+
             let is_open = look_at(&name, context).await?;
             let mut suspects = self.suspects.lock();
             match suspects.get_mut(&name) {

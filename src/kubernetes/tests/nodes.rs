@@ -333,3 +333,29 @@ async fn a_node_gets_its_groups_role_labels_once_it_has_joined() {
     assert_eq!(rig.calls("label_node"), 1);
     assert_eq!(rig.engine.template("a").labels[ROLE], "");
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_node_is_removed_on_the_word_of_a_project_that_has_shown_no_machine() {
+    let config = || config(&["deleteNodes"], &[group("a", json!({}))]);
+    let mut rig = Rig::start(config()).await;
+    let machine = rig.grow("a", 1).await.remove(0);
+    rig.cluster
+        .world()
+        .nodes
+        .get_mut(&machine.name)
+        .unwrap()
+        .state
+        .unready_since = Some(rig.clock.now());
+
+    rig.cloud = Simulator::new(Hetzner::new(rig.clock));
+    let mut rig = rig.crash(config()).await;
+    rig.run(3600).await;
+    assert!(rig.has_node(&machine));
+
+    rig.cloud
+        .add_server(crate::sim::hetzner::NewServer::named("takes-its-id"));
+    rig.cloud.remove_server(machine.id.parse().unwrap());
+    rig.boot("a", 1).await;
+    rig.run(600).await;
+    assert!(!rig.has_node(&machine));
+}
