@@ -20,14 +20,13 @@ mod scheduler;
 mod side_resources;
 mod watch;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use crate::clock::Clock;
 use crate::model::{
-    Class, CloudError, Group, Machine, MachineName, MemberId, Named, Rendered, Text,
+    Class, CloudError, Group, Machine, MachineName, MemberId, Named, Peers, Rendered, Text,
 };
 use crate::transport::Transport;
 pub use catalogue::{Choices, ListedType};
@@ -68,9 +67,9 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
-    /// Lets the cluster's Nodes at these public addresses through the firewalls that davit manages.
-    /// It costs no call while nothing has changed.
-    async fn admit(&self, _nodes: &[IpAddr]) -> Result<()> {
+    /// Lets the cluster's Nodes through the firewalls that davit manages, or only through that of one
+    /// group. It costs no call while nothing has changed.
+    async fn admit(&self, _peers: &Peers, _only_for: Option<&Group>) -> Result<()> {
         Ok(())
     }
 

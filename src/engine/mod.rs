@@ -11,7 +11,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,7 +28,7 @@ use crate::config::Config;
 use crate::fleet::{
     CloudInfo, ClusterView, Credentials, Event, Fleet, Layout, NodeRef, ObservedCapacity, Review,
 };
-use crate::model::{CloudError, CloudName, Distribution, JoinCredentials, Text};
+use crate::model::{CloudError, CloudName, Distribution, JoinCredentials, Peers, Text};
 use crate::replace::NodeState;
 use crate::scheduling::DrainRules;
 use crate::transport::{HttpTransport, Transport, TransportError};
@@ -252,12 +251,12 @@ impl Engine {
         review
     }
 
-    /// Lets the Nodes at these public addresses through the managed firewalls of every cloud.
-    pub async fn admit_nodes(&self, addresses: &[IpAddr]) -> Result<(), CloudError> {
+    /// Lets the Nodes through the managed firewalls of every cloud.
+    pub async fn admit_nodes(&self, peers: &Peers) -> Result<(), CloudError> {
         let backends = self.state.lock().setup.backends.clone();
         let mut outcome = Ok(());
         for backend in backends.values() {
-            outcome = outcome.and(backend.admit(addresses).await);
+            outcome = outcome.and(backend.admit(peers, None).await);
         }
         outcome
     }

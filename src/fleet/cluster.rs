@@ -77,7 +77,20 @@ pub struct Node {
     pub capacity: Resources,
     /// Those of its addresses for traffic within the cluster that are public.
     pub public_addresses: Box<[IpAddr]>,
+    /// Its CNI sends IP-in-IP from one of those.
+    pub has_public_ip_in_ip: bool,
     pub marks: Marks,
+}
+
+impl<'a> FromIterator<&'a Node> for crate::model::Peers {
+    fn from_iter<Nodes: IntoIterator<Item = &'a Node>>(nodes: Nodes) -> Self {
+        let mut peers = Self::default();
+        for node in nodes {
+            peers.addresses.extend(&node.public_addresses);
+            peers.use_ip_in_ip |= node.has_public_ip_in_ip;
+        }
+        peers
+    }
 }
 
 /// The values of davit's labels and annotation on a Node.

@@ -1,13 +1,11 @@
 //! Tells the clouds the Nodes' public addresses, which their managed firewalls have to admit.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
-
 use async_trait::async_trait;
 
 use super::api::Result;
 use super::{Context, Job};
-use crate::fleet::{Kind, View};
+use crate::fleet::{Freshness, Kind, View};
+use crate::model::Peers;
 
 #[derive(Default)]
 pub struct Firewalls {
@@ -18,11 +16,11 @@ pub struct Firewalls {
 #[async_trait]
 impl Job for Firewalls {
     async fn turn(&mut self, context: &Context) -> Result<()> {
-        let Some(addresses) = context.engine.inspect(public_addresses) else {
+        let Some(peers) = context.engine.inspect(peers) else {
             return Ok(());
         };
 
-        let failure = context.engine.admit_nodes(&addresses).await.err();
+        let failure = context.engine.admit_nodes(&peers).await.err();
         let failure = failure.map(|error| error.message);
         if let Some(why) = &failure
             && failure != self.last_failure
@@ -35,14 +33,12 @@ impl Job for Firewalls {
 }
 
 /// `None` unless every Node is known, since one that is left out would be cut off.
-fn public_addresses(fleet: View) -> Option<Vec<IpAddr>> {
-    if !fleet.is_active() || !fleet.cluster.is_current(&[Kind::Nodes]) {
-        return None;
-    }
-
-    let addresses = fleet
-        .cluster
-        .nodes()
-        .flat_map(|node| &node.public_addresses);
-    Some(Vec::from_iter(BTreeSet::from_iter(addresses.copied())))
+fn peers(fleet: View) -> Option<Peers> {
+    // Where it may not watch them, davit still lists them once a minute.
+    let is_listed = match fleet.cluster.freshness(Kind::Nodes) {
+        Freshness::Current => true,
+        Freshness::Failed { is_denied, .. } => *is_denied && fleet.cluster.nodes().next().is_some(),
+        Freshness::Unwatched | Freshness::Awaited => false,
+    };
+    (fleet.is_active() && is_listed).then(|| fleet.cluster.nodes().collect())
 }

@@ -23,11 +23,9 @@ pub async fn guard(api: Arc<dyn Api>, engine: Arc<Engine>) -> anyhow::Result<()>
         sleep(POLL).await;
     }
 
-    // Under a new name, a cloud shows no machine.
-    let began_empty = |fleet: View| fleet.clouds.iter().any(|(_, cloud)| cloud.view.began_empty);
     let features = engine.config().kubernetes;
     let reads_nodes = features.delete_nodes || features.learn_capacity;
-    if api.is_configured() && reads_nodes && engine.inspect(began_empty) {
+    if api.is_configured() && reads_nodes && engine.inspect(has_cloud_without_our_machines) {
         for _ in 0..TRIES {
             if has_kept_its_name(&*api, &engine).await? {
                 break;
@@ -36,6 +34,19 @@ pub async fn guard(api: Arc<dyn Api>, engine: Arc<Engine>) -> anyhow::Result<()>
         }
     }
     std::future::pending().await
+}
+
+/// Under a new name, a cloud shows only the machines that are adopted, which have no name in their labels.
+fn has_cloud_without_our_machines(fleet: View) -> bool {
+    fleet.clouds.iter().any(|(name, _)| {
+        let entries = fleet
+            .machines
+            .iter()
+            .filter(|(_, entry)| entry.cloud == *name);
+        entries
+            .filter_map(|(_, entry)| entry.machine())
+            .all(|machine| machine.adopted)
+    })
 }
 
 /// `false` means that it could not be told.

@@ -29,6 +29,20 @@ impl Example<'_> {
             self.compare_software(&needs, &mut found);
             self.compare_controller_manager(&needs, &mut found);
             self.compare_addresses(&needs, group.user_data.node_ip(), &mut found);
+            self.compare_thresholds(group, &mut found);
+        } else if group
+            .user_data
+            .node_ip()
+            .iter()
+            .any(|choice| choice.is_private())
+            && self.uses_public_address()
+        {
+            let text = format!(
+                "Node {} uses its public address within the cluster, so a Node with a private one \
+                 could be cut off; remove `talos.nodeIP`",
+                self.node().name
+            );
+            found.push((Severity::Warning, text));
         }
         found
     }
@@ -105,6 +119,30 @@ impl Example<'_> {
         }
     }
 
+    /// The kubelet takes all thresholds in one flag, so setting one replaces the cluster's others.
+    fn compare_thresholds(&self, group: &Group, found: &mut Differences) {
+        let set = &group.node.kubelet.eviction_hard;
+        let mut lost = self.kubelet().eviction_hard;
+        lost.retain(|signal, _| !set.contains_key(signal));
+
+        if !set.is_empty() && !lost.is_empty() {
+            let thresholds = lost
+                .iter()
+                .map(|(signal, amount)| format!("{signal}: {amount}"));
+            let text = format!(
+                "`kubelet.evictionHard` replaces all eviction thresholds of the cluster; add those \
+                 of Node {}: {}",
+                self.node().name,
+                thresholds.format(", ")
+            );
+            found.push((Severity::Warning, text));
+        }
+    }
+
+    fn uses_public_address(&self) -> bool {
+        self.cluster_network().is_none() && self.foreign_address().is_none()
+    }
+
     fn compare_software(&self, needs: &JoinNeeds, found: &mut Differences) {
         let node = self.node();
 
@@ -171,9 +209,8 @@ impl Example<'_> {
             .any(|choice| !choice.is_ipv6() && choice.is_private());
         let needs_private = self.private_node_ip().is_some();
         let is_k3s = needs.distribution == Distribution::K3s;
-        let uses_public = self.cluster_network().is_none() && self.foreign_address().is_none();
 
-        if is_private && (uses_public || is_k3s && self.has_public_overlay()) {
+        if is_private && (self.uses_public_address() || is_k3s && self.has_public_overlay()) {
             let text = format!(
                 "Node {node} uses its public address within the cluster, so a Node with a private \
                  one would be cut off; {remedy}"

@@ -15,7 +15,6 @@ use crate::model::{
 };
 pub use differences::Severity;
 
-const CILIUM_TAINT: &str = "node.cilium.io/agent-not-ready=true:NoExecute";
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const GLOBAL_IPV6: Ipv6Net =
     Ipv6Net::new_assert(std::net::Ipv6Addr::new(0x2000, 0, 0, 0, 0, 0, 0, 0), 3);
@@ -150,12 +149,15 @@ impl<'a> Example<'a> {
         let registered = node
             .agent_flag("node-taint")
             .flat_map(|list| list.split(','));
-        let spelt = registered.chain(node.has_cilium.then_some(CILIUM_TAINT));
+        let cilium_key = self.cluster.cilium_taint.as_ref();
+        let of_cilium = cilium_key.map(|key| format!("{key}=true:NoExecute"));
+        let spelt = registered.chain(of_cilium.as_deref());
 
         let mut taints: Vec<Taint> = Vec::new();
         for taint in spelt.filter_map(|text| text.parse::<Taint>().ok()) {
             let is_new = taints.iter().all(|earlier| earlier.key != taint.key);
-            if is_new && KNOWN_STARTUP_TAINTS.contains(&taint.key.as_str()) {
+            let is_known = KNOWN_STARTUP_TAINTS.contains(&taint.key.as_str());
+            if is_new && (is_known || cilium_key == Some(&taint.key)) {
                 taints.push(taint);
             }
         }

@@ -182,8 +182,16 @@ impl Trial<'_> {
             None => None,
         };
         if let Some(cluster) = self.cluster {
-            let addresses = cluster.public_addresses().await?;
-            persist(READ_PAUSES, || self.backend.admit(&addresses)).await?;
+            // The kubeconfig could be another cluster's, so the running groups' firewalls are left alone.
+            let peers = cluster.peers().await?;
+            persist(READ_PAUSES, || {
+                self.backend.admit(&peers, Some(&self.marked_group))
+            })
+            .await?;
+        } else {
+            self.backend
+                .admit(&Default::default(), Some(&self.marked_group))
+                .await?;
         }
 
         let order = Order {

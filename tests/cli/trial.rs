@@ -107,6 +107,21 @@ async fn an_interrupt_ends_a_delete_that_keeps_failing_and_names_what_is_left() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_firewalls_of_running_groups_are_left_alone() {
+    let world = World::new().await;
+    world.configure(&format!(
+        "{GENERAL}\n    hetzner: {{managedFirewall: true}}"
+    ));
+    let labels = [("davit/cluster", "prod"), ("davit/node-group", "general")];
+    world.hetzner.add_firewall("davit/prod/general", &labels);
+    let before = world.hetzner.inventory();
+
+    world.davit(&format!("{TRIAL} --yes")).success();
+    assert_eq!(world.hetzner.count("POST /firewalls"), 1);
+    assert_eq!(world.hetzner.inventory(), before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn after_a_kill_it_is_a_leftover_that_no_group_counts() {
     let world = world().await;
     world.hetzner.set_boot_time(Duration::from_secs(4));

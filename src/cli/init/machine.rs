@@ -222,9 +222,7 @@ fn guard_server(example: Option<&Example>, machine: &mut Machine) -> Result<()> 
     let is_public = !theirs.lacks_public_ipv4 || !theirs.lacks_public_ipv6;
     machine.has_managed_firewall = is_public && theirs.firewalls.is_empty();
     ensure!(
-        !(machine.has_managed_firewall
-            && example.node().uses_ip_in_ip
-            && example.has_public_overlay()),
+        !(machine.has_managed_firewall && example.node().has_public_ip_in_ip),
         "Calico uses IP-in-IP between public addresses, which no Hetzner firewall lets through, and \
          without one the kubelet is open to the internet; switch Calico to VXLAN or to a private network"
     );

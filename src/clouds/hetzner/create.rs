@@ -60,7 +60,7 @@ impl Project {
     async fn place_order(&self, order: &Order, plan: &Plan) -> Answer<Machine> {
         let mut managed_firewall = None;
         if plan.has_managed_firewall {
-            managed_firewall = Some(self.firewalls.of_group(&order.group.name).await?);
+            managed_firewall = self.firewalls.of_group(&plan.settings).await?;
         }
         let address = match plan.addresses.as_slice() {
             [] => None,

@@ -3,7 +3,6 @@
 //! The memory only saves calls. A new backend finds all that it needs in the cloud.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -24,7 +23,7 @@ use crate::backend::{
     Order, Plans, Result, SideResource, SideResources, Stock,
 };
 use crate::clock::Clock;
-use crate::model::{GroupName, Machine, Named, Text};
+use crate::model::{Group, GroupName, Machine, Named, Peers, Text};
 
 pub struct Project {
     pub cluster: Text,
@@ -117,8 +116,8 @@ impl Backend for Project {
         self.inspect_server(clues).await
     }
 
-    async fn admit(&self, nodes: &[IpAddr]) -> Result<()> {
-        self.firewalls.admit(nodes).await
+    async fn admit(&self, peers: &Peers, only_for: Option<&Group>) -> Result<()> {
+        self.firewalls.admit(peers, only_for).await
     }
 
     async fn stock(&self) -> Result<Stock> {

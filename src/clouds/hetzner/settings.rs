@@ -48,7 +48,7 @@ pub struct GroupSection {
     /// The subnet of one of `networks` that servers get their address from, such as `10.0.1.0/24`.
     /// Default: Hetzner chooses.
     subnet: Option<String>,
-    /// Firewalls of yours by name or id, at most 5. An empty list also turns off `managedFirewall`.
+    /// Firewalls of yours by name or id, at most 5. With an empty list, `managedFirewall` is off by default.
     firewalls: Option<Texts>,
     /// Has davit keep a firewall that admits SSH, HTTP, HTTPS, NodePorts and the cluster's own Nodes.
     /// Default: `true` where `join` or `talos` has a private `nodeIP` and no firewall of yours applies.
@@ -115,7 +115,7 @@ pub enum ManagedFirewall {
 impl ManagedFirewall {
     fn of(group: &Group, section: &GroupSection) -> Self {
         let node_ip = group.user_data.node_ip();
-        let is_private = !node_ip.is_empty() && node_ip.iter().all(|choice| choice.is_private());
+        let is_private = node_ip.iter().any(|choice| choice.is_private());
         match section.managed_firewall {
             Some(true) => Self::Always,
             None if is_private && section.firewalls.is_none() => Self::ByDefault,

@@ -26,6 +26,7 @@ use crate::scheduling::Resources;
 pub use worker::Worker;
 
 const NODES_PER_PAGE: u32 = 100;
+const CILIUM_TAINT: &str = "node.cilium.io/agent-not-ready";
 const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 
 #[derive(Clone, Debug, Default)]
@@ -41,6 +42,8 @@ pub struct Profile {
     pub kubelet: Kubelet,
     /// What the worker's static pods request in all.
     pub static_pods: BTreeMap<String, Quantity>,
+    /// The key of the taint that Cilium takes off a Node once its agent runs there.
+    pub cilium_taint: Option<String>,
     /// The API server's, such as `v1.34.1+k3s1`.
     pub version: Option<String>,
     /// That of the namespace kube-system, which no other cluster has.
@@ -81,6 +84,7 @@ impl Connection {
             endpoint: self.endpoint(&worker, distribution, cluster_info).await,
             kubelet: self.kubelet(&worker, shared_kubelet).await,
             static_pods: self.static_pods(&worker).await,
+            cilium_taint: self.cilium_taint().await,
             version: version.map(|info| info.git_version),
             uid: kube_system.and_then(|namespace| namespace.uid()),
             worker,
@@ -193,6 +197,17 @@ impl Connection {
             .iter()
             .map(|(name, amount)| (name.to_string(), *amount))
             .collect()
+    }
+
+    async fn cilium_taint(&self) -> Option<String> {
+        let maps = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-system");
+        let mut settings = optional(maps.get("cilium-config")).await?.data?;
+        if settings.get("remove-cilium-node-taints")? != "true" {
+            return None;
+        }
+
+        let own_key = settings.remove("agent-not-ready-taint-key");
+        Some(own_key.unwrap_or(CILIUM_TAINT.to_owned()))
     }
 
     async fn config_map(&self, namespace: &str, name: &str, key: &str) -> Option<String> {

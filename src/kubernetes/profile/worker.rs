@@ -12,7 +12,6 @@ use crate::kubernetes::records::addresses;
 use crate::model::{Distribution, Quantity, Taint, names};
 
 const CONTROL_PLANE_ROLES: [&str; 3] = ["control-plane", "master", "etcd"];
-const CALICO_IPIP: &str = "projectcalico.org/IPv4IPIPTunnelAddr";
 
 #[derive(Clone, Debug, Default)]
 pub struct Worker {
@@ -34,8 +33,7 @@ pub struct Worker {
     pub overlay_addresses: Vec<IpAddr>,
     /// The cluster's primary family first.
     pub pod_ranges: Vec<IpNet>,
-    pub has_cilium: bool,
-    pub uses_ip_in_ip: bool,
+    pub has_public_ip_in_ip: bool,
     /// The flags of its k3s or RKE2 process, without their dashes. Tokens are masked there.
     pub agent_flags: Vec<(String, String)>,
     pub disk: Quantity,
@@ -53,11 +51,6 @@ impl From<core::Node> for Worker {
             node.labels()
                 .contains_key(&format!("node-role.kubernetes.io/{role}"))
         };
-        let mut reasons = status
-            .conditions
-            .iter()
-            .flatten()
-            .map(|condition| condition.reason.as_deref());
         let pod_ranges = spec.pod_cidrs.iter().flatten();
 
         Self {
@@ -75,8 +68,7 @@ impl From<core::Node> for Worker {
             external_addresses: addresses::external(&node),
             overlay_addresses: addresses::of_overlay(&node),
             pod_ranges: pod_ranges.filter_map(|range| range.parse().ok()).collect(),
-            has_cilium: reasons.any(|reason| reason == Some("CiliumIsUp")),
-            uses_ip_in_ip: node.annotations().contains_key(CALICO_IPIP),
+            has_public_ip_in_ip: record.has_public_ip_in_ip,
             agent_flags: agent_flags(node.annotations()),
             disk: record.capacity.get("ephemeral-storage"),
             max_pods: record.spec.allocatable.get("pods"),

@@ -1,6 +1,5 @@
 //! Between Kubernetes' Node object and what davit keeps of it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,7 +12,7 @@ use super::requests::resources;
 use crate::backend::ClusterNode;
 use crate::fleet::{Marks, Node, NodeRef, Record};
 use crate::kubernetes::stream::Watched;
-use crate::model::{Effect, Taint, is_public};
+use crate::model::{Effect, Taint};
 use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
 use crate::scheduling::{self, DELETION_TAINT};
 
@@ -65,7 +64,8 @@ impl From<core::Node> for Node {
             spec: Arc::new(spec),
             state: state_of(&node),
             capacity: resources(status.and_then(|status| status.capacity.as_ref())),
-            public_addresses: public_addresses(&node),
+            public_addresses: addresses::public_in_cluster(&node),
+            has_public_ip_in_ip: addresses::has_public_ip_in_ip(&node),
             marks,
         }
     }
@@ -84,13 +84,6 @@ impl From<Node> for ClusterNode {
             is_leaving: node.state.tainted_for_deletion.is_some(),
         }
     }
-}
-
-fn public_addresses(node: &core::Node) -> Box<[IpAddr]> {
-    let in_use = addresses::internal(node)
-        .into_iter()
-        .chain(addresses::of_overlay(node));
-    in_use.filter(|address| is_public(*address)).collect()
 }
 
 fn raw_taints(node: &core::Node) -> impl Iterator<Item = &core::Taint> {

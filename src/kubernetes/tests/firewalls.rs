@@ -131,3 +131,47 @@ async fn a_deleted_firewall_is_made_again_and_an_unwanted_one_is_removed() {
     rig.run(3600).await;
     assert_eq!(rig.cloud.inventory(), before);
 }
+
+fn node_with(addresses: Value, annotations: Value) -> Node {
+    let node = json!({
+        "metadata": {"name": "worker", "annotations": annotations},
+        "status": {"addresses": addresses},
+    });
+    Node::from(serde_json::from_value::<k8s_openapi::api::core::v1::Node>(node).unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_with_only_an_external_address_is_admitted_even_if_davit_may_not_watch() {
+    let rig = Rig::with_authority(private(json!({}))).await;
+    let node = node_with(
+        json!([{"type": "ExternalIP", "address": "198.51.100.9"}]),
+        json!({}),
+    );
+    rig.cluster.world().nodes.insert("worker".to_owned(), node);
+    rig.cluster.world().forbidden.insert("watch");
+
+    let mut rig = rig.crash(private(json!({}))).await;
+    rig.run(15).await;
+    let machine = rig.boot("a", 1).await.remove(0);
+    assert!(rig.lets_in(&machine, "198.51.100.9", VXLAN));
+    assert!(!rig.lets_in(&machine, STRANGER, VXLAN));
+}
+
+#[tokio::test(start_paused = true)]
+async fn ip_in_ip_between_public_addresses_gets_no_default_firewall_even_in_the_first_loop() {
+    let rig = Rig::with_authority(private(json!({}))).await;
+    let calico = json!({
+        "projectcalico.org/IPv4Address": "198.51.100.9/32",
+        "projectcalico.org/IPv4IPIPTunnelAddr": "10.244.1.0",
+    });
+    let node = node_with(
+        json!([{"type": "InternalIP", "address": "10.0.1.9"}]),
+        calico,
+    );
+    rig.cluster.world().nodes.insert("worker".to_owned(), node);
+
+    let mut rig = rig.crash(private(json!({}))).await;
+    rig.engine.refresh(AUTOSCALER).await.unwrap();
+    rig.boot("a", 1).await;
+    assert_eq!(rig.cloud.count("POST /firewalls"), 0);
+}

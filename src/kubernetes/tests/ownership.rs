@@ -1,7 +1,11 @@
 use super::*;
 
 fn named(cluster: &str) -> Config {
-    config_of(cluster, &["deleteNodes"], &[group("a", json!({}))])
+    config_of(
+        cluster,
+        &["deleteNodes"],
+        &[group("a", json!({"hetzner": {"adopt": true}}))],
+    )
 }
 
 #[tokio::test(start_paused = true)]
@@ -9,12 +13,16 @@ async fn a_davit_that_restarts_under_another_cluster_name_stops_and_says_why() {
     let mut rig = Rig::start(named("prod")).await;
     let machines = rig.boot("a", 2).await;
     rig.join(&machines[0], "3814Mi");
+    rig.cloud.add_server(crate::sim::hetzner::NewServer {
+        labels: &[("hcloud/node-group", "a")],
+        ..crate::sim::hetzner::NewServer::named("adopted")
+    });
 
     let mut rig = rig.crash(named("production")).await;
     let ended = tokio::time::timeout(Duration::from_secs(30), rig.tasks.join_next()).await;
     let why = ended.unwrap().unwrap().unwrap_err().to_string();
     assert!(why.contains("`cluster` has changed from"), "{why}");
-    assert_eq!(rig.cloud.server_count(), 2);
+    assert_eq!(rig.cloud.server_count(), 3);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,7 +3,6 @@
 mod pods;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures::future::ready;
@@ -22,7 +21,7 @@ use super::link::{Link, Right, bounded, unless_gone};
 use super::tokens::{self, Tokens};
 use crate::clock::Clock;
 use crate::engine::Issuer;
-use crate::model::{CloudError, Quantity};
+use crate::model::{CloudError, Peers, Quantity};
 pub use pods::PodTest;
 
 pub struct Cluster {
@@ -70,14 +69,10 @@ impl Cluster {
         })
     }
 
-    /// The public addresses that the Nodes use among themselves.
-    pub async fn public_addresses(&self) -> Result<Vec<IpAddr>, CloudError> {
+    pub async fn peers(&self) -> Result<Peers, CloudError> {
         let nodes = self.client.nodes().await;
         let nodes = nodes.map_err(|failure| Right::LIST_NODES.explain(&failure))?;
-        Ok(nodes
-            .into_iter()
-            .flat_map(|node| node.public_addresses)
-            .collect())
+        Ok(nodes.iter().collect())
     }
 
     pub fn issuer(&self) -> &dyn Issuer {

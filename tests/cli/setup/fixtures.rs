@@ -113,6 +113,8 @@ impl Worker {
 
         if !self.public_address.is_null() {
             let addresses = self.node["status"]["addresses"].as_array_mut().unwrap();
+            // Without a network it reports no InternalIP.
+            addresses.retain(|address| address["address"] != self.public_address);
             addresses.push(json!({"type": "ExternalIP", "address": self.public_address}));
         }
     }
@@ -209,17 +211,17 @@ pub fn rke2(world: &World) -> Worker {
     worker
 }
 
-/// On a stock image, to which someone has added the packages. Its CNI is Cilium.
+/// On a stock image, to which someone has added the packages. Its Cilium has a taint of its own.
 pub fn kubeadm(world: &World) -> Worker {
     let mut worker = Worker::new("v1.34.1", "Ubuntu 24.04.3 LTS");
     worker.on_server(world, "ubuntu-24.04", &[]);
     worker.joined_by_kubeadm();
 
-    let cilium = json!({"type": "NetworkUnavailable", "status": "False", "reason": "CiliumIsUp"});
-    worker.node["status"]["conditions"]
-        .as_array_mut()
-        .unwrap()
-        .push(cilium);
+    let metadata = json!({"name": "cilium-config", "namespace": "kube-system"});
+    let settings = json!({"remove-cilium-node-taints": "true", "agent-not-ready-taint-key": "example.com/cilium"});
+    worker.objects.push(
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": settings}),
+    );
     worker
 }
 

@@ -151,7 +151,7 @@ async fn init_copies_the_worker_of_each_kind_of_cluster_and_check_agrees() {
 #[ignore = "needs etcd, kubectl and the Kubernetes servers"]
 async fn check_names_each_difference_that_would_break_a_node() {
     let cluster = Cluster::start().await;
-    let cases: [(Fixture, &str, &str, &str); 8] = [
+    let cases: [(Fixture, &str, &str, &str); 9] = [
         (
             fixtures::plain_k3s,
             "perMachineToken: true",
@@ -187,6 +187,12 @@ async fn check_names_each_difference_that_would_break_a_node() {
             "firewalls: [nodes]",
             "firewalls: []",
             "is behind a firewall",
+        ),
+        (
+            fixtures::kubeadm,
+            "{memory.available:",
+            "{pid.available: 5%} # ",
+            "add those of Node worker-1: memory.available: 300Mi",
         ),
         (
             fixtures::rke2,

@@ -5,23 +5,26 @@
 mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::json;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::api::{self, Firewall, Id, One, Rule};
 use super::client::{Call, Client};
 use super::ownership::{marked_group, marks};
 use super::refusal::Refusal;
-use super::settings::Settings;
+use super::settings::{ManagedFirewall, Settings};
 use crate::backend::{Result, SideResource, SideResources, Unfenced, invalid};
-use crate::model::{Class, CloudError, Group, GroupName, Text};
+use crate::model::{Class, CloudError, Group, GroupName, Peers, Text};
 
 pub const KIND: &str = "firewall";
 const MAX_NAME_CHARS: usize = 128;
+/// A davit that has just become active knows the Nodes within this time, if it can read them at all.
+const WAIT_FOR_PEERS: Duration = Duration::from_secs(15);
 
 pub struct Firewalls {
     client: Arc<Client>,
@@ -35,8 +38,10 @@ pub struct Firewalls {
 struct State {
     /// Our firewalls, as they were last read or written.
     known: BTreeMap<Id, Firewall>,
-    /// The Nodes' public addresses, as they were last told.
-    nodes: Vec<IpAddr>,
+    /// As they were last told.
+    peers: Option<Peers>,
+    /// When an order first needed them.
+    awaited_since: Option<Instant>,
 }
 
 impl Firewalls {
@@ -70,12 +75,31 @@ impl Firewalls {
     }
 
     /// The group's firewall, which is made if there is none.
-    pub async fn of_group(&self, group: &str) -> Result<Id> {
+    ///
+    /// No firewall admits IP-in-IP, so a cluster that uses it between public addresses gets none by default.
+    pub async fn of_group(&self, settings: &Settings) -> Result<Option<Id>> {
         let state = &mut *self.state.lock().await;
+        let group = &settings.group.name;
+        let is_default = settings.managed_firewall == ManagedFirewall::ByDefault;
+
+        if is_default && state.peers.as_ref().is_some_and(|peers| peers.use_ip_in_ip) {
+            return Ok(None);
+        }
         if let Some(id) = self.find(group, state) {
-            return Ok(id);
+            return Ok(Some(id));
         }
 
+        if is_default && state.peers.is_none() {
+            let since = state.awaited_since.get_or_insert_with(Instant::now);
+            if since.elapsed() < WAIT_FOR_PEERS {
+                let why = "the group's first firewall waits for the list of Nodes";
+                return Err(CloudError::new(Class::Throttled, why));
+            }
+        }
+        self.create(group, state).await.map(Some)
+    }
+
+    async fn create(&self, group: &str, state: &mut State) -> Result<Id> {
         let all = self.read_into(state).await?;
         if let Some(id) = self.find(group, state) {
             return Ok(id);
@@ -91,7 +115,7 @@ impl Firewalls {
         }
 
         let labels = marks(&self.cluster, group);
-        let rules = rules::for_nodes(&state.nodes);
+        let rules = rules::for_nodes(&state.peers.clone().unwrap_or_default().addresses);
         let body = json!({"name": name, "labels": labels, "rules": rules});
         let call = Call::new("POST /firewalls").body(body);
         let made: One<Firewall> = match self.client.send(call).await {
@@ -121,14 +145,15 @@ impl Firewalls {
         try_again(refusal).into()
     }
 
-    pub async fn admit(&self, nodes: &[IpAddr]) -> Result<()> {
+    pub async fn admit(&self, peers: &Peers, only_for: Option<&Group>) -> Result<()> {
         let state = &mut *self.state.lock().await;
-        state.nodes = nodes.to_vec();
+        state.peers = Some(peers.clone());
 
-        let wanted = rules::for_nodes(nodes);
+        let wanted = rules::for_nodes(&peers.addresses);
         let mut outdated = Vec::new();
         for firewall in state.known.values() {
-            if BTreeSet::from_iter(firewall.rules.iter().cloned()) != wanted {
+            let is_meant = only_for.is_none_or(|group| self.owner(firewall) == Some(&group.name));
+            if is_meant && BTreeSet::from_iter(firewall.rules.iter().cloned()) != wanted {
                 outdated.push(firewall.id);
             }
         }

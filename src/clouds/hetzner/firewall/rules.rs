@@ -26,7 +26,7 @@ const OPEN_TO_NODES: [(&str, Option<&str>); 3] = [
 const MAX_SOURCES: usize = 100;
 
 /// `nodes` are the public addresses that the cluster's Nodes use among themselves.
-pub fn for_nodes(nodes: &[IpAddr]) -> BTreeSet<Rule> {
+pub fn for_nodes(nodes: &BTreeSet<IpAddr>) -> BTreeSet<Rule> {
     let rule = |protocol: &str, port: Option<&str>, sources: &[String], description: &str| Rule {
         direction: "in".to_owned(),
         protocol: protocol.to_owned(),
@@ -51,7 +51,7 @@ pub fn for_nodes(nodes: &[IpAddr]) -> BTreeSet<Rule> {
 }
 
 /// With too many addresses for one rule, the ranges grow until they fit, so that no Node is cut off.
-fn covering_ranges(addresses: &[IpAddr]) -> BTreeSet<IpNet> {
+fn covering_ranges(addresses: &BTreeSet<IpAddr>) -> BTreeSet<IpNet> {
     // A server has a whole /64, and its pods' traffic may come from any address in it.
     let own_range = |address: &IpAddr| {
         let length = if address.is_ipv4() { 32 } else { 64 };
@@ -75,8 +75,8 @@ mod tests {
     #[test]
     fn any_number_of_nodes_is_covered_by_one_rule() {
         let address = |index: u32| IpAddr::from((0x5000_0000 + index * 7919).to_be_bytes());
-        let mut addresses = Vec::from_iter((0..5000).map(address));
-        addresses.push("2001:db8:0:1::1".parse().unwrap());
+        let mut addresses = BTreeSet::from_iter((0..5000).map(address));
+        addresses.insert("2001:db8:0:1::1".parse().unwrap());
 
         let ranges = covering_ranges(&addresses);
         assert!(ranges.len() <= MAX_SOURCES);
@@ -84,7 +84,7 @@ mod tests {
             assert!(ranges.iter().any(|range| range.contains(address)));
         }
 
-        let few = covering_ranges(&addresses[..MAX_SOURCES]);
+        let few = covering_ranges(&addresses.into_iter().take(MAX_SOURCES).collect());
         assert!(few.iter().all(|range| range.prefix_len() == 32));
     }
 }
