@@ -20,6 +20,7 @@ pub enum Form {
 
 impl Config {
     /// Reads the file and all that it names. `inputs` records them, also when there are faults.
+    #[cfg(any(test, feature = "sim"))]
     pub fn load(path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
         Self::load_for(Purpose::Ordering, Form::Config, path, inputs)
     }
