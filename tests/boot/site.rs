@@ -15,6 +15,7 @@ use davit::testing::{Api, Clock, Served, Simulator};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::Channel;
 
 use crate::guest::{BOOT_TIME, Boot, Guest, built};
 use crate::image;
@@ -134,8 +135,9 @@ impl Site {
         command
     }
 
-    /// Orders one machine as the autoscaler would. Returns davit, which has to keep running.
-    pub async fn order(&self, keys: Value) -> Process {
+    /// Orders one machine as the autoscaler would. Returns davit and the connection to it, both of
+    /// which have to last.
+    pub async fn order(&self, keys: Value) -> (Process, CloudProviderClient<Channel>) {
         let address = format!("127.0.0.1:{}", free_port());
         let args = format!("serve --listen {address} --http-listen 127.0.0.1:0");
         let davit = Process::spawn("davit", &self.dir, &mut self.davit(&args, keys));
@@ -150,7 +152,7 @@ impl Site {
             delta: 1,
         };
         client.node_group_increase_size(request).await.unwrap();
-        davit
+        (davit, client)
     }
 
     /// The one server's name and guest.
