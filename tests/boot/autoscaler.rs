@@ -154,7 +154,8 @@ async fn what_init_writes_passes_a_trial_and_scales_from_0_to_1_and_back() {
     assert!(!first.run("ss -Hltn").await.contains(":8086"));
 
     let before = site.hetzner.inventory();
-    let report = davit(&site, "trial general --yes --values=values.yaml");
+    // Every guest has the size of a cx23.
+    let report = davit(&site, "trial general-cx23-fsn1 --yes --values=values.yaml");
     assert!(report.contains("A pod on it reached a pod on first"));
     assert_eq!(site.hetzner.inventory(), before);
     eventually_within(BOOT_TIME, "the trial's guest to end", async || {
