@@ -198,6 +198,7 @@ async fn the_values_of_init_scale_a_group_and_the_status_shows_a_backoff() {
         "--format=helm",
         "--output=-",
         "--machine-type=cx23",
+        "--cloud=hetzner",
         "--location=fsn1",
         "--network=nodes",
     ]);

@@ -118,8 +118,9 @@ async fn a_stock_out_shows_in_the_cluster_once_the_rights_are_granted() {
     world.hetzner.set_sold_out("cpx22", "fsn1", true);
     let changes = json!({"location": ["fsn1", "nbg1"]});
     let mut config = world.config(&[hetzner_group("general", changes)]);
-    // The chart would otherwise grant the right to list Nodes, for the fence and for volumes.
-    config["kubernetes"] = json!({"readTaints": false});
+    // The chart would otherwise grant the right to list Nodes, which these features need.
+    config["kubernetes"] =
+        json!({"readTaints": false, "deleteNodes": false, "learnCapacity": false});
     config["nodeGroups"][0]["protectLocalVolumes"] = false.into();
     let (davit, _autoscaler) = start(&world, &config).await;
 
