@@ -1,7 +1,7 @@
 //! Removes the Nodes of machines that went without this process deleting them: before a restart,
 //! or by hand. It takes two witnesses, a Node that is not Ready and the cloud's own word.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,10 +15,12 @@ use super::link::{Right, unless_gone};
 use super::{Context, Job};
 use crate::engine::Observer;
 use crate::fleet::{Event, EventKind, Freshness, Kind, Node, NodeRef, View};
+use crate::model::MachineName;
 
 const LOOK_EVERY: Duration = Duration::from_secs(30);
 /// Kubernetes needs under a minute to notice that a kubelet is gone.
 const MOST_LOOKS: u32 = 20;
+const MOST_REMEMBERED: usize = 1000;
 
 #[derive(Default)]
 pub struct Vacancies {
@@ -26,17 +28,34 @@ pub struct Vacancies {
     is_listed: AtomicBool,
     /// By the Node's name: when to look at it next, and how often that has been done.
     suspects: Mutex<BTreeMap<String, (Instant, u32)>>,
+    /// The names of the last machines that this process has seen vanish.
+    vanished: Mutex<VecDeque<MachineName>>,
 }
 
 impl Observer for Vacancies {
     fn observe(&self, event: &Event) {
         if matches!(event.kind, EventKind::Vanished) {
             self.is_listed.store(false, Ordering::Relaxed);
+
+            let mut vanished = self.vanished.lock();
+            if let Some(name) = &event.subject.machine {
+                vanished.push_front(name.clone());
+            }
+            vanished.truncate(MOST_REMEMBERED);
         }
     }
 }
 
 impl Vacancies {
+    /// A cloud that began with no machine may be another project, which has none for any Node.
+    fn is_project_in_doubt(&self, fleet: View, node: &str) -> bool {
+        let group = fleet.groups.named_in(node);
+        let cloud = group.and_then(|group| fleet.clouds.get(&group.spec.cloud));
+        let host = node.split('.').next().unwrap_or(node);
+        let has_vanished = self.vanished.lock().iter().any(|name| **name == *host);
+        cloud.is_some_and(|cloud| cloud.view.began_empty) && !has_vanished
+    }
+
     async fn find_suspects(&self, context: &Context) -> Result<()> {
         let Context { link, engine, .. } = context;
         let freshness = engine.inspect(|fleet| fleet.cluster.freshness(Kind::Nodes).clone());
@@ -69,13 +88,6 @@ fn vacant<'a>(fleet: View, nodes: impl Iterator<Item = &'a Node>) -> Vec<String>
     let is_vacant = |node: &&NodeRef| fleet.vacancy_of(node).is_some();
     let references = nodes.map(|node| &node.reference).filter(is_vacant);
     references.map(|node| node.name.clone()).collect()
-}
-
-/// Another project's credentials would show no machine for any Node.
-fn is_project_in_doubt(fleet: View, node: &str) -> bool {
-    let group = fleet.groups.named_in(node);
-    let cloud = group.and_then(|group| fleet.clouds.get(&group.spec.cloud));
-    cloud.is_some_and(|cloud| !cloud.view.has_listed_a_machine)
 }
 
 /// Returns whether the Node needs another look.
@@ -114,7 +126,7 @@ impl Job for Arc<Vacancies> {
         while let Some(name) = self.take_due() {
             if context
                 .engine
-                .inspect(|fleet| is_project_in_doubt(fleet, &name))
+                .inspect(|fleet| self.is_project_in_doubt(fleet, &name))
             {
                 continue;
             }

@@ -75,7 +75,6 @@ pub struct CloudView {
     pub side_resources: Vec<SideResource>,
     /// The first listing showed no machine, so the credentials may be another project's.
     pub began_empty: bool,
-    pub has_listed_a_machine: bool,
     /// The credentials show none of the machines that the cloud's groups count on.
     pub is_another_project: bool,
     listed: Option<Listed>,

@@ -263,7 +263,6 @@ impl Clouds {
             cloud.tasks.lookup.request(cx.now);
         }
         cloud.view.began_empty |= is_empty && before.is_none();
-        cloud.view.has_listed_a_machine |= !is_empty;
         let unreadable_rows =
             BTreeSet::from_iter(listing.unreadable.iter().map(|it| it.to_string()));
         let known_rows = before.map(|it| it.unreadable_rows).unwrap_or_default();

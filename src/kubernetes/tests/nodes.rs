@@ -335,7 +335,7 @@ async fn a_node_gets_its_groups_role_labels_once_it_has_joined() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_node_is_removed_on_the_word_of_a_project_that_has_shown_no_machine() {
+async fn no_node_is_removed_on_the_word_of_a_project_that_began_with_no_machine() {
     let config = || config(&["deleteNodes"], &[group("a", json!({}))]);
     let mut rig = Rig::start(config()).await;
     let machine = rig.grow("a", 1).await.remove(0);
@@ -352,10 +352,19 @@ async fn no_node_is_removed_on_the_word_of_a_project_that_has_shown_no_machine()
     rig.run(3600).await;
     assert!(rig.has_node(&machine));
 
+    // A machine that is bought there proves nothing, but its own Node goes with it.
     rig.cloud
         .add_server(crate::sim::hetzner::NewServer::named("takes-its-id"));
     rig.cloud.remove_server(machine.id.parse().unwrap());
-    rig.boot("a", 1).await;
-    rig.run(600).await;
-    assert!(!rig.has_node(&machine));
+    let bought = rig.grow("a", 1).await.remove(0);
+    rig.cloud.remove_server(bought.id.parse().unwrap());
+    rig.cluster
+        .world()
+        .nodes
+        .get_mut(&bought.name)
+        .unwrap()
+        .state
+        .unready_since = Some(rig.clock.now());
+    rig.run(1200).await;
+    assert!(rig.has_node(&machine) && !rig.has_node(&bought));
 }
