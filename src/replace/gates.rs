@@ -182,18 +182,31 @@ fn choose_start<'a>(
     {
         return Ok(start);
     }
-    order(cx, old, verdict.member(cx)?, planner)
+    order(cx, old, verdict.member(cx)?, load, planner)
 }
 
-/// The step that orders a successor from this member.
-pub fn order(
-    cx: &Context,
-    old: &Host,
+/// The step that orders a successor from this member, unless an earlier one is in its failing location.
+pub fn order<'a>(
+    cx: &Context<'a>,
+    old: &Host<'a>,
     member: &Member,
+    load: &Load,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    let awaits_listing_until = planner.memory.notes(old.key()).awaits_listing_until;
-    if awaits_listing_until.is_some_and(|until| cx.now < until) {
+    if cx.is_cut_off(member)
+        && let Ok(Some(start)) = earlier_successor(cx, old, Some(member), load, &planner.memory)
+    {
+        return Ok(start);
+    }
+
+    // A step that this process did not write may be another replica's, and so may have a successor.
+    let notes = planner.memory.notes(old.key());
+    let may_be_unlisted = notes.distrusted_until.is_some() && cx.group.is_cloud_failing;
+    if may_be_unlisted
+        || notes
+            .awaits_listing_until
+            .is_some_and(|until| cx.now < until)
+    {
         return Err(Wait::Cloud);
     }
     check_purchases(cx, old, &mut planner.memory)?;

@@ -65,12 +65,7 @@ fn find_successor<'a>(
     }
 
     let verdict = survey::verdict_on(cx, old, Reason::Unready, planner)?;
-    let member = verdict.member(cx)?;
-    if let Ok(Some(start)) = gates::earlier_successor(cx, old, Some(member), load, &planner.memory)
-    {
-        return Ok(start);
-    }
-    gates::order(cx, old, member, planner)
+    gates::order(cx, old, verdict.member(cx)?, load, planner)
 }
 
 /// Holds a repair back while the Node may be about to return with many others.

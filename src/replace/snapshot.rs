@@ -26,6 +26,8 @@ pub struct Group<'a> {
     pub spec: &'a model::Group,
     /// Its cloud has been read lately. Until then, nothing can be said of drift or of a lost machine.
     pub is_current: bool,
+    /// Calls to its cloud fail, so it may have machines that are not listed.
+    pub is_cloud_failing: bool,
     pub provision_time: Duration,
     pub unneeded_time: Duration,
     /// The machines and orders that count towards its minimum.

@@ -69,6 +69,10 @@ impl<'a> View<'a> {
         replace::Group {
             spec: &group.spec,
             is_current: self.clouds.is_current(&group.spec.cloud),
+            is_cloud_failing: self
+                .clouds
+                .get(&group.spec.cloud)
+                .is_some_and(|cloud| cloud.view.error.is_some()),
             provision_time: group.spec.provision_time(),
             unneeded_time: unneeded_time.unwrap_or(Options::UNNEEDED_TIME),
             live: self.live_in(group),

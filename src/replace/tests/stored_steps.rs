@@ -219,3 +219,23 @@ fn a_node_that_hides_its_step_over_a_restart_gets_no_successor_while_the_listing
     assert_eq!(world.successors(), [1]);
     assert!(world.progress(0).is_some());
 }
+
+#[test]
+fn after_another_replicas_step_nothing_is_bought_until_the_cloud_answers() {
+    let mut world = drifted(rolling(1), 1);
+    world.spec.min_size = 1;
+    world.spec.replace.as_mut().unwrap().min_age = 600 * MINUTE;
+    world.settle();
+    world.pass(MINUTE);
+    annotate(&mut world, 0, "a-0123456789ab", ordering());
+    world.settle();
+
+    world.spec.replace.as_mut().unwrap().min_age = Duration::ZERO;
+    world.is_cloud_failing = true;
+    world.pass(30 * MINUTE);
+    assert!(world.successors().is_empty());
+
+    world.is_cloud_failing = false;
+    world.settle();
+    assert_eq!(world.successors().len(), 1);
+}

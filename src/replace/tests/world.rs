@@ -23,6 +23,7 @@ pub struct World {
     pub members: Vec<Offered>,
     pub machines: Vec<Server>,
     pub cluster: Cluster,
+    pub is_cloud_failing: bool,
     /// The last one.
     pub plan: Plan,
 }
@@ -58,6 +59,7 @@ impl World {
             members: Vec::new(),
             machines: Vec::new(),
             cluster: Cluster::default(),
+            is_cloud_failing: false,
             plan: Plan::default(),
         };
         for location in locations {
@@ -304,6 +306,7 @@ impl World {
         let group = Group {
             spec: &self.spec,
             is_current: true,
+            is_cloud_failing: self.is_cloud_failing,
             provision_time: Duration::from_mins(15),
             unneeded_time: Duration::from_mins(10),
             live,
