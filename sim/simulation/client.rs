@@ -94,14 +94,15 @@ pub async fn delete(
     deliver_late(world, request.clone());
     let plan = world.scenario.group_with(id).clone();
     let is_repair = names.iter().all(|name| {
-        // A Node can forge its step, but not take the taint off.
+        // A Node can forge its step, and the marks may have come off since the loop began.
         let view = world.clouds.api_server.view(name);
         let is_dead = world
             .cluster
             .nodes
             .values()
             .any(|node| node.name == *name && node.is_dead);
-        view.step.is_some_and(|step| step.is_repair) || view.is_retiring && is_dead
+        let was_retiring = view.is_retiring || id.ends_with("-retiring");
+        view.step.is_some_and(|step| step.is_repair) || was_retiring && is_dead
     });
     let is_taking_over = world.recovery.is_interrupted() && id.ends_with("-retiring");
     if is_taking_over {
