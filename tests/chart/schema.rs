@@ -67,6 +67,19 @@ fn all_that_davit_takes_is_taken() {
 
 #[test]
 #[ignore = "needs helm"]
+fn a_duration_of_zero_needs_no_quotes() {
+    for keys in [
+        "replace: {drifted: true, minAge: 0}",
+        "autoscaler: {scaleDownUnneededTime: 0}",
+    ] {
+        for values in both_forms(keys) {
+            template(&values).success();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
 fn what_helm_would_change_must_be_quoted_in_a_map() {
     for (keys, text) in [
         ("labels: {a: X}", "1.10"),

@@ -73,15 +73,17 @@
 
 {{/*
 Helm has read as a number or a boolean what davit takes as text, and its spelling is lost: 8 may
-have been 010, 1 may have been 1.0, and true may have been yes. That is harmless only in an amount
-or an id.
+have been 010, 1 may have been 1.0, and true may have been yes. That is harmless only in an amount,
+an id, or a duration of zero, which needs no unit.
 */}}
 {{- define "davit.schema.spelling" -}}
 {{- $amounts := splitList " " "budget diskOverhead evictionHard kubeReserved maxMemory memoryOverhead minMemory minSaving resources staticPods systemReserved" }}
 {{- $ids := splitList " " "firewalls image mode networks placementGroup primaryIPs sshKeys" }}
+{{- $durations := splitList " " "drainTimeout maxNodeProvisionTime minAge minLifetime olderThan paidHourMargin scaleDownUnneededTime scaleDownUnreadyTime unreadyFor" }}
 {{- $isSafe := false }}
 {{- if kindIs "bool" .value }}
 {{- else if has .key $amounts }}{{ $isSafe = true }}
+{{- else if has .key $durations }}{{ $isSafe = empty .value }}
 {{- else if has .key $ids }}
   {{- /* A mode in octal, such as 0400, arrives as a decimal number below 512. */}}
   {{- $isOctal := and (eq .key "mode") (lt .value 512.0) }}
