@@ -163,8 +163,7 @@ fn machines_that_join_as_a_partition_ends_do_not_hide_it() {
     assert!(world.retiring().is_empty() && world.successors().is_empty());
 }
 
-#[test]
-fn a_successor_that_joins_in_the_failing_location_is_kept_and_ends_the_repair() {
+fn one_dead_node_left_in_a_failing_location() -> World {
     let policy = Policy {
         unready_for: Some(MINUTE),
         ..rolling(1)
@@ -176,6 +175,12 @@ fn a_successor_that_joins_in_the_failing_location_is_kept_and_ends_the_repair() 
     world.pass(MINUTE);
     world.remove(1);
     world.settle();
+    world
+}
+
+#[test]
+fn a_successor_that_joins_in_the_failing_location_is_kept_and_ends_the_repair() {
+    let mut world = one_dead_node_left_in_a_failing_location();
 
     world.join(2);
     world.pass(MINUTE);
@@ -187,17 +192,7 @@ fn a_successor_that_joins_in_the_failing_location_is_kept_and_ends_the_repair() 
 
 #[test]
 fn a_repair_that_starts_again_in_a_failing_location_keeps_the_successor_that_is_on_its_way() {
-    let policy = Policy {
-        unready_for: Some(MINUTE),
-        ..rolling(1)
-    };
-    let mut world = World::new(policy, &["fsn1"]);
-    world.fill(0, 2, 4);
-    world.report(0, false);
-    world.report(1, false);
-    world.pass(MINUTE);
-    world.remove(1);
-    world.settle();
+    let mut world = one_dead_node_left_in_a_failing_location();
     assert_eq!(world.successors(), [2]);
 
     world.state(0).marking = Default::default();
