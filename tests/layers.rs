@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each module with those that it may import, all of which stand below it.
-const LAYERS: [(&str, &str); 24] = [
+const LAYERS: [(&str, &str); 26] = [
     (
         "cli",
         "demo server migrate purge setup trial status kubernetes engine config scheduling backend settings transport stdout model",
@@ -16,7 +16,7 @@ const LAYERS: [(&str, &str); 24] = [
     ),
     (
         "server",
-        "telemetry grpc status kubernetes engine config fleet scheduling settings",
+        "telemetry expander grpc status kubernetes engine config fleet scheduling settings",
     ),
     ("migrate", "config settings transport model"),
     ("purge", "engine config backend model"),
@@ -26,6 +26,7 @@ const LAYERS: [(&str, &str); 24] = [
         "telemetry",
         "grpc status engine fleet replace backend transport clock model",
     ),
+    ("expander", "engine purchase scheduling"),
     ("grpc", "engine fleet model"),
     ("status", "engine fleet replace model"),
     (
@@ -34,7 +35,7 @@ const LAYERS: [(&str, &str); 24] = [
     ),
     (
         "engine",
-        "config clouds fleet replace scheduling backend transport redact clock model",
+        "config clouds fleet purchase replace scheduling backend transport redact clock model",
     ),
     ("config", "clouds userdata settings model"),
     (
@@ -42,7 +43,8 @@ const LAYERS: [(&str, &str); 24] = [
         "userdata backend settings transport redact clock model",
     ),
     ("userdata", "settings redact model"),
-    ("fleet", "replace scheduling backend model"),
+    ("fleet", "purchase replace scheduling backend model"),
+    ("purchase", "scheduling model"),
     ("replace", "scheduling model"),
     ("scheduling", "model"),
     ("backend", "transport clock model"),

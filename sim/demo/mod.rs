@@ -50,6 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let stage = Stage::new().await?;
     let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, if args.serve { port } else { 0 }));
     let options = Options {
+        expander: None,
         listen: server::Address::Tcp(args.listen.unwrap_or(local(8086))),
         http_listen: args.http_listen.unwrap_or(local(8087)),
         keep_priorities: None,

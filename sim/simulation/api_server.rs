@@ -11,8 +11,8 @@ use crate::kubernetes::fake::FakeCluster;
 use crate::model::{Effect, Quantity, Reason, Taint};
 use crate::replace::{Marking, Step as ReplacementStep};
 use crate::scheduling::{
-    Budget, HOSTNAME_LABEL, NodeSelector, NodeTerm, ObjectName, Pod, PodSpec, PodTemplate,
-    Requirement, Resources, Selector, Volume,
+    Budget, HOSTNAME_LABEL, HostPort, NodeSelector, NodeTerm, ObjectName, Pod, PodSpec,
+    PodTemplate, Requirement, Resources, Selector, Volume,
 };
 use crate::sim::cloudstack::KubernetesNode;
 
@@ -163,7 +163,8 @@ impl ApiServer {
         }
     }
 
-    /// One pod stands for all of a Node's, and is small enough for every machine type.
+    /// One pod stands for all of a Node's, and is small enough for every machine type. Its host port
+    /// tells davit what the model of the autoscaler assumes: no Node runs two.
     pub fn set_pods(&self, name: &str, has_pods: bool) {
         let mut api = self.0.world();
         if !has_pods {
@@ -172,13 +173,18 @@ impl ApiServer {
 
         let spec = PodSpec {
             requests: Resources::from_iter([("pods", Quantity::units(1))]),
+            host_ports: vec![HostPort {
+                port: 80,
+                protocol: "TCP".into(),
+                address: None,
+            }],
             ..PodSpec::default()
         };
         let template = PodTemplate {
             namespace: NAMESPACE.into(),
             labels: [("node", name)].into_iter().collect(),
-            is_terminating: false,
             spec: Arc::new(spec),
+            ..PodTemplate::default()
         };
         api.put_pod(Pod {
             name: name.into(),

@@ -26,6 +26,7 @@ mod scenario;
 mod situations;
 mod trace;
 mod volumes;
+mod workloads;
 mod world;
 
 use std::time::Duration;
@@ -138,8 +139,13 @@ fn a_batch_of_histories_with_outages_and_forgery_keeps_every_invariant() {
 }
 
 #[test]
+fn a_batch_of_histories_with_workloads_keeps_every_invariant() {
+    run(workloads::FIRST_SEED..workloads::FIRST_SEED + 20);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
-    for seed in [0, 1, 2, FIRST_SEED_WITH_REPLACEMENT] {
+    for seed in [0, 1, 2, FIRST_SEED_WITH_REPLACEMENT, workloads::FIRST_SEED] {
         let (first, second) = (history(seed, true).trace, history(seed, true).trace);
         assert!(first.len() > 10);
         assert_eq!(first, second, "seed {seed}");

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::checks::Verdict;
 use super::situations::Situation;
 use super::trace::Trace;
+use super::workloads;
 use super::world::World;
 
 /// A tick takes milliseconds of real time, so this leaves room for a machine under heavy load.
@@ -24,6 +25,9 @@ pub struct History {
 
 pub fn history(seed: u64, traced: bool) -> History {
     supervise(traced, LONGEST_TICK, async move |trace| {
+        if seed >= workloads::FIRST_SEED {
+            return workloads::live(seed, trace).await;
+        }
         super::live(&mut World::new(seed, trace)).await
     })
 }

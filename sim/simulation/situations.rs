@@ -34,6 +34,8 @@ pub enum Situation {
     ForgesAnOrder,
     ForgesAPause,
     KeepsAnEmptyNodeForItsVolume,
+    MergesMachines,
+    MakesRoomInAFullGroup,
 }
 
 impl Situation {
@@ -60,6 +62,8 @@ impl Situation {
             Self::ForgesAnOrder => &[3_000_003],
             Self::KeepsAnEmptyNodeForItsVolume => &[3_000_001],
             Self::ForgesAPause => &[3_000_000],
+            Self::MergesMachines => &[4_000_000],
+            Self::MakesRoomInAFullGroup => &[4_000_000],
         }
     }
 }

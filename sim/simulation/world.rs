@@ -232,22 +232,44 @@ impl World {
 }
 
 impl Clouds {
+    pub fn empty(boot_time: Duration) -> Self {
+        let clock = Clock::simulated();
+        let kubernetes = Arc::<FakeCluster>::default();
+        let clouds = Self {
+            clock,
+            hetzner: Simulator::new(Hetzner::new(clock)),
+            cloudstack: Simulator::new(CloudStack::new(clock)),
+            other_project: Simulator::new(Hetzner::new(clock)),
+            pods: Arc::default(),
+            creates: Arc::default(),
+            api_server: ApiServer(Arc::clone(&kubernetes)),
+            kubernetes,
+        };
+        clouds.hetzner.set_boot_time(boot_time);
+        clouds
+            .cloudstack
+            .configure(|settings| settings.boot_time = boot_time);
+        clouds
+    }
+
     /// Each cloud starts with machines that look nearly like ours.
     fn new(scenario: &Scenario, conditions: &Conditions, random: &mut Rng) -> Self {
-        let clock = Clock::simulated();
-        let hetzner = Simulator::new(Hetzner::new(clock));
-        let cloudstack = Simulator::new(CloudStack::new(clock));
-        let other_project = Simulator::new(Hetzner::new(clock));
+        let clouds = Self::empty(conditions.boot_time);
+        let Self {
+            hetzner,
+            cloudstack,
+            other_project,
+            kubernetes,
+            api_server,
+            ..
+        } = &clouds;
+
         other_project.set_token(OTHER_PROJECTS_TOKEN);
         other_project.set_quota(Quota::Servers, Some(0));
-        let kubernetes = Arc::<FakeCluster>::default();
-        let api_server = ApiServer(Arc::clone(&kubernetes));
         if !conditions.has_witness {
             kubernetes.world().forbidden.insert("node");
         }
-        hetzner.set_boot_time(conditions.boot_time);
         hetzner.set_rate_limit(RateBudget::General, conditions.budget);
-        cloudstack.configure(|settings| settings.boot_time = conditions.boot_time);
         if scenario.has(Kind::Hetzner) {
             let of_other = [("davit/cluster", "other"), ("davit/node-group", "a")];
             let of_in_tree = [("hcloud/node-group", "a")];
@@ -294,16 +316,7 @@ impl Clouds {
                 kubernetes.world().forbidden.insert("nodes");
             }
         }
-        Self {
-            clock,
-            hetzner,
-            cloudstack,
-            other_project,
-            pods: Arc::default(),
-            creates: Arc::default(),
-            kubernetes,
-            api_server,
-        }
+        clouds
     }
 
     pub fn machines(&self) -> Vec<SimMachine> {

@@ -22,5 +22,9 @@ pub struct Choices {
     /// Those of them that the cloud publishes, and that have no Kubernetes in them.
     pub stock_images: Vec<String>,
     pub networks: Vec<String>,
+    /// The other locations that those networks reach.
+    pub nearby_locations: Vec<String>,
+    /// Such groups as keep their machines on different hosts where they can.
+    pub spreading_groups: Vec<String>,
     pub ssh_keys: Vec<String>,
 }

@@ -12,7 +12,7 @@ use super::drain_flags::DrainFlags;
 use crate::engine::Wiring;
 use crate::kubernetes::StatusMap;
 use crate::model::names::is_dns_subdomain;
-use crate::server::{self, Address, Cluster, Logging, Options, Source, TlsFiles};
+use crate::server::{self, Address, Cluster, ExpanderPort, Logging, Options, Source, TlsFiles};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +29,13 @@ pub struct Args {
     /// cluster-autoscaler-status in the namespace of --keep-priorities, or else in kube-system]
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = status_map)]
     autoscaler_status: Option<StatusMap>,
+    /// Where the autoscaler's gRPC expander connects: a loopback address and port, or unix:///PATH
+    #[arg(long, value_name = "ADDRESS", requires = "expander_cert")]
+    expander_listen: Option<Address>,
+    /// The file for the autoscaler's --grpc-expander-cert. If it is missing, davit makes it, with its
+    /// key in FILE.key
+    #[arg(long, value_name = "FILE", requires = "expander_listen")]
+    expander_cert: Option<PathBuf>,
     #[command(flatten)]
     source: ConfigSource,
     #[command(flatten)]
@@ -94,7 +101,11 @@ fn status_map(text: &str) -> Result<StatusMap, &'static str> {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.logging.install();
     let tls = args.security.for_address(&args.listen)?;
+    // This comes first, since the autoscaler exits if it starts before the certificate is there.
+    let expander = args.expander_listen.zip(args.expander_cert);
+    let expander = expander.map(|(address, path)| ExpanderPort::prepare(address, &path));
     let options = Options {
+        expander: expander.transpose()?,
         listen: args.listen,
         http_listen: args.http_listen,
         keep_priorities: args.keep_priorities,

@@ -82,7 +82,7 @@ fn read_requirements(file: &RequirementsFile, at: &Place<'_>) -> Requirements {
     requirements
 }
 
-fn read_memory(text: &Option<String>, at: &Place<'_>) -> Option<Quantity> {
+pub fn read_memory(text: &Option<String>, at: &Place<'_>) -> Option<Quantity> {
     let text = text.as_deref()?;
     let memory: Quantity = at.parse(text)?;
     if memory > Quantity::ZERO && memory < Quantity::mebibytes(LEAST_MEBIBYTES) {

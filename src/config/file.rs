@@ -98,9 +98,11 @@ pub struct GroupFile {
     /// The fewest machines, over all members. Default: `0`.
     #[schemars(range(max = 100_000))]
     pub min_size: Option<u32>,
-    /// The most machines, over all members. Required.
+    /// The most machines, over all members. Required, unless there are `limits`.
     #[schemars(range(max = 100_000))]
     pub max_size: Option<u32>,
+    /// The most that the group's machines and open orders may have in all. It deletes nothing.
+    pub limits: LimitsFile,
     /// Server types or service offerings by name or id, in order of preference. Required, unless
     /// there are `requirements`.
     pub machine_type: Texts,
@@ -162,6 +164,11 @@ pub struct GroupFile {
     pub resources: BTreeMap<String, String>,
     /// Each machine's GPUs, where the cloud does not tell.
     pub gpu: Option<GpuFile>,
+    /// The DRA devices of each machine, for its template node. Needs autoscaler 1.37 or later.
+    pub devices: Vec<DevicesFile>,
+    /// The features that the kubelet declares, for the template node. `kubectl get node NODE -o
+    /// jsonpath={.status.declaredFeatures}` lists them.
+    pub declared_features: Texts,
     /// The providerID to expect until a machine's Node shows its own, with `{id}`, `{name}` and
     /// `{location}`. Default: what the cloud's controller manager writes.
     #[serde(rename = "providerID")]
@@ -172,6 +179,40 @@ pub struct GroupFile {
     pub autoscaler: OptionsFile,
     #[serde(flatten)]
     pub sections: GroupSections,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LimitsFile {
+    /// CPUs.
+    #[schemars(range(min = 1))]
+    pub cpu: Option<u32>,
+    /// Nominal memory, such as `320Gi`.
+    pub memory: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct DevicesFile {
+    /// The driver, as in its ResourceSlices. Required.
+    pub driver: String,
+    /// How many like devices there are. Default: `1`.
+    #[schemars(range(min = 1, max = 128))]
+    pub count: Option<u32>,
+    /// As in a ResourceSlice: by name, a map with one of `string`, `int`, `bool` and `version`.
+    #[serde(default)]
+    pub attributes: BTreeMap<String, AttributeFile>,
+    /// Quantities by name, such as `memory: 24Gi`.
+    #[serde(default)]
+    pub capacity: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AttributeFile {
+    pub string: Option<String>,
+    pub int: Option<i64>,
+    pub bool: Option<bool>,
+    pub version: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -205,9 +246,11 @@ pub struct ReplaceFile {
     pub older_than: Option<String>,
     /// Replaces a machine whose Node has been unready for this long, such as `10m`, at any time.
     pub unready_for: Option<String>,
-    /// Replaces a machine whose pods fit on a cheaper member. Default: `false`.
-    pub cheaper: bool,
-    /// The least that such a move has to save. Default: `20%`.
+    /// Removes, merges and replaces machines where that lowers the bill, or makes room in a full
+    /// group. Default: `true` with `requirements`, even without this section, and else `false`.
+    pub cheaper: Option<bool>,
+    /// The least that such a move has to save, of the price of its machines and also of its pods'
+    /// share of the group's bill. Default: `20%`.
     pub min_saving: Option<String>,
     /// No healthy machine that is younger is replaced. Default: `15m`.
     pub min_age: Option<String>,

@@ -7,9 +7,11 @@ use std::time::Duration;
 use jiff::{Span, SpanRelativeTo};
 
 use super::file::{CloudFile, GroupFile, ImageFile, OptionsFile, PriceFile};
-use super::{Config, Purpose, choice, node, replace};
+use super::{Config, Purpose, choice, node, replace, sizes};
 use crate::clouds::KINDS;
-use crate::model::{Group, GroupName, Holds, ImageChoice, Options, Pair, Prices, names, nearest};
+use crate::model::{
+    Devices, Group, GroupName, Holds, ImageChoice, Options, Pair, Prices, names, nearest,
+};
 use crate::settings::conform::ENTRY_BYTES;
 use crate::settings::{Place, Texts};
 use crate::userdata;
@@ -29,7 +31,8 @@ pub fn read(
     let trial_name = (purpose == Purpose::Trial(name)).then(|| names::trial_group(name));
     let name = trial_name.as_deref().unwrap_or(name);
     let pool = file.sections.is_pool();
-    let (min_size, max_size) = read_sizes(file, pool, at);
+    let limits = sizes::read_limits(&file.limits, &at.key("limits"));
+    let (min_size, max_size) = sizes::read_bounds(file, limits, at);
     let cloud_name = read_cloud_name(file, clouds, &at.key("cloud"));
     let cloud = config.clouds.get_mut(cloud_name);
     let dialect = cloud.as_ref().map(|cloud| cloud.account.dialect());
@@ -40,6 +43,7 @@ pub fn read(
         cloud: cloud_name.into(),
         min_size,
         max_size,
+        limits,
         pairs: Pair::all(name, &[String::new()], &[String::new()]),
         pool,
         priority: file.priority,
@@ -60,13 +64,13 @@ pub fn read(
         group.image = read_image(file.image.as_ref(), &at.key("image"));
         group.kubernetes_version = read_version(file, &at.key("kubernetesVersion"));
     }
-    match &file.replace {
-        Some(_) if pool => at.key("replace").fault(
+    if !pool {
+        group.replace = replace::read(file, &at.key("replace"));
+    } else if file.replace.is_some() {
+        at.key("replace").fault(
             "CKS makes its workers itself, all alike, and cannot mark one as a successor; remove \
              this section, or write `replace: null` here if it comes from `defaults`",
-        ),
-        Some(file) => group.replace = Some(replace::read(file, &at.key("replace"))),
-        None => {}
+        );
     }
     let has_user_data = !pool && matches!(purpose, Purpose::Ordering | Purpose::WithoutSecrets);
     if at.charge(copied_bytes(&group)).is_some() && has_user_data {
@@ -97,10 +101,14 @@ fn copied_bytes(group: &Group) -> usize {
         .labels
         .keys()
         .chain(node.resources.keys())
+        .chain(&node.declared_features)
         .chain(taints);
     let size = |key: &String| ENTRY_BYTES + key.len();
     let prices: usize = group.prices.hourly.keys().map(size).sum();
-    prices + keys.map(size).sum::<usize>() * group.pairs.len().max(1)
+    let entries = |devices: &Devices| 1 + devices.attributes.len() + devices.capacity.len();
+    let devices = node.devices.iter().map(entries).sum::<usize>() * ENTRY_BYTES;
+    let template = devices + keys.map(size).sum::<usize>();
+    prices + template * group.pairs.len().max(1)
 }
 
 /// The cloud that a group names, or the only one.
@@ -156,26 +164,6 @@ fn read_former_names(file: &GroupFile, at: &Place<'_>) -> Vec<GroupName> {
         at.check(names::check_label_value(name));
     }
     names.into_iter().map(GroupName::from).collect()
-}
-
-fn read_sizes(file: &GroupFile, pool: bool, at: &Place<'_>) -> (u32, u32) {
-    let floor = u32::from(pool);
-    let mut min_size = file.min_size.unwrap_or(floor);
-    if min_size < floor {
-        at.key("minSize")
-            .warn("the cloud keeps one machine in this group, so the minimum is 1");
-        min_size = floor;
-    }
-    match file.max_size {
-        None => at
-            .key("maxSize")
-            .missing("missing; add the most machines that the group may have"),
-        Some(max_size) if max_size < min_size => at.key("maxSize").fault(format!(
-            "{max_size} is below the minimum of {min_size}; raise it, or lower `minSize`"
-        )),
-        Some(_) => {}
-    }
-    (min_size, file.max_size.unwrap_or(min_size))
 }
 
 fn read_holds(file: &GroupFile, at: &Place<'_>) -> Holds {
@@ -248,6 +236,7 @@ fn read_options(file: &OptionsFile, at: &Place<'_>) -> Options {
         unready_time: duration("scaleDownUnreadyTime", &file.scale_down_unready_time),
         provision_time: duration("maxNodeProvisionTime", &file.max_node_provision_time),
         ignore_daemon_sets: file.ignore_daemon_sets_utilization,
+        startup_time: None,
     };
     if options.provision_time == Some(Duration::ZERO) {
         at.key("maxNodeProvisionTime").fault(
@@ -256,7 +245,7 @@ fn read_options(file: &OptionsFile, at: &Place<'_>) -> Options {
     }
     if options != Options::default() {
         at.warn(
-            "autoscaler 1.35 and later set the start-up allowance of a group with overrides to \
+            "autoscaler 1.35 and 1.36 set the start-up allowance of a group with overrides to \
              zero, and may then order a second machine while the first becomes Ready; prefer the \
              autoscaler's own flags there",
         );

@@ -5,6 +5,7 @@
 
 mod architectures;
 mod choice;
+mod devices;
 pub mod file;
 mod group;
 mod load;
@@ -13,6 +14,7 @@ mod node;
 mod reference;
 mod replace;
 mod schema;
+mod sizes;
 #[cfg(test)]
 mod tests;
 
@@ -84,8 +86,21 @@ impl Config {
         clouds.any(|cloud| cloud.account.manages_firewalls())
     }
 
+    /// Whether the pending pods can decide between two members.
+    pub fn has_choice_of_members(&self) -> bool {
+        self.groups.len() > 1 || self.groups.iter().any(|group| group.chooses_by_pods())
+    }
+
     pub fn replaces_machines(&self) -> bool {
-        self.groups.iter().any(|it| it.replace.is_some())
+        self.groups.iter().any(|group| group.replace.is_some())
+    }
+
+    pub fn has_replace_section(&self) -> bool {
+        let mut policies = self
+            .groups
+            .iter()
+            .filter_map(|group| group.replace.as_ref());
+        policies.any(|policy| !policy.is_implied)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Checks the keys of a group that describe its nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use super::file::{EffectFile, GroupFile, KeyedTaint, KubeletFile, TaintFile};
@@ -62,6 +62,10 @@ pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
                 count: gpu.count.unwrap_or(1),
             }
         }),
+        devices: super::devices::read(&file.devices, &at.key("devices")),
+        declared_features: BTreeSet::from_iter(file.declared_features.to_vec())
+            .into_iter()
+            .collect(),
         gpu_label: gpu_label.to_owned(),
         ..defaults
     }

@@ -5,12 +5,27 @@ use std::time::Duration;
 use jiff::civil::{Time, Weekday};
 use jiff::tz::TimeZone;
 
-use super::file::{ReplaceFile, WindowFile};
+use super::file::{GroupFile, ReplaceFile, WindowFile};
 use super::group::read_duration;
 use crate::model::{Policy, Share, Window};
 use crate::settings::Place;
 
-pub fn read(file: &ReplaceFile, at: &Place<'_>) -> Policy {
+/// `None` if the group replaces nothing. davit chose the types of a group with requirements, so by
+/// default it may also change them.
+pub fn read(group: &GroupFile, at: &Place<'_>) -> Option<Policy> {
+    let has_requirements = group.requirements.is_some();
+    match &group.replace {
+        Some(file) => Some(read_section(file, has_requirements, at)),
+        None if has_requirements => Some(Policy {
+            is_implied: true,
+            cheaper: true,
+            ..Policy::default()
+        }),
+        None => None,
+    }
+}
+
+fn read_section(file: &ReplaceFile, has_requirements: bool, at: &Place<'_>) -> Policy {
     let default = Policy::default();
     let duration = |key, text| {
         let duration = read_duration(text, &at.key(key));
@@ -25,11 +40,12 @@ pub fn read(file: &ReplaceFile, at: &Place<'_>) -> Policy {
         (at.key("rebuiltImages")).warn("it has no effect without `drifted: true`");
     }
     Policy {
+        is_implied: false,
         drifted: file.drifted,
         rebuilt_images: file.rebuilt_images,
         older_than: duration("olderThan", &file.older_than),
         unready_for: duration("unreadyFor", &file.unready_for),
-        cheaper: file.cheaper,
+        cheaper: file.cheaper.unwrap_or(has_requirements),
         min_saving: parsed(&file.min_saving, saving, &at.key("minSaving"))
             .unwrap_or(default.min_saving),
         min_age: read_duration(&file.min_age, &at.key("minAge")).unwrap_or(default.min_age),

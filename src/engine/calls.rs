@@ -3,14 +3,18 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Engine;
-use crate::fleet::{Caller, Fleet, GroupView, NodeRef, Refusal, View};
-use crate::model::Options;
+use crate::fleet::{Caller, Fleet, GroupView, Increase, NodeRef, Refusal, View};
+use crate::model::{MemberId, Options};
+use crate::purchase::Proposals;
 
 /// How long IncreaseSize waits for the cloud's answer to the first create.
 const VERDICT_WAIT: Duration = Duration::from_secs(2);
+/// How long it waits for the rest of a burst of pods, in place of an order.
+const BURST_WAIT: Duration = Duration::from_secs(3);
 /// How long a call waits for a listing. The autoscaler's deadline is five seconds.
 const INVENTORY_WAIT: Duration = Duration::from_secs(3);
 
@@ -82,11 +86,40 @@ impl Engine {
         delta: NonZeroU32,
     ) -> Result<(), Refusal> {
         let order = |fleet: &mut Fleet| fleet.increase(caller, id, delta);
-        if let Some(canary) = self.change_fleet(order)? {
-            let verdict = |fleet: View, latest| fleet.awaits_verdict(canary, latest);
-            self.wait(VERDICT_WAIT, verdict).await;
+        match self.change_fleet(order)? {
+            Increase::Ordered(Some(canary)) => {
+                let verdict = |fleet: View, latest| fleet.awaits_verdict(canary, latest);
+                self.wait(VERDICT_WAIT, verdict).await;
+            }
+            Increase::Ordered(None) => {}
+            Increase::Deferred => {
+                tracing::info!(
+                    member = id,
+                    "waiting with an order, since more pods are arriving"
+                );
+                let _ = timeout(BURST_WAIT, self.until_burst_ends()).await;
+            }
         }
         Ok(())
+    }
+
+    /// The one of the autoscaler's options that it should order from. `None` means that any will do.
+    pub async fn best_option(&self, proposals: &Proposals) -> Option<MemberId> {
+        let next_due = |fleet: View| Some(fleet.first_to_order(fleet.purchases.due()?, proposals));
+        if let Some(next) = self.inspect(next_due) {
+            return next;
+        }
+        let question = self.inspect(|fleet| fleet.purchase_question(proposals))?;
+
+        // A large burst takes some tenths of a second, in which the probes have to be answered.
+        let advice = spawn_blocking(move || question.answer()).await.ok()??;
+        self.with_fleet(|fleet| fleet.advise(advice, proposals))
+    }
+
+    async fn until_burst_ends(&self) {
+        while let Some(rest) = self.inspect(|fleet| fleet.rest_of_burst()) {
+            sleep(rest).await;
+        }
     }
 
     /// Waits for as long as `until` names a time ahead, asking it again after each outcome.

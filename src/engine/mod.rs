@@ -30,7 +30,6 @@ use crate::fleet::{
 };
 use crate::model::{CloudError, CloudName, Distribution, JoinCredentials, Peers, Text};
 use crate::replace::NodeState;
-use crate::scheduling::DrainRules;
 use crate::transport::{HttpTransport, Transport, TransportError};
 pub use perform::{create, without_quotations};
 
@@ -243,8 +242,8 @@ impl Engine {
     }
 
     /// Takes the next step of each replacement.
-    pub fn review_nodes(&self, rules: DrainRules) -> Review {
-        let review = self.with_fleet(|fleet| fleet.review_nodes(rules));
+    pub fn review_nodes(&self) -> Review {
+        let review = self.with_fleet(Fleet::review_nodes);
         if review.has_calls {
             self.nudge.notify_one();
         }

@@ -10,7 +10,8 @@ use super::{NodeRef, Standing};
 use crate::model::Text;
 use crate::replace::{Marking, NodeState};
 use crate::scheduling::{
-    self, Budget, Claim, Cluster, Interner, ObjectName, Pod, Resources, Volume, VolumeLimits,
+    self, Budget, Claim, Cluster, DrainRules, Interner, ObjectName, Pod, Resources, Volume,
+    VolumeLimits,
 };
 
 /// A kind of object that davit watches. It is shown as RBAC spells it.
@@ -103,6 +104,10 @@ pub struct Marks {
 
 #[derive(Default)]
 pub struct ClusterView {
+    /// How the autoscaler treats this cluster's pods.
+    pub rules: DrainRules,
+    /// When a pod last became unschedulable.
+    last_unschedulable: Option<Timestamp>,
     nodes: BTreeMap<Text, Box<Node>>,
     model: Cluster,
     watches: BTreeMap<Kind, Watch>,
@@ -127,6 +132,10 @@ impl ClusterView {
 
     pub fn model(&self) -> &Cluster {
         &self.model
+    }
+
+    pub fn last_unschedulable(&self) -> Option<Timestamp> {
+        self.last_unschedulable
     }
 
     pub fn has_markings(&self) -> bool {
@@ -216,12 +225,23 @@ impl ClusterView {
             Record::Node(node) => self.put_node(node, now),
             Record::Volume(volume) => self.model.volumes.put_volume(volume),
             Record::Claim(claim) => self.model.volumes.put_claim(name, claim),
-            Record::Pod(pod) => self.model.pods.put(pod),
+            Record::Pod(pod) => self.put_pod(&name, pod, now),
             Record::Budget(budget) => drop(self.model.budgets.insert(name, budget)),
             Record::VolumeLimits(limits) => {
                 drop(self.model.volume_limits.insert(name.name, limits))
             }
         }
+    }
+
+    fn put_pod(&mut self, name: &ObjectName, pod: Pod, now: Timestamp) {
+        let is_unschedulable = |pod: &Pod| pod.template.is_unschedulable;
+        if is_unschedulable(&pod)
+            && self.is_current(&[Kind::Pods])
+            && !self.model.pods.get(name).is_some_and(is_unschedulable)
+        {
+            self.last_unschedulable = Some(now);
+        }
+        self.model.pods.put(pod);
     }
 
     fn put_node(&mut self, mut node: Box<Node>, now: Timestamp) {
@@ -266,6 +286,8 @@ impl ClusterView {
 }
 
 impl Kind {
+    pub const FOR_PURCHASES: [Self; 2] = [Self::Nodes, Self::Pods];
+
     pub fn name(self) -> &'static str {
         self.into()
     }

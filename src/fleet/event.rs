@@ -172,7 +172,9 @@ fn describe_order(asked: u32, granted: u32) -> String {
     if asked == granted {
         return format!("ordering {asked}");
     }
-    format!("ordering {granted} of {asked}: the maximum or the spend cap allows no more")
+    format!(
+        "ordering {granted} of {asked}, since another type suits the other pods better or a limit allows no more"
+    )
 }
 
 fn describe_join(node: &str, after: Option<Duration>) -> String {

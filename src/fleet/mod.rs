@@ -1,6 +1,6 @@
 //! Every decision about groups and machines, as plain data.
 //!
-//! Nothing here awaits, reads a clock or knows a cloud. Seven parts hold the state. Others can read a
+//! Nothing here awaits, reads a clock or knows a cloud. Eight parts hold the state. Others can read a
 //! part, but change it only through its methods. The [`commands`] pass each request or outcome to the
 //! parts that it concerns, the [`queries`] read across them, and the [`plan`] turns their state into
 //! calls to the clouds.
@@ -15,6 +15,7 @@ mod leadership;
 mod machines;
 mod nodes;
 mod plan;
+mod purchases;
 mod queries;
 mod replacements;
 mod sync;
@@ -30,7 +31,7 @@ use tokio::time::Instant;
 use crate::model::{CloudName, Group};
 pub use action::{Action, Answer, Draft, Identity, Outcome, Step};
 pub use cluster::{Change, ClusterView, Freshness, Kind, Marks, Node, Record};
-pub use commands::{Refusal, Review};
+pub use commands::{Increase, Refusal, Review};
 use context::Context;
 pub use event::{Event, EventKind, Severity, Subject};
 use groups::Groups;
@@ -41,8 +42,9 @@ use machines::Machines;
 pub use machines::{Clearance, Entry, Evidence, Key, Stage, State};
 pub use nodes::NodeRef;
 use nodes::Nodes;
+use purchases::Purchases;
 pub use queries::{
-    Fate, GroupView, Instance, InstanceState, Joiner, Resources, Standing, Vacancy, View,
+    Fate, GroupView, Instance, InstanceState, Joiner, Remaining, Resources, Standing, Vacancy, View,
 };
 use replacements::Replacements;
 use sync::Clouds;
@@ -62,6 +64,7 @@ pub struct Fleet {
     cluster: ClusterView,
     clouds: Clouds,
     leadership: Leadership,
+    purchases: Purchases,
     replacements: Replacements,
     cx: Context,
 }
@@ -76,6 +79,7 @@ impl Fleet {
             cluster: ClusterView::default(),
             clouds: Clouds::new(now),
             leadership: Leadership::default(),
+            purchases: Purchases::default(),
             replacements: Replacements::default(),
             cx: Context::new(seed, now),
         };
@@ -105,6 +109,7 @@ impl Fleet {
             cluster: &self.cluster,
             clouds: &self.clouds,
             leadership: &self.leadership,
+            purchases: &self.purchases,
             replacements: &self.replacements,
             now: self.cx.now,
             calendar: self.cx.calendar,

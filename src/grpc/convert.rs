@@ -2,13 +2,11 @@
 
 use std::num::NonZeroU32;
 
-use prost::Message;
 use tonic::Status;
 
+use super::wire;
 use super::wire::instance_status::InstanceState as WireState;
-use super::wire::{self, kubernetes};
 use crate::fleet::{GroupView, Instance, InstanceState, NodeRef};
-use crate::model::{Breakdown, Quantity, Template};
 
 const FAKE_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 pub const MAX_ID_BYTES: usize = 1024;
@@ -82,42 +80,5 @@ pub fn instance(instance: Instance) -> wire::Instance {
             instance_state: state.into(),
             error_info,
         }),
-    }
-}
-
-pub fn template_node(id: &str, template: &Template) -> wire::NodeGroupTemplateNodeInfoResponse {
-    let name = format!("{id}-template");
-    let mut labels = template.labels.clone();
-    // Autoscalers up to 1.31 give each simulated node its own host name only if the label is there.
-    labels.insert("kubernetes.io/hostname".to_owned(), name.clone());
-    let taints = template.taints.iter().map(|taint| kubernetes::Taint {
-        key: taint.key.clone(),
-        value: taint.value.clone(),
-        effect: taint.effect.name().to_owned(),
-    });
-    let resources = |amount: fn(&Breakdown) -> Quantity| {
-        let entry = |(name, breakdown): (&String, _)| {
-            let string = amount(breakdown).to_string();
-            (name.clone(), kubernetes::Quantity { string })
-        };
-        template.resources.iter().map(entry).collect()
-    };
-    let node = kubernetes::Node {
-        metadata: Some(kubernetes::ObjectMeta { name, labels }),
-        spec: Some(kubernetes::NodeSpec {
-            taints: taints.collect(),
-        }),
-        status: Some(kubernetes::NodeStatus {
-            capacity: resources(|breakdown| breakdown.capacity),
-            allocatable: resources(Breakdown::allocatable),
-            conditions: vec![kubernetes::NodeCondition {
-                r#type: "Ready".to_owned(),
-                status: "True".to_owned(),
-            }],
-        }),
-    };
-    wire::NodeGroupTemplateNodeInfoResponse {
-        node_bytes: node.encode_to_vec(),
-        node_info: Some(node),
     }
 }

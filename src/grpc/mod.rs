@@ -4,6 +4,7 @@ mod codec;
 mod convert;
 mod options;
 mod pricing;
+mod template;
 #[cfg(all(test, feature = "sim"))]
 mod tests;
 pub mod wire;
@@ -141,7 +142,7 @@ impl CloudProvider for Service {
         let (caller, request) = open(request);
         let id = convert::id(&request.id)?;
         let template = self.admit(caller).await?.template(id);
-        Ok(convert::template_node(id, &template).into())
+        Ok(template::response(id, &template).into())
     }
 
     async fn node_group_get_options(

@@ -61,6 +61,12 @@ pub fn merge(
         scale_down_unneeded_duration: unneeded.try_into().ok(),
         scale_down_unready_duration: unready.try_into().ok(),
         max_node_provision_duration: provision.try_into().ok(),
+        max_node_startup_duration: match overrides.startup_time {
+            Some(own) => own.try_into().ok(),
+            None => defaults.max_node_startup_duration,
+        },
+        // It matters only for a group that scales from zero straight to its maximum.
+        allow_non_atomic_scale_up_to_max: false,
     })
 }
 

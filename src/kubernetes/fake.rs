@@ -66,6 +66,15 @@ impl FakeCluster {
         self.world.lock()
     }
 
+    /// Unlike [`Self::world`], this wakes no watch.
+    pub fn node_states(&self) -> Vec<(String, NodeState)> {
+        let world = self.world.lock();
+        let nodes = world.nodes.iter();
+        nodes
+            .map(|(name, node)| (name.clone(), node.state.clone()))
+            .collect()
+    }
+
     async fn follow(&self, kind: Kind, on_change: OnChange<'_>) -> Result<Infallible> {
         let mut touched = self.touched.subscribe();
         let mut known = self.answer(kind.name(), |world| Ok(world.records(kind)))?;

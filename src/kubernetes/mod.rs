@@ -98,6 +98,12 @@ impl Context {
         self.features().delete_nodes && self.link.api.is_configured()
     }
 
+    /// The same goes for the consolidation that a group with requirements has by default.
+    fn replaces_machines(&self) -> bool {
+        let config = self.engine.config();
+        config.has_replace_section() || config.replaces_machines() && self.link.api.is_configured()
+    }
+
     /// Asked before each write, since another replica may take over in the middle of a turn.
     fn is_active(&self) -> bool {
         self.engine.is_active()
@@ -114,6 +120,7 @@ impl Context {
 pub struct Controllers {
     link: Arc<Link>,
     jobs: Vec<Box<dyn Job>>,
+    rules: DrainRules,
 }
 
 impl Controllers {
@@ -152,11 +159,11 @@ impl Controllers {
         for kind in Kind::VARIANTS {
             jobs.push(Box::new(Watch::new(*kind)));
         }
-        jobs.push(Box::new(replacement::Replacement(rules)));
+        jobs.push(Box::new(replacement::Replacement));
         jobs.push(Box::new(nodes::Review::default()));
         jobs.push(Box::new(roles::Roles));
         jobs.push(Box::new(firewalls::Firewalls::default()));
-        Self { link, jobs }
+        Self { link, jobs, rules }
     }
 
     pub fn keep_priorities(&mut self, priorities: Priorities, wiring: &mut Wiring) {
@@ -186,7 +193,12 @@ impl Controllers {
     /// Learns the version that the engine's first look-up needs, and returns the work that goes on
     /// until it is dropped.
     pub async fn start(self, engine: &Arc<Engine>) -> impl Future<Output = ()> + Send + use<> {
-        let Self { link, mut jobs } = self;
+        let Self {
+            link,
+            mut jobs,
+            rules,
+        } = self;
+        engine.update_cluster(|cluster, _| cluster.rules = rules);
         let context = Context {
             engine: Arc::clone(engine),
             link,

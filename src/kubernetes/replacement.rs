@@ -11,7 +11,6 @@ use super::link::{Right, unless_gone};
 use super::{Context, Job, TURN_EVERY};
 use crate::fleet::{Kind, Node};
 use crate::replace::Marking;
-use crate::scheduling::DrainRules;
 
 /// Between two plans while things are moving.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -27,7 +26,7 @@ enum Activity {
     Patching,
 }
 
-pub struct Replacement(pub DrainRules);
+pub struct Replacement;
 
 #[async_trait]
 impl Job for Replacement {
@@ -61,7 +60,7 @@ impl Job for Replacement {
 impl Replacement {
     async fn review(&self, context: &Context) -> Activity {
         let engine = &context.engine;
-        let kinds: &[Kind] = if engine.config().replaces_machines() {
+        let kinds: &[Kind] = if context.replaces_machines() {
             Kind::VARIANTS
         } else if engine.inspect(|fleet| fleet.cluster.has_markings()) {
             &[Kind::Nodes]
@@ -79,7 +78,7 @@ impl Replacement {
             return Activity::Idle;
         }
 
-        let review = engine.review_nodes(self.0);
+        let review = engine.review_nodes();
         let failure = patch_all(&review.patches, context).await.err();
         let problem = failure
             .as_ref()

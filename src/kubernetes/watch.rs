@@ -23,7 +23,7 @@ impl Watch {
     /// Whether a feature that is off by default needs the kind.
     fn is_asked_for(&self, context: &Context) -> bool {
         let config = context.engine.config();
-        if config.replaces_machines() {
+        if context.replaces_machines() {
             return true;
         }
 
@@ -41,8 +41,11 @@ impl Watch {
             && (config.kubernetes.learn_capacity
                 || config.kubernetes.delete_nodes
                 || config.manages_firewalls());
+        let guides_purchases =
+            Kind::FOR_PURCHASES.contains(&self.kind) && config.has_choice_of_members();
 
-        context.is_active() && (guards_data || follows_nodes || self.is_asked_for(context))
+        let is_default = guards_data || follows_nodes || guides_purchases;
+        context.is_active() && (is_default || self.is_asked_for(context))
     }
 
     /// Ends only with a failure, and tells which permission that concerns.

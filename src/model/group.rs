@@ -7,7 +7,7 @@ use itertools::{chain, iproduct};
 use parking_lot::Mutex;
 
 use super::{
-    CloudName, GroupName, ImageChoice, Machine, MemberId, Named, NodeSpec, Offer, Policy,
+    CloudName, GroupName, ImageChoice, Limits, Machine, MemberId, Named, NodeSpec, Offer, Policy,
     Requirements, UserData, names,
 };
 
@@ -18,6 +18,7 @@ pub struct Group {
     pub cloud: CloudName,
     pub min_size: u32,
     pub max_size: u32,
+    pub limits: Limits,
     /// One for each member, in order of preference. Empty if the group has requirements.
     pub pairs: Vec<Pair>,
     pub requirements: Option<Requirements>,
@@ -99,6 +100,8 @@ pub struct Options {
     pub unready_time: Option<Duration>,
     pub provision_time: Option<Duration>,
     pub ignore_daemon_sets: Option<bool>,
+    /// For how long after its creation an unready Node counts as starting.
+    pub startup_time: Option<Duration>,
 }
 
 /// Hourly prices from the config, and the factor that brings the cloud's own to their currency.
@@ -135,6 +138,15 @@ impl Group {
              group does not grow while group {} has a machine; use one kind of group",
             other.name
         ))
+    }
+
+    pub fn consolidates(&self) -> bool {
+        self.replace.as_ref().is_some_and(|policy| policy.cheaper)
+    }
+
+    /// Whether davit chooses among several types or locations by the pending pods.
+    pub fn chooses_by_pods(&self) -> bool {
+        self.strategy == Strategy::Cheapest && self.pairs.len() != 1
     }
 
     /// How long the autoscaler gives a machine of the group to join.

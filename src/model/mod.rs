@@ -1,5 +1,6 @@
 //! The words that every layer shares, as plain data. Nothing here knows a cloud or a wire format.
 
+mod device;
 mod drift;
 mod error;
 mod group;
@@ -7,6 +8,7 @@ mod ids;
 mod image;
 mod join;
 mod kubelet;
+mod limits;
 mod machine;
 pub mod names;
 mod node;
@@ -19,6 +21,7 @@ mod requirements;
 mod template;
 mod user_data;
 
+pub use device::{Attribute, Devices};
 pub use drift::{Attachment, Drift, Make};
 pub use error::{Class, CloudError};
 pub use group::{Group, Holds, Options, Pair, Prices, Strategy};
@@ -26,6 +29,7 @@ pub use ids::{CloudName, GroupName, Key, MachineId, MachineName, MemberId};
 pub use image::{ImageChoice, nearest};
 pub use join::{Distribution, NodeIp, is_public};
 pub use kubelet::Kubelet;
+pub use limits::{Limits, Size, affordable};
 pub use machine::{Billing, Claim, Dialect, Machine, Named, Phase};
 pub use node::{Effect, Gpu, Inherited, KNOWN_STARTUP_TAINTS, NodeSpec, Taint, is_role_label};
 pub use offer::{Arch, Image, Offer, Retirement, Shape};

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use itertools::chain;
 use strum::{EnumString, IntoStaticStr, VariantNames};
 
-use super::{Amount, Kubelet, Quantity};
+use super::{Amount, Devices, Kubelet, Quantity};
 
 /// The taints that common controller managers, CNIs and CSI drivers remove once they run on a Node.
 /// The chart has the same list.
@@ -38,6 +38,9 @@ pub struct NodeSpec {
     pub resources: BTreeMap<String, Quantity>,
     /// Wins over what the cloud says of the type.
     pub gpu: Option<Gpu>,
+    pub devices: Vec<Devices>,
+    /// What the kubelet reports in `status.declaredFeatures`.
+    pub declared_features: Vec<String>,
     /// The key of the label that holds a node's GPU type.
     pub gpu_label: String,
     /// Where `least-waste` could fill two sizes equally well, it is to take the larger.
@@ -138,6 +141,8 @@ impl Default for NodeSpec {
             disk_overhead: Amount::permille(100),
             resources: BTreeMap::new(),
             gpu: None,
+            devices: Vec::new(),
+            declared_features: Vec::new(),
             larger_wins_ties: false,
             gpu_label: "davit/gpu-type".to_owned(),
         }

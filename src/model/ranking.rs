@@ -1,7 +1,8 @@
 //! The order in which the autoscaler is to try the members of all groups.
 //!
-//! Its priority expander keeps the first tier that fits a pending pod, and `least-waste` then picks
-//! the size. `least-waste` knows no prices, so a tier holds only members that are all good buys.
+//! Its priority expander keeps the first tier that fits a pending pod, and davit's expander then picks
+//! the size. If that fails, `least-waste` does, which knows no prices. So a tier holds only members
+//! that are all good buys.
 
 mod queue;
 
@@ -9,13 +10,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use super::{Group, MemberId, Offer, Strategy};
+use super::{Group, MemberId, Offer, Size, Strategy};
 use queue::Queue;
 
-/// A GiB and a GPU, in CPUs.
-const GIB_WEIGHT: f64 = 0.2;
-const GPU_WEIGHT: f64 = 100.0;
-const GIBIBYTE: f64 = (1u64 << 30) as f64;
+const GPU_IN_CPUS: f64 = 100.0;
 /// Prices within this ratio are about the same.
 const TOLERANCE: f64 = 1.05;
 /// The most that a tier's prices for the same capacity may differ. The smallest type of a family
@@ -38,7 +36,7 @@ pub struct Contender {
     group: usize,
     priority: i32,
     strategy: Strategy,
-    /// CPUs, GiB and GPUs. `None` if the type is not known.
+    /// CPUs, bytes of memory and GPUs. `None` if the type is not known.
     size: Option<[f64; 3]>,
     hourly: Option<f64>,
     is_sold_out: bool,
@@ -51,11 +49,7 @@ impl Contender {
         let size = offer.shape.as_ref().map(|shape| {
             let gpu = group.node.gpu.as_ref().or(shape.gpu.as_ref());
             let gpus = gpu.map_or(0, |it| it.count).into();
-            [
-                shape.cpus.into(),
-                shape.memory_bytes as f64 / GIBIBYTE,
-                gpus,
-            ]
+            [shape.cpus.into(), shape.memory_bytes as f64, gpus]
         });
         Self {
             id: id.clone(),
@@ -66,8 +60,9 @@ impl Contender {
             hourly: group.prices.of_offer(offer),
             is_sold_out: offer.available == Some(false),
             bill: match group.strategy {
-                Strategy::Cheapest => bill,
-                Strategy::Ordered => 0.0,
+                // A group that merges its small machines later has no need to avoid them.
+                Strategy::Cheapest if !group.consolidates() => bill,
+                _ => 0.0,
             },
         }
     }
@@ -93,8 +88,8 @@ impl Contender {
     }
 
     fn capacity(&self) -> f64 {
-        let [cpus, gib, gpus] = self.size.unwrap_or_default();
-        cpus + gib * GIB_WEIGHT + gpus * GPU_WEIGHT
+        let [cpus, memory_bytes, gpus] = self.size.unwrap_or_default();
+        Size { cpus, memory_bytes }.capacity() + gpus * GPU_IN_CPUS
     }
 
     /// The price for its capacity. Without prices, the smaller is taken to be the cheaper.
@@ -123,8 +118,9 @@ impl Contender {
 impl Ranking {
     /// The members of each group are given in its configured order.
     pub fn of(contenders: &[Contender]) -> Self {
+        let contenders = with_unpriced_sizes_tied(contenders);
         let mut by_standing: BTreeMap<_, Vec<&Contender>> = BTreeMap::new();
-        for contender in contenders {
+        for contender in &contenders {
             by_standing
                 .entry(contender.standing())
                 .or_default()
@@ -160,6 +156,34 @@ impl Ranking {
         // The expander warns of an id that nothing matches.
         text + "1:\n  - \".*\"\n"
     }
+}
+
+/// Without prices, only the pods tell which of a group's sizes is best. So each ranks as the smallest
+/// of its kind, and the expanders choose among them.
+fn with_unpriced_sizes_tied(contenders: &[Contender]) -> Vec<Contender> {
+    let is_tied = |contender: &Contender| {
+        contender.strategy == Strategy::Cheapest
+            && contender.hourly.is_none()
+            && contender.size.is_some()
+    };
+
+    let mut smallest = BTreeMap::<_, &Contender>::new();
+    for contender in contenders.iter().filter(|contender| is_tied(contender)) {
+        let known = smallest
+            .entry((contender.group, contender.kind()))
+            .or_insert(contender);
+        if contender.capacity() < known.capacity() {
+            *known = contender;
+        }
+    }
+
+    let mut tied = contenders.to_vec();
+    for contender in tied.iter_mut().filter(|contender| is_tied(contender)) {
+        if let Some(smallest) = smallest.get(&(contender.group, contender.kind())) {
+            contender.size = smallest.size;
+        }
+    }
+    tied
 }
 
 #[cfg(test)]

@@ -10,6 +10,8 @@ use strum::{IntoStaticStr, VariantArray};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
+    /// The group has no `replace` section, and only the default for requirements applies.
+    pub is_implied: bool,
     pub drifted: bool,
     /// A new build of an image under its old name counts as drift.
     pub rebuilt_images: bool,
@@ -48,6 +50,8 @@ pub enum Reason {
     Requested,
     Drifted,
     Age,
+    /// Its group is at its maximum, and pending pods need a larger machine in its place.
+    Full,
     Cheaper,
 }
 
@@ -72,6 +76,7 @@ pub struct Window {
 impl Default for Policy {
     fn default() -> Self {
         Self {
+            is_implied: false,
             drifted: false,
             rebuilt_images: false,
             older_than: None,
@@ -93,6 +98,11 @@ impl Policy {
 }
 
 impl Reason {
+    /// Whether it concerns the group as a whole, and nothing is wrong with the machine.
+    pub fn is_consolidation(self) -> bool {
+        matches!(self, Self::Full | Self::Cheaper)
+    }
+
     /// The name in metrics, in the status and on Nodes.
     pub fn name(self) -> &'static str {
         self.into()

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Amount, Gpu, NodeSpec, Offer, Quantity, Shape, Taint};
+use super::{Amount, Devices, Gpu, NodeSpec, Offer, Quantity, Shape, Size, Taint};
 
 const CPU: &str = "cpu";
 const MEMORY: &str = "memory";
@@ -23,6 +23,8 @@ pub struct Template {
     /// Empty when the type is unknown, so that no pod fits.
     pub resources: BTreeMap<String, Breakdown>,
     pub gpu: Option<Gpu>,
+    pub devices: Vec<Devices>,
+    pub declared_features: Vec<String>,
 }
 
 /// The way from a resource's nominal size to what pods can have.
@@ -74,6 +76,8 @@ impl Template {
         let mut template = Self {
             labels: offer.labels.clone(),
             taints: spec.lasting_taints(),
+            devices: spec.devices.clone(),
+            declared_features: spec.declared_features.clone(),
             ..Self::default()
         };
         if let Some(shape) = &offer.shape {
@@ -87,6 +91,14 @@ impl Template {
     pub fn capacity(&self, resource: &str) -> Quantity {
         let known = self.resources.get(resource);
         known.map_or(Quantity::ZERO, |breakdown| breakdown.capacity)
+    }
+
+    /// `None` if the type is unknown.
+    pub fn size(&self) -> Option<Size> {
+        Some(Size {
+            cpus: self.resources.get(CPU)?.nominal.as_f64(),
+            memory_bytes: self.resources.get(MEMORY)?.nominal.as_f64(),
+        })
     }
 
     /// By nominal size, the disk aside.

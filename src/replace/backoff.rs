@@ -19,6 +19,8 @@ pub const BETWEEN_NEVER_READY_REPAIRS: Duration = Duration::from_hours(6);
 pub const AFTER_FOREIGN_STEP: Duration = Duration::from_secs(60);
 /// How long a location counts as failing after its last dead Node has gone.
 pub const AFTER_LOCATION_FAILURE: Duration = Duration::from_mins(30);
+/// A group that grows within this time of a saving's last drain may have bought the capacity back.
+pub const BUYING_BACK: Duration = Duration::from_mins(2);
 /// How far another replica's clock may be ahead.
 const CLOCK_SKEW: Duration = Duration::from_mins(5);
 
@@ -33,6 +35,14 @@ fn pauses(setback: &Setback) -> (Duration, Duration) {
         Setback::NotDrained => (hours(1), hours(24)),
         Setback::NeverReady { .. } | Setback::StillDrifted { .. } => (hours(6), hours(48)),
     }
+}
+
+/// How long a group makes no saving after it has bought capacity back so many times before in a row.
+pub fn after_buying_back(unneeded_time: Duration, repeats: u8) -> Duration {
+    let first = unneeded_time.saturating_mul(6);
+    first
+        .saturating_mul(1 << repeats.min(10))
+        .min(Duration::from_hours(6))
 }
 
 impl Progress {

@@ -16,7 +16,7 @@ const SCALE_DOWN_LAG: Duration = Duration::from_secs(30);
 /// Twice the longest pause of a saving.
 const SAVING_REMEMBERED: Duration = Duration::from_hours(48);
 
-/// Whether a machine is due for any reason but its price, which depends on its pods.
+/// Whether a machine is due for a reason of its own, as opposed to a consolidation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outdated {
     Yes(Reason),
@@ -58,14 +58,13 @@ pub fn reason_for(
     memory: &mut Memory,
 ) -> Option<Reason> {
     let notes = memory.notes(old.key());
-    let reason = match outdated {
-        Outdated::Yes(reason) => Some(reason),
-        _ => is_expensive(cx, old, notes).then_some(Reason::Cheaper),
+    let earlier = notes.due.take();
+    let Outdated::Yes(reason) = outdated else {
+        return None;
     };
 
-    let earlier = notes.due.take();
     let mut due = Due {
-        reason: reason?,
+        reason,
         is_empty: cx.is_empty(old),
         since: cx.now,
     };
@@ -78,22 +77,10 @@ pub fn reason_for(
         due.since = earlier.since;
     }
     notes.due = Some(due);
-    reason
+    Some(reason)
 }
 
-/// Whether its pods fit on a member that saves enough, by the last survey.
-fn is_expensive(cx: &Context, old: &Host, notes: &mut Notes) -> bool {
-    let may_just_go = cx.is_empty(old) && cx.group.live > cx.group.spec.min_size;
-    if !cx.policy.cheaper || !old.runs() || !old.node.state.is_ready() || may_just_go {
-        return false;
-    }
-
-    notes.wants_verdict = Some(Reason::Cheaper);
-    let verdict = notes.verdict.as_ref();
-    verdict.is_some_and(|verdict| verdict.reason == Reason::Cheaper && verdict.fits())
-}
-
-/// The autoscaler removes a Node whose pods fit elsewhere at no cost, so it has the first turn.
+/// The autoscaler removes an empty Node by itself, so it has the first turn.
 pub fn has_outlasted_scale_down(cx: &Context, old: &Host, notes: &Notes) -> bool {
     let wait = cx.group.unneeded_time.saturating_add(SCALE_DOWN_LAG);
     !old.machine.is_held
@@ -105,7 +92,7 @@ pub fn has_outlasted_scale_down(cx: &Context, old: &Host, notes: &Notes) -> bool
 /// Whether the last try stays on the Node of a machine that is not due. A saving comes and goes
 /// with stock and pods, and must not lose its pause each time.
 pub fn is_worth_keeping(cx: &Context, progress: &Progress) -> bool {
-    progress.reason == Reason::Cheaper
+    progress.reason.is_consolidation()
         && cx.policy.cheaper
         && !progress.has_lasted(SAVING_REMEMBERED, cx.now)
 }

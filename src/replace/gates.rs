@@ -34,31 +34,39 @@ pub fn start<'a>(
     if let Some(pause) = earlier.and_then(|earlier| load.pause_of(cx, earlier)) {
         return Err(pause);
     }
-    let failures = earlier.map_or(0, |earlier| earlier.failures);
-    let refusals = earlier.map_or(0, |earlier| earlier.refusals);
+    let earlier = earlier.cloned();
 
     let start = if reason == Reason::Unready {
         repair::start(cx, old, load, planner)
     } else {
-        check_roll(cx, old, reason, load, &mut planner.memory)?;
+        check_roll(cx, old, reason, load)?;
         choose_start(cx, old, reason, load, planner)
     };
     if start.as_ref().is_err_and(Wait::keeps_its_turn) {
         load.add(reason, &Step::Draining);
     }
 
-    let (step, successor) = start?;
-    load.add(reason, &step);
+    let start = start?;
+    load.add(reason, &start.0);
+    Ok(first_step(cx, start, reason, earlier.as_ref()))
+}
+
+pub fn first_step(
+    cx: &Context,
+    (step, successor): Start,
+    reason: Reason,
+    earlier: Option<&Progress>,
+) -> Progress {
     let now = whole_seconds(cx.now);
-    Ok(Progress {
+    Progress {
         step,
         reason,
         successor,
         began: now,
         since: now,
-        failures,
-        refusals,
-    })
+        failures: earlier.map_or(0, |earlier| earlier.failures),
+        refusals: earlier.map_or(0, |earlier| earlier.refusals),
+    }
 }
 
 /// What keeps a machine whatever the reason, and also ends a replacement that has begun.
@@ -74,7 +82,7 @@ pub fn check_removable(old: &Host) -> Result<(), Wait> {
     Ok(())
 }
 
-fn check_machine(cx: &Context, old: &Host, memory: &mut Memory) -> Result<(), Wait> {
+pub fn check_machine(cx: &Context, old: &Host, memory: &mut Memory) -> Result<(), Wait> {
     check_removable(old).map_err(|wait| with_user_of_volume(cx, old, wait))?;
     if let Some(why) = &old.facts.undeletable {
         return Err(Wait::Blocked(why.clone()));
@@ -109,23 +117,21 @@ fn with_user_of_volume(cx: &Context, old: &Host, wait: Wait) -> Wait {
 }
 
 /// The limits on replacing a machine that still works.
-fn check_roll(
-    cx: &Context,
-    old: &Host,
-    reason: Reason,
-    load: &Load,
-    memory: &mut Memory,
-) -> Result<(), Wait> {
-    let notes = memory.notes(old.key());
+fn check_roll(cx: &Context, old: &Host, reason: Reason, load: &Load) -> Result<(), Wait> {
     if old.facts.age(cx.now) < cx.policy.min_age {
         return Err(Wait::MinAge);
     }
-    if reason == Reason::Cheaper
-        && !notes.is_resuming()
-        && !has_outlasted_scale_down(cx, old, notes)
-    {
-        return Err(Wait::ScaleDown);
-    }
+    let own_unready = u32::from(!old.node.state.is_ready());
+    check_group(cx, reason, load.unready.saturating_sub(own_unready), load)
+}
+
+/// Those of them that concern the whole group.
+pub fn check_group(
+    cx: &Context,
+    reason: Reason,
+    other_unready: u32,
+    load: &Load,
+) -> Result<(), Wait> {
     if !cx.policy.allows(cx.now) {
         return Err(Wait::Window);
     }
@@ -133,9 +139,6 @@ fn check_roll(
         return Err(pause.clone());
     }
 
-    let other_unready = load
-        .unready
-        .saturating_sub((!old.node.state.is_ready()).into());
     if other_unready >= cx.budget {
         return Err(Wait::UnreadyNodes(cx.budget));
     }
@@ -182,13 +185,14 @@ fn choose_start<'a>(
     {
         return Ok(start);
     }
-    order(cx, old, verdict.member(cx)?, load, planner)
+    order(cx, old, reason, verdict.member(cx)?, load, planner)
 }
 
 /// The step that orders a successor from this member, unless an earlier one is in its failing location.
 pub fn order<'a>(
     cx: &Context<'a>,
     old: &Host<'a>,
+    reason: Reason,
     member: &Member,
     load: &Load,
     planner: &mut Planner,
@@ -210,7 +214,7 @@ pub fn order<'a>(
         return Err(Wait::Cloud);
     }
     check_purchases(cx, old, &mut planner.memory)?;
-    planner.purse.spend(cx, member)?;
+    planner.purse.spend(cx, member, reason)?;
 
     // A create for an earlier name may yet land, and the cloud lets only one machine have it.
     let group = &cx.group.spec.name;
@@ -281,7 +285,7 @@ fn is_up_to_date(cx: &Context, new: &Machine, member: &Member) -> bool {
 }
 
 /// Removing the annotation lifts a pause, and a Node can do that itself. This bound it cannot lift.
-fn check_purchases(cx: &Context, old: &Host, memory: &mut Memory) -> Result<(), Wait> {
+pub fn check_purchases(cx: &Context, old: &Host, memory: &mut Memory) -> Result<(), Wait> {
     let purchases = memory.notes(old.key()).purchases.iter();
     let alike = purchases.filter(|purchase| cx.still_makes(&purchase.make));
     let times = Vec::from_iter(alike.map(|purchase| purchase.created));

@@ -10,7 +10,7 @@ use super::load::{Load, Purse};
 use super::snapshot::Host;
 use super::{
     Group, Health, Machine, Member, Memory, Need, Progress, RETIRING_TAINT, Site, Snapshot, Stage,
-    Step, Surroundings, Wait, gates, steps,
+    Step, Surroundings, Wait, consolidation, gates, steps,
 };
 use crate::model::{Key, Policy, Reason};
 
@@ -25,7 +25,7 @@ pub struct Context<'a> {
     pub policy: &'a Policy,
     pub health: &'a Health<'a>,
     pub links: Links<'a>,
-    /// Each with why it is due, the price aside.
+    /// Each with why it is due.
     pub hosts: Vec<(Host<'a>, Outdated)>,
     /// The successors of the replacements under way.
     awaited: BTreeSet<Key>,
@@ -44,6 +44,8 @@ pub struct Planner<'a> {
     pub purse: Purse,
     /// How many more objects this plan may look at for its steps.
     pub effort_left: usize,
+    /// The same for its search for savings.
+    pub effort_for_savings: usize,
     /// By the old machine.
     pub needs: Vec<(Key, Need)>,
 }
@@ -199,6 +201,7 @@ pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> 
     let mut decisions = leaving_machines(cx, &planner.memory);
 
     let mut queue = Vec::new();
+    let mut idle = Vec::new();
     for (old, outdated) in &cx.hosts {
         gates::note_purchases(cx, old, &mut planner.memory);
         let stored = planner.memory.stored(old.key()).cloned();
@@ -208,19 +211,22 @@ pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> 
             decision.set_reason(progress.reason);
             match steps::advance(cx, old, *outdated, progress, planner) {
                 steps::Advance::Stay(wait) => decision.wait = wait,
-                steps::Advance::Enter(next) => {
-                    // A saving that is given up stays due only if the next plan has a verdict on it.
-                    if next.reason == Reason::Cheaper {
-                        planner.memory.notes(old.key()).wants_verdict = Some(Reason::Cheaper);
-                    }
-                    decision.next = Some(next);
-                }
+                steps::Advance::Enter(next) => decision.next = Some(next),
                 steps::Advance::Cancel => decision.next = None,
+                steps::Advance::Reapply if progress.reason.is_consolidation() => {
+                    idle.push((old, decision));
+                    continue;
+                }
                 steps::Advance::Reapply => {
                     queue.push((old, progress.reason, decision));
                     continue;
                 }
             }
+
+            // If it does not go through, the next saving has to settle anew.
+            let notes = planner.memory.notes(old.key());
+            notes.saving_since = None;
+            notes.saving_wait = None;
         } else if !cx.group.is_current || *outdated == Outdated::Unknown {
             decision.reason = planner.memory.notes(old.key()).due.map(|due| due.reason);
             decision.is_outdated = old.node.state.marking.is_outdated;
@@ -233,6 +239,10 @@ pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> 
             continue;
         } else {
             decision.next = stored.filter(|progress| candidates::is_worth_keeping(cx, progress));
+            if cx.policy.cheaper && !cx.awaited.contains(&old.key()) {
+                idle.push((old, decision));
+                continue;
+            }
         }
         decisions.push(decision);
     }
@@ -254,7 +264,49 @@ pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> 
         }
         decisions.push(decision);
     }
+
+    if cx.policy.cheaper && cx.group.is_current {
+        consolidate(cx, &mut idle, &decisions, &mut load, planner);
+    }
+    decisions.extend(idle.into_iter().map(|(_, decision)| decision));
     decisions
+}
+
+/// `idle` are the machines that are not due, and those with an inherited step of a consolidation.
+fn consolidate<'a>(
+    cx: &Context<'a>,
+    idle: &mut [(&Host<'a>, Decision<'a>)],
+    others: &[Decision],
+    load: &mut Load,
+    planner: &mut Planner,
+) {
+    let is_resuming = idle
+        .iter()
+        .any(|(_, decision)| decision.under_way().is_some());
+    let free = idle
+        .iter()
+        .filter(|(_, decision)| decision.under_way().is_some() == is_resuming);
+    let free = Vec::from_iter(free.map(|(host, _)| *host));
+    let mut steps = consolidation::start(cx, &free, is_resuming, others, load, planner);
+
+    for (host, decision) in idle {
+        let wait = planner
+            .memory
+            .notes(host.key())
+            .saving_wait
+            .as_deref()
+            .cloned();
+        if let Some(first) = steps.remove(&host.key()) {
+            decision.set_reason(first.reason);
+            decision.next = Some(first);
+        } else if decision.under_way().is_some() {
+            let wait = wait.unwrap_or(Wait::Settling);
+            hold_back(decision, wait, load, &mut planner.memory, cx.now);
+        } else if let Some(wait) = wait {
+            decision.set_reason(Reason::Cheaper);
+            decision.wait = wait;
+        }
+    }
 }
 
 /// An inherited step that fails a gate stays for as long as its successor may still turn up.

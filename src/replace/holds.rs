@@ -1,18 +1,21 @@
 //! Works out what the autoscaler is told, so that it removes the old machines and no others.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::group::{Context, Decision};
 use super::links::Links;
-use super::{Group, Machine, Overlay, Stage, Step};
+use super::snapshot::Host;
+use super::{Group, Machine, Memory, Overlay, Snapshot, Stage, Step, survey};
 use crate::model::{Key, Reason};
+use crate::scheduling::{Scene, hosts_of_replicas};
 
-pub fn overlay(contexts: &[Context], decisions: &[Vec<Decision>]) -> Overlay {
+pub fn overlay(contexts: &[Context], decisions: &[Vec<Decision>], memory: &Memory) -> Overlay {
     let mut overlay = Overlay::default();
     for (cx, decisions) in contexts.iter().zip(decisions) {
         add_replacements(cx, decisions, &mut overlay);
+        add_consolidation(cx, memory, &mut overlay);
         add_unready_successors(cx, &mut overlay);
         add_failing_locations(cx, &mut overlay);
     }
@@ -49,8 +52,8 @@ fn add_replacements(cx: &Context, decisions: &[Decision], overlay: &mut Overlay)
     }
 
     // The scheduler spreads evicted pods over all successors, so the room for the next Node's pods
-    // may be on one whose own predecessor is gone. Any other drain would also use up that room, but
-    // it saves more than a move to a cheaper machine does.
+    // may be on one whose own predecessor is gone. Any other drain would also use up that room. A
+    // saving knows which room it needs, and reserves only that.
     let is_roll = moves.iter().any(|reason| *reason != Reason::Cheaper);
     for (host, _) in &cx.hosts {
         let is_held =
@@ -59,6 +62,49 @@ fn add_replacements(cx: &Context, decisions: &[Decision], overlay: &mut Overlay)
             overlay.held.insert(host.key());
         }
     }
+}
+
+/// The autoscaler's own scale-down would move pods to machines that are about to go, and it does not
+/// count a spread with `ScheduleAnyway`.
+fn add_consolidation(cx: &Context, memory: &Memory, overlay: &mut Overlay) {
+    let Some(notes) = memory.groups.get(&cx.group.spec.name) else {
+        return;
+    };
+
+    let mut by_location = BTreeMap::<_, Vec<&Host>>::new();
+    for (host, _) in &cx.hosts {
+        if !host.node.state.is_ready() || overlay.retiring.contains(&host.key()) {
+            continue;
+        }
+        if notes.reserved.contains(&host.key()) && !cx.is_empty(host) {
+            overlay.held.insert(host.key());
+        }
+        if survey::is_open(&host.node) {
+            by_location
+                .entry(&host.facts.location.id)
+                .or_default()
+                .push(host);
+        }
+    }
+
+    for hosts in by_location.values() {
+        if let [only] = hosts[..]
+            && has_spread_replica(cx, only)
+        {
+            overlay.held.insert(only.key());
+        }
+    }
+}
+
+/// Whether it runs one of several replicas that ask for a spread over locations.
+fn has_spread_replica(cx: &Context, host: &Host) -> bool {
+    let Snapshot { rules, cluster, .. } = *cx.snapshot;
+    let pods = rules.evicted_from(cluster, &host.node.spec.name);
+    let spread = pods.filter(|pod| pod.spec().location_spread_key().is_some());
+
+    let scene = Scene::new(cluster, rules, vec![host.node.spec]);
+    let elsewhere = hosts_of_replicas(&scene, spread.map(|pod| pod.template.family()));
+    elsewhere.values().any(|hosts| !hosts.is_empty())
 }
 
 /// One that has been given up on and never joins has to be removed before any healthy machine.

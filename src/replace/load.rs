@@ -8,10 +8,7 @@ use super::group::{Context, Decision};
 use super::progress::later;
 use super::snapshot::Host;
 use super::{Member, Memory, Progress, Setback, Snapshot, Step, Wait, backoff};
-use crate::model::{GroupName, Key, Reason};
-
-/// Keeps a cap of exactly three machines from buying two.
-const ROUNDING: f64 = 1e-9;
+use crate::model::{GroupName, Key, Reason, affordable};
 
 pub struct Load {
     pub replacements: u32,
@@ -35,6 +32,7 @@ pub struct Load {
 }
 
 /// What this plan has ordered or is about to, so that it does not spend the same room twice.
+#[derive(Clone)]
 pub struct Purse {
     cluster_left: Option<f64>,
     /// How many machines, and their price an hour.
@@ -192,6 +190,11 @@ impl Purse {
     }
 
     pub fn check(&self, cx: &Context, member: &Member) -> Result<(), Wait> {
+        self.check_within(cx, member, cx.budget)
+    }
+
+    /// `surge` is by how many machines the group may pass its maximum.
+    fn check_within(&self, cx: &Context, member: &Member, surge: u32) -> Result<(), Wait> {
         let group = cx.group;
         let (ordered, spent) = self
             .by_group
@@ -202,7 +205,7 @@ impl Purse {
         if let Some(why) = member.unavailable {
             return Err(Wait::NoRoom(why.into()));
         }
-        if group.billed + ordered >= group.spec.max_size + cx.budget {
+        if group.billed + ordered >= group.spec.max_size + surge {
             return Err(Wait::NoRoom(
                 "the group has passed its maximum by the budget".into(),
             ));
@@ -210,7 +213,7 @@ impl Purse {
 
         let of_group = group.budget_left.map(|left| left - spent);
         for left in of_group.into_iter().chain(self.cluster_left) {
-            if member.hourly.is_none_or(|price| price > left + ROUNDING) {
+            if affordable(member.hourly, Some(left)) == 0 {
                 return Err(Wait::NoRoom("the spend cap does not buy one".into()));
             }
         }
@@ -220,8 +223,13 @@ impl Purse {
         Ok(())
     }
 
-    pub fn spend(&mut self, cx: &Context, member: &Member) -> Result<(), Wait> {
-        self.check(cx, member)?;
+    pub fn spend(&mut self, cx: &Context, member: &Member, reason: Reason) -> Result<(), Wait> {
+        // In a full group no Node can be drained until every pending pod has a place.
+        let surge = match reason {
+            Reason::Full => cx.group.spec.max_size,
+            _ => cx.budget,
+        };
+        self.check_within(cx, member, surge)?;
 
         let price = member.hourly.unwrap_or(0.0);
         let (ordered, spent) = self.by_group.entry(cx.group.spec.name.clone()).or_default();

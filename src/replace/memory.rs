@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::consolidation::GroupNotes;
 use super::progress::later;
 use super::survey::Verdict;
-use super::{Node, Progress, Site, Snapshot, Stage, backoff};
+use super::{Node, Progress, Site, Snapshot, Stage, Wait, backoff};
 use crate::model::{GroupName, Key, MachineName, Reason};
 
 /// After a restart, a listing that lags may not show the successor yet.
@@ -23,6 +24,7 @@ pub struct Memory {
     in_charge_since: Option<Timestamp>,
     pub(super) rounds: usize,
     pub(super) machines: BTreeMap<Key, Notes>,
+    pub(super) groups: BTreeMap<GroupName, GroupNotes>,
     /// When each location was last seen to fail.
     pub(super) failing_sites: BTreeMap<Site, Timestamp>,
     /// When each group last began the repair of a Node that had never been Ready.
@@ -61,6 +63,12 @@ pub struct Notes {
     pub was_held: bool,
     /// Since when the autoscaler has been free to drain it.
     pub released_since: Option<Timestamp>,
+    /// Since when a saving has been possible among the machines that it is searched with.
+    pub saving_since: Option<Timestamp>,
+    /// What keeps it from a saving, by the last search.
+    pub saving_wait: Option<Box<Wait>>,
+    /// The machines that it is to be merged with. The first of them orders the successor.
+    pub partners: Box<[Key]>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -115,7 +123,14 @@ impl Memory {
             }
         }
 
+        let mut groups = self.groups.clone();
+        groups.retain(|name, _| {
+            let mut specs = snapshot.groups.iter().map(|group| group.spec);
+            specs.any(|spec| spec.name == *name && spec.consolidates())
+        });
+
         Self {
+            groups,
             in_charge_since: Some(in_charge_since),
             rounds: self.rounds.wrapping_add(1),
             machines,

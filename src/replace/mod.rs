@@ -6,6 +6,7 @@
 
 mod backoff;
 mod candidates;
+mod consolidation;
 mod gates;
 mod group;
 mod health;
@@ -14,6 +15,7 @@ mod links;
 mod load;
 mod memory;
 mod node_state;
+mod partners;
 mod plan;
 mod progress;
 mod repair;
@@ -55,6 +57,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
         surroundings: Surroundings::of(snapshot, &contexts),
         purse: Purse::new(snapshot),
         effort_left: survey::EFFORT_FOR_STEPS,
+        effort_for_savings: consolidation::EFFORT,
         memory,
         needs: Vec::new(),
     };
@@ -70,6 +73,6 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
         &mut planner.memory,
     );
 
-    let overlay = holds::overlay(&contexts, &decisions);
+    let overlay = holds::overlay(&contexts, &decisions, &planner.memory);
     Plan::of(snapshot, decisions.into_iter().flatten(), overlay, planner)
 }

@@ -15,6 +15,8 @@ pub const RETIRING_TAINT: &str = "status-taint.cluster-autoscaler.kubernetes.io/
 const FIRST_REPORT: Duration = Duration::from_secs(60);
 /// A Node that turned Ready later than this after its creation has most likely been Ready before.
 const FIRST_READINESS: Duration = Duration::from_mins(2);
+/// The scheduler tries a pending pod again after this long at most.
+const SCHEDULER_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeState {
@@ -66,6 +68,13 @@ impl NodeState {
 
     pub fn is_starting(&self, provision_time: Duration, now: Timestamp) -> bool {
         self.was_never_ready && now < later(self.created, provision_time)
+    }
+
+    /// Whether it is starting, or is so newly Ready that pending pods may not have been tried on it.
+    pub fn is_joining(&self, provision_time: Duration, now: Timestamp) -> bool {
+        let since = self.ready_since.unwrap_or(self.created);
+        let is_fresh = now.duration_since(since).unsigned_abs() < SCHEDULER_LAG;
+        is_fresh || self.is_starting(provision_time, now)
     }
 
     /// Adds what only the Node's past can tell. `earlier` is its last state, if no change has been

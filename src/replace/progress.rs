@@ -14,7 +14,7 @@ pub struct Progress {
     pub step: Step,
     pub reason: Reason,
     /// Chosen before the order, so that no replica can buy a second one. Several old machines may
-    /// name the same one. A repair, and the removal of an empty Node, may have none.
+    /// name the same one. A repair and a removal may have none.
     pub successor: Option<MachineName>,
     pub began: Timestamp,
     /// When it entered its step.
@@ -60,7 +60,7 @@ pub enum Setback {
     StillDrifted { make: String },
     #[display("its successor was lost")]
     SuccessorLost,
-    #[display("other pods took its successor's room")]
+    #[display("other pods took the room for its own")]
     RoomTaken,
     #[display("the autoscaler did not drain it; its log says why")]
     NotDrained,

@@ -65,7 +65,7 @@ fn find_successor<'a>(
     }
 
     let verdict = survey::verdict_on(cx, old, Reason::Unready, planner)?;
-    gates::order(cx, old, verdict.member(cx)?, load, planner)
+    gates::order(cx, old, Reason::Unready, verdict.member(cx)?, load, planner)
 }
 
 /// Holds a repair back while the Node may be about to return with many others.

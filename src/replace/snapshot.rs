@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Memory, NodeState};
-use crate::model::{self, CloudName, Key, MachineName, Make, MemberId, Template, Text};
+use crate::model::{
+    self, CloudName, Key, Limits, MachineName, Make, MemberId, Size, Template, Text,
+};
 use crate::scheduling::{self, Cluster, DrainRules, Resources, Volume};
 
 pub struct Snapshot<'a> {
@@ -38,6 +40,7 @@ pub struct Group<'a> {
     pub allowance: u32,
     /// What its own and the cluster's spend cap leave an hour.
     pub budget_left: Option<f64>,
+    pub limits_left: Limits,
     /// In order of preference.
     pub members: Vec<Member<'a>>,
     pub machines: Vec<Machine<'a>>,
@@ -161,6 +164,16 @@ impl Member<'_> {
         self.make.offer.map(|offer| &offer.location.id)
     }
 
+    pub(super) fn is_sold_out(&self) -> bool {
+        self.make
+            .offer
+            .is_some_and(|offer| offer.available == Some(false))
+    }
+
+    pub(super) fn size(&self) -> Size {
+        self.template.size().unwrap_or_default()
+    }
+
     /// Until its names have been looked up, a drifted machine would seem to be up to date.
     pub(super) fn is_resolved(&self) -> bool {
         let has_image = self.make.offer.is_some_and(|offer| offer.image.is_some());
@@ -191,6 +204,14 @@ impl Machine<'_> {
 impl Host<'_> {
     pub fn key(&self) -> Key {
         self.machine.key
+    }
+
+    /// Where its type is no longer known, its Node tells.
+    pub fn size(&self) -> Size {
+        self.member.template.size().unwrap_or(Size {
+            cpus: self.node.capacity.get("cpu").as_f64(),
+            memory_bytes: self.node.capacity.get("memory").as_f64(),
+        })
     }
 
     pub fn runs(&self) -> bool {

@@ -7,8 +7,8 @@ use super::group::{Context, Planner};
 use super::progress::later;
 use super::snapshot::Host;
 use super::survey::{self, Obstacle};
-use super::{Machine, Memory, Need, Progress, Setback, Stage, Step, Wait, gates, repair};
-use crate::model::{MemberId, Reason};
+use super::{Machine, Memory, Need, Progress, Setback, Stage, Step, Wait, gates, partners, repair};
+use crate::model::{Key, MemberId, Reason};
 
 /// The autoscaler waits up to 12 minutes for a drain that it has begun.
 pub const LONGEST_DRAIN: Duration = Duration::from_mins(15);
@@ -61,7 +61,7 @@ pub fn advance<'a>(
     if !cx.group.is_current {
         return Advance::Stay(Wait::Cloud);
     }
-    if !case.still_applies(outdated) {
+    if !case.still_applies(outdated) || partners::has_one_given_up(cx, progress, &planner.memory) {
         return Advance::Cancel;
     }
 
@@ -132,7 +132,7 @@ impl<'a> Case<'_, 'a> {
                 outdated == Outdated::Yes(Reason::Unready)
                     && self.cx.health.check_breakers(self.cx.group).is_ok()
             }
-            Reason::Cheaper => self.old.runs() && self.cx.policy.cheaper,
+            Reason::Full | Reason::Cheaper => self.old.runs() && self.cx.policy.cheaper,
             _ => outdated != Outdated::No,
         }
     }
@@ -162,11 +162,17 @@ impl<'a> Case<'_, 'a> {
         let member = cx.group.members.iter().find(|offered| offered.id == member);
         let has_ordered = planner.memory.notes(self.old.key()).has_ordered;
 
+        if let Some(advance) = self.keep_in_step_with_partners(planner) {
+            return advance;
+        }
         if let Some((member, name)) = member.zip(self.progress.successor.as_ref())
             && self.successor.is_none()
             && !has_ordered
             && !self.progress.has_lasted(cx.group.provision_time, cx.now)
-            && planner.purse.spend(cx, member).is_ok()
+            && planner
+                .purse
+                .spend(cx, member, self.progress.reason)
+                .is_ok()
         {
             planner
                 .needs
@@ -203,6 +209,32 @@ impl<'a> Case<'_, 'a> {
         }
     }
 
+    /// A merge is written to all its machines before the first of them orders the successor. Until
+    /// there is one, the others follow the first.
+    fn keep_in_step_with_partners(&self, planner: &mut Planner) -> Option<Advance> {
+        let memory = &mut planner.memory;
+        let notes = memory.notes(self.old.key());
+        if self.progress.reason != Reason::Cheaper || self.successor.is_some() || notes.has_ordered
+        {
+            return None;
+        }
+
+        let partners = notes.partners.clone();
+        let has_step = |key: &Key| {
+            let stored = memory.stored(*key);
+            stored.is_some_and(|step| {
+                step.successor == self.progress.successor && step.is_under_way()
+            })
+        };
+        if !partners.iter().all(has_step) {
+            return Some(Advance::Cancel);
+        }
+        let is_follower = partners
+            .first()
+            .is_some_and(|first| *first != self.old.key());
+        is_follower.then_some(Advance::Stay(Wait::Order))
+    }
+
     fn await_successor(&self, make: &str, planner: &mut Planner) -> Advance {
         let cx = self.cx;
         if self.may_retire_at_once() {
@@ -223,9 +255,10 @@ impl<'a> Case<'_, 'a> {
         }
 
         // The pods may have changed since the order, and the real Node may differ from its template.
-        match survey::obstacle_to_drain(cx, self.old, &new, planner) {
+        let old = partners::to_be_drained(cx, self.old, self.progress, &planner.memory);
+        match survey::obstacle_to_drain(cx, &old, Some(&new), planner) {
             Ok(None) => self.enter(Step::Draining),
-            Ok(Some(obstacle)) => self.wait_out(obstacle, &new, planner),
+            Ok(Some(obstacle)) => self.wait_out(obstacle, Some(&new), planner),
             Err(wait) => Advance::Stay(wait),
         }
     }
@@ -265,35 +298,26 @@ impl<'a> Case<'_, 'a> {
     fn await_drain(&self, planner: &mut Planner) -> Advance {
         let cx = self.cx;
         let new = self.ready_successor();
+        let reason = self.progress.reason;
+        let is_at_minimum = cx.group.live <= cx.group.spec.min_size;
         let mut wait = Wait::Drain;
 
-        if self.progress.reason == Reason::Unready {
+        if reason == Reason::Unready {
             if new.is_none() && !self.may_retire_at_once() {
                 return Advance::Cancel;
             }
-        } else if self.progress.successor.is_none() {
+        } else if self.progress.successor.is_none() && reason != Reason::Cheaper {
             // A pod may have arrived just before the taint, and the group may have shrunk.
-            if !cx.is_empty(self.old) || cx.group.live <= cx.group.spec.min_size {
+            if !cx.is_empty(self.old) || is_at_minimum {
                 return Advance::Cancel;
             }
-        } else if let Some(new) = &new {
-            match survey::obstacle_to_drain(cx, self.old, new, planner) {
-                Ok(None) => planner.memory.notes(self.old.key()).clear_obstacle(),
-                Ok(Some(obstacle)) => match self.wait_out(obstacle, new, planner) {
-                    Advance::Stay(why) => wait = why,
-                    given_up => return given_up,
-                },
-                // With no time for a look, the last answer stands.
-                Err(unknown)
-                    if planner
-                        .memory
-                        .notes(self.old.key())
-                        .obstructed_since
-                        .is_some() =>
-                {
-                    wait = unknown
-                }
-                Err(_) => {}
+        } else if new.is_some() || self.progress.successor.is_none() {
+            if reason == Reason::Cheaper && is_at_minimum {
+                return Advance::Cancel;
+            }
+            match self.await_room(new.as_ref(), planner) {
+                Advance::Stay(why) => wait = why,
+                given_up => return given_up,
             }
         } else if self.successor.is_none()
             && planner.memory.notes(self.old.key()).listing_may_lag(cx.now)
@@ -312,7 +336,28 @@ impl<'a> Case<'_, 'a> {
         Advance::Stay(wait)
     }
 
-    fn wait_out(&self, obstacle: Obstacle, new: &Host, planner: &mut Planner) -> Advance {
+    /// Stays with [`Wait::Drain`] if the autoscaler may have the Node now.
+    fn await_room(&self, new: Option<&Host>, planner: &mut Planner) -> Advance {
+        if self.progress.reason == Reason::Cheaper
+            && let Err(wait) =
+                partners::check_turn(self.cx, self.old, self.progress, &mut planner.memory)
+        {
+            return Advance::Stay(wait);
+        }
+
+        let obstacle = survey::obstacle_to_drain(self.cx, &[*self.old], new, planner);
+        let notes = planner.memory.notes(self.old.key());
+        match obstacle {
+            Ok(Some(obstacle)) => return self.wait_out(obstacle, new, planner),
+            Ok(None) => notes.clear_obstacle(),
+            // With no time for a look, the last answer stands.
+            Err(unknown) if notes.obstructed_since.is_some() => return Advance::Stay(unknown),
+            Err(_) => {}
+        }
+        Advance::Stay(Wait::Drain)
+    }
+
+    fn wait_out(&self, obstacle: Obstacle, new: Option<&Host>, planner: &mut Planner) -> Advance {
         let cx = self.cx;
         let notes = planner.memory.notes(self.old.key());
         let since = *notes.obstructed_since.get_or_insert(cx.now);
@@ -320,8 +365,14 @@ impl<'a> Case<'_, 'a> {
         if obstacle.is_misfit {
             let misfit_since = *notes.misfit_since.get_or_insert(cx.now);
             let patience = ROOM_SETTLES.min(cx.policy.drain_timeout / 2);
-            let is_first_try = self.progress.failures == 0;
-            if is_first_try && !cx.is_empty(new) && later(misfit_since, patience) <= cx.now {
+            let is_taken = new.is_none_or(|new| !cx.is_empty(new));
+            let tries_anew = match self.progress.reason {
+                // Its pods have room only once all of the group's successors have joined.
+                Reason::Full => false,
+                Reason::Cheaper if new.is_none() => true,
+                _ => self.progress.failures == 0,
+            };
+            if is_taken && tries_anew && later(misfit_since, patience) <= cx.now {
                 return self.give_up(Setback::RoomTaken);
             }
         } else {

@@ -4,14 +4,14 @@ use super::group::{Context, Planner};
 use super::snapshot::Host;
 use super::survey::about;
 use super::{Member, Wait, template};
-use crate::model::{Billing, Reason, Strategy};
+use crate::model::{Reason, Strategy};
 use crate::scheduling::Packing;
 
 const ARCH_LABEL: &str = "kubernetes.io/arch";
 /// A roll takes another member that costs up to this much more, and otherwise waits for its own.
 const SAME_PRICE: f64 = 1.05;
 /// Making a Node of a template costs about as much as looking at so many objects.
-const EFFORT_OF_A_TEMPLATE: usize = 50;
+pub const EFFORT_OF_A_TEMPLATE: usize = 50;
 
 /// The best member that takes the pods and can be bought now. Also returns the effort.
 pub fn choose<'a>(
@@ -29,12 +29,15 @@ pub fn choose<'a>(
     let (cut_off, reachable): (Vec<_>, Vec<_>) = members
         .into_iter()
         .partition(|member| cx.is_cut_off(member));
-    let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, old.node.spec);
+    let packing = cx
+        .snapshot
+        .rules
+        .drain(cx.snapshot.cluster, &[old.node.spec]);
 
     let mut choice = first_that_fits(cx, old, &reachable, &packing, planner, &mut effort);
     let fits_nowhere =
         |choice: &Result<_, _>| matches!(choice, Err(Wait::NoMember | Wait::NoFit(_)));
-    if fits_nowhere(&choice) && reason != Reason::Cheaper {
+    if fits_nowhere(&choice) {
         // The successor need not take every pod, as long as it is bought for at least one.
         if let Some(member) = reachable
             .iter()
@@ -87,10 +90,7 @@ fn first_that_fits<'a>(
 fn ranked_members<'a>(cx: &Context<'a>, old: &Host, reason: Reason) -> Vec<&'a Member<'a>> {
     let offered = || cx.group.members.iter().filter(|member| member.is_offered());
 
-    // An image may be for one architecture only, which no pod says.
-    let arch = old.node.spec.labels.get(ARCH_LABEL).map(|arch| &**arch);
-    let has_arch =
-        |member: &Member| member.template.labels.get(ARCH_LABEL).map(String::as_str) == arch;
+    let has_arch = |member: &Member| has_same_arch(old, member);
     let keeps_arch = offered().any(has_arch);
 
     let mut members = Vec::new();
@@ -98,47 +98,24 @@ fn ranked_members<'a>(cx: &Context<'a>, old: &Host, reason: Reason) -> Vec<&'a M
     for member in &cx.group.members {
         comes_before &= member.id != old.member.id;
         let is_preferred = comes_before && cx.group.spec.strategy == Strategy::Ordered;
-        let is_allowed = match reason {
-            Reason::Unready => true,
-            Reason::Cheaper => {
-                saves(cx, old, member)
-                    && (is_preferred || cx.group.spec.strategy == Strategy::Cheapest)
-            }
-            _ => is_preferred || costs_no_more(old, member),
-        };
-        if is_allowed && member.is_offered() && (has_arch(member) || !keeps_arch) {
+        let is_allowed = reason == Reason::Unready || is_preferred || costs_no_more(old, member);
+        let keeps_limits = cx.group.limits_left.holds(member.size() - old.size()) > 0;
+        if is_allowed && keeps_limits && member.is_offered() && (has_arch(member) || !keeps_arch) {
             members.push(member);
         }
     }
 
     // The sorts are stable, and an ordered group's members come in their order.
     members.sort_by_key(|member| !is_beside(old, member));
-    if reason == Reason::Cheaper || cx.group.spec.strategy == Strategy::Cheapest {
+    if cx.group.spec.strategy == Strategy::Cheapest {
         let price = |member: &Member| member.hourly.unwrap_or(f64::INFINITY);
         members.sort_by(|one, other| price(one).total_cmp(&price(other)));
     }
-    if reason != Reason::Cheaper {
-        members.sort_by_cached_key(|member| {
-            let is_as_large = member.template.is_as_large_as(old.member.template);
-            (is_sold_out(member), !is_beside(old, member), !is_as_large)
-        });
-    }
+    members.sort_by_cached_key(|member| {
+        let is_as_large = member.template.is_as_large_as(old.member.template);
+        (member.is_sold_out(), !is_beside(old, member), !is_as_large)
+    });
     members
-}
-
-fn saves(cx: &Context, old: &Host, member: &Member) -> bool {
-    let share = match old.facts.billing {
-        Billing::AsListed => 1.0,
-        Billing::Less(share) => f64::from(share),
-        Billing::Unknown => return false,
-    };
-    let Some((listed, price)) = old.member.hourly.zip(member.hourly) else {
-        return false;
-    };
-
-    let paid = listed * share;
-    let saves_enough = price < paid && price <= paid * (1.0 - cx.policy.min_saving);
-    saves_enough && !is_sold_out(member) && member.unavailable.is_none()
 }
 
 fn costs_no_more(old: &Host, member: &Member) -> bool {
@@ -148,13 +125,18 @@ fn costs_no_more(old: &Host, member: &Member) -> bool {
         || prices.is_some_and(|(paid, price)| price <= paid * SAME_PRICE)
 }
 
-pub fn is_beside(old: &Host, member: &Member) -> bool {
-    member.location() == Some(&old.facts.location.id)
+/// An image may be for one architecture only, which no pod says. A Node that names none suits any.
+pub fn has_same_arch(old: &Host, member: &Member) -> bool {
+    let arch = old.node.spec.labels.get(ARCH_LABEL);
+    arch.is_none_or(|arch| {
+        member
+            .template
+            .labels
+            .get(ARCH_LABEL)
+            .is_some_and(|own| **own == **arch)
+    })
 }
 
-fn is_sold_out(member: &Member) -> bool {
-    member
-        .make
-        .offer
-        .is_some_and(|offer| offer.available == Some(false))
+pub fn is_beside(old: &Host, member: &Member) -> bool {
+    member.location() == Some(&old.facts.location.id)
 }

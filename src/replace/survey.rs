@@ -74,6 +74,10 @@ impl<'a> Surroundings<'a> {
         }
     }
 
+    pub fn is_outdated(&self, node: &Node) -> bool {
+        self.outdated.contains(&node.spec.name)
+    }
+
     /// Those that will stay, and so are worth planning with.
     pub fn lasting(&self) -> &[&'a scheduling::Node] {
         self.lasting.get_or_init(|| {
@@ -102,7 +106,7 @@ impl<'a> Surroundings<'a> {
     }
 }
 
-fn is_open(node: &Node) -> bool {
+pub fn is_open(node: &Node) -> bool {
     let state = node.state;
     state.is_ready() && state.tainted_for_deletion.is_none() && !state.marking.is_retiring
 }
@@ -178,23 +182,49 @@ fn examine(cx: &Context, old: &Host, reason: Reason, planner: &mut Planner) -> u
     objection_effort + choice_effort
 }
 
-/// What stands between the old Node and its drain, now that the real successor is there.
+/// What stands between the old Nodes and their drains, now that the real successor is there, if there
+/// is to be one.
 pub fn obstacle_to_drain(
     cx: &Context,
-    old: &Host,
-    new: &Host,
+    old: &[Host],
+    new: Option<&Host>,
     planner: &mut Planner,
 ) -> Result<Option<Obstacle>, Wait> {
     if planner.effort_left == 0 {
         return Err(Wait::Pods);
     }
 
-    let (objection, objection_effort) = objection_to_drain(cx, old);
-    let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, old.node.spec);
-    let mut others = planner.surroundings.open().to_vec();
-    others
-        .retain(|node| !std::ptr::eq(*node, old.node.spec) && !std::ptr::eq(*node, new.node.spec));
-    let stranded = packing.onto(new.node.spec, &others).err();
+    let mut objection = None;
+    let mut objection_effort = 0;
+    for host in old {
+        let (found, effort) = objection_to_drain(cx, host);
+        objection = objection.or(found);
+        objection_effort += effort;
+    }
+
+    let drained = Vec::from_iter(old.iter().map(|host| host.node.spec));
+    let mut nodes = Vec::from_iter(new.map(|new| new.node.spec));
+    let is_listed = |node: &&scheduling::Node| {
+        let mut listed = drained.iter().copied().chain(new.map(|new| new.node.spec));
+        listed.any(|other| std::ptr::eq(other, *node))
+    };
+    nodes.extend(
+        planner
+            .surroundings
+            .open()
+            .iter()
+            .copied()
+            .filter(|node| !is_listed(node)),
+    );
+
+    // With no other Node at all, the reason is the old one's own taint.
+    let Some(first) = nodes.first().or(drained.first()) else {
+        return Ok(None);
+    };
+    let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, &drained);
+    let stranded = packing
+        .onto(first, nodes.get(1..).unwrap_or_default())
+        .err();
 
     let effort = objection_effort + packing.scene.effort();
     planner.effort_left = planner.effort_left.saturating_sub(effort);
@@ -213,7 +243,7 @@ pub fn obstacle_to_drain(
 }
 
 /// A lasting objection is named before a used-up budget. Also returns the effort.
-fn objection_to_drain(cx: &Context, old: &Host) -> (Option<Wait>, usize) {
+pub fn objection_to_drain(cx: &Context, old: &Host) -> (Option<Wait>, usize) {
     let Snapshot { rules, cluster, .. } = cx.snapshot;
     let mut found = None;
     let mut effort = 1;

@@ -10,6 +10,7 @@ use super::group::Decision;
 use super::progress::later;
 use super::steps::LONGEST_DRAIN;
 use super::{Memory, Snapshot, Step, Wait};
+use crate::model::Reason;
 use crate::scheduling::ObjectName;
 
 /// A Node that is not drained within this time stops holding up the others, and serves traffic again.
@@ -70,7 +71,12 @@ pub fn release<'d, 'a: 'd>(
                 .is_some_and(|taken| taken + needed > allowed)
         });
 
-        let is_drainable = matches!(decision.wait, Wait::Drain | Wait::Record | Wait::Delete);
+        // Which machine of a merge is first is known only once all have their step.
+        let is_drainable = match decision.wait {
+            Wait::Record => decision.reason != Some(Reason::Cheaper),
+            Wait::Drain | Wait::Delete => true,
+            _ => false,
+        };
         if !decision.is_drain_imminent && (has_to_wait || !is_drainable) {
             notes.released_since = None;
             if matches!(decision.wait, Wait::Drain | Wait::Disruptions(_)) && has_to_wait {

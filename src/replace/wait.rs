@@ -36,6 +36,15 @@ pub enum Wait {
     Window,
     #[display("the autoscaler, which may yet remove it with no successor")]
     ScaleDown,
+    #[display("the saving to last for the unneeded time, and the group to stop growing")]
+    Settling,
+    #[display(
+        "{} UTC, since the group had to grow right after its last saving",
+        until.strftime("%F %R")
+    )]
+    BoughtBack { until: Timestamp },
+    #[display("the replicas from the last Node to become Ready")]
+    Replicas,
     #[display("the budget of {_0}")]
     Budget(u32),
     #[display("the first successor to show that new machines join")]

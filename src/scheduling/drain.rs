@@ -77,10 +77,12 @@ impl DrainRules {
         pods.filter(move |pod| !pod.template.is_terminating && self.needs_a_place(pod.spec()))
     }
 
-    /// Prepares the question of where the Node's pods would go.
-    pub fn drain<'a>(self, cluster: &'a Cluster, node: &'a Node) -> Packing<'a> {
-        let evicted = self.evicted_from(cluster, &node.name).collect();
-        Packing::new(Scene::new(cluster, self, Some(node)), evicted)
+    /// Prepares the question of where the pods of these Nodes would go.
+    pub fn drain<'a>(self, cluster: &'a Cluster, nodes: &[&'a Node]) -> Packing<'a> {
+        let evicted = nodes
+            .iter()
+            .flat_map(|node| self.evicted_from(cluster, &node.name));
+        Packing::new(Scene::new(cluster, self, nodes.to_vec()), evicted.collect())
     }
 
     /// How many of a Node's pods each disruption budget covers.

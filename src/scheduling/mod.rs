@@ -3,6 +3,7 @@
 //!
 //! Nothing here knows Kubernetes' API types, a cloud or the clock.
 
+mod bin;
 mod cluster;
 mod drain;
 mod interner;
@@ -14,6 +15,7 @@ mod pod;
 mod pods;
 mod resources;
 mod scene;
+mod spreading;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -25,14 +27,15 @@ pub use drain::{DrainRules, Objection};
 pub use interner::Interner;
 pub use labels::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Selector};
 pub use misfit::Misfit;
-pub use node::{HOSTNAME_LABEL, Node};
+pub use node::{HOSTNAME_LABEL, Node, is_location_key};
 pub use packing::Packing;
 pub use pod::{
-    AffinityTerm, Eviction, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
+    AffinityTerm, Eviction, Family, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
 };
 pub use pods::Pods;
 pub use resources::Resources;
 pub use scene::{DELETION_TAINT, Scene};
+pub use spreading::{hosts_of_replicas, keeps_spreads};
 pub use volumes::{Claim, Volume, Volumes};
 
 /// The name of a Kubernetes object. The namespace is empty if the object is cluster-wide.

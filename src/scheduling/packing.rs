@@ -3,11 +3,12 @@
 //! It may refuse what the scheduler would accept. It never accepts what the scheduler would refuse.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use super::bin::Bin;
 use super::topology::{Additions, Topology};
-use super::{Misfit, Node, Owner, Pod, PodSpec, PodTemplate, Resources, Scene, VolumeLimits};
-use crate::model::Text;
+use super::{Misfit, Node, Pod, PodTemplate, Scene};
+use crate::model::Quantity;
 
 /// After looking at so many objects, a packing tries only its first Node, so that it stays short.
 const MOST_EFFORT: usize = 100_000;
@@ -29,22 +30,9 @@ pub struct Stranded<'a> {
     pub misfit: Misfit,
 }
 
-/// A Node with what is on it.
-struct Bin<'a> {
-    node: &'a Node,
-    limits: Option<&'a VolumeLimits>,
-    specs: Vec<&'a PodSpec>,
-    requested: Resources,
-    /// By CSI driver and name.
-    volumes: BTreeSet<(&'a Text, &'a Text)>,
-}
-
 impl<'a> Packing<'a> {
     pub fn new(scene: Scene<'a>, mut pods: Vec<&'a Pod>) -> Self {
-        pods.sort_by_cached_key(|pod| {
-            let requests = &pod.spec().requests;
-            Reverse((requests.get("cpu"), requests.get("memory")))
-        });
+        pods.sort_by_cached_key(|pod| Reverse(size_of(pod)));
 
         let mut topologies = BTreeMap::new();
         for &pod in &pods {
@@ -62,9 +50,6 @@ impl<'a> Packing<'a> {
     }
 
     /// Puts each pod on the first Node that takes it, and returns how many are on `first`.
-    ///
-    /// If `first` is not in the cluster, it is a new Node. It then gets the DaemonSets that select
-    /// it, and the static pods and volume limits of the drained Node.
     pub fn onto(&self, first: &Node, others: &[&Node]) -> Result<usize, Stranded<'a>> {
         let mut added = Additions::default();
         let mut bins = vec![self.bin_of(first, &mut added)];
@@ -88,6 +73,62 @@ impl<'a> Packing<'a> {
             waiting = stranded.iter().map(|stranded| stranded.pod).collect();
         }
         Ok(on_first)
+    }
+
+    /// Where the scheduler is likely to put each pod, or `None` if one would be left over.
+    ///
+    /// It spreads where [`Self::onto`] packs, and it takes the pods as they come: Node by Node in the
+    /// order of the drains, and at worst the largest last. So this leaves the spare room that real
+    /// drains need, and none for pods that are all alike.
+    pub fn as_scheduled<'n>(&self, nodes: &[&'n Node]) -> Option<Vec<(&'a Pod, &'n Node)>> {
+        let mut added = Additions::default();
+        let mut bins = Vec::from_iter(nodes.iter().map(|node| self.bin_of(node, &mut added)));
+
+        let drained = &self.scene.drained;
+        let drain_of = |pod: &Pod| drained.iter().position(|node| node.name == pod.node);
+        let mut pods = self.pods.clone();
+        pods.sort_by_cached_key(|pod| (drain_of(pod), size_of(pod)));
+
+        let mut placements = Vec::new();
+        for pod in pods {
+            let origin = drain_of(pod).map(|index| drained[index]);
+            let index = self.preferred_bin(pod, origin, &bins, &added)?;
+            bins[index].add(pod, &self.scene);
+            added.pods.push((&pod.template, bins[index].node));
+            placements.push((pod, nodes[index]));
+        }
+        Some(placements)
+    }
+
+    /// The scheduler's scores, roughly: a spread over locations first, then its own spread of
+    /// replicas over hosts, and then the emptiest Node.
+    fn preferred_bin(
+        &self,
+        pod: &Pod,
+        origin: Option<&Node>,
+        bins: &[Bin],
+        added: &Additions,
+    ) -> Option<usize> {
+        let spread = pod.spec().location_spread_key().zip(origin);
+        let leaves_location = |bin: &Bin| {
+            spread.is_some_and(|(key, origin)| origin.labels.get(key) != bin.node.labels.get(key))
+        };
+
+        let mut best = None;
+        for (index, bin) in bins.iter().enumerate() {
+            if self.check(pod, bin, added).is_err() {
+                continue;
+            }
+            let score = (
+                leaves_location(bin),
+                bin.replicas_of(&pod.template),
+                bin.fullness_with(pod.spec()),
+            );
+            if best.is_none_or(|(lowest, _)| score < lowest) {
+                best = Some((score, index));
+            }
+        }
+        best.map(|(_, index)| index)
     }
 
     /// Returns the index of the bin. Most drains need only the first, so others are opened late.
@@ -148,65 +189,13 @@ impl<'a> Packing<'a> {
     }
 
     fn bin_of<'b>(&'b self, node: &'b Node, added: &mut Additions<'b>) -> Bin<'b> {
-        let cluster = self.scene.cluster;
-        let mut bin = Bin {
-            node,
-            limits: cluster.volume_limits.get(&node.name),
-            specs: Vec::new(),
-            requested: Resources::default(),
-            volumes: BTreeSet::new(),
-        };
-
-        if cluster.nodes.contains_key(&node.name) {
-            for pod in self.scene.pods_on(node) {
-                // The scheduler preempts an expendable pod to make room.
-                let gives_way = self.may_preempt && self.scene.rules.is_expendable(pod.spec());
-                if !gives_way {
-                    bin.add(pod, &self.scene);
-                }
-            }
-            return bin;
-        }
-
-        let drained = self.scene.drained;
-        bin.limits = drained.and_then(|drained| cluster.volume_limits.get(&drained.name));
-        added.nodes.push(node);
-        for template in self.daemons_for(node) {
-            bin.add_spec(&template.spec);
-            added.pods.push((template, node));
-        }
-        bin
+        Bin::of(node, &self.scene, self.may_preempt, added)
     }
+}
 
-    /// The pods that a new Node runs before any is moved there.
-    fn daemons_for(&self, node: &Node) -> Vec<&'a PodTemplate> {
-        let mut by_daemon_set = BTreeMap::<_, &PodTemplate>::new();
-        for template in self.scene.cluster.pods.of_daemon_sets() {
-            self.scene.spend(1);
-            let spec = &template.spec;
-            if spec.selects(node) && spec.untolerated(node).is_none() {
-                // During an update it is not known which template is the new one.
-                let known = by_daemon_set.entry((&template.namespace, &spec.owner));
-                let known = known.or_insert(template);
-                if known.spec.requests < spec.requests {
-                    *known = template;
-                }
-            }
-        }
-
-        let mut daemons = Vec::from_iter(by_daemon_set.into_values());
-        for pod in self
-            .scene
-            .drained
-            .iter()
-            .flat_map(|drained| self.scene.pods_on(drained))
-        {
-            if pod.spec().owner == Owner::Kubelet {
-                daemons.push(&pod.template);
-            }
-        }
-        daemons
-    }
+fn size_of(pod: &Pod) -> (Quantity, Quantity) {
+    let requests = &pod.spec().requests;
+    (requests.get("cpu"), requests.get("memory"))
 }
 
 impl Misfit {
@@ -216,81 +205,5 @@ impl Misfit {
             self,
             Self::Affinity(_) | Self::Spread(_) | Self::SpreadCountsDrainedNode(_)
         )
-    }
-}
-
-impl<'a> Bin<'a> {
-    fn add(&mut self, pod: &'a Pod, scene: &Scene<'a>) {
-        self.add_spec(pod.spec());
-        for claim in pod.claim_names() {
-            if let Some(volume) = scene.cluster.volumes.bound_to(&claim)
-                && let Some(driver) = &volume.driver
-            {
-                self.volumes.insert((driver, &volume.name));
-            }
-        }
-    }
-
-    fn add_spec(&mut self, spec: &'a PodSpec) {
-        self.requested.add(&spec.requests);
-        self.specs.push(spec);
-    }
-
-    fn check_room(&self, spec: &PodSpec) -> Result<(), Misfit> {
-        for (resource, requested) in spec.requests.iter() {
-            let free = self
-                .node
-                .allocatable
-                .get(resource)
-                .minus(self.requested.get(resource));
-            if *requested > free {
-                return Err(Misfit::Resource {
-                    resource: resource.clone(),
-                    requested: *requested,
-                    free,
-                });
-            }
-        }
-
-        for wanted in &spec.host_ports {
-            let mut taken = self.specs.iter().flat_map(|other| &other.host_ports);
-            if taken.any(|port| port.conflicts_with(wanted)) {
-                return Err(Misfit::HostPort(wanted.port));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_volumes(&self, pod: &Pod, scene: &Scene) -> Result<(), Misfit> {
-        let mut to_attach = BTreeSet::new();
-        for claim in pod.claim_names() {
-            if scene.cluster.volumes.is_terminating(&claim) {
-                return Err(Misfit::TerminatingClaim(claim));
-            }
-            let Some(volume) = scene.cluster.volumes.bound_to(&claim) else {
-                return Err(Misfit::UnboundClaim(claim));
-            };
-            if !volume.reaches(self.node) {
-                return Err(Misfit::VolumeTopology(volume.name.clone()));
-            }
-            if let Some(driver) = &volume.driver
-                && !self.volumes.contains(&(driver, &volume.name))
-            {
-                to_attach.insert((driver, &volume.name));
-            }
-        }
-
-        for (driver, limit) in self.limits.iter().flat_map(|limits| &limits.0) {
-            let count = |volumes: &BTreeSet<(&Text, &Text)>| {
-                volumes.iter().filter(|(of, _)| *of == driver).count()
-            };
-            if count(&to_attach) > 0 && count(&self.volumes) + count(&to_attach) > *limit {
-                return Err(Misfit::VolumeLimit {
-                    driver: driver.clone(),
-                    limit: *limit,
-                });
-            }
-        }
-        Ok(())
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Labels, Node, NodeSelector, ObjectName, Requirement, Resources, Selector};
+use super::{
+    Labels, Node, NodeSelector, ObjectName, Requirement, Resources, Selector, is_location_key,
+};
 use crate::model::{Effect, Taint, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,8 +27,19 @@ pub struct Pod {
 pub struct PodTemplate {
     pub namespace: Text,
     pub labels: Labels,
+    /// The name of the ReplicaSet or StatefulSet whose replica it is.
+    pub workload: Option<Text>,
     pub is_terminating: bool,
+    pub is_unready: bool,
+    /// The scheduler has found no Node for it.
+    pub is_unschedulable: bool,
     pub spec: Arc<PodSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Family<'a> {
+    pub namespace: &'a Text,
+    name: Result<&'a Text, &'a Labels>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +56,8 @@ pub struct PodSpec {
     pub affinity: Vec<AffinityTerm>,
     pub anti_affinity: Vec<AffinityTerm>,
     pub spread: Vec<Spread>,
+    /// The topology keys of its spreads with `ScheduleAnyway`, and of its preferred anti-affinities.
+    pub soft_spread_keys: Vec<Text>,
     pub host_ports: Vec<HostPort>,
     /// Something else decides where it can run, in words such as "a resource claim".
     pub unknown_constraint: Option<Text>,
@@ -118,6 +133,10 @@ impl Pod {
         ObjectName::new(self.template.namespace.clone(), self.name.clone())
     }
 
+    pub fn is_named(&self, name: &ObjectName) -> bool {
+        self.name == name.name && self.template.namespace == name.namespace
+    }
+
     pub fn claim_names(&self) -> impl Iterator<Item = ObjectName> {
         let namespace = &self.template.namespace;
         let claims = self.claims.iter();
@@ -125,7 +144,33 @@ impl Pod {
     }
 }
 
+impl PodTemplate {
+    /// The same for all replicas of one workload. Pods with no controller go by their labels.
+    pub fn family(&self) -> Family<'_> {
+        Family {
+            namespace: &self.namespace,
+            name: self.workload.as_ref().ok_or(&self.labels),
+        }
+    }
+}
+
 impl PodSpec {
+    /// The topology keys over which it asks to be spread, strictly or not.
+    pub fn spread_keys(&self) -> impl Iterator<Item = &Text> {
+        let strict = self.spread.iter().map(|spread| &spread.topology_key);
+        strict.chain(&self.soft_spread_keys)
+    }
+
+    /// The first of those that is a zone or a region.
+    pub fn location_spread_key(&self) -> Option<&Text> {
+        self.spread_keys().find(|key| is_location_key(key))
+    }
+
+    /// Whether the Node's labels and taints let it run there.
+    pub fn may_run_on(&self, node: &Node) -> bool {
+        self.selects(node) && self.untolerated(node).is_none()
+    }
+
     /// Whether it ends with its Node and starts anew on the next, with no eviction.
     pub fn runs_on_every_node(&self) -> bool {
         matches!(self.owner, Owner::DaemonSet(_) | Owner::Kubelet)

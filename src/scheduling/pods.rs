@@ -31,6 +31,17 @@ impl Pods {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
     }
 
+    /// Those that the scheduler has found no Node for.
+    pub fn unschedulable(&self) -> impl Iterator<Item = &Pod> {
+        let pending = self.on("").iter();
+        pending.filter(|pod| pod.template.is_unschedulable && !pod.template.is_terminating)
+    }
+
+    pub fn get(&self, name: &ObjectName) -> Option<&Pod> {
+        let node = self.nodes.get(name)?;
+        self.on(node).iter().find(|pod| pod.is_named(name))
+    }
+
     pub fn replicas(&self) -> impl Iterator<Item = Replicas<'_>> {
         self.by_template.iter().map(as_replicas)
     }
@@ -74,8 +85,7 @@ impl Pods {
         let Some(node) = self.nodes.remove(name) else {
             return;
         };
-        let is_named =
-            |pod: &Pod| pod.name == name.name && pod.template.namespace == name.namespace;
+        let is_named = |pod: &Pod| pod.is_named(name);
         let Some(Pod { template, .. }) = take_from(&mut self.by_node, &node, is_named) else {
             return;
         };
@@ -95,6 +105,9 @@ impl Pods {
 
         let new = Arc::make_mut(template);
         self.texts.share(&mut new.namespace);
+        if let Some(workload) = &mut new.workload {
+            self.texts.share(workload);
+        }
         new.labels.share(&mut self.texts);
         self.specs.share(&mut new.spec);
 

@@ -21,6 +21,19 @@ impl Resources {
         self.combine(other, Quantity::plus);
     }
 
+    /// Stops at zero.
+    pub fn subtract(&mut self, other: &Self) {
+        for (name, amount) in &mut self.0 {
+            *amount = amount.minus(other.get(name));
+        }
+        self.0.retain(|(_, amount)| *amount > Quantity::ZERO);
+    }
+
+    /// Whether it has at least as much of everything.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.iter().all(|(name, amount)| self.get(name) >= *amount)
+    }
+
     /// Takes the larger amount of each resource.
     pub fn raise_to(&mut self, other: &Self) {
         self.combine(other, Quantity::max);

@@ -1,10 +1,11 @@
 //! The cluster as a question about it takes it to be.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use super::pods::Replicas;
-use super::{Cluster, DrainRules, Node, Pod, PodSpec, PodTemplate};
+use super::{Cluster, DrainRules, Node, Owner, Pod, PodSpec, PodTemplate, Resources};
 use crate::model::{Effect, Taint};
 
 /// The autoscaler sets it before a drain.
@@ -13,13 +14,13 @@ pub const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 pub struct Scene<'a> {
     pub cluster: &'a Cluster,
     pub rules: DrainRules,
-    /// A Node that is tainted, and whose pods have been evicted. It is still in the cluster.
-    pub drained: Option<&'a Node>,
+    /// Nodes that are tainted, and whose pods have been evicted. They are still in the cluster.
+    pub drained: Vec<&'a Node>,
     effort: Cell<usize>,
 }
 
 impl<'a> Scene<'a> {
-    pub fn new(cluster: &'a Cluster, rules: DrainRules, drained: Option<&'a Node>) -> Self {
+    pub fn new(cluster: &'a Cluster, rules: DrainRules, drained: Vec<&'a Node>) -> Self {
         let effort = Cell::new(0);
         Self {
             cluster,
@@ -34,7 +35,7 @@ impl<'a> Scene<'a> {
         self.effort.get()
     }
 
-    pub(super) fn spend(&self, effort: usize) {
+    pub fn spend(&self, effort: usize) {
         self.effort.set(self.effort.get() + effort);
     }
 
@@ -43,6 +44,53 @@ impl<'a> Scene<'a> {
         self.spend(pods.len() + 1);
         pods.iter()
             .filter(|pod| !self.has_left(&pod.template, &pod.node))
+    }
+
+    /// The pods that a new Node runs before any is moved there. Its static pods are those of the
+    /// first drained Node.
+    pub fn daemons_for(&self, node: &Node) -> Vec<&'a PodTemplate> {
+        let mut by_daemon_set = BTreeMap::<_, &PodTemplate>::new();
+        for template in self.cluster.pods.of_daemon_sets() {
+            self.spend(1);
+            let spec = &template.spec;
+            if spec.may_run_on(node) {
+                // During an update it is not known which template is the new one.
+                let known = by_daemon_set.entry((&template.namespace, &spec.owner));
+                let known = known.or_insert(template);
+                if known.spec.requests < spec.requests {
+                    *known = template;
+                }
+            }
+        }
+
+        let mut daemons = Vec::from_iter(by_daemon_set.into_values());
+        if let Some(drained) = self.drained.first() {
+            let pods = self.pods_on(drained);
+            let static_pods = pods.filter(|pod| pod.spec().owner == Owner::Kubelet);
+            daemons.extend(static_pods.map(|pod| &*pod.template));
+        }
+        daemons
+    }
+
+    /// What a Node of the cluster has left for pods that may preempt expendable ones.
+    pub fn free_on(&self, node: &Node) -> Resources {
+        let mut free = node.allocatable.clone();
+        for pod in self
+            .pods_on(node)
+            .filter(|pod| !self.rules.is_expendable(pod.spec()))
+        {
+            free.subtract(&pod.spec().requests);
+        }
+        free
+    }
+
+    /// What a new Node has left beside its DaemonSets.
+    pub fn free_on_new(&self, node: &Node) -> Resources {
+        let mut free = node.allocatable.clone();
+        for daemon in self.daemons_for(node) {
+            free.subtract(&daemon.spec.requests);
+        }
+        free
     }
 
     /// The Node of each replica that is on one.
@@ -73,6 +121,6 @@ impl<'a> Scene<'a> {
     }
 
     fn is_drained(&self, node: &str) -> bool {
-        self.drained.is_some_and(|drained| *drained.name == *node)
+        self.drained.iter().any(|drained| *drained.name == *node)
     }
 }

@@ -33,7 +33,7 @@ fn pod_with(spec: PodSpec) -> Pod {
 }
 
 fn misfit(pod: &Pod, cluster: &Cluster) -> Option<Misfit> {
-    let scene = Scene::new(cluster, DrainRules::default(), None);
+    let scene = Scene::new(cluster, DrainRules::default(), Vec::new());
     let packing = Packing::new(scene, vec![pod]);
     let stranded = packing.onto(&cluster.nodes["target"], &[]).err()?;
     Some(stranded.misfit)

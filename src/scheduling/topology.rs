@@ -226,7 +226,8 @@ impl<'a> Domains<'a> {
             return Ok(());
         }
 
-        let drained_domain = scene.drained.and_then(|drained| drained.labels.get(key));
+        let drained = scene.drained.first();
+        let drained_domain = drained.and_then(|drained| drained.labels.get(key));
         let is_cause = !spread.honors_taints
             && drained_domain.is_some_and(|domain| domain != own_domain)
             && with_pod <= least_besides(drained_domain) + spread.max_skew;

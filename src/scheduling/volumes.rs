@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::labels::NAME_FIELD;
-use super::{Node, NodeSelector, NodeTerm, ObjectName, Operator};
+use super::{Node, NodeSelector, NodeTerm, ObjectName, Operator, Pod};
 use crate::model::Text;
 
 /// Drivers for local storage name a Node under keys of their own, such as `openebs.io/nodename`
@@ -53,6 +53,14 @@ pub struct Volumes {
 }
 
 impl Volumes {
+    /// Whether each of the pod's claims is bound to a volume that the Node can reach.
+    pub fn are_reachable(&self, pod: &Pod, node: &Node) -> bool {
+        pod.claim_names().all(|claim| {
+            self.bound_to(&claim)
+                .is_some_and(|volume| volume.reaches(node))
+        })
+    }
+
     pub fn volume_names(&self) -> impl Iterator<Item = &Text> {
         self.volumes.keys()
     }

@@ -1,6 +1,7 @@
-//! Puts the engine and the two listeners together, and takes them apart in order.
+//! Puts the engine and the listeners together, and takes them apart in order.
 
 mod connection;
+mod expander;
 mod gate;
 mod http;
 mod listener;
@@ -26,6 +27,7 @@ use crate::grpc;
 use crate::kubernetes::{Controllers, Priorities, StatusMap};
 use crate::scheduling::DrainRules;
 use crate::telemetry::Telemetry;
+pub use expander::ExpanderPort;
 use gate::Gate;
 use listener::Listener;
 pub use logging::Logging;
@@ -46,6 +48,7 @@ pub struct Options {
     pub cluster: Cluster,
     /// Without it, gRPC is served in plaintext to anyone who can connect.
     pub tls: Option<TlsFiles>,
+    pub expander: Option<ExpanderPort>,
 }
 
 /// The Kubernetes API that the server talks to.
@@ -139,6 +142,12 @@ pub async fn start(
     spawn(&mut running.work, engine.run(running.stop_engine.clone()));
     spawn(&mut running.work, grpc);
     spawn(&mut running.services, http);
+    if let Some(port) = options.expander {
+        spawn(
+            &mut running.services,
+            port.serve(Arc::clone(&running.engine)),
+        );
+    }
     Ok(running)
 }
 

@@ -58,6 +58,7 @@ async fn running(tls: Option<TlsFiles>) -> (Running, Simulator<Hetzner>) {
     let (config, wiring, cloud) = site();
     let anywhere = ([127, 0, 0, 1], 0).into();
     let options = Options {
+        expander: None,
         listen: super::Address::Tcp(anywhere),
         http_listen: anywhere,
         keep_priorities: None,

@@ -90,7 +90,7 @@ impl TlsFiles {
     deprecated,
     reason = "it lacks only post-quantum algorithms, and the clouds' clients use ring already"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -108,6 +108,8 @@ pub struct GroupReport {
     pub max_hourly_cost: Option<f64>,
     /// What its own cap and the cluster's leave an hour, after open orders.
     pub budget_left: Option<f64>,
+    /// Its `limits` leave no room for a machine of any member.
+    pub at_limits: bool,
     /// A cap keeps it from buying a member that it would otherwise be likely to.
     pub capped: bool,
     pub next: Option<NextPurchase>,

@@ -12,7 +12,7 @@ use super::{
     NextPurchase, ProtectedReport, ProtectionProblem, ReplacementReport, Report,
 };
 use crate::engine::Engine;
-use crate::fleet::{Entry, GroupState, GroupView, Member, Stage, State, View};
+use crate::fleet::{Entry, GroupState, GroupView, Member, Remaining, Stage, State, View};
 use crate::model::{Drift, Text};
 
 /// A machine that has no Node after this long is worth a look.
@@ -80,7 +80,8 @@ impl<'a> Summary<'a> {
             active: self.fleet.is_active(),
             last_refresh: last_refresh.map(|at| self.time_of(at)),
             clouds: clouds.collect(),
-            hourly_cost: total(members().map(|it| it.hourly_cost)) + fleet.clouds.leftover_cost(),
+            hourly_cost: total(members().map(|it| it.hourly_cost))
+                + fleet.clouds.leftover_spend().hourly,
             max_hourly_cost: fleet.groups.max_hourly_cost(),
             currency: (priced.map(|it| it.currency.clone()).all_equal_value()).unwrap_or_default(),
             next: fleet.best_of(next).map(purchase),
@@ -123,9 +124,9 @@ impl<'a> Summary<'a> {
             }
         }
         let ((min_size, max_size), room) = (fleet.groups.limits_of(group), fleet.room_in(group));
-        let budget_left = fleet.budget_left(group);
+        let left = fleet.remaining(group);
         let members = fleet.groups.members_of(group).zip(fleet.bounds_in(group));
-        let members = members.map(|(it, bounds)| self.member(it, &bounds, room, budget_left));
+        let members = members.map(|(it, bounds)| self.member(it, &bounds, room, left));
         let members = Vec::from_iter(members);
         let next = fleet.next_member(group).filter(|_| room > 0);
         // A member that is dearer than the whole cap, say, is not one that pods are waiting for.
@@ -145,7 +146,12 @@ impl<'a> Summary<'a> {
             notices: chain(group.notices(), conflict).collect(),
             hourly_cost: total(members.iter().map(|it| it.hourly_cost)),
             max_hourly_cost: group.spec.max_hourly_cost,
-            budget_left,
+            budget_left: left.hourly,
+            at_limits: fleet
+                .groups
+                .members_of(group)
+                .all(|member| left.within_limits(member) == 0)
+                && !members.is_empty(),
             capped: members.iter().any(|it| it.capped && is_likely(it)),
             next: next.map(purchase),
             replaces: group.spec.replace.is_some(),
@@ -160,7 +166,7 @@ impl<'a> Summary<'a> {
         member: &'a Member,
         bounds: &GroupView,
         room: u32,
-        budget_left: Option<f64>,
+        left: Remaining,
     ) -> MemberReport {
         let (mut machines, mut billed) = (BTreeMap::new(), 0);
         for entry in self.shown_entries(member) {
@@ -177,7 +183,7 @@ impl<'a> Summary<'a> {
             until: it.until.map(|until| self.time_of(until)),
         });
 
-        let (hourly_price, affordable) = (member.hourly(), member.affordable(budget_left));
+        let (hourly_price, affordable) = (member.hourly(), left.within_cap(member));
         let room = if closed.is_none() { room } else { 0 };
         MemberReport {
             id: member.id.text(),
@@ -186,7 +192,7 @@ impl<'a> Summary<'a> {
             image: offer.image.as_ref().map(|image| image.name.clone()),
             min_size: bounds.min_size,
             max_size: bounds.max_size,
-            room: room.min(affordable),
+            room: room.min(left.buys(member)),
             capped: room > 0 && affordable == 0,
             rank: self.fleet.groups.tier_of(member).checked_add(1),
             machines,

@@ -355,6 +355,8 @@ fn has_room(group: &GroupReport) -> bool {
 pub(super) fn why_full(group: &GroupReport) -> String {
     if group.size >= group.max_size {
         format!("at its maximum of {}", group.max_size)
+    } else if group.at_limits {
+        "at its `limits`".to_owned()
     } else {
         "waiting for its last machine to join, or for cancelled orders to settle".to_owned()
     }

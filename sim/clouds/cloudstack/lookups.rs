@@ -221,7 +221,12 @@ impl World {
     }
 
     /// Key pairs, affinity groups and security groups, which differ in little but their names.
-    pub fn list_named<T>(&self, params: &Params, catalog: &Catalog<T>) -> Result<Value> {
+    pub fn list_named<T>(
+        &self,
+        params: &Params,
+        catalog: &Catalog<T>,
+        type_of: fn(&T) -> Option<&'static str>,
+    ) -> Result<Value> {
         let (key, name_filter) = match catalog.kind {
             Kind::KeyPair => ("sshkeypair", "name"),
             Kind::AffinityGroup => ("affinitygroup", "name"),
@@ -235,7 +240,7 @@ impl World {
             let object = json!({
                 "id": catalog.kind.uuid(serial),
                 "name": entry.name,
-                "type": (catalog.kind == Kind::AffinityGroup).then_some("host anti-affinity"),
+                "type": type_of(&entry.item),
             });
             self.with_owner(entry.owner, object)
         })

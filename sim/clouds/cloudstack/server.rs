@@ -37,9 +37,16 @@ fn handler(command: &str) -> Option<Handler> {
         "listServiceOfferings" => |world, params| world.list_offerings(params),
         "listTemplates" => |world, params| world.list_templates(params),
         "listNetworks" => |world, params| world.list_networks(params),
-        "listSSHKeyPairs" => |world, params| world.list_named(params, &world.key_pairs),
-        "listAffinityGroups" => |world, params| world.list_named(params, &world.affinity_groups),
-        "listSecurityGroups" => |world, params| world.list_named(params, &world.security_groups),
+        "listSSHKeyPairs" => |world, params| world.list_named(params, &world.key_pairs, |_| None),
+        "listAffinityGroups" => |world, params| {
+            world.list_named(params, &world.affinity_groups, |hosts| match hosts {
+                Some(_) => Some("host anti-affinity"),
+                None => Some("non-strict host anti-affinity"),
+            })
+        },
+        "listSecurityGroups" => {
+            |world, params| world.list_named(params, &world.security_groups, |_| None)
+        }
         "listKubernetesClusters" => |world, params| world.list_clusters(params),
         "scaleKubernetesCluster" => World::scale_cluster,
         "listPublicIpAddresses" => |world, params| world.list_addresses(params),

@@ -66,6 +66,9 @@ impl Interview {
             .choices(&first)
             .await
             .context("the cloud cannot be read")?;
+        if args.location.is_none() && example.is_some() {
+            add_nearby_locations(&choices.nearby_locations, &rows, &mut answers);
+        }
         answers.user_data = self.user_data(args, example).await?;
         self.machine(args, &choices, example, &mut answers).await?;
         self.node(args, example, &mut answers).await?;
@@ -183,6 +186,19 @@ impl Interview {
             "--max-size: write a whole number"
         );
         Ok(first)
+    }
+}
+
+/// More locations mean fewer stock-outs, and let pods spread. A listed type has to be sold there.
+fn add_nearby_locations(nearby: &[String], rows: &[Row], answers: &mut Answers) {
+    for location in nearby {
+        let is_sold = |name: &String| {
+            let mut there = rows.iter().filter(|row| row.location.is(location));
+            there.any(|row| *row.name == **name)
+        };
+        if answers.machine_types.iter().all(is_sold) {
+            answers.locations.push(location.clone());
+        }
     }
 }
 

@@ -29,8 +29,13 @@ impl Interview {
             copy_labels_and_firewalls(example, &mut answers.machine);
         }
         if answers.is_hetzner() {
+            answers.machine.is_spread = true;
             guard_server(example, &mut answers.machine)?;
         } else {
+            // A strict group would refuse more machines than there are hosts, so only a lenient one is taken.
+            if let [only] = &choices.spreading_groups[..] {
+                answers.machine.affinity_groups.push(only.clone());
+            }
             answers.machine.root_disk_gib = self.root_disk(args, example).await?;
         }
         if let Some(example) = example.filter(|example| example.has_controller_manager()) {

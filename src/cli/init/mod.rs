@@ -68,7 +68,8 @@ pub struct Args {
         help_heading = "Answers"
     )]
     group: String,
-    /// Locations or zones, with commas
+    /// Locations or zones, with commas [default: the worker's, and on Hetzner the others of its
+    /// network zone]
     #[arg(long, value_name = "NAMES", help_heading = "Answers")]
     location: Option<String>,
     /// Types in order of preference, with commas, or `cheapest`

@@ -37,6 +37,8 @@ pub struct Machine {
     pub firewalls: Vec<String>,
     pub has_managed_firewall: bool,
     pub ssh_keys: Vec<String>,
+    pub is_spread: bool,
+    pub affinity_groups: Vec<String>,
     pub labels: BTreeMap<String, String>,
     /// The keys that are on by default, and are to be off.
     pub switched_off: Vec<&'static str>,
@@ -125,6 +127,10 @@ impl Answers {
         }
         lines.push(format!("location: {}", list(&self.locations)));
         lines.push(format!("image: {}", quote(&self.image)));
+        lines.push(
+            "replace: {drifted: true, unreadyFor: 10m, cheaper: true} # rolls, repairs and consolidates"
+                .to_owned(),
+        );
         lines.extend(section(&self.kind, self.machine_lines()));
 
         if !matches!(self.user_data, UserData::File(_)) {
@@ -166,10 +172,14 @@ impl Answers {
             ("networks", &machine.networks),
             (firewalls, &machine.firewalls),
             (keys, &machine.ssh_keys),
+            ("affinityGroups", &machine.affinity_groups),
         ] {
             if !names.is_empty() {
                 lines.push(format!("{key}: {}", list(names)));
             }
+        }
+        if machine.is_spread {
+            lines.push("spread: true # keeps the servers on different hosts".to_owned());
         }
         if machine.has_managed_firewall {
             lines.push("managedFirewall: true # admits SSH, HTTP, HTTPS, NodePorts and the cluster's Nodes".to_owned());

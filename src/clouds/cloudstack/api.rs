@@ -218,6 +218,9 @@ impl Tags {
 pub struct Entity {
     pub id: String,
     pub name: String,
+    /// Only an affinity group has one.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]

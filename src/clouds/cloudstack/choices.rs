@@ -40,13 +40,21 @@ impl CloudStack {
         let ready = chain(&*templates.own, featured).filter(|it| it.isready);
         let networks = catalog.networks(&zone.id).await?;
         let networks = networks.iter().filter(|it| !it.lacks("UserData"));
-        // davit can do without key pairs, so a role may leave the command out.
+        // davit can do without key pairs and affinity groups, so a role may leave their commands out.
         let call = self.client.scoped("listSSHKeyPairs");
         let keys = match self.client.list::<Entity>(&call).await {
             Err(error) if !error.class.is_transient() => Vec::new(),
             keys => keys?,
         };
+        let call = self.client.scoped("listAffinityGroups");
+        let mut groups = match self.client.list::<Entity>(&call).await {
+            Err(error) if !error.class.is_transient() => Vec::new(),
+            groups => groups?,
+        };
+        groups.retain(|group| group.kind.as_deref() == Some("non-strict host anti-affinity"));
         Ok(Choices {
+            nearby_locations: Vec::new(),
+            spreading_groups: groups.into_iter().map(|group| group.name).collect(),
             images: ready.map(|it| it.name.clone()).unique().collect(),
             stock_images: Vec::new(),
             networks: networks.map(|it| it.name.clone()).collect(),

@@ -246,11 +246,11 @@ struct Amount {
 }
 
 impl Prices {
-    /// Without VAT.
+    /// Without VAT. Nothing at Hetzner is free, so a zero stands for a price that is missing.
     pub fn hourly(&self, location: &str) -> Option<f64> {
         let price = self.0.iter().flatten().find(|it| it.location == location)?;
         let net: f64 = price.price_hourly.net.parse().ok()?;
-        (net.is_finite() && net >= 0.0).then_some(net)
+        (net.is_finite() && net > 0.0).then_some(net)
     }
 }
 

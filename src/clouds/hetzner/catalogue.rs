@@ -64,6 +64,12 @@ impl Project {
                 .unique()
                 .collect(),
             networks: networks.map(|it| it.name.clone()).collect(),
+            nearby_locations: locations
+                .iter()
+                .filter(|other| Some(&other.network_zone) == zone && !location.is(&other.name))
+                .map(|other| other.name.clone())
+                .collect(),
+            spreading_groups: Vec::new(),
             ssh_keys: keys.into_iter().map(|it| it.name).collect(),
         })
     }

@@ -164,6 +164,7 @@ impl Catalogue {
                 offer.currency = Some(pricing.currency.clone());
             }
             Err(error) => {
+                offer.is_price_partial = settings.public_ipv4;
                 (offer.warnings).push(format!("the price lacks the IPv4 charge: {error}"))
             }
         }

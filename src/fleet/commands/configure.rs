@@ -54,6 +54,7 @@ impl Fleet {
     /// Brings up to date what follows from prices, stock and the machines that there are.
     pub(super) fn review_prices(&mut self) {
         self.clouds.count_leftovers(&self.machines);
+        self.groups.count_surcharges(&self.machines);
         if self.clouds.have_been_asked() {
             let groups = self.groups.in_configured_order();
             let bills = Vec::from_iter(groups.map(|it| self.view().spend_of(it)));

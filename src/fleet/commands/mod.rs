@@ -7,9 +7,11 @@ mod inventory;
 mod nodes;
 mod orders;
 mod outcomes;
+mod purchases;
 mod refresh;
 mod replace;
 
+pub use orders::Increase;
 pub use replace::Review;
 
 pub use outcomes::{UNKNOWN_OUTCOME_SETTLES, overdue};

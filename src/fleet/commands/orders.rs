@@ -10,14 +10,23 @@ use crate::model::{Class, CloudError, MemberId};
 /// Twice the largest cluster that Kubernetes supports.
 const MAX_DELTA: u32 = 10_000;
 
+/// What has come of a request for more machines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Increase {
+    /// With the first of the new placeholders, if the cloud is to be asked for any.
+    Ordered(Option<Key>),
+    /// Pods are still arriving, so the autoscaler is to count them again.
+    Deferred,
+}
+
 impl Fleet {
-    /// Adds placeholders, and returns the first. A refusal changes nothing.
+    /// Adds placeholders. A refusal changes nothing.
     pub fn increase(
         &mut self,
         caller: Caller,
         id: &str,
         delta: NonZeroU32,
-    ) -> Result<Option<Key>, Refusal> {
+    ) -> Result<Increase, Refusal> {
         self.admit_change(caller)?;
         // The maximum as it is now counts as reported too.
         self.advertise(id);
@@ -26,18 +35,29 @@ impl Fleet {
             .published(id)
             .ok_or_else(|| unknown(self.view(), id))?;
         let asked = delta.get();
-        let (granted, refusal) = judge_increase(self.view(), member, asked)?;
+        let (mut granted, refusal) = judge_increase(self.view(), member, asked)?;
+        if refusal.is_none() {
+            let Some(wanted) = self.wanted_of(&member.id.clone(), asked) else {
+                return Ok(Increase::Deferred);
+            };
+            granted = granted.min(wanted);
+        }
+
+        let member = self
+            .groups
+            .published(id)
+            .ok_or_else(|| unknown(self.view(), id))?;
         (self.cx).tell(member.subject(), EventKind::Ordered { asked, granted });
         let current = self.nodes.current();
         let order = |_| (self.machines).order(&member.spec, &member.id, current, &mut self.cx);
         let keys: Vec<Key> = (0..granted).map(order).collect();
         if let Some(error) = refusal {
             self.fail(&keys, &error, false);
-            return Ok(None);
+            return Ok(Increase::Ordered(None));
         }
         self.groups
             .note_batch(id, &keys, &self.machines, self.cx.now);
-        Ok(keys.first().copied())
+        Ok(Increase::Ordered(keys.first().copied()))
     }
 
     /// Cancels up to `count` placeholders. It never touches a machine.
@@ -53,6 +73,7 @@ impl Fleet {
 
     /// Ends orders or broken machines of one member. With `tried` false, the cloud was not asked.
     pub(in crate::fleet) fn fail(&mut self, keys: &[Key], error: &CloudError, tried: bool) {
+        self.purchases.drop_rest();
         let (current, now) = (self.nodes.current(), self.cx.now);
         let fail = |key: &Key| self.machines.fail(*key, error, current, now);
         let placeholders: Vec<Entry> = keys.iter().filter_map(fail).collect();
@@ -124,7 +145,7 @@ fn judge_increase(
         )));
     }
     let (min_size, max_size) = view.groups.limits_of(group);
-    let mut room = (view.room_in(group)).min(member.affordable(view.budget_left(group)));
+    let mut room = (view.room_in(group)).min(view.remaining(group).buys(member));
     // Failed placeholders take no room, so they need a bound of their own.
     if unavailable.is_some() {
         room = room.min(max_size.saturating_sub(counts.failed));

@@ -24,6 +24,7 @@ impl Fleet {
         self.release_absent();
         self.publish();
         self.publish_replacements();
+        self.begin_loop_of_purchases();
         self.nodes.begin_loop();
         let (current, now) = (self.nodes.current(), self.cx.now);
         (self.groups).begin_loop(&self.machines, &self.replacements, current, now);
@@ -53,6 +54,10 @@ impl Fleet {
     pub fn advertise_all(&mut self) -> Vec<GroupView> {
         let groups = self.groups.in_configured_order();
         let mut views: Vec<_> = groups.flat_map(|it| self.view().bounds_in(it)).collect();
+        for view in &mut views {
+            let counts = self.machines.counts(&view.id);
+            self.purchases.steer(view, counts.live - counts.retiring);
+        }
         views.retain(|view| self.groups.promise(&view.id, view.max_size));
         let retiring = self
             .machines

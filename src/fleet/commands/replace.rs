@@ -6,7 +6,6 @@ use crate::fleet::machines::Entries;
 use crate::fleet::{Entry, Fleet, Key, Node};
 use crate::model::{MachineName, MemberId, Text};
 use crate::replace::{self, Marking, Need, Overlay};
-use crate::scheduling::DrainRules;
 
 /// The most Nodes that are patched after one plan.
 const PATCHES_PER_PLAN: usize = 10;
@@ -23,7 +22,7 @@ pub struct Review {
 
 impl Fleet {
     /// The view of the cluster has to be current.
-    pub fn review_nodes(&mut self, rules: DrainRules) -> Review {
+    pub fn review_nodes(&mut self) -> Review {
         let view = self.view();
         if !view.is_active() || view.has_backlog() || !self.leadership.is_led_by_autoscaler() {
             return Review::default();
@@ -31,7 +30,7 @@ impl Fleet {
 
         let leader = self.leadership.leader();
         self.replacements.note_leader(leader);
-        let plan = replace::plan(&self.view().snapshot(rules));
+        let plan = replace::plan(&self.view().snapshot());
         let is_under_way = plan.rows.values().any(|row| row.under_way().is_some());
         self.replacements
             .take_plan(plan.memory, plan.overlay, leader, self.cx.now);

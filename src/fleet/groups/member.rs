@@ -35,6 +35,8 @@ pub struct Member {
     pub(super) canary: Option<Canary>,
     pub(super) refused: Option<Refused>,
     hourly: Option<f64>,
+    /// What its machines cost an hour beyond that price.
+    pub(super) surcharge: f64,
     /// Of the user data that a new machine would get.
     user_data_hash: Option<Text>,
     /// Keys of labels on which a real Node has been found to contradict the template.
@@ -81,10 +83,30 @@ impl Member {
         self.hourly
     }
 
-    /// The cheaper first, and one with no price last.
+    /// The same, unless the cloud's price applies and lacks that of the address.
+    pub fn whole_price(&self) -> Option<f64> {
+        let offer = self.offer.as_ref()?;
+        if offer.is_price_partial {
+            return self
+                .spec
+                .prices
+                .hourly(&offer.machine_type, &offer.location, None);
+        }
+        self.hourly
+    }
+
+    pub fn location(&self) -> Option<&Text> {
+        self.offer.as_ref().map(|offer| &offer.location.id)
+    }
+
+    /// The cheaper first. Those with no price come last, and go by size.
     pub fn by_price(&self, other: &Self) -> Ordering {
-        let price = |it: &Self| it.hourly.unwrap_or(f64::INFINITY);
-        price(self).total_cmp(&price(other))
+        let price = |member: &Self| member.hourly.unwrap_or(f64::INFINITY);
+        let capacity = |member: &Self| member.template.size().unwrap_or_default().capacity();
+        match (self.hourly, other.hourly) {
+            (None, None) => capacity(self).total_cmp(&capacity(other)),
+            _ => price(self).total_cmp(&price(other)),
+        }
     }
 
     pub fn make(&self) -> Make<'_> {
@@ -150,6 +172,11 @@ impl Member {
                 warnings: offer.warnings,
                 ..(*old).clone()
             };
+        }
+
+        if offer.is_price_partial && !old.is_price_partial && old.hourly.is_some() {
+            offer.hourly = old.hourly;
+            offer.is_price_partial = false;
         }
 
         if offer.problem != old.problem {

@@ -24,7 +24,8 @@ pub use capacity::ObservedCapacity;
 use join_failures::JoinFailures;
 pub use member::Member;
 use ranks::Ranks;
-use spend::TotalSpend;
+pub use spend::Spend;
+use spend::Totals;
 
 #[derive(Default)]
 pub struct Groups {
@@ -35,7 +36,7 @@ pub struct Groups {
     by_stem: BTreeMap<String, GroupName>,
     members: BTreeMap<MemberId, Member>,
     /// A cache, which has to be cleared whenever a member's price may change.
-    total_spend: Cell<Option<TotalSpend>>,
+    totals: Cell<Option<Totals>>,
     /// When ids were last given out.
     published_at: Option<Stamp>,
     ranks: Option<Ranks>,
@@ -214,7 +215,7 @@ impl Groups {
         }
 
         self.index_stems();
-        self.total_spend.set(None);
+        self.totals.set(None);
         new_ids
     }
 
@@ -323,7 +324,7 @@ impl Groups {
     pub fn take_offer(&mut self, id: &str, offer: Offer, cx: &mut Context) {
         if let Some(member) = self.members.get_mut(id) {
             member.take_offer(offer, cx);
-            self.total_spend.set(None);
+            self.totals.set(None);
         }
     }
 }

@@ -82,6 +82,7 @@ impl View<'_> {
                 gpu_utilization_threshold: Some(ANY_UTILIZATION),
                 unneeded_time: Some(RETIRING_TIME),
                 unready_time: Some(RETIRING_TIME),
+                startup_time: Some(RETIRING_TIME),
                 ..member.spec.options
             },
             None => Options::default(),

@@ -4,10 +4,14 @@ mod bounds;
 mod holds;
 mod instances;
 mod local_volumes;
+mod minimum;
 mod pricing;
+mod purchase;
 mod snapshot;
 mod spend;
 mod standing;
+
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -15,13 +19,15 @@ use tokio::time::Instant;
 use super::groups::Unavailability;
 use super::machines::Entries;
 use super::nodes::{Identified, identify};
+use super::purchases::QUIET;
 use super::{
     Caller, Clouds, ClusterView, Entry, GroupState, Groups, Key, Leadership, Machines, Member,
-    NodeRef, Nodes, Replacements, Stage,
+    NodeRef, Nodes, Purchases, Replacements, Stage,
 };
 pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
 pub use pricing::Resources;
+pub use spend::Remaining;
 pub use standing::{Fate, Joiner, Standing, Vacancy};
 
 /// The fleet at one moment, for reading.
@@ -33,6 +39,7 @@ pub struct View<'a> {
     pub cluster: &'a ClusterView,
     pub clouds: &'a Clouds,
     pub leadership: &'a Leadership,
+    pub purchases: &'a Purchases,
     pub replacements: &'a Replacements,
     pub now: Instant,
     pub calendar: Timestamp,
@@ -81,6 +88,13 @@ impl<'a> View<'a> {
             Stage::Creating => self.member_of(entry)?.canary_clears_at(),
             _ => None,
         }
+    }
+
+    /// For how much longer a burst of pods counts as arriving.
+    pub fn rest_of_burst(self) -> Option<Duration> {
+        let last = self.cluster.last_unschedulable()?;
+        let since = Duration::try_from(self.calendar.duration_since(last)).ok()?;
+        QUIET.checked_sub(since).filter(|rest| !rest.is_zero())
     }
 
     /// Whether a create or a delete is in flight or has yet to go out for the first time.

@@ -7,10 +7,9 @@ use crate::fleet::nodes::Identified;
 use crate::fleet::{Entry, GroupState, Key, Member, Node, Stage};
 use crate::model::{Class, Options};
 use crate::replace::{self, OtherNode, Snapshot};
-use crate::scheduling::DrainRules;
 
 impl<'a> View<'a> {
-    pub fn snapshot(self, rules: DrainRules) -> Snapshot<'a> {
+    pub fn snapshot(self) -> Snapshot<'a> {
         let mut nodes = BTreeMap::new();
         let mut other_nodes = Vec::new();
 
@@ -35,7 +34,7 @@ impl<'a> View<'a> {
         Snapshot {
             now: self.calendar,
             cluster: self.cluster.model(),
-            rules,
+            rules: self.cluster.rules,
             groups: groups
                 .map(|group| self.group_snapshot(group, &nodes))
                 .collect(),
@@ -64,6 +63,7 @@ impl<'a> View<'a> {
             members.push(self.member_snapshot(member));
         }
 
+        let left = self.remaining(group);
         let own = group.spec.options.unneeded_time;
         let unneeded_time = own.or(self.groups.default_options().unneeded_time);
         replace::Group {
@@ -78,7 +78,8 @@ impl<'a> View<'a> {
             live: self.live_in(group),
             billed,
             allowance: group.allowance(self.machines, self.now),
-            budget_left: self.budget_left(group),
+            budget_left: left.hourly,
+            limits_left: left.limits,
             members,
             machines,
         }
@@ -93,7 +94,7 @@ impl<'a> View<'a> {
             id: &member.id,
             make: member.make(),
             template: &member.template,
-            hourly: member.hourly(),
+            hourly: member.whole_price(),
             unavailable: unavailable.map(|why| why.message),
             may_refuse_name: unavailable.is_some_and(|why| {
                 why.was_refused && matches!(why.class, Class::Invalid | Class::Failed)

@@ -1,55 +1,90 @@
-//! What the machines cost an hour, and what the caps leave to buy.
+//! What the machines cost an hour, and what the caps and limits leave to buy.
 
 use super::View;
 use crate::fleet::{GroupState, Member};
+use crate::model::{Limits, Size, affordable};
 
-/// Keeps a cap of exactly three machines from buying two.
-const ROUNDING: f64 = 1e-9;
+/// What a group may still spend, beside its number of machines.
+#[derive(Clone, Copy)]
+pub struct Remaining {
+    /// What the tighter of its own and the cluster's cap leaves an hour, if there is a cap.
+    pub hourly: Option<f64>,
+    pub limits: Limits,
+}
+
+impl Remaining {
+    /// How many of the member's machines it buys.
+    pub fn buys(self, member: &Member) -> u32 {
+        self.within_cap(member).min(self.within_limits(member))
+    }
+
+    pub fn within_cap(self, member: &Member) -> u32 {
+        affordable(member.whole_price(), self.hourly)
+    }
+
+    pub fn within_limits(self, member: &Member) -> u32 {
+        self.limits
+            .holds(member.template.size().unwrap_or_default())
+    }
+}
 
 impl<'a> View<'a> {
     /// Orders count, and so do machines until they are gone. One with no price counts as nothing.
     pub fn spend_of(self, group: &GroupState) -> f64 {
-        let members = self.groups.members_of(group);
-        members.map(|member| member.spend(self.machines)).sum()
+        self.groups.spend_of(group, self.machines).hourly
     }
 
-    /// What the tighter of the group's and the cluster's cap leaves an hour, if there is a cap.
-    pub fn budget_left(self, group: &GroupState) -> Option<f64> {
-        let of_group = (group.spec.max_hourly_cost).map(|cap| cap - self.spend_of(group));
-        let left = of_group
-            .into_iter()
-            .chain(self.cluster_budget_left())
-            .reduce(f64::min);
-        left.map(|left| left.max(0.0))
+    pub fn remaining(self, group: &GroupState) -> Remaining {
+        let of_group = group.spec.max_hourly_cost.map(|cap| {
+            let spend = self.groups.spend_of(group, self.machines);
+            cap - self.groups.under_a_cap(spend, self.machines)
+        });
+        let caps = of_group.into_iter().chain(self.cluster_budget_left());
+
+        Remaining {
+            hourly: caps.reduce(f64::min).map(|left| left.max(0.0)),
+            limits: self.limits_left(group),
+        }
     }
 
     pub(super) fn cluster_budget_left(self) -> Option<f64> {
         let cap = self.groups.max_hourly_cost()?;
-        Some(cap - self.groups.total_spend(self.machines) - self.clouds.leftover_cost())
+        let spend = self.groups.total_spend(self.machines) + self.clouds.leftover_spend();
+        Some(cap - self.groups.under_a_cap(spend, self.machines))
     }
 
-    /// The member that the group would buy a single small pod, or its minimum, from.
+    /// A machine of a type that is no longer known counts as the group's largest.
+    fn limits_left(self, group: &GroupState) -> Limits {
+        let limits = group.spec.limits;
+        if limits == Limits::default() {
+            return limits;
+        }
+
+        let members = || self.groups.members_of(group);
+        let sizes = members().filter_map(|member| member.template.size());
+        let largest = sizes.fold(Size::default(), Size::max);
+
+        let mut used = Size::default();
+        for member in members() {
+            let counts = self.machines.counts(&member.id);
+            let size = member.template.size().unwrap_or(largest);
+            used = used + size * f64::from(counts.live + counts.uncertain);
+        }
+        limits.less(used)
+    }
+
+    /// The member that the group would buy a single small pod from.
     pub fn next_member(self, group: &'a GroupState) -> Option<&'a Member> {
-        let left = self.budget_left(group);
-        let open = (self.groups.members_of(group))
-            .filter(|it| self.unavailability(it).is_none() && it.affordable(left) > 0);
-        self.best_of(open)
+        let left = self.remaining(group);
+        let members = self.groups.members_of(group);
+        self.best_of(
+            members.filter(|member| self.unavailability(member).is_none() && left.buys(member) > 0),
+        )
     }
 
-    /// The cheapest in the best tier.
+    /// The cheapest in the best tier, or without prices the smallest.
     pub fn best_of(self, members: impl Iterator<Item = &'a Member>) -> Option<&'a Member> {
         let tier = |member| self.groups.tier_of(member);
-        members.min_by(|a, b| tier(a).cmp(&tier(b)).then(a.by_price(b)))
-    }
-}
-
-impl Member {
-    /// How many of its machines the rest of a budget buys.
-    pub fn affordable(&self, budget_left: Option<f64>) -> u32 {
-        match (budget_left, self.hourly()) {
-            (None, _) => u32::MAX,
-            (Some(_), None) => 0,
-            (Some(left), Some(hourly)) => ((left + ROUNDING) / hourly) as u32,
-        }
+        members.min_by(|one, other| tier(one).cmp(&tier(other)).then(one.by_price(other)))
     }
 }

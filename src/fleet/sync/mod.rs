@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::context::Stamp;
+use super::groups::Spend;
 use super::leadership::Arrival;
 use super::{Context, Entry, EventKind, Groups, Layout, Machines, Subject};
 use crate::backend::SideResource;
@@ -55,7 +56,7 @@ pub struct Clouds {
     /// Until then, a Refresh waits for listings and look-ups.
     patience_ends: Instant,
     /// What the machines that are in no member cost an hour.
-    leftover_cost: f64,
+    leftover_spend: Spend,
 }
 
 pub struct Cloud {
@@ -119,7 +120,7 @@ impl Clouds {
             started: now,
             grace_ends: now,
             patience_ends: now,
-            leftover_cost: 0.0,
+            leftover_spend: Spend::default(),
         }
     }
 
@@ -244,16 +245,17 @@ impl Clouds {
         (self.clouds.values()).all(|it| it.view.resolved || it.view.error.is_some())
     }
 
-    pub fn leftover_cost(&self) -> f64 {
-        self.leftover_cost
+    pub fn leftover_spend(&self) -> Spend {
+        self.leftover_spend
     }
 
     pub fn count_leftovers(&mut self, machines: &Machines) {
         let price = |(_, entry): (_, &Entry)| {
             let prices = &self.get(&entry.cloud)?.info.prices;
-            prices.of_machine(entry.machine().filter(|_| entry.member.is_none())?)
+            let machine = entry.machine().filter(|_| entry.member.is_none())?;
+            Some(Spend::of(1, prices.of_machine(machine)))
         };
-        self.leftover_cost = machines.leftovers().filter_map(price).sum();
+        self.leftover_spend = machines.leftovers().filter_map(price).sum();
     }
 
     /// Until when a caller had better wait for the listings that its arrival has set off, if at all.

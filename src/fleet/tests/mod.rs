@@ -13,5 +13,6 @@ mod members;
 mod nodes;
 mod orders;
 mod pools;
+mod purchases;
 mod rig;
 mod spend;

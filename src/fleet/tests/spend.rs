@@ -1,4 +1,4 @@
-//! Spend caps. A c2, c4 and c8 cost 3, 4 and 6 an hour.
+//! Spend caps and limits. A c2, c4 and c8 cost 3, 4 and 6 an hour.
 
 use super::rig::*;
 
@@ -87,4 +87,34 @@ fn the_clusters_cap_follows_new_prices_and_deletes() {
     assert_eq!(rig.bounds(), ["a-c2-x 0..2"]);
     rig.accept("delete");
     assert_eq!(rig.bounds(), ["a-c2-x 0..3"]);
+}
+
+#[test]
+fn a_machine_without_a_price_counts_as_the_most_expensive_type() {
+    let retired = machine("1", "a", "c64", "x");
+    let mut rig = Rig::new([capped(10.0)], vec![retired]);
+    assert_eq!(
+        rig.bounds()[..3],
+        ["a-c2-x 0..1", "a-c4-x 0..1", "a-c8-x 0..0"]
+    );
+}
+
+#[test]
+fn limits_cut_each_member_to_what_is_left_of_them() {
+    let limited = |cpus, gib: f64| Group {
+        limits: Limits {
+            cpus: Some(cpus),
+            memory_bytes: Some(gib * f64::from(1 << 30)),
+        },
+        ..by_requirements(2..=8)
+    };
+    let mut rig = Rig::new([limited(12.0, 100.0)], running(1));
+    assert_eq!(rig.bounds(), ["a-c2-x 0..6", "a-c4-x 0..2", "a-c8-x 0..1"]);
+
+    rig.increase("a-c8-x", 1).unwrap();
+    rig.increase("a-c4-x", 2).unwrap();
+    assert_eq!(rig.bounds(), ["a-c2-x 0..2", "a-c4-x 0..0", "a-c8-x 0..1"]);
+
+    rig.reload([limited(100.0, 12.0)]);
+    assert_eq!(rig.bounds(), ["a-c2-x 0..2", "a-c4-x 0..1", "a-c8-x 0..2"]);
 }

@@ -425,3 +425,57 @@ fn a_pod_requests_its_containers_and_sidecars_or_its_largest_init_step() {
         assert_eq!(requests.unwrap().cpu.to_string(), expected);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_template_carries_devices_and_declared_features() {
+    let keys = "    declaredFeatures: [B, A]
+    devices: [{driver: gpu.example.com, count: 2, attributes: {index: {int: 0}}, capacity: {memory: 24Gi}}]\n";
+    let server = Server::start_with(&format!("{CONFIG}{keys}"), |_| ()).await;
+    let reply: wire::NodeGroupTemplateNodeInfoResponse =
+        server.about("NodeGroupTemplateNodeInfo", "b").await;
+
+    assert_eq!(
+        reply.node_info.unwrap().status.unwrap().declared_features,
+        ["A", "B"]
+    );
+    let [bytes] = reply.resource_slice_bytes.try_into().unwrap();
+    let slice = kubernetes::ResourceSlice::decode(&bytes[..])
+        .unwrap()
+        .spec
+        .unwrap();
+    assert_eq!(
+        [slice.driver, slice.node_name],
+        ["gpu.example.com", "b-template"]
+    );
+
+    let [first, second] = slice.devices.try_into().unwrap();
+    assert_ne!(first.name, second.name);
+    assert_eq!(
+        first.attributes["index"].value,
+        Some(kubernetes::device_attribute::Value::Int(0))
+    );
+    assert_eq!(
+        second.capacity["memory"].value.as_ref().unwrap().string,
+        "24Gi"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_startup_allowance_is_echoed_and_is_short_for_a_retiring_node() {
+    let server = Server::start().await;
+    for (id, seconds) in [("b", 900), ("b-retiring", 1)] {
+        let defaults = wire::NodeGroupAutoscalingOptions {
+            max_node_startup_duration: Duration::from_mins(15).try_into().ok(),
+            ..Default::default()
+        };
+        let request = wire::NodeGroupAutoscalingOptionsRequest {
+            id: id.into(),
+            defaults: Some(defaults),
+        };
+
+        let reply: wire::NodeGroupAutoscalingOptionsResponse =
+            server.call("NodeGroupGetOptions", request).await.unwrap();
+        let options = reply.node_group_autoscaling_options.unwrap();
+        assert_eq!(options.max_node_startup_duration.unwrap().seconds, seconds);
+    }
+}

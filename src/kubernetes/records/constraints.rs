@@ -82,6 +82,24 @@ pub fn spreads(
     spreads
 }
 
+pub fn soft_spread_keys(spec: &core::PodSpec) -> Vec<Text> {
+    let mut keys = Vec::new();
+    for constraint in spec.topology_spread_constraints.iter().flatten() {
+        if constraint.when_unsatisfiable == "ScheduleAnyway" {
+            keys.push(constraint.topology_key.as_str().into());
+        }
+    }
+
+    let affinity = spec.affinity.as_ref();
+    if let Some(apart) = affinity.and_then(|affinity| affinity.pod_anti_affinity.as_ref()) {
+        let preferred = &apart.preferred_during_scheduling_ignored_during_execution;
+        for term in preferred.iter().flatten() {
+            keys.push(term.pod_affinity_term.topology_key.as_str().into());
+        }
+    }
+    keys
+}
+
 pub fn add_affinity(spec: &mut PodSpec, affinity: core::Affinity, pod: &PodTemplate) {
     let of_node = affinity.node_affinity.unwrap_or_default();
     spec.node_affinity = of_node

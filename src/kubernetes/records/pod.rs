@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use super::constraints::{add_affinity, host_ports, spreads, tolerations};
+use super::constraints::{add_affinity, host_ports, soft_spread_keys, spreads, tolerations};
 use super::requests::requests_of;
 use super::selectors::{equalities, label_selector};
 use crate::fleet::Record;
@@ -46,17 +47,24 @@ impl From<core::Pod> for Pod {
         let created = pod.creation_timestamp().map(|time| time.0);
         let mut metadata = pod.metadata;
         let mut spec = pod.spec.unwrap_or_default();
+        let ready = condition(pod.status.as_ref(), "Ready");
+        let scheduled = condition(pod.status.as_ref(), "PodScheduled");
 
         let mut template = PodTemplate {
             namespace: metadata.namespace.take().unwrap_or_default().into(),
             labels: metadata.labels.take().into_iter().flatten().collect(),
+            workload: workload_of(&metadata),
             is_terminating: metadata.deletion_timestamp.is_some(),
+            is_unready: ready.is_none_or(|ready| ready.status != "True"),
+            is_unschedulable: scheduled
+                .is_some_and(|scheduled| scheduled.reason.as_deref() == Some("Unschedulable")),
             spec: Arc::default(),
         };
         let mut record = PodSpec {
             requests: requests_of(&spec, pod.status.as_ref()),
             priority: spec.priority.unwrap_or(0),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
+            soft_spread_keys: soft_spread_keys(&spec),
             host_ports: host_ports(&spec),
             unknown_constraint: unknown_constraint(&spec),
             owner: owner_of(&metadata),
@@ -88,13 +96,32 @@ fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
+fn controller_of(metadata: &ObjectMeta) -> Option<&OwnerReference> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    owners.find(|owner| owner.controller == Some(true))
+}
+
+/// The pods of a Job are no replicas: each does work of its own.
+fn workload_of(metadata: &ObjectMeta) -> Option<Text> {
+    let controller = controller_of(metadata)?;
+    let has_replicas = !matches!(controller.kind.as_str(), "Job" | "DaemonSet" | "Node");
+    has_replicas.then(|| controller.name.as_str().into())
+}
+
+fn condition<'a>(
+    status: Option<&'a core::PodStatus>,
+    kind: &str,
+) -> Option<&'a core::PodCondition> {
+    let mut conditions = status?.conditions.iter().flatten();
+    conditions.find(|condition| condition.type_ == kind)
+}
+
 fn owner_of(metadata: &ObjectMeta) -> Owner {
     if annotation(metadata, MIRROR_POD).is_some() {
         return Owner::Kubelet;
     }
 
-    let mut owners = metadata.owner_references.iter().flatten();
-    let controller = owners.find(|owner| owner.controller == Some(true));
+    let controller = controller_of(metadata);
     let kind = controller.map(|controller| controller.kind.as_str());
     if kind == Some("DaemonSet") || annotation(metadata, DAEMON_SET_POD) == Some("true") {
         let name = controller.map_or("", |controller| &controller.name);

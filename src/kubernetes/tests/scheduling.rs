@@ -95,7 +95,7 @@ impl Cluster {
         let cluster = self.0.model();
         let new: Arc<scheduling::Node> =
             Node::from(from_value::<core::Node>(node("new")).unwrap()).spec;
-        let packing = DrainRules::default().drain(cluster, &cluster.nodes["old"]);
+        let packing = DrainRules::default().drain(cluster, &[&cluster.nodes["old"]]);
         packing
             .onto(&new, &[])
             .err()

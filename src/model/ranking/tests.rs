@@ -111,10 +111,10 @@ fn what_is_listed_as_sold_out_comes_last_and_keeps_its_order() {
 }
 
 #[test]
-fn unpriced_members_follow_by_size_and_gpus_come_after_all() {
+fn unpriced_members_follow_in_one_tier_and_gpus_come_after_all() {
     assert_eq!(
         cheapest("cx23+ cx43? cx23?a cx23?b ccx33", 0.0),
-        "ccx33 > cx23?a cx23?b > cx43? > cx23+"
+        "ccx33 > cx23?a cx23?b cx43? > cx23+"
     );
 }
 
@@ -177,7 +177,8 @@ proptest! {
             contenders.push(Contender::new(&index.to_string().into(), (group, &spec), &offer, bill));
         }
 
-        let mut rest = Vec::from_iter(&contenders);
+        let tied = with_unpriced_sizes_tied(&contenders);
+        let mut rest = Vec::from_iter(&tied);
         let mut expected = Vec::new();
         while !rest.is_empty() {
             let tier = best_of(&rest);

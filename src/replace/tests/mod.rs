@@ -1,5 +1,6 @@
 //! Scenarios for the planner: a snapshot in, a plan out.
 
+mod consolidation;
 mod repairs;
 mod rolls;
 mod stored_steps;

@@ -206,7 +206,7 @@ fn only_a_node_with_pods_or_at_the_minimum_gets_a_cheaper_successor() {
         world.pass(45 * MINUTE);
 
         world.machines[0].is_held = false;
-        world.settle();
+        world.pass(MINUTE);
         assert!(world.successors().is_empty());
         world.pass(11 * MINUTE);
         assert_eq!(

@@ -16,6 +16,8 @@ use crate::scheduling::{
     self, Cluster, DrainRules, HOSTNAME_LABEL, Pod, PodSpec, PodTemplate, Resources,
 };
 
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
 pub struct World {
     pub now: Timestamp,
     pub spec: model::Group,
@@ -74,6 +76,7 @@ impl World {
             machine_type: Named::new(cpus.to_string(), cpus.to_string()),
             location: Named::new(location, location),
             image: Some(Image::default()),
+            labels: [(ZONE.to_owned(), location.to_owned())].into(),
             hourly: Some(cpus.into()),
             shape: Some(Shape {
                 cpus,
@@ -137,7 +140,12 @@ impl World {
         let name = self.name(index);
         let node = scheduling::Node {
             name: name.clone(),
-            labels: [(HOSTNAME_LABEL, &*name)].into_iter().collect(),
+            labels: [
+                (HOSTNAME_LABEL, &*name),
+                (ZONE, &*self.machines[index].facts.location.name),
+            ]
+            .into_iter()
+            .collect(),
             taints: Vec::new(),
             allocatable: self.machines[index].capacity.clone(),
         };
@@ -163,14 +171,20 @@ impl World {
     }
 
     /// The pod requests one CPU, and has the label `app=web`.
-    pub fn run_pod(&mut self, index: usize, mut spec: PodSpec) {
+    pub fn run_pod(&mut self, index: usize, spec: PodSpec) {
+        self.add_pod(self.name(index), spec, None);
+    }
+
+    /// With no Node's name, it is unschedulable.
+    pub fn add_pod(&mut self, node: Text, mut spec: PodSpec, workload: Option<&str>) {
         spec.requests = Resources::from_iter([("cpu", Quantity::units(1))]);
-        let node = self.name(index);
         let template = PodTemplate {
+            workload: workload.map(Text::from),
+            is_unschedulable: node.is_empty(),
             namespace: "shop".into(),
             labels: [("app", "web")].into_iter().collect(),
-            is_terminating: false,
             spec: Arc::new(spec),
+            ..PodTemplate::default()
         };
         self.cluster.pods.put(Pod {
             name: format!("{node}-{}", self.cluster.pods.on(&node).len()).into(),
@@ -188,6 +202,15 @@ impl World {
         self.cluster.nodes.remove(&name);
         self.machines[index].stage = Stage::Gone;
         self.machines[index].state = None;
+    }
+
+    /// Moves the pods of one machine to another, and removes it.
+    pub fn drain(&mut self, index: usize, onto: usize) {
+        for pod in self.cluster.pods.on(&self.name(index)).to_vec() {
+            let node = self.name(onto);
+            self.cluster.pods.put(Pod { node, ..pod });
+        }
+        self.remove(index);
     }
 
     pub fn restart(&mut self) {
@@ -313,6 +336,7 @@ impl World {
             billed: live,
             allowance: u32::MAX,
             budget_left: self.spec.max_hourly_cost,
+            limits_left: self.spec.limits,
             members: members.collect(),
             machines: machines.collect(),
         };

@@ -75,11 +75,11 @@ fn ask_model(cluster: &scheduling::Cluster, case: &Case) -> Result<(), Misfit> {
     let packing = if case.is_drain {
         let drained = &cluster.nodes[case.node_name(case::DRAINED).as_str()];
         assert_eq!(rules.evicted_from(cluster, &drained.name).count(), 1);
-        rules.drain(cluster, drained)
+        rules.drain(cluster, &[drained])
     } else {
         let mut pending = cluster.pods.on("").iter();
         let pod = pending.find(|pod| *pod.name == *case.name).unwrap();
-        Packing::new(Scene::new(cluster, rules, None), vec![pod])
+        Packing::new(Scene::new(cluster, rules, Vec::new()), vec![pod])
     };
 
     let target = &cluster.nodes[case.node_name(case::TARGET).as_str()];

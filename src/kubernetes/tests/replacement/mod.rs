@@ -229,7 +229,10 @@ async fn a_machine_of_a_withdrawn_type_rolls_for_new_user_data_and_vouches_for_n
         let requirements = json!({"include": ["cpx22", "cpx32"]});
         let changes =
             json!({"machineType": null, "requirements": requirements, "userData": user_data});
-        replacing(json!({"drifted": true, "budget": 3}), changes)
+        replacing(
+            json!({"drifted": true, "cheaper": false, "budget": 3}),
+            changes,
+        )
     };
     let (rig, old) = Rig::with_nodes(3, json!({})).await;
     rig.cloud.set_listed("cpx22", false);

@@ -1,4 +1,4 @@
-//! The replacement of machines that are needlessly dear.
+//! The replacement of machines that are needlessly expensive.
 
 use super::*;
 use crate::fleet::{Kind, Record};
@@ -37,7 +37,7 @@ impl Rig {
         );
         world.put_pod(Pod {
             claims: ["data".into()].into(),
-            ..pod_on(machine, "1")
+            ..pod_on(machine, "1500m")
         });
     }
 }
@@ -86,7 +86,7 @@ async fn a_server_from_before_the_rise_and_a_volume_elsewhere_are_no_saving() {
     }
     for machine in rig.cloud.machines() {
         rig.join(&machine, "3Gi");
-        rig.load(&machine, "1");
+        rig.load(&machine, "1500m");
     }
     rig.bind_volume_in("nbg1", &rig.cloud.machines()[1]);
     rig.reload(replacing(json!({"cheaper": true, "budget": 3}), members))

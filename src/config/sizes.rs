@@ -1,0 +1,56 @@
+//! Checks the keys that bound a group's size.
+
+use super::choice::read_memory;
+use super::file::{GroupFile, LimitsFile};
+use crate::model::{Limits, Quantity, Size};
+use crate::settings::Place;
+
+const LARGEST_MAX_SIZE: u32 = 100_000;
+/// No kubelet runs on less, so this is what turns limits into a number of machines.
+const SMALLEST_MACHINE: Size = Size {
+    cpus: 1.0,
+    memory_bytes: (512 << 20) as f64,
+};
+
+pub fn read_limits(file: &LimitsFile, at: &Place<'_>) -> Limits {
+    let memory = read_memory(&file.memory, &at.key("memory"));
+    if memory == Some(Quantity::ZERO) {
+        at.key("memory")
+            .fault("it allows no machine; raise it, or write `maxSize: 0` to stop the group");
+    }
+
+    Limits {
+        cpus: file.cpu.map(f64::from),
+        memory_bytes: memory.map(Quantity::as_f64),
+    }
+}
+
+/// The minimum and the maximum.
+pub fn read_bounds(file: &GroupFile, limits: Limits, at: &Place<'_>) -> (u32, u32) {
+    let floor = u32::from(file.sections.is_pool());
+    let mut min_size = file.min_size.unwrap_or(floor);
+    if min_size < floor {
+        at.key("minSize")
+            .warn("the cloud keeps one machine in this group, so the minimum is 1");
+        min_size = floor;
+    }
+
+    let max_size = match file.max_size {
+        Some(max_size) => max_size,
+        None if limits != Limits::default() => {
+            let most = limits.holds(SMALLEST_MACHINE).min(LARGEST_MAX_SIZE);
+            most.max(min_size)
+        }
+        None => {
+            at.key("maxSize")
+                .missing("missing; add the most machines that the group may have, or `limits`");
+            min_size
+        }
+    };
+    if max_size < min_size {
+        at.key("maxSize").fault(format!(
+            "{max_size} is below the minimum of {min_size}; raise it, or lower `minSize`"
+        ));
+    }
+    (min_size, max_size)
+}

@@ -1,0 +1,74 @@
+//! Fits the autoscaler's orders to the pending pods.
+
+use crate::fleet::{Context, Fleet, Member};
+use crate::model::MemberId;
+use crate::purchase::{Advice, Proposals};
+
+impl Fleet {
+    /// Takes the expander's advice, and returns the option to order first.
+    pub fn advise(&mut self, advice: Advice, proposals: &Proposals) -> Option<MemberId> {
+        let first = self.view().first_to_order(&advice.basket, proposals);
+        self.purchases.advise(advice);
+        first
+    }
+
+    pub(super) fn begin_loop_of_purchases(&mut self) {
+        let Context { now, calendar, .. } = self.cx;
+        if self.purchases.is_awaiting() {
+            let is_joining = self.view().awaits_machines();
+            self.purchases
+                .review_wait(self.cluster.last_unschedulable(), is_joining, calendar);
+        }
+        self.purchases.begin_loop(now, calendar);
+    }
+
+    /// How many of the machines that the autoscaler asks for are wanted. `None` means none yet, since
+    /// more pods are coming.
+    pub(super) fn wanted_of(&mut self, id: &MemberId, asked: u32) -> Option<u32> {
+        let view = self.view();
+        let member = self.groups.member(id)?;
+        let group = self.groups.get(&member.spec.name)?;
+
+        let (min_size, _) = self.groups.limits_of(group);
+        let missing = min_size.saturating_sub(view.live_in(group));
+        if member.spec.chooses_by_pods() && missing == 0 {
+            if self
+                .purchases
+                .is_too_early(self.cluster.last_unschedulable())
+            {
+                self.purchases.defer();
+                return None;
+            }
+            let fills_group = asked >= view.room_in(group);
+            if let Some(advice) = self.advice_without_expander(member, asked, fills_group) {
+                self.purchases.advise(advice);
+            }
+        }
+
+        let in_basket = self.purchases.take(id, self.cx.now);
+        Some(in_basket.map_or(asked, |count| count.max(missing).min(asked)))
+    }
+
+    /// The autoscaler asks no expander when its best tier has a single member. Its order stands,
+    /// unless that would strand pods or ignore their spread.
+    fn advice_without_expander(
+        &self,
+        member: &Member,
+        asked: u32,
+        fills_group: bool,
+    ) -> Option<Advice> {
+        let view = self.view();
+        let mut pending = self.cluster.model().pods.unschedulable();
+        let is_in_doubt =
+            fills_group || pending.any(|pod| pod.spec().location_spread_key().is_some());
+        if self.purchases.has_basket() || !is_in_doubt || !view.is_settled() {
+            return None;
+        }
+
+        let proposals = Proposals {
+            options: vec![(member.id.clone(), asked)],
+            pods: None,
+        };
+        view.purchase_question(&proposals)?.answer()
+    }
+}
