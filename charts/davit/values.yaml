@@ -90,7 +90,8 @@ autoscaler:
     tag: ""
     digest: ""
     pullPolicy: IfNotPresent
-  # Spread new nodes over the locations of one machine type, in place of filling the first.
+  # Spread new nodes over the locations of one machine type, in place of filling the first. davit
+  # then leaves the choice of sizes to least-waste.
   balance: false
   # Have davit keep its ranking in the priority expander's ConfigMap. False lets you bring your own.
   priorityConfigMap: true

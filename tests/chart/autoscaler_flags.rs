@@ -73,14 +73,21 @@ fn extra_flags_replace_repeat_and_remove() {
             "--cloud-config=/etc/autoscaler/cloud-config.yaml",
             "--cloud-provider=externalgrpc",
             "--enforce-node-group-min-size=false",
-            "--expander=priority,least-waste",
+            "--expander=priority,grpc,least-waste",
             "--frequent-loops-enabled=true",
+            "--grpc-expander-cert=/etc/davit-expander/tls.crt",
+            "--grpc-expander-url=127.0.0.1:8088",
+            "--ignore-daemonsets-utilization=true",
+            "--ignore-mirror-pods-utilization=true",
             "--initial-node-group-backoff-duration=3m",
             "--kube-client-burst=100",
             "--leader-elect-resource-name=cluster-autoscaler",
             "--max-node-group-backoff-duration=3m",
             "--max-nodes-total=12345678",
             "--namespace=scaling",
+            "--scale-down-delay-after-add=0s",
+            "--scale-down-delay-type-local=true",
+            "--scan-interval=2s",
             "--startup-taint=node.cloudprovider.kubernetes.io/uninitialized",
             "--startup-taint=node.cilium.io/agent-not-ready",
             "--startup-taint=cni.istio.io/not-ready",
@@ -150,4 +157,61 @@ fn the_users_own_priorities_stay_readable() {
     let release = Release::render("autoscaler: {priorityConfigMap: false}");
     assert!(release.find("ConfigMap", PRIORITIES).is_none());
     assert!(release.is_granted("scaling watch configmaps"));
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn both_containers_get_the_expander_unless_it_would_be_in_the_way() {
+    for (values, address) in [
+        ("", Some("127.0.0.1:8088")),
+        ("hostNetwork: true", Some("unix:///run/davit/expander.sock")),
+        ("autoscaler: {balance: true}", None),
+        ("autoscaler: {extraArgs: {expander: price}}", None),
+        (
+            "autoscaler: {extraArgs: {expander: grpc, grpc-expander-url: 'own:1', grpc-expander-cert: /own}}",
+            None,
+        ),
+    ] {
+        let release = Release::render(values);
+        let arguments = items(&release.container("davit")["args"]);
+        let mut arguments = arguments.filter_map(|argument| argument.as_str());
+        let served = arguments.find_map(|argument| argument.strip_prefix("--expander-listen="));
+        assert_eq!(served, address, "{values}");
+
+        let flags = release.autoscaler_flags();
+        let has_certificate = flags.contains(&"--grpc-expander-cert=/etc/davit-expander/tls.crt");
+        assert_eq!(has_certificate, address.is_some(), "{values}");
+        if let Some(address) = address {
+            assert!(flags.contains(&&*format!("--grpc-expander-url={address}")));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn requirements_bring_the_permissions_of_consolidation() {
+    for (config, is_granted) in [
+        ("{nodeGroups: [{name: a, requirements: {}}]}", true),
+        (
+            "{defaults: {requirements: {minCpu: 2}}, nodeGroups: [{name: a}]}",
+            true,
+        ),
+        (
+            "{defaults: {requirements: {minCpu: 2}}, nodeGroups: [{name: a, machineType: cx23}]}",
+            false,
+        ),
+    ] {
+        let release = Release::render(&format!("autoscaler: {{enabled: false}}\nconfig: {config}"));
+        for grant in [
+            "* patch nodes",
+            "* watch pods",
+            "* watch poddisruptionbudgets",
+        ] {
+            assert_eq!(
+                release.is_granted(grant),
+                is_granted,
+                "{grant} for {config}"
+            );
+        }
+    }
 }

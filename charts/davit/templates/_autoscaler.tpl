@@ -68,22 +68,18 @@ startup-taint_{{ printf "%02d" (add1 $index) }}: {{ quote $key }}
 initial-node-group-backoff-duration: 3m
 max-node-group-backoff-duration: 3m
 {{- end }}
-{{- $holdsHours := false }}
-{{- range include "davit.groups" . | fromJsonArray }}
-  {{- if include "davit.isOn" .holdPaidHour }}{{ $holdsHours = true }}{{ end }}
-{{- end }}
-{{- $replaces := include "davit.replaces" . }}
-{{- if or $holdsHours $replaces }}
-{{/* A scale-up in one group would otherwise stop every roll, and waste the end of a paid hour. */ -}}
+{{/* A scale-up in one group would otherwise keep the empty nodes of all, and stop every roll. */ -}}
 scale-down-delay-type-local: true
 {{/* A local cooldown restarts the unneeded time, which alone keeps a new node as long as before. */ -}}
 scale-down-delay-after-add: 0s
-{{- end }}
-{{- if $replaces }}
+{{/* These pods go with their node, so they are no reason to keep it. */ -}}
+ignore-daemonsets-utilization: true
+ignore-mirror-pods-utilization: true
+{{/* A new pod is too young for the loop that it sets off, and each drain begins with a loop too. */ -}}
+scan-interval: 2s
+{{- if include "davit.replaces" . }}
 {{/* A Node whose pods did not fit a moment ago would otherwise not be tried for five minutes. */ -}}
 unremovable-node-recheck-timeout: 30s
-{{/* Nodes are drained one at a time, and each drain begins with a loop. */ -}}
-scan-interval: 2s
 {{- end }}
 {{- if .Values.autoscaler.balance }}
 balance-similar-node-groups: true
@@ -98,6 +94,15 @@ balancing-label: node.kubernetes.io/instance-type
 {{- $_ = set $own "cloud-config" "/etc/autoscaler/cloud-config.yaml" -}}
 {{- $_ = set $own "namespace" (include "davit.namespace" .) -}}
 {{- $_ = set $own "leader-elect-resource-name" .Values.autoscaler.leaseName -}}
+{{- /* Balancing would undo davit's choice, and the user may have an expander of their own. */ -}}
+{{- $givenNames := keys .Values.autoscaler.extraArgs | join " " -}}
+{{- if and .Values.autoscaler.enabled (not .Values.autoscaler.balance) (not (regexMatch "grpc.expander|balance.similar" $givenNames)) -}}
+  {{- $_ = set $own "expander" "priority,grpc,least-waste" -}}
+  {{- if contains "grpc" (toString (.Values.autoscaler.extraArgs.expander | default "grpc")) -}}
+    {{- $_ = set $own "grpc-expander-url" (include "davit.expanderAddress" .) -}}
+    {{- $_ = set $own "grpc-expander-cert" (include "davit.expanderCertificate" .) -}}
+  {{- end -}}
+{{- end -}}
 {{- $flags := dict -}}
 {{- range list $own .Values.autoscaler.extraArgs -}}
   {{- $given := dict -}}
@@ -148,6 +153,19 @@ balancing-label: node.kubernetes.io/instance-type
 
 {{- define "davit.autoscaler.usesPriorities" -}}
 {{- if has "priority" (include "davit.autoscaler.flag" (list . "expander" "") | splitList ",") }}true{{ end -}}
+{{- end }}
+
+{{- define "davit.expanderAddress" -}}
+{{- if include "davit.usesSocket" . }}unix:///run/davit/expander.sock{{ else }}127.0.0.1:8088{{ end -}}
+{{- end }}
+
+{{/* davit makes it as it starts, so the chart renders the same every time. */}}
+{{- define "davit.expanderCertificate" -}}
+/etc/davit-expander/tls.crt
+{{- end }}
+
+{{- define "davit.servesExpander" -}}
+{{- if eq (include "davit.autoscaler.flag" (list . "grpc-expander-cert" "")) (include "davit.expanderCertificate" .) }}true{{ end -}}
 {{- end }}
 
 {{- define "davit.keepsPriorities" -}}

@@ -28,6 +28,7 @@
     {{- fail (printf "config.nodeGroups[%d] needs a name" $index) -}}
   {{- end -}}
   {{- $group := mergeOverwrite (deepCopy ($config.defaults | default dict)) $own -}}
+  {{- if and $own.machineType (not (hasKey $own "requirements")) }}{{ $group = omit $group "requirements" }}{{ end -}}
   {{- $cloud := get $config.clouds (include "davit.text" ($group.cloud | default (keys $config.clouds | sortAlpha | first))) -}}
   {{- if not (and (kindIs "map" $cloud) (hasKey $cloud "cloudstack")) }}{{ $group = omit $group "cloudstack" }}{{ end -}}
   {{- $groups = append $groups $group -}}
@@ -50,11 +51,21 @@
 {{- if kindIs "map" . }}{{ include "davit.text" .key }}{{ else }}{{ regexFind "^[^=:]+" (include "davit.text" . | trim) }}{{ end -}}
 {{- end }}
 
-{{/* "true" if any group replaces machines, or nothing. */}}
+{{/* "true" if the pending pods can decide between two members, or nothing. */}}
+{{- define "davit.hasChoice" -}}
+{{- $groups := include "davit.groups" . | fromJsonArray -}}
+{{- $hasChoice := gt (len $groups) 1 -}}
+{{- range $groups -}}
+  {{- if eq (toString .strategy | lower) "cheapest" }}{{ $hasChoice = true }}{{ end -}}
+{{- end -}}
+{{- if $hasChoice }}true{{ end -}}
+{{- end }}
+
+{{/* "true" if any group replaces machines, or nothing. One with requirements does by default. */}}
 {{- define "davit.replaces" -}}
 {{- $replaces := false -}}
 {{- range include "davit.groups" . | fromJsonArray -}}
-  {{- if kindIs "map" .replace }}{{ $replaces = true }}{{ end -}}
+  {{- if or (kindIs "map" .replace) (kindIs "map" .requirements) }}{{ $replaces = true }}{{ end -}}
 {{- end -}}
 {{- if $replaces }}true{{ end -}}
 {{- end }}

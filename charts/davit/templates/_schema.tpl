@@ -77,7 +77,7 @@ have been 010, 1 may have been 1.0, and true may have been yes. That is harmless
 an id, or a duration of zero, which needs no unit.
 */}}
 {{- define "davit.schema.spelling" -}}
-{{- $amounts := splitList " " "budget diskOverhead evictionHard kubeReserved maxMemory memoryOverhead minMemory minSaving resources staticPods systemReserved" }}
+{{- $amounts := splitList " " "budget capacity diskOverhead evictionHard kubeReserved maxMemory memory memoryOverhead minMemory minSaving resources staticPods systemReserved" }}
 {{- $ids := splitList " " "firewalls image mode networks placementGroup primaryIPs sshKeys" }}
 {{- $durations := splitList " " "drainTimeout maxNodeProvisionTime minAge minLifetime olderThan paidHourMargin scaleDownUnneededTime scaleDownUnreadyTime unreadyFor" }}
 {{- $isSafe := false }}

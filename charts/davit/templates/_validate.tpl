@@ -60,7 +60,7 @@ extraContainers has the name {{ .name }}, which the chart uses: choose another
 extraEnv sets {{ .name }}, which the chart sets: remove it
 {{- end }}
 {{- end }}
-{{- $volumes := list "davit-config" "davit-tls" "davit-autoscaler" "davit-socket" }}
+{{- $volumes := list "davit-config" "davit-tls" "davit-autoscaler" "davit-socket" "davit-expander" }}
 {{- range .Values.extraVolumes }}
 {{- if has .name $volumes }}
 extraVolumes repeats the volume name {{ quote .name }}: choose another
@@ -71,7 +71,7 @@ extraVolumes repeats the volume name {{ quote .name }}: choose another
 {{- if not (has .name $volumes) }}
 extraVolumeMounts names the volume {{ quote .name }}: add it to extraVolumes
 {{- end }}
-{{- if has (clean .mountPath) (list "/etc/davit" "/etc/davit-tls" "/etc/autoscaler" "/run/davit") }}
+{{- if has (clean .mountPath) (list "/etc/davit" "/etc/davit-tls" "/etc/davit-expander" "/etc/autoscaler" "/run/davit") }}
 extraVolumeMounts would hide the chart's files in {{ clean .mountPath }}: mount elsewhere, or use credentials.extraSecrets
 {{- end }}
 {{- end }}
@@ -141,8 +141,8 @@ autoscaler.extraArgs sets {{ . }}, which never reaches davit: put the groups in 
 {{- end }}
 {{- if not (regexMatch "^(0\\.0\\.0\\.0|\\[::\\])?:[1-9][0-9]*$" (include "davit.autoscaler.flag" (list . "address" ":8085"))) }}
 autoscaler.extraArgs sets an address that the kubelet cannot probe: write it as ":<port>"
-{{- else if has (include "davit.autoscaler.port" .) (list "8086" "8087") }}
-autoscaler.extraArgs sets an address on one of davit's ports, 8086 and 8087: choose another
+{{- else if has (include "davit.autoscaler.port" .) (list "8086" "8087" "8088") }}
+autoscaler.extraArgs sets an address on one of davit's ports, 8086 to 8088: choose another
 {{- end }}
 {{- if and (get $flags "balancing-label") (get $flags "balancing-ignore-label") }}
 autoscaler.extraArgs sets balancing-ignore-label, which the autoscaler refuses beside autoscaler.balance or balancing-label

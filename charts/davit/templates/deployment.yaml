@@ -1,5 +1,6 @@
 {{- $fullname := include "davit.fullname" . -}}
 {{- $shared := .Values.autoscaler.enabled -}}
+{{- $expander := include "davit.servesExpander" . -}}
 {{- $host := include "davit.bindHost" . -}}
 {{- $image := include "davit.image" (dict "root" . "image" .Values.image "tag" .Chart.AppVersion) -}}
 apiVersion: apps/v1
@@ -111,6 +112,10 @@ spec:
             - --tls-key=/etc/davit-tls/tls.key
             - --tls-client-ca=/etc/davit-tls/ca.crt
             {{- end }}
+            {{- if $expander }}
+            - --expander-listen={{ include "davit.expanderAddress" . }}
+            - --expander-cert={{ include "davit.expanderCertificate" . }}
+            {{- end }}
             {{- if include "davit.keepsPriorities" . }}
             - --keep-priorities={{ include "davit.autoscaler.namespace" . }}
             {{- end }}
@@ -169,6 +174,9 @@ spec:
             {{- if include "davit.usesSocket" . }}
             - {name: davit-socket, mountPath: /run/davit}
             {{- end }}
+            {{- if $expander }}
+            - {name: davit-expander, mountPath: /etc/davit-expander}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -205,6 +213,9 @@ spec:
             {{- if include "davit.usesSocket" . }}
             - {name: davit-socket, mountPath: /run/davit}
             {{- end }}
+            {{- if $expander }}
+            - {name: davit-expander, mountPath: /etc/davit-expander, readOnly: true}
+            {{- end }}
             {{- with .Values.autoscaler.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -232,6 +243,10 @@ spec:
         {{- end }}
         {{- if include "davit.usesSocket" . }}
         - name: davit-socket
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+        {{- end }}
+        {{- if $expander }}
+        - name: davit-expander
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
         {{- end }}
         {{- with .Values.extraVolumes }}

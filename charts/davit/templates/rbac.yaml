@@ -17,6 +17,7 @@ kind: ServiceAccount
 {{- /* davit itself needs only what its config switches on. */}}
 {{- $features := (include "davit.config" . | fromJson).kubernetes | default dict }}
 {{- $replaces := include "davit.replaces" . }}
+{{- $readsPods := or $replaces (include "davit.hasChoice" .) }}
 {{- $makesTokens := false }}
 {{- $protectsVolumes := false }}
 {{- $mayManageFirewall := false }}
@@ -31,7 +32,7 @@ kind: ServiceAccount
   {{- end }}
 {{- end }}
 
-{{- $readsNodes := or $protectsVolumes $mayManageFirewall (include "davit.isNotOff" $features.readTaints) (include "davit.isNotOff" $features.learnCapacity) }}
+{{- $readsNodes := or $readsPods $protectsVolumes $mayManageFirewall (include "davit.isNotOff" $features.readTaints) (include "davit.isNotOff" $features.learnCapacity) }}
 
 {{- $verbs := list }}
 {{- if $readsNodes }}{{ $verbs = list "list" "watch" }}{{ end }}
@@ -55,10 +56,12 @@ kind: ServiceAccount
 {{- include "davit.grant" (dict "root" . "name" "volumes" "rules" $rules) }}
 {{- end }}
 
-{{- if $replaces }}
+{{- if $readsPods }}
 {{- $rules := include "davit.rule" (list "" "pods" (list "list" "watch")) }}
+{{- if $replaces }}
 {{- $rules = printf "%s\n%s" $rules (include "davit.rule" (list "policy" "poddisruptionbudgets" (list "list" "watch"))) }}
 {{- $rules = printf "%s\n%s" $rules (include "davit.rule" (list "storage.k8s.io" "csinodes" (list "list" "watch"))) }}
+{{- end }}
 {{- include "davit.grant" (dict "root" . "name" "workloads" "rules" $rules) }}
 {{- end }}
 
