@@ -6,6 +6,7 @@ mod choice;
 mod cks;
 mod cloudstack;
 mod cost;
+mod defaults;
 mod failover;
 mod fence;
 mod hetzner;

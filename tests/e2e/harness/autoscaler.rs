@@ -76,6 +76,17 @@ impl World {
         let mut command = self.autoscaler_command();
         command.args(args.iter().map(|arg| arg.as_str().unwrap()));
         command.arg("--cloud-config=externalgrpc.yaml");
+        command.args([
+            "--grpc-expander-cert=expander.crt",
+            "--grpc-expander-url",
+            &self.expander,
+        ]);
+        // A test may name an expander that nothing serves.
+        command.args(
+            flags
+                .iter()
+                .filter(|flag| flag.starts_with("--grpc-expander-url")),
+        );
         let kubeconfig = self.grant("kube-system", "autoscaler", &values);
         command.arg("--kubeconfig").arg(kubeconfig);
         Autoscaler::spawn(self, "autoscaler", command)

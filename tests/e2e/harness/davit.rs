@@ -37,7 +37,7 @@ impl World {
         Davit::start(self, "davit", command).await
     }
 
-    /// Serves a config with the chart's rights, and has davit keep the priority ConfigMap.
+    /// Serves a config with the chart's rights, the priority ConfigMap and the expander.
     pub async fn davit_in_cluster(&self, config: &Value) -> Davit {
         self.write("davit.yaml", format!("{config:#}"));
         let values = json!({"config": config});
@@ -49,7 +49,9 @@ impl World {
             "serve",
             "--config=davit.yaml",
             "--keep-priorities=kube-system",
+            "--expander-cert=expander.crt",
         ]);
+        command.args(["--expander-listen", &self.expander]);
         Davit::start(self, "davit", command).await
     }
 

@@ -7,8 +7,10 @@ use std::time::Duration;
 use davit::testing::cloudstack::{CloudStack, KubernetesNode};
 use davit::testing::hetzner::Hetzner;
 use davit::testing::{Api as _, LiveCloud, SimMachine, Simulator};
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -64,6 +66,7 @@ struct Shared {
 pub struct Kubelets {
     shared: Arc<Mutex<Shared>>,
     nodes: Api<Node>,
+    pods: reflector::Store<Pod>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -75,7 +78,13 @@ impl Kubelets {
         timeline: Timeline,
     ) -> Self {
         let (shared, nodes) = (Arc::default(), Api::all(client.clone()));
+        let (pods, writer) = reflector::store();
+        let bound = watcher::Config::default().fields("spec.nodeName!=");
+        let events = watcher(Api::<Pod>::all(client.clone()), bound).default_backoff();
+        let following = events.reflect(writer).for_each(async |_| {});
+
         let mut worker = Worker {
+            pods: pods.clone(),
             shared: Arc::clone(&shared),
             nodes: nodes.clone(),
             client,
@@ -86,7 +95,7 @@ impl Kubelets {
             registered: BTreeSet::new(),
             refusals_told: 0,
         };
-        let task = tokio::spawn(async move {
+        let working = async move {
             let mut last_error = String::new();
             loop {
                 // The next round makes up for a failed one.
@@ -98,10 +107,14 @@ impl Kubelets {
                 }
                 tokio::time::sleep(PERIOD).await;
             }
+        };
+        let task = tokio::spawn(async {
+            futures::join!(following, working);
         });
         Self {
             shared,
             nodes,
+            pods,
             _task: AbortOnDropHandle::new(task),
         }
     }
@@ -189,6 +202,18 @@ impl Kubelets {
         self.shared.lock().deleted.clone()
     }
 
+    /// In all namespaces, and without those that are being deleted.
+    pub fn running_pod_count(&self) -> usize {
+        let is_running = |pod: &&Arc<Pod>| {
+            let phase = pod
+                .status
+                .as_ref()
+                .and_then(|status| status.phase.as_deref());
+            phase == Some("Running") && pod.metadata.deletion_timestamp.is_none()
+        };
+        self.pods.state().iter().filter(is_running).count()
+    }
+
     pub async fn nodes(&self) -> Vec<Node> {
         self.nodes.list(&ListParams::default()).await.unwrap().items
     }
@@ -203,6 +228,8 @@ impl Kubelets {
 struct Worker {
     shared: Arc<Mutex<Shared>>,
     client: Client,
+    /// Those that are bound to a Node.
+    pods: reflector::Store<Pod>,
     nodes: Api<Node>,
     hetzner: Simulator<Hetzner>,
     cloudstack: Simulator<CloudStack>,
@@ -297,8 +324,7 @@ impl Worker {
     }
 
     async fn tend_pods(&self) -> kube::Result<()> {
-        let bound = ListParams::default().fields("spec.nodeName!=");
-        for pod in Api::<Pod>::all(self.client.clone()).list(&bound).await? {
+        for pod in self.pods.state() {
             let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap());
             let node = pod.spec.as_ref().and_then(|it| it.node_name.as_ref());
             if node.is_some_and(|it| self.shared.lock().dead.contains(it)) {
@@ -306,11 +332,21 @@ impl Worker {
             }
             let phase = pod.status.as_ref().and_then(|it| it.phase.as_deref());
             if pod.metadata.deletion_timestamp.is_some() {
-                let now = DeleteParams::default().grace_period(0);
+                // A StatefulSet's next pod has the same name.
+                let same_pod = Preconditions {
+                    uid: pod.uid(),
+                    resource_version: None,
+                };
+                let now = DeleteParams::default()
+                    .grace_period(0)
+                    .preconditions(same_pod);
                 unless_gone(pods.delete(&pod.name_any(), &now).await)?;
             } else if phase == Some("Pending") {
                 let ready = json!({"type": "Ready", "status": "True"});
-                let status = json!({"status": {"phase": "Running", "conditions": [ready]}});
+                let status = json!({
+                    "metadata": {"resourceVersion": pod.resource_version()},
+                    "status": {"phase": "Running", "conditions": [ready]},
+                });
                 let (params, patch) = (PatchParams::default(), Patch::Strategic(status));
                 unless_gone(pods.patch_status(&pod.name_any(), &params, &patch).await)?;
             }
@@ -346,7 +382,7 @@ fn live_machines(shared: &Mutex<Shared>) -> Vec<SimMachine> {
 
 fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
     match result {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        Err(kube::Error::Api(status)) if [404, 409].contains(&status.code) => Ok(()),
         other => other.map(drop),
     }
 }

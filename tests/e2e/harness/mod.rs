@@ -5,6 +5,7 @@
 mod autoscaler;
 mod chart;
 mod davit;
+mod init;
 mod kubelets;
 mod node;
 mod pods;
@@ -31,7 +32,7 @@ pub use kubelets::{Kubelets, Readiness};
 pub use node::{Cloud, ProviderId, worker as stand_in_node};
 pub use pods::Pods;
 pub use release::{Release, Replica};
-use support::{ControlPlane, Options, PATIENCE, eventually, eventually_within};
+use support::{ControlPlane, Options, PATIENCE, eventually, eventually_within, free_port};
 pub use timeline::Timeline;
 pub use tripwire::Tripwire;
 
@@ -48,6 +49,8 @@ pub struct World {
     pub hetzner_api: Served,
     pub cloudstack_api: Served,
     pub timeline: Timeline,
+    /// `host:port` of davit's expander.
+    expander: String,
     dir: PathBuf,
     _turn: MutexGuard<'static, ()>,
 }
@@ -82,12 +85,18 @@ impl World {
             hetzner,
             cloudstack,
             timeline,
+            expander: format!("127.0.0.1:{}", free_port()),
             dir,
             _turn: turn,
         };
         world.write("token", hetzner::TOKEN);
         let cloud_config = cloudstack::cloud_config(&world.cloudstack_api.endpoint);
         world.write("cloud-config", &cloud_config);
+
+        // An autoscaler needs it even in the tests where nothing serves the expander.
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+        world.write("expander.crt", made.cert.pem());
+        world.write("expander.crt.key", made.signing_key.serialize_pem());
         world
     }
 
@@ -140,6 +149,19 @@ impl World {
         .await;
         self.note(format!("{group} has size {size}"));
         machines
+    }
+
+    /// How many evictions the API server has granted.
+    pub fn eviction_count(&self) -> u64 {
+        let metrics = self.plane.kubectl(&["get", "--raw=/metrics"]);
+        let is_granted_eviction = |line: &&str| {
+            line.starts_with(r#"apiserver_request_total{code="201""#)
+                && line.contains(r#"subresource="eviction""#)
+        };
+        let lines = metrics.lines().filter(is_granted_eviction);
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
     }
 
     /// Makes a group's Nodes an hour old. Both davit and the autoscaler take a young unready Node

@@ -10,9 +10,9 @@ use support::eventually;
 /// Like pods, named `<app>-<index>`. No controller replaces one that is evicted.
 #[derive(Clone)]
 pub struct Pods {
-    app: String,
-    count: usize,
-    max_unavailable: usize,
+    pub app: String,
+    pub count: usize,
+    max_unavailable: Option<usize>,
     /// Each pod's `spec`.
     pub spec: Value,
 }
@@ -25,7 +25,7 @@ impl Pods {
         Self {
             app: app.to_owned(),
             count,
-            max_unavailable: 1,
+            max_unavailable: Some(1),
             spec: json!({"containers": [container]}),
         }
     }
@@ -47,8 +47,19 @@ impl Pods {
 
     /// The disruption budget that [`World::deploy`] gives them, in place of one.
     pub fn max_unavailable(mut self, count: usize) -> Self {
-        self.max_unavailable = count;
+        self.max_unavailable = Some(count);
         self
+    }
+
+    pub fn without_budget(mut self) -> Self {
+        self.max_unavailable = None;
+        self
+    }
+
+    /// In millicores and MiB.
+    pub fn sized(self, [cpu, memory]: [u64; 2]) -> Self {
+        self.request("cpu", &format!("{cpu}m"))
+            .request("memory", &format!("{memory}Mi"))
     }
 
     /// Puts the pods on a Node without asking the scheduler.
@@ -90,14 +101,11 @@ impl World {
             *grace_period = 1.into();
         }
         let spec = json!({"replicas": pods.count, "selector": selector, "template": template});
-        for (version, kind, spec) in [
-            ("apps/v1", "Deployment", spec),
-            (
-                "policy/v1",
-                "PodDisruptionBudget",
-                json!({"maxUnavailable": pods.max_unavailable, "selector": selector}),
-            ),
-        ] {
+        let budget = pods
+            .max_unavailable
+            .map(|count| json!({"maxUnavailable": count, "selector": selector}));
+        let budget = budget.map(|spec| ("policy/v1", "PodDisruptionBudget", spec));
+        for (version, kind, spec) in [("apps/v1", "Deployment", spec)].into_iter().chain(budget) {
             let object =
                 json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
             self.plane.apply(&object.to_string());

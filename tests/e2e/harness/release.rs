@@ -26,6 +26,7 @@ pub struct Replica<'a> {
     pod: Value,
     grpc: String,
     http: String,
+    expander: String,
 }
 
 impl<'a> Release<'a> {
@@ -91,6 +92,7 @@ impl<'a> Release<'a> {
             pod: pods[index].clone(),
             grpc: format!("127.0.0.1:{}", free_port()),
             http: format!("127.0.0.1:{}", free_port()),
+            expander: format!("127.0.0.1:{}", free_port()),
         })
     }
 
@@ -194,10 +196,11 @@ impl Replica<'_> {
     }
 
     fn remap(&self, text: &str) -> String {
-        let address = regex_lite::Regex::new(r"[^= ]*:(8086|8087)\b").unwrap();
+        let address = regex_lite::Regex::new(r"[^= ]*:(8086|8087|8088)\b").unwrap();
         let text = address.replace_all(text, |found: &regex_lite::Captures| match &found[1] {
             "8086" => self.grpc.clone(),
-            _ => self.http.clone(),
+            "8087" => self.http.clone(),
+            _ => self.expander.clone(),
         });
         text.replace("/etc/", &format!("{}/etc/", self.name()))
     }

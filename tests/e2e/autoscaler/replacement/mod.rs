@@ -1,4 +1,4 @@
-//! Rolls, repairs and savings, with real Deployments and disruption budgets.
+//! Rolls and repairs, with real Deployments and disruption budgets.
 
 mod annotations;
 mod failures;
@@ -6,7 +6,6 @@ mod full_roll;
 mod local_volumes;
 mod repairs;
 mod rolls;
-mod savings;
 mod scene;
 mod scheduling;
 
