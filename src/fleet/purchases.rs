@@ -131,21 +131,20 @@ impl Purchases {
         self.advice = None;
     }
 
-    /// How many of the machines that the autoscaler asks for belong to the basket. `None` if there is
-    /// no basket.
-    pub fn take(&mut self, member: &str, now: Instant) -> Option<u32> {
+    /// Takes up to `most` machines of the member out of the basket. `None` if there is no basket.
+    pub fn take(&mut self, member: &str, most: u32, now: Instant) -> Option<u32> {
         self.deferrals = 0;
         self.has_ordered = true;
 
         if let Some(due) = &mut self.due {
-            return Some(due.remove(member).unwrap_or(0));
+            return Some(take_from(due, member, most));
         }
         let Advice {
             mut basket,
             is_worth_awaiting,
         } = self.advice.take()?;
+        let count = take_from(&mut basket, member, most);
         self.awaited_since = is_worth_awaiting.then_some(self.loop_began);
-        let count = basket.remove(member).unwrap_or(0);
         self.rest = Some((basket, now));
         Some(count)
     }
@@ -155,4 +154,15 @@ impl Purchases {
         self.rest = None;
         self.awaited_since = None;
     }
+}
+
+fn take_from(basket: &mut Basket, member: &str, most: u32) -> u32 {
+    let Some(count) = basket.get_mut(member) else {
+        return 0;
+    };
+
+    let taken = most.min(*count);
+    *count -= taken;
+    basket.retain(|_, count| *count > 0);
+    taken
 }

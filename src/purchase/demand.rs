@@ -4,13 +4,13 @@
 //! own code. Constraints between different workloads are left out. That errs towards buying too
 //! little, which the next loop makes up for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{Allowance, Demand, Offer, Question};
-use crate::model::{MemberId, Text};
+use super::{Allowance, Demand, Offer, Question, spread};
+use crate::model::MemberId;
 use crate::scheduling::{
-    Cluster, DrainRules, Family, Node, ObjectName, Pod, PodSpec, Resources, Scene,
-    hosts_of_replicas, is_location_key,
+    Cluster, DrainRules, Family, ObjectName, Pod, PodSpec, Resources, Scene, hosts_of_replicas,
+    is_location_key,
 };
 
 /// What the autoscaler could order in this loop.
@@ -88,10 +88,21 @@ impl Situation<'_> {
 
             let replicas = kind.family.and_then(|family| hosts.get(&family));
             match kind.spec.location_spread_key().zip(replicas) {
-                Some((key, hosts)) => demands.extend(spread(demand, key, hosts, &self.offers)),
+                Some((key, hosts)) => {
+                    demands.extend(spread::share_out(demand, kind.spec, key, hosts, &self))
+                }
                 None => demands.push(demand),
             }
         }
+
+        let enough = candidates.iter().map(|candidate| {
+            let (index, count) = candidate.option?;
+            let mut tallies = tallies.values();
+            tallies
+                .all(|tally| tally.listed.get(&index) == Some(&tally.count))
+                .then_some(count)
+        });
+        let enough = enough.collect();
 
         let unschedulable = self.cluster.pods.unschedulable();
         let unschedulable = unschedulable
@@ -101,6 +112,7 @@ impl Situation<'_> {
             unschedulable,
             offers: self.offers,
             free,
+            enough,
             allowances: self.allowances,
             cluster_hourly: self.cluster_hourly,
             demands,
@@ -223,42 +235,4 @@ fn most_per_machine(spec: &PodSpec, tally: &Tally, candidates: &[Candidate]) -> 
         most = most.max(listed.div_ceil(machines.max(1)));
     }
     most
-}
-
-/// Ties each pod to the location with the fewest replicas, among those that can take it.
-fn spread(demand: Demand, key: &str, hosts: &[&Node], offers: &[Offer]) -> Vec<Demand> {
-    let takers = offers
-        .iter()
-        .zip(&demand.takers)
-        .filter(|(_, takes)| **takes);
-    let domains: BTreeSet<&Text> = takers
-        .filter_map(|(offer, _)| offer.node.labels.get(key))
-        .collect();
-
-    let mut shares = Vec::new();
-    for domain in domains {
-        let is_inside = |node: &Node| node.labels.get(key) == Some(domain);
-        let mut share = Demand {
-            count: 0,
-            ..demand.clone()
-        };
-        for (takes, offer) in share.takers.iter_mut().zip(offers) {
-            *takes &= is_inside(&offer.node);
-        }
-
-        let running = hosts.iter().filter(|host| is_inside(host)).count() as u32;
-        shares.push((running, share));
-    }
-
-    // A single replica is as well spread in one location as in another.
-    if shares.is_empty() || demand.count == 1 && hosts.is_empty() {
-        return vec![demand];
-    }
-    for _ in 0..demand.count {
-        let replicas = |(running, share): &&mut (u32, Demand)| running + share.count;
-        if let Some((_, emptiest)) = shares.iter_mut().min_by_key(replicas) {
-            emptiest.count += 1;
-        }
-    }
-    shares.into_iter().map(|(_, share)| share).collect()
 }

@@ -6,6 +6,7 @@
 mod demand;
 mod machine;
 mod search;
+mod spread;
 #[cfg(test)]
 mod tests;
 
@@ -51,6 +52,9 @@ pub struct Question {
     offers: Vec<Offer>,
     /// What each offer has left beside its DaemonSets.
     free: Vec<Resources>,
+    /// How many of each the autoscaler has put all the pods on. It knows real Nodes, which are a little
+    /// larger than their templates.
+    enough: Vec<Option<u32>>,
     allowances: Vec<Allowance>,
     cluster_hourly: Option<f64>,
     demands: Vec<Demand>,
@@ -87,7 +91,8 @@ impl Question {
 
         let mut basket = Basket::new();
         for offer in machines {
-            *basket.entry(self.offers[offer].member.clone()).or_default() += 1;
+            let count = basket.entry(self.offers[offer].member.clone()).or_default();
+            *count = self.enough[offer].unwrap_or(u32::MAX).min(*count + 1);
         }
 
         let served = self.demands.iter().map(|demand| demand.count).sum::<u32>() - stranded;

@@ -9,7 +9,7 @@ use super::*;
 use crate::model::Quantity;
 use crate::scheduling::{
     Cluster, DrainRules, HostPort, ObjectName, Owner, Pod, PodSpec, PodTemplate, Requirement,
-    Selector,
+    Selector, Spread,
 };
 
 const ZONE: &str = "topology.kubernetes.io/zone";
@@ -290,4 +290,31 @@ fn only_a_basket_for_all_pods_with_some_tied_to_a_location_is_worth_awaiting() {
             "{tied_pods} and {free_pods}"
         );
     }
+}
+
+#[test]
+fn a_strict_spread_buys_no_more_than_a_location_that_is_sold_out_allows() {
+    let spread = Spread {
+        topology_key: ZONE.into(),
+        selector: Selector::default(),
+        max_skew: 2,
+        min_domains: 1,
+        honors_node_affinity: true,
+        honors_taints: false,
+    };
+    let spec = PodSpec {
+        spread: vec![spread],
+        ..PodSpec::default()
+    };
+    let mut case = Case::new(&["a", "b"]).with_pods(32, 1, spec);
+    assert_eq!(case.basket(), "1 c16-a, 1 c16-b");
+
+    let elsewhere = Node {
+        labels: [(ZONE, "c")].into_iter().collect(),
+        ..Node::default()
+    };
+    case.cluster
+        .nodes
+        .insert("full".into(), Arc::new(elsewhere));
+    assert_eq!(case.basket(), "1 c2-a, 1 c2-b");
 }

@@ -82,11 +82,13 @@ pub fn reason_for(
 
 /// The autoscaler removes an empty Node by itself, so it has the first turn.
 pub fn has_outlasted_scale_down(cx: &Context, old: &Host, notes: &Notes) -> bool {
-    let wait = cx.group.unneeded_time.saturating_add(SCALE_DOWN_LAG);
-    !old.machine.is_held
-        && notes
-            .due
-            .is_some_and(|due| later(due.since, wait) <= cx.now)
+    let is_overdue = |due: Due| scaled_down_by(cx, due.since) <= cx.now;
+    !old.machine.is_held && notes.due.is_some_and(is_overdue)
+}
+
+/// When the autoscaler will have removed a Node that has been empty since then, if it is going to.
+pub fn scaled_down_by(cx: &Context, since: Timestamp) -> Timestamp {
+    later(since, cx.group.unneeded_time.saturating_add(SCALE_DOWN_LAG))
 }
 
 /// Whether the last try stays on the Node of a machine that is not due. A saving comes and goes

@@ -31,6 +31,8 @@ pub struct Context<'a> {
     awaited: BTreeSet<Key>,
     /// How many machines it replaces at a time.
     pub budget: u32,
+    /// By how many machines it is above its maximum, not counting those successors.
+    pub excess: u32,
     /// The fingerprints of the launch configurations that it would order now.
     makes: BTreeSet<String>,
     /// A failed look-up hides some of them.
@@ -121,6 +123,7 @@ impl<'a> Context<'a> {
             hosts,
             awaited,
             budget,
+            excess: size.saturating_sub(group.spec.max_size),
             makes,
             has_unknown_make,
         })

@@ -133,7 +133,7 @@ impl Load {
                 continue;
             };
             if *setback == Setback::NotDrained {
-                undrained.push(progress.since);
+                undrained.push((progress.since, progress.reason));
             }
 
             let Some(wait) = self.pause_of(cx, progress) else {
@@ -150,12 +150,21 @@ impl Load {
         // What keeps two Nodes from a drain, such as pods that wait for any new room, would keep
         // the next one too, and each try costs a machine.
         undrained.sort();
-        if let [.., _, last] = undrained[..] {
-            let until = later(last, backoff::AFTER_SECOND_UNDRAINED);
-            let setback = Setback::NotDrained;
-            if cx.now < until {
-                self.pause.get_or_insert(Wait::Pause { setback, until });
-            }
+        let [.., _, (last, reason)] = undrained[..] else {
+            return;
+        };
+        let until = later(last, backoff::AFTER_SECOND_UNDRAINED);
+        if until <= cx.now {
+            return;
+        }
+
+        let setback = Setback::NotDrained;
+        let pause = Wait::Pause { setback, until };
+        if reason == Reason::Cheaper {
+            // All machines of one merge fail together, which must not keep pods pending.
+            self.pauses_by_reason.entry(reason).or_insert(pause);
+        } else {
+            self.pause.get_or_insert(pause);
         }
     }
 
@@ -189,13 +198,15 @@ impl Purse {
         }
     }
 
-    pub fn check(&self, cx: &Context, member: &Member) -> Result<(), Wait> {
-        self.check_within(cx, member, cx.budget)
-    }
-
-    /// `surge` is by how many machines the group may pass its maximum.
-    fn check_within(&self, cx: &Context, member: &Member, surge: u32) -> Result<(), Wait> {
+    pub fn check(&self, cx: &Context, member: &Member, reason: Reason) -> Result<(), Wait> {
         let group = cx.group;
+        let surge = match reason {
+            // In a full group no Node can be drained until every pending pod has a place.
+            Reason::Full => group.spec.max_size,
+            // A merge is how a group that is above its maximum returns to it.
+            Reason::Cheaper => cx.budget.max(cx.excess + 1),
+            _ => cx.budget,
+        };
         let (ordered, spent) = self
             .by_group
             .get(&group.spec.name)
@@ -224,12 +235,7 @@ impl Purse {
     }
 
     pub fn spend(&mut self, cx: &Context, member: &Member, reason: Reason) -> Result<(), Wait> {
-        // In a full group no Node can be drained until every pending pod has a place.
-        let surge = match reason {
-            Reason::Full => cx.group.spec.max_size,
-            _ => cx.budget,
-        };
-        self.check_within(cx, member, surge)?;
+        self.check(cx, member, reason)?;
 
         let price = member.hourly.unwrap_or(0.0);
         let (ordered, spent) = self.by_group.entry(cx.group.spec.name.clone()).or_default();

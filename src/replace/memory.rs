@@ -65,6 +65,10 @@ pub struct Notes {
     pub released_since: Option<Timestamp>,
     /// Since when a saving has been possible among the machines that it is searched with.
     pub saving_since: Option<Timestamp>,
+    /// Since when it has been empty in a group that is above its minimum.
+    pub unneeded_since: Option<Timestamp>,
+    /// In how many searches in a row there has been none.
+    pub searches_in_vain: u8,
     /// What keeps it from a saving, by the last search.
     pub saving_wait: Option<Box<Wait>>,
     /// The machines that it is to be merged with. The first of them orders the successor.

@@ -52,10 +52,10 @@ pub fn to_be_drained<'a>(
 
 /// The saving was worked out for all of them, so what is left of it has to be looked at anew.
 pub fn has_one_given_up(cx: &Context, progress: &Progress, memory: &Memory) -> bool {
-    progress.reason == Reason::Cheaper
-        && of(cx, progress, memory)
-            .iter()
-            .any(|(_, other)| !other.is_under_way())
+    // One whose Node cannot be patched cannot even give up.
+    let is_out =
+        |(host, step): &(Host, &Progress)| !step.is_under_way() || host.machine.is_patch_refused;
+    progress.reason == Reason::Cheaper && of(cx, progress, memory).iter().any(is_out)
 }
 
 /// What the drain of this one waits for.

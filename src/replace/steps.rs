@@ -366,14 +366,16 @@ impl<'a> Case<'_, 'a> {
             let misfit_since = *notes.misfit_since.get_or_insert(cx.now);
             let patience = ROOM_SETTLES.min(cx.policy.drain_timeout / 2);
             let is_taken = new.is_none_or(|new| !cx.is_empty(new));
-            let tries_anew = match self.progress.reason {
-                // Its pods have room only once all of the group's successors have joined.
-                Reason::Full => false,
-                Reason::Cheaper if new.is_none() => true,
-                _ => self.progress.failures == 0,
-            };
-            if is_taken && tries_anew && later(misfit_since, patience) <= cx.now {
+            // In a full group, pods have room only once all of the successors have joined.
+            let is_lost = is_taken
+                && self.progress.reason != Reason::Full
+                && later(misfit_since, patience) <= cx.now;
+
+            if is_lost && self.progress.failures == 0 {
                 return self.give_up(Setback::RoomTaken);
+            }
+            if is_lost && new.is_none() {
+                return self.give_up(Setback::NotDrained);
             }
         } else {
             notes.misfit_since = None;

@@ -16,7 +16,7 @@ pub const EFFORT_OF_A_TEMPLATE: usize = 50;
 /// The best member that takes the pods and can be bought now. Also returns the effort.
 pub fn choose<'a>(
     cx: &Context<'a>,
-    old: &Host,
+    old: &Host<'a>,
     reason: Reason,
     planner: &Planner,
 ) -> (Result<&'a Member<'a>, Wait>, usize) {
@@ -24,6 +24,20 @@ pub fn choose<'a>(
     let mut effort = cx.group.members.len();
     if members.is_empty() {
         return (Err(Wait::NoMember), effort);
+    }
+
+    // Placing the pods is the costly part, and would change nothing while no member can be bought.
+    let refusals = Vec::from_iter(
+        members
+            .iter()
+            .map_while(|member| planner.purse.check(cx, member, reason).err()),
+    );
+    if refusals.len() == members.len()
+        && reason != Reason::Unready
+        && cx.links.bought_for(old).next().is_none()
+        && let Some(first) = refusals.into_iter().next()
+    {
+        return (Err(first), effort);
     }
 
     let (cut_off, reachable): (Vec<_>, Vec<_>) = members
@@ -34,14 +48,14 @@ pub fn choose<'a>(
         .rules
         .drain(cx.snapshot.cluster, &[old.node.spec]);
 
-    let mut choice = first_that_fits(cx, old, &reachable, &packing, planner, &mut effort);
+    let mut choice = first_that_fits(cx, old, reason, &reachable, &packing, planner, &mut effort);
     let fits_nowhere =
         |choice: &Result<_, _>| matches!(choice, Err(Wait::NoMember | Wait::NoFit(_)));
     if fits_nowhere(&choice) {
         // The successor need not take every pod, as long as it is bought for at least one.
         if let Some(member) = reachable
             .iter()
-            .find(|member| planner.purse.check(cx, member).is_ok())
+            .find(|member| planner.purse.check(cx, member, reason).is_ok())
             && let Ok(1..) = packing.onto(
                 &template::node_of(member, old),
                 planner.surroundings.lasting(),
@@ -52,7 +66,7 @@ pub fn choose<'a>(
     }
     // Pods that cannot leave a failing location need a machine there, which also tests it.
     if fits_nowhere(&choice) && reason == Reason::Unready && !cut_off.is_empty() {
-        choice = first_that_fits(cx, old, &cut_off, &packing, planner, &mut effort);
+        choice = first_that_fits(cx, old, reason, &cut_off, &packing, planner, &mut effort);
     }
     (choice, effort + packing.scene.effort())
 }
@@ -61,6 +75,7 @@ pub fn choose<'a>(
 fn first_that_fits<'a>(
     cx: &Context,
     old: &Host,
+    reason: Reason,
     members: &[&'a Member<'a>],
     packing: &Packing,
     planner: &Planner,
@@ -70,7 +85,7 @@ fn first_that_fits<'a>(
     let mut no_fit = None;
 
     for member in members {
-        let room = planner.purse.check(cx, member);
+        let room = planner.purse.check(cx, member, reason);
         if room.is_err() && no_room.is_some() {
             continue;
         }

@@ -12,7 +12,7 @@ use super::group::{Context, Planner};
 use super::snapshot::Host;
 use super::{Member, Node, Snapshot, Wait, successor};
 use crate::model::{MemberId, Reason, Text};
-use crate::scheduling::{self, Objection, Pod};
+use crate::scheduling::{self, Objection, Packing, Pod, Stranded};
 
 /// In objects looked at. In a large cluster each takes about a microsecond.
 pub const EFFORT_FOR_STEPS: usize = 12_000;
@@ -46,7 +46,7 @@ pub struct Surroundings<'a> {
 }
 
 impl Verdict {
-    /// Whether some member takes the pods, even if it cannot be bought now.
+    /// Whether nothing is known to keep the pods off every member. None may be for sale, though.
     pub fn fits(&self) -> bool {
         !matches!(self.choice, Err(Wait::NoMember | Wait::NoFit(_)))
     }
@@ -85,6 +85,25 @@ impl<'a> Surroundings<'a> {
             open.filter(|node| !self.outdated.contains(&node.name))
                 .collect()
         })
+    }
+
+    /// A pod of a drain that has no place on the successor or on any open Node.
+    pub fn stranded_by<'p>(
+        &self,
+        drain: &Packing<'p>,
+        successor: Option<&scheduling::Node>,
+    ) -> Option<Stranded<'p>> {
+        let drained = &drain.scene.drained;
+        let is_listed = |node: &&scheduling::Node| {
+            let mut listed = drained.iter().copied().chain(successor);
+            listed.any(|other| std::ptr::eq(other, *node))
+        };
+        let others = self.open().iter().copied().filter(|node| !is_listed(node));
+        let nodes = Vec::from_iter(successor.into_iter().chain(others));
+
+        // With no other Node at all, the reason is the old one's own taint.
+        let first = nodes.first().or(drained.first())?;
+        drain.onto(first, nodes.get(1..).unwrap_or_default()).err()
     }
 
     fn open(&self) -> &[&'a scheduling::Node] {
@@ -140,9 +159,9 @@ pub fn refresh_verdicts(contexts: &[Context], planner: &mut Planner) {
 }
 
 /// An old verdict is good enough to wait, and never to buy.
-pub fn verdict_on(
-    cx: &Context,
-    old: &Host,
+pub fn verdict_on<'a>(
+    cx: &Context<'a>,
+    old: &Host<'a>,
     reason: Reason,
     planner: &mut Planner,
 ) -> Result<Verdict, Wait> {
@@ -168,7 +187,7 @@ pub fn verdict_on(
 }
 
 /// Returns the effort that it took.
-fn examine(cx: &Context, old: &Host, reason: Reason, planner: &mut Planner) -> usize {
+fn examine<'a>(cx: &Context<'a>, old: &Host<'a>, reason: Reason, planner: &mut Planner) -> usize {
     let (objection, objection_effort) = objection_to_drain(cx, old);
     let (choice, choice_effort) = successor::choose(cx, old, reason, planner);
 
@@ -203,28 +222,9 @@ pub fn obstacle_to_drain(
     }
 
     let drained = Vec::from_iter(old.iter().map(|host| host.node.spec));
-    let mut nodes = Vec::from_iter(new.map(|new| new.node.spec));
-    let is_listed = |node: &&scheduling::Node| {
-        let mut listed = drained.iter().copied().chain(new.map(|new| new.node.spec));
-        listed.any(|other| std::ptr::eq(other, *node))
-    };
-    nodes.extend(
-        planner
-            .surroundings
-            .open()
-            .iter()
-            .copied()
-            .filter(|node| !is_listed(node)),
-    );
-
-    // With no other Node at all, the reason is the old one's own taint.
-    let Some(first) = nodes.first().or(drained.first()) else {
-        return Ok(None);
-    };
     let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, &drained);
-    let stranded = packing
-        .onto(first, nodes.get(1..).unwrap_or_default())
-        .err();
+    let successor = new.map(|new| new.node.spec);
+    let stranded = planner.surroundings.stranded_by(&packing, successor);
 
     let effort = objection_effort + packing.scene.effort();
     planner.effort_left = planner.effort_left.saturating_sub(effort);

@@ -28,7 +28,7 @@ pub use interner::Interner;
 pub use labels::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Selector};
 pub use misfit::Misfit;
 pub use node::{HOSTNAME_LABEL, Node, is_location_key};
-pub use packing::Packing;
+pub use packing::{Packing, Stranded};
 pub use pod::{
     AffinityTerm, Eviction, Family, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
 };

@@ -78,8 +78,8 @@ impl<'a> Packing<'a> {
     /// Where the scheduler is likely to put each pod, or `None` if one would be left over.
     ///
     /// It spreads where [`Self::onto`] packs, and it takes the pods as they come: Node by Node in the
-    /// order of the drains, and at worst the largest last. So this leaves the spare room that real
-    /// drains need, and none for pods that are all alike.
+    /// order of the drains, and at worst the largest and those that are tied to some Nodes last. So this
+    /// leaves the spare room that real drains need, and none for pods that are all alike.
     pub fn as_scheduled<'n>(&self, nodes: &[&'n Node]) -> Option<Vec<(&'a Pod, &'n Node)>> {
         let mut added = Additions::default();
         let mut bins = Vec::from_iter(nodes.iter().map(|node| self.bin_of(node, &mut added)));
@@ -87,7 +87,7 @@ impl<'a> Packing<'a> {
         let drained = &self.scene.drained;
         let drain_of = |pod: &Pod| drained.iter().position(|node| node.name == pod.node);
         let mut pods = self.pods.clone();
-        pods.sort_by_cached_key(|pod| (drain_of(pod), size_of(pod)));
+        pods.sort_by_cached_key(|pod| (drain_of(pod), is_tied(pod), size_of(pod)));
 
         let mut placements = Vec::new();
         for pod in pods {
@@ -191,6 +191,11 @@ impl<'a> Packing<'a> {
     fn bin_of<'b>(&'b self, node: &'b Node, added: &mut Additions<'b>) -> Bin<'b> {
         Bin::of(node, &self.scene, self.may_preempt, added)
     }
+}
+
+fn is_tied(pod: &Pod) -> bool {
+    let spec = pod.spec();
+    !spec.node_selector.0.is_empty() || spec.node_affinity.is_some() || !pod.claims.is_empty()
 }
 
 fn size_of(pod: &Pod) -> (Quantity, Quantity) {

@@ -76,9 +76,9 @@ impl Pods {
         self.share(&mut pod.template);
 
         let replicas = self.by_template.entry(Arc::clone(&pod.template));
-        replicas.or_default().push(pod.node.clone());
+        push_sparingly(replicas.or_default(), pod.node.clone());
         self.nodes.insert(pod.full_name(), pod.node.clone());
-        self.by_node.entry(pod.node.clone()).or_default().push(pod);
+        push_sparingly(self.by_node.entry(pod.node.clone()).or_default(), pod);
     }
 
     pub fn remove(&mut self, name: &ObjectName) {
@@ -122,6 +122,14 @@ impl Pods {
 
 fn as_replicas<'a>((template, nodes): (&'a Arc<PodTemplate>, &'a Vec<Text>)) -> Replicas<'a> {
     (template, nodes)
+}
+
+/// With thousands of short lists, the room that doubling leaves unused adds up to megabytes.
+fn push_sparingly<V>(list: &mut Vec<V>, item: V) {
+    if list.len() == list.capacity() {
+        list.reserve_exact(1 + list.len() / 8);
+    }
+    list.push(item);
 }
 
 /// Takes one item out of a key's list, and drops the list with its last item.

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 /// Under these only a number's value counts, and not its spelling.
-const AMOUNTS: &str = "budget diskOverhead evictionHard kubeReserved maxMemory memoryOverhead \
-    minMemory minSaving resources staticPods systemReserved";
+const AMOUNTS: &str = "budget capacity diskOverhead evictionHard kubeReserved maxMemory memory \
+    memoryOverhead minMemory minSaving resources staticPods systemReserved";
 /// Under these a whole number is an id or a mode. Elsewhere 8 cannot be told from 010.
 const IDS: &str = "firewalls image mode networks placementGroup primaryIPs sshKeys";
 const BOOLEANS: &str = "true false yes no on off y n";

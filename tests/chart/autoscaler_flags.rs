@@ -166,6 +166,10 @@ fn both_containers_get_the_expander_unless_it_would_be_in_the_way() {
         ("", Some("127.0.0.1:8088")),
         ("hostNetwork: true", Some("unix:///run/davit/expander.sock")),
         ("autoscaler: {balance: true}", None),
+        (
+            "autoscaler: {balance: true, extraArgs: {expander: grpc}}",
+            Some("127.0.0.1:8088"),
+        ),
         ("autoscaler: {extraArgs: {expander: price}}", None),
         (
             "autoscaler: {extraArgs: {expander: grpc, grpc-expander-url: 'own:1', grpc-expander-cert: /own}}",

@@ -216,18 +216,10 @@ fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
     assert!(davit.contains("--expendable-pods-priority-cutoff=-1000000"));
     assert!(davit.contains("--autoscaler-release=1."));
     assert!(!autoscaler.contains("max-drain-parallelism"));
-    let flags = [
-        "delay-type-local=true",
-        "recheck-timeout=30s",
-        "delay-after-add=0s",
-        "scan-interval=2s",
-    ];
-    assert!(
-        flags.iter().all(|it| autoscaler.contains(it)),
-        "{autoscaler}"
-    );
+    assert!(autoscaler.contains("recheck-timeout=30s"), "{autoscaler}");
+
     let [davit, autoscaler] = args("{name: a, maxSize: 31}");
-    assert!(!davit.contains("skip-nodes") && !flags.iter().any(|it| autoscaler.contains(it)));
+    assert!(!davit.contains("skip-nodes") && !autoscaler.contains("recheck-timeout"));
 }
 
 #[test]

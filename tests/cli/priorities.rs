@@ -70,7 +70,9 @@ async fn they_follow_prices_and_need_no_join_token() {
 async fn they_follow_stock_and_machines_unless_they_are_to_last() {
     let world = World::new().await;
     let requirements = "requirements: {include: cx*, maxCpu: 8}, location: fsn1";
-    world.configure(&format!("\n  - {{name: a, {requirements}, {JOIN}}}"));
+    world.configure(&format!(
+        "\n  - {{name: a, {requirements}, replace: {{cheaper: false}}, {JOIN}}}"
+    ));
     world.hetzner.set_available("cx43", "fsn1", false);
     world.add_marked_server("a-1", "a", ["cx43", "fsn1"]);
     let expected = json!(["^a-cx33-fsn1$", "^a-cx23-fsn1$", "^a-cx43-fsn1$"]);
@@ -83,10 +85,10 @@ async fn they_follow_stock_and_machines_unless_they_are_to_last() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn unpriced_offerings_rank_by_size() {
+async fn unpriced_offerings_tie_so_that_the_pods_decide_the_size() {
     let world = World::new().await;
     let requirements = "requirements: {exclude: fixed*}";
     world.configure(&BATCH.replace("machineType: Medium Instance", requirements));
-    let sizes = ["small", "medium", "large"].map(|it| format!("^batch-{it}-instance-zone-1$"));
-    assert_eq!(tiers(&world, ""), json!(sizes));
+    let sizes = ["large", "medium", "small"].map(|it| format!("^batch-{it}-instance-zone-1$"));
+    assert_eq!(tiers(&world, ""), json!([sizes.join(" ")]));
 }

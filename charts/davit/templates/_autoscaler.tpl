@@ -96,9 +96,11 @@ balancing-label: node.kubernetes.io/instance-type
 {{- $_ = set $own "leader-elect-resource-name" .Values.autoscaler.leaseName -}}
 {{- /* Balancing would undo davit's choice, and the user may have an expander of their own. */ -}}
 {{- $givenNames := keys .Values.autoscaler.extraArgs | join " " -}}
-{{- if and .Values.autoscaler.enabled (not .Values.autoscaler.balance) (not (regexMatch "grpc.expander|balance.similar" $givenNames)) -}}
-  {{- $_ = set $own "expander" "priority,grpc,least-waste" -}}
-  {{- if contains "grpc" (toString (.Values.autoscaler.extraArgs.expander | default "grpc")) -}}
+{{- if and .Values.autoscaler.enabled (not (regexMatch "grpc.expander" $givenNames)) -}}
+  {{- if not (or .Values.autoscaler.balance (regexMatch "balance.similar" $givenNames)) -}}
+    {{- $_ = set $own "expander" "priority,grpc,least-waste" -}}
+  {{- end -}}
+  {{- if contains "grpc" (toString (.Values.autoscaler.extraArgs.expander | default $own.expander)) -}}
     {{- $_ = set $own "grpc-expander-url" (include "davit.expanderAddress" .) -}}
     {{- $_ = set $own "grpc-expander-cert" (include "davit.expanderCertificate" .) -}}
   {{- end -}}

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::cluster::Workload;
 use super::world::{SHAPES, Setup, World};
 use crate::model::Reason;
+use crate::replace::Step;
 use crate::simulation::checks::{Verdict, ensure};
 use crate::simulation::scenario::Kind;
 use crate::simulation::situations::Situation;
@@ -214,7 +215,10 @@ impl History {
     fn check_bounds(&self, before: Tally) -> Verdict {
         let after = self.tally();
 
-        let pods = self.world.cluster.pods.len() as u32;
+        let workloads = self.world.cluster.workloads.iter();
+        let pods = workloads
+            .map(|workload| workload.replicas as u32)
+            .sum::<u32>();
         let evictions = after.evictions - before.evictions;
         ensure!(
             evictions <= MOST_EVICTIONS_PER_POD * pods,
@@ -223,8 +227,10 @@ impl History {
 
         let successors = after.successors - before.successors;
         let machines = before.machines + (after.purchases - before.purchases - successors);
+        // A machine that was bought to make room may itself turn out to be too large.
+        let for_room = if self.surge > 0 { self.max_size } else { 0 };
         ensure!(
-            successors <= machines + 1,
+            successors <= machines + for_room + 1,
             "{successors} successors for {machines} machines"
         );
         Ok(())
@@ -268,10 +274,17 @@ impl History {
         self.check_rest(lowest_bill)
     }
 
-    /// Whether davit has a saving in mind.
+    /// Whether davit has a saving in mind, or will look at a machine again after a pause.
     fn is_waiting(&self) -> bool {
+        let clouds = &self.world.clouds;
+        let states = clouds.kubernetes.node_states().into_iter();
+        let mut steps = states.filter_map(|(_, state)| state.marking.progress);
+        let is_paused = steps.any(|progress| {
+            matches!(progress.step, Step::GivenUp { until, .. } if clouds.clock.now() < until)
+        });
+
         let engine = &self.world.davit.service.0;
-        engine.inspect(|fleet| fleet.replacements.iter().next().is_some())
+        is_paused || engine.inspect(|fleet| fleet.replacements.iter().next().is_some())
     }
 
     fn check_rest(&self, lowest_bill: u32) -> Verdict {
@@ -300,8 +313,19 @@ impl History {
             size >= self.min_size && size == world.cluster.nodes.len(),
             "the group ends with {size} machines"
         );
+        // A successor that other pods have taken stays, unless a merge at no extra cost makes up for it.
+        let smallest = world.setup.types()[0];
+        let small = world
+            .machines
+            .iter()
+            .filter(|machine| machine.machine_type == smallest);
+        let surplus = if small.count() > 1 && self.fits_easily() {
+            0
+        } else {
+            self.budget.max(self.surge)
+        };
         ensure!(
-            size <= self.max_size + self.surge,
+            size <= self.max_size + surplus,
             "the group ends above its maximum"
         );
         let bill = world.bill();

@@ -4,6 +4,9 @@ use crate::fleet::{Context, Fleet, Member};
 use crate::model::MemberId;
 use crate::purchase::{Advice, Proposals};
 
+/// With no expander, the search runs under the lock, so it has to be short.
+const MOST_PODS_WITHOUT_EXPANDER: usize = 500;
+
 impl Fleet {
     /// Takes the expander's advice, and returns the option to order first.
     pub fn advise(&mut self, advice: Advice, proposals: &Proposals) -> Option<MemberId> {
@@ -29,8 +32,11 @@ impl Fleet {
         let member = self.groups.member(id)?;
         let group = self.groups.get(&member.spec.name)?;
 
-        let (min_size, _) = self.groups.limits_of(group);
-        let missing = min_size.saturating_sub(view.live_in(group));
+        let bounds = view
+            .bounds_in(group)
+            .into_iter()
+            .find(|bounds| bounds.id == *id)?;
+        let missing = bounds.min_size.saturating_sub(view.size_of(member));
         if member.spec.chooses_by_pods() && missing == 0 {
             if self
                 .purchases
@@ -45,7 +51,7 @@ impl Fleet {
             }
         }
 
-        let in_basket = self.purchases.take(id, self.cx.now);
+        let in_basket = self.purchases.take(id, asked, self.cx.now);
         Some(in_basket.map_or(asked, |count| count.max(missing).min(asked)))
     }
 
@@ -58,9 +64,13 @@ impl Fleet {
         fills_group: bool,
     ) -> Option<Advice> {
         let view = self.view();
-        let mut pending = self.cluster.model().pods.unschedulable();
+        let pending = || self.cluster.model().pods.unschedulable();
+        if pending().count() > MOST_PODS_WITHOUT_EXPANDER {
+            return None;
+        }
+
         let is_in_doubt =
-            fills_group || pending.any(|pod| pod.spec().location_spread_key().is_some());
+            fills_group || pending().any(|pod| pod.spec().location_spread_key().is_some());
         if self.purchases.has_basket() || !is_in_doubt || !view.is_settled() {
             return None;
         }

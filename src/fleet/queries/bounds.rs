@@ -48,7 +48,7 @@ impl<'a> View<'a> {
         views
     }
 
-    pub(super) fn size_of(self, member: &Member) -> u32 {
+    pub(in crate::fleet) fn size_of(self, member: &Member) -> u32 {
         let counts = self.machines.counts(&member.id);
         counts.live - counts.retiring
     }

@@ -82,3 +82,15 @@ fn the_minimum_is_spread_over_the_locations_unless_the_group_is_ordered() {
     let mut rig = Rig::new([spread(Strategy::Ordered)], Vec::new());
     assert_eq!(rig.bounds(), ["a-c2-x 4..9", "a-c2-y 0..9", "a-c2-z 0..9"]);
 }
+
+#[test]
+fn what_the_autoscaler_has_not_asked_for_stays_in_the_basket() {
+    let mut rig = advised([("a-c8-x", 4), ("a-c2-x", 1)], false);
+    rig.increase("a-c8-x", 1).unwrap();
+    rig.refresh().unwrap();
+    assert_eq!(rig.bounds()[2], "a-c8-x 4..4");
+
+    rig.increase("a-c8-x", 1).unwrap();
+    rig.increase("a-c8-x", 2).unwrap();
+    assert_eq!(rig.states("a-c8-x").len(), 4);
+}

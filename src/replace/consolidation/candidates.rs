@@ -167,7 +167,13 @@ impl<'w, 'a> Lister<'w, 'a> {
         let min_saving = self.cx.policy.min_saving;
         let cost_of_moving = min_saving * self.cost_per_pod * sums.load.pods();
         let least_saving = cost_of_moving.max(min_saving * sums.cost);
-        let is_worth = |price: f64| price < sums.cost && sums.cost - price >= least_saving;
+        let is_worth = |price: f64| {
+            if self.cx.excess > 0 {
+                // The group has to lose a machine, which is reason enough if it costs no more.
+                return price == 0.0 || count > 1 && price <= sums.cost;
+            }
+            price < sums.cost && sums.cost - price >= least_saving
+        };
 
         let mut add = |successor: Option<usize>, price: f64, own_room: Amounts| {
             let is_borrowing = successor.is_none() || !own_room.holds(sums.load);

@@ -3,6 +3,7 @@
 use super::Move;
 use super::candidates::{self, Candidate, Scope};
 use super::window::Window;
+use crate::model::Reason;
 use crate::replace::group::{Context, Planner};
 use crate::replace::load::Load;
 use crate::replace::snapshot::Host;
@@ -26,12 +27,16 @@ const CANDIDATES_PER_EFFORT: usize = 4;
 pub fn drainable(
     cx: &Context,
     host: &Host,
+    reason: Reason,
     load: &Load,
     planner: &mut Planner,
 ) -> Result<(), Wait> {
     gates::check_machine(cx, host, &mut planner.memory)?;
 
+    // A saving that has failed is no reason to leave pods pending.
     let earlier = planner.memory.stored(host.key());
+    let earlier =
+        earlier.filter(|earlier| reason != Reason::Full || earlier.reason != Reason::Cheaper);
     if let Some(pause) = earlier.and_then(|earlier| load.pause_of(cx, earlier)) {
         return Err(pause);
     }
@@ -48,13 +53,16 @@ pub fn best_move<'a>(
     planner: &mut Planner,
 ) -> Option<Move<'a>> {
     let mut candidates = candidates::list(cx, window, scope);
+    candidates.retain(|candidate| is_quick_to_place(window, candidate));
     candidates.sort_by(|one, other| other.gain.total_cmp(&one.gain));
     let mut effort = candidates.len() / CANDIDATES_PER_EFFORT;
+
+    let total_limit = effort + super::EFFORT;
 
     let mut is_tried = vec![false; candidates.len()];
     let mut best = None;
     for takes_part in PASSES {
-        let limit = effort + EFFORT_OF_A_PASS;
+        let limit = (effort + EFFORT_OF_A_PASS).min(total_limit);
         for index in 0..candidates.len() {
             if effort >= limit {
                 break;
@@ -63,7 +71,7 @@ pub fn best_move<'a>(
                 continue;
             }
 
-            if let Some(found) = place(cx, window, &candidates[index], &mut effort) {
+            if let Some(found) = place(cx, window, &candidates[index], planner, &mut effort) {
                 best = Some(found);
                 candidates.truncate(index);
                 break;
@@ -75,11 +83,20 @@ pub fn best_move<'a>(
     best
 }
 
+/// In a cluster of thousands of Nodes, machines with strictly spread pods are moved one at a time.
+fn is_quick_to_place(window: &Window, candidate: &Candidate) -> bool {
+    let efforts = window
+        .sources_in(candidate.sources)
+        .map(|source| source.effort_of_spreads);
+    candidate.sources.count_ones() == 1 || efforts.sum::<usize>() <= super::EFFORT / 2
+}
+
 /// The move, if its pods would all find a place and stay as spread as they are.
 fn place<'a>(
     cx: &Context<'a>,
     window: &Window<'a>,
     candidate: &Candidate,
+    planner: &Planner,
     effort: &mut usize,
 ) -> Option<Move<'a>> {
     let mut sources = Vec::from_iter(
@@ -112,6 +129,13 @@ fn place<'a>(
     let packing = cx.snapshot.rules.drain(cx.snapshot.cluster, &drained);
     let placements = packing.as_scheduled(&nodes);
     let placements = placements.filter(|placements| keeps_spreads(&packing.scene, placements));
+    // The drain begins only if this holds too, and a move that then stops has been paid for.
+    let surroundings = &planner.surroundings;
+    let placements = placements.filter(|_| {
+        surroundings
+            .stranded_by(&packing, new_node.as_ref())
+            .is_none()
+    });
     *effort += 1 + packing.scene.effort();
 
     let placements = placements?;

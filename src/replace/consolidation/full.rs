@@ -57,14 +57,14 @@ pub fn make_room<'a>(
     smallest.retain(|host| {
         host.runs()
             && host.node.state.is_ready()
-            && check::drainable(cx, host, load, planner).is_ok()
+            && check::drainable(cx, host, Reason::Full, load, planner).is_ok()
     });
 
     let members = cx
         .group
         .members
         .iter()
-        .filter(|member| can_be_bought(cx, member, planner));
+        .filter(|member| can_be_bought(cx, member, Reason::Full, planner));
     let mut upgrades =
         Vec::from_iter(members.filter_map(|member| Upgrade::of(cx, member, &smallest, &pending)));
     upgrades.sort_by(|one, other| one.added_cost.total_cmp(&other.added_cost));
@@ -92,10 +92,20 @@ fn waiting_pods<'a>(cx: &Context<'a>) -> Option<Vec<&'a Pod>> {
         groups,
         ..
     } = cx.snapshot;
-    let needy = cluster
-        .pods
-        .unschedulable()
-        .filter(|pod| rules.needs_a_place(pod.spec()));
+    cluster.pods.unschedulable().next()?;
+
+    let offered = cx.group.members.iter().filter(|member| member.is_offered());
+    let nodes = Vec::from_iter(offered.map(|member| Node::of_template(member.template)));
+    // A pod that may be pending for another cause than room must not hold up the others.
+    let needs_room = |pod: &&Pod| {
+        let spec = pod.spec();
+        rules.needs_a_place(spec)
+            && spec.unknown_constraint.is_none()
+            && spec.affinity.is_empty()
+            && nodes.iter().any(|node| spec.may_run_on(node))
+    };
+
+    let needy = cluster.pods.unschedulable().filter(needs_room);
     let mut pending = Vec::from_iter(needy.take(MOST_PODS + 1));
     let is_arriving = pending.iter().any(|pod| cx.now < later(pod.created, QUIET));
     if pending.is_empty() || pending.len() > MOST_PODS || is_arriving {

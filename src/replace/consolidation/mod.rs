@@ -71,11 +71,13 @@ pub fn start<'a>(
     let moves = Vec::from_iter(steps.filter(|step| step.reason.is_consolidation()));
     let is_draining =
         |step: &&Progress| step.reason == Reason::Cheaper && step.step == Step::Draining;
-    notes.pace.follow(cx, moves.iter().any(is_draining));
+    let is_making_room = moves.iter().any(|step| step.reason == Reason::Full);
+    notes
+        .pace
+        .follow(cx, moves.iter().any(is_draining), is_making_room);
 
     let is_busy = !moves.is_empty();
-    let is_blocked =
-        is_busy && (notes.is_borrowing || moves.iter().any(|step| step.reason == Reason::Full));
+    let is_blocked = is_busy && notes.is_borrowing || is_making_room;
     let mut steps = Steps::new();
     if !is_busy {
         steps = full::make_room(cx, free, load, planner).unwrap_or_default();
@@ -108,8 +110,6 @@ fn save<'a>(
     let window = Window::open(cx, free, &mut notes.cursor, load, planner);
     notes.next_search = pace::next_search(cx, window.is_whole_group);
 
-    let gate = gates::check_group(cx, Reason::Cheaper, load.unready, load);
-    let gate = gate.and_then(|()| notes.pace.check(cx));
     let under_way = load.replacements + load.repairs;
     let mut scope = Scope {
         sources: window.mask_of(|source| source.blocker.is_none()),
@@ -123,6 +123,9 @@ fn save<'a>(
             .saturating_sub(under_way + load.unready)
             .clamp(1, MOST_SOURCES);
     }
+
+    let gate = gates::check_group(cx, Reason::Cheaper, load.unready, load);
+    let gate = gate.and_then(|()| notes.pace.check(cx, scope.may_borrow));
 
     let best = check::best_move(cx, &window, scope, planner);
     window.note_search(cx, best.is_some(), planner);

@@ -15,6 +15,8 @@ const PATIENCE: u32 = 6;
 const LONGEST_BETWEEN_SEARCHES: Duration = Duration::from_secs(30);
 /// The autoscaler's timer may have begun up to one search before davit's, and needs a loop to see a hold.
 const HEAD_START: Duration = Duration::from_secs(60);
+/// Until evicted pods have been created and scheduled again, the room that they will take looks free.
+const PODS_RETURN: Duration = Duration::from_secs(15);
 
 /// Whether the group's last savings have held.
 #[derive(Clone, Default)]
@@ -26,7 +28,7 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn follow(&mut self, cx: &Context, is_draining: bool) {
+    pub fn follow(&mut self, cx: &Context, is_draining: bool, is_making_room: bool) {
         if is_draining {
             let first = self.drains.map_or(cx.now, |(first, _)| first);
             self.drains = Some((first, cx.now));
@@ -35,7 +37,7 @@ impl Pace {
             return;
         };
 
-        if last_growth(cx).is_some_and(|bought| bought > first) {
+        if is_making_room || last_growth(cx).is_some_and(|bought| bought > first) {
             let pause = backoff::after_buying_back(cx.group.unneeded_time, self.times_bought_back);
             self.paused_until = later(cx.now, pause);
             if !is_draining {
@@ -48,10 +50,16 @@ impl Pace {
         }
     }
 
-    pub fn check(&self, cx: &Context) -> Result<(), Wait> {
+    /// `may_borrow` says that a move may count on the room of machines that stay.
+    pub fn check(&self, cx: &Context, may_borrow: bool) -> Result<(), Wait> {
         if cx.now < self.paused_until {
             let until = self.paused_until;
             return Err(Wait::BoughtBack { until });
+        }
+
+        let is_recent = |(_, last)| cx.now < later(last, PODS_RETURN);
+        if may_borrow && self.drains.is_some_and(is_recent) {
+            return Err(Wait::Settling);
         }
         Ok(())
     }

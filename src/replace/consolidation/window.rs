@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 
 use super::candidates;
 use super::prices::Prices;
-use crate::model::{Key, Size, Strategy};
+use crate::model::{Key, Reason, Size, Strategy};
+use crate::replace::candidates::scaled_down_by;
 use crate::replace::group::{Context, Planner};
 use crate::replace::load::Load;
 use crate::replace::snapshot::Host;
@@ -15,6 +16,8 @@ use crate::replace::{self, Member, Snapshot, Wait, survey, template};
 use crate::scheduling::{Node, Resources, Scene};
 
 const SIZE: usize = 12;
+/// A machine of a large group may be in so many windows before it meets its partners again.
+const WINDOWS_APART: u8 = 4;
 /// How many other machines of the group, and how many Nodes outside it, may take pods.
 const MOST_NEIGHBOURS: usize = 8;
 /// No more of them are tried on each member.
@@ -46,6 +49,8 @@ pub struct Source<'a> {
     pub load: Amounts,
     pub free: Amounts,
     pub blocker: Option<Wait>,
+    /// Each strict spread of its pods has every Node of the cluster looked at.
+    pub effort_of_spreads: usize,
 }
 
 pub struct Successor<'a> {
@@ -145,8 +150,14 @@ impl<'a> Window<'a> {
     pub fn note_search(&self, cx: &Context, has_found_move: bool, planner: &mut Planner) {
         for (index, source) in self.sources.iter().enumerate() {
             let notes = planner.memory.notes(source.host.key());
-            let since = notes.saving_since.unwrap_or(cx.now);
-            notes.saving_since = has_found_move.then_some(since);
+            if has_found_move {
+                notes.saving_since.get_or_insert(cx.now);
+                notes.searches_in_vain = 0;
+            } else if self.is_whole_group || notes.searches_in_vain >= WINDOWS_APART {
+                notes.saving_since = None;
+            } else {
+                notes.searches_in_vain += 1;
+            }
 
             let is_expensive = || candidates::has_cheaper_successor(cx, self, index);
             notes.saving_wait = source
@@ -178,13 +189,20 @@ fn possible_sources<'a>(
     let mut spare = load.spare;
 
     for &&host in free {
-        let may_just_go = load.spare > 0 && cx.is_empty(&host);
+        let notes = planner.memory.notes(host.key());
+        let is_unneeded = load.spare > 0 && cx.is_empty(&host);
+        if !is_unneeded || host.machine.is_held {
+            notes.unneeded_since = None;
+        }
+
+        // The autoscaler keeps an empty Node that carries its member's share of the minimum.
+        let may_just_go =
+            is_unneeded && cx.now < scaled_down_by(cx, *notes.unneeded_since.get_or_insert(cx.now));
         spare = spare.saturating_sub(may_just_go.into());
 
         if host.runs() && host.node.state.is_ready() && !host.machine.is_held && !may_just_go {
             hosts.push(host);
         } else {
-            let notes = planner.memory.notes(host.key());
             notes.saving_since = None;
             notes.saving_wait = None;
         }
@@ -202,7 +220,8 @@ impl<'a> Source<'a> {
         planner: &mut Planner,
     ) -> Self {
         let Snapshot { rules, cluster, .. } = cx.snapshot;
-        let pods = rules.evicted_from(cluster, &host.node.spec.name);
+        let pods = || rules.evicted_from(cluster, &host.node.spec.name);
+        let spreads: usize = pods().map(|pod| pod.spec().spread.len()).sum();
 
         // An empty machine of the minimum may be swapped for a cheaper one, but takes no pods.
         let mut free = Amounts::default();
@@ -213,9 +232,10 @@ impl<'a> Source<'a> {
         Self {
             host,
             cost: prices.of_machine(&host),
-            load: pods.map(|pod| Amounts::of(&pod.spec().requests)).sum(),
+            effort_of_spreads: spreads * cluster.nodes.len(),
+            load: pods().map(|pod| Amounts::of(&pod.spec().requests)).sum(),
             free,
-            blocker: super::check::drainable(cx, &host, load, planner).err(),
+            blocker: super::check::drainable(cx, &host, Reason::Cheaper, load, planner).err(),
         }
     }
 }
@@ -289,10 +309,10 @@ fn successors_for<'a>(
 
     let mut successors = Vec::new();
     for (index, member) in cx.group.members.iter().enumerate() {
-        let Some(cost) = prices.of_member(member).filter(|cost| *cost < total_cost) else {
+        let Some(cost) = prices.of_member(member).filter(|cost| *cost <= total_cost) else {
             continue;
         };
-        if !can_be_bought(cx, member, planner) {
+        if !can_be_bought(cx, member, Reason::Cheaper, planner) {
             continue;
         }
 
@@ -340,11 +360,11 @@ fn is_wanted_by_pending_pod(cx: &Context, member: &Member, node: &Node, free: &R
     is_full && pending.any(|pod| pod.spec().may_run_on(node) && free.covers(&pod.spec().requests))
 }
 
-pub fn can_be_bought(cx: &Context, member: &Member, planner: &Planner) -> bool {
+pub fn can_be_bought(cx: &Context, member: &Member, reason: Reason, planner: &Planner) -> bool {
     member.is_offered()
         && !member.is_sold_out()
         && !cx.is_cut_off(member)
-        && planner.purse.check(cx, member).is_ok()
+        && planner.purse.check(cx, member, reason).is_ok()
 }
 
 /// Whether each pod could run there, if it were the only one.

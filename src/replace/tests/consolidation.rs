@@ -264,6 +264,67 @@ fn a_group_that_is_still_above_its_maximum_makes_room_for_that_machine_too() {
         world.add_pod("".into(), PodSpec::default(), None);
     }
 
-    world.settle();
+    world.pass(MINUTE);
     assert_eq!(world.bought(), "8 in a");
+}
+
+#[test]
+fn a_group_above_its_maximum_merges_for_any_saving_at_all() {
+    for (max_size, expected) in [(3, ""), (2, "16 in a")] {
+        let mut world = consolidating(&["a"]);
+        world.spec.max_size = max_size;
+        world.fill(C8, 3, 8);
+
+        world.let_saving_ripen();
+        assert_eq!(world.bought(), expected, "at most {max_size}");
+    }
+}
+
+#[test]
+fn an_empty_node_that_the_autoscaler_keeps_for_the_minimum_is_removed() {
+    let mut world = consolidating(&["a"]);
+    world.spec.min_size = 1;
+    world.fill(C2, 1, 0);
+    world.fill(C16, 1, 16);
+
+    world.let_saving_ripen();
+    assert_eq!(world.tainted(), [0; 0]);
+    world.let_saving_ripen();
+    world.let_saving_ripen();
+    assert_eq!(world.tainted(), [0]);
+    assert_eq!(world.bought(), "");
+}
+
+#[test]
+fn a_merge_that_was_not_drained_keeps_no_pod_pending() {
+    let mut world = merging();
+    for _ in 0..10 {
+        world.pass(10 * MINUTE);
+        if world.tainted().is_empty() {
+            break;
+        }
+    }
+    assert!(world.progress(0).is_some() || world.progress(3).is_some());
+
+    world.spec.max_size = 5;
+    for _ in 0..8 {
+        world.run_pod(4, PodSpec::default());
+    }
+    for _ in 0..2 {
+        world.add_pod("".into(), PodSpec::default(), None);
+    }
+    world.pass(MINUTE);
+    assert_eq!(world.bought(), "8 in a, 4 in a");
+}
+
+#[test]
+fn a_single_merge_in_a_large_group_ripens_though_most_windows_miss_it() {
+    let mut world = consolidating(&["a"]);
+    world.fill(C2, 2, 2);
+    world.fill(C16, 15, 16);
+
+    for _ in 0..25 {
+        world.pass(MINUTE / 2);
+    }
+    assert_eq!(world.bought(), "4 in a");
 }

@@ -219,7 +219,7 @@ fn only_a_node_with_pods_or_at_the_minimum_gets_a_cheaper_successor() {
 
 #[test]
 fn a_large_roll_under_a_spend_cap_is_surveyed_over_several_plans() {
-    let mut world = drifted(2000, 1);
+    let mut world = drifted(5000, 1);
     world.spec.max_hourly_cost = Some(1.0);
     let surveyed = |world: &World| {
         let rows = world.plan.rows.values();
@@ -228,11 +228,11 @@ fn a_large_roll_under_a_spend_cap_is_surveyed_over_several_plans() {
     };
 
     world.plan_once();
-    assert!((1..1000).contains(&surveyed(&world)));
+    assert!((1..2500).contains(&surveyed(&world)));
     for _ in 0..10 {
         world.plan_once();
     }
-    assert_eq!(surveyed(&world), 2000);
+    assert_eq!(surveyed(&world), 5000);
     assert!(world.successors().is_empty());
 }
 

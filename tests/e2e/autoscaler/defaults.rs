@@ -291,7 +291,12 @@ async fn scaling_goes_on_when_the_expander_is_down() {
     let world = start_world("no-expander").await;
     let config = world.init(Cloud::Hetzner, &[THREE_LOCATIONS]);
     let nowhere = format!("--grpc-expander-url=127.0.0.1:{}", support::free_port());
-    let site = Site::start(world, config, &[&nowhere]).await;
+    let site = Site::start(
+        world,
+        config,
+        &[&nowhere, "--expander=priority,grpc,least-waste"],
+    )
+    .await;
 
     site.scale(16, "1 cx53").await;
     assert!(site.autoscaler.process.log().contains("GRPC call failed"));

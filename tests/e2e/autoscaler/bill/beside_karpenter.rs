@@ -26,8 +26,8 @@ const SHAPES: [Size; 7] = [
 ];
 /// Both know this label, which Hetzner's CSI driver sets.
 const LOCATION_LABEL: &str = "csi.hetzner.cloud/location";
-/// Karpenter takes up to 40 s from one move to the next.
-const QUIET: Duration = Duration::from_secs(50);
+/// Karpenter's timers add up to about a minute before a move.
+const QUIET: Duration = Duration::from_secs(80);
 const PATIENCE: Duration = Duration::from_mins(15);
 
 #[derive(Clone, Copy, Debug, Default)]
