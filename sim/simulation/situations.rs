@@ -55,15 +55,15 @@ impl Situation {
             Self::DeletesAnOldMachineOnTakingOver => &[1_000_511],
             Self::CatchesUpDuringTheFaults => &[3157],
             Self::LiftsAPause => &[1_000_015],
-            Self::WaitsOutAPause => &[1_000_005],
+            Self::WaitsOutAPause => &[1_000_014],
             Self::RepairsANodeAfterTheFaults => &[1_000_005],
             Self::MovesToTheCheaperType => &[1_015_189],
             Self::PartitionsSeveralNodes => &[3_000_000],
             Self::ForgesAnOrder => &[3_000_003],
             Self::KeepsAnEmptyNodeForItsVolume => &[3_000_001],
             Self::ForgesAPause => &[3_000_000],
-            Self::MergesMachines => &[4_000_000],
-            Self::MakesRoomInAFullGroup => &[4_000_000],
+            Self::MergesMachines => &[4_000_004],
+            Self::MakesRoomInAFullGroup => &[4_000_002],
         }
     }
 }

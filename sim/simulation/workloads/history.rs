@@ -1,8 +1,10 @@
 //! One history: workloads grow and shrink under faults, and then all has to come to rest.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use fastrand::Rng;
+use itertools::Itertools;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -10,6 +12,7 @@ use super::cluster::Workload;
 use super::world::{SHAPES, Setup, World};
 use crate::model::Reason;
 use crate::replace::Step;
+use crate::sim::SimMachine;
 use crate::simulation::checks::{Verdict, ensure};
 use crate::simulation::scenario::Kind;
 use crate::simulation::situations::Situation;
@@ -24,8 +27,7 @@ struct History {
     min_size: usize,
     max_size: usize,
     budget: usize,
-    /// The machines that the group may have beyond that budget, for having been full.
-    surge: usize,
+    has_been_full: bool,
 }
 
 /// What has been done up to some moment.
@@ -83,7 +85,7 @@ impl History {
             min_size,
             max_size,
             budget,
-            surge: 0,
+            has_been_full: false,
         }
     }
 
@@ -167,12 +169,9 @@ impl History {
         self.world.tick().await?;
 
         let steps = self.steps_under_way();
-        let for_room = steps
-            .iter()
-            .filter(|(reason, _)| *reason == Reason::Full)
-            .count();
+        let is_making_room = steps.iter().any(|(reason, _)| *reason == Reason::Full);
         let trace = &self.world.trace;
-        if for_room > 0 {
+        if is_making_room {
             trace.record(Situation::MakesRoomInAFullGroup);
         }
         if let [(Reason::Cheaper, Some(one)), (_, Some(other)), ..] = &steps[..]
@@ -182,11 +181,19 @@ impl History {
         }
 
         let size = self.world.cluster.nodes.len();
-        self.surge = for_room.max(self.surge);
+        self.has_been_full |= is_making_room;
         // One more may be on its way out, and the autoscaler may order in its place.
-        let most = self.max_size + self.budget.max(self.surge) + 1;
+        let most = self.max_size + self.surge() + 1;
         ensure!(size <= most, "the group has {size} machines");
         Ok(())
+    }
+
+    /// By how many machines the group may pass its maximum.
+    fn surge(&self) -> usize {
+        if self.has_been_full {
+            return self.max_size;
+        }
+        self.budget
     }
 
     fn steps_under_way(&self) -> Vec<(Reason, Option<String>)> {
@@ -228,7 +235,7 @@ impl History {
         let successors = after.successors - before.successors;
         let machines = before.machines + (after.purchases - before.purchases - successors);
         // A machine that was bought to make room may itself turn out to be too large.
-        let for_room = if self.surge > 0 { self.max_size } else { 0 };
+        let for_room = if self.has_been_full { self.max_size } else { 0 };
         ensure!(
             successors <= machines + for_room + 1,
             "{successors} successors for {machines} machines"
@@ -270,21 +277,41 @@ impl History {
             ensure!(began.elapsed() < TIME_TO_SETTLE, "it never comes to rest");
         }
 
+        self.trace_nodes();
         self.check_bounds(before)?;
         self.check_rest(lowest_bill)
     }
 
-    /// Whether davit has a saving in mind, or will look at a machine again after a pause.
+    fn trace_nodes(&self) {
+        let World { cluster, trace, .. } = &self.world;
+        for (name, node) in &cluster.nodes {
+            let pods = Vec::from_iter(cluster.pods_on(name).map(|(pod, _)| pod));
+            trace.note(format_args!(
+                "{name} has {:?} left beside {pods:?}",
+                node.free
+            ));
+        }
+        trace.note(format_args!(
+            "{} pods are pending",
+            cluster.pending().count()
+        ));
+    }
+
+    /// Whether davit has a saving in mind, or pods wait for the end of a pause.
     fn is_waiting(&self) -> bool {
+        let engine = &self.world.davit.service.0;
+        let has_pending_pods = self.world.cluster.pending().next().is_some();
+        has_pending_pods && self.is_paused()
+            || engine.inspect(|fleet| fleet.replacements.iter().next().is_some())
+    }
+
+    fn is_paused(&self) -> bool {
         let clouds = &self.world.clouds;
         let states = clouds.kubernetes.node_states().into_iter();
         let mut steps = states.filter_map(|(_, state)| state.marking.progress);
-        let is_paused = steps.any(|progress| {
+        steps.any(|progress| {
             matches!(progress.step, Step::GivenUp { until, .. } if clouds.clock.now() < until)
-        });
-
-        let engine = &self.world.davit.service.0;
-        is_paused || engine.inspect(|fleet| fleet.replacements.iter().next().is_some())
+        })
     }
 
     fn check_rest(&self, lowest_bill: u32) -> Verdict {
@@ -314,15 +341,10 @@ impl History {
             "the group ends with {size} machines"
         );
         // A successor that other pods have taken stays, unless a merge at no extra cost makes up for it.
-        let smallest = world.setup.types()[0];
-        let small = world
-            .machines
-            .iter()
-            .filter(|machine| machine.machine_type == smallest);
-        let surplus = if small.count() > 1 && self.fits_easily() {
+        let surplus = if self.has_easy_merge() && !self.is_paused() {
             0
         } else {
-            self.budget.max(self.surge)
+            self.surge()
         };
         ensure!(
             size <= self.max_size + surplus,
@@ -340,6 +362,29 @@ impl History {
             "{pending} pods are stranded"
         );
         Ok(())
+    }
+
+    /// Whether two of the smallest machines could become one, with no workload gathered on it.
+    fn has_easy_merge(&self) -> bool {
+        let World {
+            cluster,
+            machines,
+            setup,
+            ..
+        } = &self.world;
+        let hosts_of = |workload: usize| {
+            let pods = cluster.pods.values().filter(|pod| pod.workload == workload);
+            BTreeSet::from_iter(pods.filter_map(|pod| pod.node.as_ref()))
+        };
+        let hosts = Vec::from_iter((0..cluster.workloads.len()).map(hosts_of));
+
+        let smallest = machines
+            .iter()
+            .filter(|machine| machine.machine_type == setup.types()[0]);
+        let is_easy = |[one, other]: [&SimMachine; 2]| {
+            one.location == other.location && !hosts.contains(&[&one.name, &other.name].into())
+        };
+        cluster.pending().next().is_none() && smallest.array_combinations().any(is_easy)
     }
 
     /// Whether the pods would half fill the largest machines that the group can have, none being tied

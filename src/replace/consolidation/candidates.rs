@@ -47,6 +47,7 @@ struct Lister<'w, 'a> {
     cx: &'w Context<'a>,
     window: &'w Window<'a>,
     locations: BTreeMap<&'a Text, Location>,
+    empty: Mask,
     /// What the window's machines cost for each pod that they run.
     cost_per_pod: f64,
 }
@@ -152,6 +153,7 @@ impl<'w, 'a> Lister<'w, 'a> {
             cx,
             window,
             locations,
+            empty: window.mask_of(|source| cx.is_empty(&source.host)),
             cost_per_pod: cost / pods.max(1.0),
         }
     }
@@ -196,7 +198,9 @@ impl<'w, 'a> Lister<'w, 'a> {
         {
             add(None, 0.0, Amounts::default());
         }
-        if count - 1 > self.window.spare {
+        // An empty machine can just go, with no purchase.
+        let has_empty_partner = count > 1 && sources & self.empty != 0;
+        if count - 1 > self.window.spare || has_empty_partner {
             return;
         }
 

@@ -84,7 +84,7 @@ pub fn make_room<'a>(
     None
 }
 
-/// The unschedulable pods that no machine on its way could take. `None` if there is nothing to do.
+/// The unschedulable pods, unless it is too early to tell which of them need room.
 fn waiting_pods<'a>(cx: &Context<'a>) -> Option<Vec<&'a Pod>> {
     let Snapshot {
         rules,
@@ -106,7 +106,7 @@ fn waiting_pods<'a>(cx: &Context<'a>) -> Option<Vec<&'a Pod>> {
     };
 
     let needy = cluster.pods.unschedulable().filter(needs_room);
-    let mut pending = Vec::from_iter(needy.take(MOST_PODS + 1));
+    let pending = Vec::from_iter(needy.take(MOST_PODS + 1));
     let is_arriving = pending.iter().any(|pod| cx.now < later(pod.created, QUIET));
     if pending.is_empty() || pending.len() > MOST_PODS || is_arriving {
         return None;
@@ -131,10 +131,13 @@ fn waiting_pods<'a>(cx: &Context<'a>) -> Option<Vec<&'a Pod>> {
             .filter_map(|index| group.members.get(index))
         {
             let node = Node::of_template(member.template);
-            pending.retain(|pod| !pod.spec().may_run_on(&node));
+            // Such a pod may find a place there, or else take the room that was bought for others.
+            if pending.iter().any(|pod| pod.spec().may_run_on(&node)) {
+                return None;
+            }
         }
     }
-    Some(pending).filter(|pending| !pending.is_empty())
+    Some(pending)
 }
 
 impl<'a> Upgrade<'a> {

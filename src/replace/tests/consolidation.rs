@@ -296,6 +296,19 @@ fn an_empty_node_that_the_autoscaler_keeps_for_the_minimum_is_removed() {
 }
 
 #[test]
+fn empty_nodes_are_not_merged() {
+    let mut world = consolidating(&["a"]);
+    world.spec.min_size = 3;
+    world.fill(C2, 4, 0);
+
+    for _ in 0..3 {
+        world.let_saving_ripen();
+    }
+    assert_eq!(world.tainted().len(), 1);
+    assert_eq!(world.bought(), "");
+}
+
+#[test]
 fn a_merge_that_was_not_drained_keeps_no_pod_pending() {
     let mut world = merging();
     for _ in 0..10 {

@@ -26,9 +26,7 @@ const SHAPES: [Size; 7] = [
 ];
 /// Both know this label, which Hetzner's CSI driver sets.
 const LOCATION_LABEL: &str = "csi.hetzner.cloud/location";
-/// Karpenter's timers add up to about a minute before a move.
-const QUIET: Duration = Duration::from_secs(80);
-const PATIENCE: Duration = Duration::from_mins(15);
+const PATIENCE: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Outcome {
@@ -42,7 +40,7 @@ struct Outcome {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_burst_of_mixed_pods() {
-    let mean = compare("burst", &seeds(), async |world, random| {
+    let mean = compare("burst", &seeds(), async |world, _, random| {
         let sizes = Vec::from_iter((0..100).map(|_| random.choice(SHAPES).unwrap()));
         let mut is_tied = Vec::from_iter((0..100).map(|index| index < 42));
         random.shuffle(&mut is_tied);
@@ -66,7 +64,7 @@ async fn a_burst_of_mixed_pods() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn most_pods_go_after_four_waves() {
-    let mean = compare("shrink", &seeds(), async |world, random| {
+    let mean = compare("shrink", &seeds(), async |world, contender, random| {
         let mut deployments = Vec::new();
         for wave in 0..4 {
             for index in 0..3 {
@@ -95,7 +93,7 @@ async fn most_pods_go_after_four_waves() {
         for (pods, _) in &deployments {
             world.deploy(pods);
         }
-        wait_until_settled(world, sizes.len()).await;
+        wait_until_settled(world, contender, sizes.len()).await;
         sizes
     })
     .await;
@@ -106,12 +104,12 @@ async fn most_pods_go_after_four_waves() {
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn pods_trickle_in() {
     const SIZE: Size = [600, 1024];
-    let mean = compare("trickle", &[0], async |world, _| {
+    let mean = compare("trickle", &[0], async |world, contender, _| {
         for count in 1..=24 {
             world.deploy(&Pods::new("web", count).sized(SIZE).without_budget());
             wait_until_all_run(world, count).await;
         }
-        wait_until_settled(world, 24).await;
+        wait_until_settled(world, contender, 24).await;
         vec![SIZE; 24]
     })
     .await;
@@ -122,7 +120,7 @@ async fn pods_trickle_in() {
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn five_of_the_six_cheapest_offers_are_sold_out() {
     const SIZE: Size = [500, 1024];
-    compare("stock-out", &seeds(), async |world, random| {
+    compare("stock-out", &seeds(), async |world, _, random| {
         let mut offers = Vec::from_iter(iproduct!(["cx23", "cx33"], LOCATIONS));
         offers.remove(random.usize(3..6));
         for (name, location) in offers {
@@ -147,14 +145,14 @@ fn seeds() -> Vec<u64> {
 async fn compare(
     name: &str,
     seeds: &[u64],
-    workload: impl AsyncFn(&World, &mut Rng) -> Vec<Size>,
+    workload: impl AsyncFn(&World, Contender, &mut Rng) -> Vec<Size>,
 ) -> Outcome {
     let mut outcomes = Vec::new();
     for (seed, contender) in iproduct!(seeds, Contender::all()) {
         let arena = contender.start(&format!("{name}-{seed}")).await;
         let world = &arena.world;
         let began = Timestamp::now();
-        let pods = workload(world, &mut Rng::with_seed(*seed)).await;
+        let pods = workload(world, contender, &mut Rng::with_seed(*seed)).await;
 
         let machines = world.hetzner.machines();
         let last_create = world.hetzner.accepted_creates().last().unwrap().at;
@@ -201,14 +199,17 @@ async fn wait_until_all_run(world: &World, count: usize) {
 }
 
 /// Until the machines have not changed for a while.
-async fn wait_until_settled(world: &World, pod_count: usize) {
+async fn wait_until_settled(world: &World, contender: Contender, pod_count: usize) {
     let mut last = (Vec::new(), Instant::now());
     eventually_within(PATIENCE, "the machines to settle", async || {
         let machines = names(&world.hetzner.machines());
         if machines != last.0 || world.kubelets.running_pod_count() != pod_count {
             last = (machines, Instant::now());
         }
-        ensure!(last.1.elapsed() > QUIET, "they have just changed");
+        ensure!(
+            last.1.elapsed() > contender.longest_pause(),
+            "they have just changed"
+        );
         Ok(())
     })
     .await;

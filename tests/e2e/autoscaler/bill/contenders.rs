@@ -1,6 +1,7 @@
 //! davit and Karpenter, each set up for the same cloud, types and timers.
 
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::ensure;
 use davit::testing::hetzner;
@@ -32,6 +33,15 @@ impl Contender {
     pub fn all() -> Vec<Self> {
         let karpenter = std::env::var_os("KARPENTER_BIN").map(|_| Self::Karpenter);
         [Self::Davit].into_iter().chain(karpenter).collect()
+    }
+
+    /// It has nothing more to do if it does nothing for this long.
+    pub fn longest_pause(self) -> Duration {
+        match self {
+            Self::Davit => Duration::from_secs(80),
+            // After a search in vain, it may search again only five minutes later.
+            Self::Karpenter => Duration::from_mins(6),
+        }
     }
 
     pub async fn start(self, name: &str) -> Arena {
