@@ -16,8 +16,9 @@ use crate::replace::{self, Member, Snapshot, Wait, survey, template};
 use crate::scheduling::{Node, Resources, Scene};
 
 const SIZE: usize = 12;
-/// A machine of a large group may be in so many windows before it meets its partners again.
-const WINDOWS_APART: u8 = 4;
+/// A machine of a large group may have had every other place in a window before it meets the same
+/// partners again.
+const WINDOWS_APART: u8 = SIZE as u8;
 /// How many other machines of the group, and how many Nodes outside it, may take pods.
 const MOST_NEIGHBOURS: usize = 8;
 /// No more of them are tried on each member.

@@ -51,9 +51,9 @@ async fn a_release_scales_up_and_down_as_its_service_account() {
         json!({"autoscaler": {"extraArgs": extra_args(SHORT_TIMERS)}}),
     );
     let [replica] = release.replicas().await;
-    // As in a pod, the autoscaler does not wait for davit.
-    let autoscaler = replica.start_autoscaler();
-    let davit = replica.start_davit().await;
+    // As in a pod, the autoscaler is started second, and does not wait until davit is ready.
+    let (davit, autoscaler) =
+        tokio::join!(biased; replica.start_davit(), async { replica.start_autoscaler() });
     world.wait_for_size("batch", 1).await;
 
     world.hetzner.set_sold_out("cx23", "fsn1", true);
