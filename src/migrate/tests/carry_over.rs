@@ -77,7 +77,7 @@ fn the_rest_reaches_the_pod() {
         ("/metadata/annotations/scrape", json!("true")),
         ("/spec/dnsPolicy", json!("ClusterFirst")),
         ("/spec/hostAliases/0/ip", json!("10.0.0.2")),
-        ("/spec/containers/1/volumeMounts/1/mountPath", json!("/pki")),
+        ("/spec/containers/1/volumeMounts/2/mountPath", json!("/pki")),
         (
             "/spec/topologySpreadConstraints/0/labelSelector",
             deployment["spec"]["selector"].clone(),
