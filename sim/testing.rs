@@ -56,3 +56,14 @@ pub fn metric_labels() -> BTreeMap<String, Vec<String>> {
     });
     all.into_inner()
 }
+
+/// The millicores and MiB that pods request in the simulated and the end-to-end workloads.
+pub const POD_SHAPES: [[u64; 2]; 7] = [
+    [100, 256],
+    [250, 512],
+    [500, 1024],
+    [300, 1536],
+    [1000, 1024],
+    [750, 2048],
+    [1500, 3072],
+];

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::cluster::Workload;
-use super::world::{SHAPES, Setup, World};
+use super::world::{Setup, World};
 use crate::model::Reason;
 use crate::replace::Step;
 use crate::sim::SimMachine;
@@ -17,6 +17,7 @@ use crate::simulation::checks::{Verdict, ensure};
 use crate::simulation::scenario::Kind;
 use crate::simulation::situations::Situation;
 use crate::simulation::trace::Trace;
+use crate::testing::POD_SHAPES;
 
 /// A pod is moved at most so often, on average, between two changes of the load.
 const MOST_EVICTIONS_PER_POD: u32 = 3;
@@ -73,7 +74,7 @@ impl History {
             let location = random.choice(&world.setup.locations).copied();
             world.cluster.workloads.push(Workload {
                 name: format!("app{index}"),
-                size: random.choice(SHAPES).unwrap(),
+                size: random.choice(POD_SHAPES).unwrap(),
                 location: location.filter(|_| random.u8(..6) == 0),
                 is_spread: random.u8(..5) == 0,
                 max_unavailable: (random.u8(..3) == 0).then_some(2),

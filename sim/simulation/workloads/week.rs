@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::cluster::Workload;
-use super::world::{SHAPES, Setup, World};
+use super::world::{Setup, World};
 use crate::simulation::runner::chosen_seeds;
 use crate::simulation::scenario::Kind;
 use crate::simulation::trace::Trace;
+use crate::testing::POD_SHAPES;
 
 const SERVICES: usize = 8;
 /// The load changes once in each of these.
@@ -87,7 +88,7 @@ impl Load {
         for index in 0..=SERVICES {
             world.cluster.workloads.push(Workload {
                 name: format!("app{index}"),
-                size: random.choice(SHAPES).unwrap(),
+                size: random.choice(POD_SHAPES).unwrap(),
                 is_job: index == SERVICES,
                 ..Workload::default()
             });

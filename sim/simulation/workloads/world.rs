@@ -21,15 +21,6 @@ use crate::simulation::scenario::{CLUSTER, Kind};
 use crate::simulation::trace::Trace;
 use crate::simulation::world::Clouds;
 
-pub const SHAPES: [[u64; 2]; 7] = [
-    [100, 256],
-    [250, 512],
-    [500, 1024],
-    [300, 1536],
-    [1000, 1024],
-    [750, 2048],
-    [1500, 3072],
-];
 const TICK: Duration = Duration::from_secs(10);
 /// More loops in a row that order something mean that the orders come to nothing.
 const MOST_LOOPS_IN_A_ROW: usize = 40;

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use davit::testing::Api;
+use davit::testing::{Api, POD_SHAPES};
 use fastrand::Rng;
 use itertools::{Itertools, iproduct};
 use jiff::Timestamp;
@@ -15,15 +15,6 @@ use super::{Size, best_packing, bill_of, summary};
 use crate::harness::{Pods, World, names};
 use support::eventually_within;
 
-const SHAPES: [Size; 7] = [
-    [100, 256],
-    [250, 512],
-    [500, 1024],
-    [300, 1536],
-    [1000, 1024],
-    [750, 2048],
-    [1500, 3072],
-];
 /// Both know this label, which Hetzner's CSI driver sets.
 const LOCATION_LABEL: &str = "csi.hetzner.cloud/location";
 const PATIENCE: Duration = Duration::from_mins(30);
@@ -41,7 +32,7 @@ struct Outcome {
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_burst_of_mixed_pods() {
     let mean = compare("burst", &seeds(), async |world, _, random| {
-        let sizes = Vec::from_iter((0..100).map(|_| random.choice(SHAPES).unwrap()));
+        let sizes = Vec::from_iter((0..100).map(|_| random.choice(POD_SHAPES).unwrap()));
         let mut is_tied = Vec::from_iter((0..100).map(|index| index < 42));
         random.shuffle(&mut is_tied);
 
@@ -68,7 +59,7 @@ async fn most_pods_go_after_four_waves() {
         let mut deployments = Vec::new();
         for wave in 0..4 {
             for index in 0..3 {
-                let size = random.choice(SHAPES).unwrap();
+                let size = random.choice(POD_SHAPES).unwrap();
                 let pods = Pods::new(&format!("app{wave}{index}"), random.usize(6..=14));
                 let pods = pods.sized(size).without_budget();
                 world.deploy(&pods);
