@@ -147,7 +147,12 @@ impl<'w, 'a> Lister<'w, 'a> {
             }
         }
 
-        let cost: f64 = window.sources.iter().map(|source| source.cost).sum();
+        // An empty machine of the minimum is no cost of the pods, and would make them too expensive to move.
+        let in_use = window
+            .sources
+            .iter()
+            .filter(|source| !cx.is_empty(&source.host));
+        let cost: f64 = in_use.map(|source| source.cost).sum();
         let pods: f64 = window.sources.iter().map(|source| source.load.pods()).sum();
         Self {
             cx,

@@ -296,6 +296,18 @@ fn an_empty_node_that_the_autoscaler_keeps_for_the_minimum_is_removed() {
 }
 
 #[test]
+fn the_empty_machines_of_a_minimum_do_not_count_against_a_saving() {
+    let mut world = consolidating(&["a"]);
+    world.spec.min_size = 5;
+    world.fill(C4, 1, 1);
+    world.fill(C2, 4, 0);
+
+    world.let_saving_ripen();
+
+    assert_eq!(world.bought(), "2 in a");
+}
+
+#[test]
 fn empty_nodes_are_not_merged() {
     let mut world = consolidating(&["a"]);
     world.spec.min_size = 3;
