@@ -9,6 +9,7 @@ mod clouds;
 mod config;
 mod engine;
 mod expander;
+mod explain;
 mod fleet;
 mod grpc;
 mod kubernetes;

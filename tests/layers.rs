@@ -5,14 +5,14 @@ use std::fs;
 use std::path::Path;
 
 /// Each module with those that it may import, all of which stand below it.
-const LAYERS: [(&str, &str); 26] = [
+const LAYERS: [(&str, &str); 27] = [
     (
         "cli",
-        "demo server migrate purge setup trial status kubernetes engine config scheduling backend settings transport stdout model",
+        "demo server migrate purge setup trial explain status kubernetes engine config fleet scheduling backend settings transport stdout model",
     ),
     (
         "demo",
-        "server grpc status kubernetes engine config scheduling settings sim clock stdout",
+        "server grpc status kubernetes engine config fleet scheduling settings sim clock stdout model",
     ),
     (
         "server",
@@ -20,6 +20,7 @@ const LAYERS: [(&str, &str); 26] = [
     ),
     ("migrate", "config settings transport model"),
     ("purge", "engine config backend model"),
+    ("explain", "status fleet replace scheduling model"),
     ("setup", "kubernetes backend model"),
     ("trial", "kubernetes engine backend model"),
     (
@@ -28,7 +29,7 @@ const LAYERS: [(&str, &str); 26] = [
     ),
     ("expander", "engine purchase scheduling"),
     ("grpc", "engine fleet model"),
-    ("status", "engine fleet replace model"),
+    ("status", "engine fleet replace scheduling model"),
     (
         "kubernetes",
         "engine config fleet replace scheduling backend clock model",

@@ -54,6 +54,7 @@ jobs:
           "$name/davit" completions bash > "$name/completions/davit.bash"
           "$name/davit" completions fish > "$name/completions/davit.fish"
           "$name/davit" completions zsh > "$name/completions/_davit"
+          ln --symbolic davit "$name/kubectl-davit"
           tar --create --gzip --file "$name.tar.gz" "$name"
       - uses: actions/upload-artifact@v4
         with:

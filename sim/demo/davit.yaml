@@ -11,7 +11,7 @@ defaults:
 nodeGroups:
   - name: general
     cloud: hetzner
-    maxSize: 10
+    maxSize: MAX_SIZE
     machineType: [cx33, cpx32]
     location: [fsn1, nbg1]
     image: ubuntu-24.04

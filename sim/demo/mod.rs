@@ -4,6 +4,7 @@ mod autoscaler;
 mod stage;
 mod stock;
 mod story;
+mod tenants;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -23,9 +24,13 @@ const STORY_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Tell no story: keep davit and the simulated clouds up for a real autoscaler
+    /// Tell no story: keep davit and the simulated clouds up, for a browser or a real autoscaler
     #[arg(long)]
     serve: bool,
+    /// How many nodes with pods there are, until a real autoscaler connects
+    #[arg(long, value_name = "COUNT", default_value_t = 3, requires = "serve")]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=1000))]
+    nodes: u16,
     /// Where the autoscaler connects [default: a free port; with --serve, 127.0.0.1:8086]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
@@ -47,7 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             _ = interrupt.recv() => {}
         }
     };
-    let stage = Stage::new().await?;
+    let stage = Stage::new(args.nodes.into()).await?;
     let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, if args.serve { port } else { 0 }));
     let options = Options {
         expander: None,
@@ -63,9 +68,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     if args.serve {
         args.logging.install();
+        stage.hetzner.set_network_limit(usize::MAX);
         let (stock, _task) = stock::serve(stage.hetzner.clone()).await?;
         print(&directions(&stage, &davit, stock)?)?;
-        return davit.until(stopped).await;
+
+        let (engine, address) = (Arc::clone(&davit.engine), davit.grpc_address.clone());
+        let tenants = tenants::keep(&stage, &engine, &address, args.nodes.into());
+        return tokio::select! {
+            result = davit.until(stopped) => result,
+            Err(error) = tenants => Err(error),
+        };
     }
     tokio::select! {
         biased;
@@ -82,17 +94,20 @@ fn directions(stage: &Stage, davit: &Running, stock: SocketAddr) -> anyhow::Resu
     let (cloud_config, config) = (cloud_config.display(), stage.config_path());
     let (config, endpoint, token) = (config.display(), stage.hetzner_endpoint(), hetzner::TOKEN);
     Ok(format!(
-        "davit is serving two simulated clouds. Point an autoscaler at it:
+        "davit is serving two simulated clouds, and a scripted autoscaler keeps nodes with pods on them.
+
+  Status page  http://{http}/
+  Status       davit status --url http://{http}
+  Nodes        davit nodes --url http://{http}
+  Groups       davit check --config {config}
+  gRPC         {grpc}
+
+When a real autoscaler connects, the scripted one removes its nodes and gives way:
 
   cluster-autoscaler --cloud-provider=externalgrpc --cloud-config={cloud_config} --kubeconfig=FILE
 
 Use a cluster that you can spare. Simulated machines run but never join it, so the autoscaler
 deletes them again after its --max-node-provision-time.
-
-  gRPC         {grpc}
-  Status page  http://{http}/
-  Status       davit status --url http://{http}
-  Groups       davit check --config {config}
 
 To try your alerts, sell out a Hetzner type, TYPE/LOCATION or all, and bring it back:
 

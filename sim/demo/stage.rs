@@ -9,13 +9,15 @@ use tempfile::TempDir;
 
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::grpc::wire::ExternalGrpcNode;
 use crate::kubernetes::fake::FakeCluster;
 use crate::settings::{Inputs, Surroundings};
 use crate::sim::cloudstack::{self, CloudStack};
 use crate::sim::hetzner::{self, Hetzner};
-use crate::sim::{Served, Simulator};
+use crate::sim::{Api, Served, SimMachine, Simulator};
 
 const CONFIG_FILE: &str = "davit.yaml";
+const SPARE_ROOM: usize = 7;
 
 /// Dropping it stops the clouds and removes the directory.
 pub struct Stage {
@@ -28,11 +30,13 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub async fn new() -> anyhow::Result<Self> {
+    /// The group `general` can have at least so many machines.
+    pub async fn new(machines: usize) -> anyhow::Result<Self> {
         let hetzner = Simulator::new(Hetzner::new(Clock::System));
         let cloudstack = Simulator::new(CloudStack::new(Clock::System));
         let (first, second) = (hetzner.serve().await?, cloudstack.serve().await?);
         let config = include_str!("davit.yaml").replace("HETZNER_ENDPOINT", &first.endpoint);
+        let config = config.replace("MAX_SIZE", &(machines + SPARE_ROOM).to_string());
         let keys = cloudstack::cloud_config(&second.endpoint);
 
         let directory = TempDir::with_prefix("davit-demo-").context(
@@ -70,6 +74,25 @@ impl Stage {
             ..Surroundings::default()
         };
         Ok(Config::parse(text, &surroundings, &Inputs::default())?)
+    }
+
+    /// A Node for each machine that runs, as its kubelet and controller manager would make it.
+    pub fn nodes(&self) -> Vec<ExternalGrpcNode> {
+        let nodes = |machines: Vec<SimMachine>, prefix: &'static str| {
+            let running = machines.into_iter().filter(|machine| machine.running);
+            running.map(move |machine| ExternalGrpcNode {
+                provider_id: format!("{prefix}{}", machine.id),
+                name: machine.name,
+                ..ExternalGrpcNode::default()
+            })
+        };
+        let servers = nodes(self.hetzner.machines(), "hcloud://");
+        let vms = nodes(self.cloudstack.machines(), "external-cloudstack://");
+        servers.chain(vms).collect()
+    }
+
+    pub fn machine_count(&self) -> usize {
+        self.hetzner.machines().len() + self.cloudstack.machines().len()
     }
 
     pub fn hetzner_endpoint(&self) -> &str {

@@ -8,10 +8,9 @@ use tokio::time::{Instant, sleep};
 
 use super::autoscaler::Autoscaler;
 use super::stage::Stage;
-use crate::grpc::wire::ExternalGrpcNode;
 use crate::scheduling::Pod;
 use crate::server::Running;
-use crate::sim::{Api, SimMachine};
+use crate::sim::Api;
 use crate::status::{Level, Report, Table};
 use crate::stdout::print;
 
@@ -70,7 +69,7 @@ pub async fn tell(stage: &Stage, davit: &Running) -> anyhow::Result<()> {
         .await?;
     print(&format!(
         "\nDone in {} s. Both clouds are empty again, and the stock-out cost one refused call.\n\
-         `davit demo --serve` keeps all this up for a real autoscaler and a browser.\n",
+         `davit demo --serve` keeps all this up for a browser or a real autoscaler.\n",
         story.start.elapsed().as_secs()
     ))
 }
@@ -127,7 +126,7 @@ impl Story<'_> {
     }
 
     async fn run_once(&mut self) -> anyhow::Result<Report> {
-        let nodes = self.nodes();
+        let nodes = self.stage.nodes();
         {
             let mut api = self.stage.cluster.world();
             api.nodes
@@ -149,21 +148,6 @@ impl Story<'_> {
         }
         sleep(SCAN_INTERVAL).await;
         Ok(Report::of(&self.davit.engine))
-    }
-
-    /// A Node for each machine that runs, as its kubelet and controller manager would make it.
-    fn nodes(&self) -> Vec<ExternalGrpcNode> {
-        let nodes = |machines: Vec<SimMachine>, prefix: &'static str| {
-            let running = machines.into_iter().filter(|machine| machine.running);
-            running.map(move |machine| ExternalGrpcNode {
-                provider_id: format!("{prefix}{}", machine.id),
-                name: machine.name,
-                ..ExternalGrpcNode::default()
-            })
-        };
-        let servers = nodes(self.stage.hetzner.machines(), "hcloud://");
-        let vms = nodes(self.stage.cloudstack.machines(), "external-cloudstack://");
-        servers.chain(vms).collect()
     }
 
     fn show(&mut self, report: &Report) -> anyhow::Result<()> {

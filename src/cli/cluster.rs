@@ -19,6 +19,11 @@ pub struct ClusterFlags {
 }
 
 impl ClusterFlags {
+    /// Whether the person has said which cluster is meant.
+    pub fn names_one(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
     pub async fn connect(&self) -> anyhow::Result<Option<Connection>> {
         if self.no_cluster {
             return Ok(None);

@@ -40,6 +40,10 @@ impl Lookup {
     }
 
     pub fn backends(&self, config: &Config) -> anyhow::Result<Backends> {
+        self.wiring().backends(config)
+    }
+
+    pub fn wiring(&self) -> Wiring {
         let mut wiring = Wiring::real();
         let (connect, patience) = (wiring.connector, Duration::from_secs(self.timeout));
         wiring.connector = Arc::new(move |cloud, account| {
@@ -49,7 +53,7 @@ impl Lookup {
                 has_answered: AtomicBool::new(false),
             }))
         });
-        wiring.backends(config)
+        wiring
     }
 }
 

@@ -3,27 +3,35 @@
 mod certificates;
 mod check;
 mod cluster;
+mod controls;
 mod drain_flags;
 mod init;
 mod lookup;
 mod member;
 mod output;
+mod plan;
 mod priorities;
 mod purge;
 mod render;
+mod requests;
+mod running;
 mod serve;
 mod source;
 mod status;
 mod trial;
 mod types;
+mod why;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::migrate;
 use crate::stdout::print;
+use output::Outcome;
+use requests::Action;
 pub use source::ConfigSource;
 
 /// Node groups on Hetzner Cloud and Apache CloudStack for Kubernetes' cluster-autoscaler
@@ -48,10 +56,33 @@ enum Command {
     },
     /// Serve the autoscaler's externalgrpc provider
     Serve(serve::Args),
-    /// Validate a config, look up every name in the clouds and show each group. Changes nothing
+    /// Validate a config, and look up every name in the clouds. Changes nothing
     Check(check::Args),
+    /// Show what applying a config would replace, buy and cost. Changes nothing
+    ///
+    /// Exits with 3 if a replacement would be blocked, a machine left over or a limit exceeded.
+    Plan(plan::Args),
     /// Show what a running davit is doing, and why a node is not coming
     Status(status::Args),
+    /// List each node with its type, price, pods and requested share
+    Nodes(status::ViewArgs),
+    /// Explain why a pod is pending, or why a node stays
+    #[command(subcommand)]
+    Why(why::Question),
+    /// Stop a group, or all, from buying, scaling down and replacing
+    Pause(controls::PauseArgs),
+    /// End a pause
+    Resume(controls::ResumeArgs),
+    /// Raise a group's minimum for a time
+    Reserve(controls::ReserveArgs),
+    /// Buy a new machine for a node, have the node drained, and follow the progress
+    ///
+    /// Exits with 3 if something blocks that.
+    Replace(requests::Args),
+    /// Have a node drained and its machine deleted, with no successor, and follow the progress
+    ///
+    /// Exits with 3 if something blocks that, such as the minimum or a pod that fits nowhere else.
+    Remove(requests::Args),
     /// Print a group's user data with secrets hidden
     ///
     /// For `join` and templates the cloud is asked for the member's type, location and labels.
@@ -76,7 +107,7 @@ enum Command {
 
 /// Runs the `davit` program with the process's arguments.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = parse_command();
     // The work is waiting on clouds, and a second thread would double the CPU time of an RPC.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -88,7 +119,7 @@ pub fn main() -> ExitCode {
         result
     });
     match result {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -96,14 +127,34 @@ pub fn main() -> ExitCode {
     }
 }
 
-async fn run(command: Command) -> anyhow::Result<()> {
-    match command {
+/// kubectl runs a plugin under the name of its link, and the help is to show what people type.
+fn parse_command() -> Command {
+    let mut definition = Cli::command();
+    let program = std::env::args_os().next().map(PathBuf::from);
+    if program.is_some_and(|path| path.ends_with("kubectl-davit")) {
+        definition = definition.bin_name("kubectl davit");
+    }
+
+    let parsed = Cli::from_arg_matches(&definition.get_matches());
+    parsed.unwrap_or_else(|error| error.exit()).command
+}
+
+async fn run(command: Command) -> anyhow::Result<Outcome> {
+    let result = match command {
+        Command::Plan(args) => return plan::run(args).await,
+        Command::Why(question) => return why::run(question).await,
+        Command::Pause(args) => return controls::pause(args).await,
+        Command::Resume(args) => return controls::resume(args).await,
+        Command::Reserve(args) => return controls::reserve(args).await,
+        Command::Replace(args) => return requests::run(Action::Replace, args).await,
+        Command::Remove(args) => return requests::run(Action::Remove, args).await,
         Command::Init(args) => init::run(*args).await,
         Command::Types(args) => types::run(args).await,
         Command::Schema { values } => print(&init::schema_text(values)),
         Command::Serve(args) => serve::run(args).await,
         Command::Check(args) => check::run(args).await,
-        Command::Status(args) => status::run(args).await,
+        Command::Status(args) => status::status(args).await,
+        Command::Nodes(args) => status::nodes(args).await,
         Command::Render(args) => render::run(args).await,
         Command::Trial(args) => trial::run(args).await,
         Command::Priorities(args) => priorities::run(args).await,
@@ -117,7 +168,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
             print(&String::from_utf8_lossy(&script))
         }
-    }
+    };
+    result.map(|()| Outcome::Fine)
 }
 
 /// The next line of standard input, less white space. `None` is the end of the input.

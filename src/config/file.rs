@@ -59,6 +59,13 @@ pub struct KubernetesFile {
     /// Posts Events for stock-outs, machines that never joined and paused groups. Needs the right
     /// to create events in davit's namespace.
     pub events: bool,
+    /// Counts pending pods, and what the pods of each Node request, for the status and the metrics.
+    /// Needs the permissions to list and watch nodes, pods, volumes and claims. Default: `true`.
+    pub count_pods: bool,
+    /// Obeys `davit pause` and `davit reserve`, and `davit replace` and `davit remove` in a group with
+    /// no `replace` section. Needs the permissions of that section, and to list and watch the ConfigMap
+    /// `davit-controls`. Default: `true`.
+    pub controls: bool,
 }
 
 impl Default for KubernetesFile {
@@ -70,6 +77,8 @@ impl Default for KubernetesFile {
             label_drift: false,
             delete_nodes: true,
             events: false,
+            count_pods: true,
+            controls: true,
         }
     }
 }
@@ -101,6 +110,8 @@ pub struct GroupFile {
     /// The most machines, over all members. Required, unless there are `limits`.
     #[schemars(range(max = 100_000))]
     pub max_size: Option<u32>,
+    /// Windows of time in which the minimum is higher. Where they overlap, the highest counts.
+    pub schedule: Vec<ScheduleFile>,
     /// The most that the group's machines and open orders may have in all. It deletes nothing.
     pub limits: LimitsFile,
     /// Server types or service offerings by name or id, in order of preference. Required, unless
@@ -128,8 +139,7 @@ pub struct GroupFile {
     /// Needs the permissions to list and watch nodes, persistentvolumes and persistentvolumeclaims.
     /// Default: `true`.
     pub protect_local_volumes: Option<bool>,
-    /// Has machines replaced, each by a successor that is Ready first. With this section, the
-    /// annotation `davit/replace=true` on a Node asks for that too. Needs the permissions to patch
+    /// Has machines replaced, each by a successor that is Ready first. Needs the permissions to patch
     /// nodes, and to list and watch nodes, pods, disruption budgets, volumes, claims and csinodes.
     pub replace: Option<ReplaceFile>,
     /// An image or template by name, id or label selector, or a list of alternatives. Either can be
@@ -252,7 +262,7 @@ pub struct ReplaceFile {
     /// The least that such a move has to save, of the price of its machines and also of its pods'
     /// share of the group's bill. Default: `20%`.
     pub min_saving: Option<String>,
-    /// No healthy machine that is younger is replaced. Default: `15m`.
+    /// No healthy machine that is younger is replaced unasked. Default: `15m`.
     pub min_age: Option<String>,
     /// How many machines are replaced at a time, as a number or a share of the group that is rounded
     /// up. Default: `10%`.
@@ -261,6 +271,19 @@ pub struct ReplaceFile {
     pub windows: Vec<WindowFile>,
     /// How long the autoscaler has to begin the drain, before all is put back. Default: `30m`.
     pub drain_timeout: Option<String>,
+    /// Restarts a Deployment whose only replica is on a retiring Node before the drain, so that it is
+    /// never down. Needs the permissions to get and patch deployments. Default: `false`.
+    pub restart_single_replicas: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScheduleFile {
+    #[serde(flatten)]
+    pub window: WindowFile,
+    /// The fewest machines while it is open. Required.
+    #[schemars(range(max = 100_000))]
+    pub min_size: Option<u32>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -43,6 +43,7 @@ pub fn read(
         cloud: cloud_name.into(),
         min_size,
         max_size,
+        schedule: sizes::read_schedule(file, max_size, &at.key("schedule")),
         limits,
         pairs: Pair::all(name, &[String::new()], &[String::new()]),
         pool,

@@ -30,6 +30,7 @@ use crate::settings::tree::Node;
 use crate::settings::{Fault, Place, Reader};
 use crate::userdata::USER_DATA_KEYS;
 use file::{CloudFile, ConfigFile, GroupFile};
+pub use group::parse_duration;
 pub use load::Form;
 pub use schema::json_schema;
 
@@ -91,6 +92,7 @@ impl Config {
         self.groups.len() > 1 || self.groups.iter().any(|group| group.chooses_by_pods())
     }
 
+    /// Whether a group does so unasked.
     pub fn replaces_machines(&self) -> bool {
         self.groups.iter().any(|group| group.replace.is_some())
     }

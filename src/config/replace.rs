@@ -10,7 +10,7 @@ use super::group::read_duration;
 use crate::model::{Policy, Share, Window};
 use crate::settings::Place;
 
-/// `None` if the group replaces nothing. davit chose the types of a group with requirements, so by
+/// `None` if the group replaces nothing unasked. davit chose the types of a group with requirements, so by
 /// default it may also change them.
 pub fn read(group: &GroupFile, at: &Place<'_>) -> Option<Policy> {
     let has_requirements = group.requirements.is_some();
@@ -53,10 +53,11 @@ fn read_section(file: &ReplaceFile, has_requirements: bool, at: &Place<'_>) -> P
         windows: windows.collect(),
         drain_timeout: duration("drainTimeout", &file.drain_timeout)
             .unwrap_or(default.drain_timeout),
+        restarts_single_replicas: file.restart_single_replicas,
     }
 }
 
-fn read_window(file: &WindowFile, at: &Place<'_>) -> Window {
+pub fn read_window(file: &WindowFile, at: &Place<'_>) -> Window {
     let (days, read_day) = (file.days.to_vec(), |it: &String| {
         at.key("days").check(day(it))
     });

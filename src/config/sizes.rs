@@ -2,7 +2,8 @@
 
 use super::choice::read_memory;
 use super::file::{GroupFile, LimitsFile};
-use crate::model::{Limits, Quantity, Size};
+use super::replace::read_window;
+use crate::model::{Limits, Quantity, ScheduledMinimum, Size};
 use crate::settings::Place;
 
 const LARGEST_MAX_SIZE: u32 = 100_000;
@@ -53,4 +54,26 @@ pub fn read_bounds(file: &GroupFile, limits: Limits, at: &Place<'_>) -> (u32, u3
         ));
     }
     (min_size, max_size)
+}
+
+pub fn read_schedule(file: &GroupFile, max_size: u32, at: &Place<'_>) -> Vec<ScheduledMinimum> {
+    let mut schedule = Vec::new();
+    for (index, entry) in file.schedule.iter().enumerate() {
+        let at = at.item(index);
+        if entry.min_size.is_none() {
+            at.key("minSize")
+                .missing("missing; write how many machines the group is to have in this window");
+        }
+
+        let min_size = entry.min_size.unwrap_or(0);
+        if min_size > max_size {
+            at.key("minSize").fault(format!(
+                "{min_size} is above the group's maximum of {max_size}; lower it, or raise `maxSize`"
+            ));
+        }
+
+        let window = read_window(&entry.window, &at);
+        schedule.push(ScheduledMinimum { window, min_size });
+    }
+    schedule
 }

@@ -30,6 +30,7 @@ use crate::fleet::{
 };
 use crate::model::{CloudError, CloudName, Distribution, JoinCredentials, Peers, Text};
 use crate::replace::NodeState;
+use crate::scheduling::ObjectName;
 use crate::transport::{HttpTransport, Transport, TransportError};
 pub use perform::{create, without_quotations};
 
@@ -262,6 +263,15 @@ impl Engine {
 
     pub fn note_refused_patch(&self, node: Text) {
         self.with_fleet(|fleet| fleet.note_refused_patch(node));
+    }
+
+    pub fn note_restart(&self, pod: ObjectName, is_restarted: bool) {
+        self.with_fleet(|fleet| fleet.note_restart(pod, is_restarted));
+    }
+
+    /// Takes a cluster that has been read once, in a process that no autoscaler calls.
+    pub fn set_cluster(&self, view: ClusterView) {
+        self.with_fleet(|fleet| fleet.set_cluster(view));
     }
 
     pub fn note_review_problem(&self, problem: Option<String>) {

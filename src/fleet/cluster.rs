@@ -1,18 +1,21 @@
 //! davit's one view of the cluster: the records that the watches deliver, and how fresh they are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{NodeRef, Standing};
-use crate::model::Text;
+use crate::model::{Controls, Text};
 use crate::replace::{Marking, NodeState};
 use crate::scheduling::{
     self, Budget, Claim, Cluster, DrainRules, Interner, ObjectName, Pod, Resources, Volume,
     VolumeLimits,
 };
+
+/// By then the autoscaler has given up on a machine with no Node in any case.
+const REMEMBER_DELETED: SignedDuration = SignedDuration::from_mins(30);
 
 /// A kind of object that davit watches. It is shown as RBAC spells it.
 #[derive(
@@ -26,6 +29,8 @@ pub enum Kind {
     Pods,
     PodDisruptionBudgets,
     CsiNodes,
+    /// Only the one with the controls.
+    ConfigMaps,
 }
 
 /// What davit keeps of one object.
@@ -37,6 +42,7 @@ pub enum Record {
     Pod(Pod),
     Budget(Budget),
     VolumeLimits(VolumeLimits),
+    Controls(Box<Controls>),
 }
 
 /// What a watch reports, in this order: a listing, and then single changes.
@@ -109,7 +115,13 @@ pub struct ClusterView {
     /// When a pod last became unschedulable.
     last_unschedulable: Option<Timestamp>,
     nodes: BTreeMap<Text, Box<Node>>,
+    /// The Nodes that the watch has lately seen being deleted, each with the time.
+    deleted_nodes: VecDeque<(NodeRef, Timestamp)>,
     model: Cluster,
+    /// `None` until they have been read.
+    controls: Option<Controls>,
+    /// The ConfigMap that they come from, while there is one.
+    controls_name: Option<ObjectName>,
     watches: BTreeMap<Kind, Watch>,
     texts: Interner<str>,
 }
@@ -141,6 +153,27 @@ impl ClusterView {
     pub fn has_markings(&self) -> bool {
         self.nodes()
             .any(|node| node.state.marking != Marking::default())
+    }
+
+    /// Whether an operator has asked for a Node to be replaced or removed.
+    pub fn has_requests(&self) -> bool {
+        self.nodes()
+            .any(|node| node.state.is_requested || node.state.is_unwanted)
+    }
+
+    /// Those that have not registered again.
+    pub fn deleted_nodes(&self) -> impl Iterator<Item = &(NodeRef, Timestamp)> {
+        let deleted = self.deleted_nodes.iter();
+        deleted.filter(|(node, _)| !self.nodes.contains_key(node.name.as_str()))
+    }
+
+    pub fn controls(&self) -> Option<&Controls> {
+        self.controls.as_ref()
+    }
+
+    /// Whether the first reading of the controls is on its way. Until then, any group may be paused.
+    pub fn awaits_controls(&self) -> bool {
+        self.controls.is_none() && *self.freshness(Kind::ConfigMaps) == Freshness::Awaited
     }
 
     pub fn freshness(&self, kind: Kind) -> &Freshness {
@@ -189,9 +222,17 @@ impl ClusterView {
                 for name in std::mem::take(&mut self.watch(kind).unlisted) {
                     self.remove(kind, &name);
                 }
+                if kind == Kind::ConfigMaps {
+                    self.controls.get_or_insert_default();
+                }
             }
             Change::Following => self.set_freshness(kind, Freshness::Current),
-            Change::Removed(name) => self.remove(kind, &name),
+            Change::Removed(name) => {
+                if kind == Kind::Nodes {
+                    self.note_deleted_node(&name.name, now);
+                }
+                self.remove(kind, &name);
+            }
         }
     }
 
@@ -200,6 +241,15 @@ impl ClusterView {
         let known = self.node(&node.reference.name);
         if known.is_some_and(|known| known.uid == node.uid) {
             self.put_node(Box::new(node), now);
+        }
+    }
+
+    fn note_deleted_node(&mut self, name: &str, now: Timestamp) {
+        self.deleted_nodes.retain(|(node, deleted_at)| {
+            node.name != name && now.duration_since(*deleted_at) < REMEMBER_DELETED
+        });
+        if let Some(node) = self.nodes.get(name) {
+            self.deleted_nodes.push_back((node.reference.clone(), now));
         }
     }
 
@@ -217,6 +267,7 @@ impl ClusterView {
             Kind::Pods => model.pods.names().cloned().collect(),
             Kind::PodDisruptionBudgets => model.budgets.keys().cloned().collect(),
             Kind::CsiNodes => model.volume_limits.keys().map(cluster_wide).collect(),
+            Kind::ConfigMaps => self.controls_name.iter().cloned().collect(),
         }
     }
 
@@ -229,6 +280,10 @@ impl ClusterView {
             Record::Budget(budget) => drop(self.model.budgets.insert(name, budget)),
             Record::VolumeLimits(limits) => {
                 drop(self.model.volume_limits.insert(name.name, limits))
+            }
+            Record::Controls(controls) => {
+                self.controls = Some(*controls);
+                self.controls_name = Some(name);
             }
         }
     }
@@ -281,12 +336,30 @@ impl ClusterView {
             Kind::Pods => self.model.pods.remove(name),
             Kind::PodDisruptionBudgets => drop(self.model.budgets.remove(name)),
             Kind::CsiNodes => drop(self.model.volume_limits.remove(&name.name)),
+            Kind::ConfigMaps => {
+                self.controls = Some(Controls::default());
+                self.controls_name = None;
+            }
         }
     }
 }
 
 impl Kind {
     pub const FOR_PURCHASES: [Self; 2] = [Self::Nodes, Self::Pods];
+    pub const FOR_PENDING_PODS: [Self; 4] = [
+        Self::Pods,
+        Self::Nodes,
+        Self::PersistentVolumes,
+        Self::PersistentVolumeClaims,
+    ];
+    pub const FOR_REPLACEMENT: [Self; 6] = [
+        Self::Nodes,
+        Self::PersistentVolumes,
+        Self::PersistentVolumeClaims,
+        Self::Pods,
+        Self::PodDisruptionBudgets,
+        Self::CsiNodes,
+    ];
 
     pub fn name(self) -> &'static str {
         self.into()

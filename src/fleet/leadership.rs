@@ -155,8 +155,9 @@ impl Leadership {
         self.leader == Some(caller)
     }
 
-    pub fn has_callers(&self) -> bool {
-        self.contacts.values().any(|it| it.hung_up.is_none())
+    pub fn connected_callers(&self) -> usize {
+        let contacts = self.contacts.values();
+        contacts.filter(|contact| contact.hung_up.is_none()).count()
     }
 
     pub fn has_connected_leader(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Every decision about groups and machines, as plain data.
 //!
-//! Nothing here awaits, reads a clock or knows a cloud. Eight parts hold the state. Others can read a
+//! Nothing here awaits, reads a clock or knows a cloud. Nine parts hold the state. Others can read a
 //! part, but change it only through its methods. The [`commands`] pass each request or outcome to the
 //! parts that it concerns, the [`queries`] read across them, and the [`plan`] turns their state into
 //! calls to the clouds.
@@ -12,6 +12,7 @@ mod context;
 mod event;
 mod groups;
 mod leadership;
+mod ledger;
 mod machines;
 mod nodes;
 mod plan;
@@ -38,6 +39,7 @@ use groups::Groups;
 pub use groups::{GroupState, Member, ObservedCapacity};
 pub use leadership::Caller;
 use leadership::Leadership;
+use ledger::Ledger;
 use machines::Machines;
 pub use machines::{Clearance, Entry, Evidence, Key, Stage, State};
 pub use nodes::NodeRef;
@@ -64,6 +66,7 @@ pub struct Fleet {
     cluster: ClusterView,
     clouds: Clouds,
     leadership: Leadership,
+    ledger: Ledger,
     purchases: Purchases,
     replacements: Replacements,
     cx: Context,
@@ -79,6 +82,7 @@ impl Fleet {
             cluster: ClusterView::default(),
             clouds: Clouds::new(now),
             leadership: Leadership::default(),
+            ledger: Ledger::default(),
             purchases: Purchases::default(),
             replacements: Replacements::default(),
             cx: Context::new(seed, now),
@@ -109,6 +113,7 @@ impl Fleet {
             cluster: &self.cluster,
             clouds: &self.clouds,
             leadership: &self.leadership,
+            ledger: &self.ledger,
             purchases: &self.purchases,
             replacements: &self.replacements,
             now: self.cx.now,

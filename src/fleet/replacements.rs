@@ -9,6 +9,7 @@ use super::context::Stamp;
 use super::{Caller, Context, Entry, EventKind, Key, Machines, Stage};
 use crate::model::{MemberId, Text};
 use crate::replace::{Memory, Overlay, Progress, Read, Row, Step};
+use crate::scheduling::{Cluster, ObjectName};
 
 /// Without a plan for this long, the API server is out of reach or another replica is in charge.
 const PLAN_LASTS: Duration = Duration::from_secs(30);
@@ -31,6 +32,8 @@ pub struct Replacements {
     surplus: BTreeMap<MemberId, BTreeSet<Key>>,
     /// By the Node's name: when the API server last refused to change it.
     refused: BTreeMap<Text, Instant>,
+    /// The pods whose Deployment has been looked at, each with whether it has been restarted.
+    restarts: BTreeMap<ObjectName, bool>,
     /// When a read of each machine was last asked for.
     reads: BTreeMap<Key, (Stamp, Instant)>,
     /// Why the cluster cannot be read, or its Nodes not be marked.
@@ -80,6 +83,20 @@ impl Replacements {
     pub fn forget_refusals(&mut self, is_to_be_patched: impl Fn(&str) -> bool, now: Instant) {
         self.refused
             .retain(|node, at| is_to_be_patched(node) || now < *at + REFUSAL_LASTS);
+    }
+
+    pub fn restarts(&self) -> &BTreeMap<ObjectName, bool> {
+        &self.restarts
+    }
+
+    pub fn note_restart(&mut self, pod: ObjectName, is_restarted: bool) {
+        self.restarts.insert(pod, is_restarted);
+    }
+
+    /// Drops those of the pods that are gone.
+    pub fn forget_restarts(&mut self, cluster: &Cluster) {
+        self.restarts
+            .retain(|pod, _| cluster.pods.get(pod).is_some());
     }
 
     pub fn read_of(&self, key: Key, entry: &Entry, now: Instant) -> Read {

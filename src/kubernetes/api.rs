@@ -9,6 +9,7 @@ use secrecy::SecretString;
 use crate::fleet::{Change, Kind, Marks, Node};
 use crate::model::Distribution;
 use crate::replace::Marking;
+use crate::scheduling::ObjectName;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 pub type Labels = BTreeMap<String, String>;
@@ -41,6 +42,9 @@ pub trait Api: Send + Sync {
 
     /// Fails with `Conflict` if the name now belongs to another Node.
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()>;
+
+    /// Returns false, and changes nothing, if a restart would not keep a replica Ready.
+    async fn restart_deployment(&self, name: &ObjectName, at: Timestamp) -> Result<bool>;
 
     /// The kubeconfig that kubeadm publishes for machines that are about to join.
     async fn cluster_info(&self) -> Result<String>;

@@ -7,6 +7,8 @@ use async_trait::async_trait;
 use http::HeaderValue;
 use http::header::USER_AGENT;
 use itertools::Itertools;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{self as core, ConfigMap, ObjectReference, Secret};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -21,10 +23,12 @@ use tokio::sync::OnceCell;
 
 use super::api::{Api, Failure, Labels, Note, OnChange, Result, Token};
 use super::priorities::CONFIG_MAP;
+use super::records::deployment::{restart_patch, surges_its_only_replica};
 use super::records::node::marking_patch;
 use super::stream::{self, Watched};
 use crate::fleet::{Change, Kind, Marks, Node, Record};
 use crate::replace::Marking;
+use crate::scheduling::ObjectName;
 
 /// Tells the chart that the ranking in the ConfigMap is davit's.
 const KEPT_ANNOTATION: &str = "davit/keeps-priorities";
@@ -67,6 +71,16 @@ impl Client {
     async fn follow<K: Watched>(&self, on_change: OnChange<'_>) -> Result<Infallible> {
         let api = kube::Api::<K>::all(self.connected().await?);
         stream::follow(api, on_change).await
+    }
+
+    async fn follow_controls(&self, on_change: OnChange<'_>) -> Result<Infallible> {
+        let client = self.connected().await?;
+        let namespace = own_namespace(&client);
+        stream::follow(
+            kube::Api::<ConfigMap>::namespaced(client, &namespace),
+            on_change,
+        )
+        .await
     }
 
     /// Fails with `Conflict` if the name now belongs to another Node.
@@ -117,6 +131,7 @@ impl Api for Client {
             Kind::PersistentVolumeClaims => {
                 self.follow::<core::PersistentVolumeClaim>(on_change).await
             }
+            Kind::ConfigMaps => self.follow_controls(on_change).await,
         };
         failure
     }
@@ -169,6 +184,21 @@ impl Api for Client {
         });
         self.node_api().await?.delete(name, &options).await?;
         Ok(())
+    }
+
+    async fn restart_deployment(&self, name: &ObjectName, at: Timestamp) -> Result<bool> {
+        let client = self.connected().await?;
+        let deployments = kube::Api::<Deployment>::namespaced(client, &name.namespace);
+        let deployment = deployments.get_opt(&name.name).await?;
+        if !deployment.is_some_and(|deployment| surges_its_only_replica(&deployment)) {
+            return Ok(false);
+        }
+
+        let patch = Patch::Merge(restart_patch(at));
+        deployments
+            .patch(&name.name, &Default::default(), &patch)
+            .await?;
+        Ok(true)
     }
 
     async fn cluster_info(&self) -> Result<String> {
@@ -242,7 +272,7 @@ impl Api for Client {
 
     async fn post_event(&self, note: &Note) -> Result<()> {
         let client = self.connected().await?;
-        let namespace = variable("POD_NAMESPACE").unwrap_or(client.default_namespace().into());
+        let namespace = own_namespace(&client);
         let events = kube::Api::namespaced(client, &namespace);
         let pod = variable("POD_NAME").unwrap_or_else(|| "davit".to_owned());
         let text = &note.text[..note.text.floor_char_boundary(MAX_NOTE_BYTES)];
@@ -271,6 +301,10 @@ impl Api for Client {
         events.create(&Default::default(), &event).await?;
         Ok(())
     }
+}
+
+fn own_namespace(client: &kube::Client) -> String {
+    variable("POD_NAMESPACE").unwrap_or_else(|| client.default_namespace().to_owned())
 }
 
 /// A server never reads `~/.kube/config`, since its current context may be any cluster.

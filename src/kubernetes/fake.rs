@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use ring::hmac;
 use tokio::sync::watch;
@@ -42,6 +43,8 @@ pub struct World {
     /// By id. Nothing removes one that has expired.
     pub tokens: BTreeMap<String, Token>,
     pub events: Vec<Note>,
+    /// Each Deployment that has been restarted.
+    pub restarted: Vec<ObjectName>,
     pub down: bool,
     /// Nodes that an admission policy lets nobody change.
     pub shielded: BTreeSet<String>,
@@ -256,6 +259,13 @@ impl Api for FakeCluster {
             world.node_with(name, uid)?;
             world.nodes.remove(name);
             Ok(())
+        })
+    }
+
+    async fn restart_deployment(&self, name: &ObjectName, _: Timestamp) -> Result<bool> {
+        self.answer("restart_deployment", |world| {
+            world.restarted.push(name.clone());
+            Ok(true)
         })
     }
 

@@ -8,6 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use super::client::{client_with, variable};
 
 /// A cluster, with the person's own credentials. No call has been made yet.
+#[derive(Clone)]
 pub struct Connection {
     pub(super) client: kube::Client,
     /// `None` inside a pod.

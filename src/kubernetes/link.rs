@@ -25,6 +25,7 @@ impl Right {
     pub const WATCH_NODES: Self = Self("watch", "nodes");
     pub const PATCH_NODES: Self = Self("patch", "nodes");
     pub const DELETE_NODES: Self = Self("delete", "nodes");
+    pub const RESTART_DEPLOYMENTS: Self = Self("get and patch", "deployments");
     pub const READ_PODS: Self = Self("get", "pods");
     pub const READ_LOGS: Self = Self("get", "pods/log");
     pub const DELETE_PODS: Self = Self("delete", "pods");
@@ -38,11 +39,11 @@ impl Right {
     pub const CREATE_EVENTS: Self = Self("create", "events.k8s.io events in its namespace");
 
     pub fn list(kind: Kind) -> Self {
-        Self("list", kind.name())
+        Self("list", objects_of(kind))
     }
 
     pub fn watch(kind: Kind) -> Self {
-        Self("watch", kind.name())
+        Self("watch", objects_of(kind))
     }
 
     /// The cause and the remedy.
@@ -68,6 +69,13 @@ impl Right {
             ),
         };
         CloudError::new(class, message)
+    }
+}
+
+fn objects_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::ConfigMaps => "the ConfigMap davit-controls in its namespace",
+        _ => kind.name(),
     }
 }
 

@@ -17,6 +17,7 @@ mod firewalls;
 mod kubeconfig;
 mod link;
 mod nodes;
+mod operator;
 mod ownership;
 mod priorities;
 mod profile;
@@ -56,6 +57,7 @@ pub use certificates::CertificateRequest;
 pub use client::is_configured;
 pub use kubeconfig::Connection;
 use link::Link;
+pub use operator::{Replica, Request};
 pub use priorities::{CONFIG_MAP as PRIORITIES_CONFIG_MAP, Priorities};
 pub use profile::{Profile, Worker};
 pub use trial::{Cluster, PodTest, TrialNode};
@@ -98,10 +100,14 @@ impl Context {
         self.features().delete_nodes && self.link.api.is_configured()
     }
 
-    /// The same goes for the consolidation that a group with requirements has by default.
+    /// The same goes for the consolidation that a group with requirements has by default. Other
+    /// groups need no plan until an operator asks for something.
     fn replaces_machines(&self) -> bool {
         let config = self.engine.config();
-        config.has_replace_section() || config.replaces_machines() && self.link.api.is_configured()
+        let has_requests = || self.engine.inspect(|fleet| fleet.cluster.has_requests());
+        config.has_replace_section()
+            || config.replaces_machines() && self.link.api.is_configured()
+            || config.kubernetes.controls && has_requests()
     }
 
     /// Asked before each write, since another replica may take over in the middle of a turn.

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use strum::VariantArray;
 use tokio::time::{Instant, sleep};
 
-use super::api::{Failure, Result};
+use super::api::{Api, Failure, Result};
 use super::link::{Right, unless_gone};
 use super::{Context, Job, TURN_EVERY};
-use crate::fleet::{Kind, Node};
-use crate::replace::Marking;
+use crate::fleet::{Kind, Node, View};
+use crate::replace::{Marking, Restart};
 
 /// Between two plans while things are moving.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -61,8 +60,8 @@ impl Replacement {
     async fn review(&self, context: &Context) -> Activity {
         let engine = &context.engine;
         let kinds: &[Kind] = if context.replaces_machines() {
-            Kind::VARIANTS
-        } else if engine.inspect(|fleet| fleet.cluster.has_markings()) {
+            &Kind::FOR_REPLACEMENT
+        } else if engine.inspect(has_something_to_finish) {
             &[Kind::Nodes]
         } else {
             &[]
@@ -84,6 +83,7 @@ impl Replacement {
             .as_ref()
             .map(|failure| Right::PATCH_NODES.explain(failure).message);
         engine.note_review_problem(problem);
+        restart_all(&review.restarts, context).await;
 
         if failure.is_some() {
             Activity::Idle
@@ -94,6 +94,30 @@ impl Replacement {
         } else {
             Activity::Idle
         }
+    }
+}
+
+fn has_something_to_finish(fleet: View) -> bool {
+    fleet.cluster.has_markings() || fleet.replacements.iter().next().is_some()
+}
+
+/// Where davit may not restart a Deployment, the drain goes on as usual.
+async fn restart_all(restarts: &[Restart], context: &Context) {
+    for restart in restarts.iter().take_while(|_| context.is_active()) {
+        let Restart { deployment, at, .. } = restart;
+        let call = |api| Api::restart_deployment(api, deployment, *at);
+        let outcome = context.link.call(Right::RESTART_DEPLOYMENTS, call).await;
+        if matches!(outcome, Err(Failure::Unreachable(_))) {
+            return;
+        }
+
+        let is_restarted = outcome == Ok(true);
+        if is_restarted {
+            tracing::info!("restarted Deployment {deployment} to move it off a retiring Node");
+        }
+        context
+            .engine
+            .note_restart(restart.pod.clone(), is_restarted);
     }
 }
 

@@ -23,7 +23,7 @@ impl Watch {
     /// Whether a feature that is off by default needs the kind.
     fn is_asked_for(&self, context: &Context) -> bool {
         let config = context.engine.config();
-        if context.replaces_machines() {
+        if context.replaces_machines() && Kind::FOR_REPLACEMENT.contains(&self.kind) {
             return true;
         }
 
@@ -35,16 +35,25 @@ impl Watch {
 
     fn is_wanted(&self, context: &Context) -> bool {
         let config = context.engine.config();
+        // A standby has to know of a pause by the time that it is first called.
+        if self.kind == Kind::ConfigMaps {
+            return config.kubernetes.controls;
+        }
+
         let guards_data =
             Kind::FOR_LOCAL_VOLUMES.contains(&self.kind) && config.protects_local_volumes();
         let follows_nodes = self.kind == Kind::Nodes
             && (config.kubernetes.learn_capacity
                 || config.kubernetes.delete_nodes
+                || config.kubernetes.controls
                 || config.manages_firewalls());
         let guides_purchases =
             Kind::FOR_PURCHASES.contains(&self.kind) && config.has_choice_of_members();
 
-        let is_default = guards_data || follows_nodes || guides_purchases;
+        let counts_pods =
+            Kind::FOR_PENDING_PODS.contains(&self.kind) && config.kubernetes.count_pods;
+
+        let is_default = guards_data || follows_nodes || guides_purchases || counts_pods;
         context.is_active() && (is_default || self.is_asked_for(context))
     }
 
@@ -82,9 +91,10 @@ impl Watch {
         }
     }
 
-    /// Has deletes wait for the first listing, if there is a cluster to list.
+    /// Has what depends on the kind wait for the first listing, if there is a cluster to list.
     pub fn reset(kind: Kind, context: &Context) {
-        let freshness = if context.link.api.is_configured() {
+        let is_off = kind == Kind::ConfigMaps && !context.features().controls;
+        let freshness = if context.link.api.is_configured() && !is_off {
             Freshness::Awaited
         } else {
             Freshness::Unwatched
@@ -127,6 +137,14 @@ impl Job for Watch {
         };
         let engine = &context.engine;
         engine.update_cluster(|cluster, _| cluster.set_freshness(self.kind, freshness));
+        // After an outage, the controls have to be known before the autoscaler is back.
+        if self.kind == Kind::ConfigMaps && matches!(failure, Failure::Unreachable(_)) {
+            return Ok(());
+        }
         Err(failure)
+    }
+
+    fn starts_at_once(&self) -> bool {
+        self.kind == Kind::ConfigMaps
     }
 }

@@ -1,14 +1,16 @@
 //! A configured node group.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use itertools::{chain, iproduct};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
     CloudName, GroupName, ImageChoice, Limits, Machine, MemberId, Named, NodeSpec, Offer, Policy,
-    Requirements, UserData, names,
+    Requirements, Tariff, UserData, Window, names,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,7 @@ pub struct Group {
     pub cloud: CloudName,
     pub min_size: u32,
     pub max_size: u32,
+    pub schedule: Vec<ScheduledMinimum>,
     pub limits: Limits,
     /// One for each member, in order of preference. Empty if the group has requirements.
     pub pairs: Vec<Pair>,
@@ -27,6 +30,7 @@ pub struct Group {
     pub priority: i32,
     pub max_hourly_cost: Option<f64>,
     pub holds: Holds,
+    /// Read it through [`Group::policy`] unless only what davit begins by itself matters.
     pub replace: Option<Policy>,
     /// The cloud makes and names the machines itself, one change at a time. A pool has one pair,
     /// whose type and location are empty.
@@ -42,6 +46,12 @@ pub struct Group {
     /// The autoscaler's `--max-node-provision-time`. Read it through [`Group::provision_time`].
     pub provision_time_flag: LearntFlag,
     pub prices: Prices,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScheduledMinimum {
+    pub window: Window,
+    pub min_size: u32,
 }
 
 /// A flag of the autoscaler, which davit learns only after the config is loaded. The fleet sets it
@@ -140,6 +150,29 @@ impl Group {
         ))
     }
 
+    /// A group with no policy of its own still replaces and removes the machines that it is asked to.
+    pub fn policy(&self) -> Option<&Policy> {
+        static ON_REQUEST: LazyLock<Policy> = LazyLock::new(Policy::default);
+        if self.pool {
+            return None;
+        }
+        Some(self.replace.as_ref().unwrap_or(&ON_REQUEST))
+    }
+
+    /// The highest minimum of the windows that are open.
+    pub fn scheduled_minimum(&self, now: Timestamp) -> u32 {
+        let open = self
+            .schedule
+            .iter()
+            .filter(|entry| entry.window.contains(now));
+        open.map(|entry| entry.min_size).max().unwrap_or(0)
+    }
+
+    /// An ordered group keeps its order of locations, except for a minimum that has been raised.
+    pub fn spreads_minimum(&self, min_size: u32) -> bool {
+        self.strategy == Strategy::Cheapest || min_size > self.min_size && !self.pool
+    }
+
     pub fn consolidates(&self) -> bool {
         self.replace.as_ref().is_some_and(|policy| policy.cheaper)
     }
@@ -180,6 +213,7 @@ impl Group {
 
 impl Options {
     /// The autoscaler's own defaults.
+    pub const UTILIZATION_THRESHOLD: f64 = 0.5;
     pub const UNNEEDED_TIME: Duration = Duration::from_secs(10 * 60);
     pub const UNREADY_TIME: Duration = Duration::from_secs(20 * 60);
     pub const PROVISION_TIME: Duration = Duration::from_secs(15 * 60);
@@ -216,6 +250,22 @@ impl Prices {
 
     pub fn of_machine(&self, machine: &Machine) -> Option<f64> {
         self.hourly(&machine.machine_type, &machine.location, machine.hourly)
+    }
+
+    pub fn tariff_of_offer(&self, offer: &Offer) -> Option<Tariff> {
+        Some(Tariff {
+            hourly: self.of_offer(offer)?,
+            capped_hours: offer.capped_hours,
+        })
+    }
+
+    /// What the machine is billed, which may not be what a new one would be.
+    pub fn tariff_of_machine(&self, machine: &Machine) -> Option<Tariff> {
+        let charged = machine.bought_at.or(machine.hourly);
+        Some(Tariff {
+            hourly: self.hourly(&machine.machine_type, &machine.location, charged)?,
+            capped_hours: machine.capped_hours,
+        })
     }
 
     /// The configured price, else the cloud's own.

@@ -31,6 +31,10 @@ pub struct Machine {
     pub user_data_hash: Option<Text>,
     /// What the cloud charges an hour, where it says.
     pub hourly: Option<f64>,
+    /// The same at the time of its purchase, where it is marked with that and keeps it.
+    pub bought_at: Option<f64>,
+    /// As in [`super::Tariff`].
+    pub capped_hours: Option<f64>,
     pub billing: Billing,
     /// Why a delete is bound to fail, with the remedy.
     pub undeletable: Option<Text>,
@@ -114,6 +118,8 @@ pub struct Dialect {
     pub late_refusal: Duration,
     /// Whether its usual controller manager removes the Node of a deleted machine.
     pub removes_nodes: bool,
+    /// As in [`super::Tariff`], for what has no monthly price of its own.
+    pub capped_hours: Option<f64>,
 }
 
 /// What a providerID says in one cloud's terms.

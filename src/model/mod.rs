@@ -1,5 +1,6 @@
 //! The words that every layer shares, as plain data. Nothing here knows a cloud or a wire format.
 
+mod controls;
 mod device;
 mod drift;
 mod error;
@@ -18,13 +19,15 @@ mod quantity;
 mod ranking;
 mod replacement;
 mod requirements;
+mod tariff;
 mod template;
 mod user_data;
 
+pub use controls::{Controls, Pause, Reservation};
 pub use device::{Attribute, Devices};
 pub use drift::{Attachment, Drift, Make};
 pub use error::{Class, CloudError};
-pub use group::{Group, Holds, Options, Pair, Prices, Strategy};
+pub use group::{Group, Holds, Options, Pair, Prices, ScheduledMinimum, Strategy};
 pub use ids::{CloudName, GroupName, Key, MachineId, MachineName, MemberId};
 pub use image::{ImageChoice, nearest};
 pub use join::{Distribution, NodeIp, is_public};
@@ -40,6 +43,7 @@ pub use replacement::{Policy, Reason, Share, Window};
 pub use requirements::{
     Candidate, MAX_GROUP_MEMBERS, MAX_MEMBERS, Requirements, Selection, member_allowance,
 };
+pub use tariff::Tariff;
 pub use template::{Breakdown, Observed, Template};
 pub use user_data::{JoinCredentials, JoinNeeds, Rendered, Subject, UserData, UserDataSource};
 

@@ -21,6 +21,8 @@ pub struct Offer {
     pub is_exposed: bool,
     /// What the cloud charges an hour for one machine with its addresses, where it says.
     pub hourly: Option<f64>,
+    /// As in [`super::Tariff`].
+    pub capped_hours: Option<f64>,
     /// The price of the address could not be read, so `hourly` is too low.
     pub is_price_partial: bool,
     pub currency: Option<String>,

@@ -25,6 +25,7 @@ pub struct Policy {
     /// With none, any time is allowed.
     pub windows: Vec<Window>,
     pub drain_timeout: Duration,
+    pub restarts_single_replicas: bool,
 }
 
 /// The most urgent first.
@@ -46,6 +47,8 @@ pub struct Policy {
 #[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     Unready,
+    /// An operator has asked for it to go with no successor.
+    Removal,
     #[default]
     Requested,
     Drifted,
@@ -87,6 +90,7 @@ impl Default for Policy {
             budget: Share::Percent(10),
             windows: Vec::new(),
             drain_timeout: Duration::from_mins(30),
+            restarts_single_replicas: false,
         }
     }
 }
@@ -121,16 +125,16 @@ impl Share {
 }
 
 impl Window {
-    fn contains(&self, time: Timestamp) -> bool {
+    pub fn contains(&self, time: Timestamp) -> bool {
         let local = self.zone.to_datetime(time);
         let minute =
             u16::from(local.hour().unsigned_abs()) * 60 + u16::from(local.minute().unsigned_abs());
         let begins_on = |day| self.days.is_empty() || self.days.contains(&day);
         let has_begun = begins_on(local.weekday()) && self.from <= minute;
-        match self.from < self.to {
-            true => has_begun && minute < self.to,
-            false => has_begun || begins_on(local.weekday().previous()) && minute < self.to,
+        if self.from < self.to {
+            return has_begun && minute < self.to;
         }
+        has_begun || begins_on(local.weekday().previous()) && minute < self.to
     }
 }
 
@@ -155,6 +159,12 @@ mod tests {
             ("2027-01-03T21:30:00Z", false),
             ("2027-07-03T20:00:00Z", true),
             ("2027-07-04T00:00:00Z", false),
+            // In these two nights the clocks skip 02:00, and reach 03:00 only to show 02:00 again.
+            ("2027-03-28T00:59:59Z", true),
+            ("2027-03-28T01:00:00Z", false),
+            ("2027-10-30T23:59:59Z", true),
+            ("2027-10-31T00:00:00Z", false),
+            ("2027-10-31T01:00:00Z", false),
         ] {
             assert_eq!(window.contains(time.parse().unwrap()), is_inside, "{time}");
         }

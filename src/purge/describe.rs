@@ -9,8 +9,6 @@ use itertools::{Itertools, chain};
 use super::{Item, Purge, Survey, Thing};
 use crate::model::Claim;
 
-const HOURS_A_MONTH: f64 = 730.0;
-
 impl Purge<'_> {
     pub fn describe(&self, survey: &Survey) -> String {
         let cluster = &self.config.cluster;
@@ -87,7 +85,7 @@ fn table(items: &[Item]) -> String {
     table.set_header(["CLOUD", "GROUP", "KIND", "NAME", "ID", "HOURLY"]);
     for item in items {
         let (cloud, kind, id) = item.key();
-        let hourly = item.hourly.map(|hourly| format!("{hourly:.4}"));
+        let hourly = item.tariff.map(|tariff| format!("{:.4}", tariff.hourly));
         let hourly = hourly.as_deref().unwrap_or("-");
         let row = [&cloud, item.group(), kind, item.name(), &id, hourly];
         table.add_row(row.map(|cell| cell.escape_debug().to_string()));
@@ -96,8 +94,8 @@ fn table(items: &[Item]) -> String {
 }
 
 fn total(items: &[Item]) -> String {
-    let prices: Vec<f64> = items.iter().filter_map(|item| item.hourly).collect();
-    let (count, hourly) = (items.len(), prices.iter().sum::<f64>());
+    let prices = Vec::from_iter(items.iter().filter_map(|item| item.tariff));
+    let count = items.len();
     if prices.is_empty() {
         return format!("{count} in all, with no known price.");
     }
@@ -105,7 +103,8 @@ fn total(items: &[Item]) -> String {
         all if all == count => "They cost".to_owned(),
         some => format!("The {some} with a known price cost"),
     };
-    let monthly = hourly * HOURS_A_MONTH;
+    let hourly: f64 = prices.iter().map(|tariff| tariff.hourly).sum();
+    let monthly: f64 = prices.iter().map(|tariff| tariff.monthly()).sum();
     format!("{count} in all. {priced} {hourly:.4} an hour, about {monthly:.2} a month.")
 }
 

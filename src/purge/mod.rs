@@ -20,7 +20,7 @@ use crate::backend::persist::{READ_PAUSES, WRITE_PAUSES, persist};
 use crate::backend::{Backend, Result, SideResource, Unfenced, Unreadable};
 use crate::config::Config;
 use crate::engine::{Backends, Wiring};
-use crate::model::{Class, CloudError, CloudName, Group, Machine, Text};
+use crate::model::{Class, CloudError, CloudName, Group, Machine, Tariff, Text};
 pub use report::ItemReport;
 
 const AT_ONCE: usize = 16;
@@ -53,7 +53,7 @@ pub struct Item {
     cloud: CloudName,
     backend: Arc<dyn Backend>,
     thing: Thing,
-    hourly: Option<f64>,
+    tariff: Option<Tariff>,
 }
 
 enum Thing {
@@ -128,20 +128,23 @@ impl<'a> Purge<'a> {
             let mut groups = self.config.groups.iter();
             let group = groups.find(|it| it.name == machine.group && it.cloud == *name);
             let prices = group.map_or(&cloud.prices, |group| &group.prices);
-            let hourly = prices.hourly(&machine.machine_type, &machine.location, machine.hourly);
-            (Thing::Machine(machine), hourly)
+            let tariff = prices.tariff_of_machine(&machine);
+            (Thing::Machine(machine), tariff)
         });
         let resources = resources.into_iter().map(|resource| {
-            let hourly = resource.hourly.map(|hourly| hourly * cloud.prices.factor);
-            (Thing::SideResource(resource), hourly)
+            let tariff = resource.hourly.map(|hourly| Tariff {
+                hourly: hourly * cloud.prices.factor,
+                capped_hours: cloud.account.dialect().capped_hours,
+            });
+            (Thing::SideResource(resource), tariff)
         });
         let disowned = listing.disowned.into_iter().chain(unclaimed);
         let disowned = disowned.map(|machine| (Thing::Disowned(machine), None));
-        let items = chain!(machines, resources, disowned).map(|(thing, hourly)| Item {
+        let items = chain!(machines, resources, disowned).map(|(thing, tariff)| Item {
             cloud: name.clone(),
             backend: Arc::clone(backend),
             thing,
-            hourly,
+            tariff,
         });
         Ok((items.collect(), listing.unreadable))
     }

@@ -54,7 +54,7 @@ impl Item {
             kind,
             name: self.name().to_owned(),
             id,
-            hourly_price: self.hourly,
+            hourly_price: self.tariff.map(|tariff| tariff.hourly),
             reason: None,
         }
     }

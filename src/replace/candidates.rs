@@ -8,7 +8,7 @@ use super::group::Context;
 use super::memory::{Due, Notes};
 use super::progress::later;
 use super::snapshot::Host;
-use super::{Group, Memory, Progress};
+use super::{Group, Memory, Progress, Stage};
 use crate::model::{Policy, Reason};
 
 /// On top of its unneeded time, the autoscaler needs a few loops to remove a Node.
@@ -27,6 +27,9 @@ pub enum Outdated {
 
 pub fn why_outdated(old: &Host, group: &Group, policy: &Policy, now: Timestamp) -> Outdated {
     let state = old.node.state;
+    if state.is_unwanted && (old.runs() || old.machine.stage == Stage::Stopped) {
+        return Outdated::Yes(Reason::Removal);
+    }
     if !old.runs() {
         return Outdated::No;
     }

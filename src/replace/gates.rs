@@ -6,6 +6,7 @@ use super::load::Load;
 use super::memory::Purchase;
 use super::progress::{later, whole_seconds};
 use super::snapshot::Host;
+use super::survey::Obstacle;
 use super::{
     Machine, Member, Memory, Progress, Setback, Stage, Step, Wait, backoff, repair, survey,
 };
@@ -26,11 +27,15 @@ pub fn start<'a>(
     load: &mut Load,
     planner: &mut Planner,
 ) -> Result<Progress, Wait> {
+    if cx.group.is_paused {
+        return Err(Wait::Resume);
+    }
     check_machine(cx, old, &mut planner.memory)?;
 
-    // An earlier setback of a healthy machine does not hold up its repair.
+    // An earlier setback of a healthy machine does not hold up its repair or its removal.
+    let is_urgent = matches!(reason, Reason::Unready | Reason::Removal);
     let stored = planner.memory.stored(old.key());
-    let earlier = stored.filter(|earlier| reason != Reason::Unready || earlier.reason == reason);
+    let earlier = stored.filter(|earlier| !is_urgent || earlier.reason == reason);
     if let Some(pause) = earlier.and_then(|earlier| load.pause_of(cx, earlier)) {
         return Err(pause);
     }
@@ -38,6 +43,8 @@ pub fn start<'a>(
 
     let start = if reason == Reason::Unready {
         repair::start(cx, old, load, planner)
+    } else if reason == Reason::Removal {
+        start_removal(cx, old, load, planner)
     } else {
         check_roll(cx, old, reason, load)?;
         choose_start(cx, old, reason, load, planner)
@@ -116,9 +123,39 @@ fn with_user_of_volume(cx: &Context, old: &Host, wait: Wait) -> Wait {
     }
 }
 
+/// It buys nothing, and a kubelet could as well stop its own pods. So it needs no window and no age.
+fn start_removal(
+    cx: &Context,
+    old: &Host,
+    load: &mut Load,
+    planner: &mut Planner,
+) -> Result<Start, Wait> {
+    if load.replacements + load.repairs >= cx.budget {
+        return Err(Wait::Budget(cx.budget));
+    }
+    if load.spare == 0 {
+        return Err(Wait::Minimum(cx.group.min_size));
+    }
+
+    match survey::obstacle_to_drain(cx, &[*old], None, planner)? {
+        Some(Obstacle {
+            wait: Wait::Blocked(why),
+            is_misfit: true,
+        }) => return Err(Wait::RoomElsewhere(why)),
+        Some(obstacle) => return Err(obstacle.wait),
+        None => {}
+    }
+
+    load.spare -= 1;
+    Ok((Step::Draining, None))
+}
+
 /// The limits on replacing a machine that still works.
 fn check_roll(cx: &Context, old: &Host, reason: Reason, load: &Load) -> Result<(), Wait> {
-    if old.facts.age(cx.now) < cx.policy.min_age {
+    // An operator's request does not wait. That of a successor does, since an image whose kubelet
+    // asks for its own replacement would otherwise be bought without end.
+    let is_first_request = reason == Reason::Requested && old.machine.replaces.is_none();
+    if old.facts.age(cx.now) < cx.policy.min_age && !is_first_request {
         return Err(Wait::MinAge);
     }
     let own_unready = u32::from(!old.node.state.is_ready());

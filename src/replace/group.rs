@@ -9,15 +9,15 @@ use super::links::Links;
 use super::load::{Load, Purse};
 use super::snapshot::Host;
 use super::{
-    Group, Health, Machine, Member, Memory, Need, Progress, RETIRING_TAINT, Site, Snapshot, Stage,
-    Step, Surroundings, Wait, consolidation, gates, steps,
+    Group, Health, Machine, Member, Memory, Need, Progress, RETIRING_TAINT, Restart, Site,
+    Snapshot, Stage, Step, Surroundings, Wait, consolidation, gates, steps, survey,
 };
 use crate::model::{Key, Policy, Reason};
 
 /// Kubernetes and the controller manager take these off a Node that is fit for pods.
 const START_UP_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
 
-/// What is known of one group that replaces machines. Planning does not change it.
+/// What is known of one group. Planning does not change it.
 pub struct Context<'a> {
     pub snapshot: &'a Snapshot<'a>,
     pub now: Timestamp,
@@ -50,6 +50,7 @@ pub struct Planner<'a> {
     pub effort_for_savings: usize,
     /// By the old machine.
     pub needs: Vec<(Key, Need)>,
+    pub restarts: Vec<Restart>,
 }
 
 /// What becomes of one machine.
@@ -75,7 +76,7 @@ impl<'a> Context<'a> {
         health: &'a Health,
         memory: &Memory,
     ) -> Option<Self> {
-        let policy = group.spec.replace.as_ref()?;
+        let policy = group.spec.policy()?;
         let now = snapshot.now;
 
         let mut hosts = Vec::new();
@@ -173,6 +174,20 @@ impl<'a> Context<'a> {
     }
 }
 
+impl<'a> Planner<'a> {
+    pub fn new(snapshot: &'a Snapshot<'a>, contexts: &[Context<'a>], memory: Memory) -> Self {
+        Self {
+            surroundings: Surroundings::of(snapshot, contexts),
+            purse: Purse::new(snapshot),
+            effort_left: survey::EFFORT_FOR_STEPS,
+            effort_for_savings: consolidation::EFFORT,
+            memory,
+            needs: Vec::new(),
+            restarts: Vec::new(),
+        }
+    }
+}
+
 impl<'a> Decision<'a> {
     /// Leaves the step as it is.
     fn new(machine: &'a Machine<'a>, stored: Option<Progress>) -> Self {
@@ -196,7 +211,10 @@ impl<'a> Decision<'a> {
 
     fn set_reason(&mut self, reason: Reason) {
         self.reason = Some(reason);
-        self.is_outdated = matches!(reason, Reason::Requested | Reason::Drifted | Reason::Age);
+        self.is_outdated = matches!(
+            reason,
+            Reason::Removal | Reason::Requested | Reason::Drifted | Reason::Age
+        );
     }
 }
 
@@ -268,7 +286,7 @@ pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> 
         decisions.push(decision);
     }
 
-    if cx.policy.cheaper && cx.group.is_current {
+    if cx.policy.cheaper && cx.group.is_current && !cx.group.is_paused {
         consolidate(cx, &mut idle, &decisions, &mut load, planner);
     }
     decisions.extend(idle.into_iter().map(|(_, decision)| decision));

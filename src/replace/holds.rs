@@ -44,6 +44,8 @@ fn add_replacements(cx: &Context, decisions: &[Decision], overlay: &mut Overlay)
             if progress.step == Step::Draining && progress.reason != Reason::Unready {
                 moves.push(progress.reason);
             }
+        } else if progress.reason == Reason::Removal {
+            moves.push(progress.reason);
         }
     }
 
@@ -171,7 +173,7 @@ pub fn overlay_without_nodes(groups: &[Group], now: Timestamp) -> Overlay {
 
 /// Whether it was bought in a replacement that may still be under way.
 fn is_young_successor(group: &Group, machine: &Machine, now: Timestamp) -> bool {
-    let Some(policy) = &group.spec.replace else {
+    let Some(policy) = group.spec.policy() else {
         return false;
     };
     let longest = group.provision_time.saturating_add(policy.drain_timeout);

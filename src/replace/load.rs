@@ -48,7 +48,7 @@ impl Load {
             unjoined: 0,
             awaiting_drain: 0,
             unready: 0,
-            spare: cx.group.live.saturating_sub(cx.group.spec.min_size),
+            spare: cx.group.live.saturating_sub(cx.group.min_size),
             newest_proof: None,
             pause: None,
             pauses_by_reason: BTreeMap::new(),

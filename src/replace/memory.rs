@@ -9,7 +9,7 @@ use super::consolidation::GroupNotes;
 use super::progress::later;
 use super::survey::Verdict;
 use super::{Node, Progress, Site, Snapshot, Stage, Wait, backoff};
-use crate::model::{GroupName, Key, MachineName, Reason};
+use crate::model::{GroupName, Key, MachineName, MemberId, Reason};
 
 /// After a restart, a listing that lags may not show the successor yet.
 const LISTING_LAG: Duration = Duration::from_mins(2);
@@ -71,8 +71,17 @@ pub struct Notes {
     pub searches_in_vain: u8,
     /// What keeps it from a saving, by the last search.
     pub saving_wait: Option<Box<Wait>>,
+    /// A cheaper member that would hold its pods, and saves too little for a move.
+    pub small_saving: Option<Box<SmallSaving>>,
     /// The machines that it is to be merged with. The first of them orders the successor.
     pub partners: Box<[Key]>,
+}
+
+#[derive(Clone)]
+pub struct SmallSaving {
+    pub member: MemberId,
+    /// Of the machine's own price.
+    pub share: f64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,7 +121,7 @@ impl Memory {
         for group in snapshot
             .groups
             .iter()
-            .filter(|group| group.spec.replace.is_some())
+            .filter(|group| group.spec.policy().is_some())
         {
             for machine in group
                 .machines
@@ -141,6 +150,10 @@ impl Memory {
             failing_sites: self.failing_sites.clone(),
             never_ready_repairs: self.never_ready_repairs.clone(),
         }
+    }
+
+    pub fn small_saving_of(&self, key: Key) -> Option<&SmallSaving> {
+        self.machines.get(&key)?.small_saving.as_deref()
     }
 
     pub(super) fn notes(&mut self, key: Key) -> &mut Notes {

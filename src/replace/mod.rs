@@ -7,6 +7,7 @@
 mod backoff;
 mod candidates;
 mod consolidation;
+mod forecast;
 mod gates;
 mod group;
 mod health;
@@ -19,6 +20,7 @@ mod partners;
 mod plan;
 mod progress;
 mod repair;
+mod restarts;
 mod snapshot;
 mod steps;
 mod successor;
@@ -29,14 +31,15 @@ mod tests;
 mod turns;
 mod wait;
 
+pub use forecast::{Outcome, forecast};
 use group::{Context, Planner};
 use health::Health;
 pub use holds::overlay_without_nodes;
-use load::Purse;
 pub use memory::Memory;
 pub use node_state::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
 pub use plan::{Need, Overlay, Plan, Row};
 pub use progress::{Progress, Setback, Step};
+pub use restarts::Restart;
 pub use snapshot::{Group, Machine, Member, Node, OtherNode, Read, Site, Snapshot, Stage};
 use survey::Surroundings;
 pub use wait::Wait;
@@ -53,14 +56,7 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     let first = memory.rounds % contexts.len().max(1);
     contexts.rotate_left(first);
 
-    let mut planner = Planner {
-        surroundings: Surroundings::of(snapshot, &contexts),
-        purse: Purse::new(snapshot),
-        effort_left: survey::EFFORT_FOR_STEPS,
-        effort_for_savings: consolidation::EFFORT,
-        memory,
-        needs: Vec::new(),
-    };
+    let mut planner = Planner::new(snapshot, &contexts, memory);
     survey::refresh_verdicts(&contexts, &mut planner);
 
     let mut decisions = Vec::new();

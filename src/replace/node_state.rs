@@ -33,7 +33,9 @@ pub struct NodeState {
     pub has_volumes: bool,
     /// An operator has asked for its replacement.
     pub is_requested: bool,
-    /// That request gives up the data of its local volumes.
+    /// An operator has asked for it to go with no successor.
+    pub is_unwanted: bool,
+    /// Either request gives up the data of its local volumes.
     pub is_forced: bool,
     pub is_scale_down_disabled: bool,
     /// Someone else has taken it out of the load balancers.

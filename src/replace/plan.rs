@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::group::{Decision, Planner};
-use super::{Marking, Memory, Node, Progress, Snapshot, Step, Wait};
+use super::{Marking, Memory, Node, Progress, Restart, Snapshot, Step, Wait};
 use crate::model::{Key, MachineName, MemberId, Reason, Text};
 
 #[derive(Default)]
@@ -11,6 +11,7 @@ pub struct Plan {
     /// By the old machine, like `needs`.
     pub rows: BTreeMap<Key, Row>,
     pub needs: Vec<(Key, Need)>,
+    pub restarts: Vec<Restart>,
     /// By the Node's name. It has only the Nodes that have to change.
     pub markings: BTreeMap<Text, Marking>,
     pub overlay: Overlay,
@@ -56,6 +57,7 @@ impl Plan {
     ) -> Self {
         let mut plan = Self {
             needs: planner.needs,
+            restarts: planner.restarts,
             memory: planner.memory,
             overlay,
             ..Self::default()
@@ -67,7 +69,7 @@ impl Plan {
         for group in snapshot
             .groups
             .iter()
-            .filter(|group| group.spec.replace.is_none())
+            .filter(|group| group.spec.policy().is_none())
         {
             let live = group.machines.iter().filter(|machine| machine.is_live());
             for node in live.filter_map(|machine| machine.node) {

@@ -1,5 +1,6 @@
 //! All that a plan is made from.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,7 +9,7 @@ use super::{Memory, NodeState};
 use crate::model::{
     self, CloudName, Key, Limits, MachineName, Make, MemberId, Size, Template, Text,
 };
-use crate::scheduling::{self, Cluster, DrainRules, Resources, Volume};
+use crate::scheduling::{self, Cluster, DrainRules, ObjectName, Resources, Volume};
 
 pub struct Snapshot<'a> {
     pub now: Timestamp,
@@ -20,6 +21,8 @@ pub struct Snapshot<'a> {
     pub other_nodes: Vec<OtherNode<'a>>,
     /// What the cluster's spend cap leaves an hour.
     pub budget_left: Option<f64>,
+    /// The pods whose Deployment has been looked at, each with whether it has been restarted.
+    pub restarts: &'a BTreeMap<ObjectName, bool>,
     /// As the last plan left it.
     pub memory: &'a Memory,
 }
@@ -32,6 +35,9 @@ pub struct Group<'a> {
     pub is_cloud_failing: bool,
     pub provision_time: Duration,
     pub unneeded_time: Duration,
+    pub is_paused: bool,
+    /// The one that is in force, which a schedule or a reservation may have raised.
+    pub min_size: u32,
     /// The machines and orders that count towards its minimum.
     pub live: u32,
     /// Those, and all others that are or may be billed.

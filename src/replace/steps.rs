@@ -7,7 +7,9 @@ use super::group::{Context, Planner};
 use super::progress::later;
 use super::snapshot::Host;
 use super::survey::{self, Obstacle};
-use super::{Machine, Memory, Need, Progress, Setback, Stage, Step, Wait, gates, partners, repair};
+use super::{
+    Machine, Memory, Need, Progress, Setback, Stage, Step, Wait, gates, partners, repair, restarts,
+};
 use crate::model::{Key, MemberId, Reason};
 
 /// The autoscaler waits up to 12 minutes for a drain that it has begun.
@@ -54,8 +56,9 @@ pub fn advance<'a>(
     if case.is_being_drained() {
         return Advance::Stay(Wait::Drain);
     }
-    // This needs no word from the cloud, and must not wait for one.
-    if is_repair && old.node.state.is_ready() {
+    // These need no word from the cloud, and must not wait for one. After a pause, the replacement
+    // begins anew and finds the successor that it has bought.
+    if cx.group.is_paused || is_repair && old.node.state.is_ready() {
         return Advance::Cancel;
     }
     if !cx.group.is_current {
@@ -133,6 +136,7 @@ impl<'a> Case<'_, 'a> {
                     && self.cx.health.check_breakers(self.cx.group).is_ok()
             }
             Reason::Full | Reason::Cheaper => self.old.runs() && self.cx.policy.cheaper,
+            Reason::Removal => outdated == Outdated::Yes(Reason::Removal),
             _ => outdated != Outdated::No,
         }
     }
@@ -299,20 +303,21 @@ impl<'a> Case<'_, 'a> {
         let cx = self.cx;
         let new = self.ready_successor();
         let reason = self.progress.reason;
-        let is_at_minimum = cx.group.live <= cx.group.spec.min_size;
+        let is_at_minimum = cx.group.live <= cx.group.min_size;
+        let borrows_room = matches!(reason, Reason::Cheaper | Reason::Removal);
         let mut wait = Wait::Drain;
 
         if reason == Reason::Unready {
             if new.is_none() && !self.may_retire_at_once() {
                 return Advance::Cancel;
             }
-        } else if self.progress.successor.is_none() && reason != Reason::Cheaper {
+        } else if self.progress.successor.is_none() && !borrows_room {
             // A pod may have arrived just before the taint, and the group may have shrunk.
             if !cx.is_empty(self.old) || is_at_minimum {
                 return Advance::Cancel;
             }
         } else if new.is_some() || self.progress.successor.is_none() {
-            if reason == Reason::Cheaper && is_at_minimum {
+            if borrows_room && is_at_minimum {
                 return Advance::Cancel;
             }
             match self.await_room(new.as_ref(), planner) {
@@ -342,6 +347,10 @@ impl<'a> Case<'_, 'a> {
             && let Err(wait) =
                 partners::check_turn(self.cx, self.old, self.progress, &mut planner.memory)
         {
+            return Advance::Stay(wait);
+        }
+
+        if let Err(wait) = restarts::check(self.cx, self.old, self.progress, planner) {
             return Advance::Stay(wait);
         }
 

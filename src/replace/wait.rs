@@ -30,6 +30,19 @@ pub enum Wait {
     Read,
     #[display("a look at its pods")]
     Pods,
+    #[display("`davit resume`, since its group is paused")]
+    Resume,
+    #[display(
+        "its group to be above its minimum of {_0}; lower that, or use `davit replace` to get a new \
+         machine in its place"
+    )]
+    Minimum(u32),
+    #[display(
+        "room for its pods on the other Nodes: {_0}. `davit replace` buys a machine for them"
+    )]
+    RoomElsewhere(Text),
+    #[display("the restart of Deployment {_0} to move its only replica")]
+    Restart(Text),
     #[display("`minAge`")]
     MinAge,
     #[display("a window")]
@@ -109,6 +122,8 @@ impl Wait {
                 | UnreadyNodes(_)
                 | Breaker { .. }
                 | Blocked(_)
+                | Minimum(_)
+                | RoomElsewhere(_)
                 | Disruptions(_)
                 | NoMember
                 | NoFit(_)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Eviction, Node, ObjectName, Owner, Packing, Pod, PodSpec, Scene};
 use crate::model::Text;
@@ -12,7 +13,8 @@ const EVICTS_SYSTEM_PODS_FROM: u32 = 33;
 const SYSTEM_POD_GRACE: SignedDuration = SignedDuration::from_hours(1);
 
 /// The autoscaler's release, and those of its flags that decide which pods it evicts.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct DrainRules {
     /// Such as 34 for 1.34. If it is not known, it is taken to be a recent one.
     pub minor_release: Option<u32>,

@@ -3,7 +3,8 @@
 use super::ObjectName;
 use crate::model::{Quantity, Taint, Text};
 
-#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Misfit {
     #[display("has {_0}, which davit cannot evaluate; drain its Node yourself")]
     Unknown(Text),

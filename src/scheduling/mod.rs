@@ -11,6 +11,7 @@ mod labels;
 mod misfit;
 mod node;
 mod packing;
+mod pending;
 mod pod;
 mod pods;
 mod resources;
@@ -29,6 +30,7 @@ pub use labels::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Selector
 pub use misfit::Misfit;
 pub use node::{HOSTNAME_LABEL, Node, is_location_key};
 pub use packing::{Packing, Stranded};
+pub use pending::as_newcomer;
 pub use pod::{
     AffinityTerm, Eviction, Family, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
 };

@@ -33,6 +33,8 @@ pub struct PodTemplate {
     pub is_unready: bool,
     /// The scheduler has found no Node for it.
     pub is_unschedulable: bool,
+    /// The scheduler has said that it needs a claim to be bound first, which no new Node would do.
+    pub awaits_binding: bool,
     pub spec: Arc<PodSpec>,
 }
 
@@ -145,6 +147,14 @@ impl Pod {
 }
 
 impl PodTemplate {
+    /// A Deployment names its ReplicaSets after itself and the hash that it labels their pods with.
+    pub fn deployment(&self) -> Option<ObjectName> {
+        let hash = self.labels.get("pod-template-hash")?;
+        let replica_set = self.workload.as_ref()?;
+        let name = replica_set.strip_suffix(&**hash)?.strip_suffix('-')?;
+        Some(ObjectName::new(self.namespace.clone(), name))
+    }
+
     /// The same for all replicas of one workload. Pods with no controller go by their labels.
     pub fn family(&self) -> Family<'_> {
         Family {

@@ -40,6 +40,8 @@ pub struct Claim {
     pub is_ephemeral: bool,
     /// It has been deleted, and stays only for as long as a pod uses it.
     pub is_terminating: bool,
+    /// Pods on several Nodes can use it at once.
+    pub is_shareable: bool,
 }
 
 #[derive(Default)]
@@ -71,6 +73,10 @@ impl Volumes {
 
     pub fn bound_to(&self, claim: &ObjectName) -> Option<&Volume> {
         self.volumes.get(self.claims.get(claim)?.volume.as_ref()?)
+    }
+
+    pub fn claim(&self, name: &ObjectName) -> Option<&Claim> {
+        self.claims.get(name)
     }
 
     pub fn is_terminating(&self, claim: &ObjectName) -> bool {

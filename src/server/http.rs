@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::middleware::map_response;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use http::{StatusCode, header};
 
 use crate::engine::Engine;
-use crate::status::{Page, Status, content_security_policy};
+use crate::status::{Status, Templates, content_security_policy};
 use crate::telemetry::Telemetry;
 
 #[derive(Clone)]
@@ -26,6 +26,7 @@ pub fn router(engine: Arc<Engine>, telemetry: Telemetry) -> Router {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .route("/status", get(status))
+        .route("/templates", get(templates))
         .layer(map_response(forbid_guessing))
         .with_state(Sources { engine, telemetry })
 }
@@ -51,9 +52,20 @@ async fn status(State(Sources { engine, telemetry }): State<Sources>) -> Json<St
     Json(telemetry.status(&engine))
 }
 
-async fn page(State(Sources { engine, telemetry }): State<Sources>) -> impl IntoResponse {
+async fn templates(State(Sources { engine, .. }): State<Sources>) -> Json<Templates> {
+    Json(Templates::of(&engine))
+}
+
+async fn page(
+    State(Sources { engine, telemetry }): State<Sources>,
+    RawQuery(query): RawQuery,
+) -> Response {
     let policy = [(header::CONTENT_SECURITY_POLICY, content_security_policy())];
-    (policy, Html(Page(&telemetry.status(&engine)).to_string()))
+    let shows_all = query.as_deref() == Some("all");
+    match crate::status::page(&telemetry.status(&engine), shows_all) {
+        Ok(html) => (policy, Html(html)).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
 }
 
 /// Every answer is of this moment, and may quote a cloud: no browser may keep it or take it for HTML.

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::verdict::Finding;
+use super::finding::{Finding, FindingKind};
 use super::words::{some_of, span};
-use super::{GroupReport, Level, MemberReport, Status};
+use super::{GroupReport, MemberReport, Status};
 use crate::model::Text;
 
 /// With the autoscaler's default flags.
@@ -138,55 +138,79 @@ impl AutoscalerReport {
 }
 
 pub(super) fn findings(status: &Status) -> Vec<Finding> {
-    let (autoscaler, now, mut findings) = (&status.autoscaler, status.fleet.time, Vec::new());
-    let mut add = |level, text| findings.push(Finding { level, text });
+    let autoscaler = &status.autoscaler;
+    let now = status.fleet.time;
+    let mut findings = Vec::new();
+
     if let Some(started) = autoscaler.time
         && autoscaler.initializing
         && status.fleet.last_refresh.is_none()
         && now.duration_since(started) > LONGEST_START
     {
-        let text = format!(
-            "The autoscaler has never started: it has been initializing for {}, and scales \
-             nothing. Look in its log for a resource that it is forbidden to list or that the \
-             cluster lacks. Grant that permission, or run the release made for the cluster's version.",
-            span(started, now)
-        );
-        add(Level::Problem, text);
+        let time = span(started, now);
+        let finding = FindingKind::AutoscalerNotStarted
+            .problem("The autoscaler has never started")
+            .because(format!(
+                "it has been initializing for {time}, and scales nothing"
+            ))
+            .then(
+                "Look in its log for a resource that it is forbidden to list or that the cluster \
+                 lacks. Grant that permission, or run the release made for the cluster's version.",
+            );
+        findings.push(finding);
     }
     if !status.fleet.active {
         return findings;
     }
+
     if autoscaler.cluster_unhealthy {
-        let text = "The autoscaler scales nothing, since too many Nodes are unready. Repair or \
-                    delete them, or raise its --ok-total-unready-count.";
-        add(Level::Problem, text.to_owned());
+        let finding = FindingKind::ClusterUnhealthy
+            .problem("The autoscaler scales nothing, since too many Nodes are unready")
+            .then("Repair or delete them, or raise its --ok-total-unready-count.");
+        findings.push(finding);
     }
     for group in &status.fleet.groups {
-        let name = &group.name;
-        let open = group.members.iter().filter(|it| it.room > 0);
-        let avoided = open
-            .filter_map(|it| Some((&*it.id, autoscaler.avoids(it)?.1)))
-            .collect_vec();
-        if let Some((_, why)) = avoided.first() {
-            let ids = some_of(avoided.iter().map(|(id, _)| *id), avoided.len());
-            match autoscaler.holds_back(group) {
-                true => add(
-                    Level::Problem,
-                    format!("Group {name} cannot grow for now. For {ids}, {why}"),
-                ),
-                false => add(Level::Warning, format!("Group {name}: for {ids}, {why}")),
-            }
-        }
-        if let Some((why, failing)) = autoscaler.unknown.as_ref().zip(group.failing)
-            && autoscaler.may_back_off(group, now)
-        {
-            let text = format!(
-                "Group {name}: its last order failed {} ago, and the autoscaler may then back off \
-                 for up to 30 min. davit cannot tell whether it does, since {why}",
-                span(failing.last, now)
-            );
-            add(Level::Warning, text);
-        }
+        findings.extend(known_backoff(autoscaler, group));
+        findings.extend(possible_backoff(autoscaler, group, now));
     }
     findings
+}
+
+fn known_backoff(autoscaler: &AutoscalerReport, group: &GroupReport) -> Option<Finding> {
+    let open = group.members.iter().filter(|member| member.room > 0);
+    let avoided = open
+        .filter_map(|member| Some((&*member.id, autoscaler.avoids(member)?.1)))
+        .collect_vec();
+    let (_, why) = avoided.first()?;
+    let ids = some_of(avoided.iter().map(|(id, _)| *id), avoided.len());
+
+    let kind = FindingKind::AutoscalerBackoff;
+    if autoscaler.holds_back(group) {
+        let finding = kind.problem(format!("Group {} cannot grow for now", group.name));
+        return Some(finding.then(format!("For {ids}, {why}")));
+    }
+    let finding = kind.warning(format!("Group {} does not grow in {ids}", group.name));
+    Some(finding.because(why))
+}
+
+fn possible_backoff(
+    autoscaler: &AutoscalerReport,
+    group: &GroupReport,
+    now: Timestamp,
+) -> Option<Finding> {
+    let (why, failing) = autoscaler.unknown.as_ref().zip(group.failing)?;
+    if !autoscaler.may_back_off(group, now) {
+        return None;
+    }
+
+    let ago = span(failing.last, now);
+    let finding = FindingKind::AutoscalerBackoff
+        .warning(format!(
+            "The last order of group {} failed {ago} ago",
+            group.name
+        ))
+        .then(format!(
+            "The autoscaler may back off for up to 30 min. davit cannot tell whether it does: {why}"
+        ));
+    Some(finding)
 }

@@ -1,26 +1,46 @@
 //! The money in a status: its table, and what the spend caps hold back.
 
-use super::verdict::Finding;
-use super::words::{price, some_of};
+use super::finding::{Finding, FindingKind};
+use super::words::{money, price, some_of};
 use super::{GroupReport, Level, NextPurchase, Report, Table};
 
 pub(super) fn table(report: &Report) -> Table {
-    let header = &["For", "Cost/h", "Cap/h", "Next", "Price/h", "Spending"];
+    let header = &[
+        "For",
+        "Cost/h",
+        "Cost/month",
+        "Cap/h",
+        "Next",
+        "Price/h",
+        "Spending",
+    ];
     let mut table = Table::new("Cost", header);
-    let mut add = |name, cost, cap, next: &Option<NextPurchase>, (level, state)| {
-        let next_price = price(next.as_ref().and_then(|it| it.hourly_price), None);
-        let next = next.as_ref().map_or("-", |it| &it.member);
-        let (cost, cap) = (price(cost, report.currency.as_deref()), price(cap, None));
-        table.add(level, &[name, &cost, &cap, next, &next_price, state]);
+    let currency = report.currency.as_deref();
+    let mut add = |name: &str,
+                   cost: Option<(f64, f64)>,
+                   cap,
+                   next: &Option<NextPurchase>,
+                   (level, state): (Level, &str)| {
+        let cells: [&str; 7] = [
+            name,
+            &price(cost.map(|(hourly, _)| hourly), currency),
+            &cost.map_or("-".to_owned(), |(_, monthly)| money(monthly, currency)),
+            &price(cap, None),
+            next.as_ref().map_or("-", |next| &next.member),
+            &price(next.as_ref().and_then(|next| next.hourly_price), None),
+            state,
+        ];
+        table.add(level, &cells);
     };
-    let is_priced = |it: &GroupReport| it.members.iter().any(|it| it.hourly_price.is_some());
+
     for group in &report.groups {
         let state = match (group.capped, &group.next) {
             (true, None) => (Level::Warning, "at the cap"),
             (true, Some(_)) => (Level::Ok, "near the cap"),
             (false, _) => (Level::Ok, "-"),
         };
-        let cost = is_priced(group).then_some(group.hourly_cost);
+        let cost = (group.hourly_cost, group.monthly_cost);
+        let cost = group.is_priced().then_some(cost);
         add(
             &*group.name,
             cost,
@@ -29,45 +49,58 @@ pub(super) fn table(report: &Report) -> Table {
             state,
         );
     }
+
     if !report.groups.is_empty() {
-        let cost = (report.groups.iter().any(is_priced)).then_some(report.hourly_cost);
+        let cost = (report.hourly_cost, report.monthly_cost);
+        let cost = report.is_priced().then_some(cost);
+        let state = (Level::Ok, "-");
         add(
             "the cluster",
             cost,
             report.max_hourly_cost,
             &report.next,
-            (Level::Ok, "-"),
+            state,
         );
     }
     table
 }
 
+impl GroupReport {
+    pub fn is_priced(&self) -> bool {
+        let mut members = self.members.iter();
+        members.any(|member| member.hourly_price.is_some())
+    }
+}
+
+impl Report {
+    pub fn is_priced(&self) -> bool {
+        self.groups.iter().any(GroupReport::is_priced)
+    }
+}
+
 pub(super) fn finding(group: &GroupReport) -> Option<Finding> {
-    let left = price(group.budget_left.filter(|_| group.capped), None);
-    let capped = Vec::from_iter(group.members.iter().filter(|it| it.capped));
-    let (name, remedy) = (&group.name, "Raise `maxHourlyCost`");
-    let (level, text) = match &group.next {
-        _ if !group.capped => return None,
-        None if capped.iter().all(|it| it.hourly_price.is_none()) => (
-            Level::Problem,
-            format!(
-                "Group {name} has no prices, so it cannot grow under a spend cap. Set `price`."
-            ),
-        ),
-        None => (
-            Level::Warning,
-            format!(
-                "The spend cap holds back the pods of group {name}: it leaves {left} an hour, which \
-                 buys no machine. {remedy} if they are to run."
-            ),
-        ),
-        Some(_) => (
-            Level::Ok,
-            format!(
-                "The spend cap leaves group {name} {left} an hour, so it holds back pods that need {}.",
-                some_of(capped.iter().map(|it| &*it.id), capped.len())
-            ),
-        ),
-    };
-    Some(Finding { level, text })
+    let name = &group.name;
+    let left = price(group.budget_left, None);
+    let capped = Vec::from_iter(group.members.iter().filter(|member| member.capped));
+    if !group.capped {
+        return None;
+    }
+
+    if group.next.is_some() {
+        let ids = some_of(capped.iter().map(|member| &*member.id), capped.len());
+        return Some(FindingKind::SpendCap.note(format!(
+            "The spend cap leaves group {name} {left} an hour, so it holds back pods that need {ids}"
+        )));
+    }
+    if capped.iter().all(|member| member.hourly_price.is_none()) {
+        let summary = format!("Group {name} has no prices, so it cannot grow under a spend cap");
+        return Some(FindingKind::SpendCap.problem(summary).then("Set `price`."));
+    }
+
+    let summary = format!("The spend cap holds back the pods of group {name}");
+    let finding = FindingKind::SpendCap
+        .warning(summary)
+        .because(format!("it leaves {left} an hour, which buys no machine"))
+        .then("Raise `maxHourlyCost` if they are to run.");
+    Some(finding)
 }

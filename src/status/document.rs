@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AutoscalerReport, MachineReport, Report, Verdict};
+use super::{
+    AutoscalerReport, GroupReport, MachineReport, NodeRow, PodsReport, ReplacementReport, Report,
+    Verdict,
+};
 use crate::model::{MachineName, Text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,6 +29,26 @@ pub struct Status {
     /// The latest orders and failures, newest first.
     pub history: Vec<HistoryRow>,
     pub machines: Vec<MachineReport>,
+    pub pods: PodsReport,
+    /// The Nodes that are on none of those machines.
+    pub other_nodes: Vec<NodeRow>,
+}
+
+impl Status {
+    pub fn group(&self, name: &str) -> Option<&GroupReport> {
+        self.fleet.groups.iter().find(|group| *group.name == *name)
+    }
+
+    /// By its own name or that of its Node.
+    pub fn machine(&self, name: &str) -> Option<&MachineReport> {
+        let mut machines = self.machines.iter();
+        machines.find(|machine| *machine.name == *name || machine.node.as_deref() == Some(name))
+    }
+
+    pub fn replacement_of(&self, machine: &str) -> Option<&ReplacementReport> {
+        let mut rows = self.fleet.replacements.iter();
+        rows.find(|row| *row.machine == *machine)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,12 +1,18 @@
 //! What davit knows, for people and for metrics. Its JSON form is a promise: add to it, never rename.
 
 mod autoscaler;
+mod controls;
 mod cost;
 mod document;
+mod finding;
+mod nodes;
+mod obstacle;
 mod page;
+mod pods;
 mod replacement;
 mod summary;
 mod table;
+mod templates;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -19,15 +25,21 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Drift, Retirement, Text};
+use crate::fleet::{Freshness, Kind, View};
+use crate::model::{Drift, Pause, Reservation, Retirement, Text};
 pub use autoscaler::{AutoscalerReport, LONGEST_BACKOFF};
+pub use controls::{ControlsReport, describe_pause};
 pub use document::{HistoryRow, PrioritiesReport, ReloadReport, Status};
-pub use page::{Page, content_security_policy};
+pub use nodes::{NodeList, NodeRow};
+pub use obstacle::Obstacle;
+pub use page::{content_security_policy, page};
+pub use pods::{PendingPods, PodsReport, Requested, Usage};
 pub use replacement::{ReplacementReport, STEPS};
-pub use table::{Level, Table, is_unprintable, printable};
+pub use table::{Level, Table, is_unprintable, printable, printable_lines};
+pub use templates::Templates;
 pub use verdict::Verdict;
 pub use view::text;
-pub use volumes::{ProtectedReport, ProtectionProblem};
+pub use volumes::ProtectedReport;
 
 /// The states of a machine or an order, in the order of its life.
 pub const STATES: [&str; 6] = [
@@ -50,9 +62,12 @@ pub struct Report {
     pub replacement_problem: Option<String>,
     /// The machines that stay for their local volumes.
     pub protected: Vec<ProtectedReport>,
-    pub protection_problem: Option<ProtectionProblem>,
+    pub protection_problem: Option<WatchProblem>,
+    pub controls: ControlsReport,
     /// Of the groups' machines and the leftovers.
     pub hourly_cost: f64,
+    /// What those would be billed for a whole month.
+    pub monthly_cost: f64,
     pub max_hourly_cost: Option<f64>,
     /// The one that all prices are known to be in.
     pub currency: Option<String>,
@@ -94,7 +109,12 @@ pub struct BudgetReport {
 pub struct GroupReport {
     pub name: Text,
     pub cloud: Text,
+    /// The one that is in force.
     pub min_size: u32,
+    /// That of the windows of its `schedule` that are open.
+    pub scheduled_min_size: u32,
+    pub reservation: Option<Reservation>,
+    pub pause: Option<Pause>,
     pub max_size: u32,
     /// Machines and open orders.
     pub size: u32,
@@ -105,6 +125,12 @@ pub struct GroupReport {
     pub problems: Vec<String>,
     pub notices: Vec<String>,
     pub hourly_cost: f64,
+    /// What its present machines would be billed for a whole month.
+    pub monthly_cost: f64,
+    /// What its machines have been billed while this process has been active.
+    pub billed: f64,
+    /// What consolidation has saved in that time.
+    pub saved: f64,
     pub max_hourly_cost: Option<f64>,
     /// What its own cap and the cluster's leave an hour, after open orders.
     pub budget_left: Option<f64>,
@@ -113,11 +139,35 @@ pub struct GroupReport {
     /// A cap keeps it from buying a member that it would otherwise be likely to.
     pub capped: bool,
     pub next: Option<NextPurchase>,
-    /// It has a `replace` section.
+    /// It replaces machines unasked.
     pub replaces: bool,
+    /// It replaces and removes the machines that an operator names.
+    pub takes_requests: bool,
+    /// Its `minSaving` from 0 to 1, if it consolidates.
+    pub min_saving: Option<f64>,
+    pub scale_down: ScaleDown,
     /// Machines that have run for a while with no Node.
     pub unjoined: u32,
     pub failing: Option<Failing>,
+}
+
+/// When the autoscaler removes one of a group's Nodes by itself.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScaleDown {
+    pub utilization_threshold: f64,
+    pub ignores_daemon_sets: bool,
+    pub unneeded_seconds: u64,
+    pub unready_seconds: u64,
+}
+
+/// Why davit cannot follow some of the cluster's objects.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WatchProblem {
+    pub message: String,
+    /// The API server answers, and refuses.
+    pub denied: bool,
 }
 
 /// Orders have failed from `since` to `last`, and no machine has come up after them.
@@ -141,6 +191,10 @@ pub struct MemberReport {
     pub room: u32,
     /// Only a spend cap keeps it from ordering.
     pub capped: bool,
+    /// Another machine would pass its group's `limits`.
+    pub over_limits: bool,
+    /// How many of its machines and orders are about to get a Node.
+    pub joining: u32,
     /// Its place in the ranking of all members, from 1. Members can tie.
     pub rank: Option<usize>,
     /// Counts by [state](STATES).
@@ -151,8 +205,9 @@ pub struct MemberReport {
     pub hourly_price: Option<f64>,
     /// Of the cloud's own price, where that is used unchanged.
     pub currency: Option<String>,
-    /// Of all its machines.
+    /// Of all its machines, at the prices that they were bought for.
     pub hourly_cost: f64,
+    pub monthly_cost: f64,
     pub retirements: Vec<Retirement>,
     pub notices: Vec<String>,
 }
@@ -177,6 +232,7 @@ pub struct Leftover {
     pub name: Text,
     pub group: Text,
     pub hourly_price: Option<f64>,
+    pub monthly_price: Option<f64>,
     /// The Node that the autoscaler has shown for a machine.
     pub node: Option<Text>,
 }
@@ -194,7 +250,14 @@ pub struct MachineReport {
     pub since: Timestamp,
     /// The Node that the autoscaler has shown for it.
     pub node: Option<Text>,
-    /// It has run for a while, and the autoscaler has shown no Node for it.
+    /// Whether that Node is Ready, where davit watches it.
+    pub ready: Option<bool>,
+    pub usage: Option<Usage>,
+    /// It is about to get a Node.
+    pub joining: bool,
+    /// It has had a Node, and someone has deleted that.
+    pub node_deleted: bool,
+    /// It has run for a while, and the autoscaler has never shown a Node for it.
     pub unjoined: bool,
     /// A Node may be its own but cannot be tied to it.
     pub mismatch: bool,
@@ -210,9 +273,46 @@ pub struct MachineReport {
     pub hourly_premium: Option<f64>,
     /// `minLifetime` or `holdPaidHour` keeps it from scale-down until then.
     pub held_until: Option<Timestamp>,
+    /// A replacement or a consolidation keeps it from scale-down.
+    pub held_for_replacement: bool,
+    /// What it is billed.
+    pub hourly_price: Option<f64>,
+    pub monthly_price: Option<f64>,
+    pub small_saving: Option<SmallSavingReport>,
+}
+
+/// A cheaper member that would hold a machine's pods, and saves too little for a move.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SmallSavingReport {
+    pub member: Text,
+    /// Of the machine's own price, from 0 to 1.
+    pub share: f64,
+}
+
+impl WatchProblem {
+    fn of(fleet: View, kinds: &[Kind]) -> Option<Self> {
+        for kind in kinds {
+            if let Freshness::Failed { problem, is_denied } = fleet.cluster.freshness(*kind) {
+                return Some(Self {
+                    message: problem.clone(),
+                    denied: *is_denied,
+                });
+            }
+        }
+        None
+    }
 }
 
 impl MemberReport {
+    /// Such as `cx33 in fsn1`. A pool has neither, and goes by its id.
+    pub fn type_in_location(&self) -> String {
+        if self.machine_type.is_empty() {
+            return self.id.to_string();
+        }
+        format!("{} in {}", self.machine_type, self.location)
+    }
+
     pub fn count(&self, state: &str) -> u32 {
         self.machines.get(state).copied().unwrap_or(0)
     }

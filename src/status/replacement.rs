@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::verdict::Finding;
+use super::finding::{Finding, FindingKind};
 use super::words::{count, or_dash, span};
 use super::{Level, Status, Table};
 use crate::fleet::{Key, View};
@@ -78,8 +78,8 @@ pub(super) fn table(status: &Status) -> Table {
 pub(super) fn findings(status: &Status) -> Vec<Finding> {
     let (fleet, mut findings) = (&status.fleet, Vec::new());
     if let Some(problem) = &fleet.replacement_problem {
-        let (level, text) = (Level::Warning, format!("Replacement is held up: {problem}"));
-        findings.push(Finding { level, text });
+        let finding = FindingKind::Replacement.warning("Replacement is held up");
+        findings.push(finding.because(problem));
     }
     for group in &fleet.groups {
         let rows = Vec::from_iter(
@@ -91,15 +91,11 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
         let Some(row) = rows.iter().find(|it| it.stuck).or(rows.first()) else {
             continue;
         };
-        let text = format!(
-            "Group {} has {} to replace. {} waits for {}.",
-            group.name,
-            count(rows.len(), "machine"),
-            row.machine,
-            row.waits_for
-        );
+        let machines = count(rows.len(), "machine");
+        let summary = format!("Group {} has {machines} to replace", group.name);
         let level = if row.stuck { Level::Warning } else { Level::Ok };
-        findings.push(Finding { level, text });
+        let wait = format!("{} waits for {}.", row.machine, row.waits_for);
+        findings.push(FindingKind::Replacement.at(level, summary).then(wait));
     }
     findings
 }

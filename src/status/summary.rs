@@ -8,12 +8,13 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
 use super::{
-    BudgetReport, ClosedReport, CloudReport, GroupReport, Leftover, MachineReport, MemberReport,
-    NextPurchase, ProtectedReport, ProtectionProblem, ReplacementReport, Report,
+    BudgetReport, ClosedReport, CloudReport, ControlsReport, GroupReport, Leftover, MachineReport,
+    MemberReport, NextPurchase, ProtectedReport, ReplacementReport, Report, ScaleDown,
+    SmallSavingReport, Usage, volumes,
 };
 use crate::engine::Engine;
-use crate::fleet::{Entry, GroupState, GroupView, Member, Remaining, Stage, State, View};
-use crate::model::{Drift, Text};
+use crate::fleet::{Entry, GroupState, GroupView, Key, Member, Remaining, Stage, State, View};
+use crate::model::{Drift, Options, Tariff, Text};
 
 /// A machine that has no Node after this long is worth a look.
 const USUAL_JOIN_TIME: SignedDuration = SignedDuration::from_mins(5);
@@ -70,6 +71,7 @@ impl<'a> Summary<'a> {
         let fleet = self.fleet;
         let groups = Vec::from_iter(fleet.groups.in_configured_order().map(|it| self.group(it)));
         let leftovers = self.leftovers();
+        let left_machines = || leftovers.iter().filter(|left| left.kind == "machine");
         let members = || groups.iter().flat_map(|it| &it.members);
         let priced = members().filter(|it| it.hourly_price.is_some());
         let next = (groups.iter()).filter_map(|it| fleet.groups.member(&it.next.as_ref()?.member));
@@ -81,14 +83,17 @@ impl<'a> Summary<'a> {
             last_refresh: last_refresh.map(|at| self.time_of(at)),
             clouds: clouds.collect(),
             hourly_cost: total(members().map(|it| it.hourly_cost))
-                + fleet.clouds.leftover_spend().hourly,
+                + total(left_machines().filter_map(|left| left.hourly_price)),
+            monthly_cost: total(members().map(|member| member.monthly_cost))
+                + total(left_machines().filter_map(|left| left.monthly_price)),
             max_hourly_cost: fleet.groups.max_hourly_cost(),
             currency: (priced.map(|it| it.currency.clone()).all_equal_value()).unwrap_or_default(),
             next: fleet.best_of(next).map(purchase),
             groups,
             leftovers,
             protected: ProtectedReport::all(fleet),
-            protection_problem: ProtectionProblem::of(fleet),
+            protection_problem: volumes::problem(fleet),
+            controls: ControlsReport::of(fleet),
             replacements: ReplacementReport::all(fleet),
             replacement_problem: fleet.replacements.problem().map(str::to_owned),
             left_out: Vec::new(),
@@ -100,8 +105,11 @@ impl<'a> Summary<'a> {
         for group in groups.in_configured_order() {
             for member in groups.members_of(group) {
                 let preferred = groups.preferred_to(member);
-                let entries = self.shown_entries(member);
-                machines.extend(entries.map(|entry| self.machine(entry, member, preferred)));
+                for (key, entry) in self.fleet.machines.of_member(&member.id) {
+                    if state_name(entry).is_some() {
+                        machines.push(self.machine(key, entry, member, preferred));
+                    }
+                }
             }
         }
         machines
@@ -135,16 +143,28 @@ impl<'a> Summary<'a> {
         let is_likely = |it: &MemberReport| it.rank == best || !it.machines.is_empty();
         let conflict = (group.spec).pool_conflict(fleet.groups.iter().map(|it| &*it.spec));
         let orphans = fleet.nodes.orphans_of(&group.spec.name);
+        let spec = &group.spec;
+        let controls = fleet.cluster.controls();
+        let reservation =
+            controls.and_then(|controls| controls.reservation_of(&spec.name, self.calendar));
+        let totals = fleet.ledger.totals_of(&spec.name);
+        let consolidation = spec.replace.as_ref().filter(|policy| policy.cheaper);
         GroupReport {
             name: group.spec.name.text(),
             cloud: group.spec.cloud.text(),
             min_size,
+            scheduled_min_size: spec.scheduled_minimum(self.calendar),
+            reservation: reservation.cloned(),
+            pause: fleet.pause_of(&spec.name).cloned(),
             max_size,
             size: fleet.live_in(group),
             drifted,
             problems: chain(group.problems(), orphans_problem(orphans)).collect(),
             notices: chain(group.notices(), conflict).collect(),
             hourly_cost: total(members.iter().map(|it| it.hourly_cost)),
+            monthly_cost: total(members.iter().map(|member| member.monthly_cost)),
+            billed: totals.billed,
+            saved: totals.saved,
             max_hourly_cost: group.spec.max_hourly_cost,
             budget_left: left.hourly,
             at_limits: fleet
@@ -154,7 +174,10 @@ impl<'a> Summary<'a> {
                 && !members.is_empty(),
             capped: members.iter().any(|it| it.capped && is_likely(it)),
             next: next.map(purchase),
-            replaces: group.spec.replace.is_some(),
+            replaces: spec.replace.is_some(),
+            takes_requests: spec.policy().is_some(),
+            min_saving: consolidation.map(|policy| policy.min_saving),
+            scale_down: scale_down(spec.options, fleet.groups.default_options()),
             unjoined,
             failing: None,
             members,
@@ -168,11 +191,14 @@ impl<'a> Summary<'a> {
         room: u32,
         left: Remaining,
     ) -> MemberReport {
-        let (mut machines, mut billed) = (BTreeMap::new(), 0);
+        let mut machines = BTreeMap::new();
+        let mut tariffs = Vec::new();
+        let mut joining = 0;
         for entry in self.shown_entries(member) {
             let state = state_name(entry).unwrap_or_default();
             *machines.entry(state.to_owned()).or_default() += 1;
-            billed += u32::from(entry.machine().is_some());
+            tariffs.extend(self.fleet.groups.tariff_of(entry));
+            joining += u32::from(self.is_joining(entry, member));
         }
         let offer = member.offer.clone().unwrap_or_default();
         let pair = member.pair.clone().unwrap_or_default();
@@ -194,6 +220,8 @@ impl<'a> Summary<'a> {
             max_size: bounds.max_size,
             room: room.min(left.buys(member)),
             capped: room > 0 && affordable == 0,
+            over_limits: left.within_limits(member) == 0,
+            joining,
             rank: self.fleet.groups.tier_of(member).checked_add(1),
             machines,
             closed,
@@ -204,7 +232,8 @@ impl<'a> Summary<'a> {
             } else {
                 None
             },
-            hourly_cost: hourly_price.unwrap_or(0.0) * f64::from(billed),
+            hourly_cost: total(tariffs.iter().map(|tariff| tariff.hourly)),
+            monthly_cost: total(tariffs.iter().copied().map(Tariff::monthly)),
             retirements: offer.retirements.clone(),
             notices: offer.notices(),
         }
@@ -219,16 +248,41 @@ impl<'a> Summary<'a> {
             && age.is_some_and(|age| age > USUAL_JOIN_TIME)
             && self.fleet.is_active()
             && nodes.has_seen_whole_loop(entry)
-            && entry.node_in(nodes.current()).is_none()
+            && entry.node.sighting.is_none()
+    }
+
+    fn is_joining(self, entry: &Entry, member: &Member) -> bool {
+        let Some(machine) = entry.machine() else {
+            return entry.stage() == Stage::Ordered;
+        };
+        let is_young = machine.age(self.calendar) < member.spec.provision_time();
+        let is_starting = |name: &Text| {
+            let node = self.fleet.cluster.node(name);
+            node.is_some_and(|node| node.state.was_never_ready)
+        };
+        let sighting = entry.node.sighting.as_ref();
+
+        matches!(entry.stage(), Stage::Creating | Stage::Running)
+            && is_young
+            && sighting.is_none_or(|node| is_starting(&node.name))
     }
 
     /// `preferred` is the member that this one is a fallback for.
-    fn machine(self, entry: &Entry, member: &Member, preferred: Option<&Member>) -> MachineReport {
+    fn machine(
+        self,
+        key: Key,
+        entry: &Entry,
+        member: &Member,
+        preferred: Option<&Member>,
+    ) -> MachineReport {
         let (machine, nodes) = (entry.machine(), self.fleet.nodes);
         let since = machine.map_or(self.time_of(entry.since), |machine| machine.created);
         let node = entry.node_in(nodes.current());
         // A failed order costs nothing.
         let preferred = if entry.is_live() { preferred } else { None };
+        let watched = node.and_then(|node| self.fleet.cluster.node(&node.name));
+        let tariff = self.fleet.groups.tariff_of(entry);
+        let small_saving = self.fleet.replacements.memory().small_saving_of(key);
         MachineReport {
             name: entry.name.text(),
             id: machine.map(|machine| machine.id.text()),
@@ -237,6 +291,10 @@ impl<'a> Summary<'a> {
             state: state_name(entry).unwrap_or_default().to_owned(),
             since,
             node: node.map(|node| node.name.clone()),
+            ready: watched.map(|node| node.state.is_ready()),
+            usage: Usage::of_machine(self.fleet, entry),
+            joining: self.is_joining(entry, member),
+            node_deleted: self.fleet.is_active() && self.fleet.has_lost_node(entry),
             unjoined: self.is_unjoined(entry),
             mismatch: entry.is_contested_in(nodes.current()),
             adopted: machine.is_some_and(|machine| machine.adopted),
@@ -251,6 +309,13 @@ impl<'a> Summary<'a> {
             fallback: preferred.is_some(),
             hourly_premium: preferred.and_then(|first| Some(member.hourly()? - first.hourly()?)),
             held_until: self.fleet.held_until(entry),
+            held_for_replacement: self.fleet.replacements.holds(key),
+            hourly_price: tariff.map(|tariff| tariff.hourly),
+            monthly_price: tariff.map(Tariff::monthly),
+            small_saving: small_saving.map(|saving| SmallSavingReport {
+                member: saving.member.text(),
+                share: saving.share,
+            }),
         }
     }
 
@@ -258,14 +323,15 @@ impl<'a> Summary<'a> {
         let mut leftovers = Vec::new();
         for (_, entry) in self.fleet.machines.leftovers() {
             if let Some((it, cloud)) = entry.machine().zip(self.fleet.clouds.get(&entry.cloud)) {
-                let prices = &cloud.info.prices;
+                let tariff = cloud.info.prices.tariff_of_machine(it);
                 leftovers.push(Leftover {
                     cloud: entry.cloud.text(),
                     kind: "machine".to_owned(),
                     id: it.id.text(),
                     name: it.name.text(),
                     group: it.group.text(),
-                    hourly_price: prices.of_machine(it),
+                    hourly_price: tariff.map(|tariff| tariff.hourly),
+                    monthly_price: tariff.map(Tariff::monthly),
                     node: entry
                         .node_in(self.fleet.nodes.current())
                         .map(|it| it.name.clone()),
@@ -279,18 +345,35 @@ impl<'a> Summary<'a> {
                 .iter()
                 .filter(|it| !it.in_use && !it.is_kept)
             {
+                let tariff = resource.hourly.map(|hourly| Tariff {
+                    hourly: hourly * cloud.info.prices.factor,
+                    capped_hours: cloud.info.dialect.capped_hours,
+                });
                 leftovers.push(Leftover {
                     cloud: name.text(),
                     kind: resource.kind.to_owned(),
                     id: resource.id.clone(),
                     name: resource.name.as_str().into(),
                     group: resource.group.text(),
-                    hourly_price: resource.hourly.map(|it| it * cloud.info.prices.factor),
+                    hourly_price: tariff.map(|tariff| tariff.hourly),
+                    monthly_price: tariff.map(Tariff::monthly),
                     node: None,
                 });
             }
         }
         leftovers
+    }
+}
+
+fn scale_down(own: Options, flags: Options) -> ScaleDown {
+    let threshold = own.utilization_threshold.or(flags.utilization_threshold);
+    let unneeded_time = own.unneeded_time.or(flags.unneeded_time);
+    let unready_time = own.unready_time.or(flags.unready_time);
+    ScaleDown {
+        utilization_threshold: threshold.unwrap_or(Options::UTILIZATION_THRESHOLD),
+        ignores_daemon_sets: own.ignore_daemon_sets.or(flags.ignore_daemon_sets) == Some(true),
+        unneeded_seconds: unneeded_time.unwrap_or(Options::UNNEEDED_TIME).as_secs(),
+        unready_seconds: unready_time.unwrap_or(Options::UNREADY_TIME).as_secs(),
     }
 }
 

@@ -11,6 +11,7 @@ pub enum Level {
     Problem,
 }
 
+#[derive(Serialize)]
 pub struct Table {
     pub title: String,
     pub header: &'static [&'static str],
@@ -20,6 +21,7 @@ pub struct Table {
 }
 
 /// The last cell is the one for prose, and the level is about it.
+#[derive(Serialize)]
 pub struct Row {
     pub level: Level,
     pub cells: Vec<String>,
@@ -76,4 +78,9 @@ pub fn is_unprintable(c: char) -> bool {
 /// Text from a cloud, on one line and safe to show.
 pub fn printable(text: &str) -> String {
     text.replace(is_unprintable, " ")
+}
+
+/// The same for text that has lines of its own.
+pub fn printable_lines(text: &str) -> String {
+    text.replace(|c| c != '\n' && is_unprintable(c), " ")
 }

@@ -78,6 +78,24 @@ fn the_headline_is_the_answer() {
             "Every group can grow.",
         ),
         (
+            json!({"pods": {"pending": {"waiting": 3, "unfit": 2}}}),
+            Level::Problem,
+            "2 pending pods fit no group.",
+        ),
+        (
+            json!({
+                "groups": [{"name": "general", "pause": {}, "members": [{"room": 0}]}],
+                "controls": {"pauses": [{"by": "ops", "since": "2027-01-01T11:00:00Z"}]},
+            }),
+            Level::Warning,
+            "ago. All groups are paused by ops since 2027-01-01 11:00 UTC.",
+        ),
+        (
+            json!({"leftOut": ["Its image is missing: x. Name one."]}),
+            Level::Problem,
+            "A group is left out.",
+        ),
+        (
             json!({"clouds": [{"name": "main", "error": "503"}]}),
             Level::Problem,
             "Cloud main is failing.",
@@ -168,15 +186,30 @@ fn a_leftover_machine_is_taken_to_have_a_node_and_no_advice_purges_the_cluster()
 
 #[test]
 fn the_page_stays_small_for_a_large_fleet_and_keeps_the_worst() {
-    let machine = |index| json!({"name": format!("m-{index}"), "drift": ["image"], "mismatch": index == 4999});
+    let machine = |index| json!({"name": format!("m-{index}"), "group": "general", "drift": ["image"], "mismatch": index == 4999});
     let leftovers = vec![json!({"kind": "machine", "name": "left"}); 5000];
     let status =
         status(json!({"machines": Vec::from_iter((0..5000).map(machine)), "leftovers": leftovers}));
-    let page = Page(&status).to_string();
+    let page = page(&status, false).unwrap();
     assert!(page.len() < 40_000, "{}", page.len());
     assert!(page.contains("5000 machines drifted"));
     assert!(page.contains(">m-4999</td>"));
-    assert_eq!(page.matches("4950 more in").count(), 2);
+    assert!(page.contains("4950 more in") && page.contains("Show 4990 more"));
+    assert!(super::page(&status, true).unwrap().contains(">m-2500</td>"));
+}
+
+#[test]
+fn the_page_shows_commands_as_code_and_no_row_for_an_empty_member() {
+    let members = json!([{"id": "a", "machineType": "idle-type", "room": 5}]);
+    let pods = json!({"pending": {"unfit": 1}});
+    let page = page(
+        &status(json!({"groups": [group(0, members)], "pods": pods})),
+        false,
+    )
+    .unwrap();
+
+    assert!(page.contains("<code>davit why pod</code>"), "{page}");
+    assert!(!page.contains('`') && !page.contains("idle-type"), "{page}");
 }
 
 fn written(time: &str, members: &str) -> AutoscalerReport {

@@ -6,16 +6,18 @@ use itertools::Itertools;
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
+use super::finding::FindingKind::*;
+use super::finding::{Finding, FindingKind};
 use super::words::{self, count, some_of, span};
 use super::{
-    GroupReport, Leftover, Level, MachineReport, Status, autoscaler, cost, replacement, volumes,
+    GroupReport, Leftover, Level, MachineReport, Status, autoscaler, controls, cost, pods,
+    replacement, volumes,
 };
 
 /// How long a failure stays in the verdict. It stays longer in the history.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
 const CERTIFICATE_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
-const LOOK_ELSEWHERE: &str = "If pods wait for a group that has room, ask the autoscaler why: see \
-    the events in `kubectl describe pod`, and the ConfigMap cluster-autoscaler-status.";
+const LOOK_ELSEWHERE: &str = "If a pod stays pending, `davit why pod` says why.";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -26,17 +28,12 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Finding {
-    pub level: Level,
-    pub text: String,
-}
-
 impl Verdict {
     pub fn of(status: &Status) -> Self {
         let mut verdict = Self::default();
         verdict.judge_leadership(status);
+        verdict.findings.extend(controls::findings(status));
+        verdict.findings.extend(pods::findings(status));
         verdict.judge_clouds(status);
         for group in &status.fleet.groups {
             verdict.judge_group(group);
@@ -45,7 +42,7 @@ impl Verdict {
             }
         }
         for reason in &status.fleet.left_out {
-            verdict.add(Level::Problem, format!("A group is left out. {reason}"));
+            verdict.add(GroupLeftOut.problem("A group is left out").then(reason));
         }
         verdict.findings.extend(autoscaler::findings(status));
         verdict.judge_history(status);
@@ -53,27 +50,31 @@ impl Verdict {
         verdict.findings.extend(replacement::findings(status));
         verdict.findings.extend(volumes::findings(status));
         verdict.judge_upkeep(status);
+
         verdict.findings.sort_by_key(|found| Reverse(found.level));
-        verdict.level = (verdict.findings.first()).map_or(Level::Ok, |worst| worst.level);
-        verdict.headline = headline(status, verdict.findings.first());
+        let worst = verdict.findings.first();
+        verdict.level = worst.map_or(Level::Ok, |worst| worst.level);
+        verdict.headline = headline(status, &verdict.findings);
         verdict
     }
 
-    fn add(&mut self, level: Level, text: String) {
-        self.findings.push(Finding { level, text });
+    fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
     }
 
     fn judge_leadership(&mut self, status: &Status) {
-        let ago = |then| span(then, status.fleet.time);
         if !status.fleet.active {
-            let text = "A standby orders nothing and does not poll. With several replicas, ask the \
-                one that the autoscaler's leader calls. Otherwise read the autoscaler's log, and \
-                check the address and certificates in its --cloud-config.";
-            return self.add(Level::Warning, text.to_owned());
+            let remedy = "With several replicas, ask the one that the autoscaler's leader calls. \
+                Otherwise read the autoscaler's log, and check the address and certificates in its \
+                --cloud-config.";
+            let finding = Standby.warning("A standby orders nothing and does not poll");
+            return self.add(finding.then(remedy));
         }
         if on_the_way(status) > 0 || !status.fleet.groups.iter().any(has_room) {
             return;
         }
+
+        let ago = |then| span(then, status.fleet.time);
         let asked = match status.last_scale_up {
             Some(then) => format!("davit was last asked to scale up {} ago", ago(then)),
             None => format!(
@@ -81,12 +82,17 @@ impl Verdict {
                 ago(status.started)
             ),
         };
-        self.add(Level::Ok, format!("{asked}. {LOOK_ELSEWHERE}"));
+        if status
+            .pods
+            .pending
+            .is_none_or(|pending| pending.waiting > 0)
+        {
+            self.add(LastScaleUp.note(asked).then(LOOK_ELSEWHERE));
+        }
         if let Some(why) = &status.autoscaler.unknown {
-            self.add(
-                Level::Ok,
-                format!("The autoscaler's backoff and health are not known, since {why}"),
-            );
+            let finding =
+                AutoscalerUnknown.note("The autoscaler's backoff and health are not known");
+            self.add(finding.because(why));
         }
     }
 
@@ -94,21 +100,21 @@ impl Verdict {
         for cloud in &status.fleet.clouds {
             let name = &cloud.name;
             if let Some(error) = &cloud.error {
-                let text = format!("Calls to cloud {name} fail: {error}");
-                self.add(Level::Problem, text);
+                let finding = CloudFailing.problem(format!("Calls to cloud {name} fail"));
+                self.add(finding.because(error));
             } else if cloud.confirmed.is_none() {
-                let text = format!("Cloud {name} has not been listed yet.");
-                self.add(Level::Warning, text);
+                self.add(CloudNotListed.warning(format!("Cloud {name} has not been listed yet")));
             }
+
             for budget in &cloud.budgets {
                 let (left, limit) = (budget.remaining, budget.limit);
                 if left < limit / 10 {
-                    let text = format!(
+                    let finding = ApiBudgetLow.warning(format!(
                         "Cloud {name} has {left} of {limit} calls left in its {} budget, so davit \
-                         slows down. Every client of the project shares it.",
+                         slows down",
                         budget.name
-                    );
-                    self.add(Level::Warning, text);
+                    ));
+                    self.add(finding.then("Every client of the project shares it."));
                 }
             }
         }
@@ -117,9 +123,11 @@ impl Verdict {
     fn judge_group(&mut self, group: &GroupReport) {
         let name = &group.name;
         for problem in &group.problems {
-            self.add(Level::Problem, format!("Group {name}: {problem}"));
+            let finding = GroupMisconfigured.problem(format!("Group {name} needs a change"));
+            self.add(finding.because(problem));
         }
         self.findings.extend(cost::finding(group));
+
         let members = group.members.iter();
         let closed: Vec<_> = members
             .filter_map(|member| Some((&*member.id, member.closed.as_ref()?)))
@@ -128,31 +136,35 @@ impl Verdict {
         let reasons = reasons.sorted().dedup().join(", ");
         if let Some((_, first)) = closed.first() {
             if closed.len() == group.members.len() {
-                let text = format!("Group {name} cannot grow ({reasons}): {}", first.message);
-                return self.add(Level::Problem, text);
+                let summary = format!("Group {name} cannot grow ({reasons})");
+                return self.add(GroupUnavailable.problem(summary).because(&first.message));
             }
             let ids = some_of(closed.iter().map(|(id, _)| *id), closed.len());
-            let text = format!("Group {name} orders nothing from {ids} ({reasons}).");
-            self.add(Level::Warning, text);
+            let summary = format!("Group {name} orders nothing from {ids} ({reasons})");
+            self.add(MembersUnavailable.warning(summary));
         }
-        if !has_room(group) && !group.capped && !group.members.is_empty() {
+
+        if is_full(group) && !group.capped && !group.members.is_empty() {
             // A group of a fixed size is always full, and meant to be.
             let is_fixed = group.min_size == group.max_size;
             let level = if is_fixed { Level::Ok } else { Level::Warning };
-            self.add(level, format!("Group {name} is {}.", why_full(group)));
+            self.add(GroupFull.at(level, format!("Group {name} is {}", why_full(group))));
         }
     }
 
     fn judge_minimum(&mut self, group: &GroupReport) {
         let (name, size, min) = (&group.name, group.size, group.min_size);
-        if size < min {
-            let hint = match has_room(group) && group.failing.is_none() {
-                true => " The autoscaler fills it only with --enforce-node-group-min-size.",
-                false => "",
-            };
-            let text = format!("Group {name} has {size} of its minimum of {min}.{hint}");
-            self.add(Level::Warning, text);
+        if size >= min {
+            return;
         }
+
+        let summary = format!("Group {name} has {size} of its minimum of {min}");
+        let mut finding = BelowMinimum.warning(summary);
+        if has_room(group) && group.failing.is_none() {
+            finding =
+                finding.then("The autoscaler fills it only with --enforce-node-group-min-size.");
+        }
+        self.add(finding);
     }
 
     /// The latest of each kind of trouble that nothing else in the status would show.
@@ -173,41 +185,45 @@ impl Verdict {
                 .iter()
                 .find(|row| row.kind == kind && !row.resolved);
             if let Some(row) = latest.filter(|row| now.duration_since(row.time) < RECENT) {
-                let (ago, subject) = (span(row.time, now), row.subject());
-                let text = format!("{ago} ago, {subject}: {}", row.message);
-                self.add(Level::Warning, text);
+                let summary = format!("{} had trouble {} ago", row.subject(), span(row.time, now));
+                self.add(RecentFailure.warning(summary).because(&row.message));
             }
         }
     }
 
     fn judge_machines(&mut self, status: &Status) {
-        let mut report = |level, applies: fn(&MachineReport) -> bool, what: &str, remedy: &str| {
+        type Test = fn(&MachineReport) -> bool;
+        let mut report = |kind: FindingKind, level, applies: Test, what: &str, remedy: &str| {
             let machines = || status.machines.iter().filter(|machine| applies(machine));
             let total = machines().count();
             if total > 0 {
                 let names = some_of(machines().map(|machine| &*machine.name), total);
-                let total = count(total, "machine");
-                self.add(level, format!("{total} {what}: {names}. {remedy}"));
+                let summary = format!("{} {what}", count(total, "machine"));
+                self.add(kind.at(level, summary).because(names).then(remedy));
             }
         };
         report(
+            NeverJoined,
             Level::Problem,
             |machine| machine.unjoined,
             "started but never joined",
             "Check the user data, the join token and the route to the API server.",
         );
         report(
+            NodeMismatch,
             Level::Problem,
             |machine| machine.mismatch,
             "with a Node that does not match",
             "Compare the Node's name and spec.providerID with the machine's name and id.",
         );
         report(
+            Drift,
             Level::Ok,
             |machine| !machine.drift.is_empty(),
             "drifted from the config",
             "With `replace.drifted`, davit replaces them.",
         );
+
         let fallback = || status.machines.iter().filter(|machine| machine.fallback);
         if fallback().next().is_some() {
             let premiums = fallback().filter_map(|machine| machine.hourly_premium);
@@ -215,7 +231,7 @@ impl Verdict {
             let cost = premium.map(|sum| format!(", at {}", words::premium(sum)));
             let machines = count(fallback().count(), "machine");
             let cost = cost.unwrap_or_default();
-            self.add(Level::Ok, format!("{machines} on a fallback member{cost}."));
+            self.add(Fallback.note(format!("{machines} on a fallback member{cost}")));
         }
     }
 
@@ -224,45 +240,50 @@ impl Verdict {
         for reload in &status.reloads {
             if let Some(error) = &reload.error {
                 let (what, ago) = (&reload.what, span(reload.time, now));
-                let text = format!(
-                    "The new {what} was refused {ago} ago, and the last good one is in use: {error}"
+                let summary = format!(
+                    "The new {what} was refused {ago} ago, and the last good one is in use"
                 );
-                self.add(Level::Problem, text);
+                self.add(ReloadRefused.problem(summary).because(error));
             }
         }
-        if let Some(error) = status.priorities.as_ref().and_then(|it| it.error.as_ref()) {
-            let text = format!("The autoscaler chooses by an old ranking, or by none: {error}");
-            self.add(Level::Warning, text);
+
+        let priorities = status.priorities.as_ref();
+        if let Some(error) = priorities.and_then(|priorities| priorities.error.as_ref()) {
+            let summary = "The autoscaler chooses by an old ranking, or by none";
+            self.add(RankingStale.warning(summary).because(error));
         }
+
         match status.certificate_expiry {
             Some(end) if end <= now => {
-                let text = format!("davit's certificate expired {} ago.", span(end, now));
-                self.add(Level::Problem, text);
+                let summary = format!("davit's certificate expired {} ago", span(end, now));
+                self.add(CertificateExpiry.problem(summary));
             }
             Some(end) if end.duration_since(now) < CERTIFICATE_NOTICE => {
-                let text = format!("davit's certificate expires in {}.", span(now, end));
-                self.add(Level::Warning, text);
+                let summary = format!("davit's certificate expires in {}", span(now, end));
+                self.add(CertificateExpiry.warning(summary));
             }
             _ => {}
         }
+
         let leftovers = &status.fleet.leftovers;
         if !leftovers.is_empty() {
             let prices = leftovers.iter().filter_map(|left| left.hourly_price);
             let cost = prices.reduce(|sum, price| sum + price);
             let cost = cost.map(|cost| format!(", costing {cost:.4} an hour"));
-            let text = format!(
-                "{} in no group{}. {}",
+            let summary = format!(
+                "{} in no group{}",
                 count(leftovers.len(), "leftover"),
-                cost.unwrap_or_default(),
-                advice_on(leftovers)
+                cost.unwrap_or_default()
             );
-            self.add(Level::Warning, text);
+            self.add(Leftovers.warning(summary).then(advice_on(leftovers)));
         }
+
         for group in &status.fleet.groups {
             let members = group.members.iter();
             let notices = members.flat_map(|member| &member.notices);
             for notice in notices.chain(&group.notices).sorted().dedup() {
-                self.add(Level::Warning, format!("Group {}: {notice}", group.name));
+                let summary = format!("Group {} has a notice", group.name);
+                self.add(Notice.warning(summary).because(notice));
             }
         }
     }
@@ -282,7 +303,7 @@ fn advice_on(leftovers: &[Leftover]) -> String {
     }
 }
 
-fn headline(status: &Status, worst: Option<&Finding>) -> String {
+fn headline(status: &Status, findings: &[Finding]) -> String {
     let fleet = &status.fleet;
     let Some(last_call) = fleet.last_refresh else {
         let age = span(status.started, fleet.time);
@@ -293,12 +314,17 @@ fn headline(status: &Status, worst: Option<&Finding>) -> String {
         return format!("Standby: the autoscaler last called {last_call} ago.");
     }
     let coming = on_the_way(status);
-    let full = fleet.groups.iter().filter(|group| !has_room(group));
+    let full = fleet.groups.iter().filter(|group| is_full(group));
     let (capped, full): (Vec<_>, Vec<_>) = full.partition(|group| group.capped);
     let failing = fleet.clouds.iter().filter(|cloud| cloud.error.is_some());
 
-    let mut outlook =
-        Vec::from_iter(failing.map(|cloud| format!("Cloud {} is failing", cloud.name)));
+    let mut outlook = Vec::new();
+    for finding in findings {
+        if matches!(finding.kind, Paused | PodsFitNoGroup | PodsHeldBack) {
+            outlook.push(finding.summary.clone());
+        }
+    }
+    outlook.extend(failing.map(|cloud| format!("Cloud {} is failing", cloud.name)));
     outlook.extend((coming > 0).then(|| format!("{} on the way", count(coming, "machine"))));
     let autoscaler = &status.autoscaler;
     let those =
@@ -319,25 +345,17 @@ fn headline(status: &Status, worst: Option<&Finding>) -> String {
         let names = some_of(groups.iter().map(|it| &*it.name), groups.len());
         outlook.extend((!groups.is_empty()).then(|| format!("{words} {names}")));
     }
-    let problem = worst.filter(|it| it.level == Level::Problem);
+    let problem = findings
+        .first()
+        .filter(|worst| worst.level == Level::Problem);
     let outlook = match problem {
         _ if autoscaler.cluster_unhealthy => "It scales nothing while so many Nodes are unready",
         _ if !outlook.is_empty() => &outlook.join(". "),
         _ if fleet.groups.is_empty() => "No group is configured",
-        Some(problem) => gist(&problem.text),
+        Some(problem) => &problem.summary,
         None => "Every group can grow",
     };
     format!("Active: the autoscaler called {last_call} ago. {outlook}.")
-}
-
-/// A finding without its details and its remedy.
-fn gist(text: &str) -> &str {
-    let ends = text.match_indices(": ").chain(text.match_indices(". "));
-    // A finding about a group begins with its name and a colon.
-    let is_name =
-        |end: &usize| text.starts_with("Group ") && text[..*end].matches(' ').count() == 1;
-    let end = ends.map(|(end, _)| end).filter(|end| !is_name(end)).min();
-    text[..end.unwrap_or(text.len())].trim_end_matches('.')
 }
 
 fn on_the_way(status: &Status) -> usize {
@@ -351,9 +369,15 @@ fn has_room(group: &GroupReport) -> bool {
     group.members.iter().any(|member| member.room > 0)
 }
 
+fn is_full(group: &GroupReport) -> bool {
+    !has_room(group) && group.pause.is_none()
+}
+
 /// Why an open member of this group has no room.
 pub(super) fn why_full(group: &GroupReport) -> String {
-    if group.size >= group.max_size {
+    if group.pause.is_some() {
+        "paused".to_owned()
+    } else if group.size >= group.max_size {
         format!("at its maximum of {}", group.max_size)
     } else if group.at_limits {
         "at its `limits`".to_owned()

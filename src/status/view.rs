@@ -1,4 +1,4 @@
-//! A status as tables, the same for the terminal and the page.
+//! A status as tables. The terminal shows them all, and the page some.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
@@ -13,12 +13,11 @@ use super::{
 };
 
 /// Keeps the view of a large fleet short. The JSON form has everything.
-const MOST_ROWS: usize = 50;
+pub(super) const MOST_ROWS: usize = 50;
 const MOST_MEMBERS: usize = 500;
 /// Of a group with more members, only so many of the best, and those with machines, get a row.
 const BEST_MEMBERS: usize = 12;
-pub(super) const MOST_FINDINGS: usize = 25;
-const IN_JSON: &str = "`davit status --output json`";
+pub(super) const IN_JSON: &str = "`davit status --output json`";
 
 /// For a terminal. With `all_machines` it lists each machine and member, and not only those
 /// that matter most.
@@ -36,7 +35,7 @@ pub fn text(status: &Status, all_machines: bool) -> String {
     text
 }
 
-pub(super) fn tables(status: &Status, all_machines: bool) -> [Table; 8] {
+fn tables(status: &Status, all_machines: bool) -> [Table; 8] {
     [
         cost::table(&status.fleet).cut(MOST_MEMBERS, IN_JSON),
         groups(status, all_machines).cut(MOST_MEMBERS, IN_JSON),
@@ -95,7 +94,11 @@ fn groups(status: &Status, all: bool) -> Table {
     table
 }
 
-fn member_state(status: &Status, group: &GroupReport, member: &MemberReport) -> (Level, String) {
+pub(super) fn member_state(
+    status: &Status,
+    group: &GroupReport,
+    member: &MemberReport,
+) -> (Level, String) {
     let now = status.fleet.time;
     match &member.closed {
         Some(closed) => {
@@ -123,7 +126,7 @@ impl MemberReport {
     }
 }
 
-fn history(status: &Status) -> Table {
+pub(super) fn history(status: &Status) -> Table {
     let mut table = Table::new("Orders and failures", &["Ago", "For", "Machines", "What"]);
     for row in &status.history {
         let machines = match (&row.machines[..], row.count as usize) {
@@ -179,7 +182,7 @@ fn machines(status: &Status, all: bool) -> Table {
     table.cut(MOST_ROWS, "`davit status --machines`")
 }
 
-fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
+pub(super) fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
     let reasons = machine.drift.iter().map(|reason| reason.name()).join(", ");
     let drifted = format!("drifted: {reasons}");
     let fallback = match machine.hourly_premium {
@@ -189,6 +192,7 @@ fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
     let when = |applies: bool, remark: &str| applies.then(|| remark.to_owned());
     let all = [
         (Level::Problem, when(machine.unjoined, "never joined")),
+        (Level::Warning, when(machine.node_deleted, "Node deleted")),
         (Level::Problem, when(machine.mismatch, "id mismatch")),
         (Level::Problem, machine.problem.clone()),
         (Level::Warning, when(machine.state == "stopped", "stopped")),
@@ -202,7 +206,7 @@ fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
     (levels.into_iter().max().unwrap_or_default(), remarks)
 }
 
-fn leftovers(status: &Status) -> Table {
+pub(super) fn leftovers(status: &Status) -> Table {
     let header = &[
         "Cloud",
         "Kind",
@@ -231,7 +235,7 @@ fn leftovers(status: &Status) -> Table {
     table
 }
 
-fn clouds(status: &Status) -> Table {
+pub(super) fn clouds(status: &Status) -> Table {
     let header = &["Cloud", "Kind", "Confirmed", "API budget", "State"];
     let mut table = Table::new("Clouds", header);
     for cloud in &status.fleet.clouds {

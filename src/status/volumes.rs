@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::verdict::Finding;
+use super::finding::{Finding, FindingKind};
 use super::words::{count, some_of};
-use super::{Level, Status, Table};
-use crate::fleet::{Freshness, Kind, View};
+use super::{Level, Status, Table, WatchProblem};
+use crate::fleet::{Kind, View};
 use crate::model::Text;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -17,15 +17,6 @@ pub struct ProtectedReport {
     pub volume: Text,
     /// That volume's claim, as `namespace/name`.
     pub claim: String,
-}
-
-/// Why davit does not know of new local volumes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ProtectionProblem {
-    pub message: String,
-    /// The API server answers, and refuses.
-    pub denied: bool,
 }
 
 impl ProtectedReport {
@@ -45,26 +36,13 @@ impl ProtectedReport {
     }
 }
 
-impl ProtectionProblem {
-    pub(super) fn of(fleet: View) -> Option<Self> {
-        if !fleet
-            .groups
-            .iter()
-            .any(|group| group.spec.holds.local_volumes)
-        {
-            return None;
-        }
-
-        for kind in Kind::FOR_LOCAL_VOLUMES {
-            if let Freshness::Failed { problem, is_denied } = fleet.cluster.freshness(kind) {
-                return Some(Self {
-                    message: problem.clone(),
-                    denied: *is_denied,
-                });
-            }
-        }
-        None
+/// Why davit does not know of new local volumes.
+pub(super) fn problem(fleet: View) -> Option<WatchProblem> {
+    let mut groups = fleet.groups.iter();
+    if !groups.any(|group| group.spec.holds.local_volumes) {
+        return None;
     }
+    WatchProblem::of(fleet, &Kind::FOR_LOCAL_VOLUMES)
 }
 
 pub(super) fn table(status: &Status) -> Table {
@@ -85,24 +63,22 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
         } else {
             Level::Ok
         };
-        let text = format!(
-            "Local volumes are not protected from scale-down: {}",
-            problem.message
-        );
-        findings.push(Finding { level, text });
+        let summary = "Local volumes are not protected from scale-down";
+        let finding = FindingKind::LocalVolumes.at(level, summary);
+        findings.push(finding.because(&problem.message));
     }
 
     let protected = &status.fleet.protected;
     if !protected.is_empty() {
-        let names = protected.iter().map(|row| &*row.machine);
-        let text = format!(
-            "Claimed local volumes keep {} from scale-down, replacement and repair: {}. To let one \
-             go, delete its claims, or annotate its Node with davit/replace=force.",
-            count(protected.len(), "machine"),
-            some_of(names, protected.len())
+        let summary = format!(
+            "Claimed local volumes keep {} from scale-down, replacement and repair",
+            count(protected.len(), "machine")
         );
-        let level = Level::Ok;
-        findings.push(Finding { level, text });
+        let names = some_of(protected.iter().map(|row| &*row.machine), protected.len());
+        let remedy =
+            "To let one go, delete its claims, or annotate its Node with davit/replace=force.";
+        let finding = FindingKind::LocalVolumes.note(summary);
+        findings.push(finding.because(names).then(remedy));
     }
     findings
 }

@@ -36,6 +36,18 @@ pub fn price(hourly: Option<f64>, currency: Option<&str>) -> String {
     }
 }
 
+/// A sum such as that of a month, to the cent.
+pub fn money(amount: f64, currency: Option<&str>) -> String {
+    match currency {
+        Some(currency) => format!("{amount:.2} {currency}"),
+        None => format!("{amount:.2}"),
+    }
+}
+
+pub fn moment(time: Timestamp) -> String {
+    time.strftime("%F %R UTC").to_string()
+}
+
 /// What a fallback costs over the first choice.
 pub fn premium(hourly: f64) -> String {
     match format!("{:.4}", hourly.abs()).as_str() {

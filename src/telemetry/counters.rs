@@ -185,7 +185,7 @@ impl Counters {
             start(&self.id_mismatches, &[name]);
             self.time_to_running.with_label_values(&[name]);
             self.time_to_joined.with_label_values(&[name]);
-            if group.replaces {
+            if group.takes_requests {
                 for reason in Reason::VARIANTS {
                     start(&self.replaced, &[name, reason.name()]);
                 }

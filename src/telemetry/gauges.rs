@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use prometheus::{GaugeVec, Opts};
+use prometheus::{CounterVec, GaugeVec, Opts};
 use strum::VariantArray;
 
 use super::{Sink, hand_over};
@@ -25,6 +25,8 @@ impl<'s> Gauges<'s> {
         gauges.autoscaler(status);
         gauges.costs(&status.fleet);
         gauges.replacements(&status.fleet);
+        gauges.bills(&status.fleet);
+        gauges.pods(status);
     }
 
     fn add<'a, const N: usize>(
@@ -144,7 +146,7 @@ impl<'s> Gauges<'s> {
         self.add(
             "davit_group_min_size",
             ["group"],
-            "The group's minSize.",
+            "The group's minimum, as its schedule or a reservation may have raised it.",
             groups().map(|group| ([&*group.name], group.min_size)),
         );
         self.add(
@@ -152,6 +154,15 @@ impl<'s> Gauges<'s> {
             ["group"],
             "The group's maxSize.",
             groups().map(|group| ([&*group.name], group.max_size)),
+        );
+        self.add(
+            "davit_paused_since_timestamp_seconds",
+            ["group", "by"],
+            "When the group was paused, and by whom. A group that is not paused has no series.",
+            groups().filter_map(|group| {
+                let pause = group.pause.as_ref()?;
+                Some(([&*group.name, &*pause.by], pause.since.map_or(0.0, seconds)))
+            }),
         );
         self.add(
             "davit_group_members",
@@ -246,13 +257,73 @@ impl<'s> Gauges<'s> {
         );
     }
 
+    /// The fleet adds these up, since a machine may come and go between two scrapes.
+    fn bills(&self, report: &Report) {
+        let add = |name: &str, help: &str, amount: fn(&GroupReport) -> f64| {
+            let counter = CounterVec::new(Opts::new(name, help), &["group"]).inspect(|counter| {
+                for group in &report.groups {
+                    counter
+                        .with_label_values(&[&*group.name])
+                        .inc_by(amount(group));
+                }
+            });
+            hand_over(counter, self.0);
+        };
+        add(
+            "davit_billed_cost_total",
+            "What the group's machines have been billed, by the cloud's rules.",
+            |group| group.billed,
+        );
+        add(
+            "davit_saved_cost_total",
+            "What the machines that consolidation took away would have cost, less their successors.",
+            |group| group.saved,
+        );
+    }
+
+    fn pods(&self, status: &Status) {
+        self.add(
+            "davit_pending_pods",
+            ["state"],
+            "Unschedulable pods: `waiting` for a machine, `held-back`, `unfit` for any group, or `unexamined`.",
+            status.pods.pending.into_iter().flat_map(|pending| {
+                [
+                    (["waiting"], pending.waiting as f64),
+                    (["held-back"], pending.held_back as f64),
+                    (["unfit"], pending.unfit as f64),
+                    (["unexamined"], pending.unexamined as f64),
+                ]
+            }),
+        );
+
+        let resources = || {
+            status.pods.usage.iter().flat_map(|(group, usage)| {
+                [
+                    ([&**group, "cpu"], usage.cpu),
+                    ([&**group, "memory"], usage.memory),
+                ]
+            })
+        };
+        self.add(
+            "davit_group_requested",
+            ["group", "resource"],
+            "The CPUs and bytes of memory that the pods on the group's Nodes request.",
+            resources().map(|(labels, amount)| (labels, amount.requested)),
+        );
+        self.add(
+            "davit_group_allocatable",
+            ["group", "resource"],
+            "What those Nodes have for pods.",
+            resources().map(|(labels, amount)| (labels, amount.allocatable)),
+        );
+    }
+
     fn replacements(&self, report: &Report) {
         let groups = || {
-            report
-                .groups
-                .iter()
-                .filter(|it| it.replaces)
-                .map(|it| &*it.name)
+            let groups = report.groups.iter();
+            groups
+                .filter(|group| group.takes_requests)
+                .map(|group| &*group.name)
         };
         let rows = || report.replacements.iter();
         self.add(

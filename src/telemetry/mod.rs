@@ -21,7 +21,8 @@ use crate::clock::Clock;
 use crate::engine::{Engine, Observer, Wiring};
 use crate::fleet::Event;
 use crate::status::{
-    AutoscalerReport, MachineReport, PrioritiesReport, ReloadReport, Report, Status, Verdict,
+    AutoscalerReport, MachineReport, NodeRow, PodsReport, PrioritiesReport, ReloadReport, Report,
+    Status, Verdict,
 };
 use counters::Counters;
 use gauges::Gauges;
@@ -129,6 +130,7 @@ impl Telemetry {
     pub fn status(&self, engine: &Engine) -> Status {
         let mut status = self.summary(engine);
         status.machines = MachineReport::all(engine);
+        status.other_nodes = NodeRow::others(engine, &status.machines);
         status.verdict = Verdict::of(&status);
         status
     }
@@ -136,6 +138,7 @@ impl Telemetry {
     fn summary(&self, engine: &Engine) -> Status {
         // The engine hands out events as it reports, so the notes must not be locked yet.
         let mut fleet = Report::of(engine);
+        let pods = PodsReport::of(engine, &fleet);
         let notes = self.0.notes.lock();
         for group in &mut fleet.groups {
             group.failing = notes.journal.failing(&group.name, fleet.time);
@@ -154,6 +157,7 @@ impl Telemetry {
             reloads: notes.reloads.values().cloned().collect(),
             history: notes.journal.newest_first(),
             fleet,
+            pods,
             ..Status::default()
         }
     }

@@ -9,6 +9,7 @@ static DIALECT: Dialect = Dialect {
     claim: |id| (id.strip_prefix("test://")).map_or(Claim::Nothing, |it| Claim::Machine(it.into())),
     late_refusal: Duration::ZERO,
     removes_nodes: true,
+    capped_hours: None,
 };
 
 /// What differs once a Node that matches its template is changed, as the key and whether it fails.

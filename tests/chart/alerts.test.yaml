@@ -180,3 +180,31 @@ tests:
         eval_time: 70m
         exp_samples:
           - {labels: '{alertname="DavitReplacementStuck"}', value: 1}
+
+  - name: pods are stranded in a paused group
+    interval: 1m
+    input_series:
+      - {series: 'davit_active{job="davit", instance="a"}', values: 1x40}
+      - {series: 'davit_active{job="davit", instance="b"}', values: 0x40}
+      - {series: 'davit_pending_pods{job="davit", instance="a", state="waiting"}', values: 9x40}
+      - {series: 'davit_pending_pods{job="davit", instance="a", state="held-back"}', values: 0x20 2x19}
+      - {series: 'davit_paused_since_timestamp_seconds{job="davit", instance="a", group="g", by="ops"}', values: 1798761600x40}
+      - {series: 'davit_paused_since_timestamp_seconds{job="davit", instance="b", group="g", by="ops"}', values: 1798761600x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="DavitPaused"}', value: 1}]
+      - expr: *firing
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="DavitPaused"}', value: 1}
+          - {labels: '{alertname="DavitPodsStranded"}', value: 1}
+    alert_rule_test:
+      - alertname: DavitPaused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: davit, instance: a, group: g, by: ops}
+            exp_annotations:
+              summary: The group g is paused by ops since 2027-01-01 00:00:00 +0000 UTC.
+              description: It buys, scales down and replaces nothing until `davit resume`.
+              runbook_url: docs/troubleshooting.md#a-group-is-paused

@@ -8,6 +8,21 @@ use davit::testing::wire::cloud_provider_client::CloudProviderClient;
 use crate::world::{World, assert_has};
 use support::{Process, eventually, run};
 
+/// Returns it with its directions.
+pub async fn serve(world: &World, nodes: usize) -> (Process, String) {
+    let args =
+        format!("demo --serve --listen 127.0.0.1:0 --http-listen 127.0.0.1:0 --nodes {nodes}");
+    let name = format!("demo-{nodes}");
+    let mut demo = Process::spawn(&name, world.dir(), &mut world.command(&args));
+    let directions = eventually("the directions", async || {
+        demo.assert_running();
+        ensure!(demo.log().contains("Ctrl-C"));
+        Ok(demo.log())
+    })
+    .await;
+    (demo, directions)
+}
+
 fn assert_tidy(world: &World) {
     for file in std::fs::read_dir(world.dir()).unwrap() {
         let name = file.unwrap().file_name();
@@ -55,36 +70,20 @@ async fn tells_its_story_whatever_the_variables_say() {
 #[tokio::test(flavor = "multi_thread")]
 async fn serve_prints_directions_that_work() {
     let world = World::new().await;
-    let args = "demo --serve --listen 127.0.0.1:0 --http-listen 127.0.0.1:0";
-    let mut demo = Process::spawn("demo", world.dir(), &mut world.command(args));
-    let text = eventually("the directions", async || {
-        demo.assert_running();
-        ensure!(demo.log().contains("Ctrl-C"));
-        Ok(demo.log())
-    })
-    .await;
-
-    let mut words = text.split_whitespace();
-    let file = words
-        .find_map(|word| word.strip_prefix("--cloud-config="))
-        .unwrap();
-    let settings: serde_json::Value =
-        serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
-    let address = format!("http://{}", settings["address"].as_str().unwrap());
-    let mut client = CloudProviderClient::connect(address).await.unwrap();
-    let groups = eventually("the groups", async || {
-        Ok(client.node_groups(NodeGroupsRequest {}).await?)
-    })
-    .await;
-    assert_eq!(groups.into_inner().node_groups.len(), 5);
+    let (mut demo, text) = serve(&world, 3).await;
 
     let commands: Vec<_> = text
         .lines()
         .filter_map(|line| line.split_once("  davit "))
         .collect();
-    assert_eq!(commands.len(), 2);
+    assert_eq!(commands.len(), 3);
     for (_, args) in commands {
-        assert_has(&world.davit(args).success(), "Medium Instance");
+        eventually(args, async || {
+            let text = world.davit(args).success();
+            ensure!(text.contains("Medium Instance"), "{text}");
+            Ok(())
+        })
+        .await;
     }
 
     let address = |before: &str| {
@@ -120,6 +119,28 @@ async fn serve_prints_directions_that_work() {
     })
     .await;
     drop(watch);
+
+    let mut words = text.split_whitespace();
+    let file = words
+        .find_map(|word| word.strip_prefix("--cloud-config="))
+        .unwrap();
+    let settings: serde_json::Value =
+        serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();
+    let grpc = format!("http://{}", settings["address"].as_str().unwrap());
+    let mut client = CloudProviderClient::connect(grpc).await.unwrap();
+    let groups = eventually("the groups", async || {
+        Ok(client.node_groups(NodeGroupsRequest {}).await?)
+    })
+    .await;
+    assert_eq!(groups.into_inner().node_groups.len(), 5);
+
+    let nodes = format!("nodes --url={}", address("Status page  http://"));
+    eventually("the scripted autoscaler to give way", async || {
+        let text = world.davit(&nodes).success();
+        ensure!(text.starts_with("0 nodes"), "{text}");
+        Ok(())
+    })
+    .await;
     assert!(demo.terminate().await.success());
     assert_tidy(&world);
 }

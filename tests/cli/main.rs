@@ -2,11 +2,13 @@
 
 mod browser;
 mod check;
+mod controls;
 mod demo;
 mod field;
 mod init;
 mod page;
 mod pipeline;
+mod plan;
 mod priorities;
 mod purge;
 mod render;

@@ -8,7 +8,7 @@ use crate::world::{GENERAL, World, assert_has};
 const CHECK: &str = "check --config davit.yaml";
 
 #[tokio::test(flavor = "multi_thread")]
-async fn check_counts_the_machines_that_a_config_would_replace() {
+async fn check_counts_the_machines_that_a_config_finds_outdated() {
     let world = World::new().await;
     world.add_marked_server("fits", "general", ["cx33", "fsn1"]);
     world.add_marked_server("small", "general", ["cx23", "fsn1"]);
@@ -19,11 +19,7 @@ async fn check_counts_the_machines_that_a_config_would_replace() {
         "{GENERAL}\n    formerNames: workers\n    replace: {{drifted: true}}"
     ));
     let text = world.davit(CHECK).success();
-    assert_has(
-        &text,
-        "It would replace 2 machines (2 drifted), 1 at a time.",
-    );
-    assert_has(&text, "Replacement needs the Kubernetes API");
+    assert_has(&text, "has 2 machines to replace (2 drifted). `davit plan`");
     let text = world.davit(&format!("{CHECK} -o json")).success();
     let findings: Value = serde_json::from_str(&text).unwrap();
     let expected = json!({"budget": 1, "due": {"far": "drifted", "small": "drifted"}});
@@ -51,7 +47,7 @@ async fn check_counts_a_server_whose_snapshot_was_deleted() {
     world.configure(&format!("{group}\n    replace: {{drifted: true}}"));
     assert_has(
         &world.davit(CHECK).success(),
-        "It would replace 1 machine (1 drifted)",
+        "has 1 machine to replace (1 drifted)",
     );
 }
 

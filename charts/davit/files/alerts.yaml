@@ -68,6 +68,28 @@ groups:
           description: Every client of the project shares it. Compare davit_api_calls_total with the limit.
           runbook_url: docs/troubleshooting.md#the-cloud-fails-or-is-slow
 
+      - alert: DavitPodsStranded
+        expr: |
+          sum by (namespace, job, instance) (davit_pending_pods{job="davit", state=~"unfit|held-back"}) > 0
+          and on (instance) davit_active{job="davit"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods are pending that no group can take.
+          description: '`davit why pod` names them, and says for each group what to change.'
+          runbook_url: docs/troubleshooting.md#pods-stay-pending
+
+      - alert: DavitPaused
+        expr: |
+          davit_paused_since_timestamp_seconds{job="davit"}
+          and on (instance) davit_active{job="davit"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The group {{ $labels.group }} is paused by {{ $labels.by }} since {{ $value | humanizeTimestamp }}.
+          description: It buys, scales down and replaces nothing until `davit resume`.
+          runbook_url: docs/troubleshooting.md#a-group-is-paused
+
       - alert: DavitGroupCannotGrow
         # Sold-out members reopen every three minutes, so a stock-out shows as a run of failed orders.
         expr: |
@@ -96,7 +118,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The group {{ $labels.group }} has fewer machines than its minSize.
+          summary: The group {{ $labels.group }} has fewer machines than its minimum.
           description: '`davit status` says whether its orders fail or the autoscaler does not ask.'
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 

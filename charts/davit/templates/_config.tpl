@@ -61,9 +61,9 @@
 {{- if $hasChoice }}true{{ end -}}
 {{- end }}
 
-{{/* "true" if any group replaces machines, or nothing. One with requirements does by default. */}}
+{{/* "true" if davit may replace machines, or nothing. By default every group does so on request. */}}
 {{- define "davit.replaces" -}}
-{{- $replaces := false -}}
+{{- $replaces := include "davit.isNotOff" ((include "davit.config" . | fromJson).kubernetes).controls -}}
 {{- range include "davit.groups" . | fromJsonArray -}}
   {{- if or (kindIs "map" .replace) (kindIs "map" .requirements) }}{{ $replaces = true }}{{ end -}}
 {{- end -}}

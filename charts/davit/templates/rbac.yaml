@@ -17,13 +17,16 @@ kind: ServiceAccount
 {{- /* davit itself needs only what its config switches on. */}}
 {{- $features := (include "davit.config" . | fromJson).kubernetes | default dict }}
 {{- $replaces := include "davit.replaces" . }}
-{{- $readsPods := or $replaces (include "davit.hasChoice" .) }}
+{{- $countsPods := include "davit.isNotOff" $features.countPods }}
+{{- $readsPods := or $replaces $countsPods (include "davit.hasChoice" .) }}
+{{- $restartsDeployments := false }}
 {{- $makesTokens := false }}
 {{- $protectsVolumes := false }}
 {{- $mayManageFirewall := false }}
 {{- $labelsNodes := include "davit.isOn" $features.labelDrift }}
 {{- range include "davit.groups" . | fromJsonArray }}
   {{- if include "davit.isOn" (.join).perMachineToken }}{{ $makesTokens = true }}{{ end }}
+  {{- if include "davit.isOn" (.replace).restartSingleReplicas }}{{ $restartsDeployments = true }}{{ end }}
   {{- if include "davit.isNotOff" .protectLocalVolumes }}{{ $protectsVolumes = true }}{{ end }}
   {{- if include "davit.isOn" (.hetzner).managedFirewall }}{{ $mayManageFirewall = true }}{{ end }}
   {{- if and (or .join .talos) (include "davit.isNotOff" (.hetzner).managedFirewall) }}{{ $mayManageFirewall = true }}{{ end }}
@@ -51,7 +54,18 @@ kind: ServiceAccount
 {{- include "davit.grant" (dict "root" $ "name" "status" "namespace" (include "davit.autoscaler.namespace" $) "rules" $rules) }}
 {{- end }}
 
-{{- if or $protectsVolumes $replaces }}
+{{- /* The commands create this ConfigMap. It is no part of the release, so no upgrade or sync resets it. */}}
+{{- if include "davit.isNotOff" $features.controls }}
+{{- $rules := printf "%s\n  resourceNames: [davit-controls]" (include "davit.rule" (list "" "configmaps" (list "list" "watch"))) }}
+{{- include "davit.grant" (dict "root" . "name" "controls" "namespace" (include "davit.namespace" .) "rules" $rules) }}
+{{- end }}
+
+{{- if $restartsDeployments }}
+{{- $rules := include "davit.rule" (list "apps" "deployments" (list "get" "patch")) }}
+{{- include "davit.grant" (dict "root" . "name" "restarts" "rules" $rules) }}
+{{- end }}
+
+{{- if or $protectsVolumes $replaces $countsPods }}
 {{- $rules := include "davit.rule" (list "" "persistentvolumes, persistentvolumeclaims" (list "list" "watch")) }}
 {{- include "davit.grant" (dict "root" . "name" "volumes" "rules" $rules) }}
 {{- end }}

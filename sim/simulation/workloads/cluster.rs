@@ -349,6 +349,7 @@ fn record(name: &str, pod: &Pod, workload: &Workload, is_ready: bool) -> schedul
         workload: (!workload.is_job).then(|| workload.name.as_str().into()),
         is_terminating: false,
         is_unready: !is_ready,
+        awaits_binding: false,
         is_unschedulable: pod.node.is_none(),
         spec: Arc::new(spec),
     };

@@ -34,6 +34,9 @@ pub struct Args {
     /// Like --offline, and do without the token and any file that is not there, as in a pipeline
     #[arg(long)]
     no_secrets: bool,
+    /// Show every member with its price, resources, labels and taints. JSON always does
+    #[arg(long, short)]
+    verbose: bool,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -89,7 +92,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     findings.ok = findings.errors.is_empty();
     findings.ok &= !args.strict || findings.warnings.is_empty();
     match args.output {
-        Format::Table => super::print(&table::text(&findings, is_offline))?,
+        Format::Table => super::print(&table::text(&findings, is_offline, args.verbose))?,
         Format::Json => print_json(&findings)?,
     }
     if !findings.errors.is_empty() {

@@ -1,4 +1,4 @@
-//! What a config would have replaced, before it is applied.
+//! The machines that a config would find outdated.
 
 use std::collections::BTreeMap;
 
@@ -46,25 +46,17 @@ impl Replaces {
         })
     }
 
-    pub fn text(&self) -> String {
-        let outlook = self.due.as_ref().map(|due| {
-            let reasons = due.values().sorted().dedup_with_count();
-            let reasons = reasons
-                .map(|(count, it)| format!("{count} {}", it.name()))
-                .join(", ");
-            match due.len() {
-                0 => "No machine is due for its drift or its age. ".to_owned(),
-                due => format!(
-                    "It would replace {} ({reasons}), {} at a time. ",
-                    count(due, "machine"),
-                    self.budget
-                ),
-            }
-        });
-        format!(
-            "\n{}Replacement needs the Kubernetes API: the permissions to patch nodes, and to list and \
-             watch nodes, pods, disruption budgets, volumes, claims and csinodes.\n",
-            outlook.unwrap_or_default()
-        )
+    /// Only the cluster can tell which of them would go, so this promises none.
+    pub fn text(&self, group: &str) -> Option<String> {
+        let due = self.due.as_ref().filter(|due| !due.is_empty())?;
+        let reasons = due.values().sorted().dedup_with_count();
+        let reasons = reasons
+            .map(|(count, reason)| format!("{count} {}", reason.name()))
+            .join(", ");
+
+        Some(format!(
+            "\nGroup {group} has {} to replace ({reasons}). `davit plan` says what would block any of them.\n",
+            count(due.len(), "machine")
+        ))
     }
 }

@@ -3,27 +3,38 @@
 use itertools::Itertools;
 
 use super::findings::{Findings, GroupFindings, MemberFindings, Resource};
-use super::replacement::Replaces;
 use crate::model::Quantity;
-use crate::status::words::{count, or_dash, price};
+use crate::status::words::{count, or_dash, price, some_of};
 use crate::status::{Level, Table, printable};
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 const GIBIBYTE: f64 = (1 << 30) as f64;
 
-pub fn text(findings: &Findings, offline: bool) -> String {
+pub fn text(findings: &Findings, offline: bool, is_verbose: bool) -> String {
     let mut text = format!("Cluster {}\n", findings.cluster);
-    text += &clouds(findings).text();
+    if is_verbose {
+        text += &clouds(findings).text();
+    } else {
+        text += &groups(findings).text();
+    }
+
     for group in &findings.groups {
-        let tables = [
-            members(group),
-            ruled_out(group),
-            resources(group),
-            labels(group),
-            adopted(group),
-        ];
-        text.extend(tables.iter().map(Table::text));
-        text.extend(group.replaces.as_ref().map(Replaces::text));
+        if is_verbose {
+            let tables = [
+                members(group),
+                ruled_out(group),
+                resources(group),
+                labels(group),
+            ];
+            text.extend(tables.iter().map(Table::text));
+        }
+        text += &adopted(group).text();
+        text.extend(
+            group
+                .replaces
+                .as_ref()
+                .and_then(|replaces| replaces.text(&group.name)),
+        );
     }
     text += "\n";
     for warning in &findings.warnings {
@@ -39,6 +50,47 @@ pub fn text(findings: &Findings, offline: bool) -> String {
         text += "The config is valid, and the clouds have all that it names.\n";
     }
     text
+}
+
+fn groups(findings: &Findings) -> Table {
+    let header = &[
+        "Group",
+        "Cloud",
+        "Size",
+        "Machines",
+        "Types",
+        "Locations",
+        "Price/h",
+    ];
+    let mut table = Table::new("", header);
+    for group in &findings.groups {
+        let members = || group.members.iter();
+        let listed = |name: fn(&MemberFindings) -> &str| {
+            let names = Vec::from_iter(members().map(name).unique());
+            or_dash(&some_of(names.iter().copied(), names.len())).to_owned()
+        };
+
+        let machines: Option<usize> = members().map(|member| member.machines).sum();
+        let prices = members().filter_map(|member| member.hourly_price).minmax();
+        let prices = match prices.into_option() {
+            Some((lowest, highest)) if lowest < highest => format!("{lowest:.4} to {highest:.4}"),
+            range => price(range.map(|(lowest, _)| lowest), None),
+        };
+
+        let cells = [
+            &*group.name,
+            &group.cloud,
+            &format!("{} to {}", group.min_size, group.max_size),
+            &machines.map_or("-".to_owned(), |count| count.to_string()),
+            &listed(|member| &member.machine_type),
+            &listed(|member| &member.location),
+            &prices,
+        ];
+        table.add(Level::Ok, &cells);
+    }
+
+    table.footnote = Some("--verbose shows each member with its resources and labels".to_owned());
+    table
 }
 
 fn clouds(findings: &Findings) -> Table {

@@ -43,6 +43,7 @@ static DIALECT: Dialect = Dialect {
     // A stock-out shows only in the deploy job.
     late_refusal: Duration::from_millis(1500),
     removes_nodes: false,
+    capped_hours: None,
 };
 
 /// Every spelling that holds an id at all has it last.

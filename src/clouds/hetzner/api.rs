@@ -238,6 +238,7 @@ pub struct Prices(Option<Vec<Price>>);
 struct Price {
     location: String,
     price_hourly: Amount,
+    price_monthly: Option<Amount>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -245,12 +246,28 @@ struct Amount {
     net: String,
 }
 
-impl Prices {
+impl Amount {
     /// Without VAT. Nothing at Hetzner is free, so a zero stands for a price that is missing.
-    pub fn hourly(&self, location: &str) -> Option<f64> {
-        let price = self.0.iter().flatten().find(|it| it.location == location)?;
-        let net: f64 = price.price_hourly.net.parse().ok()?;
+    fn net(&self) -> Option<f64> {
+        let net: f64 = self.net.parse().ok()?;
         (net.is_finite() && net > 0.0).then_some(net)
+    }
+}
+
+impl Prices {
+    pub fn hourly(&self, location: &str) -> Option<f64> {
+        self.in_location(location)?.price_hourly.net()
+    }
+
+    /// After how many hours the monthly price is reached.
+    pub fn capped_hours(&self, location: &str) -> Option<f64> {
+        let monthly = self.in_location(location)?.price_monthly.as_ref()?.net()?;
+        Some(monthly / self.hourly(location)?)
+    }
+
+    fn in_location(&self, location: &str) -> Option<&Price> {
+        let mut prices = self.0.iter().flatten();
+        prices.find(|price| price.location == location)
     }
 }
 

@@ -57,6 +57,7 @@ static DIALECT: Dialect = Dialect {
     claim,
     late_refusal: Duration::ZERO,
     removes_nodes: true,
+    capped_hours: Some(624.0),
 };
 
 struct HetznerAccount {

@@ -154,6 +154,7 @@ impl Catalogue {
     fn describe_price(&self, offer: &mut Offer, server_type: &ServerType, settings: &Settings) {
         let location = &offer.location.name;
         offer.hourly = server_type.prices.hourly(location);
+        offer.capped_hours = server_type.prices.capped_hours(location);
         match &self.pricing {
             Ok(pricing) => {
                 if settings.public_ipv4

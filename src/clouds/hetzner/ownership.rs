@@ -113,7 +113,9 @@ impl<'a> Sieve<'a> {
                 .map(|it| it.as_str().into()),
             billing: billing(server),
             user_data_hash: user_data_hash.map(|hash| self.shared.text(hash)),
-            hourly: self.hourly(server),
+            hourly: self.with_address(server, server.server_type.prices.hourly(&location.name)),
+            bought_at: self.with_address(server, bought_at(server)),
+            capped_hours: server.server_type.prices.capped_hours(&location.name),
             undeletable: is_protected.then(|| self.shared.text(PROTECTED)),
             adopted,
         }
@@ -136,11 +138,11 @@ impl<'a> Sieve<'a> {
         })
     }
 
-    fn hourly(&self, server: &Server) -> Option<f64> {
+    fn with_address(&self, server: &Server, hourly: Option<f64>) -> Option<f64> {
         let location = &server.location.name;
         let pricing = server.public_net.ipv4.as_ref().and(self.pricing.as_ref());
         let address = pricing.and_then(|pricing| pricing.ipv4_hourly(location));
-        Some(server.server_type.prices.hourly(location)? + address.unwrap_or(0.0))
+        Some(hourly? + address.unwrap_or(0.0))
     }
 
     fn share_type(&mut self, server: &Server) -> Arc<Named> {
@@ -156,10 +158,14 @@ impl Project {
     }
 }
 
+fn bought_at(server: &Server) -> Option<f64> {
+    let price: f64 = server.labels.get(PRICE_MARK)?.parse().ok()?;
+    (price.is_finite() && price > 0.0).then_some(price)
+}
+
 fn billing(server: &Server) -> Billing {
-    let bought_at = (server.labels.get(PRICE_MARK)).and_then(|it| it.parse::<f64>().ok());
     let listed = server.server_type.prices.hourly(&server.location.name);
-    match bought_at.zip(listed) {
+    match bought_at(server).zip(listed) {
         Some((bought_at, listed)) if bought_at < listed => {
             Billing::Less((bought_at / listed) as f32)
         }

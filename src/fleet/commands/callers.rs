@@ -72,6 +72,7 @@ impl Fleet {
             };
             self.clouds.require_view_after(fresh_after);
             self.clouds.begin_grace(self.cx.now);
+            self.ledger.skip_to(self.cx.calendar);
         }
         self.leadership.lead(caller, &mut self.cx);
         // The Nodes that another caller has or has not shown say nothing of what this one sees.

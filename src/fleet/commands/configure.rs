@@ -32,6 +32,8 @@ impl Fleet {
                 self.assign_member(key);
             }
         }
+        self.groups
+            .raise_minimums(self.cluster.controls(), self.cx.calendar);
         self.trim_to_maximum();
         self.publish_members();
     }

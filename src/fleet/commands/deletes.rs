@@ -140,6 +140,9 @@ impl Fleet {
         if !entry.is_live() {
             return Ok(Some(key));
         }
+        if has_machine && self.view().may_be_paused(&entry.group) {
+            return Err("its group is paused; `davit resume` ends that".to_owned());
+        }
         if let Some(Absence::Disowned(reason)) = entry.absence() {
             return Err(reason.to_string());
         }

@@ -48,6 +48,9 @@ impl Fleet {
             .published(id)
             .ok_or_else(|| unknown(self.view(), id))?;
         (self.cx).tell(member.subject(), EventKind::Ordered { asked, granted });
+        if granted > 0 {
+            self.ledger.note_growth(&member.spec.name);
+        }
         let current = self.nodes.current();
         let order = |_| (self.machines).order(&member.spec, &member.id, current, &mut self.cx);
         let keys: Vec<Key> = (0..granted).map(order).collect();
@@ -138,7 +141,7 @@ fn judge_increase(
         )));
     }
     let counts = view.machines.counts(id);
-    let (size, max) = (counts.live - counts.retiring, member.promised_max);
+    let (size, max) = (counts.size(), member.promised_max);
     if size + asked > max {
         return Err(Refusal::BadRequest(format!(
             "{id} has {size}, and {asked} more would pass its maximum of {max}{why}"

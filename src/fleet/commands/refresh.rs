@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::fleet::machines::{Absence, Entries};
-use crate::fleet::{Caller, Entry, Fleet, GroupView, Refusal};
+use crate::fleet::{Caller, ClusterView, Entry, Fleet, GroupView, Refusal};
 use crate::model::CloudName;
 
 impl Fleet {
@@ -23,6 +23,7 @@ impl Fleet {
         }
         self.release_absent();
         self.publish();
+        self.apply_controls();
         self.publish_replacements();
         self.begin_loop_of_purchases();
         self.nodes.begin_loop();
@@ -30,8 +31,17 @@ impl Fleet {
         (self.groups).begin_loop(&self.machines, &self.replacements, current, now);
         self.review_projects();
         self.review_prices();
+        self.ledger.settle(&self.machines, &self.groups, &self.cx);
         self.advertise_all();
         Ok(())
+    }
+
+    /// Takes a cluster that has been read once, and brings the rest up to date as a Refresh would.
+    pub fn set_cluster(&mut self, cluster: ClusterView) {
+        self.cluster = cluster;
+        self.publish();
+        self.apply_controls();
+        self.review_prices();
     }
 
     /// Gives out ids for the calls that come before a Refresh. From then on they change only
@@ -55,8 +65,8 @@ impl Fleet {
         let groups = self.groups.in_configured_order();
         let mut views: Vec<_> = groups.flat_map(|it| self.view().bounds_in(it)).collect();
         for view in &mut views {
-            let counts = self.machines.counts(&view.id);
-            self.purchases.steer(view, counts.live - counts.retiring);
+            let size = self.machines.counts(&view.id).size();
+            self.purchases.steer(view, size);
         }
         views.retain(|view| self.groups.promise(&view.id, view.max_size));
         let retiring = self
@@ -85,6 +95,18 @@ impl Fleet {
             self.assign_member(key);
         }
         self.publish_members();
+    }
+
+    /// Raises the minimums, and cancels the orders that a paused group has not sent yet.
+    fn apply_controls(&mut self) {
+        self.groups
+            .raise_minimums(self.cluster.controls(), self.cx.calendar);
+
+        let view = self.view();
+        let is_paused = |entry: &Entry| entry.is_unsent() && view.pause_of(&entry.group).is_some();
+        for key in self.machines.unsettled().keys_where(is_paused) {
+            self.machines.withdraw(key, &mut self.cx);
+        }
     }
 
     /// Gives up the places of the absent machines that have no Node.

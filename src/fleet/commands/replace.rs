@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::fleet::machines::Entries;
-use crate::fleet::{Entry, Fleet, Key, Node};
-use crate::model::{MachineName, MemberId, Text};
-use crate::replace::{self, Marking, Need, Overlay};
+use crate::fleet::{Entry, Fleet, Key, Node, Stage};
+use crate::model::{MachineName, MemberId, Reason, Text};
+use crate::replace::{self, Marking, Need, Overlay, Restart};
+use crate::scheduling::ObjectName;
 
 /// The most Nodes that are patched after one plan.
 const PATCHES_PER_PLAN: usize = 10;
@@ -15,6 +16,7 @@ const PATCHES_PER_PLAN: usize = 10;
 pub struct Review {
     /// Each Node as the plan saw it, with what it is to show.
     pub patches: Vec<(Node, Marking)>,
+    pub restarts: Vec<Restart>,
     pub is_under_way: bool,
     /// There is something new to ask of a cloud.
     pub has_calls: bool,
@@ -27,11 +29,16 @@ impl Fleet {
         if !view.is_active() || view.has_backlog() || !self.leadership.is_led_by_autoscaler() {
             return Review::default();
         }
+        if self.cluster.awaits_controls() {
+            return Review::default();
+        }
 
         let leader = self.leadership.leader();
         self.replacements.note_leader(leader);
         let plan = replace::plan(&self.view().snapshot());
         let is_under_way = plan.rows.values().any(|row| row.under_way().is_some());
+        self.book_savings();
+        self.replacements.forget_restarts(self.cluster.model());
         self.replacements
             .take_plan(plan.memory, plan.overlay, leader, self.cx.now);
         self.replacements
@@ -51,6 +58,7 @@ impl Fleet {
 
         Review {
             patches: self.most_urgent(plan.markings),
+            restarts: plan.restarts,
             is_under_way,
             has_calls: has_needs || has_withdrawn,
         }
@@ -60,12 +68,29 @@ impl Fleet {
         self.replacements.note_refused_patch(node, self.cx.now);
     }
 
+    pub fn note_restart(&mut self, pod: ObjectName, is_restarted: bool) {
+        self.replacements.note_restart(pod, is_restarted);
+    }
+
     pub fn note_review_problem(&mut self, problem: Option<String>) {
         self.replacements.set_problem(problem);
     }
 
     pub fn end_reviews(&mut self) {
         self.replacements.stop();
+    }
+
+    /// Books the consolidations of the last plan whose old machine is now gone.
+    fn book_savings(&mut self) {
+        for (key, row) in self.replacements.iter() {
+            if row.under_way().is_some()
+                && row.reason == Reason::Cheaper
+                && let Some(old) = self.machines.get(key)
+                && old.stage() == Stage::Gone
+            {
+                self.ledger.note_saving(old, row.successor(), &self.groups);
+            }
+        }
     }
 
     fn order_successor(&mut self, old: Key, id: &MemberId, name: MachineName) {
@@ -128,6 +153,7 @@ impl Fleet {
             None => self.overlay_without_nodes(),
         };
 
+        overlay.retiring.extend(self.view().abandoned_machines());
         self.machines
             .set_retiring(std::mem::take(&mut overlay.retiring));
         self.groups
@@ -137,12 +163,11 @@ impl Fleet {
 
     fn overlay_without_nodes(&self) -> Overlay {
         let mut groups = Vec::new();
-        for group in self
-            .groups
-            .iter()
-            .filter(|group| group.spec.replace.is_some())
-        {
-            groups.push(self.view().group_snapshot(group, &BTreeMap::new()));
+        for group in self.groups.iter() {
+            let mut entries = self.view().entries_in(group);
+            if entries.any(|(_, entry)| entry.replaces().is_some()) {
+                groups.push(self.view().group_snapshot(group, &BTreeMap::new()));
+            }
         }
         replace::overlay_without_nodes(&groups, self.cx.calendar)
     }

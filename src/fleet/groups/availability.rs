@@ -231,7 +231,8 @@ impl Groups {
         };
         for member in self.members.values_mut() {
             (member.promised_max, member.joined) = (0, 0);
-            if member.spec.min_size > 0 {
+            let group = self.groups.get(&member.spec.name);
+            if member.spec.min_size > 0 || group.is_some_and(|group| group.raised_min_size > 0) {
                 let entries = machines.of_member(&member.id);
                 let counted = entries.filter(|(key, _)| !replacements.is_surplus(*key, &member.id));
                 member.joined = counted.map(|(_, it)| u32::from(has_node(it))).sum();

@@ -13,11 +13,14 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::context::Stamp;
 use super::{Clouds, Context, Layout, NodeRef};
 use crate::backend::Stock;
 use crate::model::{
-    CloudName, Group, GroupName, Machine, MemberId, Offer, Options, Pair, Selection, names,
+    CloudName, Controls, Group, GroupName, Machine, MemberId, Offer, Options, Pair, Selection,
+    names,
 };
 pub use availability::Unavailability;
 pub use capacity::ObservedCapacity;
@@ -53,6 +56,8 @@ pub struct GroupState {
     pub members: Vec<MemberId>,
     /// A change of its pool is in flight.
     pub is_resizing: bool,
+    /// The minimum of its schedule or its reservation, as of the last Refresh.
+    raised_min_size: u32,
     /// What its requirements made of the catalogue at the last look-up.
     selection: Option<Selection>,
     join_failures: JoinFailures,
@@ -164,11 +169,22 @@ impl Groups {
         (rest.rmatch_indices('-')).find_map(|(at, _)| self.published(rest.get(..at)?))
     }
 
-    /// The minimum and the maximum. A cloud's own for a pool replace the configured ones.
+    /// The minimum that is in force, and the maximum. A cloud's own for a pool replace the configured ones.
     pub fn limits_of(&self, group: &GroupState) -> (u32, u32) {
         let first = self.members_of(group).next();
         let of_cloud = first.and_then(|member| member.offer.as_ref()?.bounds);
-        of_cloud.unwrap_or((group.spec.min_size, group.spec.max_size))
+        let (min_size, max_size) = of_cloud.unwrap_or((group.spec.min_size, group.spec.max_size));
+        (min_size.max(group.raised_min_size.min(max_size)), max_size)
+    }
+
+    pub fn raise_minimums(&mut self, controls: Option<&Controls>, now: Timestamp) {
+        for group in self.groups.values_mut() {
+            let spec = &group.spec;
+            let reservation =
+                controls.and_then(|controls| controls.reservation_of(&spec.name, now));
+            let reserved = reservation.map_or(0, |reservation| reservation.min_size);
+            group.raised_min_size = reserved.max(spec.scheduled_minimum(now));
+        }
     }
 
     /// Takes a config's groups. Returns the new id of each member that stays, by its old id.
@@ -205,6 +221,7 @@ impl Groups {
             }
             let group = GroupState {
                 members: pairs.into_iter().map(|pair| pair.member).collect(),
+                raised_min_size: 0,
                 selection: None,
                 is_published: old.as_ref().is_some_and(|old| old.is_published),
                 is_resizing: old.is_some_and(|old| old.is_resizing),

@@ -58,6 +58,11 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// The size of the member as the autoscaler sees it, failed orders aside.
+    pub fn size(self) -> u32 {
+        self.live - self.retiring
+    }
+
     /// Orders count, and so do machines until they are gone.
     pub fn billed(self) -> u32 {
         self.live + self.uncertain + self.leaving

@@ -49,8 +49,7 @@ impl<'a> View<'a> {
     }
 
     pub(in crate::fleet) fn size_of(self, member: &Member) -> u32 {
-        let counts = self.machines.counts(&member.id);
-        counts.live - counts.retiring
+        self.machines.counts(&member.id).size()
     }
 
     /// The twin that holds a member's retiring machines, and can only shrink.
@@ -81,6 +80,10 @@ impl<'a> View<'a> {
 
     /// How many more machines the group may order.
     pub fn room_in(self, group: &GroupState) -> u32 {
+        if self.may_be_paused(&group.spec.name) {
+            return 0;
+        }
+
         let counts = group.members.iter().map(|id| self.machines.counts(id));
         let held: u32 = counts.map(|counts| counts.live + counts.uncertain).sum();
         let held = held + self.nodes.orphans_of(&group.spec.name);

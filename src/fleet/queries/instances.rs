@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use super::View;
 use crate::fleet::nodes::placeholder_id;
-use crate::fleet::{Entry, Key, Stage, State};
+use crate::fleet::{Entry, Key, Member, Stage, State};
 use crate::model::{CloudError, Options, Template};
 
 /// Above any Node's utilisation, so that a retiring one is a candidate however full it is.
 const ANY_UTILIZATION: f64 = 2.0;
 /// The autoscaler has to find in two loops that a retiring Node's pods fit elsewhere.
 const RETIRING_TIME: Duration = Duration::from_secs(1);
+/// A retiring machine with no Node will not get one, so the autoscaler need not wait for it.
+const ABANDONED_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
@@ -36,7 +38,7 @@ impl View<'_> {
         };
         match self.machines.counts(&member.id) {
             counts if is_twin => counts.retiring,
-            counts => counts.live - counts.retiring + counts.failed,
+            counts => counts.size() + counts.failed,
         }
     }
 
@@ -83,10 +85,21 @@ impl View<'_> {
                 unneeded_time: Some(RETIRING_TIME),
                 unready_time: Some(RETIRING_TIME),
                 startup_time: Some(RETIRING_TIME),
+                provision_time: self.retiring_provision_time(member),
                 ..member.spec.options
             },
             None => Options::default(),
         }
+    }
+
+    fn retiring_provision_time(self, member: &Member) -> Option<Duration> {
+        let mut retiring = self.machines.retiring().map(|(_, entry)| entry);
+        let is_abandoned =
+            |entry: &Entry| entry.member.as_ref() == Some(&member.id) && self.has_lost_node(entry);
+        if retiring.any(is_abandoned) {
+            return Some(ABANDONED_TIME);
+        }
+        member.spec.options.provision_time
     }
 
     pub fn gpu_types(self) -> BTreeSet<String> {

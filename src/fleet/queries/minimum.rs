@@ -2,7 +2,6 @@
 
 use super::View;
 use crate::fleet::{GroupState, Member};
-use crate::model::Strategy;
 
 /// What one location has, and the most that it can be given.
 #[derive(Clone, Copy)]
@@ -24,7 +23,7 @@ impl<'a> View<'a> {
         if min_size == 0 {
             return minimums;
         }
-        let locations = by_location(group, members);
+        let locations = by_location(members, group.spec.spreads_minimum(min_size));
 
         // The autoscaler removes nothing from a member at its minimum, not even a machine that never
         // joined. The minimum therefore goes to the machines with a Node first, other than to
@@ -72,7 +71,7 @@ impl<'a> View<'a> {
 
     /// How many machines the group lacks for its minimum, as far as that is certain.
     fn shortfall_of(self, group: &GroupState) -> u32 {
-        if !self.clouds.is_in_step(&group.spec.cloud) {
+        if !self.clouds.is_in_step(&group.spec.cloud) || self.may_be_paused(&group.spec.name) {
             return 0;
         }
 
@@ -85,9 +84,8 @@ impl<'a> View<'a> {
     }
 }
 
-/// The indexes of the members in each location. An ordered group keeps its order, so it counts as one.
-fn by_location(group: &GroupState, members: &[&Member]) -> Vec<Vec<usize>> {
-    let is_spread = group.spec.strategy == Strategy::Cheapest;
+/// The indexes of the members in each location. Without a spread, all locations count as one.
+fn by_location(members: &[&Member], is_spread: bool) -> Vec<Vec<usize>> {
     let mut locations = Vec::<Vec<usize>>::new();
 
     for (index, member) in members.iter().enumerate() {

@@ -1,6 +1,7 @@
 //! Answers that need more than one part. None of them changes anything.
 
 mod bounds;
+mod controls;
 mod holds;
 mod instances;
 mod local_volumes;
@@ -21,8 +22,8 @@ use super::machines::Entries;
 use super::nodes::{Identified, identify};
 use super::purchases::QUIET;
 use super::{
-    Caller, Clouds, ClusterView, Entry, GroupState, Groups, Key, Leadership, Machines, Member,
-    NodeRef, Nodes, Purchases, Replacements, Stage,
+    Caller, Clouds, ClusterView, Entry, GroupState, Groups, Key, Leadership, Ledger, Machines,
+    Member, NodeRef, Nodes, Purchases, Replacements, Stage,
 };
 pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
@@ -39,6 +40,7 @@ pub struct View<'a> {
     pub cluster: &'a ClusterView,
     pub clouds: &'a Clouds,
     pub leadership: &'a Leadership,
+    pub ledger: &'a Ledger,
     pub purchases: &'a Purchases,
     pub replacements: &'a Replacements,
     pub now: Instant,

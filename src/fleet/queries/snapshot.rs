@@ -40,6 +40,7 @@ impl<'a> View<'a> {
                 .collect(),
             other_nodes,
             budget_left: self.cluster_budget_left(),
+            restarts: self.replacements.restarts(),
             memory: self.replacements.memory(),
         }
     }
@@ -75,6 +76,8 @@ impl<'a> View<'a> {
                 .is_some_and(|cloud| cloud.view.error.is_some()),
             provision_time: group.spec.provision_time(),
             unneeded_time: unneeded_time.unwrap_or(Options::UNNEEDED_TIME),
+            is_paused: self.pause_of(&group.spec.name).is_some(),
+            min_size: self.groups.limits_of(group).0,
             live: self.live_in(group),
             billed,
             allowance: group.allowance(self.machines, self.now),

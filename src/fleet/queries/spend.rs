@@ -53,13 +53,16 @@ impl<'a> View<'a> {
         Some(cap - self.groups.under_a_cap(spend, self.machines))
     }
 
-    /// A machine of a type that is no longer known counts as the group's largest.
     fn limits_left(self, group: &GroupState) -> Limits {
         let limits = group.spec.limits;
         if limits == Limits::default() {
             return limits;
         }
+        limits.less(self.size_in(group))
+    }
 
+    /// A machine of a type that is no longer known counts as the group's largest.
+    pub fn size_in(self, group: &GroupState) -> Size {
         let members = || self.groups.members_of(group);
         let sizes = members().filter_map(|member| member.template.size());
         let largest = sizes.fold(Size::default(), Size::max);
@@ -70,7 +73,7 @@ impl<'a> View<'a> {
             let size = member.template.size().unwrap_or(largest);
             used = used + size * f64::from(counts.live + counts.uncertain);
         }
-        limits.less(used)
+        used
     }
 
     /// The member that the group would buy a single small pod from.

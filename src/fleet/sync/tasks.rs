@@ -163,7 +163,8 @@ impl Clouds {
                 (tasks.listing).request(confirmed + RELIST_AFTER * (1 << tasks.relistings.min(10)));
             }
             // A caller that has left again is not worth the retries.
-            let is_wanted = is_awaited && (leadership.has_callers() || view.error.is_none());
+            let is_wanted =
+                is_awaited && (leadership.connected_callers() > 0 || view.error.is_none());
             if (active || is_wanted || view.listed.is_none()) && tasks.listing.start(timer) {
                 // The listing does the probe's job, and sets its next time.
                 (tasks.probe.due, tasks.listing_is_urgent) = (None, urgent);

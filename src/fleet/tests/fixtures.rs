@@ -19,6 +19,7 @@ static DIALECT: Dialect = Dialect {
     },
     late_refusal: Duration::ZERO,
     removes_nodes: true,
+    capped_hours: None,
 };
 
 /// Types and locations are separated by spaces. A type's name ends in its number of CPUs.

@@ -2,6 +2,8 @@
 
 pub mod addresses;
 mod constraints;
+mod controls;
+pub mod deployment;
 pub mod node;
 mod pod;
 pub mod requests;

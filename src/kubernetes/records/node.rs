@@ -17,7 +17,8 @@ use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
 use crate::scheduling::{self, DELETION_TAINT};
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
-const REQUEST_ANNOTATION: &str = "davit/replace";
+pub const REPLACE_ANNOTATION: &str = "davit/replace";
+pub const REMOVE_ANNOTATION: &str = "davit/remove";
 const PROGRESS_ANNOTATION: &str = "davit/replacement";
 const NO_SCALE_DOWN_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -133,7 +134,8 @@ fn state_of(node: &core::Node) -> NodeState {
     let changed = readiness.and_then(|condition| condition.last_transition_time.as_ref());
     let changed = changed.map_or(created, |time| time.0);
 
-    let request = annotation(REQUEST_ANNOTATION);
+    let replace = annotation(REPLACE_ANNOTATION);
+    let remove = annotation(REMOVE_ANNOTATION);
     let exclusion = node.labels().get(EXCLUSION_LABEL);
     let attached = status.and_then(|status| status.volumes_attached.as_ref());
     NodeState {
@@ -144,8 +146,9 @@ fn state_of(node: &core::Node) -> NodeState {
         tainted_for_deletion: taint(DELETION_TAINT)
             .map(|taint| time_of(taint).unwrap_or(Timestamp::MAX)),
         has_volumes: attached.is_some_and(|volumes| !volumes.is_empty()),
-        is_requested: matches!(request, Some("true" | "force")),
-        is_forced: request == Some("force"),
+        is_requested: matches!(replace, Some("true" | "force")),
+        is_unwanted: matches!(remove, Some("true" | "force")),
+        is_forced: replace == Some("force") || remove == Some("force"),
         is_scale_down_disabled: annotation(NO_SCALE_DOWN_ANNOTATION) == Some("true"),
         is_excluded_by_others: exclusion.is_some_and(|value| value != EXCLUDED_BY_DAVIT),
         marking: Marking {

@@ -21,6 +21,8 @@ const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local
 const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
 const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
+/// The scheduler's words for claims that do not wait for their first pod.
+const UNBOUND_CLAIMS: &str = "unbound immediate PersistentVolumeClaims";
 
 impl Watched for core::Pod {
     /// A pod that has ended takes no room, and the watch reports it as removed.
@@ -58,6 +60,9 @@ impl From<core::Pod> for Pod {
             is_unready: ready.is_none_or(|ready| ready.status != "True"),
             is_unschedulable: scheduled
                 .is_some_and(|scheduled| scheduled.reason.as_deref() == Some("Unschedulable")),
+            awaits_binding: scheduled
+                .and_then(|scheduled| scheduled.message.as_ref())
+                .is_some_and(|message| message.contains(UNBOUND_CLAIMS)),
             spec: Arc::default(),
         };
         let mut record = PodSpec {

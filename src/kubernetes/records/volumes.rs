@@ -55,11 +55,14 @@ impl Watched for PersistentVolumeClaim {
             owners.any(|owner| owner.controller == Some(true) && owner.kind == "Pod");
         let is_bound = self.annotations().contains_key(BOUND_ANNOTATION);
         let is_terminating = self.metadata.deletion_timestamp.is_some();
-        let volume = self.spec.and_then(|spec| spec.volume_name);
+        let spec = self.spec.unwrap_or_default();
+        let mut modes = spec.access_modes.iter().flatten();
+        let is_shareable = modes.any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany");
         Record::Claim(Claim {
-            volume: volume.filter(|_| is_bound).map(Text::from),
+            volume: spec.volume_name.filter(|_| is_bound).map(Text::from),
             is_ephemeral,
             is_terminating,
+            is_shareable,
         })
     }
 }

@@ -63,7 +63,7 @@ fn config(features: &[&str], groups: &[Value]) -> Config {
 }
 
 fn config_of(cluster: &str, features: &[&str], groups: &[Value]) -> Config {
-    let off = ["deleteNodes", "learnCapacity"].map(|name| (name, false));
+    let off = ["deleteNodes", "learnCapacity", "countPods", "controls"].map(|name| (name, false));
     let features = off
         .into_iter()
         .chain(features.iter().map(|name| (*name, true)));

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::window::{Amounts, Mask, Successor, Window};
-use crate::model::{Size, Strategy, Text};
+use crate::model::{Size, Text};
+use crate::replace::Group;
 use crate::replace::group::Context;
 
 #[derive(Clone, Copy)]
@@ -53,7 +54,7 @@ struct Lister<'w, 'a> {
 }
 
 pub fn list(cx: &Context, window: &Window, scope: Scope) -> Vec<Candidate> {
-    if scope.sources == 0 || cx.group.live < cx.group.spec.min_size {
+    if scope.sources == 0 || cx.group.live < cx.group.min_size {
         return Vec::new();
     }
     let lister = Lister::new(cx, window);
@@ -139,7 +140,7 @@ impl<'w, 'a> Lister<'w, 'a> {
         }
         for (id, location) in &mut locations {
             location.sources = window.mask_of(|source| source.host.facts.location.id == **id);
-            if cx.group.spec.min_size > 1 {
+            if cx.group.min_size > 1 {
                 let hosts = cx.hosts.iter();
                 location.machines = hosts
                     .filter(|(host, _)| host.facts.location.id == **id)
@@ -237,13 +238,13 @@ impl<'w, 'a> Lister<'w, 'a> {
 
     /// Whether as much of the minimum would be spread evenly as now.
     fn keeps_minimum_spread(&self, sources: Mask, successor: Option<&Text>) -> bool {
-        let spec = self.cx.group.spec;
-        if spec.min_size < 2 || spec.strategy != Strategy::Cheapest || self.locations.is_empty() {
+        let Group { spec, min_size, .. } = *self.cx.group;
+        if min_size < 2 || !spec.spreads_minimum(min_size) || self.locations.is_empty() {
             return true;
         }
 
         let count = self.locations.len() as u32;
-        [spec.min_size / count, spec.min_size.div_ceil(count)]
+        [min_size / count, min_size.div_ceil(count)]
             .into_iter()
             .all(|share| {
                 let mut before = 0;
@@ -254,7 +255,7 @@ impl<'w, 'a> Lister<'w, 'a> {
                     before += location.machines.min(share);
                     after += (location.machines - removed + added).min(share);
                 }
-                after >= before.min(spec.min_size)
+                after >= before.min(min_size)
             })
     }
 }

@@ -10,6 +10,7 @@ use crate::model::{Key, Reason, Size, Strategy};
 use crate::replace::candidates::scaled_down_by;
 use crate::replace::group::{Context, Planner};
 use crate::replace::load::Load;
+use crate::replace::memory::SmallSaving;
 use crate::replace::snapshot::Host;
 use crate::replace::successor::{EFFORT_OF_A_TEMPLATE, has_same_arch, is_beside};
 use crate::replace::{self, Member, Snapshot, Wait, survey, template};
@@ -166,7 +167,25 @@ impl<'a> Window<'a> {
                 .clone()
                 .filter(|_| is_expensive())
                 .map(Box::new);
+            notes.small_saving = self
+                .cheapest_successor_of(index)
+                .filter(|_| !is_expensive())
+                .map(Box::new);
         }
+    }
+
+    /// The cheapest member that costs less than the source and, going by sums, holds its pods.
+    fn cheapest_successor_of(&self, index: usize) -> Option<SmallSaving> {
+        let source = self.sources.get(index)?;
+        let successor = self.successors.iter().find(|successor| {
+            successor.suits >> index & 1 == 1
+                && successor.cost < source.cost
+                && successor.free.holds(source.load)
+        })?;
+        Some(SmallSaving {
+            member: successor.member.id.clone(),
+            share: 1.0 - successor.cost / source.cost,
+        })
     }
 }
 
@@ -206,6 +225,7 @@ fn possible_sources<'a>(
         } else {
             notes.saving_since = None;
             notes.saving_wait = None;
+            notes.small_saving = None;
         }
     }
     (hosts, spare)

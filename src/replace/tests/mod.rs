@@ -2,6 +2,8 @@
 
 mod consolidation;
 mod repairs;
+mod requests;
+mod restarts;
 mod rolls;
 mod stored_steps;
 mod world;

@@ -1,5 +1,6 @@
 //! One group as plain data, which gives snapshots and carries plans out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::replace::{
     Stage, Wait,
 };
 use crate::scheduling::{
-    self, Cluster, DrainRules, HOSTNAME_LABEL, Pod, PodSpec, PodTemplate, Resources,
+    self, Cluster, DrainRules, HOSTNAME_LABEL, ObjectName, Pod, PodSpec, PodTemplate, Resources,
 };
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
@@ -26,6 +27,8 @@ pub struct World {
     pub machines: Vec<Server>,
     pub cluster: Cluster,
     pub is_cloud_failing: bool,
+    pub is_paused: bool,
+    pub restarts: BTreeMap<ObjectName, bool>,
     /// The last one.
     pub plan: Plan,
 }
@@ -62,6 +65,8 @@ impl World {
             machines: Vec::new(),
             cluster: Cluster::default(),
             is_cloud_failing: false,
+            is_paused: false,
+            restarts: BTreeMap::new(),
             plan: Plan::default(),
         };
         for location in locations {
@@ -332,6 +337,8 @@ impl World {
             is_cloud_failing: self.is_cloud_failing,
             provision_time: Duration::from_mins(15),
             unneeded_time: Duration::from_mins(10),
+            is_paused: self.is_paused,
+            min_size: self.spec.min_size,
             live,
             billed: live,
             allowance: u32::MAX,
@@ -347,6 +354,7 @@ impl World {
             groups: vec![group],
             other_nodes: Vec::new(),
             budget_left: None,
+            restarts: &self.restarts,
             memory: &self.plan.memory,
         }
     }

@@ -12,6 +12,7 @@ mod fence;
 mod hetzner;
 mod lifecycle;
 mod live;
+mod on_call;
 mod once;
 mod replacement;
 mod sizes;

@@ -8,6 +8,7 @@ mod davit;
 mod init;
 mod kubelets;
 mod node;
+mod pod_network;
 mod pods;
 mod release;
 mod timeline;
@@ -30,6 +31,7 @@ pub use chart::extra_args;
 pub use davit::Davit;
 pub use kubelets::{Kubelets, Readiness};
 pub use node::{Cloud, ProviderId, worker as stand_in_node};
+use pod_network::PodNetwork;
 pub use pods::Pods;
 pub use release::{Release, Replica};
 use support::{ControlPlane, Options, PATIENCE, eventually, eventually_within, free_port};
@@ -51,6 +53,7 @@ pub struct World {
     pub timeline: Timeline,
     /// `host:port` of davit's expander.
     expander: String,
+    pod_network: PodNetwork,
     dir: PathBuf,
     _turn: MutexGuard<'static, ()>,
 }
@@ -81,6 +84,7 @@ impl World {
             kubelets: Kubelets::start(plane.client(), &hetzner, &cloudstack, timeline),
             hetzner_api: hetzner.serve().await.unwrap(),
             cloudstack_api: cloudstack.serve().await.unwrap(),
+            pod_network: PodNetwork::start(&plane),
             plane,
             hetzner,
             cloudstack,

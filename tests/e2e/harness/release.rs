@@ -58,6 +58,19 @@ impl<'a> Release<'a> {
         Self { world, notes }
     }
 
+    /// Runs `helm upgrade` with the same values.
+    pub fn upgrade(&self) {
+        let mut helm = self.world.plane.command("helm");
+        helm.args([
+            "upgrade",
+            "davit",
+            "--reuse-values",
+            "--namespace",
+            NAMESPACE,
+        ]);
+        run(helm.arg(CHART)).success();
+    }
+
     /// Writes the Lease as if `replica` had taken it in a cluster.
     ///
     /// An autoscaler holds the Lease under its host's name, which is the same for all here. So a
@@ -142,6 +155,21 @@ impl Replica<'_> {
         command.env("KUBECONFIG", self.kubeconfig());
         let (grpc, http) = (self.grpc.clone(), self.http.clone());
         Davit::start_at(world, self.name(), command, grpc, http).await
+    }
+
+    /// Gives the pod an address, at which the API server reaches its HTTP port.
+    pub fn connect(&self) {
+        let address = self.release.world.pod_network.add(8087, &self.http);
+        let status = json!({"status": {"podIP": address, "podIPs": [{"ip": address}]}}).to_string();
+        let args = [
+            "patch",
+            "pod",
+            self.name(),
+            "--subresource=status",
+            "-p",
+            &status,
+        ];
+        self.release.kubectl(&args);
     }
 
     pub fn start_autoscaler(&self) -> Autoscaler {

@@ -23,6 +23,9 @@ pub struct Options {
     pub hosts: &'static [&'static str],
 }
 
+/// In [`ControlPlane::dir`]. With no kubelets, the API server reaches pods only by a CONNECT there.
+pub const POD_NETWORK_SOCKET: &str = "pods.sock";
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -223,6 +226,18 @@ impl Files {
         files.write("service-account.key", &signer.serialize_pem());
         files.write("service-account.pub", &signer.public_key_pem());
 
+        let socket = files.path(POD_NETWORK_SOCKET);
+        let connection = serde_json::json!({
+            "proxyProtocol": "HTTPConnect",
+            "transport": {"uds": {"udsName": socket}},
+        });
+        let egress = serde_json::json!({
+            "apiVersion": "apiserver.k8s.io/v1beta1",
+            "kind": "EgressSelectorConfiguration",
+            "egressSelections": [{"name": "cluster", "connection": connection}],
+        });
+        files.write("egress.json", &egress.to_string());
+
         let token = format!("{:032x}", fastrand::u128(..));
         files.write("tokens.csv", &format!("{token},admin,1,system:masters\n"));
         files.write_kubeconfig("admin", "default", &token);
@@ -293,6 +308,7 @@ impl Files {
             [] => &[
                 "--bind-address=127.0.0.1",
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+                "--egress-selector-config-file=egress.json",
             ],
             _ => &[
                 "--enable-admission-plugins=NodeRestriction",

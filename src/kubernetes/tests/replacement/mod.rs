@@ -1,5 +1,7 @@
 //! The rules of replacement. The tests play the autoscaler's part of the drain themselves.
 
+mod bills;
+mod controls;
 mod repair;
 mod savings;
 mod setbacks;

@@ -1,0 +1,89 @@
+//! `davit plan`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::ConfigSource;
+use super::lookup::Lookup;
+use super::output::{Outcome, Output};
+use super::running::Whereabouts;
+use crate::engine::Engine;
+use crate::explain::Plan;
+use crate::fleet::{ClusterView, View};
+use crate::scheduling::DrainRules;
+use crate::settings::Inputs;
+use crate::status::printable;
+
+/// Enough to list thousands of machines within a cloud's rate limit.
+const LONGEST_LISTING: Duration = Duration::from_mins(5);
+const POLL_EVERY: Duration = Duration::from_millis(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: ConfigSource,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    lookup: Lookup,
+    #[command(flatten)]
+    davit: Whereabouts,
+}
+
+/// No autoscaler calls this engine, so like any standby it only lists and looks up.
+pub async fn run(args: Args) -> anyhow::Result<Outcome> {
+    let config = args.source.load(&Inputs::default())?;
+    for warning in &config.warnings {
+        eprintln!("warning: {}", printable(&warning.to_string()));
+    }
+
+    let connection = args.davit.optional_cluster().await?;
+    let mut cluster = ClusterView::default();
+    if let Some(connection) = &connection {
+        cluster = connection.read_cluster().await?;
+        cluster.rules = drain_rules(&args.davit).await.unwrap_or_default();
+    }
+
+    let version = args.lookup.kubernetes_version(&config).await;
+    let engine = Engine::new(config, args.lookup.wiring())?;
+    engine.set_kubernetes_version(version);
+    tokio::select! {
+        () = Arc::clone(&engine).run(CancellationToken::new()) => {}
+        listed = timeout(LONGEST_LISTING, until_listed(&engine)) => {
+            listed.context("the clouds were not listed in five minutes")??;
+        }
+    }
+
+    engine.set_cluster(cluster);
+    let plan = engine.inspect(|fleet| Plan::of(fleet, connection.is_some()));
+    args.output.print(&plan, Plan::text)?;
+    Ok(Outcome::needs_attention_if(plan.needs_attention()))
+}
+
+/// The autoscaler's flags, as the running davit has been told them.
+async fn drain_rules(davit: &Whereabouts) -> anyhow::Result<DrainRules> {
+    let templates = davit.find().await?.templates().await?;
+    Ok(templates.drain_rules)
+}
+
+async fn until_listed(engine: &Engine) -> anyhow::Result<()> {
+    while !engine.inspect(is_listed)? {
+        sleep(POLL_EVERY).await;
+    }
+    Ok(())
+}
+
+fn is_listed(fleet: View) -> anyhow::Result<bool> {
+    let mut is_listed = true;
+    for (name, cloud) in fleet.clouds.iter() {
+        if let Some(error) = &cloud.view.error {
+            bail!("cloud {name} cannot be read: {}", printable(&error.message));
+        }
+        is_listed &= fleet.clouds.is_current(name);
+    }
+    Ok(is_listed)
+}

@@ -1,0 +1,70 @@
+//! Whether a new Node would take a pod that is pending.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use super::{Cluster, DrainRules, Misfit, Node, Packing, Pod, Scene};
+
+/// The pod as the question about a new Node has to take it.
+///
+/// For a drain, doubt means no. Here a no is told to a person as the cause, so what davit cannot
+/// evaluate is left out. So is a claim that is bound only once its pod has a Node.
+pub fn as_newcomer(pod: &Pod, cluster: &Cluster) -> Pod {
+    let mut newcomer = pod.clone();
+    if pod.spec().unknown_constraint.is_some() {
+        let template = Arc::make_mut(&mut newcomer.template);
+        Arc::make_mut(&mut template.spec).unknown_constraint = None;
+    }
+
+    if !pod.template.awaits_binding {
+        let binds_later = |name: &_| {
+            let claim = cluster.volumes.claim(name);
+            claim.is_some_and(|claim| claim.volume.is_none() && !claim.is_terminating)
+        };
+        let others = pod.claim_names().filter(|name| !binds_later(name));
+        newcomer.claims = others.map(|claim| claim.name).collect();
+    }
+    newcomer
+}
+
+impl<'a> Packing<'a> {
+    pub fn of_one(pod: &'a Pod, cluster: &'a Cluster, rules: DrainRules) -> Self {
+        Self::new(Scene::new(cluster, rules, Vec::new()), vec![pod])
+    }
+
+    pub fn misfit_on(&self, node: &Node) -> Option<Misfit> {
+        let stranded = self.onto(node, &[]).err()?;
+        Some(stranded.misfit)
+    }
+}
+
+impl Misfit {
+    /// Of the misfits on several Nodes, the greatest is that on the Node which comes closest.
+    pub fn by_closeness(&self, other: &Self) -> Ordering {
+        let (own_filter, own_share) = self.closeness();
+        let (other_filter, other_share) = other.closeness();
+        own_filter
+            .cmp(&other_filter)
+            .then(own_share.total_cmp(&other_share))
+    }
+
+    /// How many filters the Node has passed, and the share that it has of a missing resource.
+    fn closeness(&self) -> (u8, f64) {
+        match self {
+            Self::Unknown(_) | Self::NodeSelector(_) => (0, 0.0),
+            Self::Taint(_) => (1, 0.0),
+            Self::UnboundClaim(_)
+            | Self::TerminatingClaim(_)
+            | Self::VolumeTopology(_)
+            | Self::VolumeLimit { .. } => (2, 0.0),
+            Self::Resource {
+                requested, free, ..
+            } => (3, free.as_f64() / requested.as_f64()),
+            Self::HostPort(_) => (4, 0.0),
+            Self::Affinity(_)
+            | Self::AntiAffinity(_)
+            | Self::Spread(_)
+            | Self::SpreadCountsDrainedNode(_) => (5, 0.0),
+        }
+    }
+}
