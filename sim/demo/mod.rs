@@ -68,7 +68,6 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     if args.serve {
         args.logging.install();
-        stage.hetzner.set_network_limit(usize::MAX);
         let (stock, _task) = stock::serve(stage.hetzner.clone()).await?;
         print(&directions(&stage, &davit, stock)?)?;
 

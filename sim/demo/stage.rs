@@ -34,6 +34,8 @@ impl Stage {
     pub async fn new(machines: usize) -> anyhow::Result<Self> {
         let hetzner = Simulator::new(Hetzner::new(Clock::System));
         let cloudstack = Simulator::new(CloudStack::new(Clock::System));
+        hetzner.set_network_limit(usize::MAX);
+        cloudstack.configure(|settings| settings.may_expunge = true);
         let (first, second) = (hetzner.serve().await?, cloudstack.serve().await?);
         let config = include_str!("davit.yaml").replace("HETZNER_ENDPOINT", &first.endpoint);
         let config = config.replace("MAX_SIZE", &(machines + SPARE_ROOM).to_string());

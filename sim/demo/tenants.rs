@@ -38,6 +38,8 @@ pub async fn keep(
 
         let nodes = stage.nodes();
         register(stage, engine, &nodes);
+        let status = engine.calendar().strftime("time: %F %T +0000 UTC");
+        stage.cluster.world().autoscaler_status = Some(status.to_string());
         // The user may have sold out every type, which the next loop can find changed.
         if let Err(error) = autoscaler.run_once(nodes).await {
             tracing::debug!("the scripted autoscaler tries again: {error:#}");
@@ -46,6 +48,7 @@ pub async fn keep(
     }
 
     register(stage, engine, &[]);
+    stage.cluster.world().autoscaler_status = None;
     Ok(())
 }
 

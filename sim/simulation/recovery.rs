@@ -9,6 +9,7 @@ use super::checks::{Verdict, ensure, size_of};
 use super::scenario::{CKS_CLUSTER, Kind};
 use super::situations::Situation;
 use super::world::World;
+use crate::fleet::{Entry, Stage};
 use crate::sim::hetzner::TOKEN;
 
 /// By then the last request of the davit that acted before has arrived, and shows in listings.
@@ -67,8 +68,10 @@ pub fn after_showing_nodes(world: &mut World) {
 fn known_size(world: &World, group: &str) -> u32 {
     world.leader().service.0.inspect(|fleet| {
         let entries = fleet.machines.iter().map(|(_, entry)| entry);
-        let live = entries.filter(|entry| *entry.group == *group && entry.is_live());
-        live.filter(|entry| !entry.is_successor_order()).count() as u32
+        // The create of a cancelled order may still land, after a failed delete has taken its place.
+        let holds_room = |entry: &Entry| entry.is_live() || entry.stage() == Stage::Withdrawn;
+        let counted = entries.filter(|entry| *entry.group == *group && holds_room(entry));
+        counted.filter(|entry| !entry.is_successor_order()).count() as u32
     })
 }
 

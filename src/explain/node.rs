@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::{Facts, Reason};
-use crate::scheduling::{DELETION_TAINT, Node};
+use crate::scheduling::{DELETION_TAINT, Misfit, Node, Packing, Scene};
 use crate::status::words::{count, span};
 use crate::status::{GroupReport, MachineReport, Usage, describe_pause, printable};
 
@@ -48,7 +48,7 @@ impl NodeAnswer {
             return answer(summary, vec![Reason::new("unmanaged", text)]);
         };
         let group = facts.status.group(&machine.group)?;
-        let summary = format!("is in group {} as {}", group.name, machine.member);
+        let summary = format!("is in group {}", group.name);
 
         let node = facts
             .cluster
@@ -88,6 +88,31 @@ fn without_node(machine: &MachineReport) -> Reason {
         machine.state
     );
     Reason::new("no-node", text)
+}
+
+/// A misfit's own text is about a new Node, and these Nodes exist.
+fn cause_of(misfit: &Misfit) -> String {
+    match misfit {
+        Misfit::Unknown(what) => format!("all that davit can tell of {what}"),
+        Misfit::NodeSelector(key) => format!("its node selector on {key}"),
+        Misfit::Taint(taint) => format!("the taint {taint}"),
+        Misfit::Resource {
+            resource,
+            requested,
+            free,
+        } => format!("its request of {requested} of {resource}, where at most {free} is free"),
+        Misfit::HostPort(port) => format!("its host port {port}"),
+        Misfit::UnboundClaim(claim) | Misfit::TerminatingClaim(claim) => {
+            format!("its claim {claim}")
+        }
+        Misfit::VolumeTopology(volume) => format!("the location of its volume {volume}"),
+        Misfit::VolumeLimit { driver, .. } => format!("the limit on volumes of {driver}"),
+        Misfit::Affinity(key) => format!("its pod affinity over {key}"),
+        Misfit::AntiAffinity(key) => format!("a pod anti-affinity over {key}"),
+        Misfit::Spread(key) | Misfit::SpreadLabel(key) | Misfit::SpreadCountsDrainedNode(key) => {
+            format!("its topology spread over {key}")
+        }
+    }
 }
 
 impl Subject<'_> {
@@ -206,9 +231,7 @@ impl Subject<'_> {
 
     /// Whether its pods need it.
     fn load(&self) -> Vec<Reason> {
-        let Facts {
-            cluster, templates, ..
-        } = self.facts;
+        let cluster = self.facts.cluster;
         let settings = self.group.scale_down;
         let mut reasons = Vec::new();
 
@@ -228,21 +251,35 @@ impl Subject<'_> {
             }
         }
 
-        let drain = templates.drain_rules.drain(cluster, &[self.node]);
-        let others = cluster.nodes.values().map(AsRef::as_ref);
-        let others = others.filter(|other| other.name != self.node.name);
-        // The reason is that of the first Node, so an ordinary one tells more than a tainted one.
-        let others = Vec::from_iter(others.sorted_by_key(|other| other.hard_taints().count()));
-        let (first, rest) = others.split_first().unwrap_or((&self.node, &[]));
-        if let Err(stranded) = drain.onto(first, rest) {
-            let pod = stranded.pod.full_name();
-            let mut text = format!("pod {pod} has no other Node to go to");
-            if first.hard_taints().next().is_none() && !others.is_empty() {
-                text += &format!(". For {}, it {}", first.name, stranded.misfit);
-            }
-            reasons.push(Reason::new("pod-fits-nowhere", text));
-        }
+        reasons.extend(self.stranded_pod());
         reasons
+    }
+
+    fn stranded_pod(&self) -> Option<Reason> {
+        let cluster = self.facts.cluster;
+        let rules = self.facts.templates.drain_rules;
+        let others = cluster.nodes.values().map(AsRef::as_ref);
+        let others = Vec::from_iter(others.filter(|other| other.name != self.node.name));
+
+        let (first, rest) = others.split_first().unwrap_or((&self.node, &[]));
+        let pod = rules
+            .drain(cluster, &[self.node])
+            .onto(first, rest)
+            .err()?
+            .pod;
+
+        // The Node that comes closest to taking it tells the most.
+        let alone = Packing::new(Scene::new(cluster, rules, vec![self.node]), vec![pod]);
+        let misfits: Option<Vec<Misfit>> =
+            others.iter().map(|other| alone.misfit_on(other)).collect();
+        let cause = match misfits.map(|misfits| misfits.into_iter().max_by(Misfit::by_closeness)) {
+            Some(Some(misfit)) => format!(", for {}", cause_of(&misfit)),
+            Some(None) => String::new(),
+            None => " once the other pods here have moved".to_owned(),
+        };
+
+        let text = format!("pod {} has no other Node to go to{cause}", pod.full_name());
+        Some(Reason::new("pod-fits-nowhere", text))
     }
 
     fn timer(&self) -> Reason {

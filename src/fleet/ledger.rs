@@ -35,8 +35,17 @@ impl Groups {
     pub fn tariff_of(&self, entry: &Entry) -> Option<Tariff> {
         let member = self.member(entry.member.as_ref()?)?;
         let prices = &member.spec.prices;
-        let own = prices.tariff_of_machine(entry.machine()?);
-        own.or_else(|| prices.tariff_of_offer(member.offer.as_ref()?))
+        let machine = entry.machine()?;
+        let offer = member.offer.as_ref();
+        let Some(mut tariff) = prices.tariff_of_machine(machine) else {
+            return prices.tariff_of_offer(offer?);
+        };
+
+        // The first listing may come before the price of an address is known.
+        if let Some((new, own)) = member.hourly().zip(prices.of_machine(machine)) {
+            tariff.hourly += (new - own).max(0.0);
+        }
+        Some(tariff)
     }
 }
 

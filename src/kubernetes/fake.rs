@@ -35,6 +35,7 @@ pub struct World {
     pub cluster_info: Option<String>,
     pub root_ca: Option<String>,
     pub priorities: Option<String>,
+    pub autoscaler_status: Option<String>,
     pub nodes: BTreeMap<String, Node>,
     /// All objects but Nodes.
     objects: BTreeMap<Kind, Arc<Records>>,
@@ -309,7 +310,9 @@ impl Api for FakeCluster {
     }
 
     async fn autoscaler_status(&self, _: &str, _: &str) -> Result<Option<String>> {
-        self.answer("autoscaler_status", |_| Ok(None))
+        self.answer("autoscaler_status", |world| {
+            Ok(world.autoscaler_status.clone())
+        })
     }
 
     async fn post_event(&self, note: &Note) -> Result<()> {

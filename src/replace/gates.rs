@@ -1,5 +1,9 @@
 //! Decides whether the replacement of a machine that is due may begin, and with which step.
 
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
 use super::candidates::has_outlasted_scale_down;
 use super::group::{Context, Planner};
 use super::load::Load;
@@ -283,7 +287,11 @@ pub fn earlier_successor<'a>(
         .filter(|earlier| earlier.failures > 0);
     let mut unusable = None;
 
-    for new in cx.links.bought_for(old) {
+    // The last try had given up on the older ones already.
+    let mut bought = Vec::from_iter(cx.links.bought_for(old));
+    bought.sort_by_key(|new| Reverse(new.facts.map_or(Timestamp::MAX, |facts| facts.created)));
+
+    for new in bought {
         let Some(member) = cx
             .group
             .member_of(new)
@@ -337,11 +345,15 @@ pub fn check_purchases(cx: &Context, old: &Host, memory: &mut Memory) -> Result<
 }
 
 /// A successor counts from its creation, since it can join and be scaled down between two plans. One
-/// whose creation fails has cost nothing.
+/// that the cloud turns down for lack of stock or quota has cost nothing, whereas one that fails in a
+/// later step of its creation has run.
 pub fn note_purchases<'a>(cx: &Context<'a>, old: &Host<'a>, memory: &mut Memory) {
     let purchases = &mut memory.notes(old.key()).purchases;
     for new in cx.links.bought_for(old) {
-        let has_run = new.stage == Stage::Running || new.has_had_node;
+        let member = cx.group.member_of(new);
+        let has_failed_late =
+            !new.is_live() && member.is_some_and(|member| member.has_failed_order);
+        let has_run = new.stage == Stage::Running || new.has_had_node || has_failed_late;
 
         if let Some(index) = purchases
             .iter()
@@ -351,7 +363,7 @@ pub fn note_purchases<'a>(cx: &Context<'a>, old: &Host<'a>, memory: &mut Memory)
             if !purchases[index].has_run && !new.is_live() {
                 purchases.remove(index);
             }
-        } else if let Some((facts, member)) = new.facts.zip(cx.group.member_of(new))
+        } else if let Some((facts, member)) = new.facts.zip(member)
             && new.is_live()
             && !member.make.drift_of(facts).contains(&Drift::UserData)
         {

@@ -60,8 +60,8 @@ pub struct Member<'a> {
     pub hourly: Option<f64>,
     /// Why it takes no orders now.
     pub unavailable: Option<&'a str>,
-    /// The cloud has refused its last order in a way that may concern the machine's name.
-    pub may_refuse_name: bool,
+    /// Its last order has failed, and not for a shortage. That may concern the machine's name.
+    pub has_failed_order: bool,
 }
 
 #[derive(Clone, Copy)]

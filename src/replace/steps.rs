@@ -205,7 +205,7 @@ impl<'a> Case<'_, 'a> {
                 // It may be the name that is refused: CloudStack keeps that of a destroyed VM, and an
                 // earlier join token has its id from it. Only the replica that sent the order knows
                 // that no create is on its way.
-                if has_ordered && member.is_some_and(|member| member.may_refuse_name) {
+                if has_ordered && member.is_some_and(|member| member.has_failed_order) {
                     next.successor = None;
                 }
                 Advance::Enter(next)

@@ -49,6 +49,11 @@ pub enum Misfit {
     )]
     Spread(Text),
     #[display(
+        "has a topology spread over {_0}, and the new Node would have no such label; add it to the \
+         group's `labels`, or use `ScheduleAnyway`"
+    )]
+    SpreadLabel(Text),
+    #[display(
         "has a topology spread over {_0} that counts the drained Node as empty; set \
          `nodeTaintsPolicy: Honor` in it"
     )]

@@ -64,6 +64,7 @@ impl Misfit {
             Self::Affinity(_)
             | Self::AntiAffinity(_)
             | Self::Spread(_)
+            | Self::SpreadLabel(_)
             | Self::SpreadCountsDrainedNode(_) => (5, 0.0),
         }
     }

@@ -182,7 +182,7 @@ impl<'a> Domains<'a> {
     ) -> Result<(), Misfit> {
         let key = &spread.topology_key;
         let Some(own_domain) = node.labels.get(key) else {
-            return Err(Misfit::Spread(key.clone()));
+            return Err(Misfit::SpreadLabel(key.clone()));
         };
 
         let count_before = |domain| self.counts.get(domain).copied().unwrap_or(0);

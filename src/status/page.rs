@@ -13,6 +13,7 @@ use ring::digest::{SHA256, digest};
 use serde::Serialize;
 
 use super::finding::Finding;
+use super::verdict::on_the_way;
 use super::view::{self, IN_JSON, MOST_ROWS};
 use super::words::{count, money, or_dash, price, span};
 use super::{
@@ -135,12 +136,10 @@ fn tiles(status: &Status) -> Vec<Tile> {
     };
 
     let machines: u32 = fleet.groups.iter().map(|group| group.size).sum();
-    let members = fleet.groups.iter().flat_map(|group| &group.members);
-    let joining: u32 = members.map(|member| member.joining).sum();
     let mut tiles = vec![tile(
         "Machines",
         machines.to_string(),
-        format!("{joining} on the way"),
+        format!("{} being created", on_the_way(status)),
     )];
 
     if let Some(pending) = status.pods.pending {

@@ -133,7 +133,7 @@ fn everything_that_can_be_wrong_is_shown() {
         keys
     };
     let mut status = status(json!({
-        "hourlyCost": 0.04, "maxHourlyCost": 1.5, "currency": "EUR",
+        "hourlyCost": 0.04, "monthlyCost": 24.96, "maxHourlyCost": 1.5, "currency": "EUR",
         "priorities": {"error": "davit may not patch it"},
         "lastScaleUp": "2027-01-01T11:59:00Z",
         "certificateExpiry": "2027-01-04T12:00:00Z",
@@ -169,6 +169,7 @@ fn everything_that_can_be_wrong_is_shown() {
         "leftovers": [{"cloud": "main", "kind": "address", "id": "7", "name": "203.0.113.7", "group": "old", "hourlyPrice": 0.0008}],
     }));
     status.fleet.groups[0].hourly_cost = 0.04;
+    status.fleet.groups[0].monthly_cost = 24.96;
     insta::assert_snapshot!(text(&status, false));
     assert!(text(&status, true).contains("m-fine"));
 }

@@ -358,7 +358,7 @@ fn headline(status: &Status, findings: &[Finding]) -> String {
     format!("Active: the autoscaler called {last_call} ago. {outlook}.")
 }
 
-fn on_the_way(status: &Status) -> usize {
+pub(super) fn on_the_way(status: &Status) -> usize {
     let members = status.fleet.groups.iter().flat_map(|group| &group.members);
     members
         .map(|member| member.count("ordered") as usize + member.count("creating") as usize)

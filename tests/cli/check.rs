@@ -29,8 +29,9 @@ async fn shows_every_member_of_both_clouds_and_changes_nothing() {
     world.add_marked_server("general-2", "general", ["cx23", "hel1"]);
     world.add_marked_server("old-1", "old", ["cx23", "fsn1"]);
 
-    let text = world.davit(CHECK).success();
+    let text = world.davit(&format!("{CHECK} --verbose")).success();
     insta::assert_snapshot!(world.steady(&text));
+    insta::assert_snapshot!("verdict", world.davit(CHECK).success());
 
     let calls = world
         .hetzner
@@ -72,7 +73,7 @@ async fn offline_calls_no_cloud() {
     let world = World::new().await;
     world.configure(&[&GENERAL.replace("cx33", "nonsense"), BATCH].concat());
     let text = world.davit(&format!("{CHECK} --offline")).success();
-    assert_has(&text, "general-nonsense-fsn1");
+    assert_has(&text, "nonsense, cpx32");
     assert_has(&text, "No cloud was asked");
     assert_eq!(world.total_calls(), 0);
 }
@@ -223,7 +224,7 @@ async fn takes_the_version_for_an_image_from_a_flag() {
         "needs the Kubernetes version",
     );
     let text = world
-        .davit(&format!("{CHECK} --kubernetes-version v1.34.10"))
+        .davit(&format!("{CHECK} --kubernetes-version v1.34.10 --verbose"))
         .success();
     assert_has(&text, "ubuntu-capi-image v1.34.10");
 }

@@ -46,7 +46,8 @@ async fn each_requirement_rules_out_its_types() {
         "minMemory": ["cpx22"],
     });
     assert_eq!(findings["groups"][0]["ruledOut"], ruled_out);
-    assert_has(&world.davit(CHECK).success(), "minCpu       cpx02, cpx12");
+    let tables = world.davit(&format!("{CHECK} --verbose")).success();
+    assert_has(&tables, "minCpu       cpx02, cpx12");
 
     let (_, types) = check(&world, &on_hetzner("arch: arm64, maxCpu: 4"));
     assert_eq!(types, json!(["cax11", "cax21"]));

@@ -99,7 +99,7 @@ impl<'a> View<'a> {
             template: &member.template,
             hourly: member.whole_price(),
             unavailable: unavailable.map(|why| why.message),
-            may_refuse_name: unavailable.is_some_and(|why| {
+            has_failed_order: unavailable.is_some_and(|why| {
                 why.was_refused && matches!(why.class, Class::Invalid | Class::Failed)
             }),
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use super::candidates;
 use super::prices::Prices;
-use crate::model::{Key, Reason, Size, Strategy};
+use crate::model::{Key, Reason, Size, Strategy, names};
 use crate::replace::candidates::scaled_down_by;
 use crate::replace::group::{Context, Planner};
 use crate::replace::load::Load;
@@ -282,7 +282,9 @@ fn neighbours_of<'a>(
     let own =
         own.filter(|host| !taken.contains(&host.key()) && lasts(&host.node) && !cx.is_empty(host));
 
+    // One with the name of a machine is of a cloud that cannot be listed, and may be about to go too.
     let unmanaged = cx.snapshot.other_nodes.iter().map(|other| other.node);
+    let unmanaged = unmanaged.filter(|node| !names::is_machine_name(&node.spec.name));
     let other_groups = cx
         .snapshot
         .groups

@@ -308,6 +308,21 @@ fn the_empty_machines_of_a_minimum_do_not_count_against_a_saving() {
 }
 
 #[test]
+fn a_removal_counts_on_a_static_node_and_not_on_one_of_a_cloud_that_is_not_listed() {
+    for (name, retiring) in [("static-1", vec![0]), ("b-0123456789ab", vec![])] {
+        let mut world = consolidating(&["a"]);
+        world.fill(C2, 1, 1);
+        let mut node = (*world.cluster.nodes[&world.name(0)]).clone();
+        node.name = name.into();
+        world.other_nodes.push((node, Default::default()));
+
+        world.let_saving_ripen();
+
+        assert_eq!(world.retiring(), retiring, "{name}");
+    }
+}
+
+#[test]
 fn empty_nodes_are_not_merged() {
     let mut world = consolidating(&["a"]);
     world.spec.min_size = 3;

@@ -270,3 +270,51 @@ fn an_idle_successor_is_used_again_unless_the_minimum_needs_it() {
         assert!(world.progress(0).unwrap().is_under_way());
     }
 }
+
+#[test]
+fn successors_that_fail_late_in_their_creation_count_as_bought() {
+    for (has_failed_late, expected) in [(true, 3), (false, 6)] {
+        let mut world = World::new(rolling(1), &["a"]);
+        world.fill(0, 1, 1);
+        world.user_data = "second".into();
+        world.has_failed_order = has_failed_late;
+
+        for _ in 0..6 {
+            let count = world.machines.len();
+            world.now += 11 * MINUTE;
+            world.plan_once();
+            world.plan_once();
+            if world.machines.len() > count {
+                for stage in [Stage::Unsettled, Stage::Leaving] {
+                    world.machines[count].stage = stage;
+                    world.settle();
+                }
+            }
+        }
+
+        assert_eq!(world.successors().len(), expected);
+    }
+}
+
+#[test]
+fn a_replacement_that_begins_anew_goes_on_with_its_newest_successor() {
+    let mut world = World::new(rolling(1), &["a"]);
+    world.fill(0, 1, 3);
+    world.user_data = "second".into();
+    world.settle();
+    world.join(1);
+    for _ in 0..4 {
+        world.run_pod(1, Default::default());
+    }
+    world.settle();
+    world.pass(2 * MINUTE);
+    assert_eq!(world.successors(), [1, 2]);
+
+    world.is_paused = true;
+    world.settle();
+    world.is_paused = false;
+    world.settle();
+
+    let successor = world.progress(0).unwrap().successor.unwrap();
+    assert_eq!(successor.text(), world.name(2));
+}

@@ -27,7 +27,9 @@ pub struct World {
     pub machines: Vec<Server>,
     pub cluster: Cluster,
     pub is_cloud_failing: bool,
+    pub has_failed_order: bool,
     pub is_paused: bool,
+    pub other_nodes: Vec<(scheduling::Node, NodeState)>,
     pub restarts: BTreeMap<ObjectName, bool>,
     /// The last one.
     pub plan: Plan,
@@ -65,7 +67,9 @@ impl World {
             machines: Vec::new(),
             cluster: Cluster::default(),
             is_cloud_failing: false,
+            has_failed_order: false,
             is_paused: false,
+            other_nodes: Vec::new(),
             restarts: BTreeMap::new(),
             plan: Plan::default(),
         };
@@ -304,7 +308,7 @@ impl World {
                 .problem
                 .as_ref()
                 .map(|problem| &*problem.message),
-            may_refuse_name: false,
+            has_failed_order: self.has_failed_order,
         });
         let machines = self.machines.iter().zip(0..).map(|(server, key)| Machine {
             key: Key(key),
@@ -347,12 +351,23 @@ impl World {
             members: members.collect(),
             machines: machines.collect(),
         };
+        let other_nodes = self
+            .other_nodes
+            .iter()
+            .map(|(spec, state)| replace::OtherNode {
+                node: Node {
+                    spec,
+                    state,
+                    capacity: &spec.allocatable,
+                },
+                may_be_ours: false,
+            });
         Snapshot {
             now: self.now,
             cluster: &self.cluster,
             rules: DrainRules::default(),
             groups: vec![group],
-            other_nodes: Vec::new(),
+            other_nodes: other_nodes.collect(),
             budget_left: None,
             restarts: &self.restarts,
             memory: &self.plan.memory,

@@ -9,6 +9,7 @@ config:
   kubernetes: {learnCapacity: true, learnVersion: true, labelDrift: true, deleteNodes: true, events: true}
   defaults:
     join: {perMachineToken: true}
+    replace: {restartSingleReplicas: true}
 log: {format: json, level: debug}
 autoscaler:
   balance: true

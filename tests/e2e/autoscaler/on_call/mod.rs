@@ -31,7 +31,9 @@ fn install<'a>(
     flags: &[&str],
 ) -> Release<'a> {
     world.write("davit.yaml", format!("{config:#}"));
-    config["clouds"]["hetzner"]["hetzner"]["tokenFile"] = "HCLOUD_TOKEN".into();
+    for cloud in config["clouds"].as_object_mut().unwrap().values_mut() {
+        cloud["hetzner"]["tokenFile"] = "HCLOUD_TOKEN".into();
+    }
 
     let autoscaler = json!({"extraArgs": extra_args(flags)});
     let values = json!({"config": config, "replicas": replicas, "autoscaler": autoscaler});

@@ -11,10 +11,13 @@ use crate::harness::{Cloud, Pods, hetzner_group, names, user_data};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
-async fn nodes_are_replaced_removed_and_deleted_on_what_init_writes_with_no_shorter_timer() {
+async fn nodes_are_replaced_removed_and_deleted_with_no_replace_section_and_no_shorter_timer() {
     let world = start_world("requests").await;
-    let config = world.init(Cloud::Hetzner, &["--machine-type=cx23", "--location=fsn1"]);
-    assert!(config["nodeGroups"][0]["replace"].is_null());
+    let mut config = world.init(Cloud::Hetzner, &["--machine-type=cx23", "--location=fsn1"]);
+    config["nodeGroups"][0]
+        .as_object_mut()
+        .unwrap()
+        .remove("replace");
     let release = install(&world, config, 1, &[]);
     let [replica] = release.replicas().await;
     let (davit, _autoscaler) = start_leader(&replica).await;

@@ -114,7 +114,7 @@ async fn why_pod_names_what_rules_a_group_out_or_holds_it_back() {
         (
             in_general("spread", "topologySpreadConstraints", spread),
             "general",
-            ["spread", "example.com/rack"],
+            ["spread-label", "example.com/rack"],
         ),
         (for_pool("full"), "full", ["max-size", "raise `maxSize`"]),
         (for_pool("limited"), "limited", ["limits", "`limits`"]),
@@ -248,7 +248,10 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
             "pod default/pinned-0 is annotated as not safe to evict",
         ),
         ("busy", "request 75% of its CPU"),
-        ("alone", "pod default/alone-0 has no other Node to go to"),
+        (
+            "alone",
+            "pod default/alone-0 has no other Node to go to, for its node selector on pool",
+        ),
         ("data", "the local volume local of the claim default/local"),
         ("idle", "the autoscaler has found it unneeded for"),
         ("shielded", "scale-down-disabled"),
