@@ -97,6 +97,7 @@ fn extra_flags_replace_repeat_and_remove() {
             "--startup-taint=example.com/gpu",
             "--startup-taint=a",
             "--startup-taint=$$(HOME)",
+            "--unremovable-node-recheck-timeout=30s",
         ]
     );
 }
@@ -144,7 +145,8 @@ fn rbac_priorities_and_ports_follow_the_flags_in_force() {
 #[ignore = "needs helm"]
 fn what_the_flags_switch_off_is_not_granted() {
     let release = Release::render(
-        "autoscaler:
+        "config: {kubernetes: {controls: false}}\n\
+         autoscaler:
            extraArgs: {expander: price, leader-elect: 'False', write-status-configmap: false}",
     );
     assert_eq!(release.all("Role").count(), 0);
@@ -195,16 +197,17 @@ fn both_containers_get_the_expander_unless_it_would_be_in_the_way() {
 #[ignore = "needs helm"]
 fn requirements_bring_the_permissions_of_consolidation() {
     for (config, is_granted) in [
-        ("{nodeGroups: [{name: a, requirements: {}}]}", true),
+        ("nodeGroups: [{name: a, requirements: {}}]", true),
         (
-            "{defaults: {requirements: {minCpu: 2}}, nodeGroups: [{name: a}]}",
+            "defaults: {requirements: {minCpu: 2}}, nodeGroups: [{name: a}]",
             true,
         ),
         (
-            "{defaults: {requirements: {minCpu: 2}}, nodeGroups: [{name: a, machineType: cx23}]}",
+            "defaults: {requirements: {minCpu: 2}}, nodeGroups: [{name: a, machineType: cx23}]",
             false,
         ),
     ] {
+        let config = format!("{{{config}, kubernetes: {{controls: false, countPods: false}}}}");
         let release = Release::render(&format!("autoscaler: {{enabled: false}}\nconfig: {config}"));
         for grant in [
             "* patch nodes",

@@ -101,7 +101,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
          "defaults": {"join": {"perMachineToken": word}, "hetzner": {"managedFirewall": word}},
         })
     };
-    let cases: [(Value, &[&str]); 18] = [
+    let cases: [(Value, &[&str]); 19] = [
         (json!({}), &[]),
         (all_off("false"), &[]),
         (all_off("No"), &[]),
@@ -130,6 +130,19 @@ fn davit_is_granted_only_what_its_config_switches_on() {
             &["* delete nodes", "* list nodes", "* watch nodes"],
         ),
         (feature("events"), &["scaling create events"]),
+        (
+            feature("countPods"),
+            &[
+                "* list nodes",
+                "* list persistentvolumeclaims",
+                "* list persistentvolumes",
+                "* list pods",
+                "* watch nodes",
+                "* watch persistentvolumeclaims",
+                "* watch persistentvolumes",
+                "* watch pods",
+            ],
+        ),
         (
             json!({"defaults": {"replace": {}}}),
             &[
@@ -171,6 +184,33 @@ fn davit_is_granted_only_what_its_config_switches_on() {
     };
     let by_default = [
         "* delete nodes",
+        "* list csinodes",
+        "* list nodes",
+        "* list persistentvolumeclaims",
+        "* list persistentvolumes",
+        "* list poddisruptionbudgets",
+        "* list pods",
+        "* patch nodes",
+        "* watch csinodes",
+        "* watch nodes",
+        "* watch persistentvolumeclaims",
+        "* watch persistentvolumes",
+        "* watch poddisruptionbudgets",
+        "* watch pods",
+        "scaling create events",
+        "scaling list configmaps/davit-controls",
+        "scaling watch configmaps/davit-controls",
+    ];
+    assert_eq!(grants(&json!({})), by_default);
+
+    let restarting = json!({"defaults": {"replace": {"restartSingleReplicas": true}}});
+    let mut added = grants(&restarting);
+    added.retain(|grant| !by_default.contains(&grant.as_str()));
+    assert_eq!(added, ["* get deployments", "* patch deployments"]);
+
+    let mut without_pods = json!({"kubernetes": {"controls": false, "countPods": false}});
+    let for_volumes = [
+        "* delete nodes",
         "* list nodes",
         "* list persistentvolumeclaims",
         "* list persistentvolumes",
@@ -178,19 +218,25 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         "* watch persistentvolumeclaims",
         "* watch persistentvolumes",
     ];
-    assert_eq!(grants(&json!({})), by_default);
+    assert_eq!(grants(&without_pods), for_volumes);
+
+    without_pods["kubernetes"]["readTaints"] = false.into();
+    assert_eq!(grants(&without_pods), for_volumes);
+
+    without_pods["defaults"]["protectLocalVolumes"] = "no".into();
     assert_eq!(
-        grants(&json!({"kubernetes": {"readTaints": false}})),
-        by_default
-    );
-    let unprotected = json!({"defaults": {"protectLocalVolumes": "no"}});
-    assert_eq!(
-        grants(&unprotected),
+        grants(&without_pods),
         ["* delete nodes", "* list nodes", "* watch nodes"]
     );
 
     for (mut config, expected) in cases {
-        for feature in ["readTaints", "deleteNodes", "learnCapacity"] {
+        for feature in [
+            "readTaints",
+            "deleteNodes",
+            "learnCapacity",
+            "controls",
+            "countPods",
+        ] {
             if config["kubernetes"][feature].is_null() {
                 config["kubernetes"][feature] = false.into();
             }
@@ -205,7 +251,8 @@ fn davit_is_granted_only_what_its_config_switches_on() {
 fn replacement_sets_the_autoscalers_flags_and_tells_davit_what_is_evicted() {
     let args = |groups: &str| {
         let extra = "autoscaler: {extraArgs: {skip-nodes-with-local-storage: false, expendable-pods-priority-cutoff: -1000000}}";
-        let release = Release::render(&format!("config: {{nodeGroups: [{groups}]}}\n{extra}"));
+        let config = format!("config: {{kubernetes: {{controls: false}}, nodeGroups: [{groups}]}}");
+        let release = Release::render(&format!("{config}\n{extra}"));
         [0, 1].map(|index| release.pod()["spec"]["containers"][index]["args"].to_string())
     };
     let [davit, autoscaler] =

@@ -143,8 +143,7 @@ async fn a_release_installs_upgrades_and_uninstalls_in_a_restricted_namespace() 
     cluster.deploy("");
     cluster.wait_for_pod_on("control").await;
     let davits_own = [
-        "patch nodes",
-        "create events.events.k8s.io -n scaling",
+        "patch deployments",
         "create secrets -n kube-system",
         "get configmaps/cluster-info -n kube-public",
     ];
@@ -153,6 +152,10 @@ async fn a_release_installs_upgrades_and_uninstalls_in_a_restricted_namespace() 
         "update leases/cluster-autoscaler -n scaling",
     ];
     cluster.expect_rights(&autoscalers, &davits_own).await;
+
+    let controls = "configmaps/davit-controls -n scaling";
+    let (watch, patch) = (format!("watch {controls}"), format!("patch {controls}"));
+    cluster.expect_rights(&[&watch], &[&patch]).await;
 
     let pod = cluster.get("deployment/davit")["spec"]["template"].take();
     cluster.deploy("config: {defaults: {minSize: 1}}");
