@@ -27,10 +27,13 @@ pub fn replacement_is_done(world: &World) -> Verdict {
 /// A roll that takes longer than `olderThan` never ends, so a person removes that key.
 pub fn end_endless_roll(world: &mut World) -> bool {
     let rows = Report::of(&world.leader().service.0).replacements;
-    let is_only_age = rows
-        .iter()
-        .all(|row| row.reason == Reason::Age && !row.stuck);
-    if rows.is_empty() || !is_only_age {
+    let is_rolling = rows.iter().any(|row| row.reason == Reason::Age);
+    // A saving gets the budget last, so it waits behind such a roll.
+    let has_other_cause = rows.iter().any(|row| {
+        let is_queued_saving = row.reason == Reason::Cheaper && row.step == "waiting";
+        row.stuck || !(row.reason == Reason::Age || is_queued_saving)
+    });
+    if !is_rolling || has_other_cause {
         return false;
     }
 
