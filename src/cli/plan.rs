@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use itertools::Itertools;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -11,6 +12,7 @@ use super::ConfigSource;
 use super::lookup::Lookup;
 use super::output::{Outcome, Output};
 use super::running::Whereabouts;
+use crate::config::{Config, ConfigText, Purpose};
 use crate::engine::Engine;
 use crate::explain::Plan;
 use crate::fleet::{ClusterView, View};
@@ -36,7 +38,7 @@ pub struct Args {
 
 /// No autoscaler calls this engine, so like any standby it only lists and looks up.
 pub async fn run(args: Args) -> anyhow::Result<Outcome> {
-    let config = args.source.load(&Inputs::default())?;
+    let config = load(&args.source, &args.davit).await?;
     for warning in &config.warnings {
         eprintln!("warning: {}", printable(&warning.to_string()));
     }
@@ -62,6 +64,30 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     let plan = engine.inspect(|fleet| Plan::of(fleet, connection.is_some()));
     args.output.print(&plan, Plan::text)?;
     Ok(Outcome::needs_attention_if(plan.needs_attention()))
+}
+
+/// The credentials and files that this computer lacks are taken from davit's pod.
+async fn load(source: &ConfigSource, davit: &Whereabouts) -> anyhow::Result<Config> {
+    let inputs = Inputs::default();
+    let (Some((form, path)), Some(cluster)) = (source.file(), davit.optional_cluster().await?)
+    else {
+        return source.load(&inputs);
+    };
+
+    let mut text = ConfigText::read(form, path, &inputs)?;
+    let absent = text.parse(Purpose::WithoutSecrets, &inputs)?.absent;
+    if absent.is_empty() {
+        return Ok(text.parse(Purpose::Ordering, &inputs)?);
+    }
+
+    let absent = printable(&absent.iter().join(", "));
+    eprintln!("Reading from the Secrets of davit's pod what is not here: {absent}");
+    let credentials = davit.credentials(&cluster).await;
+    let credentials = credentials.context("provide those here, or let davit read them there")?;
+
+    text.surroundings.variables.extend(credentials.variables);
+    let inputs = Inputs::with_stand_ins(credentials.files);
+    Ok(text.parse(Purpose::Ordering, &inputs)?)
 }
 
 /// The autoscaler's flags, as the running davit has been told them.

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::cluster::ClusterFlags;
-use crate::kubernetes::{Connection, Replica};
+use crate::kubernetes::{Connection, Credentials, Replica};
 use crate::status::{Status, Templates};
 use crate::transport::{HttpTransport, Transport, TransportError, Trust};
 
@@ -65,6 +65,12 @@ impl Whereabouts {
         let replicas = self.replicas(cluster).await?;
         let first = replicas.first().context("davit has no pod")?;
         Ok(first.name.namespace.to_string())
+    }
+
+    pub async fn credentials(&self, cluster: &Connection) -> anyhow::Result<Credentials> {
+        let replicas = self.replicas(cluster).await?;
+        let first = replicas.first().context("davit has no pod")?;
+        cluster.credentials_of(first).await
     }
 
     pub async fn find(&self) -> anyhow::Result<Running> {

@@ -21,14 +21,18 @@ pub struct ConfigSource {
 }
 
 impl ConfigSource {
+    pub fn file(&self) -> Option<(Form, &Path)> {
+        let config = self.config.as_deref().map(|path| (Form::Config, path));
+        config.or(self.values.as_deref().map(|path| (Form::Values, path)))
+    }
+
     /// `inputs` records the files that were read.
     pub fn load(&self, inputs: &Inputs) -> anyhow::Result<Config> {
         self.load_for(Purpose::Ordering, inputs)
     }
 
     pub fn load_for(&self, purpose: Purpose<'_>, inputs: &Inputs) -> anyhow::Result<Config> {
-        let config = self.config.as_ref().map(|path| (Form::Config, path));
-        match config.or(self.values.as_ref().map(|path| (Form::Values, path))) {
+        match self.file() {
             Some((form, path)) => Ok(Config::load_for(purpose, form, path, inputs)?),
             None if self.drop_in.is_used() => self
                 .drop_in

@@ -18,6 +18,39 @@ pub enum Form {
     Values,
 }
 
+/// A config that can be parsed more than once, although it may have come through a pipe.
+pub struct ConfigText {
+    file: String,
+    form: Form,
+    text: String,
+    pub surroundings: Surroundings,
+}
+
+impl ConfigText {
+    pub fn read(form: Form, path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
+        let (file, bytes) = inputs.read_argument(path);
+        let text = bytes
+            .and_then(|bytes| decode_text(&bytes))
+            .map_err(|message| Faults::new(file.clone(), vec![Fault::unplaced(message)]))?;
+        let directory = path.parent().unwrap_or(Path::new(""));
+
+        Ok(Self {
+            file,
+            form,
+            text,
+            surroundings: Surroundings::of_process(directory),
+        })
+    }
+
+    pub fn parse(&self, purpose: Purpose<'_>, inputs: &Inputs) -> Result<Config, Faults> {
+        let file = self.file.clone();
+        match Config::parse_for(purpose, self.form, &self.text, &self.surroundings, inputs) {
+            Ok(config) => Ok(Config { file, ..config }),
+            Err(faults) => Err(Faults::new(file, faults.list)),
+        }
+    }
+}
+
 impl Config {
     /// Reads the file and all that it names. `inputs` records them, also when there are faults.
     #[cfg(any(test, feature = "sim"))]
@@ -32,14 +65,7 @@ impl Config {
         path: &Path,
         inputs: &Inputs,
     ) -> Result<Self, Faults> {
-        let (file, bytes) = inputs.read_argument(path);
-        let named = |faults| Faults::new(file.clone(), faults);
-        let text = (bytes.and_then(|bytes| decode_text(&bytes)))
-            .map_err(|message| named(vec![Fault::unplaced(message)]))?;
-        let surroundings = Surroundings::of_process(path.parent().unwrap_or(Path::new("")));
-        let config = Self::parse_for(purpose, form, &text, &surroundings, inputs);
-        let config = config.map_err(|faults| named(faults.list))?;
-        Ok(Self { file, ..config })
+        ConfigText::read(form, path, inputs)?.parse(purpose, inputs)
     }
 
     pub fn parse(text: &str, surroundings: &Surroundings, inputs: &Inputs) -> Result<Self, Faults> {

@@ -31,7 +31,7 @@ use crate::settings::{Fault, Place, Reader};
 use crate::userdata::USER_DATA_KEYS;
 use file::{CloudFile, ConfigFile, GroupFile};
 pub use group::parse_duration;
-pub use load::Form;
+pub use load::{ConfigText, Form};
 pub use schema::json_schema;
 
 const VERSION: u32 = 1;

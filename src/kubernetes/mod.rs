@@ -8,6 +8,7 @@ mod api;
 mod autoscaler;
 mod certificates;
 mod client;
+mod credentials;
 mod discovery;
 mod events;
 #[cfg(any(test, feature = "sim"))]
@@ -55,6 +56,7 @@ use api::{Api, Result};
 pub use autoscaler::StatusMap;
 pub use certificates::CertificateRequest;
 pub use client::is_configured;
+pub use credentials::Credentials;
 pub use kubeconfig::Connection;
 use link::Link;
 pub use operator::{Replica, Request};

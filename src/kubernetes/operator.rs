@@ -24,7 +24,7 @@ use crate::scheduling::ObjectName;
 
 /// The chart's, unless its `nameOverride` is set.
 const POD_SELECTOR: &str = "app.kubernetes.io/name=davit";
-const CONTAINER: &str = "davit";
+pub(super) const CONTAINER: &str = "davit";
 const HTTP_PORT: &str = "http";
 
 /// One of davit's pods.
@@ -199,7 +199,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         action: &str,
         request: impl Future<Output = kube::Result<T>>,

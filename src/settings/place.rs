@@ -310,7 +310,8 @@ impl<'a> Place<'a> {
     }
 
     pub fn has_file(&self, path: &str) -> bool {
-        self.reader.surroundings.directory.join(path).exists()
+        let file = self.reader.surroundings.directory.join(path);
+        self.reader.inputs.exists(&file)
     }
 
     /// Reads a file, relative to the config file. A change to it will reload the config.
@@ -318,14 +319,14 @@ impl<'a> Place<'a> {
         self.charge(0)?;
         let file = self.reader.surroundings.directory.join(path);
         let contents = self.reader.inputs.read(&file);
-        if contents.is_err() && could_be_secret(path) && !file.exists() {
+        if contents.is_err() && could_be_secret(path) && !self.has_file(path) {
             if self.excuse(&format!("the file in {}", self.path)) {
                 return None;
             }
             self.fault("there is no such file; give the path of a file here, not what it holds");
             return None;
         }
-        if !file.exists() && self.excuse(path) {
+        if !self.has_file(path) && self.excuse(path) {
             return None;
         }
         let contents = self.check(contents)?;

@@ -39,15 +39,39 @@ impl Surroundings {
 ///
 /// Contents are compared, not times, which also works through Kubernetes' symlink swap.
 #[derive(Default)]
-pub struct Inputs(Mutex<BTreeMap<PathBuf, Option<Vec<u8>>>>);
+pub struct Inputs {
+    digests: Mutex<BTreeMap<PathBuf, Option<Vec<u8>>>>,
+    stand_ins: BTreeMap<String, Vec<u8>>,
+}
 
 impl Inputs {
+    /// Each of these is read in place of a missing file of the same name.
+    pub fn with_stand_ins(stand_ins: BTreeMap<String, Vec<u8>>) -> Self {
+        Self {
+            stand_ins,
+            ..Self::default()
+        }
+    }
+
+    pub fn exists(&self, path: &Path) -> bool {
+        path.exists() || self.stand_in(path).is_some()
+    }
+
+    fn stand_in(&self, path: &Path) -> Option<&Vec<u8>> {
+        let contents = self.stand_ins.get(path.file_name()?.to_str()?)?;
+        if path.exists() { None } else { Some(contents) }
+    }
+
     pub fn read(&self, path: &Path) -> Result<Vec<u8>, String> {
+        if let Some(contents) = self.stand_in(path) {
+            return Ok(contents.clone());
+        }
+
         let contents = read_file(path);
         // A pipe, such as `<(command)`, can be read only once.
         if !(path.metadata()).is_ok_and(|found| found.file_type().is_fifo()) {
             // Keeping the first digest makes a swap between two reads of one file show as a change.
-            let mut files = self.0.lock();
+            let mut files = self.digests.lock();
             files.entry(path.to_owned()).or_insert(digest(&contents));
         }
         contents
@@ -63,7 +87,7 @@ impl Inputs {
     }
 
     pub fn changed(&self) -> bool {
-        let files = self.0.lock();
+        let files = self.digests.lock();
         files
             .iter()
             .any(|(path, known)| digest(&read_file(path)) != *known)

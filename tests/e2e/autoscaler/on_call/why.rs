@@ -306,4 +306,15 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
     }
     assert_eq!(world.hetzner.accepted_create_count(), writes);
     laptop(&world, "plan --config davit.yaml").success();
+
+    // The installed config names files that only the cluster's Secret has.
+    let installed = release.kubectl(&["get", "configmap/davit", "-ojsonpath={.data.davit\\.yaml}"]);
+    world.write("installed.yaml", installed);
+    let output = laptop(&world, "plan --config installed.yaml");
+    assert_has(&output.stderr, "Reading from the Secrets of davit's pod");
+    assert!(!output.stderr.contains(davit::testing::hetzner::TOKEN));
+    assert_eq!(
+        output.success(),
+        laptop(&world, "plan --config davit.yaml").stdout
+    );
 }
