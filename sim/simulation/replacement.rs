@@ -263,10 +263,10 @@ fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
         let user_data = machine.marks.get("davit/user-data");
 
         // After a partition or a forged step, an abandoned successor may be in a location or of a
-        // type that davit no longer buys, or may already be being deleted.
+        // type that davit no longer buys.
         let is_abandoned = world.conditions.has_outages && !is_awaited;
         let is_deleted = world.clouds.pods.lock().deletes.contains_key(&machine.id);
-        if is_awaited || will_join && !(is_abandoned && is_deleted) {
+        if is_awaited || will_join && !is_deleted {
             let pair = (&machine.machine_type, &machine.location);
             let is_first_of_pair = booting_by_pair.insert((old, user_data, pair));
             let is_first = is_abandoned || booting.insert((old, user_data));

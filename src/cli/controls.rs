@@ -271,6 +271,10 @@ impl<'a> Session<'a> {
         if let Err(error) = &self.status {
             let error = printable(&format!("{error:#}"));
             eprintln!("warning: no running davit has checked or confirmed this: {error}");
+            receipt.message += &format!(
+                " That holds only if davit runs in the namespace {}.",
+                self.namespace
+            );
         } else if let Err(why) = self.wait_until(is_seen).await {
             receipt.message = format!("The change is stored, but davit has not seen it: {why}");
             outcome = Outcome::NeedsAttention;

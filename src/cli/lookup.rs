@@ -10,7 +10,7 @@ use http::{Request, Response};
 
 use crate::config::Config;
 use crate::engine::{Backends, Wiring};
-use crate::kubernetes::cluster_version;
+use crate::kubernetes::{Connection, cluster_version};
 use crate::status::printable;
 use crate::transport::{Transport, TransportError};
 
@@ -28,15 +28,26 @@ pub struct Lookup {
 impl Lookup {
     /// The flag's, else the cluster's own where the config says to learn it.
     pub async fn kubernetes_version(&self, config: &Config) -> Option<String> {
+        self.version_of(None, config).await
+    }
+
+    /// The same, for a command whose flags choose the cluster.
+    pub async fn version_of(
+        &self,
+        cluster: Option<&Connection>,
+        config: &Config,
+    ) -> Option<String> {
         if self.kubernetes_version.is_some() {
             return self.kubernetes_version.clone();
         }
         // Only an image that needs the version makes this a fault, and its look-up says so.
-        cluster_version(config).await.unwrap_or_else(|error| {
-            let error = printable(&error.message);
-            eprintln!("warning: {error}, or pass --kubernetes-version");
-            None
-        })
+        cluster_version(cluster, config)
+            .await
+            .unwrap_or_else(|error| {
+                let error = printable(&error.message);
+                eprintln!("warning: {error}, or pass --kubernetes-version");
+                None
+            })
     }
 
     pub fn backends(&self, config: &Config) -> anyhow::Result<Backends> {

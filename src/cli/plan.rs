@@ -47,10 +47,18 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut cluster = ClusterView::default();
     if let Some(connection) = &connection {
         cluster = connection.read_cluster().await?;
-        cluster.rules = drain_rules(&args.davit).await.unwrap_or_default();
+        match drain_rules(&args.davit).await {
+            Ok(rules) => cluster.rules = rules,
+            Err(error) => {
+                let why = printable(&format!("{error:#}"));
+                eprintln!(
+                    "warning: this assumes the autoscaler's default rules for a drain: {why}"
+                );
+            }
+        }
     }
 
-    let version = args.lookup.kubernetes_version(&config).await;
+    let version = args.lookup.version_of(connection.as_ref(), &config).await;
     let engine = Engine::new(config, args.lookup.wiring())?;
     engine.set_kubernetes_version(version);
     tokio::select! {

@@ -150,12 +150,13 @@ fn check(
     let group = status.group(&machine.group);
     ensure!(
         group.is_some_and(|group| group.takes_requests),
-        "{name} is a CKS worker, which only CKS can replace; drain its Node, and the autoscaler \
-         removes it as unneeded"
+        "{name} is a CKS worker, which only CKS can replace, or `kubernetes.controls` is off; drain \
+         its Node, and the autoscaler removes it as unneeded"
     );
     ensure!(
         action == Action::Remove || machine.state != "stopped",
-        "{name} is stopped, so it has no pods to move; use `davit remove`"
+        "{name} is stopped, so it has no pods to move; use `davit remove`, or `kubectl delete node` \
+         if its group is at its minimum"
     );
 
     let mut protected = status.fleet.protected.iter();

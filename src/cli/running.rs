@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -12,7 +13,7 @@ use url::Url;
 
 use super::cluster::ClusterFlags;
 use crate::kubernetes::{Connection, Credentials, Replica};
-use crate::status::{Status, Templates};
+use crate::status::{Status, Templates, printable};
 use crate::transport::{HttpTransport, Transport, TransportError, Trust};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -32,6 +33,9 @@ pub struct Whereabouts {
     /// Opening it may run a login plugin, so that is done once.
     #[arg(skip)]
     connection: OnceCell<Option<Connection>>,
+    /// A command that asks again need not list the pods again.
+    #[arg(skip)]
+    last_route: Mutex<Option<Route>>,
 }
 
 /// A davit that has answered.
@@ -42,6 +46,7 @@ pub struct Running {
     pub document: Value,
 }
 
+#[derive(Clone)]
 enum Route {
     Url(Url),
     Pod(Connection, Replica),
@@ -74,6 +79,20 @@ impl Whereabouts {
     }
 
     pub async fn find(&self) -> anyhow::Result<Running> {
+        let last_route = self.last_route.lock().clone();
+        if let Some(route) = last_route
+            && let Ok(running) = Running::at(route).await
+            && (running.status.fleet.active || matches!(running.route, Route::Url(_)))
+        {
+            return Ok(running);
+        }
+
+        let running = self.search().await?;
+        *self.last_route.lock() = Some(running.route.clone());
+        Ok(running)
+    }
+
+    async fn search(&self) -> anyhow::Result<Running> {
         if let Some(url) = &self.url {
             return Running::at(Route::Url(url.clone())).await;
         }
@@ -85,25 +104,43 @@ impl Whereabouts {
             return Running::at(local).await;
         }
 
-        match self.leader_in(cluster).await {
-            Err(error) if self.namespace.is_none() && !self.cluster.names_one() => {
-                Running::at(local).await.map_err(|_| error)
-            }
-            outcome => outcome,
-        }
+        let error = match self.leader_in(cluster).await {
+            Err(error) if self.namespace.is_none() && !self.cluster.names_one() => error,
+            outcome => return outcome,
+        };
+        let Ok(running) = Running::at(local).await else {
+            return Err(error);
+        };
+
+        let (name, why) = (&running.status.fleet.cluster, format!("{error:#}"));
+        let warning =
+            format!("the davit of the cluster {name} at {LOCAL_URL} answers, since: {why}");
+        eprintln!("warning: {}", printable(&warning));
+        Ok(running)
     }
 
     /// Where no replica leads, any that answers will say so.
     async fn leader_in(&self, cluster: Connection) -> anyhow::Result<Running> {
-        let mut outcome = None;
+        let mut standby = None;
+        let mut failure = None;
         for replica in self.replicas(&cluster).await? {
             match Running::at(Route::Pod(cluster.clone(), replica)).await {
                 Ok(running) if running.status.fleet.active => return Ok(running),
-                Ok(standby) => outcome = Some(Ok(standby)),
-                Err(error) => outcome = outcome.or(Some(Err(error))),
+                Ok(running) => standby = Some(running),
+                Err(error) => failure = Some(error),
             }
         }
-        outcome.context("davit has no pod")?
+
+        let Some(standby) = standby else {
+            return Err(failure.unwrap_or(anyhow!("davit has no pod")));
+        };
+        if let Some(error) = failure {
+            let why = printable(&format!("{error:#}"));
+            eprintln!(
+                "warning: a standby answers, and the leader may be the one that does not: {why}"
+            );
+        }
+        Ok(standby)
     }
 
     /// At least one, and all in one namespace.

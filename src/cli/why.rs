@@ -82,12 +82,21 @@ fn all_pods(facts: Facts, output: &Output) -> anyhow::Result<Outcome> {
         kinds.entry(kind).or_default().push(pod);
     }
 
-    let mut answers = Vec::new();
+    // The pods of a StatefulSet or an indexed Job all differ, and mostly get the same answer.
+    let mut answers = BTreeMap::<_, PodAnswer>::new();
     for pods in kinds.values() {
         let mut answer = PodAnswer::of(facts, pods[0]);
         answer.others = pods.len() - 1;
-        answers.push(answer);
+
+        let template = &pods[0].template;
+        let reasons = Vec::from_iter(answer.groups.iter().map(|group| group.reason.text.clone()));
+        let words = (answer.summary.clone(), reasons);
+        answers
+            .entry((&template.namespace, &template.workload, words))
+            .and_modify(|first| first.others += pods.len())
+            .or_insert(answer);
     }
+    let answers = Vec::from_iter(answers.into_values());
 
     output.print(&answers, |answers| {
         if answers.is_empty() {

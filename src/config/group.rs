@@ -47,6 +47,7 @@ pub fn read(
         limits,
         pairs: Pair::all(name, &[String::new()], &[String::new()]),
         pool,
+        ignores_requests: !config.kubernetes.controls,
         priority: file.priority,
         max_hourly_cost: file.max_hourly_cost,
         holds: read_holds(file, at),

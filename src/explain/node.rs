@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Facts, Reason};
 use crate::scheduling::{DELETION_TAINT, Misfit, Node, Packing, Scene};
 use crate::status::words::{count, span};
-use crate::status::{GroupReport, MachineReport, Usage, describe_pause, printable};
+use crate::status::{GroupReport, MachineReport, Requested, describe_pause, printable};
 
 /// The autoscaler sets it on a Node that it finds unneeded, with the time in seconds since 1970.
 const CANDIDATE_TAINT: &str = "DeletionCandidateOfClusterAutoscaler";
@@ -122,7 +122,8 @@ impl Subject<'_> {
             return vec![Reason::new("leaving", text)];
         }
 
-        let mut reasons = self.holds();
+        let mut reasons = Vec::from_iter(self.autoscaler());
+        reasons.extend(self.holds());
         if is_scale_down_disabled {
             let text = "it has the annotation cluster-autoscaler.kubernetes.io/scale-down-disabled; \
                         remove that";
@@ -130,7 +131,8 @@ impl Subject<'_> {
         }
         reasons.extend(self.minimum());
         reasons.extend(self.objections());
-        reasons.extend(self.load());
+        reasons.extend(self.utilization());
+        reasons.extend(self.stranded_pod());
 
         if reasons.is_empty() {
             reasons.push(self.timer());
@@ -229,30 +231,64 @@ impl Subject<'_> {
         reasons
     }
 
-    /// Whether its pods need it.
-    fn load(&self) -> Vec<Reason> {
-        let cluster = self.facts.cluster;
-        let settings = self.group.scale_down;
-        let mut reasons = Vec::new();
+    fn autoscaler(&self) -> Option<Reason> {
+        let status = self.facts.status;
+        if !status.fleet.active {
+            let text = "no autoscaler is calling davit, so nothing is removed; read the \
+                        autoscaler's log";
+            return Some(Reason::new("no-autoscaler", text));
+        }
 
-        let pods = cluster.pods.on(&self.node.name).iter();
-        let counted =
-            pods.filter(|pod| !settings.ignores_daemon_sets || !pod.spec().runs_on_every_node());
-        let usage = Usage::of(self.node, counted);
-        for (resource, amount) in [("CPU", usage.cpu), ("memory", usage.memory)] {
-            if amount.share() >= settings.utilization_threshold && reasons.is_empty() {
-                let text = format!(
-                    "its pods request {}% of its {resource}, and the autoscaler removes only a Node \
-                     below {:.0}%",
-                    amount.percent(),
-                    settings.utilization_threshold * 100.0
-                );
-                reasons.push(Reason::new("utilization", text));
+        let text = "the autoscaler removes nothing while so many Nodes are unready; repair or \
+                    delete them";
+        let is_halted = status.autoscaler.cluster_unhealthy;
+        is_halted.then(|| Reason::new("cluster-unhealthy", text))
+    }
+
+    /// The autoscaler judges a Node with GPUs by those alone.
+    fn utilization(&self) -> Option<Reason> {
+        let settings = self.group.scale_down;
+        let mut resources = vec![("cpu", "CPU"), ("memory", "memory")];
+        let mut threshold = settings.utilization_threshold;
+
+        for (resource, amount) in self.node.allocatable.iter() {
+            if resource.ends_with("/gpu") && amount.as_f64() > 0.0 {
+                resources = vec![(resource, "GPUs")];
+                threshold = settings.gpu_utilization_threshold;
             }
         }
 
-        reasons.extend(self.stranded_pod());
-        reasons
+        for (resource, name) in resources {
+            let amount = self.requested(resource);
+            if amount.share() >= threshold {
+                let text = format!(
+                    "its pods request {}% of its {name}, and the autoscaler removes only a Node \
+                     below {:.0}%",
+                    amount.percent(),
+                    threshold * 100.0
+                );
+                return Some(Reason::new("utilization", text));
+            }
+        }
+        None
+    }
+
+    /// What the ignored pods request is also taken off what the Node has.
+    fn requested(&self, resource: &str) -> Requested {
+        let mut amount = Requested {
+            requested: 0.0,
+            allocatable: self.node.allocatable.get(resource).as_f64(),
+        };
+
+        for pod in self.facts.cluster.pods.on(&self.node.name) {
+            let request = pod.spec().requests.get(resource).as_f64();
+            if self.group.scale_down.ignores_daemon_sets && pod.spec().runs_on_every_node() {
+                amount.allocatable -= request;
+            } else {
+                amount.requested += request;
+            }
+        }
+        amount
     }
 
     fn stranded_pod(&self) -> Option<Reason> {
@@ -264,6 +300,7 @@ impl Subject<'_> {
         let (first, rest) = others.split_first().unwrap_or((&self.node, &[]));
         let pod = rules
             .drain(cluster, &[self.node])
+            .exhaustive()
             .onto(first, rest)
             .err()?
             .pod;

@@ -1,10 +1,10 @@
 //! davit's one view of the cluster: the records that the watches deliver, and how fresh they are.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{NodeRef, Standing};
 use crate::model::{Controls, Text};
@@ -13,9 +13,6 @@ use crate::scheduling::{
     self, Budget, Claim, Cluster, DrainRules, Interner, ObjectName, Pod, Resources, Volume,
     VolumeLimits,
 };
-
-/// By then the autoscaler has given up on a machine with no Node in any case.
-const REMEMBER_DELETED: SignedDuration = SignedDuration::from_mins(30);
 
 /// A kind of object that davit watches. It is shown as RBAC spells it.
 #[derive(
@@ -112,11 +109,13 @@ pub struct Marks {
 pub struct ClusterView {
     /// How the autoscaler treats this cluster's pods.
     pub rules: DrainRules,
+    /// Whether davit runs in a cluster or has a kubeconfig.
+    pub is_configured: bool,
     /// When a pod last became unschedulable.
     last_unschedulable: Option<Timestamp>,
     nodes: BTreeMap<Text, Box<Node>>,
-    /// The Nodes that the watch has lately seen being deleted, each with the time.
-    deleted_nodes: VecDeque<(NodeRef, Timestamp)>,
+    /// The Nodes that have been deleted, and have not registered again.
+    deleted_nodes: BTreeMap<Text, DeletedNode>,
     model: Cluster,
     /// `None` until they have been read.
     controls: Option<Controls>,
@@ -124,6 +123,12 @@ pub struct ClusterView {
     controls_name: Option<ObjectName>,
     watches: BTreeMap<Kind, Watch>,
     texts: Interner<str>,
+}
+
+/// Its labels still tell which volumes are on its machine.
+pub struct DeletedNode {
+    pub node: Box<Node>,
+    pub noticed: Timestamp,
 }
 
 #[derive(Default)]
@@ -161,10 +166,18 @@ impl ClusterView {
             .any(|node| node.state.is_requested || node.state.is_unwanted)
     }
 
-    /// Those that have not registered again.
-    pub fn deleted_nodes(&self) -> impl Iterator<Item = &(NodeRef, Timestamp)> {
-        let deleted = self.deleted_nodes.iter();
-        deleted.filter(|(node, _)| !self.nodes.contains_key(node.name.as_str()))
+    pub fn deleted_nodes(&self) -> &BTreeMap<Text, DeletedNode> {
+        &self.deleted_nodes
+    }
+
+    pub fn forget_deleted_node(&mut self, name: &str) {
+        self.deleted_nodes.remove(name);
+    }
+
+    /// The Node, or what it was before its deletion.
+    pub fn last_known_node(&self, name: &str) -> Option<&Node> {
+        let deleted = || self.deleted_nodes.get(name).map(|deleted| &*deleted.node);
+        self.node(name).or_else(deleted)
     }
 
     pub fn controls(&self) -> Option<&Controls> {
@@ -220,19 +233,14 @@ impl ClusterView {
             }
             Change::ListingEnds => {
                 for name in std::mem::take(&mut self.watch(kind).unlisted) {
-                    self.remove(kind, &name);
+                    self.note_deletion(kind, &name, now);
                 }
                 if kind == Kind::ConfigMaps {
                     self.controls.get_or_insert_default();
                 }
             }
             Change::Following => self.set_freshness(kind, Freshness::Current),
-            Change::Removed(name) => {
-                if kind == Kind::Nodes {
-                    self.note_deleted_node(&name.name, now);
-                }
-                self.remove(kind, &name);
-            }
+            Change::Removed(name) => self.note_deletion(kind, &name, now),
         }
     }
 
@@ -244,13 +252,14 @@ impl ClusterView {
         }
     }
 
-    fn note_deleted_node(&mut self, name: &str, now: Timestamp) {
-        self.deleted_nodes.retain(|(node, deleted_at)| {
-            node.name != name && now.duration_since(*deleted_at) < REMEMBER_DELETED
-        });
-        if let Some(node) = self.nodes.get(name) {
-            self.deleted_nodes.push_back((node.reference.clone(), now));
+    fn note_deletion(&mut self, kind: Kind, name: &ObjectName, noticed: Timestamp) {
+        if kind == Kind::Nodes
+            && let Some((name, node)) = self.nodes.remove_entry(&name.name)
+        {
+            self.deleted_nodes
+                .insert(name, DeletedNode { node, noticed });
         }
+        self.remove(kind, name);
     }
 
     fn watch(&mut self, kind: Kind) -> &mut Watch {
@@ -319,6 +328,7 @@ impl ClusterView {
         node.capacity.share(&mut self.texts);
 
         let name = node.spec.name.clone();
+        self.deleted_nodes.remove(&name);
         self.model
             .nodes
             .insert(name.clone(), Arc::clone(&node.spec));

@@ -90,6 +90,8 @@ impl Ledger {
         let earlier = std::mem::take(&mut self.billed_until);
         for (key, entry) in machines.iter() {
             let Some((machine, tariff)) = entry.machine().zip(groups.tariff_of(entry)) else {
+                self.billed_until
+                    .extend(earlier.get(&key).map(|until| (key, *until)));
                 continue;
             };
 

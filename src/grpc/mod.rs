@@ -153,7 +153,7 @@ impl CloudProvider for Service {
         let overrides = self.admit(caller).await?.options(&request.id);
         if let Some(defaults) = &request.defaults {
             self.0
-                .note_default_options(caller, options::timers(defaults));
+                .note_default_options(caller, options::flags(defaults));
         }
         Ok(Response::new(wire::NodeGroupAutoscalingOptionsResponse {
             node_group_autoscaling_options: options::merge(overrides, request.defaults),

@@ -8,9 +8,12 @@ use crate::model::Options;
 /// The autoscaler's own default, for a request that leaves it out.
 const THRESHOLD: f64 = 0.5;
 
-/// The timers among the autoscaler's defaults.
-pub fn timers(defaults: &NodeGroupAutoscalingOptions) -> Options {
+/// The autoscaler's flags, which it sends as the defaults of each group.
+pub fn flags(defaults: &NodeGroupAutoscalingOptions) -> Options {
     Options {
+        utilization_threshold: Some(defaults.scale_down_utilization_threshold),
+        gpu_utilization_threshold: Some(defaults.scale_down_gpu_utilization_threshold),
+        ignore_daemon_sets: Some(defaults.ignore_daemon_sets_utilization),
         unneeded_time: read(
             defaults.scale_down_unneeded_duration,
             defaults.scale_down_unneeded_time,
@@ -40,7 +43,7 @@ pub fn merge(
         scale_down_gpu_utilization_threshold: THRESHOLD,
         ..Default::default()
     });
-    let timers = timers(&defaults);
+    let timers = flags(&defaults);
     let unneeded = overrides.unneeded_time.or(timers.unneeded_time);
     let unneeded = unneeded.unwrap_or(Options::UNNEEDED_TIME);
     let unready = overrides.unready_time.or(timers.unready_time);

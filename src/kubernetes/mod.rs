@@ -206,7 +206,10 @@ impl Controllers {
             mut jobs,
             rules,
         } = self;
-        engine.update_cluster(|cluster, _| cluster.rules = rules);
+        engine.update_cluster(|cluster, _| {
+            cluster.rules = rules;
+            cluster.is_configured = link.api.is_configured();
+        });
         let context = Context {
             engine: Arc::clone(engine),
             link,

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::api::{Api, Failure, Result};
 use super::client::Client;
 use super::link::{Right, bounded};
-use super::{Context, Job};
+use super::{Connection, Context, Job};
 use crate::config::Config;
 use crate::model::CloudError;
 
@@ -46,11 +46,15 @@ impl Job for Version {
 }
 
 /// For the commands that run once. It is `None`, with no call, unless `learnVersion` is on.
-pub async fn cluster_version(config: &Config) -> std::result::Result<Option<String>, CloudError> {
+pub async fn cluster_version(
+    cluster: Option<&Connection>,
+    config: &Config,
+) -> std::result::Result<Option<String>, CloudError> {
     if !config.kubernetes.learn_version {
         return Ok(None);
     }
-    let version = bounded(read(&Client::default())).await;
+    let client = cluster.map(|cluster| Client::from(cluster.client.clone()));
+    let version = bounded(read(&client.unwrap_or_default())).await;
     version
         .map(Some)
         .map_err(|failure| Right::READ_VERSION.explain(&failure))

@@ -1,23 +1,32 @@
 //! Keeps the fleet's view of one kind of object fresh, for as long as a feature needs it.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::api::{Failure, Result};
 use super::link::Right;
 use super::{Context, Job, TURN_EVERY};
 use crate::fleet::{Change, Freshness, Kind, Record};
 
+/// For how long a new process takes every group as paused while it cannot read the controls.
+const PATIENCE_FOR_CONTROLS: Duration = Duration::from_secs(30);
+
 pub struct Watch {
     kind: Kind,
     /// The view may hold records of the kind.
     has_run: bool,
+    first_failure: Option<Instant>,
 }
 
 impl Watch {
     pub fn new(kind: Kind) -> Self {
-        let has_run = false;
-        Self { kind, has_run }
+        Self {
+            kind,
+            has_run: false,
+            first_failure: None,
+        }
     }
 
     /// Whether a feature that is off by default needs the kind.
@@ -85,6 +94,18 @@ impl Watch {
         (right, failure)
     }
 
+    /// One failed call must not lift a pause, and a lasting outage must not stop all scaling.
+    fn keeps_waiting(&mut self, failure: &Failure, context: &Context) -> bool {
+        let first_failure = *self.first_failure.get_or_insert_with(Instant::now);
+        self.kind == Kind::ConfigMaps
+            && matches!(failure, Failure::Unreachable(_))
+            && first_failure.elapsed() < PATIENCE_FOR_CONTROLS
+            && context.link.api.is_configured()
+            && context
+                .engine
+                .inspect(|fleet| fleet.cluster.awaits_controls())
+    }
+
     async fn until_unwanted(&self, context: &Context) {
         while self.is_wanted(context) {
             sleep(TURN_EVERY).await;
@@ -131,6 +152,10 @@ impl Job for Watch {
         if context.link.api.is_configured() || self.is_asked_for(context) {
             context.link.note(right, Some(&failure));
         }
+        if self.keeps_waiting(&failure, context) {
+            return Ok(());
+        }
+
         let freshness = Freshness::Failed {
             problem: right.explain(&failure).message,
             is_denied: !matches!(failure, Failure::Unreachable(_)),

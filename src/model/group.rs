@@ -35,6 +35,8 @@ pub struct Group {
     /// The cloud makes and names the machines itself, one change at a time. A pool has one pair,
     /// whose type and location are empty.
     pub pool: bool,
+    /// `kubernetes.controls` is off.
+    pub ignores_requests: bool,
     pub image: ImageChoice,
     /// Such as `1.34.1`. It wins over the cluster's own.
     pub kubernetes_version: Option<String>,
@@ -153,8 +155,8 @@ impl Group {
     /// A group with no policy of its own still replaces and removes the machines that it is asked to.
     pub fn policy(&self) -> Option<&Policy> {
         static ON_REQUEST: LazyLock<Policy> = LazyLock::new(Policy::default);
-        if self.pool {
-            return None;
+        if self.pool || self.ignores_requests {
+            return self.replace.as_ref();
         }
         Some(self.replace.as_ref().unwrap_or(&ON_REQUEST))
     }

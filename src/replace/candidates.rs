@@ -27,7 +27,7 @@ pub enum Outdated {
 
 pub fn why_outdated(old: &Host, group: &Group, policy: &Policy, now: Timestamp) -> Outdated {
     let state = old.node.state;
-    if state.is_unwanted && (old.runs() || old.machine.stage == Stage::Stopped) {
+    if state.is_unwanted && old.machine.stage == Stage::Stopped {
         return Outdated::Yes(Reason::Removal);
     }
     if !old.runs() {
@@ -39,6 +39,9 @@ pub fn why_outdated(old: &Host, group: &Group, policy: &Policy, now: Timestamp) 
         && !state.is_starting(group.provision_time, now)
     {
         return Outdated::Yes(Reason::Unready);
+    }
+    if state.is_unwanted {
+        return Outdated::Yes(Reason::Removal);
     }
     if state.is_requested {
         return Outdated::Yes(Reason::Requested);

@@ -254,6 +254,13 @@ pub fn order<'a>(
     {
         return Err(Wait::Cloud);
     }
+    // CloudStack keeps names unique only within a network, so an order elsewhere has to show first.
+    let was_ordered_elsewhere = notes.stored.as_ref().is_some_and(|earlier| {
+        matches!(&earlier.step, Step::Ordering { member: ordered } if ordered != member.id)
+    });
+    if was_ordered_elsewhere && notes.listing_may_lag(cx.now) {
+        return Err(Wait::Cloud);
+    }
     check_purchases(cx, old, &mut planner.memory)?;
     planner.purse.spend(cx, member, reason)?;
 

@@ -57,8 +57,17 @@ pub fn check(
     outcome
 }
 
+/// Whether the pod needs no eviction. One that has outlasted the try with its restart does.
+pub fn moves_by_restart(cx: &Context, old: &Host, pod: &Pod) -> bool {
+    let was_restarted = cx.snapshot.restarts.contains_key(&pod.full_name());
+    if was_restarted && !old.node.state.marking.is_retiring {
+        return false;
+    }
+    deployment_to_restart(cx, pod).is_some()
+}
+
 /// The pod's Deployment, unless something shows that a restart would not help.
-pub fn deployment_to_restart(cx: &Context, pod: &Pod) -> Option<ObjectName> {
+fn deployment_to_restart(cx: &Context, pod: &Pod) -> Option<ObjectName> {
     if !cx.policy.restarts_single_replicas {
         return None;
     }

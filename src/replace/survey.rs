@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use super::candidates::Outdated;
 use super::group::{Context, Planner};
-use super::restarts::deployment_to_restart;
+use super::restarts::moves_by_restart;
 use super::snapshot::Host;
 use super::{Member, Node, Snapshot, Wait, successor};
 use crate::model::{MemberId, Reason, Text};
@@ -252,8 +252,7 @@ pub fn objection_to_drain(cx: &Context, old: &Host) -> (Option<Wait>, usize) {
     for pod in rules.evicted_from(cluster, &old.node.spec.name) {
         effort += 1 + cluster.budgets_in(&pod.template.namespace).count();
         match rules.objection_to(pod, cluster, cx.now) {
-            // A restart moves the pod with no eviction.
-            Some(Objection::BudgetUsedUp(_)) if deployment_to_restart(cx, pod).is_some() => {}
+            Some(Objection::BudgetUsedUp(_)) if moves_by_restart(cx, old, pod) => {}
             Some(objection @ Objection::BudgetUsedUp(_)) => {
                 found.get_or_insert_with(|| Wait::Disruptions(about(pod, &objection)));
             }

@@ -89,20 +89,19 @@ impl<'a> Bin<'a> {
         self.pods.push(pod);
     }
 
+    /// Names the resource that is furthest from being enough.
     pub fn check_room(&self, spec: &PodSpec) -> Result<(), Misfit> {
-        for (resource, requested) in spec.requests.iter() {
-            let free = self
-                .node
-                .allocatable
-                .get(resource)
-                .minus(self.requested.get(resource));
-            if *requested > free {
-                return Err(Misfit::Resource {
-                    resource: resource.clone(),
-                    requested: *requested,
-                    free,
-                });
-            }
+        let shortages = spec.requests.iter().filter_map(|(resource, requested)| {
+            let allocatable = self.node.allocatable.get(resource);
+            let free = allocatable.minus(self.requested.get(resource));
+            (*requested > free).then(|| Misfit::Resource {
+                resource: resource.clone(),
+                requested: *requested,
+                free,
+            })
+        });
+        if let Some(shortage) = shortages.min_by(Misfit::by_closeness) {
+            return Err(shortage);
         }
 
         for wanted in &spec.host_ports {

@@ -20,6 +20,7 @@ pub struct Packing<'a> {
     pods: Vec<&'a Pod>,
     /// Whether every one of them may preempt other pods.
     may_preempt: bool,
+    most_effort: usize,
     topologies: BTreeMap<&'a PodTemplate, Topology<'a>>,
 }
 
@@ -46,6 +47,16 @@ impl<'a> Packing<'a> {
             pods,
             may_preempt,
             topologies,
+            most_effort: MOST_EFFORT,
+        }
+    }
+
+    /// Tries every Node however long that takes, for a command that holds no lock.
+    pub fn exhaustive(self) -> Self {
+        let most_effort = usize::MAX;
+        Self {
+            most_effort,
+            ..self
         }
     }
 
@@ -151,7 +162,7 @@ impl<'a> Packing<'a> {
             let misfit = first_misfit.take().unwrap_or(misfit);
 
             index += 1;
-            if self.scene.effort() > MOST_EFFORT {
+            if self.scene.effort() > self.most_effort {
                 return Err(misfit);
             }
             if index == bins.len() {

@@ -85,3 +85,21 @@ fn an_expendable_pod_gives_way_only_to_a_pod_that_may_preempt() {
         "{refusal:?}"
     );
 }
+
+#[test]
+fn the_resource_that_is_furthest_from_enough_is_named() {
+    let requests = [("cpu", "2"), ("nvidia.com/gpu", "1")];
+    let spec = PodSpec {
+        requests: Resources::from_iter(
+            requests.map(|(name, amount)| (name, amount.parse().unwrap())),
+        ),
+        ..PodSpec::default()
+    };
+
+    let refusal = misfit(&pod_with(spec), &cluster_of_one_node()).unwrap();
+
+    assert!(
+        refusal.to_string().contains("of nvidia.com/gpu"),
+        "{refusal}"
+    );
+}

@@ -117,7 +117,7 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
 
     // Outside a cluster there are no controls to miss.
     if let Some(problem) = &controls.problem
-        && (problem.denied || !controls.pauses.is_empty())
+        && problem.expected
     {
         let summary = "`davit pause`, `resume` and `reserve` have no effect";
         let finding = FindingKind::ControlsUnknown.at(Level::Warning, summary);

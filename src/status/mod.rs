@@ -156,6 +156,7 @@ pub struct GroupReport {
 #[serde(default, rename_all = "camelCase")]
 pub struct ScaleDown {
     pub utilization_threshold: f64,
+    pub gpu_utilization_threshold: f64,
     pub ignores_daemon_sets: bool,
     pub unneeded_seconds: u64,
     pub unready_seconds: u64,
@@ -168,6 +169,8 @@ pub struct WatchProblem {
     pub message: String,
     /// The API server answers, and refuses.
     pub denied: bool,
+    /// davit runs in a cluster or has a kubeconfig, so it is meant to reach the API server.
+    pub expected: bool,
 }
 
 /// Orders have failed from `since` to `last`, and no machine has come up after them.
@@ -297,6 +300,7 @@ impl WatchProblem {
                 return Some(Self {
                     message: problem.clone(),
                     denied: *is_denied,
+                    expected: fleet.cluster.is_configured,
                 });
             }
         }

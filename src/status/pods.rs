@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::finding::{Finding, FindingKind};
 use super::templates::template_nodes;
 use super::words::count;
-use super::{Level, Report, Status, WatchProblem};
+use super::{AutoscalerReport, Level, Report, Status, WatchProblem};
 use crate::engine::Engine;
 use crate::fleet::{Entry, Kind, View};
 use crate::model::Text;
@@ -118,7 +118,7 @@ impl PendingPods {
         self.held_back + self.unfit
     }
 
-    fn of(fleet: View, report: &Report) -> Self {
+    fn of(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> Self {
         let mut pending = Self::default();
         let cluster = fleet.cluster.model();
         let kinds = kinds_of_pending_pods(fleet, cluster);
@@ -126,7 +126,7 @@ impl PendingPods {
             return pending;
         }
 
-        let prospects = prospects(fleet, report);
+        let prospects = prospects(fleet, report, autoscaler);
         let mut effort = 0;
         for (pod, replicas) in kinds {
             if effort > EFFORT {
@@ -176,9 +176,12 @@ fn kinds_of_pending_pods<'a>(fleet: View, cluster: &'a Cluster) -> Vec<(&'a Pod,
 }
 
 /// The available ones come first.
-fn prospects(fleet: View, report: &Report) -> Vec<Prospect> {
+fn prospects(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> Vec<Prospect> {
     let members = report.groups.iter().flat_map(|group| &group.members);
-    let available = members.filter(|member| member.room > 0 || member.joining > 0);
+    let available = members.filter(|member| {
+        let is_avoided = autoscaler.cluster_unhealthy || autoscaler.avoids(member).is_some();
+        member.joining > 0 || member.room > 0 && !is_avoided
+    });
     let available = BTreeSet::from_iter(available.map(|member| &*member.id));
 
     let mut prospects = Vec::new();
@@ -190,14 +193,14 @@ fn prospects(fleet: View, report: &Report) -> Vec<Prospect> {
 }
 
 impl PodsReport {
-    pub fn of(engine: &Engine, report: &Report) -> Self {
+    pub fn of(engine: &Engine, report: &Report, autoscaler: &AutoscalerReport) -> Self {
         engine.inspect(|fleet| {
             let mut pods = Self {
                 problem: WatchProblem::of(fleet, &Kind::FOR_PENDING_PODS),
                 ..Self::default()
             };
             if fleet.cluster.is_current(&Kind::FOR_PENDING_PODS) {
-                pods.pending = Some(PendingPods::of(fleet, report));
+                pods.pending = Some(PendingPods::of(fleet, report, autoscaler));
             }
 
             for (_, entry) in fleet.machines.iter().filter(|(_, entry)| entry.is_live()) {
@@ -237,11 +240,8 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
         findings.push(FindingKind::PodsUnknown.warning(summary).then(REMEDY));
     }
 
-    if let Some(problem) = status
-        .pods
-        .problem
-        .as_ref()
-        .filter(|problem| problem.denied)
+    if let Some(problem) = &status.pods.problem
+        && problem.expected
     {
         let finding = FindingKind::PodsUnknown.at(Level::Warning, "Pending pods are not counted");
         findings.push(finding.because(&problem.message));

@@ -367,10 +367,14 @@ impl<'a> Summary<'a> {
 
 fn scale_down(own: Options, flags: Options) -> ScaleDown {
     let threshold = own.utilization_threshold.or(flags.utilization_threshold);
+    let gpu_threshold = own
+        .gpu_utilization_threshold
+        .or(flags.gpu_utilization_threshold);
     let unneeded_time = own.unneeded_time.or(flags.unneeded_time);
     let unready_time = own.unready_time.or(flags.unready_time);
     ScaleDown {
         utilization_threshold: threshold.unwrap_or(Options::UTILIZATION_THRESHOLD),
+        gpu_utilization_threshold: gpu_threshold.unwrap_or(Options::UTILIZATION_THRESHOLD),
         ignores_daemon_sets: own.ignore_daemon_sets.or(flags.ignore_daemon_sets) == Some(true),
         unneeded_seconds: unneeded_time.unwrap_or(Options::UNNEEDED_TIME).as_secs(),
         unready_seconds: unready_time.unwrap_or(Options::UNREADY_TIME).as_secs(),

@@ -138,15 +138,16 @@ impl Telemetry {
     fn summary(&self, engine: &Engine) -> Status {
         // The engine hands out events as it reports, so the notes must not be locked yet.
         let mut fleet = Report::of(engine);
-        let pods = PodsReport::of(engine, &fleet);
+        let autoscaler = match &self.0.notes.lock().autoscaler {
+            Some(report) => report.unless_stale(fleet.last_refresh),
+            None => AutoscalerReport::unknown("its status has not been read yet"),
+        };
+        let pods = PodsReport::of(engine, &fleet, &autoscaler);
+
         let notes = self.0.notes.lock();
         for group in &mut fleet.groups {
             group.failing = notes.journal.failing(&group.name, fleet.time);
         }
-        let autoscaler = match &notes.autoscaler {
-            Some(report) => report.unless_stale(fleet.last_refresh),
-            None => AutoscalerReport::unknown("its status has not been read yet"),
-        };
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started: notes.started,

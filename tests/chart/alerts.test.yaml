@@ -187,7 +187,7 @@ tests:
       - {series: 'davit_active{job="davit", instance="a"}', values: 1x40}
       - {series: 'davit_active{job="davit", instance="b"}', values: 0x40}
       - {series: 'davit_pending_pods{job="davit", instance="a", state="waiting"}', values: 9x40}
-      - {series: 'davit_pending_pods{job="davit", instance="a", state="held-back"}', values: 0x20 2x19}
+      - {series: 'davit_pending_pods{job="davit", instance="a", state="held-back"}', values: 0x20 2x6 0 2x6 0 2x3}
       - {series: 'davit_paused_since_timestamp_seconds{job="davit", instance="a", group="g", by="ops"}', values: 1798761600x40}
       - {series: 'davit_paused_since_timestamp_seconds{job="davit", instance="b", group="g", by="ops"}', values: 1798761600x40}
     promql_expr_test:

@@ -70,7 +70,7 @@ groups:
 
       - alert: DavitPodsStranded
         expr: |
-          sum by (namespace, job, instance) (davit_pending_pods{job="davit", state=~"unfit|held-back"}) > 0
+          sum by (namespace, job, instance) (max_over_time(davit_pending_pods{job="davit", state=~"unfit|held-back"}[2m])) > 0
           and on (instance) davit_active{job="davit"} == 1
         for: 10m
         labels: {severity: warning}

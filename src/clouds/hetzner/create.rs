@@ -9,7 +9,7 @@ use super::addresses::ADDRESS_MARK;
 use super::api::{Created, Id, Labels};
 use super::client::{Answer, Call};
 use super::offer::Plan;
-use super::ownership::PRICE_MARK;
+use super::ownership::{PRICE_MARK, PRICED_TYPE_MARK};
 use super::project::Project;
 use super::refusal;
 use crate::backend::{Order, Result};
@@ -155,6 +155,10 @@ impl Project {
             (USER_DATA_MARK, (!hash.is_empty()).then(|| hash.to_string())),
             (REPLACES_MARK, order.replaces.as_deref().map(str::to_owned)),
             (PRICE_MARK, plan.hourly.map(|it| it.to_string())),
+            (
+                PRICED_TYPE_MARK,
+                plan.hourly.map(|_| plan.server_type.clone()),
+            ),
             (ADDRESS_MARK, address.map(|id| id.to_string())),
         ];
         let mut labels = plan.settings.labels_of_servers(&self.cluster);

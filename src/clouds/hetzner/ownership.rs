@@ -18,6 +18,8 @@ use crate::model::{Billing, Group, Machine, Named, Phase};
 pub const ADOPTION_LABEL: &str = "hcloud/node-group";
 /// The hourly price at which a server was bought, which it keeps when prices rise.
 pub const PRICE_MARK: &str = "davit/price";
+/// The type that this price is for. A server that someone rescales pays the price of that day.
+pub const PRICED_TYPE_MARK: &str = "davit/priced-type";
 /// The end of 15 June 2026, the day of the last rise before servers were marked with their price.
 const PRICE_RISE: Timestamp = Timestamp::constant(1_781_568_000, 0);
 const PROTECTED: &str = "the server is protected against deletion; turn that off in Hetzner's \
@@ -159,6 +161,11 @@ impl Project {
 }
 
 fn bought_at(server: &Server) -> Option<f64> {
+    let priced_type = server.labels.get(PRICED_TYPE_MARK);
+    if priced_type.is_some_and(|name| *name != *server.server_type.name) {
+        return None;
+    }
+
     let price: f64 = server.labels.get(PRICE_MARK)?.parse().ok()?;
     (price.is_finite() && price > 0.0).then_some(price)
 }

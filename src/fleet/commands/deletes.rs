@@ -223,7 +223,13 @@ fn broken_minimum(view: View, id: &str, batch: &Batch) -> Option<String> {
     // A machine under repair does nothing for the minimum, and may hold the room for a new one.
     let is_dead = |key| {
         let progress = view.replacements.get(key).and_then(Row::under_way);
-        progress.is_some_and(|it| it.step == Step::Draining && it.reason == Reason::Unready)
+        let is_retiring = view
+            .machines
+            .get(key)
+            .is_some_and(|entry| entry.is_retiring);
+        is_retiring
+            && progress
+                .is_some_and(|step| step.step == Step::Draining && step.reason == Reason::Unready)
     };
     let counts = |key| view.machines.get(key).is_some_and(Entry::is_live) && !is_dead(key);
     let leaving = batch.iter().filter(|(key, fake)| !fake && counts(*key));

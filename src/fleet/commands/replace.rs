@@ -153,6 +153,9 @@ impl Fleet {
             None => self.overlay_without_nodes(),
         };
 
+        for name in self.view().nodes_to_forget() {
+            self.cluster.forget_deleted_node(&name);
+        }
         overlay.retiring.extend(self.view().abandoned_machines());
         self.machines
             .set_retiring(std::mem::take(&mut overlay.retiring));

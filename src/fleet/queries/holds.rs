@@ -5,17 +5,14 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::{GroupView, View};
-use crate::fleet::nodes::Identified;
 use crate::fleet::{Entry, GroupState, Key, NodeRef, Stage};
 use crate::model::Options;
 
 /// More machines than any group can have.
 const HELD_MINIMUM: u32 = 1_000_000;
-/// Someone who deletes a Node in order to restart its kubelet has this long to do so.
-const TIME_TO_REGISTER_AGAIN: SignedDuration = SignedDuration::from_secs(45);
 const HOUR: u64 = 3600;
 /// Each hold restarts the autoscaler's timer, so a Node that is not ready would never last its longer
 /// time. One hour in so many leaves that time too.
@@ -66,33 +63,6 @@ impl View<'_> {
         group.spec.pool
             && (group.is_resizing || self.clouds.is_busy(&group.spec.cloud))
             && !self.entries_in(group).any(is_removed)
-    }
-
-    /// The machines that still run, though someone has deleted their Node a while ago.
-    ///
-    /// A kubelet registers only when it starts, so the autoscaler would wait a whole provision time
-    /// for them. As retiring machines they get a short one.
-    pub(in crate::fleet) fn abandoned_machines(self) -> Vec<Key> {
-        let mut keys = Vec::new();
-        for (node, deleted_at) in self.cluster.deleted_nodes() {
-            if self.calendar.duration_since(*deleted_at) >= TIME_TO_REGISTER_AGAIN
-                && let Identified::Entry { key, .. } = self.identify(node)
-                && let Some(entry) = self.machines.get(key)
-                && self.has_lost_node(entry)
-                && !self.groups.is_pool(&entry.group)
-                && self.local_volume_of(entry).is_none()
-            {
-                keys.push(key);
-            }
-        }
-        keys
-    }
-
-    /// Whether it is a live machine whose Node the autoscaler has shown, and no longer does.
-    pub fn has_lost_node(self, entry: &Entry) -> bool {
-        entry.is_live()
-            && entry.node.sighting.is_some()
-            && entry.node_in(self.nodes.current()).is_none()
     }
 
     /// When the machine's hold ends, if it has one.

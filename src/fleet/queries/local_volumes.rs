@@ -18,7 +18,7 @@ impl<'a> View<'a> {
     /// The volume that keeps a machine from scale-down and replacement.
     pub fn local_volume_of(self, entry: &Entry) -> Option<&'a Volume> {
         let name = entry.node_name();
-        self.local_volume_on(entry, &name, self.cluster.node(&name))
+        self.local_volume_on(entry, &name, self.cluster.last_known_node(&name))
     }
 
     pub(super) fn local_volume_on(
@@ -48,7 +48,7 @@ impl<'a> View<'a> {
         self.protects_volumes_of(entry) && Kind::FOR_LOCAL_VOLUMES.iter().any(is_on_its_way)
     }
 
-    fn protects_volumes_of(self, entry: &Entry) -> bool {
+    pub(super) fn protects_volumes_of(self, entry: &Entry) -> bool {
         let group = self.groups.get(&entry.group);
         entry.machine().is_some() && group.is_some_and(|group| group.spec.holds.local_volumes)
     }

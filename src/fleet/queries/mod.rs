@@ -2,6 +2,7 @@
 
 mod bounds;
 mod controls;
+mod deleted_nodes;
 mod holds;
 mod instances;
 mod local_volumes;

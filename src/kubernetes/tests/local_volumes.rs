@@ -89,6 +89,28 @@ async fn only_a_claimed_volume_on_the_machine_itself_holds_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_volume_that_selects_a_label_still_holds_its_machine_long_after_the_node_is_deleted() {
+    let (mut rig, machine) = Rig::with_one_node(json!({})).await;
+    rig.cluster.world().edit_node(&machine.name, |node| {
+        node.labels = [("disk", "ssd")].into_iter().collect()
+    });
+    rig.put_volume(volume("disk", "ssd", json!({})));
+    rig.run(5).await;
+
+    rig.cluster.world().nodes.clear();
+    rig.run(3600).await;
+
+    let nodes = [unregistered(&machine)];
+    let refusal = rig.engine.delete_nodes(AUTOSCALER, "a", &nodes);
+    assert!(
+        refusal
+            .unwrap_err()
+            .to_string()
+            .contains("PersistentVolume db")
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_volume_of_an_ephemeral_claim_holds_nothing() {
     let (mut rig, machine) = Rig::with_one_node(json!({})).await;
     let owner =

@@ -118,3 +118,19 @@ fn a_pause_puts_a_replacement_back_and_its_successor_is_used_afterwards() {
         assert_eq!(world.successors(), [1]);
     }
 }
+
+#[test]
+fn a_removal_that_the_minimum_blocks_does_not_keep_a_node_from_its_repair() {
+    let mut world = with_pods(&[1, 1, 1, 1]);
+    world.spec.min_size = 4;
+    world.spec.replace = Some(Policy {
+        unready_for: Some(5 * MINUTE),
+        ..Policy::default()
+    });
+    world.state(0).is_unwanted = true;
+
+    world.report(0, false);
+    world.pass(6 * MINUTE);
+
+    assert_eq!(world.successors(), [4]);
+}

@@ -104,3 +104,19 @@ fn nothing_is_restarted_where_that_cannot_help_or_is_off() {
     let shared = roll(|world, pod| give_volume(world, pod, true));
     assert_eq!(shared.plan.restarts.len(), 1);
 }
+
+#[test]
+fn after_a_restart_that_never_ends_the_budget_blocks_the_next_try() {
+    let mut world = roll(|world, _| {
+        let name = ObjectName::new("shop", "cart");
+        world.cluster.budgets.insert(name, Budget::default());
+    });
+    world.restarts.insert(only(), true);
+
+    world.pass(60 * MINUTE);
+    world.remove(1);
+    world.pass(300 * MINUTE);
+
+    assert!(matches!(world.wait(0), Wait::Disruptions(_)));
+    assert_eq!(world.successors(), [1]);
+}

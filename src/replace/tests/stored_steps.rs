@@ -64,6 +64,19 @@ fn an_inherited_order_keeps_its_name() {
 }
 
 #[test]
+fn an_inherited_order_is_placed_elsewhere_only_once_the_first_would_have_been_listed() {
+    let mut world = drifted(rolling(1), 1);
+    let elsewhere = json!({"step": "ordering", "member": "a-4-hel1"});
+    annotate(&mut world, 0, "a-0123456789ab", elsewhere);
+
+    world.settle();
+    assert!(world.successors().is_empty());
+
+    world.pass(2 * MINUTE);
+    assert_eq!(world.successors(), [1]);
+}
+
+#[test]
 fn several_old_machines_may_share_one_successor_which_is_held_until_the_last_has_gone() {
     let mut world = drifted(rolling(1), 2);
     world.settle();

@@ -45,6 +45,7 @@ async fn one_call_carries_every_setting() {
             "davit/node-group": "Pool_A",
             "davit/user-data": "0123456789abcdef",
             "davit/price": "0.01",
+            "davit/priced-type": "cx23",
             "tier": "8",
         },
     });

@@ -76,3 +76,43 @@ async fn a_saving_adds_up_while_its_successor_runs_and_one_that_is_too_small_is_
     // The cloud bills 600 of a month's 730 hours.
     assert_near(rig.group_report().saved - before, 3.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_leaves_the_config_for_a_while_is_not_billed_twice() {
+    let of_group = |name| config(&[], &[group(name, json!({}))]);
+    let mut rig = Rig::start(of_group("a")).await;
+    rig.boot("a", 1).await;
+    rig.run(10 * MINUTE).await;
+    let first_hour = rig.group_report().billed;
+
+    for name in ["b", "a"] {
+        rig.reload(of_group(name)).await;
+        rig.run(10 * MINUTE).await;
+    }
+
+    assert!(first_hour > 0.0);
+    assert_near(rig.group_report().billed, first_hour);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_price_of_the_purchase_counts_only_for_the_type_that_was_bought() {
+    let mut rig = Rig::start(config(&[], &[group("a", json!({}))])).await;
+    let machine = rig.boot("a", 1).await.remove(0);
+    let listed = rig.group_report().hourly_cost;
+
+    for (bought_as, expected) in [("cpx22", 0.002), ("cx23", listed)] {
+        let labels = [
+            ("davit/cluster", &*rig.engine.config().cluster.to_string()),
+            ("davit/node-group", "a"),
+            ("davit/price", "0.001"),
+            ("davit/priced-type", bought_as),
+        ];
+        assert!(
+            rig.cloud
+                .relabel_server(machine.id.parse().unwrap(), &labels)
+        );
+        rig.run(20 * MINUTE).await;
+
+        assert_near(rig.group_report().hourly_cost, expected);
+    }
+}

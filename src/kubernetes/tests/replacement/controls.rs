@@ -7,7 +7,7 @@ use super::*;
 use crate::fleet::{Kind, Record};
 use crate::model::Controls;
 use crate::scheduling::ObjectName;
-use crate::status::{MachineReport, PendingPods, PodsReport};
+use crate::status::{AutoscalerReport, MachineReport, PendingPods, PodsReport};
 
 const HELD: u32 = 1_000_000;
 
@@ -37,7 +37,11 @@ impl Rig {
     }
 
     fn pending(&self) -> PendingPods {
-        let report = PodsReport::of(&self.engine, &Report::of(&self.engine));
+        self.pending_under(&AutoscalerReport::default())
+    }
+
+    fn pending_under(&self, autoscaler: &AutoscalerReport) -> PendingPods {
+        let report = PodsReport::of(&self.engine, &Report::of(&self.engine), autoscaler);
         report.pending.unwrap()
     }
 }
@@ -175,6 +179,61 @@ async fn the_machine_of_a_deleted_node_goes_soon_unless_the_node_registers_again
 }
 
 #[tokio::test(start_paused = true)]
+async fn deleted_nodes_get_the_provision_time_if_they_are_many_or_may_hold_data() {
+    type Prepare = fn(&Rig, &SimMachine);
+    let shield: Prepare =
+        |rig, machine| rig.edit(machine, |node| node.is_scale_down_disabled = true);
+    let hide_volumes: Prepare = |rig, _| {
+        rig.cluster.world().forbidden.insert("persistentvolumes");
+    };
+
+    for (prepare, deleted, retiring) in [
+        ((|_, _| {}) as Prepare, 2, 2),
+        (|_, _| {}, 3, 0),
+        (shield, 1, 0),
+        (hide_volumes, 1, 0),
+    ] {
+        let (rig, machines) = Rig::controlled_with_nodes(6).await;
+        prepare(&rig, &machines[0]);
+        let mut rig = rig.crash(controlled(json!({}))).await;
+        rig.run(10 * MINUTE).await;
+
+        for machine in &machines[..deleted] {
+            rig.cluster.world().nodes.remove(&machine.name);
+        }
+        rig.run(2 * MINUTE).await;
+
+        assert_eq!(rig.engine.target_size("a-retiring"), retiring);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_outage_at_the_start_lifts_no_pause_and_a_long_one_is_reported() {
+    let rig = Rig::start(controlled(json!({}))).await;
+    rig.cluster.world().down = true;
+    let mut rig = rig.crash(controlled(json!({}))).await;
+
+    rig.run(20).await;
+    assert_eq!(rig.bounds(), [(0, 0)]);
+
+    rig.run(30).await;
+    assert_eq!(rig.bounds(), [(0, 500)]);
+    assert!(Report::of(&rig.engine).controls.problem.unwrap().expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_controls_a_request_counts_only_in_a_group_with_a_section() {
+    let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+    let groups = [group("a", json!({})), group("b", json!({"replace": {}}))];
+    rig.reload(config(&[], &groups)).await;
+
+    rig.edit(&old[0], |node| node.is_requested = true);
+    rig.run(5 * MINUTE).await;
+
+    assert_eq!(rig.cloud.server_count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn pending_pods_are_counted_by_whether_a_group_can_take_them() {
     let (mut rig, machines) = Rig::controlled_with_nodes(1).await;
     for (name, cpu) in [("small", "1"), ("large", "64"), ("large-too", "64")] {
@@ -190,6 +249,12 @@ async fn pending_pods_are_counted_by_whether_a_group_can_take_them() {
         [pending.waiting, pending.held_back, pending.unfit]
     };
     assert_eq!(counts(&rig), [1, 0, 2]);
+
+    let halted = AutoscalerReport {
+        cluster_unhealthy: true,
+        ..AutoscalerReport::default()
+    };
+    assert_eq!(rig.pending_under(&halted).held_back, 1);
 
     rig.reload(controlled(json!({"maxSize": 2}))).await;
     let last = rig.boot("a", 1).await.remove(0);

@@ -119,8 +119,15 @@ async fn a_stock_out_shows_in_the_cluster_once_the_rights_are_granted() {
     let changes = json!({"location": ["fsn1", "nbg1"]});
     let mut config = world.config(&[hetzner_group("general", changes)]);
     // The chart would otherwise grant the right to list Nodes, which these features need.
-    config["kubernetes"] =
-        json!({"readTaints": false, "deleteNodes": false, "learnCapacity": false});
+    for feature in [
+        "readTaints",
+        "deleteNodes",
+        "learnCapacity",
+        "countPods",
+        "controls",
+    ] {
+        config["kubernetes"][feature] = false.into();
+    }
     config["nodeGroups"][0]["protectLocalVolumes"] = false.into();
     let (davit, _autoscaler) = start(&world, &config).await;
 

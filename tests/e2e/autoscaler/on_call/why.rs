@@ -231,6 +231,17 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
         world.create(&pods).await;
         world.wait_until_running(&pods).await;
     }
+    let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": true});
+    let container =
+        json!({"name": "agent", "image": "agent", "resources": {"requests": {"cpu": "250m"}}});
+    let agent = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "agent", "ownerReferences": [owner]},
+        "spec": {"nodeName": node("busy"), "containers": [container]},
+    });
+    world.plane.apply(&agent.to_string());
+
     let not_safe = "cluster-autoscaler.kubernetes.io/safe-to-evict=false";
     world
         .plane
@@ -240,6 +251,12 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
         .plane
         .kubectl(&["annotate", "node", &node("shielded"), disabled]);
     create_volume(&world, "local", ["kubernetes.io/hostname", &node("data")]);
+    wait_for_words(
+        &world,
+        &format!("why node {}", node("idle")),
+        "no autoscaler is calling",
+    )
+    .await;
     let _autoscaler = replica.start_autoscaler();
 
     for (group, words) in [
@@ -247,7 +264,8 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
             "pinned",
             "pod default/pinned-0 is annotated as not safe to evict",
         ),
-        ("busy", "request 75% of its CPU"),
+        // The chart has the DaemonSet's 250m left out, so it is 1500m of 1750m.
+        ("busy", "request 86% of its CPU"),
         (
             "alone",
             "pod default/alone-0 has no other Node to go to, for its node selector on pool",
