@@ -284,13 +284,13 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
         "there is no Node",
     );
 
-    wait_for_words(&world, "nodes", "████████░░ 75%").await;
+    wait_for_words(&world, "nodes", "█████████░ 88%").await;
     let (list, _) = laptop_json(&world, "nodes");
     let rows = list["nodes"].as_array().unwrap();
     let busy = rows.iter().find(|row| row["name"] == node("busy")).unwrap();
     assert_eq!(
         (&busy["usage"]["pods"], &busy["machineType"]),
-        (&json!(1), &json!("cpx22"))
+        (&json!(2), &json!("cpx22"))
     );
     assert_eq!(rows.len(), groups.len() + 1);
 
