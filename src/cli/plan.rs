@@ -91,9 +91,13 @@ async fn load(source: &ConfigSource, davit: &Whereabouts) -> anyhow::Result<Conf
     let absent = printable(&absent.iter().join(", "));
     eprintln!("Reading from the Secrets of davit's pod what is not here: {absent}");
     let credentials = davit.credentials(&cluster).await;
-    let credentials = credentials.context("provide those here, or let davit read them there")?;
+    let credentials = credentials.context(
+        "cannot read them; set the token's variable and put the files beside the config",
+    )?;
 
-    text.surroundings.variables.extend(credentials.variables);
+    for (name, value) in credentials.variables {
+        text.surroundings.variables.entry(name).or_insert(value);
+    }
     let inputs = Inputs::with_stand_ins(credentials.files);
     Ok(text.parse(Purpose::Ordering, &inputs)?)
 }

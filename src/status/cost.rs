@@ -41,13 +41,7 @@ pub(super) fn table(report: &Report) -> Table {
         };
         let cost = (group.hourly_cost, group.monthly_cost);
         let cost = group.is_priced().then_some(cost);
-        add(
-            &*group.name,
-            cost,
-            group.max_hourly_cost,
-            &group.next,
-            state,
-        );
+        add(&group.name, cost, group.max_hourly_cost, &group.next, state);
     }
 
     if !report.groups.is_empty() {
