@@ -224,6 +224,14 @@ fn choose_start<'a>(
     if verdict.fits()
         && let Some(start) = earlier_successor?
     {
+        // The replica in charge before may have ordered another, which the cloud does not list yet.
+        let notes = planner.memory.notes(old.key());
+        let has_other_order = notes.stored.as_ref().is_some_and(|earlier| {
+            matches!(earlier.step, Step::Ordering { .. }) && earlier.successor != start.1
+        });
+        if has_other_order && notes.listing_may_lag(cx.now) {
+            return Err(Wait::Cloud);
+        }
         return Ok(start);
     }
     order(cx, old, reason, verdict.member(cx)?, load, planner)

@@ -34,7 +34,8 @@ impl Fleet {
         self.leadership.note_stall(self.cx.now);
         let length = self.cx.now - began;
         (self.cx).tell(Subject::default(), EventKind::Stalled { length });
-        self.machines.distrust_deletes(began, length > LONG_STALL);
+        self.machines
+            .distrust_deletes(began, length > LONG_STALL, &mut self.cx);
         if length > LONG_STALL && self.leadership.is_active(self.cx.now) {
             let fresh_after = self.request_fresh_view();
             self.clouds.require_view_after(fresh_after);

@@ -112,8 +112,12 @@ impl Fleet {
     /// Gives up the places of the absent machines that have no Node.
     fn release_absent(&mut self) {
         let view = self.view();
+        // Another client's Refreshes show no Node, which must not open a cloud that may be another project.
+        let shows_nodes = self.leadership.is_led_by_autoscaler();
         let absent = self.machines.unsettled().keys_where(|entry| {
-            entry.absence().is_some()
+            entry
+                .absence()
+                .is_some_and(|absence| shows_nodes || *absence != Absence::OtherCredentials)
                 && entry.is_live()
                 && (view.member_of(entry))
                     .is_some_and(|it| !entry.is_on_its_way(it.spec.provision_time(), self.cx.now))

@@ -124,8 +124,15 @@ impl Machines {
     }
 
     /// After a stall, the asker's word no longer shows that it still wants these deletes.
-    pub fn distrust_deletes(&mut self, stall_began: Instant, all: bool) {
+    pub fn distrust_deletes(&mut self, stall_began: Instant, all: bool, cx: &mut Context) {
         for key in self.unsettled().keys_where(Entry::awaits_delete) {
+            // Another replica may have finished a half-made machine meanwhile, and pods may run on it.
+            let is_half_made =
+                |entry: &Entry| entry.delete_request().is_none() && can_be_cancelled(entry);
+            if all && self.get(key).is_some_and(is_half_made) {
+                self.cancel_delete(key, STALLED, cx);
+            }
+
             self.update_request(key, |request| {
                 request.needs_taint |= all || stall_began < request.at + UNANSWERED;
             });

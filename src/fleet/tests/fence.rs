@@ -98,6 +98,22 @@ fn a_short_stall_spares_an_answered_delete_and_a_long_one_does_not() {
 }
 
 #[test]
+fn a_long_stall_ends_the_delete_of_a_half_made_machine_that_another_replica_may_have_finished() {
+    for (seconds, clearance) in [(6, Clearance::Go), (47, Clearance::Cancelled)] {
+        let mut rig = Rig::new([simple()], vec![]);
+        rig.increase("a", 1).unwrap();
+        rig.accept("create");
+        rig.refuse("finish", error(Class::Failed));
+
+        stall(&mut rig, seconds);
+        rig.idle(1);
+        rig.call();
+
+        assert_eq!(rig.fence(), clearance);
+    }
+}
+
+#[test]
 fn requests_that_are_read_right_after_a_stall_change_nothing() {
     let mut rig = Rig::new([simple()], running(1));
     stall(&mut rig, 8);

@@ -91,3 +91,18 @@ fn a_settled_fleet_plans_nothing_until_its_next_probe() {
     rig.run(10, &[]);
     assert_eq!(rig.reads[0], "probe");
 }
+
+#[test]
+fn a_probes_refreshes_do_not_open_a_cloud_that_may_be_another_project() {
+    let mut rig = Rig::new([simple()], running(1));
+    rig.run(MINUTE, &[node_of("1")]);
+    rig.cloud.clear();
+    rig.change_credentials(2);
+    rig.run(20 * MINUTE, &[node_of("1")]);
+
+    rig.hang_up();
+    rig.idle(MINUTE);
+    rig.run(MINUTE, &[]);
+
+    assert!(rig.increase("a", 1).is_err());
+}

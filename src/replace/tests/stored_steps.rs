@@ -77,6 +77,21 @@ fn an_inherited_order_is_placed_elsewhere_only_once_the_first_would_have_been_li
 }
 
 #[test]
+fn an_earlier_successor_is_not_taken_up_while_an_inherited_order_may_yet_be_listed() {
+    let mut world = drifted(rolling(1), 1);
+    world.settle();
+    world.join(1);
+
+    annotate(&mut world, 0, "a-0123456789ab", ordering());
+    world.restart();
+    world.settle();
+    assert!(world.retiring().is_empty());
+
+    world.pass(2 * MINUTE);
+    assert_eq!((world.retiring(), world.successors()), (vec![0], vec![1]));
+}
+
+#[test]
 fn several_old_machines_may_share_one_successor_which_is_held_until_the_last_has_gone() {
     let mut world = drifted(rolling(1), 2);
     world.settle();
