@@ -32,7 +32,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 #[track_caller]
 fn assert_real_names(query: &str) -> BTreeSet<String> {
     const PROMQL: &str = "absent and by count histogram_quantile increase label_values \
-        last_over_time max min offset on or rate sum time unless vector";
+        last_over_time max max_over_time min offset on or rate sum time unless vector";
     let outside_quotes: Vec<&str> = query.split('"').step_by(2).collect();
     let mut unknown: BTreeSet<&str> = outside_quotes.into_iter().flat_map(words).collect();
 
