@@ -82,8 +82,8 @@ struct Look {
 
 pub async fn run(action: Action, args: Args) -> anyhow::Result<Outcome> {
     let cluster = args.davit.cluster().await?;
-    let status = args.davit.find().await?.status;
     let name = args.node.strip_prefix("node/").unwrap_or(&args.node);
+    let status = status_with_node(&args, name).await?;
     let machine = find_machine(&status, name)?;
     let node = machine.node.clone().with_context(|| {
         format!("the machine {name} has no Node to drain; `davit why node {name}` says what becomes of it")
@@ -117,6 +117,22 @@ pub async fn run(action: Action, args: Args) -> anyhow::Result<Outcome> {
         .print(&receipt, |receipt| printable(&receipt.text()) + "\n")?;
     let is_unfinished = matches!(receipt.state, State::Blocked | State::TimedOut);
     Ok(Outcome::needs_attention_if(is_unfinished))
+}
+
+/// davit learns of a Node that has just joined only in the autoscaler's next loop.
+async fn status_with_node(args: &Args, name: &str) -> anyhow::Result<Status> {
+    const LONGEST_LOOP: Duration = Duration::from_secs(15);
+    let began = Instant::now();
+
+    loop {
+        let status = args.davit.find().await?.status;
+        let machine = find_machine(&status, name)?;
+        let may_have_joined = machine.node.is_none() && machine.joining;
+        if !may_have_joined || began.elapsed() >= LONGEST_LOOP {
+            return Ok(status);
+        }
+        sleep(POLL_EVERY).await;
+    }
 }
 
 fn find_machine<'a>(status: &'a Status, name: &str) -> anyhow::Result<&'a MachineReport> {

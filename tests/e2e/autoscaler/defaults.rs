@@ -183,7 +183,13 @@ async fn a_merge_survives_a_crash_after_each_drain() {
 
     site.wait_for(&Pods::new("app0", 1), "1 cx43").await;
     let taints = ["get", "nodes", "--output=jsonpath={..taints}"];
-    assert!(!site.world.plane.kubectl(&taints).contains("davit-"));
+    // The last old Node outlives its machine by a moment.
+    eventually_within(Duration::from_secs(15), "the taints to go", async || {
+        let found = site.world.plane.kubectl(&taints);
+        ensure!(!found.contains("davit-"), "{found}");
+        Ok(())
+    })
+    .await;
     assert_eq!(site.world.hetzner.accepted_create_count(), 5);
     assert_eq!(site.world.eviction_count(), 4);
 }
