@@ -99,16 +99,14 @@ impl NodeRow {
                 states.push(format!("replacement: {}", row.step));
             }
 
-            let member = members
-                .get(&machine.member)
-                .copied()
-                .cloned()
-                .unwrap_or_default();
+            let member = members.get(&machine.member);
+            let kind = member.map(|member| (member.machine_type.clone(), member.location.clone()));
+            let (machine_type, location) = kind.unwrap_or_default();
             rows.push(Self {
                 name: machine.node.as_ref().unwrap_or(&machine.name).clone(),
                 group: Some(machine.group.clone()),
-                machine_type: member.machine_type,
-                location: member.location,
+                machine_type,
+                location,
                 created: machine.since,
                 hourly_price: machine.hourly_price,
                 monthly_price: machine.monthly_price,

@@ -79,7 +79,7 @@ impl Requested {
 }
 
 impl Usage {
-    pub fn of<'a>(node: &Node, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
+    fn of(node: &Node, pods: &[Pod]) -> Self {
         let mut usage = Self::default();
         usage.cpu.allocatable = node.allocatable.get("cpu").as_f64();
         usage.memory.allocatable = node.allocatable.get("memory").as_f64();
