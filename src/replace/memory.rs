@@ -37,6 +37,8 @@ pub struct Notes {
     is_met: bool,
     /// The step on its Node, if davit wrote that.
     pub stored: Option<Box<Progress>>,
+    /// The Node's count of changes to its step, at the last plan.
+    step_changes: u32,
     /// The steps that have been sent to its Node since that one.
     proposed: Vec<Progress>,
     /// Its removal has been sent too.
@@ -176,7 +178,14 @@ impl Notes {
         if is_first_sight && shown.is_none() && node.state.marking.is_outdated {
             self.awaits_listing_until = Some(later(in_charge_since, HANDOVER));
         }
+
+        let changes = node.state.step_changes.saturating_sub(self.step_changes);
+        self.step_changes = node.state.step_changes;
         if *shown == self.stored {
+            // A step that came and went between two plans may have been another replica's order.
+            if changes > 1 && !is_first_sight {
+                self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
+            }
             return;
         }
 

@@ -41,6 +41,8 @@ pub struct NodeState {
     /// Someone else has taken it out of the load balancers.
     pub is_excluded_by_others: bool,
     pub marking: Marking,
+    /// How often the watch has seen its step change.
+    pub step_changes: u32,
 }
 
 /// The end of a Node's last outage.
@@ -84,6 +86,11 @@ impl NodeState {
     ///
     /// A Node's own time restarts when it goes from False to Unknown, and it may lie in the future.
     pub fn follow(&mut self, earlier: Option<&Self>, now: Timestamp) {
+        if let Some(earlier) = earlier {
+            let has_changed = earlier.marking.progress != self.marking.progress;
+            self.step_changes = earlier.step_changes.saturating_add(has_changed.into());
+        }
+
         if let Some(earlier) = earlier
             && earlier.is_ready() == self.is_ready()
         {

@@ -267,3 +267,27 @@ fn after_another_replicas_step_nothing_is_bought_until_the_cloud_answers() {
     world.settle();
     assert_eq!(world.successors().len(), 1);
 }
+
+#[test]
+fn an_order_that_came_and_went_between_two_plans_delays_the_next() {
+    let mut world = World::new(rolling(1), &["fsn1"]);
+    world.fill(0, 1, 2);
+    world.settle();
+    world.pass(MINUTE);
+
+    let now = world.now;
+    let without_step = world.state(0).clone();
+    annotate(&mut world, 0, "a-0123456789ab", ordering());
+    world.state(0).follow(Some(&without_step), now);
+    let with_step = world.state(0).clone();
+    world.state(0).marking.progress = None;
+    world.state(0).follow(Some(&with_step), now);
+
+    world.user_data = "second".into();
+    world.settle();
+    assert_eq!(*world.wait(0), Wait::ForeignStep);
+    assert!(world.successors().is_empty());
+
+    world.pass(2 * MINUTE);
+    assert_eq!(world.successors(), [1]);
+}
