@@ -191,7 +191,7 @@ impl Notes {
 
         let proposed = std::mem::take(&mut self.proposed);
         let has_proposed_removal = std::mem::take(&mut self.has_proposed_removal);
-        let was_under_way = self.stored.take().is_some_and(|step| step.is_under_way());
+        let under_way = self.stored.take().filter(|step| step.is_under_way());
         self.inherited = None;
         self.has_ordered = false;
         self.released_since = None;
@@ -199,13 +199,17 @@ impl Notes {
 
         // An operator may remove a pause. Removing a step under way would restart its deadlines.
         let Some(step) = shown else {
-            if was_under_way && !has_proposed_removal {
+            if under_way.is_some() && !has_proposed_removal {
                 self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
             }
             return;
         };
 
+        // No replica orders another successor in the middle of a replacement.
+        let changes_successor = step.is_under_way()
+            && under_way.is_some_and(|earlier| earlier.successor != step.successor);
         let may_be_inherited = node.state.created <= in_charge_since
+            && !changes_successor
             && (is_first_sight || now < later(in_charge_since, HANDOVER));
         if proposed.contains(step) {
             self.stored = Some(step.clone());

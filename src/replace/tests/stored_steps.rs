@@ -291,3 +291,20 @@ fn an_order_that_came_and_went_between_two_plans_delays_the_next() {
     world.pass(2 * MINUTE);
     assert_eq!(world.successors(), [1]);
 }
+
+#[test]
+fn a_node_that_renames_its_successor_just_after_a_handover_gets_no_second_one() {
+    let mut world = drifted(rolling(1), 1);
+    world.spec.min_size = 1;
+    world.settle();
+    let unlisted = world.machines.pop().unwrap();
+
+    annotate(&mut world, 0, "a-0123456789ab", ordering());
+    world.settle();
+    assert_eq!(*world.wait(0), Wait::ForeignStep);
+    assert!(world.successors().is_empty());
+
+    world.machines.push(unlisted);
+    world.pass(2 * MINUTE);
+    assert_eq!(world.successors(), [1]);
+}
