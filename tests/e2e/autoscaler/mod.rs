@@ -17,3 +17,4 @@ mod once;
 mod replacement;
 mod sizes;
 mod take_over;
+mod tutorial;

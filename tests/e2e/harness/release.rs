@@ -16,6 +16,7 @@ const NAMESPACE: &str = "scaling";
 
 pub struct Release<'a> {
     world: &'a World,
+    namespace: String,
     /// What helm printed.
     pub notes: String,
 }
@@ -55,7 +56,19 @@ impl<'a> Release<'a> {
             .arg(CHART);
         let notes = run_with_input(&mut helm, &values.to_string()).success();
         world.note("the chart is installed");
-        Self { world, notes }
+        Self {
+            notes,
+            ..Self::installed(world, NAMESPACE)
+        }
+    }
+
+    /// A release that someone else installs.
+    pub fn installed(world: &'a World, namespace: &str) -> Self {
+        Self {
+            world,
+            namespace: namespace.to_owned(),
+            notes: String::new(),
+        }
     }
 
     /// Runs `helm upgrade` with the same values.
@@ -66,7 +79,7 @@ impl<'a> Release<'a> {
             "davit",
             "--reuse-values",
             "--namespace",
-            NAMESPACE,
+            &self.namespace,
         ]);
         run(helm.arg(CHART)).success();
     }
@@ -82,7 +95,7 @@ impl<'a> Release<'a> {
     }
 
     pub fn kubectl(&self, args: &[&str]) -> String {
-        let args = [&["--namespace", NAMESPACE], args].concat();
+        let args = [&["--namespace", &self.namespace], args].concat();
         self.world.plane.kubectl(&args)
     }
 
@@ -100,13 +113,17 @@ impl<'a> Release<'a> {
             Ok(placed)
         })
         .await;
-        std::array::from_fn(|index| Replica {
+        std::array::from_fn(|index| self.replica(pods[index].clone()))
+    }
+
+    pub fn replica(&'a self, pod: Value) -> Replica<'a> {
+        Replica {
             release: self,
-            pod: pods[index].clone(),
+            pod,
             grpc: format!("127.0.0.1:{}", free_port()),
             http: format!("127.0.0.1:{}", free_port()),
             expander: format!("127.0.0.1:{}", free_port()),
-        })
+        }
     }
 
     /// The names and contents of the files of a volume, or of one source of a projected volume.
@@ -153,6 +170,8 @@ impl Replica<'_> {
             &self.pod["spec"]["volumes"],
         );
         command.env("KUBECONFIG", self.kubeconfig());
+        // A config that names no endpoint would otherwise lead to the real cloud.
+        command.env("HCLOUD_ENDPOINT", &world.hetzner_api.endpoint);
         let (grpc, http) = (self.grpc.clone(), self.http.clone());
         Davit::start_at(world, self.name(), command, grpc, http).await
     }
@@ -181,8 +200,12 @@ impl Replica<'_> {
         Autoscaler::spawn(world, &format!("{}-autoscaler", self.name()), command)
     }
 
-    /// Writes the files that `container` mounts, and gives `command` its arguments and variables.
-    pub fn configure(&self, command: &mut Command, container: &Value, volumes: &Value) {
+    /// Brings the files of davit's container up to date, as a kubelet does from time to time.
+    pub fn update_files(&self) {
+        self.write_files(self.container("davit"), &self.pod["spec"]["volumes"]);
+    }
+
+    fn write_files(&self, container: &Value, volumes: &Value) {
         for mount in items(&container["volumeMounts"]) {
             let volume = items(volumes).find(|volume| volume["name"] == mount["name"]);
             let folder = format!("{}{}", self.name(), text(&mount["mountPath"]));
@@ -192,11 +215,21 @@ impl Replica<'_> {
                 if name == "cloud-config.yaml" {
                     content = self.remap(&content);
                 }
-                self.release
+
+                // A running davit must never read half of a file.
+                let draft = self
+                    .release
                     .world
-                    .write(&format!("{folder}/{name}"), content);
+                    .write(&format!("{folder}/.draft"), content);
+                std::fs::rename(&draft, draft.with_file_name(name)).unwrap();
             }
         }
+    }
+
+    /// Writes the files that `container` mounts, and gives `command` its arguments and variables.
+    pub fn configure(&self, command: &mut Command, container: &Value, volumes: &Value) {
+        self.write_files(container, volumes);
+
         command.args(items(&container["args"]).map(|arg| self.remap(text(arg))));
         for variable in items(&container["env"]) {
             command.envs(
@@ -241,7 +274,7 @@ impl Replica<'_> {
     fn kubeconfig(&self) -> std::path::PathBuf {
         let account = text(&self.pod["spec"]["serviceAccountName"]);
         let plane = &self.release.world.plane;
-        plane.service_account_kubeconfig(NAMESPACE, account)
+        plane.service_account_kubeconfig(&self.release.namespace, account)
     }
 }
 
