@@ -1,9 +1,11 @@
-# For an umbrella chart's `condition`. The chart itself does not read it.
+# The comment directly above a value is its description in docs/reference/chart-values.md.
+
+# For the `condition` of an umbrella chart. This chart does not read the value.
 enabled: true
 
-# davit's config file, unchanged: as a map here, or as text with `--set-file config=davit.yaml`.
-# It is stored in a ConfigMap, so keep tokens in files from the Secrets below. Required.
-# In a map, quote text that looks like a number or a boolean, such as "8", "1.10" or "true".
+# Required. davit's config file, either as a map or as text from `--set-file config=davit.yaml`. The
+# chart stores it in a ConfigMap, so keep tokens in the Secrets under `credentials`. In a map, quote
+# text that looks like a number or a boolean, such as `"8"`, `"1.10"` or `"true"`.
 config:
 #  version: 1
 #  cluster: prod
@@ -19,205 +21,251 @@ config:
 #      userDataFile: join.yaml
 
 credentials:
-  # A Secret whose keys appear as files beside the config. HCLOUD_TOKEN is also a variable.
+  # The Secret with the cloud's credentials. Each of its keys appears as a file beside the config. The
+  # key `HCLOUD_TOKEN` also becomes an environment variable.
   existingSecret: ""
-  # More Secrets whose keys appear there, such as one with user data.
+  # The names of more Secrets whose keys appear beside the config, such as one with user data.
   extraSecrets: []
 
-# Pods to run. The autoscaler's leader election picks the one that acts; davit alone runs as one.
+# The number of pods. The autoscaler's leader election picks the one that acts. With
+# `autoscaler.enabled: false`, at most 1.
 replicas: 1
 
 image:
-  # Where you pushed davit's image.
+  # The repository to which you pushed davit's image.
   repository: davit
-  # Empty means the chart's appVersion.
+  # The image's tag. If empty, the chart's `appVersion`.
   tag: ""
-  # Pins the image, as sha256:<hex>.
+  # Pins the image to a digest, written as `sha256:HEX`.
   digest: ""
+  # The image's pull policy.
   pullPolicy: IfNotPresent
 
-# For both images, as [{name: <Secret>}].
+# Pull Secrets for all images, written as `[{name: SECRET}]`.
 imagePullSecrets: []
 
 log:
-  # text or json.
+  # The format of davit's log: `text` or `json`.
   format: text
-  # error, warn, info, debug or trace.
+  # The least severe level that davit logs: `error`, `warn`, `info`, `debug` or `trace`.
   level: info
 
-# For davit's container.
+# The requests and limits of davit's container.
 resources:
   requests: {cpu: 20m, memory: 64Mi}
   limits: {memory: 256Mi}
 
-# More variables for davit's container, such as HTTPS_PROXY.
+# More environment variables for davit's container, such as `HTTPS_PROXY` or `SSL_CERT_FILE`.
 extraEnv: []
+# ConfigMaps and Secrets from which davit's container takes environment variables.
 envFrom: []
 # More volumes for the pod.
 extraVolumes: []
-# More mounts for davit's container.
+# Mounts of `extraVolumes` in davit's container.
 extraVolumeMounts: []
+# More containers for the pod.
 extraContainers: []
-# More manifests, as maps or as text. They are templates.
+# More manifests for the release, as maps or as text. Helm renders them as templates.
 extraObjects: []
 
-# Laid over the probes of davit's container.
+# Merged over the liveness probe of davit's container.
 livenessProbe: {}
+# Merged over the readiness probe of davit's container.
 readinessProbe: {}
+# Adds a startup probe to davit's container. By default it calls the same route as the liveness probe.
 startupProbe: {}
-# Empty means a rolling update where leader election makes that safe, and else Recreate.
+# The Deployment's strategy. If empty, `RollingUpdate` when the autoscaler runs in the pod with leader
+# election and without `hostNetwork`, and otherwise `Recreate`.
 updateStrategy: {}
 
 headroom:
-  # Placeholder pods that keep room free, by the name of a group. They select the group's labels,
-  # unless you add a nodeSelector, and tolerate its taints.
+  # Placeholder pods that keep capacity free, by group name. Each entry has `replicas`, `requests` and
+  # optionally `nodeSelector`. The pods tolerate the group's taints, and by default select its labels.
   groups: {}
   #  general: {replicas: 2, requests: {cpu: 1, memory: 2Gi}}
+
   image:
+    # The image of the placeholder pods.
     repository: registry.k8s.io/pause
-    # Empty means 3.10.
+    # The image's tag. If empty, `3.10`.
     tag: ""
+    # Pins the image to a digest.
     digest: ""
+    # The image's pull policy.
     pullPolicy: IfNotPresent
 
 autoscaler:
-  # Run the upstream cluster-autoscaler in davit's pod. With false, davit runs alone behind a
-  # Service with mutual TLS, and the release's notes give the values for the official chart.
+  # Runs the upstream cluster-autoscaler in davit's pod. With `false`, davit runs alone behind a Service
+  # with mutual TLS, and the release's notes give the values for the official autoscaler chart.
   enabled: true
   image:
+    # The autoscaler's image.
     repository: registry.k8s.io/autoscaling/cluster-autoscaler
-    # Empty follows the cluster's minor version. Flags follow a tag such as v1.34.5.
+    # The image's tag. If empty, the release for the cluster's minor version. The chart chooses the
+    # autoscaler's flags by the version in a tag such as `v1.34.5`.
     tag: ""
+    # Pins the image to a digest.
     digest: ""
+    # The image's pull policy.
     pullPolicy: IfNotPresent
-  # Spread new nodes over the locations of one machine type, in place of filling the first. davit
-  # then leaves the choice of sizes to least-waste.
+  # Has the autoscaler spread new nodes over the locations of one machine type. The `least-waste`
+  # expander then chooses the machine sizes in place of davit.
   balance: false
-  # Have davit keep its ranking in the priority expander's ConfigMap. False lets you bring your own.
+  # Has davit write its ranking to the priority expander's ConfigMap. With `false`, you supply that
+  # ConfigMap.
   priorityConfigMap: true
-  # The leader election's Lease. Autoscalers that share it and a namespace never act at once.
+  # The name of the Lease for leader election. Autoscalers that share a Lease never act at the same time.
   leaseName: cluster-autoscaler
-  # Flags without their dashes, such as {scale-down-unneeded-time: 5m}. They replace the chart's
-  # flag of that name, but add to its startup-taint. A list repeats the flag, as do name_1
-  # and name_2, and an empty list removes it.
+  # The autoscaler's flags without their dashes, such as `{scale-down-unneeded-time: 5m}`. Each replaces
+  # the chart's flag of that name, except that `startup-taint` adds to it. A list repeats a flag, as do
+  # the keys `NAME_1` and `NAME_2`. An empty list removes a flag.
   extraArgs: {}
+  # More environment variables for the autoscaler's container.
   extraEnv: []
+  # ConfigMaps and Secrets from which the autoscaler's container takes environment variables.
   envFrom: []
+  # Merged over the liveness probe of the autoscaler's container.
   livenessProbe: {}
+  # Merged over the readiness probe of the autoscaler's container.
   readinessProbe: {}
+  # Adds a startup probe to the autoscaler's container.
   startupProbe: {}
-  # Mounts of `extraVolumes`.
+  # Mounts of `extraVolumes` in the autoscaler's container.
   extraVolumeMounts: []
-  # Its memory grows with the number of pods in the cluster, so it has no limit.
+  # The requests and limits of the autoscaler's container. It has no memory limit, because its memory
+  # grows with the number of pods in the cluster.
   resources:
     requests: {cpu: 100m, memory: 300Mi}
 
-# Certificates for davit alone. With neither source, davit's pod makes them when it first starts and
-# keeps them in two Secrets.
+# These apply only with `autoscaler.enabled: false`. With neither certManager nor existingSecret,
+# davit's pod creates the certificates when it first starts, and stores them in two Secrets.
+
 tls:
-  # Have cert-manager issue them, from a CA that serves only this release.
+  # Has cert-manager issue the certificates for mutual TLS, from a CA that serves only this release.
   certManager: false
-  # Or a Secret with davit's tls.crt and tls.key, and the ca.crt that clients must chain to.
+  # A Secret of yours with davit's `tls.crt` and `tls.key`, and the `ca.crt` that signs its clients.
   existingSecret: ""
-  # With it, the autoscaler's Secret with the same three keys.
+  # The autoscaler's Secret with the same three keys. Required with `tls.existingSecret`.
   existingClientSecret: ""
-  # Lifetime of new certificates. It is long because the autoscaler reads its own only at start.
+  # The lifetime of new certificates. It is long because the autoscaler reads its certificate only
+  # when it starts.
   validityDays: 3650
 
 networkPolicy:
-  # Limit what may connect to the pod.
+  # Creates a NetworkPolicy that limits incoming connections to the pod.
   enabled: true
-  # Who may call davit alone. The default is the official chart's pod in this namespace.
+  # The peers that may call davit's gRPC port when davit runs alone. The default selects the official
+  # autoscaler chart's pod in the same namespace.
   grpcFrom:
     - podSelector:
         matchLabels:
           app.kubernetes.io/name: externalgrpc-cluster-autoscaler
-  # Who may read the metrics and the status page. Empty means anyone.
+  # The peers that may read the metrics and the status. If empty, anyone may.
   httpFrom: []
-  # Rules for outgoing traffic, which is otherwise left alone. The pod needs DNS, the API server and
-  # the clouds. In a namespace that denies all, [{}] allows everything.
+  # Egress rules, for a namespace that denies outgoing traffic. The pod needs DNS, the API server and
+  # the clouds, and `[{}]` allows everything. If empty, the policy does not cover egress.
   egress: []
 
 monitoring:
   serviceMonitor:
-    # Needs the Prometheus operator.
+    # Creates a ServiceMonitor for davit and the autoscaler. Needs the Prometheus operator.
     enabled: false
+    # The scrape interval.
     interval: 30s
-    # Labels that your Prometheus selects by.
+    # The labels by which your Prometheus selects ServiceMonitors.
     labels: {}
-    # Empty means the release's.
+    # The ServiceMonitor's namespace. If empty, the release's.
     namespace: ""
+    # Relabelings of the targets. The alerts select by `job` and `namespace`, so keep those two labels.
     relabelings: []
+    # Relabelings of the samples.
     metricRelabelings: []
   prometheusRule:
-    # The alerts in files/alerts.yaml. Needs the ServiceMonitor.
+    # Creates a PrometheusRule with davit's alerts. Needs the ServiceMonitor.
     enabled: false
+    # The labels by which your Prometheus selects PrometheusRules.
     labels: {}
+    # The PrometheusRule's namespace. If empty, the release's.
     namespace: ""
-    # Labels for every alert, and for single ones, such as {DavitDown: {severity: page}}.
+    # Labels to add to every alert.
     alertLabels: {}
+    # Labels for single alerts, such as `{DavitDown: {severity: page}}`.
     labelsByAlert: {}
-    # Where davit's repository can be read. Each alert's runbook_url is a page below it.
+    # The URL at which the files of davit's repository can be read. The chart puts it before each
+    # alert's `runbook_url`. A published chart has it set.
     manualUrl: ""
-    # Names of alerts to leave out.
+    # The names of alerts to leave out.
     disabledAlerts: []
   dashboard:
-    # files/dashboard.json, in a ConfigMap for Grafana's sidecar.
+    # Creates a ConfigMap with the Grafana dashboard, for Grafana's sidecar.
     enabled: false
+    # The labels by which the sidecar finds the ConfigMap.
     labels: {grafana_dashboard: "1"}
-    # The annotation grafana_folder.
+    # The value of the ConfigMap's annotation `grafana_folder`.
     folder: ""
 
 rbac:
-  # Grant what the autoscaler and the features in `config` use.
+  # Grants the RBAC permissions that the autoscaler and the features in `config` need.
   create: true
-  # More cluster-wide rules, for autoscaler features that bring their own resources.
+  # More cluster-wide rules, for autoscaler features with resources of their own, such as provisioning
+  # requests and capacity buffers.
   extraRules: []
 
 serviceAccount:
+  # Creates the pod's ServiceAccount.
   create: true
-  # Empty means the name of the release's other objects.
+  # The ServiceAccount's name. If empty, the name of the release's other objects.
   name: ""
+  # The ServiceAccount's annotations.
   annotations: {}
 
 podDisruptionBudget:
-  # Let a drain take only one replica at a time.
+  # Creates a PodDisruptionBudget that lets a drain evict one replica at a time.
   enabled: true
 
-# The pod runs on control plane nodes, which davit never scales, unless nodeSelector or
-# affinity.nodeAffinity names others. Replicas prefer different nodes unless
-# affinity.podAntiAffinity is set.
+# The pod's node selector. Under `pinToControlPlane: auto`, it replaces the pin to control plane nodes.
 nodeSelector: {}
+# The pod's affinity. Under `pinToControlPlane: auto`, a `nodeAffinity` replaces the pin to control plane
+# nodes. A `podAntiAffinity` replaces the chart's, which prefers different nodes for the replicas.
 affinity: {}
-# true keeps the pod on control plane nodes beside those, and false never puts it there.
+# Whether the pod has to run on a control plane node: `true`, `false` or `auto`. `auto` requires it
+# unless you set `nodeSelector` or `affinity.nodeAffinity`.
 pinToControlPlane: auto
-# Those without a labelSelector select the release's pods.
+# The pod's spread constraints. A constraint without a `labelSelector` selects the release's pods.
 topologySpreadConstraints: []
-# Added to the tolerations for control plane nodes.
+# Added to the chart's tolerations for control plane nodes.
 tolerations: []
+# The pod's PriorityClass.
 priorityClassName: system-cluster-critical
 
-# Use the node's network. Pod Security's "baseline" and "restricted" levels forbid this.
+# Runs the pod in the node's network. Pod Security's `baseline` and `restricted` levels forbid this.
 hostNetwork: false
-# Default is the node's resolver, which works before there are workers to run the cluster's DNS.
+# The pod's DNS policy. `Default` uses the node's resolver, which works before there are workers to run
+# the cluster's DNS.
 dnsPolicy: Default
+# The pod's DNS settings.
 dnsConfig: {}
+# Entries for the pod's hosts file.
 hostAliases: []
-# Where the ports that leave the pod listen. An IPv6 cluster needs "::".
+# The address on which davit listens for connections from outside the pod. An IPv6 cluster needs `"::"`.
 bindAddress: 0.0.0.0
 
-# For every object and pod.
+# Labels for every object and pod.
 commonLabels: {}
+# Annotations for every object and pod.
 commonAnnotations: {}
+# Labels for davit's pod.
 podLabels: {}
+# Annotations for davit's pod.
 podAnnotations: {}
+# The pod's security context.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
-# For both containers.
+# The security context of davit's container and the autoscaler's.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -225,7 +273,8 @@ securityContext:
 
 # Replaces the name of the release's objects.
 fullnameOverride: ""
-# Replaces "davit" in that name and in the label app.kubernetes.io/name, which cannot change later.
+# Replaces `davit` in that name and in the label `app.kubernetes.io/name`. It cannot change after the
+# first install.
 nameOverride: ""
 # Replaces the release's namespace.
 namespaceOverride: ""

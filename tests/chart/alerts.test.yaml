@@ -205,6 +205,6 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: davit, instance: a, group: g, by: ops}
             exp_annotations:
-              summary: The group g is paused by ops since 2027-01-01 00:00:00 +0000 UTC.
-              description: It buys, scales down and replaces nothing until `davit resume`.
+              summary: The group g was paused by ops at 2027-01-01 00:00:00 +0000 UTC.
+              description: davit adds, removes and replaces none of its machines until someone runs `davit resume`.
               runbook_url: docs/troubleshooting.md#a-group-is-paused

@@ -1,8 +1,10 @@
 # The chart replaces the job selector with its ServiceMonitor's. To use this file as it is, scrape
-# port 8087 of every replica in a job named davit, and put the manual's address before each runbook_url.
+# port 8087 of every replica in a job named davit, and put the URL of davit's repository before each
+# runbook_url.
 #
-# A standby does not poll, so its gauges go stale: `and on (instance) davit_active == 1` leaves it out.
-# increase() misses a counter's first step, so `unless ... offset` catches a series that is new.
+# A standby replica does not poll the clouds, so its gauges go stale. The rules leave it out with
+# `and on (instance) davit_active == 1`.
+# increase() misses the first step of a counter, so the rules catch a new series with `unless ... offset`.
 groups:
   - name: davit
     rules:
@@ -11,8 +13,8 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No davit replica can be scraped.
-          description: The cluster cannot scale. Look at the pod's events and log.
+          summary: Prometheus cannot scrape any davit replica.
+          description: The cluster cannot scale while davit is down. Read the events and the log of davit's pod.
           runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitNotCalled
@@ -23,8 +25,8 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No autoscaler is calling any davit replica.
-          description: The cluster cannot scale. Look at the autoscaler's log, its Lease and its certificates.
+          summary: No autoscaler is calling davit, or the autoscaler has begun no loop for 10 minutes.
+          description: The cluster cannot scale. Check the autoscaler's log, its Lease and its certificates.
           runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitSeveralActive
@@ -32,8 +34,8 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Several davit replicas are being called.
-          description: Each may order machines. Make sure that all autoscalers share one Lease.
+          summary: Several davit replicas are active at the same time.
+          description: Each of them may order machines. Make sure that all autoscalers share one Lease.
           runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitCloudDown
@@ -41,8 +43,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Calls to the cloud {{ $labels.cloud }} fail.
-          description: Its groups cannot change size. `davit status` shows the error.
+          summary: Calls to the cloud {{ $labels.cloud }} are failing.
+          description: The groups in this cloud cannot scale. Run `davit status` to see the error.
           runbook_url: docs/troubleshooting.md#the-cloud-fails-or-is-slow
 
       - alert: DavitInventoryStale
@@ -53,8 +55,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The list of machines in {{ $labels.cloud }} is out of date.
-          description: The cloud answers, but listings fail or are throttled. Look at davit's log.
+          summary: davit has not confirmed its list of machines in the cloud {{ $labels.cloud }} for 10 minutes.
+          description: The cloud answers, but listings fail or are rate-limited. Read davit's log.
           runbook_url: docs/troubleshooting.md#the-cloud-fails-or-is-slow
 
       - alert: DavitApiBudgetLow
@@ -64,8 +66,10 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The {{ $labels.budget }} budget of {{ $labels.cloud }} is nearly spent.
-          description: Every client of the project shares it. Compare davit_api_calls_total with the limit.
+          summary: Less than 10% of the {{ $labels.budget }} rate limit of the cloud {{ $labels.cloud }} is left.
+          description: >-
+            All clients of the cloud project share the limit. Compare `davit_api_calls_total` with it to see
+            davit's share.
           runbook_url: docs/troubleshooting.md#the-cloud-fails-or-is-slow
 
       - alert: DavitPodsStranded
@@ -75,8 +79,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Pods are pending that no group can take.
-          description: '`davit why pod` names them, and says for each group what to change.'
+          summary: Pods are pending, and no group can add a node for them.
+          description: Run `davit why pod` to see which pods they are and what to change in each group.
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitPaused
@@ -86,12 +90,12 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The group {{ $labels.group }} is paused by {{ $labels.by }} since {{ $value | humanizeTimestamp }}.
-          description: It buys, scales down and replaces nothing until `davit resume`.
+          summary: The group {{ $labels.group }} was paused by {{ $labels.by }} at {{ $value | humanizeTimestamp }}.
+          description: davit adds, removes and replaces none of its machines until someone runs `davit resume`.
           runbook_url: docs/troubleshooting.md#a-group-is-paused
 
       - alert: DavitGroupCannotGrow
-        # Sold-out members reopen every three minutes, so a stock-out shows as a run of failed orders.
+        # davit retries a sold-out member every three minutes, so a stock-out shows as repeated failed orders.
         expr: |
           (
             count by (namespace, job, instance, group) (
@@ -106,8 +110,10 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The group {{ $labels.group }} gets no machine of any type or location.
-          description: '`davit status` gives the reason for each. Another type or location may help.'
+          summary: The group {{ $labels.group }} cannot get a machine of any type in any location.
+          description: >-
+            All its members are unavailable or avoided by the autoscaler, or its orders have been failing for
+            over 10 minutes. Run `davit status` to see why. More types or locations may help.
           runbook_url: docs/troubleshooting.md#orders-fail
 
       - alert: DavitGroupBelowMinimum
@@ -119,7 +125,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The group {{ $labels.group }} has fewer machines than its minimum.
-          description: '`davit status` says whether its orders fail or the autoscaler does not ask.'
+          description: Run `davit status` to see whether its orders fail or the autoscaler has not asked for machines.
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitGroupAtMaximum
@@ -131,7 +137,9 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The group {{ $labels.group }} is at its maxSize.
-          description: More pods for it will stay pending. Raise maxSize if that is not intended.
+          description: >-
+            Pods that need another node in this group will stay pending. Raise `maxSize` if that is not
+            intended.
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitGroupHasNoMembers
@@ -140,7 +148,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No machine type meets the requirements of the group {{ $labels.group }}.
-          description: '`davit status` says which requirement rules out what.'
+          description: Run `davit status` to see which requirement rules out which types.
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitSpendCapReached
@@ -150,8 +158,10 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A spend cap holds back the pods of the group {{ $labels.group }}.
-          description: What is left of maxHourlyCost buys no machine. Raise it if that is not intended.
+          summary: A spend cap keeps the group {{ $labels.group }} from buying any machine.
+          description: >-
+            The rest of `maxHourlyCost` is less than the price of a machine. Raise the cap if that is not
+            intended.
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitSpendCapNear
@@ -161,8 +171,10 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: A spend cap holds back the larger pods of the group {{ $labels.group }}.
-          description: What is left of maxHourlyCost buys only small machines. `davit status` names the others.
+          summary: A spend cap keeps the group {{ $labels.group }} from buying its larger machine types.
+          description: >-
+            The rest of `maxHourlyCost` buys only small machines. Run `davit status` to see which types are
+            capped.
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitReplacementStuck
@@ -172,8 +184,8 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: The group {{ $labels.group }} cannot replace its machines.
-          description: "`davit status` says what each replacement waits for."
+          summary: The replacement of machines in the group {{ $labels.group }} is blocked or failing.
+          description: Run `davit status` to see what each replacement is waiting for.
           runbook_url: docs/troubleshooting.md#a-roll-is-stuck
 
       - alert: DavitPrioritiesStale
@@ -181,8 +193,10 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: davit cannot write its ranking for the autoscaler.
-          description: Machines may be bought without regard to price. `davit status` gives the cause.
+          summary: davit cannot write its ranking to the priority expander's ConfigMap.
+          description: >-
+            The autoscaler may choose machine types without regard to price. Run `davit status` to see the
+            cause.
           runbook_url: docs/troubleshooting.md#pods-stay-pending
 
       - alert: DavitOrdersRefused
@@ -194,8 +208,10 @@ groups:
           )
         labels: {severity: warning}
         annotations:
-          summary: Orders for the group {{ $labels.group }} fail as {{ $labels.class }}.
-          description: '`davit status` shows them in the words of the cloud.'
+          summary: >-
+            An order for the group {{ $labels.group }} failed with the error class {{ $labels.class }} in the
+            last 30 minutes.
+          description: Run `davit status` to see the cloud's error message. Stock-outs do not raise this alert.
           runbook_url: docs/troubleshooting.md#orders-fail
 
       - alert: DavitMachinesNeverJoin
@@ -207,8 +223,8 @@ groups:
           )
         labels: {severity: warning}
         annotations:
-          summary: Machines of the group {{ $labels.group }} start but never become nodes.
-          description: Check the user data, the join token and the way to the API server.
+          summary: A machine of the group {{ $labels.group }} started but did not become a node in the last hour.
+          description: Check the user data, the join token, and that the machine can reach the API server.
           runbook_url: docs/troubleshooting.md#machines-start-but-never-become-nodes
 
       - alert: DavitDeletesFailing
@@ -220,8 +236,8 @@ groups:
           )
         labels: {severity: warning}
         annotations:
-          summary: A machine of the group {{ $labels.group }} could not be deleted.
-          description: It is still billed. `davit status` names it.
+          summary: davit could not delete a machine of the group {{ $labels.group }} in the last hour.
+          description: The cloud still bills for the machine. Run `davit status` to see which one it is.
           runbook_url: docs/troubleshooting.md#machines-are-not-removed
 
       - alert: DavitProviderIdMismatch
@@ -233,8 +249,8 @@ groups:
           )
         labels: {severity: warning}
         annotations:
-          summary: Nodes of the group {{ $labels.group }} cannot be tied to their machines.
-          description: Give each Node a providerID with its machine's id, or delete it if it is stale.
+          summary: davit could not match a Node of the group {{ $labels.group }} to its machine in the last hour.
+          description: Give the Node a providerID that contains its machine's id, or delete the Node if it is stale.
           runbook_url: docs/troubleshooting.md#machines-are-not-removed
 
       - alert: DavitReloadFailing
@@ -243,7 +259,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: davit refused its new {{ $labels.what }}.
-          description: It runs on the last good version, which a restart would lose. The log names the fault.
+          description: davit is using the last good version, which a restart would lose. Read davit's log for the error.
           runbook_url: docs/troubleshooting.md#a-config-change-has-no-effect
 
       - alert: DavitCertificateExpiring
@@ -251,8 +267,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: davit's certificate expires within two weeks.
-          description: Renew it and the autoscaler's, then restart the autoscaler.
+          summary: davit's TLS certificate expires within 14 days.
+          description: Renew davit's certificate and the autoscaler's, and then restart the autoscaler.
           runbook_url: docs/troubleshooting.md#davit-is-down-or-not-called
 
       - alert: DavitRetirementNear
@@ -262,8 +278,10 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The cloud retires the {{ $labels.what }} of {{ $labels.member }} within 30 days.
-          description: No machine can be made from it afterwards. Change the group's config.
+          summary: The cloud retires the {{ $labels.what }} of the member {{ $labels.member }} within 30 days.
+          description: >-
+            davit cannot order such machines after that date. Choose another type or image in the group's
+            config.
           runbook_url: docs/troubleshooting.md#orders-fail
 
       - alert: DavitLeftovers
@@ -271,6 +289,8 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Resources of the kind {{ $labels.kind }} in {{ $labels.cloud }} belong to no group.
-          description: They may be billed. `davit status` lists them, and says what to do.
+          summary: >-
+            The cloud {{ $labels.cloud }} has {{ $labels.kind }} resources of this cluster that belong to no
+            group.
+          description: The cloud may bill for them. Run `davit status` to list them and see what to do.
           runbook_url: docs/troubleshooting.md#machines-are-not-removed
