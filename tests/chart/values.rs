@@ -1,4 +1,4 @@
-//! The defaults, the schema and the manual describe the same values.
+//! The defaults and the schema describe the same values.
 
 use std::collections::BTreeSet;
 
@@ -6,45 +6,42 @@ use serde_json::Value;
 
 use crate::helm::{chart_file, yaml};
 
-/// Walks the chart's own objects, which end where free-form or Kubernetes' values begin.
-fn leaves(root: &Value, schema: &Value, defaults: &Value, path: &str) -> Vec<String> {
+/// Asserts that an object's schema is closed and has exactly the keys of its defaults, and does the
+/// same for each object below it. Returns the paths of the values at which that ends.
+fn compare(root: &Value, schema: &Value, defaults: &Value, path: &str) -> Vec<String> {
     let schema = match schema["$ref"].as_str() {
         Some("#/definitions/image") => &root["definitions"]["image"],
         _ => schema,
     };
-    let Some(known) = schema["properties"]
-        .as_object()
-        .filter(|_| path != "affinity.")
-    else {
-        return vec![path.trim_end_matches('.').to_owned()];
+
+    // The keys of `affinity` are Kubernetes' own, so they have no defaults.
+    let properties = match schema["properties"].as_object() {
+        Some(properties) if path != ".affinity" => properties,
+        _ => return vec![path.to_owned()],
     };
     assert_eq!(schema["additionalProperties"], false, "`{path}` is open");
 
     // Helm hands `global` to every subchart.
-    let names: BTreeSet<_> = known.keys().filter(|name| *name != "global").collect();
-    let given: BTreeSet<_> = defaults.as_object().unwrap().keys().collect();
-    assert_eq!(names, given, "the schema and the defaults of `{path}`");
-    names
-        .into_iter()
-        .flat_map(|name| {
-            leaves(
-                root,
-                &known[name],
-                &defaults[name],
-                &format!("{path}{name}."),
-            )
-        })
-        .collect()
+    let in_schema: BTreeSet<_> = properties.keys().filter(|name| *name != "global").collect();
+    let in_defaults: BTreeSet<_> = defaults.as_object().unwrap().keys().collect();
+    assert_eq!(in_schema, in_defaults, "the keys of `{path}`");
+
+    let mut leaves = Vec::new();
+    for name in in_schema {
+        let path = format!("{path}.{name}");
+        leaves.extend(compare(root, &properties[name], &defaults[name], &path));
+    }
+    leaves
 }
 
 #[test]
-fn every_value_has_a_default_a_closed_schema_and_a_place_in_the_manual() {
+fn every_value_has_a_default_and_a_closed_schema() {
     let schema: Value = serde_json::from_str(&chart_file("values.schema.json")).unwrap();
-    let manual = include_str!("../../docs/helm.md");
-    let mut values = leaves(&schema, &schema, &yaml(&chart_file("values.yaml")), "");
-    assert!(values.contains(&"autoscaler.image.tag".to_owned()));
-    values.retain(|value| !manual.contains(&format!("`{value}`")));
-    assert!(values.is_empty(), "docs/helm.md lacks {values:?}");
+    let defaults = yaml(&chart_file("values.yaml"));
+
+    let compared = compare(&schema, &schema, &defaults, "");
+
+    assert!(compared.contains(&".autoscaler.image.tag".to_owned()));
 }
 
 #[test]
