@@ -1,4 +1,4 @@
-//! What a cloud has to choose from, whatever the config says.
+//! The machine types, images and networks that a cloud offers, independent of the config.
 
 use crate::model::{Named, Shape};
 
@@ -8,7 +8,7 @@ pub struct ListedType {
     pub location: Named,
     /// `None` if the user chooses the size.
     pub shape: Option<Shape>,
-    /// With the usual public address.
+    /// The price, including the usual public address.
     pub hourly: Option<f64>,
     pub currency: Option<String>,
     pub available: Option<bool>,
@@ -17,14 +17,14 @@ pub struct ListedType {
 /// The names of what a machine in one location can be given.
 #[derive(Default)]
 pub struct Choices {
-    /// The user's own first.
+    /// The user's own images come first.
     pub images: Vec<String>,
-    /// Those of them that the cloud publishes, and that have no Kubernetes in them.
+    /// The images that the cloud publishes, and that have no Kubernetes in them.
     pub stock_images: Vec<String>,
     pub networks: Vec<String>,
     /// The other locations that those networks reach.
     pub nearby_locations: Vec<String>,
-    /// Such groups as keep their machines on different hosts where they can.
+    /// The affinity groups that keep their machines on different hosts where they can.
     pub spreading_groups: Vec<String>,
     pub ssh_keys: Vec<String>,
 }

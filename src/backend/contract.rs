@@ -1,6 +1,7 @@
 //! The promises of [`Backend`](super::Backend), as tests that every backend passes.
 //!
-//! A cloud implements [`Fixture`] and [`SimulatedFixture`], and calls `contract_tests!(ItsFixture)` in a test module.
+//! A cloud implements [`Fixture`] and [`SimulatedFixture`], and calls `contract_tests!(ItsFixture)`
+//! in a test module.
 
 pub mod failures;
 mod minimal;

@@ -1,4 +1,5 @@
-//! A machine of the user's, which new machines are to resemble.
+//! Describes an existing machine, so that `init` can copy its settings and `check` can compare
+//! them.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,7 +8,7 @@ use ipnet::IpNet;
 
 use crate::model::Named;
 
-/// What a Node tells of the machine that it is on.
+/// The fields of a Node that identify the machine that it runs on.
 pub struct Clues<'a> {
     /// The id in its providerID.
     pub id: Option<&'a str>,
@@ -15,16 +16,16 @@ pub struct Clues<'a> {
     pub addresses: &'a [IpAddr],
 }
 
-/// Everything is named as the config would name it.
+/// An existing machine. Everything is named as the config would name it.
 #[derive(Clone, Debug, Default)]
 pub struct Inspection {
     pub name: String,
     /// The `cluster` of the davit that made it.
     pub cluster: Option<String>,
-    /// Its labels or tags, less those that mark an owner.
+    /// Its labels or tags, without the ownership labels.
     pub labels: BTreeMap<String, String>,
     pub location: Named,
-    /// `None` if it has been deleted.
+    /// `None` if the image has been deleted.
     pub image: Option<String>,
     /// The cloud publishes that image, so it has no Kubernetes in it.
     pub is_stock_image: bool,
@@ -33,7 +34,7 @@ pub struct Inspection {
     pub lacks_public_ipv6: bool,
     /// Firewalls or security groups. davit's own are left out.
     pub firewalls: Vec<InspectedFirewall>,
-    /// `None` if the cloud does not tell.
+    /// `None` if the cloud does not report them.
     pub ssh_keys: Option<Vec<String>>,
     pub root_disk_gib: Option<u32>,
 }
@@ -45,7 +46,7 @@ pub struct InspectedNetwork {
     pub range: Option<IpNet>,
     /// The default route leads through it, though the machine may have a public address.
     pub is_default: bool,
-    /// The machine's own.
+    /// The machine's address in this network.
     pub address: Option<IpAddr>,
     /// The next hop, if the network has a route to the internet.
     pub gateway: Option<IpAddr>,
@@ -54,6 +55,6 @@ pub struct InspectedNetwork {
 #[derive(Clone, Debug)]
 pub struct InspectedFirewall {
     pub name: String,
-    /// It applies to any machine with the same labels.
+    /// The firewall applies to any machine with the same labels.
     pub follows_labels: bool,
 }

@@ -14,27 +14,33 @@ pub struct Interner {
 
 impl Interner {
     pub fn text(&mut self, text: &str) -> Text {
-        self.texts.get(text).cloned().unwrap_or_else(|| {
-            let text = Text::from(text);
-            self.texts.insert(text.clone());
-            text
-        })
+        if let Some(shared) = self.texts.get(text) {
+            return shared.clone();
+        }
+
+        let text = Text::from(text);
+        self.texts.insert(text.clone());
+        text
     }
 
     pub fn attachments(&mut self, all: impl Iterator<Item = Attachment>) -> Arc<[Attachment]> {
         let all = Arc::from_iter(all);
-        self.attachments.get(&all).cloned().unwrap_or_else(|| {
-            self.attachments.insert(Arc::clone(&all));
-            all
-        })
+        if let Some(shared) = self.attachments.get(&all) {
+            return Arc::clone(shared);
+        }
+
+        self.attachments.insert(Arc::clone(&all));
+        all
     }
 
     pub fn named(&mut self, id: &str, name: &str) -> Arc<Named> {
         let named = Named::new(self.text(id), self.text(name));
-        self.named.get(&named).cloned().unwrap_or_else(|| {
-            let named = Arc::new(named);
-            self.named.insert(Arc::clone(&named));
-            named
-        })
+        if let Some(shared) = self.named.get(&named) {
+            return Arc::clone(shared);
+        }
+
+        let named = Arc::new(named);
+        self.named.insert(Arc::clone(&named));
+        named
     }
 }

@@ -1,9 +1,9 @@
-//! What davit needs of a cloud.
+//! The interface between davit and a cloud, and the helpers that every backend shares.
 //!
-//! A backend only translates. It decides nothing about sizes, and retries only a page: the reconciler
-//! repeats any call that fails with a transient [`crate::model::Class`]. Any call may also be dropped
-//! at any await, or the process killed, so each must leave the cloud in a state from which a new
-//! backend with no memory can go on.
+//! A backend only translates. It decides nothing about sizes, and retries nothing but a page of a
+//! listing: the reconciler repeats any call that fails with a transient [`crate::model::Class`].
+//! Any call may also be dropped at any await, or the process killed, so each must leave the cloud
+//! in a state from which a new backend with no memory can continue.
 
 mod catalogue;
 #[cfg(all(test, feature = "sim"))]
@@ -47,17 +47,19 @@ pub type Result<T> = std::result::Result<T, CloudError>;
 pub trait Backend: Send + Sync {
     /// Looks up every name and price of the cloud's groups, and keeps the ids for later orders.
     ///
-    /// A group with requirements gets its pairs from the catalogue. A fault of one group goes into
-    /// its offers or its selection, and so does a failed call that not all groups need. `Err` means
-    /// that the cloud could not be asked. Changes nothing.
+    /// A group with requirements gets its pairs from the catalogue. An error in one group's config
+    /// goes into that group's offers or selection, and so does a failed call that only some groups
+    /// need. `Err` means that the cloud could not be queried at all. Changes nothing.
     async fn resolve(&self, kubernetes_version: Option<&str>) -> Result<Offers>;
 
-    /// Every type that is on sale, in each location. Only commands ask. Changes nothing.
+    /// Lists every type that is on sale, in each location. Only CLI commands call it. Changes
+    /// nothing.
     async fn types(&self) -> Result<Vec<ListedType>> {
         Ok(Vec::new())
     }
 
-    /// Only commands ask. Changes nothing.
+    /// Lists the images, networks and keys that a machine in this location can be given. Only CLI
+    /// commands call it. Changes nothing.
     async fn choices(&self, _location: &Named) -> Result<Choices> {
         Ok(Choices::default())
     }
@@ -67,50 +69,51 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
-    /// Lets the cluster's Nodes through the firewalls that davit manages, or only through that of one
-    /// group. It costs no call while nothing has changed.
+    /// Lets the cluster's Nodes through the firewalls that davit manages, or only through that of
+    /// one group. It costs no call while nothing has changed.
     async fn admit(&self, _peers: &Peers, _only_for: Option<&Group>) -> Result<()> {
         Ok(())
     }
 
-    /// Reads the hints on stock alone, in a call or two. It is only asked of a cloud whose offers
-    /// have them. Changes nothing.
+    /// Reads only the availability hints, in a call or two. It is called only for a cloud whose
+    /// offers have such hints. Changes nothing.
     async fn stock(&self) -> Result<Stock> {
         Ok(Stock::default())
     }
 
     /// Lists every machine that is ours, those of groups that are no longer configured included.
     ///
-    /// Never returns part of a listing. A machine can still be missing from a whole one, so absence
-    /// is confirmed with `find`. Changes nothing.
+    /// Never returns part of a listing. A machine can still be missing from a complete one, so the
+    /// caller confirms its absence with `find`. Changes nothing.
     async fn list(&self) -> Result<Listing>;
 
-    /// Lists unmarked machines that a group of another name may once have adopted. They may as well
-    /// be another cluster's, so only commands ask. Changes nothing.
+    /// Lists machines without ownership labels that a group of another name may once have adopted.
+    /// They could also belong to another cluster, so only CLI commands call it. Changes nothing.
     async fn unclaimed(&self) -> Result<Vec<Machine>> {
         Ok(Vec::new())
     }
 
-    /// Tells in a call or two whether machines have come or gone since the last `list`, other than
-    /// through this backend. When in doubt, says yes. Changes nothing.
+    /// Checks in a call or two whether machines have come or gone since the last `list`, other than
+    /// through this backend. When in doubt, returns `true`. Changes nothing.
     async fn changed(&self) -> Result<bool>;
 
-    /// Reads one machine. `None` is the cloud's own word that it has none such of ours, never a
-    /// guess from a failure. Changes nothing.
+    /// Reads one machine. `None` means that the cloud has answered and has no such machine of ours.
+    /// It is never inferred from a failure. Changes nothing.
     async fn find(&self, key: Find<'_>) -> Result<Option<Machine>>;
 
     /// Whether the cloud has a machine with this id at all, ours or not. Changes nothing.
     async fn exists(&self, id: &str) -> Result<bool>;
 
-    /// Asks for one machine, marked as ours by the same call, and returns once the cloud has
-    /// accepted. The name is the idempotency key: if a machine of ours has it, that is the result.
+    /// Orders one machine, sets its ownership labels in the same call, and returns once the cloud
+    /// has accepted. The name is the idempotency key: if a machine of ours has it, that is the
+    /// result.
     ///
     /// After `Unknown` the machine may exist, and the caller tries `find` before each repeat.
     /// After any other error this call has made no machine.
     async fn create(&self, order: &Order) -> Result<Machine>;
 
     /// Does the first steps of `finish`, up to the last one that the cloud may refuse for lack of
-    /// room. It is only needed where the offer says [`crate::model::Offer::attaches_later`].
+    /// capacity. It is only needed where the offer says [`crate::model::Offer::attaches_later`].
     async fn attach(&self, _machine: &Machine) -> Result<()> {
         Ok(())
     }
@@ -123,18 +126,18 @@ pub trait Backend: Send + Sync {
     /// it. Any other error means that it will never run, and the caller deletes it.
     async fn finish(&self, machine: &Machine) -> Result<Machine>;
 
-    /// Deletes a machine and releases what davit took for it, and returns when it is gone. A machine
-    /// that is gone already is a success, so it is safe to repeat.
+    /// Deletes a machine and releases what davit took for it, and returns when it is gone. A
+    /// machine that is gone already is a success, so it is safe to repeat.
     ///
     /// After an error that is not transient, the machine is still there.
     async fn delete(&self, machine: &Machine, fence: &dyn Fence) -> Result<()>;
 
-    /// For a cloud that has [pools](Group::pool).
+    /// Implemented by a cloud that has [pools](Group::pool).
     fn pools(&self) -> Option<&dyn Pools> {
         None
     }
 
-    /// For a cloud in which davit makes things beside machines.
+    /// Implemented by a cloud in which davit creates resources other than machines.
     fn side_resources(&self) -> Option<&dyn SideResources> {
         None
     }
@@ -154,7 +157,8 @@ pub trait Fence: Send + Sync {
     async fn check(&self) -> Result<()>;
 }
 
-/// For requests that destroy nothing, and for deletes that a person has confirmed.
+/// A fence that always passes, for requests that destroy nothing and for deletes that a person has
+/// confirmed.
 pub struct Unfenced;
 
 #[async_trait]
@@ -164,12 +168,15 @@ impl Fence for Unfenced {
     }
 }
 
-/// For a failure to look at something, which must never pass for a verdict on it.
+/// Downgrades the error of a read to `Unknown` if its class would settle a machine's fate.
+///
+/// A failure to look at a machine says nothing about the machine, and must not get it deleted.
 pub fn inconclusive(error: impl Into<CloudError>) -> CloudError {
     let error = error.into();
-    match error.class.is_verdict() {
-        true => CloudError::new(Class::Unknown, error.message),
-        false => error,
+    if error.class.is_verdict() {
+        unknown(error.message)
+    } else {
+        error
     }
 }
 
@@ -183,20 +190,20 @@ pub fn invalid(message: impl AsRef<str>) -> CloudError {
 
 /// What a backend is built with. A reload builds a new backend.
 pub struct Context {
-    /// The value of the cluster mark.
+    /// The value of the cluster's ownership label.
     pub cluster: Text,
     pub transport: Arc<dyn Transport>,
     pub clock: Clock,
 }
 
-/// Put into a request's extensions, it names the call in metrics, such as `GET /servers/{id}`.
+/// A request extension that names the call in metrics, such as `GET /servers/{id}`.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation(pub &'static str);
 
 #[derive(Debug, Default)]
 pub struct Listing {
     pub machines: Vec<Machine>,
-    /// Machines that davit made and can no longer call its own. `undeletable` says why.
+    /// Machines that davit created and no longer owns. Their `undeletable` says why.
     pub disowned: Vec<Machine>,
     pub unreadable: Vec<Unreadable>,
     /// The cloud is changing a pool, so machines are about to come or go.
@@ -216,7 +223,7 @@ pub struct Order {
     /// The id of the member, as `resolve` returned it.
     pub member: MemberId,
     pub user_data: Rendered,
-    /// The value of the successor's mark.
+    /// For a successor, the value of the label that names the machine that it replaces.
     pub replaces: Option<Text>,
 }
 

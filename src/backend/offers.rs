@@ -1,10 +1,10 @@
-//! What a cloud has for its groups, and what it says of its stock.
+//! The offers that a cloud has for its groups, and its hints on which types are in stock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::model::{
-    Class, Group, GroupName, MemberId, Offer, Pair, Selection, Text, member_allowance,
+    Class, CloudError, Group, GroupName, MemberId, Offer, Pair, Selection, Text, member_allowance,
 };
 
 #[derive(Debug, Default)]
@@ -25,8 +25,10 @@ pub struct Stock {
 
 impl Offers {
     pub fn pairs_of<'a>(&'a self, group: &'a Group) -> &'a [Pair] {
-        let selection = self.selections.get(&group.name);
-        selection.map_or(&group.pairs, |it| &it.pairs)
+        match self.selections.get(&group.name) {
+            Some(selection) => &selection.pairs,
+            None => &group.pairs,
+        }
     }
 
     /// Applies the limit on the members of all groups, as the fleet does, to every cloud's offers.
@@ -41,25 +43,34 @@ impl Offers {
         }
     }
 
-    /// Keeps a selection whose pairs have their offers. Nobody has asked for a particular one of its
-    /// types, so one that cannot be ordered where others can is left out, and is no fault.
+    /// Stores a group's selection. The offers of its pairs must already be in `members`.
+    ///
+    /// The user has not asked for any particular one of the selected types. So a type that cannot
+    /// be ordered in a location where others can is left out, and is not reported as an error.
     pub fn add_selection(&mut self, group: &GroupName, mut selection: Selection) {
-        let problem = |pair: &Pair| self.members.get(&pair.member)?.problem.clone();
-        let sound = selection.pairs.iter().filter(|it| problem(it).is_none());
-        let locations: BTreeSet<String> = sound.map(|it| it.location.clone()).collect();
-        for pair in std::mem::take(&mut selection.pairs) {
-            let problem = self
-                .members
-                .get(&pair.member)
-                .and_then(|it| it.problem.clone());
-            match problem.filter(|it| it.class == Class::Invalid) {
-                Some(problem) if locations.contains(&pair.location) => {
-                    self.members.remove(&pair.member);
-                    selection.leave_out(pair.machine_type.into(), problem.message);
-                }
-                _ => selection.pairs.push(pair),
+        let mut usable_locations = BTreeSet::new();
+        for pair in &selection.pairs {
+            if self.problem_of(pair).is_none() {
+                usable_locations.insert(pair.location.clone());
             }
         }
+
+        for pair in std::mem::take(&mut selection.pairs) {
+            if let Some(problem) = self.problem_of(&pair)
+                && problem.class == Class::Invalid
+                && usable_locations.contains(&pair.location)
+            {
+                selection.leave_out(pair.machine_type.into(), problem.message.clone());
+                self.members.remove(&pair.member);
+            } else {
+                selection.pairs.push(pair);
+            }
+        }
+
         self.selections.insert(group.clone(), selection);
+    }
+
+    fn problem_of(&self, pair: &Pair) -> Option<&CloudError> {
+        self.members.get(&pair.member)?.problem.as_ref()
     }
 }

@@ -1,4 +1,4 @@
-//! What `resolve` keeps for later orders.
+//! The ids that `resolve` has looked up for each member, kept for later orders.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,25 +18,30 @@ impl<P> Default for Plans<P> {
 }
 
 impl<P> Plans<P> {
-    /// A look-up that merely failed leaves a member the plan that it has. So does one that lacks the
-    /// member, whose machines may still be on their way.
-    pub fn replace(&self, mut plans: BTreeMap<MemberId, Result<Arc<P>>>) {
+    /// Stores the plans of a new `resolve`.
+    ///
+    /// A member keeps its old plan if its look-up failed with a transient error. It also keeps it
+    /// if it is missing from `plans`, because its machines may still be on their way.
+    pub fn replace(&self, plans: BTreeMap<MemberId, Result<Arc<P>>>) {
         let mut known = self.0.lock();
-        for (member, plan) in &mut plans {
-            if plan.as_ref().is_err_and(|error| error.class.is_transient())
-                && let Some(Ok(old)) = known.get(member)
-            {
-                *plan = Ok(Arc::clone(old));
+        for (member, plan) in plans {
+            let failed_transiently = plan.as_ref().is_err_and(|error| error.class.is_transient());
+            let has_old_plan = matches!(known.get(&member), Some(Ok(_)));
+            if failed_transiently && has_old_plan {
+                continue;
             }
+            known.insert(member, plan);
         }
-        known.extend(plans);
     }
 
     pub fn of_member(&self, member: &str) -> Result<Arc<P>> {
-        self.0.lock().get(member).cloned().unwrap_or_else(|| {
-            let message = format!("the names of {member} have not been looked up yet");
-            Err(CloudError::new(Class::Throttled, message))
-        })
+        if let Some(plan) = self.0.lock().get(member) {
+            return plan.clone();
+        }
+
+        let message =
+            format!("davit has not yet looked up the type, location and image of {member}");
+        Err(CloudError::new(Class::Throttled, message))
     }
 
     pub fn of_machine(&self, group: &Group, machine: &Machine) -> Option<Arc<P>> {

@@ -1,4 +1,4 @@
-//! Reads a listing row by row, so that one odd row does not hide the others.
+//! Reads a listing row by row, so that one malformed row does not hide the others.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -8,13 +8,13 @@ use serde_json::value::RawValue;
 /// Enough of an id or a name to find the row by.
 const MAX_CHARS: usize = 100;
 
-/// A row of a listing, or what could be made out of it.
+/// A row of a listing, or its id and name if it cannot be parsed.
 pub struct Row<T>(pub Result<T, Unreadable>);
 
 #[derive(Clone, Debug, derive_more::Display)]
 #[display(
-    "the row {name:?} (id {}) cannot be read and is left out: {problem}; look at it in the \
-     cloud's console, and report this if it is sound",
+    "the entry {name:?} (id {}) cannot be read and is ignored: {problem}; check it in the \
+     cloud's console, and report a davit bug if it looks normal there",
     id.escape_debug()
 )]
 pub struct Unreadable {
@@ -23,32 +23,56 @@ pub struct Unreadable {
     problem: String,
 }
 
+impl Unreadable {
+    fn new(json: &str, error: &serde_json::Error) -> Self {
+        let row: Value = serde_json::from_str(json).unwrap_or_default();
+
+        // serde's errors quote the values that it rejects, and those could be secrets. Only its
+        // message about a missing field is safe to show.
+        let message = error.to_string();
+        let cause = message.split(" at line").next().unwrap_or_default();
+        let problem = if cause.starts_with("missing field") {
+            cause
+        } else {
+            "a value has an unexpected format"
+        };
+
+        Self {
+            id: abbreviate(&row["id"]),
+            name: abbreviate(&row["name"]),
+            problem: problem.to_owned(),
+        }
+    }
+}
+
+fn abbreviate(value: &Value) -> String {
+    let text = match value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    text.chars().take(MAX_CHARS).collect()
+}
+
 impl<T> Row<T> {
-    /// For rows that only a name in the config refers to. Such a name is then reported as missing.
+    /// Logs and drops an unreadable row.
+    ///
+    /// This suits rows that matter only when the config names them, because that name is then
+    /// reported as missing.
     pub fn or_warn(self, call: &str) -> Option<T> {
-        let warn = |row| tracing::warn!("in the reply to {call}, {row}");
-        self.0.map_err(warn).ok()
+        match self.0 {
+            Ok(row) => Some(row),
+            Err(unreadable) => {
+                tracing::warn!("in the reply to {call}, {unreadable}");
+                None
+            }
+        }
     }
 }
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Row<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = <&RawValue>::deserialize(deserializer)?.get();
-        Ok(Self(serde_json::from_str(text).map_err(|error| {
-            let row: Value = serde_json::from_str(text).unwrap_or_default();
-            let field = |key: &str| {
-                let text = row[key].as_str().map_or(row[key].to_string(), Into::into);
-                text.chars().take(MAX_CHARS).collect()
-            };
-            // serde quotes the values that it cannot take, so only a missing key is told.
-            let words = error.to_string();
-            let missing = words.split(" at line").next();
-            let missing = missing.filter(|words| words.starts_with("missing field"));
-            Unreadable {
-                id: field("id"),
-                name: field("name"),
-                problem: missing.unwrap_or("a value has an unknown form").to_owned(),
-            }
-        })))
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        let row = serde_json::from_str(json).map_err(|error| Unreadable::new(json, &error));
+        Ok(Self(row))
     }
 }

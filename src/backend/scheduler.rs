@@ -7,9 +7,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-/// A call whose turn has come, and that would still have to wait longer, is given back.
+/// A call at the head of the queue fails if it would have to wait longer than this for the budget.
 const MAX_WAIT: Duration = Duration::from_secs(10);
-/// How long deletes go ahead of a poll. Without a bound, a long queue of them would hide every boot.
+/// How long deletes go ahead of a poll. Without a bound, a long queue of them would hide every
+/// boot.
 const WATCH_YIELDS_FOR: Duration = Duration::from_secs(15);
 
 /// What a call is for, most urgent first.
@@ -34,9 +35,12 @@ impl Priority {
         CURRENT.scope(self, work)
     }
 
-    /// Outside any scope the caller is a command, for which a person is waiting.
+    /// The priority of the running task. Outside any scope the caller is a CLI command, which gets
+    /// the highest priority because a person is waiting for it.
     pub fn current() -> Self {
-        CURRENT.try_with(|it| *it).unwrap_or(Self::Order)
+        CURRENT
+            .try_with(|priority| *priority)
+            .unwrap_or(Self::Order)
     }
 }
 
@@ -53,25 +57,34 @@ struct Queue {
     arrivals: u64,
 }
 
-/// Rank, time and number of arrival. The least goes first.
-type Position = (u8, Instant, u64);
+/// A place in the queue. Positions are compared field by field, and the least goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    rank: u8,
+    time: Instant,
+    arrival: u64,
+}
 
 /// Holds a position until it is dropped.
-struct Ticket<'a>(&'a Scheduler, Position);
+struct Ticket<'a> {
+    scheduler: &'a Scheduler,
+    position: Position,
+}
 
 impl Scheduler {
     /// Waits for the call's turn, and then until `take` counts it against the budget.
     ///
-    /// `take` returns zero once it has, and else how long to wait. `Err` holds a wait that is too
-    /// long to sit out.
+    /// `take` returns zero once it has counted the call, and otherwise how long to wait. `Err`
+    /// holds a wait that is longer than `MAX_WAIT`.
     pub async fn admit(&self, take: impl Fn() -> Duration) -> Result<(), Duration> {
         let ticket = self.join();
         loop {
             let moved = self.moved.notified();
-            if self.queue.lock().waiting.first() != Some(&ticket.1) {
+            if self.queue.lock().waiting.first() != Some(&ticket.position) {
                 moved.await;
                 continue;
             }
+
             match take() {
                 Duration::ZERO => return Ok(()),
                 wait if wait > MAX_WAIT => return Err(wait),
@@ -88,18 +101,27 @@ impl Scheduler {
             Priority::Watch => (1, now + WATCH_YIELDS_FOR),
             Priority::Routine => (2, now),
         };
+
         let mut queue = self.queue.lock();
         queue.arrivals += 1;
-        let position = (rank, time, queue.arrivals);
+        let position = Position {
+            rank,
+            time,
+            arrival: queue.arrivals,
+        };
         queue.waiting.insert(position);
-        Ticket(self, position)
+
+        Ticket {
+            scheduler: self,
+            position,
+        }
     }
 }
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.0.queue.lock().waiting.remove(&self.1);
-        self.0.moved.notify_waiters();
+        self.scheduler.queue.lock().waiting.remove(&self.position);
+        self.scheduler.moved.notify_waiters();
     }
 }
 
@@ -112,7 +134,8 @@ mod tests {
 
     /// Serves one call a second. Each call is a priority and the second at which it arrives.
     async fn served(calls: &[(Priority, u64)]) -> Vec<Priority> {
-        let (scheduler, served) = (Scheduler::default(), Mutex::new(Vec::new()));
+        let scheduler = Scheduler::default();
+        let served = Mutex::new(Vec::new());
         let next = Mutex::new(Instant::now() + Duration::from_secs(1));
         let take = || {
             let mut next = next.lock();
@@ -122,6 +145,7 @@ mod tests {
             }
             wait
         };
+
         join_all(calls.iter().map(async |&(priority, second)| {
             sleep(Duration::from_secs(second)).await;
             priority.scope(scheduler.admit(take)).await.unwrap();
@@ -141,7 +165,10 @@ mod tests {
     async fn a_stream_of_deletes_does_not_starve_a_poll() {
         let mut calls = vec![(Watch, 0), (Delete, 0), (Delete, 0)];
         calls.extend((0..60).map(|second| (Delete, second)));
-        let position = served(&calls).await.iter().position(|it| *it == Watch);
-        assert!(position.is_some_and(|it| (15..20).contains(&it)));
+
+        let order = served(&calls).await;
+
+        let position = order.iter().position(|priority| *priority == Watch);
+        assert!(position.is_some_and(|position| (15..20).contains(&position)));
     }
 }

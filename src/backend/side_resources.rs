@@ -1,4 +1,5 @@
-//! What davit makes beside machines: addresses, placement groups, firewalls and tags.
+//! The resources that davit creates alongside machines: addresses, placement groups, firewalls and
+//! tags.
 
 use async_trait::async_trait;
 
@@ -7,7 +8,7 @@ use crate::model::{GroupName, Text};
 
 #[async_trait]
 pub trait SideResources: Send + Sync {
-    /// Lists what davit made. Whatever the user brought is left out. Changes nothing.
+    /// Lists the resources that davit created, and none of the user's. Changes nothing.
     async fn list(&self) -> Result<Vec<SideResource>>;
 
     /// Removes one, after checking again that it is ours and that nothing uses it. One that is gone
@@ -19,7 +20,7 @@ pub trait SideResources: Send + Sync {
     async fn tidy(&self) -> Result<()>;
 }
 
-/// A billed or counted thing that davit made for a group.
+/// A resource that davit created for a group, and that is billed or counts against a quota.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SideResource {
     /// `address`, `placement-group` or `firewall`.
@@ -27,9 +28,9 @@ pub struct SideResource {
     pub id: Text,
     pub name: String,
     pub group: GroupName,
-    /// A machine has it.
+    /// A machine is using the resource.
     pub in_use: bool,
-    /// It waits for its group's next machine, and so is no leftover while none has it.
+    /// davit keeps the resource for its group's next machine, so it is not a leftover while unused.
     pub is_kept: bool,
     pub hourly: Option<f64>,
 }

@@ -7,12 +7,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::Result;
-use crate::model::{Class, CloudError};
+use super::{Result, unknown};
 
 /// No machine boots faster, so an earlier poll would be wasted.
 const FIRST_BOOT_POLL: Duration = Duration::from_secs(8);
-/// The pause as a share of the machine's age, which is also how late it can be seen to run.
+/// The pause between polls as a share of the machine's age. It bounds how late davit notices that
+/// the machine is running.
 const BOOT_PAUSE_SHARE: f64 = 0.275;
 const SHORTEST_BOOT_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_BOOT_PAUSE: Duration = Duration::from_secs(4 * 60);
@@ -20,9 +20,10 @@ const LONGEST_BOOT_PAUSE: Duration = Duration::from_secs(4 * 60);
 /// When a waiter wants polls.
 #[derive(Clone, Copy)]
 pub enum Schedule {
-    /// With this pause before each.
+    /// Polls with this pause before each.
     Every(Duration),
-    /// For a boot that began then. The pauses grow with it, so a slow boot costs few more calls.
+    /// Polls for a boot that began at this time. The pauses grow with the boot's length, so that a
+    /// slow boot costs only a few more calls.
     Boot(Instant),
 }
 
@@ -85,25 +86,32 @@ impl<K: Ord + Clone, V: Clone> Watch<K, V> {
     where
         F: Future<Output = Result<Vec<(K, V)>>>,
     {
-        let (answer, mut receiver) = oneshot::channel();
-        self.waiters.lock().entry(key).or_default().push(Waiter {
-            answer,
+        let (sender, mut receiver) = oneshot::channel();
+        let waiter = Waiter {
+            answer: sender,
             schedule,
             due: Some(schedule.next(None)),
-        });
+        };
+        self.waiters.lock().entry(key).or_default().push(waiter);
         self.joined.notify_waiters();
+
         let answer = loop {
             let _turn = tokio::select! {
                 biased;
                 answer = &mut receiver => break answer,
                 turn = self.turn.lock() => turn,
             };
+
+            // Sleep until the next poll is due, and work that time out again whenever a waiter
+            // joins.
             while let Ok(()) = timeout_at(self.next_poll(), self.joined.notified()).await {}
+
             let began = Instant::now();
             let result = poll(self.begin_poll()).await;
             self.end_poll(began, result);
         };
-        answer.unwrap_or_else(|_| Err(CloudError::new(Class::Unknown, "the wait was cut short")))
+
+        answer.unwrap_or_else(|_| Err(unknown("the wait for the cloud was interrupted")))
     }
 
     fn next_poll(&self) -> Instant {
@@ -112,7 +120,9 @@ impl<K: Ord + Clone, V: Clone> Watch<K, V> {
             waiters.retain(|waiter| !waiter.answer.is_closed());
             !waiters.is_empty()
         });
-        // A waiter with no time is left from a poll that was dropped, which is made up for at once.
+
+        // A waiter without a due time was part of a poll that got dropped. `None` sorts first, so
+        // that poll is made up for at once.
         let earliest = waiters.values().flatten().map(|waiter| waiter.due).min();
         earliest.flatten().unwrap_or_else(Instant::now)
     }
@@ -127,16 +137,25 @@ impl<K: Ord + Clone, V: Clone> Watch<K, V> {
 
     fn end_poll(&self, began: Instant, result: Result<Vec<(K, V)>>) {
         let ended = result.map(BTreeMap::from_iter);
+
         self.waiters.lock().retain(|key, waiters| {
-            let outcome = ended.as_ref().map(|ended| ended.get(key)).transpose();
+            let outcome = match &ended {
+                Ok(values) => values.get(key).map(Ok),
+                Err(error) => Some(Err(error)),
+            };
+
+            // A waiter that has a due time joined after the poll began, so it is not answered yet.
             if let Some(outcome) = outcome {
                 for waiter in waiters.extract_if(.., |waiter| waiter.due.is_none()) {
                     // A waiter that has gone away needs no answer.
                     let _ = waiter.answer.send(outcome.cloned().map_err(Clone::clone));
                 }
             }
+
             for waiter in waiters.iter_mut() {
-                (waiter.due).get_or_insert_with(|| waiter.schedule.next(Some(began)));
+                if waiter.due.is_none() {
+                    waiter.due = Some(waiter.schedule.next(Some(began)));
+                }
             }
             !waiters.is_empty()
         });
@@ -152,7 +171,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn many_waiters_share_each_poll() {
-        let (watch, polls, start) = (Watch::default(), Mutex::new(Vec::new()), Instant::now());
+        let watch = Watch::default();
+        let polls = Mutex::new(Vec::new());
+        let start = Instant::now();
         let poll = |keys: Vec<u64>| {
             polls.lock().push(keys.len());
             let due = keys
@@ -160,15 +181,18 @@ mod tests {
                 .filter(|key| *key < start.elapsed().as_secs());
             std::future::ready(Ok(due.map(|key| (key, key * 2)).collect()))
         };
+
         let waits = (0..12).map(|key| watch.wait(key, EVERY, poll));
         let values = futures::future::try_join_all(waits).await.unwrap();
+
         assert_eq!(values, (0..12).map(|key| key * 2).collect::<Vec<_>>());
         assert_eq!(*polls.lock(), [12, 7, 2]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn nobody_is_answered_by_a_poll_that_began_before_they_asked() {
-        let (watch, start) = (Watch::default(), Instant::now());
+        let watch = Watch::default();
+        let start = Instant::now();
         let slow_poll = |_| async move {
             let began = start.elapsed();
             tokio::time::sleep(PAUSE * 2).await;
@@ -178,7 +202,9 @@ mod tests {
             tokio::time::sleep(PAUSE * 2).await;
             watch.wait(1, EVERY, slow_poll).await
         };
+
         let answers = tokio::join!(watch.wait(1, EVERY, slow_poll), late);
+
         assert_eq!(answers, (Ok(PAUSE), Ok(PAUSE * 3)));
     }
 
@@ -186,8 +212,10 @@ mod tests {
     async fn another_waiter_polls_when_the_first_is_dropped() {
         let watch = Watch::default();
         let poll = |keys: Vec<u32>| std::future::ready(Ok(vec![(2, keys)]));
+
         let dropped = tokio::time::timeout(PAUSE / 2, watch.wait(1, EVERY, poll));
         let (first, second) = tokio::join!(dropped, watch.wait(2, EVERY, poll));
+
         assert!(first.is_err());
         assert_eq!(second.unwrap(), [2]);
     }

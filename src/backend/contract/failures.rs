@@ -1,4 +1,4 @@
-//! Refusals, and replies that are not the API's.
+//! The contract for calls that the cloud refuses, and for replies that do not come from its API.
 
 use super::{Fixture, GROUP, Rig, SimulatedFixture, Started, USER_DATA, persist};
 use crate::backend::{Find, Unfenced};
@@ -24,8 +24,9 @@ fn bad_replies() -> impl Iterator<Item = (u16, String)> {
         (502, HTML),
         (503, ""),
     ];
-    let replies = replies.into_iter();
-    replies.map(|(status, body)| (status, body.to_owned()))
+    replies
+        .into_iter()
+        .map(|(status, body)| (status, body.to_owned()))
 }
 
 /// Makes each call that asks the cloud about a machine, and expects all to fail.
@@ -44,9 +45,11 @@ async fn errors(backend: &Started, machine: &Machine) -> Vec<CloudError> {
         ("finish", backend.finish_in_time(machine).await.err()),
         ("delete", backend.delete(machine, &Unfenced).await.err()),
     ];
-    let expect =
-        |(call, error): (_, Option<_>)| error.unwrap_or_else(|| panic!("{call} succeeded"));
-    errors.into_iter().map(expect).collect()
+
+    errors
+        .into_iter()
+        .map(|(call, error)| error.unwrap_or_else(|| panic!("{call} succeeded")))
+        .collect()
 }
 
 pub async fn a_bad_reply_is_never_absence<F: Fixture>() {
@@ -55,6 +58,7 @@ pub async fn a_bad_reply_is_never_absence<F: Fixture>() {
         let rig = Rig::<F>::default();
         let backend = rig.start().await;
         let machine = backend.create(&backend.order("m-1")).await.unwrap();
+
         let always = fault.clone();
         rig.cloud.choose_faults(move |_| Some(always.clone()));
         for error in errors(&backend, &machine).await {
@@ -72,8 +76,10 @@ pub async fn a_bad_reply_to_a_create_is_no_refusal<F: Fixture>() {
     for (status, body) in bad_replies() {
         let rig = Rig::<F>::default();
         let backend = rig.start().await;
+
         rig.cloud.inject(F::CREATE, Fault::Garble(status, body));
         let error = backend.create(&backend.order("m-1")).await.unwrap_err();
+
         assert_eq!(error.class, Class::Unknown, "{status}: {error}");
         assert!(backend.find(Find::Name("m-1")).await.unwrap().is_some());
     }
@@ -87,10 +93,10 @@ pub async fn a_lost_reply_to_a_delete_is_repeated<F: Fixture>() {
         let backend = rig.connect();
         let machine = backend.listed().await.remove("m-1").unwrap();
         rig.cloud.inject(F::DELETE, fault.clone());
-        assert_eq!(
-            persist(|| backend.delete(&machine, &Unfenced)).await,
-            Ok(())
-        );
+
+        let deleted = persist(|| backend.delete(&machine, &Unfenced)).await;
+
+        assert_eq!(deleted, Ok(()));
         assert_eq!(rig.machines(), [], "{fault:?}");
     }
 }
@@ -106,11 +112,14 @@ pub async fn any_one_call_may_fail<F: Fixture>() {
             let rig = Rig::<F>::default();
             let before = rig.inventory();
             let backend = rig.start().await;
-            let (mut calls, chosen) = (0, fault.clone());
+
+            let mut calls = 0;
+            let chosen = fault.clone();
             rig.cloud.choose_faults(move |_| {
                 calls += 1;
                 (calls == position).then(|| chosen.clone())
             });
+
             let order = backend.order("m-1");
             let create = || async {
                 match backend.find(Find::Name("m-1")).await? {
@@ -124,12 +133,14 @@ pub async fn any_one_call_may_fail<F: Fixture>() {
                 .await
                 .expect(&case);
             assert_eq!(rig.machines(), [("m-1".to_owned(), true)], "{case}");
+
             persist(|| backend.delete(&machine, &Unfenced))
                 .await
                 .expect(&case);
             persist(|| backend.list()).await.expect(&case);
             persist(|| backend.tidy()).await.expect(&case);
             assert_eq!(rig.inventory(), before, "{case}");
+
             if rig.cloud.total_calls() < position {
                 break;
             }
@@ -150,16 +161,20 @@ async fn refusal<F: Fixture>(rig: &Rig<F>, backend: &Started) -> CloudError {
 pub async fn a_stock_out_is_named<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let backend = rig.start().await;
+
     F::sell_out(&rig.cloud);
     let error = refusal(&rig, &backend).await;
+
     assert_eq!(error.class, Class::OutOfStock, "{error}");
 }
 
 pub async fn a_quota_is_named_with_its_limit<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let backend = rig.start().await;
+
     F::close_quota(&rig.cloud);
     let error = refusal(&rig, &backend).await;
+
     assert_eq!(error.class, Class::Quota, "{error}");
     let draws = &backend.offers[GROUP].draws;
     assert!(draws.contains_key(&error.limit.unwrap()), "{draws:?}");
@@ -169,9 +184,11 @@ pub async fn bad_credentials_are_denied<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let backend = rig.start().await;
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
+
     F::revoke_credentials(&rig.cloud);
     let mut errors = errors(&backend, &machine).await;
     errors.push(backend.create(&backend.order("m-2")).await.unwrap_err());
+
     for error in errors {
         assert_eq!(error.class, Class::Denied, "{error}");
     }
@@ -192,9 +209,11 @@ pub async fn no_error_shows_a_secret<F: SimulatedFixture>() {
         let backend = rig.start().await;
         let order = backend.order("m-1");
         let machine = backend.create(&order).await.unwrap();
+
         rig.cloud.choose_faults(move |_| Some(fault.clone()));
         let mut errors = errors(&backend, &machine).await;
         errors.push(backend.create(&backend.order("m-2")).await.unwrap_err());
+
         let shown = format!("{errors:?} {machine:?} {order:?} {:?}", backend.offers);
         for secret in &secrets {
             assert!(!shown.contains(secret), "{shown}");

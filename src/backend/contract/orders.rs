@@ -1,4 +1,4 @@
-//! `create`, `finish` and `delete` in a cloud that answers.
+//! The contract of `create`, `finish` and `delete`, in a cloud that is reachable.
 
 use std::cmp::Ordering;
 use std::time::Duration;
@@ -18,6 +18,7 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     let backend = rig.start().await;
     let mut order = backend.order("m-1");
     order.replaces = Some("m-0".into());
+
     let accepted = backend.create(&order).await.unwrap();
     assert_eq!(accepted.phase, Phase::Unfinished);
     let made = rig.cloud.machines().remove(0);
@@ -34,7 +35,12 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     assert_eq!(machine.image, offer.image.clone().map(|image| image.id));
     assert_eq!(machine.replaces, order.replaces);
     let attachments = machine.attachments.clone().unwrap_or_default();
-    assert!(offer.attachments.iter().all(|it| attachments.contains(it)));
+    assert!(
+        offer
+            .attachments
+            .iter()
+            .all(|wanted| attachments.contains(wanted))
+    );
     assert_eq!(machine.user_data_hash, Some(order.user_data.fingerprint));
     assert_eq!(backend.listed().await["m-1"], machine);
 
@@ -46,30 +52,37 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
 
 pub async fn a_renamed_group_keeps_its_machines<F: Fixture>() {
     let rig = Rig::<F>::default();
-    let (before, backend) = (rig.inventory(), rig.start().await);
+    let before = rig.inventory();
+    let backend = rig.start().await;
     backend.launch(&backend.order("m-1")).await.unwrap();
+
     let renamed = format!("name: new, formerNames: {GROUP}");
     let backend = rig.start_with(&[&renamed]).await;
     let machine = &backend.listed().await["m-1"];
     assert_eq!(&*machine.group, "new");
+
     backend.delete(machine, &Unfenced).await.unwrap();
     assert_eq!(rig.inventory(), before);
 }
 
 pub async fn repeats_are_harmless<F: Fixture>() {
     let rig = Rig::<F>::default();
-    let (backend, other) = (rig.start().await, rig.start().await);
+    let backend = rig.start().await;
+    let other = rig.start().await;
     let order = backend.order("m-1");
     let accepted = backend.create(&order).await.unwrap();
+
     for backend in [&backend, &other] {
         assert_eq!(backend.create(&order).await.unwrap().id, accepted.id);
     }
+
     for backend in [&backend, &backend, &other] {
         let finished = backend.finish_in_time(&accepted).await.unwrap();
         assert_eq!(finished.phase, Phase::Running);
         assert_eq!(backend.create(&order).await.unwrap().id, accepted.id);
     }
     assert_eq!(rig.machines(), [("m-1".to_owned(), true)]);
+
     for backend in [&backend, &backend, &rig.connect()] {
         assert_eq!(backend.delete(&accepted, &Unfenced).await, Ok(()));
         assert_eq!(rig.machines(), []);
@@ -86,9 +99,11 @@ pub async fn a_lost_reply_makes_one_machine<F: Fixture>() {
         let rig = Rig::<F>::default();
         let backend = rig.start().await;
         let order = backend.order("m-1");
+
         rig.cloud.inject(F::CREATE, fault.clone());
         let error = backend.create(&order).await.unwrap_err();
         assert_eq!(error.class, Class::Unknown, "{fault:?}");
+
         let machine = match backend.find(Find::Name("m-1")).await.unwrap() {
             Some(machine) => machine,
             None => backend.create(&order).await.unwrap(),
@@ -100,10 +115,11 @@ pub async fn a_lost_reply_makes_one_machine<F: Fixture>() {
 }
 
 pub async fn a_foreign_machine_of_the_same_name_is_not_taken<F: Fixture>() {
-    for marks in [None, Some(("other-davit-test", GROUP))] {
+    for owner in [None, Some(("other-davit-test", GROUP))] {
         let rig = Rig::<F>::default();
-        let foreign = F::add(&rig.cloud, "m-1", marks);
+        let foreign = F::add(&rig.cloud, "m-1", owner);
         let backend = rig.start().await;
+
         match backend.create(&backend.order("m-1")).await {
             Ok(machine) => assert_ne!(*machine.id, *foreign),
             Err(error) => assert!(!error.class.is_transient(), "{error}"),
@@ -126,6 +142,7 @@ pub async fn a_new_backend_goes_on_from_any_moment<F: Fixture>() {
                     Ordering::Greater => Some(Fault::Unreachable),
                 }
             });
+
             if old.launch(&old.order("m-1")).await.is_ok() {
                 break;
             }
@@ -133,12 +150,17 @@ pub async fn a_new_backend_goes_on_from_any_moment<F: Fixture>() {
             sleep(downtime).await;
 
             let new = rig.start().await;
-            let (listed, case) = (new.listed().await, format!("after call {last_call}"));
+            let listed = new.listed().await;
+            let case = format!("after call {last_call}");
             assert_eq!(listed.len(), rig.machines().len(), "{case}");
             for machine in listed.values() {
                 if machine.phase == Phase::Unfinished {
                     let finished = persist(|| new.finish_in_time(machine)).await;
-                    assert_eq!(finished.map(|it| it.phase), Ok(Phase::Running), "{case}");
+                    assert_eq!(
+                        finished.map(|machine| machine.phase),
+                        Ok(Phase::Running),
+                        "{case}"
+                    );
                 }
                 assert_eq!(rig.machines(), [("m-1".to_owned(), true)], "{case}");
             }
@@ -170,6 +192,7 @@ pub async fn stopped_machines_stay_stopped<F: Fixture>() {
             }
             backend.tidy().await.unwrap();
         }
+
         sleep(Duration::from_secs(2 * 3600)).await;
         let stopped = ["old", "new"].map(|name| (name.to_owned(), false));
         assert_eq!(rig.machines(), stopped);
@@ -181,7 +204,9 @@ pub async fn a_vanished_machine_is_gone<F: Fixture>() {
     let backend = rig.start().await;
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
     F::remove(&rig.cloud, &machine.id);
+
     let error = backend.finish_in_time(&machine).await.unwrap_err();
+
     assert_eq!(error.class, Class::Gone, "{error}");
     assert_eq!(backend.find(Find::Id(&machine.id)).await, Ok(None));
     assert_eq!(backend.delete(&machine, &Unfenced).await, Ok(()));
@@ -194,15 +219,11 @@ pub async fn a_machine_that_is_no_longer_ours_is_not_deleted<F: Fixture>() {
     let machine = backend.listed().await.remove("m-1").unwrap();
     F::disown(&rig.cloud, &id);
     let before = rig.inventory();
-    // Success would have its Node removed from the cluster.
-    assert!(
-        !backend
-            .delete(&machine, &Unfenced)
-            .await
-            .unwrap_err()
-            .class
-            .is_transient()
-    );
+
+    let error = backend.delete(&machine, &Unfenced).await.unwrap_err();
+
+    // If the delete succeeded, davit would remove the machine's Node from the cluster.
+    assert!(!error.class.is_transient());
     assert_eq!(rig.cloud.count(F::DELETE), 0);
     assert_eq!(rig.inventory(), before);
     assert_eq!(backend.find(Find::Id(&id)).await, Ok(None));
@@ -213,6 +234,7 @@ pub async fn a_protected_machine_stays<F: Fixture>() {
     F::protect(&rig.cloud, &rig.add("m-1"));
     let backend = rig.start().await;
     let machine = backend.listed().await.remove("m-1").unwrap();
+
     assert!(machine.undeletable.is_some());
     let error = backend.delete(&machine, &Unfenced).await.unwrap_err();
     assert!(!error.class.is_transient(), "{error}");
@@ -235,10 +257,13 @@ pub async fn a_delete_asks_its_fence_last<F: Fixture>() {
     rig.add("m-1");
     let backend = rig.start().await;
     let machine = backend.listed().await.remove("m-1").unwrap();
-    let (before, cloud) = (rig.inventory(), rig.cloud.clone());
-    let error = backend
-        .delete(&machine, &Shut(&|| cloud.reset_calls()))
-        .await;
-    assert_eq!(error.unwrap_err().message, "the fence is shut");
-    assert_eq!((rig.cloud.total_calls(), rig.inventory()), (0, before));
+    let before = rig.inventory();
+    let cloud = rig.cloud.clone();
+
+    let fence = Shut(&|| cloud.reset_calls());
+    let error = backend.delete(&machine, &fence).await.unwrap_err();
+
+    assert_eq!(error.message, "the fence is shut");
+    assert_eq!(rig.cloud.total_calls(), 0);
+    assert_eq!(rig.inventory(), before);
 }

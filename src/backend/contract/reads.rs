@@ -1,8 +1,7 @@
-//! `resolve`, `list`, `changed`, `find` and side resources.
+//! The contract of `resolve`, `list`, `changed`, `find` and side resources.
 
 use super::{CLUSTER, Fixture, GROUP, Rig, SimulatedFixture};
-use crate::backend::Find;
-use crate::backend::Unfenced;
+use crate::backend::{Find, Unfenced};
 use crate::model::{Class, Phase};
 
 pub async fn every_member_gets_an_offer<F: Fixture>() {
@@ -12,6 +11,7 @@ pub async fn every_member_gets_an_offer<F: Fixture>() {
         Vec::from_iter(backend.offers.keys().map(|id| &**id)),
         ["a", "b"]
     );
+
     for offer in backend.offers.values() {
         assert_eq!(offer.problem, None);
         let [machine_type, location] = F::pair();
@@ -31,6 +31,7 @@ pub async fn a_fault_of_one_group_stays_in_its_offers<F: Fixture>() {
         "name: image, image: absent",
     ];
     let backend = rig.start_with(&groups).await;
+
     for member in ["type", "place", "image"] {
         let problem = backend.offers[member].problem.as_ref().expect(member);
         assert_eq!(problem.class, Class::Invalid, "{problem}");
@@ -38,6 +39,7 @@ pub async fn a_fault_of_one_group_stays_in_its_offers<F: Fixture>() {
         let refusal = backend.create(&backend.order_of(member, "m-1")).await;
         assert_eq!(refusal.unwrap_err().class, Class::Invalid);
     }
+
     assert_eq!(rig.cloud.count(F::CREATE), 0);
     assert!(backend.offers["image"].shape.is_some());
     backend.launch(&backend.order("m-1")).await.unwrap();
@@ -52,9 +54,9 @@ pub async fn only_our_machines_are_visible<F: Fixture>() {
         ("staging", Some(("other-davit-test", GROUP))),
         ("longer", Some(("davit-test-2", GROUP))),
     ];
-    let others = others.map(|(name, marks)| (name, F::add(&rig.cloud, name, marks)));
+    let others = others.map(|(name, owner)| (name, F::add(&rig.cloud, name, owner)));
 
-    // It has not resolved, which reading must not need.
+    // This backend has not called `resolve`, because reads must work without it.
     let backend = rig.connect();
     let listed = backend.listed().await;
     assert_eq!(Vec::from_iter(listed.keys()), ["orphan", "ours"]);
@@ -62,10 +64,12 @@ pub async fn only_our_machines_are_visible<F: Fixture>() {
     let machine = &listed["ours"];
     assert_eq!((&*machine.id, &*machine.group), (&*ours, GROUP));
     assert_eq!((machine.phase, machine.adopted), (Phase::Running, false));
+
     for key in [Find::Id(&ours), Find::Name("ours")] {
         assert_eq!(backend.find(key).await.unwrap().as_ref(), Some(machine));
     }
     assert_eq!(backend.find(Find::Name("our")).await, Ok(None));
+
     for (name, id) in &others {
         assert_eq!(backend.find(Find::Id(id)).await, Ok(None), "{name}");
         assert_eq!(backend.find(Find::Name(name)).await, Ok(None), "{name}");
@@ -77,19 +81,22 @@ pub async fn a_delete_between_pages_hides_no_machine<F: SimulatedFixture>() {
     let names: Vec<String> = (0..F::PAGE_SIZE + 5).map(|n| format!("m-{n:04}")).collect();
     let ids: Vec<String> = names.iter().map(|name| rig.add(name)).collect();
     F::remove_between_pages(&rig.cloud, &ids[0]);
+
     let listed = rig.connect().listed().await;
     assert_eq!(
         rig.machines().len(),
         names.len() - 1,
         "no second page was read"
     );
+
     let missing = names[1..].iter().filter(|name| !listed.contains_key(*name));
     assert_eq!(Vec::from_iter(missing), Vec::<&String>::new());
 }
 
 pub async fn changes_by_others_are_noticed_cheaply<F: Fixture>() {
     let rig = Rig::<F>::default();
-    let (first, second) = (rig.add("first"), rig.add("second"));
+    let first = rig.add("first");
+    let second = rig.add("second");
     assert_eq!(rig.connect().changed().await, Ok(true), "nothing is listed");
     let backend = rig.start().await;
     assert_eq!(backend.changed().await, Ok(false));
@@ -118,14 +125,17 @@ pub async fn changes_by_others_are_noticed_cheaply<F: Fixture>() {
 
 pub async fn reads_change_nothing<F: Fixture>() {
     let rig = Rig::<F>::default();
-    let (running, stopped) = (rig.add("running"), rig.add("stopped"));
+    let running = rig.add("running");
+    let stopped = rig.add("stopped");
     F::stop(&rig.cloud, &stopped);
     let before = rig.inventory();
     let backend = rig.start().await;
+
     backend.changed().await.unwrap();
     backend.find(Find::Id(&running)).await.unwrap();
     backend.find(Find::Name("stopped")).await.unwrap();
     assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
+
     assert_eq!(rig.inventory(), before);
 }
 
@@ -135,6 +145,8 @@ pub async fn tidying_nothing_costs_nothing<F: Fixture>() {
     backend.launch(&backend.order("m-1")).await.unwrap();
     backend.list().await.unwrap();
     rig.cloud.reset_calls();
+
     backend.tidy().await.unwrap();
+
     assert_eq!(rig.cloud.total_calls(), 0, "{:?}", rig.cloud.calls());
 }

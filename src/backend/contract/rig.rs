@@ -21,7 +21,7 @@ pub const GROUP: &str = "pool";
 pub const USER_DATA: &str = "planted-join-secret";
 /// Long enough for any machine to boot and any job to end.
 pub const A_WHILE: Duration = Duration::from_secs(120);
-/// Where the reconciler cuts `finish` off.
+/// How long the reconciler lets `finish` run.
 const FINISH_LIMIT: Duration = Duration::from_secs(300);
 
 /// What the contract has to know about one cloud. Changes to the cloud are made behind the API,
@@ -56,8 +56,9 @@ pub trait Fixture {
     /// The names and contents of the files that `ACCOUNT` refers to.
     fn files() -> Vec<(&'static str, String)>;
 
-    /// Adds a machine that has run for a day, marked for a cluster and group, and returns its id.
-    fn add(cloud: &Self::Cloud, name: &str, marks: Option<(&str, &str)>) -> String;
+    /// Adds a machine that has run for a day, and returns its id. `owner` is the cluster and the
+    /// group in its ownership labels.
+    fn add(cloud: &Self::Cloud, name: &str, owner: Option<(&str, &str)>) -> String;
 
     fn remove(cloud: &Self::Cloud, id: &str);
 
@@ -65,7 +66,7 @@ pub trait Fixture {
 
     fn protect(cloud: &Self::Cloud, id: &str);
 
-    /// Takes every mark of ours off the machine.
+    /// Removes davit's ownership labels from the machine.
     fn disown(cloud: &Self::Cloud, id: &str);
 
     /// All that the account holds, in any form that shows a change.
@@ -97,7 +98,7 @@ pub struct Rig<F: Fixture> {
     pub clock: Clock,
 }
 
-/// One life of a backend. It dereferences to the backend.
+/// A backend from its start until it is dropped, with its config. It dereferences to the backend.
 pub struct Started {
     backend: Arc<dyn Backend>,
     pub config: Config,
@@ -117,9 +118,13 @@ impl<F: Fixture> Default for Rig<F> {
 impl<F: Fixture> Rig<F> {
     /// A config whose groups, each given as the entries of a flow map, default to working ones.
     pub fn config_text(groups: &[&str]) -> String {
-        let (account, keys) = (F::ACCOUNT, F::group_keys());
+        let account = F::ACCOUNT;
+        let keys = F::group_keys();
         let [machine_type, location] = F::pair();
-        let groups: String = groups.iter().map(|it| format!("- {{{it}}}\n")).collect();
+        let groups: String = groups
+            .iter()
+            .map(|group| format!("- {{{group}}}\n"))
+            .collect();
         format!(
             "version: 1\ncluster: {CLUSTER}\nclouds: {{main: {account}}}\n\
              defaults: {{maxSize: 10, machineType: {machine_type:?}, location: {location:?}, \
@@ -132,6 +137,7 @@ impl<F: Fixture> Rig<F> {
         for (name, contents) in F::files() {
             std::fs::write(directory.path().join(name), contents).unwrap();
         }
+
         let surroundings = Surroundings {
             directory: directory.path().to_owned(),
             variables: BTreeMap::new(),
@@ -142,14 +148,13 @@ impl<F: Fixture> Rig<F> {
     /// A new backend, which has made no call.
     pub fn connect_to(&self, config_text: &str) -> Started {
         let config = Self::parse(config_text).unwrap_or_else(|faults| panic!("{faults}"));
-        let backend = F::connect(
-            &config,
-            Context {
-                cluster: config.cluster.clone(),
-                transport: Arc::new(self.cloud.clone()),
-                clock: self.clock,
-            },
-        );
+        let context = Context {
+            cluster: config.cluster.clone(),
+            transport: Arc::new(self.cloud.clone()),
+            clock: self.clock,
+        };
+        let backend = F::connect(&config, context);
+
         Started {
             backend,
             config,
@@ -190,7 +195,9 @@ impl<F: Fixture> Rig<F> {
     /// The names of the machines in the cloud, and whether each runs.
     pub fn machines(&self) -> Vec<(String, bool)> {
         let machines = self.cloud.machines().into_iter();
-        machines.map(|it| (it.name, it.running)).collect()
+        machines
+            .map(|machine| (machine.name, machine.running))
+            .collect()
     }
 }
 
@@ -208,6 +215,7 @@ impl Started {
         let mut groups = self.config.groups.iter();
         let group = groups.find(|group| group.pairs.iter().any(|pair| *pair.member == *member));
         let group = group.expect("the member is configured");
+
         Order {
             name: name.into(),
             group: Arc::clone(group),
@@ -224,7 +232,10 @@ impl Started {
     pub async fn launch(&self, order: &Order) -> Result<Machine> {
         let machine = self.create(order).await?;
         let finished = self.finish_in_time(&machine).await;
-        if finished.as_ref().is_err_and(|it| !it.class.is_transient()) {
+        if finished
+            .as_ref()
+            .is_err_and(|error| !error.class.is_transient())
+        {
             persist(|| self.delete(&machine, &Unfenced)).await.unwrap();
         }
         finished
@@ -239,8 +250,11 @@ impl Started {
     pub async fn listed(&self) -> BTreeMap<String, Machine> {
         let machines = self.list().await.unwrap().machines;
         let count = machines.len();
-        let by_name = machines.into_iter().map(|it| (it.name.to_string(), it));
-        let by_name: BTreeMap<_, _> = by_name.collect();
+        let by_name: BTreeMap<_, _> = machines
+            .into_iter()
+            .map(|machine| (machine.name.to_string(), machine))
+            .collect();
+
         assert_eq!(by_name.len(), count, "a machine is listed twice");
         by_name
     }

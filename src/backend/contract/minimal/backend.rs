@@ -1,6 +1,6 @@
 //! The least that a backend has to do. It has no pools and no side resources.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::backend::{
     Backend, Context, Fence, Find, Listing, Offers, Order, Plans, Result, invalid,
 };
 use crate::model::{
-    Class, CloudError, Group, Image, Machine, MachineId, Named, Offer, Phase, Shape,
+    Class, CloudError, Group, Image, Machine, MachineId, Named, Offer, Pair, Phase, Shape,
 };
 
 const LIMIT: &str = "servers";
@@ -32,12 +32,9 @@ impl Minimal {
     async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let unclear = || CloudError::new(Class::Unknown, "the cloud gave no clear answer");
         let request = Request::new(Bytes::from(serde_json::to_vec(&call).unwrap()));
-        let response = self
-            .context
-            .transport
-            .send(request)
-            .await
-            .map_err(|_| unclear())?;
+        let response = self.context.transport.send(request).await;
+        let response = response.map_err(|_| unclear())?;
+
         let reply: std::result::Result<T, Refusal> =
             serde_json::from_slice(response.body()).map_err(|_| unclear())?;
         reply.map_err(|refusal| match refusal {
@@ -47,21 +44,30 @@ impl Minimal {
         })
     }
 
-    /// `None` unless it has this cluster's marks.
+    /// Returns the server as a machine, if it has this cluster's ownership labels.
     fn recognise(&self, server: Server) -> Option<Machine> {
-        let (_, group) = (server.marks).filter(|(cluster, _)| *cluster == *self.context.cluster)?;
+        let (cluster, group) = server.owner?;
+        if *cluster != *self.context.cluster {
+            return None;
+        }
+
+        let phase = if server.is_stopped {
+            Phase::Stopped
+        } else if server.is_booting {
+            Phase::Unfinished
+        } else {
+            Phase::Running
+        };
+        let groups = self.groups.iter().map(Arc::as_ref);
         let named = |name: String| Arc::new(Named::new(&*name, &*name));
+
         Some(Machine {
             id: server.id.into(),
             name: server.name.into(),
-            group: Group::present_name(self.groups.iter().map(|it| &**it), &group).into(),
+            group: Group::present_name(groups, &group).into(),
             machine_type: named(server.machine_type),
             location: named(server.location),
-            phase: match (server.is_booting, server.is_stopped) {
-                (_, true) => Phase::Stopped,
-                (true, _) => Phase::Unfinished,
-                _ => Phase::Running,
-            },
+            phase,
             created: jiff::Timestamp::UNIX_EPOCH,
             image: Some(server.image.into()),
             user_data_hash: server.user_data_hash.map(Into::into),
@@ -72,67 +78,70 @@ impl Minimal {
     }
 }
 
+fn offer(catalogue: &BTreeSet<String>, group: &Group, pair: &Pair) -> Offer {
+    let machine_type = pair.machine_type.as_str();
+    let location = pair.location.as_str();
+    let image = group.image.0.values().flatten().next().unwrap();
+    let missing = [machine_type, location, image]
+        .into_iter()
+        .find(|name| !catalogue.contains(*name));
+
+    Offer {
+        machine_type: Named::new(machine_type, machine_type),
+        location: Named::new(location, location),
+        shape: Some(Shape {
+            cpus: 2,
+            memory_bytes: 4 << 30,
+            disk_bytes: 40 << 30,
+            ..Shape::default()
+        }),
+        image: Some(Image {
+            gets_rebuilt: false,
+            id: image.as_str().into(),
+            name: image.clone(),
+        }),
+        draws: [(LIMIT.to_owned(), 1)].into(),
+        problem: missing.map(|name| invalid(format!("the cloud has no {name}"))),
+        ..Offer::default()
+    }
+}
+
 #[async_trait]
 impl Backend for Minimal {
     async fn resolve(&self, _: Option<&str>) -> Result<Offers> {
         let catalogue: BTreeSet<String> = self.call(Call::Catalogue).await?;
-        let mut offers = Vec::new();
+
+        let mut offers = Offers::default();
+        let mut plans = BTreeMap::new();
         for group in &self.groups {
-            let image = group.image.0.values().flatten().next().unwrap();
             for pair in &group.pairs {
-                let (machine_type, location) = (&*pair.machine_type, &*pair.location);
-                let unknown = [machine_type, location, image]
-                    .into_iter()
-                    .find(|it| !catalogue.contains(*it));
-                let offer = Offer {
-                    machine_type: Named::new(machine_type, machine_type),
-                    location: Named::new(location, location),
-                    shape: Some(Shape {
-                        cpus: 2,
-                        memory_bytes: 4 << 30,
-                        disk_bytes: 40 << 30,
-                        ..Shape::default()
-                    }),
-                    image: Some(Image {
-                        gets_rebuilt: false,
-                        id: image.as_str().into(),
-                        name: image.clone(),
-                    }),
-                    draws: [(LIMIT.to_owned(), 1)].into(),
-                    problem: unknown.map(|name| invalid(format!("the cloud has no {name}"))),
-                    ..Offer::default()
+                let offer = offer(&catalogue, group, pair);
+                let plan = match &offer.problem {
+                    Some(problem) => Err(problem.clone()),
+                    None => Ok(Arc::new(offer.clone())),
                 };
-                offers.push((pair.member.clone(), offer));
+                plans.insert(pair.member.clone(), plan);
+                offers.members.insert(pair.member.clone(), offer);
             }
         }
-        let plan = |offer: &Offer| {
-            offer
-                .problem
-                .clone()
-                .map_or(Ok(Arc::new(offer.clone())), Err)
-        };
-        self.plans.replace(
-            offers
-                .iter()
-                .map(|(id, offer)| (id.clone(), plan(offer)))
-                .collect(),
-        );
-        Ok(Offers {
-            members: offers.into_iter().collect(),
-            ..Offers::default()
-        })
+
+        self.plans.replace(plans);
+        Ok(offers)
     }
 
     async fn list(&self) -> Result<Listing> {
-        let (mut listing, mut after) = (Listing::default(), Some(String::new()));
-        while let Some(id) = after {
-            let page: Vec<Server> = self.call(Call::List { after: id }).await?;
-            after = page.get(PAGE_SIZE - 1).map(|last| last.id.clone());
-            listing
-                .machines
-                .extend(page.into_iter().filter_map(|it| self.recognise(it)));
+        let mut listing = Listing::default();
+        let mut next_page = Some(String::new());
+        while let Some(after) = next_page {
+            let page: Vec<Server> = self.call(Call::List { after }).await?;
+            next_page = page.get(PAGE_SIZE - 1).map(|last| last.id.clone());
+
+            let ours = page.into_iter().filter_map(|server| self.recognise(server));
+            listing.machines.extend(ours);
         }
-        *self.known.lock() = Some(listing.machines.iter().map(|it| it.id.clone()).collect());
+
+        let ids = listing.machines.iter().map(|machine| machine.id.clone());
+        *self.known.lock() = Some(ids.collect());
         Ok(listing)
     }
 
@@ -146,7 +155,7 @@ impl Backend for Minimal {
     async fn find(&self, key: Find<'_>) -> Result<Option<Machine>> {
         let (Find::Id(key) | Find::Name(key)) = key;
         let server: Option<Server> = self.call(Call::Get(key.to_owned())).await?;
-        Ok(server.and_then(|it| self.recognise(it)))
+        Ok(server.and_then(|server| self.recognise(server)))
     }
 
     async fn exists(&self, id: &str) -> Result<bool> {
@@ -161,7 +170,7 @@ impl Backend for Minimal {
             machine_type: plan.machine_type.id.to_string(),
             location: plan.location.id.to_string(),
             image: plan.image.as_ref().unwrap().name.clone(),
-            marks: Some((
+            owner: Some((
                 self.context.cluster.to_string(),
                 order.group.name.to_string(),
             )),
@@ -170,6 +179,7 @@ impl Backend for Minimal {
             replaces: order.replaces.as_deref().map(Into::into),
             ..Server::default()
         };
+
         let server = self.call(Call::Create(Box::new(wanted))).await?;
         let machine = self
             .recognise(server)
@@ -199,10 +209,12 @@ impl Backend for Minimal {
             if let Some(reason) = ours.undeletable {
                 return Err(invalid(reason));
             }
+
             fence.check().await?;
             self.call::<()>(Call::Delete(machine.id.to_string()))
                 .await?;
         }
+
         if let Some(known) = &mut *self.known.lock() {
             known.remove(&machine.id);
         }

@@ -1,4 +1,4 @@
-//! A cloud in memory, with six calls.
+//! The simulated cloud behind the minimal backend. It lives in memory and has six calls.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,9 +22,9 @@ pub enum Call {
     List {
         after: String,
     },
-    /// Of the servers that are marked for a cluster.
+    /// Lists the ids of the servers that this cluster owns.
     Ids(String),
-    /// By id or name.
+    /// Reads a server by id or name.
     Get(String),
     /// Returns the server that has the name, if there is one.
     Create(Box<Server>),
@@ -45,8 +45,8 @@ pub struct Server {
     pub machine_type: String,
     pub location: String,
     pub image: String,
-    /// The cluster and the group.
-    pub marks: Option<(String, String)>,
+    /// The cluster and the group in its ownership labels.
+    pub owner: Option<(String, String)>,
     pub user_data: Vec<u8>,
     pub user_data_hash: Option<String>,
     pub replaces: Option<String>,
@@ -86,44 +86,66 @@ impl State {
     fn find(&self, key: &str) -> Option<&Server> {
         self.servers
             .values()
-            .find(|it| it.id == key || it.name == key)
+            .find(|server| server.id == key || server.name == key)
     }
 
     fn answer(&mut self, call: Call) -> Result<Value, Refusal> {
         self.boot();
-        Ok(match (call, self.refusal) {
-            (_, Some(refusal @ Refusal::BadKey)) | (Call::Create(_), Some(refusal)) => {
-                return Err(refusal);
-            }
-            (Call::Catalogue, _) => json!(["small", "north", "linux"]),
-            (Call::List { after }, _) => {
-                if !after.is_empty()
-                    && let Some(id) = self.goes_between_pages.take()
-                {
-                    self.servers.remove(&id);
-                }
-                let rest = self.servers.values().filter(|it| it.id > after);
-                json!(Vec::from_iter(rest.take(PAGE_SIZE)))
-            }
-            (Call::Ids(cluster), _) => {
-                let is_marked = |it: &&Server| it.marks.as_ref().is_some_and(|it| it.0 == cluster);
-                json!(Vec::from_iter(
-                    self.servers.values().filter(is_marked).map(|it| &it.id)
-                ))
-            }
-            (Call::Get(key), _) => json!(self.find(&key)),
-            (Call::Create(server), _) => match self.find(&server.name) {
-                Some(existing) => json!(existing),
-                None => json!(self.add(Server {
-                    is_booting: true,
-                    ..*server
-                })),
-            },
-            (Call::Delete(id), _) => {
+
+        // A bad key fails every call. The other refusals only fail a create.
+        if let Some(refusal) = self.refusal
+            && (refusal == Refusal::BadKey || matches!(call, Call::Create(_)))
+        {
+            return Err(refusal);
+        }
+
+        Ok(match call {
+            Call::Catalogue => json!(["small", "north", "linux"]),
+            Call::List { after } => json!(self.page_after(&after)),
+            Call::Ids(cluster) => json!(self.ids_owned_by(&cluster)),
+            Call::Get(key) => json!(self.find(&key)),
+            Call::Create(server) => json!(self.create(*server)),
+            Call::Delete(id) => {
                 self.servers.remove(&id);
                 Value::Null
             }
         })
+    }
+
+    fn page_after(&mut self, after: &str) -> Vec<&Server> {
+        if !after.is_empty()
+            && let Some(id) = self.goes_between_pages.take()
+        {
+            self.servers.remove(&id);
+        }
+
+        let rest = self
+            .servers
+            .values()
+            .filter(|server| server.id.as_str() > after);
+        rest.take(PAGE_SIZE).collect()
+    }
+
+    fn ids_owned_by(&self, cluster: &str) -> Vec<&str> {
+        let mut ids = Vec::new();
+        for server in self.servers.values() {
+            if let Some((owner, _)) = &server.owner
+                && owner == cluster
+            {
+                ids.push(server.id.as_str());
+            }
+        }
+        ids
+    }
+
+    fn create(&mut self, server: Server) -> Server {
+        match self.find(&server.name) {
+            Some(existing) => existing.clone(),
+            None => self.add(Server {
+                is_booting: true,
+                ..server
+            }),
+        }
     }
 }
 
@@ -147,7 +169,9 @@ impl Api for Cloud {
     fn machines(&self) -> Vec<SimMachine> {
         let mut state = self.0.lock();
         state.boot();
-        let marks = |(cluster, group)| [(CLUSTER_MARK.into(), cluster), (GROUP_MARK.into(), group)];
+
+        let labels =
+            |(cluster, group)| [(CLUSTER_MARK.into(), cluster), (GROUP_MARK.into(), group)];
         let describe = |server: Server| SimMachine {
             id: server.id,
             name: server.name,
@@ -160,9 +184,10 @@ impl Api for Cloud {
             cpus: 2,
             memory_mib: 4096,
             disk_gb: 40,
-            marks: server.marks.into_iter().flat_map(marks).collect(),
+            marks: server.owner.into_iter().flat_map(labels).collect(),
             user_data: server.user_data,
         };
+
         state.servers.values().cloned().map(describe).collect()
     }
 }

@@ -53,10 +53,10 @@ impl Fixture for Minimal {
         vec![("token", "t".repeat(64))]
     }
 
-    fn add(cloud: &Cloud, name: &str, marks: Option<(&str, &str)>) -> String {
+    fn add(cloud: &Cloud, name: &str, owner: Option<(&str, &str)>) -> String {
         let server = Server {
             name: name.into(),
-            marks: marks.map(|(cluster, group)| (cluster.into(), group.into())),
+            owner: owner.map(|(cluster, group)| (cluster.into(), group.into())),
             ..Server::default()
         };
         cloud.0.lock().add(server).id
@@ -67,15 +67,15 @@ impl Fixture for Minimal {
     }
 
     fn stop(cloud: &Cloud, id: &str) {
-        edit(cloud, id, |it| it.is_stopped = true);
+        edit(cloud, id, |server| server.is_stopped = true);
     }
 
     fn protect(cloud: &Cloud, id: &str) {
-        edit(cloud, id, |it| it.is_protected = true);
+        edit(cloud, id, |server| server.is_protected = true);
     }
 
     fn disown(cloud: &Cloud, id: &str) {
-        edit(cloud, id, |it| it.marks = None);
+        edit(cloud, id, |server| server.owner = None);
     }
 
     fn inventory(cloud: &Cloud) -> String {
