@@ -13,14 +13,15 @@ use super::limits::ADDRESS_POOL;
 use crate::backend::Result;
 use crate::model::{Class, CloudError};
 
-/// On a server, the id of the address that it borrowed. It outlasts a change of the config.
-pub const ADDRESS_MARK: &str = "davit/primary-ip";
+/// The server label that holds the id of the address that the server borrowed. With it, davit
+/// preserves the address even after it has been removed from the config.
+pub const ADDRESS_LABEL: &str = "davit/primary-ip";
 
 pub struct Addresses {
     client: Arc<Client>,
-    /// Those that an order is about to use.
+    /// The addresses that an order is about to use.
     claimed: Mutex<BTreeSet<Id>>,
-    /// Those that a server had when last seen. They are tried last.
+    /// The addresses that were assigned to a server when last seen. They are tried last.
     taken: Mutex<BTreeSet<Id>>,
 }
 
@@ -46,9 +47,11 @@ impl Addresses {
         if references.is_empty() {
             return Ok(Vec::new());
         }
+
         let call = Call::new("GET /primary_ips").oldest_first();
         let first = self.client.page::<PrimaryIp>(&call, 1).await?;
         let mut found = first.items;
+
         for reference in references {
             if first.is_last || found.iter().any(|address| address.is(reference)) {
                 continue;
@@ -57,11 +60,14 @@ impl Addresses {
                 found.extend(self.read(id).await?);
                 continue;
             }
-            let key = reference.parse::<Ipv4Addr>().map_or("name", |_| "ip");
+
+            let is_address = reference.parse::<Ipv4Addr>().is_ok();
+            let key = if is_address { "ip" } else { "name" };
             let page = self.client.rows(call.clone().with(key, reference)).await?;
             found.extend(page.items);
         }
-        let taken = found.iter().filter(|it| it.assignee_id.is_some());
+
+        let taken = found.iter().filter(|address| address.assignee_id.is_some());
         *self.taken.lock() = taken.map(|address| address.id).collect();
         Ok(found)
     }
@@ -70,6 +76,7 @@ impl Addresses {
     pub async fn claim(&self, pool: &[Id]) -> Result<Claim<'_>> {
         let mut candidates = pool.to_vec();
         candidates.sort_by_cached_key(|id| self.taken.lock().contains(id));
+
         for id in candidates {
             if !self.claimed.lock().insert(id) {
                 continue;
@@ -78,14 +85,16 @@ impl Addresses {
                 addresses: self,
                 id,
             };
+
             match self.read(id).await? {
                 Some(address) if address.assignee_id.is_none() && !address.blocked => {
-                    self.keep(&address).await?;
+                    self.disable_auto_delete(&address).await?;
                     return Ok(claim);
                 }
-                _ => claim.taken(),
+                _ => claim.note_taken(),
             }
         }
+
         let message = format!(
             "none of the group's {} Primary IPs in this location is free; add some to `primaryIPs`",
             pool.len()
@@ -93,17 +102,20 @@ impl Addresses {
         Err(CloudError::new(Class::NoAddress, message).on_limit(ADDRESS_POOL))
     }
 
-    /// Makes sure that the server does not take an address of the user's with it.
-    pub async fn keep_that_of(&self, server: &Server, pool: &[String]) -> Result<()> {
+    /// Makes sure that deleting the server does not also delete an address of the user's.
+    pub async fn preserve_address_of(&self, server: &Server, pool: &[String]) -> Result<()> {
         let Some(id) = address_of(server) else {
             return Ok(());
         };
-        let is_borrowed = server.labels.get(ADDRESS_MARK) == Some(&id.to_string());
-        if (is_borrowed || !pool.is_empty())
-            && let Some(address) = self.read(id).await?
+        let is_borrowed = server.labels.get(ADDRESS_LABEL) == Some(&id.to_string());
+        if !is_borrowed && pool.is_empty() {
+            return Ok(());
+        }
+
+        if let Some(address) = self.read(id).await?
             && (is_borrowed || pool.iter().any(|reference| address.is(reference)))
         {
-            self.keep(&address).await?;
+            self.disable_auto_delete(&address).await?;
         }
         Ok(())
     }
@@ -114,15 +126,20 @@ impl Addresses {
         }
     }
 
-    async fn keep(&self, address: &PrimaryIp) -> Result<()> {
+    async fn disable_auto_delete(&self, address: &PrimaryIp) -> Result<()> {
         if !address.auto_delete {
             return Ok(());
         }
+
         let call = Call::new("PUT /primary_ips/{id}").id(address.id);
         let call = call.body(json!({"auto_delete": false}));
         let updated: api::One<PrimaryIp> = self.client.send(call).await?;
+
         if updated.item.auto_delete {
-            let message = format!("auto-delete of Primary IP {} is still on", address.ip);
+            let message = format!(
+                "Hetzner did not turn off auto-delete for Primary IP {}",
+                address.ip
+            );
             return Err(CloudError::new(Class::Unknown, message));
         }
         Ok(())
@@ -139,7 +156,7 @@ fn address_of(server: &Server) -> Option<Id> {
 }
 
 impl Claim<'_> {
-    pub fn taken(&self) {
+    pub fn note_taken(&self) {
         self.addresses.taken.lock().insert(self.id);
     }
 }

@@ -18,7 +18,7 @@ pub type Labels = BTreeMap<String, String>;
 /// Reads a string of digits, and nothing else, as an id.
 pub fn parse_id(text: &str) -> Option<Id> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-    is_digits.then_some(text.parse().ok()?)
+    if is_digits { text.parse().ok() } else { None }
 }
 
 /// The API has several ways to say "none": null, and an empty list or map in place of the other.
@@ -58,7 +58,7 @@ pub struct Reference {
     pub id: Id,
 }
 
-/// An SSH key, and the head of anything else with a name.
+/// The id and name of a resource, for those of which davit needs nothing else, such as SSH keys.
 #[derive(Clone, Deserialize)]
 pub struct Identity {
     pub id: Id,
@@ -100,13 +100,18 @@ resources!(
     PrimaryIp
 );
 
-/// An id wins over a name, and an exact name over one in other letter case.
+/// Finds the resource that the config refers to.
+///
+/// An id wins over a name, and an exact name wins over one that differs in letter case.
 pub fn pick<'a, T: Resource>(all: &'a [T], reference: &str) -> Option<&'a T> {
     let id = parse_id(reference);
-    let by = |test: &dyn Fn(&T) -> bool| all.iter().find(|item| test(item));
-    by(&|item| Some(item.id()) == id)
-        .or_else(|| by(&|item| item.name() == reference))
-        .or_else(|| by(&|item| item.name().eq_ignore_ascii_case(reference)))
+    all.iter()
+        .find(|item| Some(item.id()) == id)
+        .or_else(|| all.iter().find(|item| item.name() == reference))
+        .or_else(|| {
+            all.iter()
+                .find(|item| item.name().eq_ignore_ascii_case(reference))
+        })
 }
 
 #[derive(Clone, Deserialize)]
@@ -184,7 +189,7 @@ pub struct Interface {
     pub ip: Option<String>,
 }
 
-/// The reply to a create, less the root password.
+/// The reply to a create. The root password in it is deliberately not read.
 #[derive(Deserialize)]
 pub struct Created {
     pub server: Server,
@@ -192,7 +197,7 @@ pub struct Created {
     pub next_actions: Vec<Reference>,
 }
 
-/// The reply to a call that sets off an action.
+/// The reply to a call that starts an action.
 #[derive(Deserialize)]
 pub struct Acted {
     pub action: hcloud::models::Action,
@@ -247,7 +252,7 @@ struct Amount {
 }
 
 impl Amount {
-    /// Without VAT. Nothing at Hetzner is free, so a zero stands for a price that is missing.
+    /// The price without VAT. Nothing at Hetzner is free, so a zero stands for a missing price.
     fn net(&self) -> Option<f64> {
         let net: f64 = self.net.parse().ok()?;
         (net.is_finite() && net > 0.0).then_some(net)
@@ -356,7 +361,7 @@ pub struct Rule {
     pub description: Option<String>,
 }
 
-/// One server, or all that a selector matches.
+/// What a firewall applies to: one server, or all the servers that a selector matches.
 #[derive(Clone, Deserialize)]
 pub struct FirewallTarget {
     pub label_selector: Option<LabelSelector>,

@@ -1,4 +1,4 @@
-//! One paced and authenticated call, and the ways to read a reply.
+//! Sends paced, authenticated calls to Hetzner's API, and decodes their replies.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -11,19 +11,21 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
+use super::access::Access;
 use super::api::{Id, One, Rows};
 use super::budget::Pacer;
 use super::refusal::Refusal;
-use super::settings::Access;
-use crate::backend::{Budget, Fence, Operation, Page, Result, Row, Unfenced, read_all, unknown};
-use crate::model::{Class, CloudError};
+use crate::backend::{
+    Budget, Fence, Operation, Page, Result, Row, Unfenced, invalid, read_all, unknown,
+};
+use crate::model::CloudError;
 use crate::transport::Transport;
 
 const PAGE_SIZE: u32 = 50;
 /// How many reads one task has under way at once.
 pub const PARALLEL_READS: usize = 16;
 
-pub type Answer<T> = std::result::Result<T, Refusal>;
+pub type CallResult<T> = std::result::Result<T, Refusal>;
 
 /// A request. It has no `Debug`, since its body can hold user data.
 #[derive(Clone, Default)]
@@ -52,7 +54,7 @@ impl Call {
         self
     }
 
-    /// The only order in which new rows do not shift the pages.
+    /// Sorts by ascending id, which is the only order in which new rows do not shift the pages.
     pub fn oldest_first(self) -> Self {
         self.with("sort", "id:asc")
     }
@@ -61,9 +63,9 @@ impl Call {
         self.with("sort", "id:desc")
     }
 
-    pub fn body(self, body: Value) -> Self {
-        let body = Some(body);
-        Self { body, ..self }
+    pub fn body(mut self, body: Value) -> Self {
+        self.body = Some(body);
+        self
     }
 }
 
@@ -91,26 +93,32 @@ impl Client {
         pacers.into_iter().filter_map(Pacer::budget).collect()
     }
 
-    /// Returns a reply with a status of success, whatever its body.
-    pub async fn exchange(&self, call: Call, fence: &dyn Fence) -> Answer<Response<Bytes>> {
+    /// Sends a call and returns the reply if its status is a success, whatever its body.
+    pub async fn exchange(&self, call: Call, fence: &dyn Fence) -> CallResult<Response<Bytes>> {
         let operation = call.operation;
-        let pacer = match operation.contains("/actions") {
-            true => &self.actions,
-            false => &self.requests,
+        let pacer = if operation.contains("/actions") {
+            &self.actions
+        } else {
+            &self.requests
         };
+
+        // The fence comes after the wait for the budget, so that its answer is still fresh.
         let mut permit = pacer.admit().await?;
         fence.check().await?;
+
         permit.note_sent();
         let response = self.transport.send(self.request(call)?).await;
-        let response = response.map_err(|it| unknown(format!("no reply to {operation}: {it}")))?;
+        let response =
+            response.map_err(|error| unknown(format!("no reply to {operation}: {error}")))?;
         permit.settle(response.status(), response.headers());
-        if response.status().is_success() {
-            return Ok(response);
+
+        if !response.status().is_success() {
+            return Err(Refusal::read(operation, &response, &self.token));
         }
-        Err(Refusal::read(operation, &response, &self.token))
+        Ok(response)
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, call: Call) -> Answer<T> {
+    pub async fn send<T: DeserializeOwned>(&self, call: Call) -> CallResult<T> {
         self.send_fenced(call, &Unfenced).await
     }
 
@@ -118,14 +126,14 @@ impl Client {
         &self,
         call: Call,
         fence: &dyn Fence,
-    ) -> Answer<T> {
+    ) -> CallResult<T> {
         let operation = call.operation;
         let response = self.exchange(call, fence).await?;
         serde_json::from_slice(response.body())
             .map_err(|error| unreadable(operation, &error).into())
     }
 
-    /// `None` is the API's own word that there is no such `noun`.
+    /// Reads one resource. `None` means that the API itself has said that there is no such `noun`.
     pub async fn one<T: DeserializeOwned>(&self, noun: &str, call: Call) -> Result<Option<T>> {
         match self.send::<One<T>>(call).await {
             Ok(one) => Ok(Some(one.item)),
@@ -149,7 +157,7 @@ impl Client {
         })
     }
 
-    /// Every row that can be read.
+    /// Reads every page of a listing. Rows that cannot be parsed are logged and left out.
     pub async fn all<T: DeserializeOwned>(&self, call: Call) -> Result<Vec<T>> {
         let rows = read_all(|number| self.page::<Row<T>>(&call, number)).await?;
         let readable = |row: Row<T>| row.or_warn(call.operation);
@@ -164,13 +172,16 @@ impl Client {
         if !call.query.is_empty() {
             url.query_pairs_mut().extend_pairs(&call.query);
         }
-        let invalid = |error: http::Error| {
-            let message = format!("cannot form a request ({error}); check the endpoint and token");
-            CloudError::new(Class::Invalid, message)
+
+        let malformed = |error: http::Error| {
+            invalid(format!(
+                "cannot build a request ({error}); check the endpoint and the API token"
+            ))
         };
-        let bearer = HeaderValue::try_from(format!("Bearer {}", self.token.expose_secret()));
-        let mut bearer = bearer.map_err(|error| invalid(error.into()))?;
+        let bearer = format!("Bearer {}", self.token.expose_secret());
+        let mut bearer = HeaderValue::try_from(bearer).map_err(|error| malformed(error.into()))?;
         bearer.set_sensitive(true);
+
         let request = Request::builder()
             .method(method)
             .uri(url.as_str())
@@ -182,14 +193,22 @@ impl Client {
                 .body(body.to_string().into()),
             None => request.body(Bytes::new()),
         };
-        request.map_err(invalid)
+        request.map_err(malformed)
     }
 }
 
-/// serde quotes the values that it cannot take, so only its words on a missing key are kept.
+/// Describes a reply that cannot be decoded.
+///
+/// serde's errors quote the values that it rejects, and those could be secrets. Only its message
+/// about a missing field is safe to show.
 fn unreadable(operation: &str, error: &serde_json::Error) -> CloudError {
-    let problem = Some(error.to_string()).filter(|words| words.starts_with("missing field"));
-    let problem = problem.unwrap_or_else(|| "it is not the JSON that the API sends".to_owned());
-    let message = format!("cannot read the reply to {operation}: {problem}; check the endpoint");
-    CloudError::new(Class::Unknown, message)
+    let message = error.to_string();
+    let problem = if message.starts_with("missing field") {
+        &message
+    } else {
+        "it is not the JSON that Hetzner's API sends"
+    };
+    unknown(format!(
+        "cannot read the reply to {operation}: {problem}; check the endpoint"
+    ))
 }

@@ -1,4 +1,4 @@
-//! Deletes one server, after reading that it is still ours.
+//! Deletes one server, after checking that davit still owns it.
 
 use hcloud::models::action::Status;
 
@@ -6,8 +6,8 @@ use super::api::{self, Acted, Id};
 use super::client::Call;
 use super::project::Project;
 use super::refusal;
-use crate::backend::{Fence, Result};
-use crate::model::{Class, CloudError, Machine};
+use crate::backend::{Fence, Result, invalid};
+use crate::model::Machine;
 
 impl Project {
     pub async fn delete_server(&self, machine: &Machine, fence: &dyn Fence) -> Result<()> {
@@ -18,19 +18,21 @@ impl Project {
             self.forget(id).await;
             return Ok(());
         };
-        let Some(current) = self.own(&server).await? else {
-            let message = format!(
-                "server {} no longer carries this cluster's marks, so davit leaves it alone",
+        let Some(current) = self.recognise(&server).await? else {
+            return Err(invalid(format!(
+                "server {} no longer has this cluster's ownership labels, so davit will not \
+                 delete it",
                 server.name
-            );
-            return Err(CloudError::new(Class::Invalid, message));
+            )));
         };
+
         let settings = self.groups.get(&current.group);
         let pool = settings.map_or(&[][..], |settings| &settings.primary_ips);
-        self.addresses.keep_that_of(&server, pool).await?;
+        self.addresses.preserve_address_of(&server, pool).await?;
         self.spread.note_server(&server);
 
-        // The server is gone with the reply. Should the action fail later, `changed` shows it.
+        // Hetzner stops listing the server as soon as it replies. If the delete action fails later,
+        // the server reappears and `changed` reports it.
         let call = Call::new("DELETE /servers/{id}").id(id);
         match self.client.send_fenced(call, fence).await {
             Ok(Acted { action }) if action.status == Status::Error => {
@@ -39,6 +41,7 @@ impl Project {
             Err(refusal) if !refusal.is_absence_of("server") => return Err(refusal.into()),
             _ => {}
         }
+
         self.addresses.note_freed(&server);
         self.forget(id).await;
         Ok(())

@@ -1,32 +1,35 @@
-//! Takes a new server the rest of the way, from whatever state the cloud shows it in.
+//! Follows a new server until it runs, starting from whatever state the cloud shows it in.
 //!
-//! A create cannot choose a subnet. Such a server is created unstarted, then attached, then powered
-//! on, and a crash in between leaves it `off`, just like one that an operator stopped. Its history
-//! tells the two apart, and in doubt it stays off.
+//! A create cannot choose a subnet. A server that needs one is created unstarted, then attached,
+//! and then powered on. A crash in between leaves it `off`, just like a server that an operator has
+//! stopped. Its history distinguishes the two, and when in doubt davit leaves it off.
 
 use hcloud::models::AttachServerToNetworkRequest;
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::api::{self, Acted, Id, Server};
-use super::client::Call;
+use super::client::{Call, CallResult};
 use super::networks::{Attachment, attachments};
 use super::project::Project;
-use super::refusal::Refusal;
-use crate::backend::{Priority, Result, Schedule, inconclusive};
+use crate::backend::{Priority, Result, Schedule, inconclusive, invalid};
 use crate::model::{Class, CloudError, Machine, Phase};
 
+/// How far `finish_server` follows a server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Goal {
-    /// It is in its networks, and has been told to start.
+    /// The server is in its networks, and has been told to start.
     Attached,
     Running,
 }
 
-enum Step {
+/// The result of one round of work on a server.
+enum SetupOutcome {
+    /// Nothing is left to do.
     Done,
-    /// Something is under way. Wait, then look again.
-    Taken,
+    /// An action is under way, so the caller waits and then reads the server again.
+    Pending,
+    /// davit has just powered the server on.
     PoweredOn,
 }
 
@@ -35,7 +38,7 @@ impl Project {
         let id = api::parse_id(&machine.id).ok_or_else(|| gone(machine))?;
         let finished = self.follow(id, machine, goal).await;
         finished.map_err(|error| match self.plan_of(machine) {
-            Some(plan) => plan.draws.bind(error),
+            Some(plan) => plan.usage.attribute(error),
             None => error,
         })
     }
@@ -43,39 +46,45 @@ impl Project {
     async fn follow(&self, id: Id, wanted: &Machine, goal: Goal) -> Result<Machine> {
         let mut schedule = self.first_schedule(wanted);
         loop {
-            let rested = tokio::select! {
+            let settled = tokio::select! {
                 biased;
-                rested = self.await_rest(id, schedule) => rested,
+                settled = self.await_settled(id, schedule) => settled,
                 failure = self.await_failure(id) => return Err(failure),
             };
-            let Some(server) = rested? else {
+            let Some(server) = settled? else {
                 // Hetzner removes a server that it could not place.
                 let failure = self.failure_so_far(id).await?;
                 self.progress.forget(id);
                 return Err(gone_after(failure, wanted));
             };
-            let machine = self.own(&server).await.map_err(inconclusive)?;
+
+            let machine = self.recognise(&server).await.map_err(inconclusive)?;
             let machine = machine.ok_or_else(|| gone(wanted))?;
             if machine.phase == Phase::Deleting {
-                return Err(gone_after(self.failure_so_far(id).await?, wanted));
+                let failure = self.failure_so_far(id).await?;
+                return Err(gone_after(failure, wanted));
             }
-            // A server that runs in all its networks shows that its actions went well.
+
+            // If the server runs and is in all its networks, its actions succeeded and need no
+            // read.
             if machine.phase != Phase::Running || self.lacks_network(&server, &machine) {
                 self.await_actions(id).await?;
             }
-            let step = match machine.phase {
-                // Until it is started, this is still the order.
+
+            let outcome = match machine.phase {
+                // Starting the server is part of its order, so these calls get an order's priority.
                 Phase::Unfinished => Priority::Order.scope(self.start(&server, &machine)).await?,
                 Phase::Running if wanted.phase == Phase::Unfinished && !machine.adopted => {
-                    self.complete(&server, &machine).await?
+                    self.attach_missing_network(&server, &machine).await?
                 }
-                _ => Step::Done,
+                _ => SetupOutcome::Done,
             };
-            match step {
-                Step::Taken => {}
-                Step::PoweredOn if goal == Goal::Attached => return Ok(machine),
-                Step::PoweredOn => schedule = Schedule::Boot(Instant::now()),
-                Step::Done => {
+
+            match outcome {
+                SetupOutcome::Pending => {}
+                SetupOutcome::PoweredOn if goal == Goal::Attached => return Ok(machine),
+                SetupOutcome::PoweredOn => schedule = Schedule::Boot(Instant::now()),
+                SetupOutcome::Done => {
                     self.progress.note_run(id);
                     return match machine.phase {
                         Phase::Running => Ok(machine),
@@ -91,96 +100,115 @@ impl Project {
         settings.is_some_and(|settings| server.private_net.len() < settings.networks.len())
     }
 
-    /// A server that was seen `off` may have started since.
+    /// Reads the server again, because one that was seen `off` may have started since.
     async fn reread(&self, id: Id, wanted: &Machine) -> Result<Machine> {
         let server = self.server(id).await.map_err(inconclusive)?;
         let server = server.ok_or_else(|| gone(wanted))?;
-        let machine = self.own(&server).await.map_err(inconclusive)?;
+        let machine = self.recognise(&server).await.map_err(inconclusive)?;
         machine.ok_or_else(|| gone(wanted))
     }
 
     /// Attaches and powers on a server that is off, if it has never run.
-    async fn start(&self, server: &Server, machine: &Machine) -> Result<Step> {
+    async fn start(&self, server: &Server, machine: &Machine) -> Result<SetupOutcome> {
         let history = self.history(server.id).await?;
         if !history.shows_unstarted(self.awaits_subnet(server)) {
-            return Ok(Step::Done);
+            return Ok(SetupOutcome::Done);
         }
+
         let running = history.running();
         if !running.is_empty() {
             self.progress.note_actions(server.id, running);
-            return Ok(Step::Taken);
+            return Ok(SetupOutcome::Pending);
         }
         if let Some(failure) = history.failure() {
             return Err(failure);
         }
-        let settings = self.groups.get(&machine.group).ok_or_else(|| {
-            let group = &machine.group;
-            let message = format!("it never started, and group {group} is no longer configured");
-            CloudError::new(Class::Invalid, message)
-        })?;
+
+        let Some(settings) = self.groups.get(&machine.group) else {
+            return Err(invalid(format!(
+                "the server never started, and its group {} is no longer configured",
+                machine.group
+            )));
+        };
         let networks = self.networks().await.map_err(inconclusive)?;
         for attachment in attachments(settings, &networks)? {
-            if !server.is_in(attachment.network)
-                && !self.join_network(machine, server, attachment).await?
-            {
-                return Ok(Step::Taken);
+            if server.is_in(attachment.network) {
+                continue;
+            }
+            let is_attached = self.join_network(machine, server, attachment).await?;
+            if !is_attached {
+                return Ok(SetupOutcome::Pending);
             }
         }
+
         let call = Call::new("POST /servers/{id}/actions/poweron");
-        self.act(machine, server, call).await?;
-        Ok(Step::PoweredOn)
+        self.send_action(machine, server, call).await?;
+        Ok(SetupOutcome::PoweredOn)
     }
 
-    /// A server can start although an attachment failed, and without the reply to the create,
-    /// only the missing interface shows that.
-    async fn complete(&self, server: &Server, machine: &Machine) -> Result<Step> {
-        let settings = self.groups.get(&machine.group).filter(|settings| {
-            self.lacks_network(server, machine)
-                && self.age(server) < settings.group.provision_time()
-        });
-        let Some(settings) = settings else {
-            return Ok(Step::Done);
+    /// Attaches a new, running server to a network that it lacks.
+    ///
+    /// A server can start although an attachment failed. If the reply to the create was lost, only
+    /// the missing interface shows that.
+    async fn attach_missing_network(
+        &self,
+        server: &Server,
+        machine: &Machine,
+    ) -> Result<SetupOutcome> {
+        let Some(settings) = self.groups.get(&machine.group) else {
+            return Ok(SetupOutcome::Done);
         };
+        if !self.lacks_network(server, machine)
+            || self.age(server) >= settings.group.provision_time()
+        {
+            return Ok(SetupOutcome::Done);
+        }
+
         let history = self.history(server.id).await?;
         if !history.reaches_creation() || history.was_interrupted() {
-            return Ok(Step::Done);
+            return Ok(SetupOutcome::Done);
         }
+
+        // An error in the config is no reason to give up on a server that is running.
         let networks = self.networks().await.map_err(inconclusive)?;
-        // A fault in the config is no reason to give up a server that runs.
-        let mut wanted = attachments(settings, &networks).into_iter().flatten();
-        match wanted.find(|attachment| !server.is_in(attachment.network)) {
-            Some(missing) => self.join_network(machine, server, missing).await?,
-            None => return Ok(Step::Done),
+        let wanted = attachments(settings, &networks).unwrap_or_default();
+        let Some(missing) = wanted
+            .into_iter()
+            .find(|attachment| !server.is_in(attachment.network))
+        else {
+            return Ok(SetupOutcome::Done);
         };
-        Ok(Step::Taken)
+
+        self.join_network(machine, server, missing).await?;
+        Ok(SetupOutcome::Pending)
     }
 
-    /// `false` if an earlier call has asked for the same, which may still be under way.
+    /// Attaches the server and waits for that to end. Returns `false` if an earlier call has
+    /// already requested the same attachment, which may still be under way.
     async fn join_network(
         &self,
         machine: &Machine,
         server: &Server,
-        to: Attachment,
+        attachment: Attachment,
     ) -> Result<bool> {
         let body = AttachServerToNetworkRequest {
-            network: to.network.cast_signed(),
-            ip_range: to.subnet.map(|subnet| subnet.to_string()),
+            network: attachment.network.cast_signed(),
+            ip_range: attachment.subnet.map(|subnet| subnet.to_string()),
             ..Default::default()
         };
         let call = Call::new("POST /servers/{id}/actions/attach_to_network").body(json!(body));
-        match self.act(machine, server, call).await {
-            Ok(()) => self.await_actions(server.id).await.map(|()| true),
+
+        match self.send_action(machine, server, call).await {
+            Ok(()) => {
+                self.await_actions(server.id).await?;
+                Ok(true)
+            }
             Err(refusal) if refusal.code == "server_already_attached" => Ok(false),
             Err(refusal) => Err(refusal.of_attachment()),
         }
     }
 
-    async fn act(
-        &self,
-        machine: &Machine,
-        server: &Server,
-        call: Call,
-    ) -> std::result::Result<(), Refusal> {
+    async fn send_action(&self, machine: &Machine, server: &Server, call: Call) -> CallResult<()> {
         match self.client.send::<Acted>(call.id(server.id)).await {
             Ok(Acted { action }) => {
                 self.progress
@@ -194,11 +222,15 @@ impl Project {
 }
 
 fn gone(machine: &Machine) -> CloudError {
-    let message = format!("server {} is gone, or no longer ours", machine.name);
+    let message = format!(
+        "server {} has been deleted, or no longer has this cluster's ownership labels",
+        machine.name
+    );
     CloudError::new(Class::Gone, message)
 }
 
-/// A shortage keeps its class, so that the member is closed as sold out.
+/// The error for a server that disappeared. A shortage keeps its class, so that the member becomes
+/// unavailable for the right reason.
 fn gone_after(failure: Option<CloudError>, machine: &Machine) -> CloudError {
     match failure {
         Some(shortage) if shortage.class.is_shortage() => shortage,

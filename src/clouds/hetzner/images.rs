@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::api::{self, Id, Image, ServerType};
 use super::client::{Call, Client};
-use crate::backend::Result;
-use crate::model::{Class, CloudError, names, nearest};
+use crate::backend::{Result, invalid};
+use crate::model::{Class, names, nearest};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Search {
@@ -42,31 +42,36 @@ impl<'a> Images<'a> {
         references: &[String],
         server_type: &ServerType,
     ) -> Result<Image> {
-        let (now, mut objection) = (self.now, None);
+        let now = self.now;
+        let mut rejection = None;
+
         for reference in references {
             for search in searches(reference) {
                 let by_description = search == Search::Snapshots;
-                let found = self.search(search).await?.iter();
-                let found = found.filter(|it| !by_description || it.description == *reference);
-                for image in found.sorted_by_key(|it| Reverse((it.created, it.id))) {
-                    match objection_to(image, server_type, now) {
-                        None => return Ok(image.clone()),
-                        // One for the right architecture is the likelier to be meant.
-                        Some(reason) if image.architecture == server_type.architecture => {
-                            objection = Some(format!("image {reference:?} {reason}"));
-                        }
-                        Some(reason) => {
-                            objection.get_or_insert(format!("image {reference:?} {reason}"));
-                        }
+                let newest_first = self
+                    .search(search)
+                    .await?
+                    .iter()
+                    .filter(|image| !by_description || image.description == *reference)
+                    .sorted_by_key(|image| Reverse((image.created, image.id)));
+
+                for image in newest_first {
+                    let Some(reason) = why_unusable(image, server_type, now) else {
+                        return Ok(image.clone());
+                    };
+                    // The user more likely meant an image of the right architecture, so its reason
+                    // wins.
+                    if rejection.is_none() || image.architecture == server_type.architecture {
+                        rejection = Some(format!("image {reference:?} {reason}"));
                     }
                 }
             }
         }
-        let message = match objection {
-            Some(objection) => objection,
-            None => self.describe_miss(references).await?,
-        };
-        Err(CloudError::new(Class::Invalid, message))
+
+        match rejection {
+            Some(rejection) => Err(invalid(rejection)),
+            None => Err(invalid(self.describe_miss(references).await?)),
+        }
     }
 
     async fn describe_miss(&mut self, references: &[String]) -> Result<String> {
@@ -75,11 +80,15 @@ impl<'a> Images<'a> {
             let images = self.search(search).await?.iter();
             titles.extend(images.map(|image| image.title().to_owned()));
         }
-        let quoted = references.iter().map(|it| format!("{it:?}")).join(" or ");
+
+        let quoted = references
+            .iter()
+            .map(|reference| format!("{reference:?}"))
+            .join(" or ");
         let first = references.first().map_or("", String::as_str);
+        let suggestions = nearest(first, titles.iter().map(String::as_str));
         Ok(format!(
-            "no image has the name, id, labels or description {quoted}; {}",
-            nearest(first, titles.iter().map(String::as_str))
+            "no image has the name, id, labels or description {quoted}; {suggestions}"
         ))
     }
 
@@ -88,8 +97,12 @@ impl<'a> Images<'a> {
             let found = self.read(&search).await;
             self.found.insert(search.clone(), found);
         }
-        let found = self.found.get(&search);
-        found.map_or(Ok(&[]), |found| found.as_deref().map_err(Clone::clone))
+
+        match self.found.get(&search) {
+            Some(Ok(images)) => Ok(images),
+            Some(Err(error)) => Err(error.clone()),
+            None => Ok(&[]),
+        }
     }
 
     async fn read(&self, search: &Search) -> Result<Vec<Image>> {
@@ -106,15 +119,18 @@ impl<'a> Images<'a> {
             Search::Snapshots => list.with("type", "snapshot"),
             Search::System => list.with("type", "system"),
         };
-        match (self.client.all(call).await, search) {
-            // The text only looked like a selector.
-            (Err(error), Search::Selector(_)) if error.class == Class::Invalid => Ok(Vec::new()),
-            (images, _) => images,
+
+        let is_selector = matches!(search, Search::Selector(_));
+        match self.client.all(call).await {
+            // Hetzner rejects text that only looked like a selector, and such text matches no
+            // image.
+            Err(error) if is_selector && error.class == Class::Invalid => Ok(Vec::new()),
+            result => result,
         }
     }
 }
 
-/// What a reference may mean, in order.
+/// The searches that may find what a reference means, in the order in which they are tried.
 fn searches(reference: &str) -> Vec<Search> {
     let selector = Search::Selector(reference.to_owned());
     if let Some(id) = api::parse_id(reference) {
@@ -129,26 +145,36 @@ fn searches(reference: &str) -> Vec<Search> {
     }
 }
 
-fn objection_to(image: &Image, server_type: &ServerType, now: Timestamp) -> Option<String> {
-    let ServerType { name, disk, .. } = server_type;
-    let end = image.deprecation.map(|it| it.unavailable_after);
-    if image.architecture != server_type.architecture {
-        let (has, needs) = (&image.architecture, &server_type.architecture);
-        Some(format!(
-            "is for {has} and {name} is {needs}; give `image` an entry for each architecture"
-        ))
-    } else if image.status != "available" {
-        let status = &image.status;
-        Some(format!("is {status}; wait until it is available"))
-    } else if let Some(end) = end.filter(|end| *end <= now) {
-        let day = end.strftime("%F");
-        Some(format!("was withdrawn on {day}; choose a newer one"))
-    } else if image.disk_size > *disk {
-        let needs = image.disk_size;
-        Some(format!(
-            "needs a disk of {needs} GB and {name} has {disk}; take the snapshot on a smaller server"
-        ))
-    } else {
-        None
+/// Why a server of this type cannot boot the image, as the end of a sentence about the image.
+fn why_unusable(image: &Image, server_type: &ServerType, now: Timestamp) -> Option<String> {
+    let ServerType {
+        name,
+        disk,
+        architecture,
+        ..
+    } = server_type;
+
+    if image.architecture != *architecture {
+        return Some(format!(
+            "is for {} and {name} is {architecture}; give `image` an entry for each architecture",
+            image.architecture
+        ));
     }
+    if image.status != "available" {
+        return Some(format!("is {}; wait until it is available", image.status));
+    }
+
+    if let Some(deprecation) = image.deprecation
+        && deprecation.unavailable_after <= now
+    {
+        let day = deprecation.unavailable_after.strftime("%F");
+        return Some(format!("was withdrawn on {day}; choose a newer one"));
+    }
+    if image.disk_size > *disk {
+        return Some(format!(
+            "needs a disk of {} GB and {name} has {disk} GB; take the snapshot on a smaller server",
+            image.disk_size
+        ));
+    }
+    None
 }

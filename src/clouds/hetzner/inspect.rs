@@ -1,4 +1,4 @@
-//! Reads a server of the user's, and names what it is attached to.
+//! Finds the server that a Node runs on, and describes its image, networks and firewalls.
 
 use std::net::IpAddr;
 
@@ -11,7 +11,8 @@ use super::project::Project;
 use crate::backend::{Clues, InspectedFirewall, InspectedNetwork, Inspection, Result};
 use crate::model::names::CLUSTER_MARK;
 
-const OWNERS_LABELS: [&str; 3] = ["davit/", "hetzner.cloud/", ADOPTION_LABEL];
+/// The prefixes of labels that say who manages a server, and that new servers must not copy.
+const RESERVED_LABELS: [&str; 3] = ["davit/", "hetzner.cloud/", ADOPTION_LABEL];
 
 impl Project {
     pub async fn inspect_server(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {
@@ -20,7 +21,7 @@ impl Project {
         };
 
         let mut labels = server.labels.clone();
-        labels.retain(|key, _| !OWNERS_LABELS.iter().any(|prefix| key.starts_with(prefix)));
+        labels.retain(|key, _| !RESERVED_LABELS.iter().any(|prefix| key.starts_with(prefix)));
 
         let mut firewalls = Vec::new();
         for firewall in self.firewalls.read_all().await? {
@@ -87,7 +88,10 @@ impl Project {
         let call = Call::new("GET /servers").oldest_first();
         let mut matching: Vec<Server> = self.client.all(call).await?;
         matching.retain(is_at);
-        Ok(matching.pop().filter(|_| matching.is_empty()))
+        if matching.len() > 1 {
+            return Ok(None);
+        }
+        Ok(matching.pop())
     }
 }
 
@@ -124,6 +128,6 @@ fn describe_network(network: &Network, address: Option<&str>) -> InspectedNetwor
         range,
         is_default: false,
         address: address.and_then(|text| text.parse().ok()),
-        gateway: router.filter(|_| has_default_route),
+        gateway: if has_default_route { router } else { None },
     }
 }

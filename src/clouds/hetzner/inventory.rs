@@ -1,4 +1,5 @@
-//! Reads our servers: all of them, one of them, or just whether any came or went.
+//! Reads the servers that davit manages: all of them, one of them, or just whether any came or
+//! went.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,17 +11,20 @@ use tokio::time::Instant;
 
 use super::api::{self, Id, Reference, Server};
 use super::client::{Call, PARALLEL_READS};
-use super::ownership::{ADOPTION_LABEL, Sieve};
+use super::ownership::{ADOPTION_LABEL, Recogniser};
 use super::project::Project;
 use super::settings::Settings;
 use crate::backend::{self, Find, Listing, Page, Result, Roster, Unreadable, read_all};
 use crate::model::names::CLUSTER_MARK;
 use crate::model::{GroupName, Machine, Phase};
 
-/// How long a poll of booting servers answers for a probe. It spans the pauses of a slow boot.
-const POLL_STANDS_FOR: Duration = Duration::from_secs(50);
+/// For this long, a poll of booting servers that saw no change saves the call that `changed` would
+/// make. It is longer than the pauses between the polls of a slow boot.
+const POLL_VALIDITY: Duration = Duration::from_secs(50);
 
-/// The servers that one label selector matches. A selector cannot say "or", so adoption adds one.
+/// The servers that one label selector matches.
+///
+/// A selector cannot express "or", so the servers for adoption need a scope of their own.
 pub struct Scope {
     selector: String,
     pub roster: Roster<Id>,
@@ -31,32 +35,44 @@ pub struct Scope {
 /// All that is kept of a listed server.
 struct Row {
     id: Id,
-    /// It is new and off: either stopped or never started.
-    is_unclear: bool,
+    /// The server is new and off. Only its history shows whether it was stopped or never started.
+    needs_history: bool,
     awaits_subnet: bool,
     machine: Option<Machine>,
 }
 
 impl Scope {
-    pub fn marked(cluster: &str) -> Self {
+    fn new(selector: String) -> Self {
         Self {
-            selector: format!("{CLUSTER_MARK}={cluster}"),
+            selector,
             roster: Roster::default(),
             polled_unchanged: Mutex::default(),
         }
     }
 
-    pub fn adoptable(groups: &BTreeMap<GroupName, Arc<Settings>>) -> Option<Self> {
-        let adopting = groups.values().filter(|settings| settings.adopt);
-        let names = Vec::from_iter(adopting.flat_map(|it| it.group.names()).map(|it| &**it));
-        (!names.is_empty()).then(|| Self {
-            selector: format!("{ADOPTION_LABEL} in ({}),!{CLUSTER_MARK}", names.join(",")),
-            roster: Roster::default(),
-            polled_unchanged: Mutex::default(),
-        })
+    pub fn owned(cluster: &str) -> Self {
+        Self::new(format!("{CLUSTER_MARK}={cluster}"))
     }
 
-    /// A first page of the newest servers tells as much as a probe does.
+    /// Returns `None` if no group adopts servers.
+    pub fn adoptable(groups: &BTreeMap<GroupName, Arc<Settings>>) -> Option<Self> {
+        let names: Vec<&str> = groups
+            .values()
+            .filter(|settings| settings.adopt)
+            .flat_map(|settings| settings.group.names())
+            .map(|name| &**name)
+            .collect();
+        if names.is_empty() {
+            return None;
+        }
+
+        let names = names.join(",");
+        Some(Self::new(format!(
+            "{ADOPTION_LABEL} in ({names}),!{CLUSTER_MARK}"
+        )))
+    }
+
+    /// Records the first page of a poll, which shows a change as well as `servers_changed` does.
     pub fn note_poll(&self, total: Option<u64>, newest: Option<&Id>) {
         let is_unchanged = total.is_some_and(|total| !self.roster.differs(total, newest));
         *self.polled_unchanged.lock() = is_unchanged.then(Instant::now);
@@ -69,19 +85,22 @@ impl Scope {
 
 impl Project {
     pub fn scopes(&self) -> impl Iterator<Item = &Scope> {
-        std::iter::once(&self.marked).chain(&self.adoptable)
+        std::iter::once(&self.owned).chain(&self.adoptable)
     }
 
     pub async fn list_servers(&self) -> Result<Listing> {
-        let sieve = Mutex::new(Sieve::new(self).await?);
+        let recogniser = Mutex::new(Recogniser::new(self).await?);
         let unreadable = Mutex::new(BTreeMap::new());
-        let (mut rows, mut rosters) = (Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut rosters = Vec::new();
+
         for scope in self.scopes() {
             let call = scope.call().oldest_first();
             let listed =
-                read_all(|number| self.list_page(&call, number, &sieve, &unreadable)).await?;
+                read_all(|number| self.list_page(&call, number, &recogniser, &unreadable)).await?;
             let ids: Vec<Id> = listed.iter().map(|row| row.id).collect();
             rosters.push((&scope.roster, ids));
+
             // The larger listing is not copied, which would double it for a moment.
             if rows.is_empty() {
                 rows = listed;
@@ -89,22 +108,28 @@ impl Project {
                 rows.extend(listed);
             }
         }
+
         rows.sort_unstable_by_key(|row| row.id);
         rows.dedup_by_key(|row| row.id);
 
-        let unclear = rows.iter_mut().filter(|row| row.is_unclear);
-        let unclear: Vec<_> = unclear.map(|row| self.clarify(row)).collect();
-        stream::iter(unclear)
+        let checks: Vec<_> = rows
+            .iter_mut()
+            .filter(|row| row.needs_history)
+            .map(|row| self.check_history(row))
+            .collect();
+        stream::iter(checks)
             .for_each_concurrent(PARALLEL_READS, |check| check)
             .await;
 
-        // Only a whole listing may become what `changed` compares with.
+        // Only a complete listing may become what `changed` compares with.
         for (roster, ids) in rosters {
             roster.reset(ids);
         }
+
         let is_listed = |id: Id| rows.binary_search_by_key(&id, |row| row.id).is_ok();
         self.progress.prune(is_listed);
         self.spread.note_listing(is_listed);
+
         Ok(Listing {
             machines: rows.into_iter().filter_map(|row| row.machine).collect(),
             unreadable: unreadable.into_inner().into_values().collect(),
@@ -119,8 +144,11 @@ impl Project {
         if servers.is_empty() {
             return Ok(Vec::new());
         }
-        let mut sieve = Sieve::with_networks(self, self.networks().await?);
-        let unclaimed = servers.iter().filter_map(|it| sieve.unclaimed(it));
+
+        let mut recogniser = Recogniser::with_networks(self, self.networks().await?);
+        let unclaimed = servers
+            .iter()
+            .filter_map(|server| recogniser.unclaimed(server));
         Ok(unclaimed.collect())
     }
 
@@ -128,47 +156,56 @@ impl Project {
         &self,
         call: &Call,
         number: u32,
-        sieve: &Mutex<Sieve<'_>>,
+        recogniser: &Mutex<Recogniser<'_>>,
         unreadable: &Mutex<BTreeMap<String, Unreadable>>,
     ) -> Result<Page<Row>> {
         let page: Page<backend::Row<Server>> = self.client.page(call, number).await?;
-        let row = |backend::Row(server)| match server {
+
+        let summarise = |backend::Row(parsed)| match parsed {
             Ok(server) => {
                 self.spread.note_server(&server);
-                Some(self.row(&server, sieve.lock().machine(&server)))
+                let machine = recogniser.lock().machine(&server);
+                Some(self.row(&server, machine))
             }
-            // It stays in the roster, or every probe would find a change.
-            Err(odd) => {
-                let id = api::parse_id(&odd.id);
-                unreadable.lock().insert(odd.id.clone(), odd);
+            // An unreadable server stays in the roster, or `changed` would always report a change.
+            Err(row) => {
+                let id = api::parse_id(&row.id);
+                unreadable.lock().insert(row.id.clone(), row);
                 Some(Row {
                     id: id?,
-                    is_unclear: false,
+                    needs_history: false,
                     awaits_subnet: false,
                     machine: None,
                 })
             }
         };
+
         Ok(Page {
-            items: page.items.into_iter().filter_map(row).collect(),
+            items: page.items.into_iter().filter_map(summarise).collect(),
             total: page.total,
             is_last: page.is_last,
         })
     }
 
     fn row(&self, server: &Server, machine: Option<Machine>) -> Row {
-        let is_unfinished = matches!(&machine, Some(it) if it.phase == Phase::Unfinished);
+        let is_unfinished = machine
+            .as_ref()
+            .is_some_and(|machine| machine.phase == Phase::Unfinished);
         Row {
             id: server.id,
-            is_unclear: is_unfinished && server.is_off() && !self.progress.is_making(server.id),
+            needs_history: is_unfinished
+                && server.is_off()
+                && !self.progress.is_creating(server.id),
             awaits_subnet: self.awaits_subnet(server),
             machine,
         }
     }
 
-    /// When the history cannot be read, the machine stays unfinished, and `finish` asks again
-    /// before it does anything.
-    async fn clarify(&self, row: &mut Row) {
+    /// Changes an unfinished machine to a stopped one unless its history shows that it never ran.
+    ///
+    /// If the history cannot be read, the machine stays unfinished. That is safe, because `finish`
+    /// reads the history again before it does anything.
+    async fn check_history(&self, row: &mut Row) {
         if let Some(machine) = &mut row.machine
             && let Ok(history) = self.history(row.id).await
             && !history.shows_unstarted(row.awaits_subnet)
@@ -183,14 +220,19 @@ impl Project {
             if scope.roster.count().is_none() {
                 return Ok(true);
             }
+
             let polled = scope.polled_unchanged.lock().take();
-            if polled.is_some_and(|at| at.elapsed() < POLL_STANDS_FOR) {
+            if polled.is_some_and(|at| at.elapsed() < POLL_VALIDITY) {
                 continue;
             }
+
             let call = scope.call().newest_first().with("per_page", 1);
             let page: Page<Reference> = self.client.rows(call).await?;
             let newest = page.items.first().map(|server| &server.id);
-            if (page.total).is_none_or(|total| scope.roster.differs(total, newest)) {
+            if page
+                .total
+                .is_none_or(|total| scope.roster.differs(total, newest))
+            {
                 return Ok(true);
             }
         }
@@ -211,18 +253,19 @@ impl Project {
         }
     }
 
-    /// The server as a machine, if it is ours.
+    /// Returns the server as a machine if it is ours. It reads the history if the phase depends on
+    /// it.
     pub async fn examine(&self, server: &Server) -> Result<Option<Machine>> {
-        let mut row = self.row(server, self.own(server).await?);
-        if row.is_unclear {
-            self.clarify(&mut row).await;
+        let mut row = self.row(server, self.recognise(server).await?);
+        if row.needs_history {
+            self.check_history(&mut row).await;
         }
         Ok(row.machine)
     }
 
-    /// Like `examine`, with the phase as far as the server itself shows it.
-    pub async fn own(&self, server: &Server) -> Result<Option<Machine>> {
-        Ok(Sieve::new(self).await?.machine(server))
+    /// Like `examine`, but judges the phase from the server alone.
+    pub async fn recognise(&self, server: &Server) -> Result<Option<Machine>> {
+        Ok(Recogniser::new(self).await?.machine(server))
     }
 
     pub async fn server(&self, id: Id) -> Result<Option<Server>> {

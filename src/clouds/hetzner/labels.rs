@@ -6,7 +6,9 @@ use crate::model::Offer;
 
 /// What Hetzner's controller manager and CSI driver put on a Node.
 pub fn node_labels(offer: &Offer, with_zone: bool) -> BTreeMap<String, String> {
-    let (server_type, location) = (&*offer.machine_type.name, &*offer.location.name);
+    let server_type = &*offer.machine_type.name;
+    let location = &*offer.location.name;
+
     let mut labels = vec![
         ("node.kubernetes.io/instance-type", server_type),
         ("beta.kubernetes.io/instance-type", server_type),
@@ -19,11 +21,12 @@ pub fn node_labels(offer: &Offer, with_zone: bool) -> BTreeMap<String, String> {
         labels.push(("topology.kubernetes.io/zone", zone_of(location)));
         labels.push(("failure-domain.beta.kubernetes.io/zone", zone_of(location)));
     }
+
     let owned = |(key, value): (&str, &str)| (key.to_owned(), value.to_owned());
     labels.into_iter().map(owned).collect()
 }
 
-/// The API no longer has data centres, so the controller manager keeps this table.
+/// The API does not report data centres, so this copies the controller manager's own table.
 fn zone_of(location: &str) -> &str {
     match location {
         "fsn1" => "fsn1-dc14",

@@ -1,8 +1,10 @@
-//! Hetzner Cloud.
+//! The backend for Hetzner Cloud.
 //!
-//! [`project`] is the backend, and the modules named after its methods do the work. Every call goes
-//! through [`client`], which paces it by [`budget`] and sorts its failure in [`refusal`].
+//! [`project`] implements the backend, and the modules named after its methods do the work. Every
+//! call goes through [`client`], which paces it with [`budget`] and classifies its error in
+//! [`refusal`].
 
+mod access;
 mod addresses;
 mod api;
 mod attachments;
@@ -11,9 +13,9 @@ mod catalogue;
 mod client;
 mod create;
 mod delete;
-mod faults;
 mod finish;
 mod firewall;
+mod history;
 mod images;
 mod inspect;
 mod inventory;
@@ -22,6 +24,7 @@ mod limits;
 mod networks;
 mod offer;
 mod ownership;
+mod problems;
 mod progress;
 mod project;
 mod refusal;
@@ -45,9 +48,11 @@ use super::{Account, GroupSections};
 use crate::backend::{Backend, Context};
 use crate::model::{Arch, Claim, Dialect, Group, GroupName};
 use crate::settings::Place;
+use access::Access;
+pub use access::AccountSection;
 use project::Project;
-use settings::{Access, Settings, arch_by_name};
-pub use settings::{AccountSection, GroupSection};
+pub use settings::GroupSection;
+use settings::{Settings, arch_by_name};
 
 static DIALECT: Dialect = Dialect {
     kind: "hetzner",
@@ -94,13 +99,12 @@ impl Account for HetznerAccount {
         match &group.requirements {
             Some(requirements) if requirements.arch.is_empty() => vec![Arch::default()],
             Some(requirements) => requirements.arch.clone(),
-            None => {
-                let named = group
-                    .pairs
-                    .iter()
-                    .filter_map(|pair| arch_by_name(&pair.machine_type));
-                named.dedup().collect()
-            }
+            None => group
+                .pairs
+                .iter()
+                .filter_map(|pair| arch_by_name(&pair.machine_type))
+                .dedup()
+                .collect(),
         }
     }
 
@@ -116,10 +120,11 @@ impl Account for HetznerAccount {
 }
 
 fn claim(provider_id: &str) -> Claim {
-    // Dedicated servers, in the current and the legacy form.
+    // These are the current and the legacy form for dedicated servers, which davit never manages.
     if provider_id.starts_with("hrobot://") || provider_id.starts_with("hcloud://bm-") {
         return Claim::Foreign;
     }
+
     let id = provider_id.strip_prefix("hcloud://");
     match id.and_then(api::parse_id) {
         Some(id) => Claim::Machine(id.to_string()),

@@ -1,4 +1,5 @@
-//! Works out what a member gets, and how to order it, from what the project has. No I/O.
+//! Builds each member's offer, and the plan for ordering it, from what the project has. It does no
+//! I/O.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,10 +10,10 @@ use super::api::{
     Firewall, Id, Identity, Image, Location, Network, PlacementGroup, Pricing, PrimaryIp, Resource,
     ServerType,
 };
-use super::faults::{Faults, find};
 use super::labels::node_labels;
-use super::limits::{self, Draws};
+use super::limits::{self, LimitUsage};
 use super::networks::{attachments, unreachable_endpoint};
+use super::problems::{Problems, find};
 use super::settings::{ManagedFirewall, Settings};
 use crate::backend::{Result, invalid};
 use crate::model::{
@@ -41,104 +42,149 @@ pub struct Plan {
     pub settings: Arc<Settings>,
     pub server_type: String,
     pub location: String,
-    /// Of the server alone.
+    /// The price of the server alone, without its address.
     pub hourly: Option<f64>,
     pub image: Id,
     pub networks: Vec<Id>,
-    /// The user's own. They guard only the public interface, so a server with none has none.
+    /// The user's own firewalls. They guard only the public interface, so a private server gets
+    /// none.
     pub firewalls: Vec<Id>,
     pub has_managed_firewall: bool,
     pub ssh_keys: Vec<String>,
     pub placement_group: Option<Id>,
     /// The group's Primary IPs in this location.
     pub addresses: Vec<Id>,
-    pub draws: Draws,
+    pub usage: LimitUsage,
 }
 
 impl Catalogue {
+    /// `image` is `None` if no image could be chosen because the type or the location is unknown.
     pub fn offer(
         &self,
         settings: &Arc<Settings>,
         pair: &Pair,
         image: Option<Result<Image>>,
     ) -> (Offer, Result<Plan>) {
-        let mut faults = Faults::default();
-        let server_type = faults.take(find("server type", &self.server_types, &pair.machine_type));
-        let location = faults.take(find("location", &self.locations, &pair.location));
-        let as_written = |text: &str| Named::new(text, text.to_lowercase());
+        let mut problems = Problems::default();
+        let server_type =
+            problems.check(find("server type", &self.server_types, &pair.machine_type));
+        let location = problems.check(find("location", &self.locations, &pair.location));
+
+        let as_configured = |text: &str| Named::new(text, text.to_lowercase());
         let mut offer = Offer {
-            machine_type: server_type.map_or(as_written(&pair.machine_type), Resource::named),
-            location: location.map_or(as_written(&pair.location), Resource::named),
-            shape: server_type.and_then(|it| faults.take(shape_of(it))),
+            machine_type: server_type.map_or(as_configured(&pair.machine_type), Resource::named),
+            location: location.map_or(as_configured(&pair.location), Resource::named),
+            shape: server_type.and_then(|server_type| problems.check(shape_of(server_type))),
             attaches_later: settings.subnet.is_some(),
             ..Offer::default()
         };
         offer.labels = node_labels(&offer, settings.zone_label);
+
         if let (Some(server_type), Some(location)) = (server_type, location) {
             self.describe_price(&mut offer, server_type, settings);
-            faults.take(self.describe_stock(&mut offer, server_type, location));
-            // A group with requirements moves on to other types by itself.
+            problems.check(self.describe_stock(&mut offer, server_type, location));
+            // A group with requirements moves on to other types by itself, so it needs no warning.
             if settings.group.requirements.is_some() {
                 offer.retirements.clear();
             }
         }
-        let image = image.and_then(|image| faults.take(image));
+
+        let image = image.and_then(|image| problems.check(image));
         if let Some(image) = &image {
             describe_image(&mut offer, image);
-            offer.warnings.extend(lack_of_kubeadm(settings, image));
+            offer
+                .warnings
+                .extend(missing_kubeadm_warning(settings, image));
         }
 
-        let all_networks = faults.list(&self.networks, &settings.networks);
-        let networks = all_networks.and_then(|all| faults.take(attachments(settings, all)));
-        let networks = networks.unwrap_or_default();
-        (offer.warnings).extend(unreachable_endpoint(
-            settings,
-            all_networks.map_or(&[], |all| all),
-        ));
-        let mut firewalls = faults.find_each("firewall", &self.firewalls, &settings.firewalls);
-        firewalls.retain(|_| settings.is_public());
-        let has_managed_firewall = faults.take(self.needs_managed_firewall(settings));
-        let ssh_keys = faults.find_each("SSH key", &self.ssh_keys, &settings.ssh_keys);
-        let placement = settings.placement_group.as_slice();
-        let placement = faults.find_each("placement group", &self.placement_groups, placement);
+        let mut all_networks: &[Network] = &[];
+        let mut networks = Vec::new();
+        if let Some(listed) = problems.check_listing(&self.networks, &settings.networks) {
+            all_networks = listed;
+            networks = problems
+                .check(attachments(settings, listed))
+                .unwrap_or_default();
+        }
+        offer
+            .warnings
+            .extend(unreachable_endpoint(settings, all_networks));
+
         let mut plan = Plan {
-            settings: Arc::clone(settings),
-            server_type: offer.machine_type.name.to_string(),
-            location: offer.location.name.to_string(),
-            hourly: server_type.and_then(|it| it.prices.hourly(&offer.location.name)),
+            hourly: server_type.and_then(|found| found.prices.hourly(&offer.location.name)),
             image: image.map(|image| image.id).unwrap_or_default(),
-            networks: networks.iter().map(|it| it.network).collect(),
-            firewalls: firewalls.iter().map(|it| it.id).collect(),
-            has_managed_firewall: has_managed_firewall.unwrap_or_default(),
-            ssh_keys: ssh_keys.iter().map(|it| it.name.clone()).collect(),
-            placement_group: placement.first().map(|it| it.id),
-            addresses: Vec::new(),
-            draws: Draws::default(),
+            networks: networks
+                .iter()
+                .map(|attachment| attachment.network)
+                .collect(),
+            ..self.base_plan(settings, &offer, &mut problems)
         };
         if let (Some(server_type), Some(location)) = (server_type, location) {
             for attachment in &networks {
-                faults.take(attachment.check_zone(all_networks.map_or(&[], |all| all), location));
+                problems.check(attachment.check_zone(all_networks, location));
             }
-            let addresses = faults.take(self.pool(settings, location));
+            let addresses = problems.check(self.address_pool(settings, location));
             plan.addresses = addresses.unwrap_or_default();
-            plan.draws = limits::draws(&plan, server_type, location);
+            plan.usage = limits::usage(&plan, server_type, location);
         }
-        offer.attachments = super::attachments::of_plan(&plan);
-        offer.is_exposed = settings.is_public()
-            && plan.firewalls.is_empty()
-            && !plan.has_managed_firewall
-            && self.is_selected_by_firewall(settings) == Ok(false);
-        offer.draws = plan.draws.amounts.clone();
-        offer.family_limit = plan.draws.family_limit;
-        offer.problem = faults.into_problem();
-        let plan = offer.problem.clone().map_or(Ok(plan), Err);
+        self.describe_plan(&mut offer, &plan);
+
+        offer.problem = problems.into_error();
+        let plan = match &offer.problem {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(plan),
+        };
         (offer, plan)
     }
 
-    /// Firewalls only add to what is allowed, so a second one would open ports that the user's closes.
+    /// A plan with the firewalls, SSH keys and placement group, which all members of a group share.
+    fn base_plan(&self, settings: &Arc<Settings>, offer: &Offer, problems: &mut Problems) -> Plan {
+        let mut firewalls = problems.find_each("firewall", &self.firewalls, &settings.firewalls);
+        if !settings.is_public() {
+            firewalls.clear();
+        }
+        let has_managed_firewall = problems.check(self.needs_managed_firewall(settings));
+
+        let ssh_keys = problems.find_each("SSH key", &self.ssh_keys, &settings.ssh_keys);
+        let placement_groups = problems.find_each(
+            "placement group",
+            &self.placement_groups,
+            settings.placement_group.as_slice(),
+        );
+
+        Plan {
+            settings: Arc::clone(settings),
+            server_type: offer.machine_type.name.to_string(),
+            location: offer.location.name.to_string(),
+            hourly: None,
+            image: Id::default(),
+            networks: Vec::new(),
+            firewalls: firewalls.iter().map(|firewall| firewall.id).collect(),
+            has_managed_firewall: has_managed_firewall.unwrap_or_default(),
+            ssh_keys: ssh_keys.iter().map(|key| key.name.clone()).collect(),
+            placement_group: placement_groups.first().map(|group| group.id),
+            addresses: Vec::new(),
+            usage: LimitUsage::default(),
+        }
+    }
+
+    fn describe_plan(&self, offer: &mut Offer, plan: &Plan) {
+        offer.attachments = super::attachments::of_plan(plan);
+        offer.is_exposed = plan.settings.is_public()
+            && plan.firewalls.is_empty()
+            && !plan.has_managed_firewall
+            && self.is_selected_by_firewall(&plan.settings) == Ok(false);
+        offer.draws = plan.usage.amounts.clone();
+        offer.family_limit = plan.usage.family_limit;
+    }
+
+    /// By default davit adds no firewall beside one of the user's. Firewalls only add to what is
+    /// allowed, so a second one would open ports that the user's keeps closed.
     fn needs_managed_firewall(&self, settings: &Settings) -> Result<bool> {
+        if !settings.is_public() {
+            return Ok(false);
+        }
+
         match settings.managed_firewall {
-            _ if !settings.is_public() => Ok(false),
             ManagedFirewall::Always => Ok(true),
             ManagedFirewall::ByDefault => Ok(!self.is_selected_by_firewall(settings)?),
             ManagedFirewall::Never => Ok(false),
@@ -155,6 +201,7 @@ impl Catalogue {
         let location = &offer.location.name;
         offer.hourly = server_type.prices.hourly(location);
         offer.capped_hours = server_type.prices.capped_hours(location);
+
         match &self.pricing {
             Ok(pricing) => {
                 if settings.public_ipv4
@@ -166,42 +213,58 @@ impl Catalogue {
             }
             Err(error) => {
                 offer.is_price_partial = settings.public_ipv4;
-                (offer.warnings).push(format!("the price lacks the IPv4 charge: {error}"))
+                offer.warnings.push(format!(
+                    "the price excludes the IPv4 charge, because Hetzner's price list could not \
+                     be read: {error}"
+                ));
             }
         }
     }
 
-    fn describe_stock(&self, offer: &mut Offer, of: &ServerType, at: &Location) -> Result<()> {
-        let (name, place) = (&of.name, &at.name);
-        let Some(stock) = of.locations.iter().find(|stock| stock.name == *place) else {
-            let current = of.locations.iter().filter(|it| it.deprecation.is_none());
-            let sold: Vec<&str> = current.map(|it| it.name.as_str()).collect();
-            return Err(invalid(match sold.is_empty() {
-                true => format!("{name} is not sold in {place}; choose another type"),
-                false => format!("{name} is not sold in {place}, only in {}", sold.join(", ")),
-            }));
+    /// Fails if the type is not sold in the location, or is already retired there.
+    fn describe_stock(
+        &self,
+        offer: &mut Offer,
+        server_type: &ServerType,
+        location: &Location,
+    ) -> Result<()> {
+        let mut locations = server_type.locations.iter();
+        let Some(stock) = locations.find(|stock| stock.name == location.name) else {
+            return Err(not_sold(server_type, location));
         };
         offer.available = stock.available;
-        let end = stock.deprecation.map(|it| it.unavailable_after);
-        offer.retirements.extend(end.map(|on| Retirement {
+
+        let Some(deprecation) = stock.deprecation else {
+            return Ok(());
+        };
+        let end = deprecation.unavailable_after;
+        offer.retirements.push(Retirement {
             what: "type".to_owned(),
-            name: name.clone(),
-            on,
-        }));
-        match end.filter(|end| *end <= self.now) {
-            Some(end) => Err(invalid(format!(
-                "server type {name} was retired in {place} on {}; choose another",
+            name: server_type.name.clone(),
+            on: end,
+        });
+
+        if end <= self.now {
+            return Err(invalid(format!(
+                "server type {} was retired in {} on {}; choose another",
+                server_type.name,
+                location.name,
                 end.strftime("%F")
-            ))),
-            None => Ok(()),
+            )));
         }
+        Ok(())
     }
 
-    fn pool(&self, settings: &Settings, location: &Location) -> Result<Vec<Id>> {
+    /// The ids of the group's Primary IPs that are in this location.
+    fn address_pool(&self, settings: &Settings, location: &Location) -> Result<Vec<Id>> {
+        if settings.primary_ips.is_empty() {
+            return Ok(Vec::new());
+        }
+        let all = self.primary_ips.as_ref().map_err(Clone::clone)?;
+
         let mut pool = BTreeSet::new();
         for reference in &settings.primary_ips {
-            let all = self.primary_ips.as_ref().map_err(Clone::clone)?;
-            let address = match all.iter().find(|it| it.ip == *reference) {
+            let address = match all.iter().find(|address| address.ip == *reference) {
                 Some(address) => address,
                 None => find("Primary IP", all, reference)?,
             };
@@ -209,14 +272,35 @@ impl Catalogue {
                 let message = format!("Primary IP {reference:?} is not IPv4; remove it");
                 return Err(invalid(message));
             }
-            pool.extend((address.location.id == location.id).then_some(address.id));
+            if address.location.id == location.id {
+                pool.insert(address.id);
+            }
         }
-        if pool.is_empty() && !settings.primary_ips.is_empty() {
-            let place = &location.name;
-            let message = format!("none of `primaryIPs` is in {place}; add one that is");
+
+        if pool.is_empty() {
+            let message = format!(
+                "none of `primaryIPs` is in {}; add a Primary IP of that location",
+                location.name
+            );
             return Err(CloudError::new(Class::NoAddress, message));
         }
         Ok(pool.into_iter().collect())
+    }
+}
+
+fn not_sold(server_type: &ServerType, location: &Location) -> CloudError {
+    let sold_in: Vec<&str> = server_type
+        .locations
+        .iter()
+        .filter(|stock| stock.deprecation.is_none())
+        .map(|stock| stock.name.as_str())
+        .collect();
+
+    let problem = format!("{} is not sold in {}", server_type.name, location.name);
+    if sold_in.is_empty() {
+        invalid(format!("{problem}; choose another type"))
+    } else {
+        invalid(format!("{problem}, only in {}", sold_in.join(", ")))
     }
 }
 
@@ -229,12 +313,13 @@ pub fn arch_of(server_type: &ServerType) -> Option<Arch> {
 }
 
 pub fn shape_of(server_type: &ServerType) -> Result<Shape> {
-    let arch = arch_of(server_type).ok_or_else(|| {
-        let (name, arch) = (&server_type.name, &server_type.architecture);
-        invalid(format!(
-            "{name} has the unknown architecture {arch:?}; choose another type, or upgrade davit"
-        ))
-    })?;
+    let Some(arch) = arch_of(server_type) else {
+        return Err(invalid(format!(
+            "{} has the unknown architecture {:?}; choose another type, or upgrade davit",
+            server_type.name, server_type.architecture
+        )));
+    };
+
     Ok(Shape {
         arch,
         cpus: server_type.cores,
@@ -244,24 +329,30 @@ pub fn shape_of(server_type: &ServerType) -> Result<Shape> {
     })
 }
 
-fn lack_of_kubeadm(settings: &Settings, image: &Image) -> Option<String> {
+fn missing_kubeadm_warning(settings: &Settings, image: &Image) -> Option<String> {
     let needs = settings.group.user_data.join_needs()?;
+    if needs.distribution != Distribution::Kubeadm || needs.has_pre_commands {
+        return None;
+    }
+
+    // Only Hetzner's own images have a name.
     let name = image.name.as_ref()?;
-    (needs.distribution == Distribution::Kubeadm && !needs.has_pre_commands).then(|| {
-        format!(
-            "Hetzner's image {name} has no kubeadm, so its servers cannot join; use a snapshot \
-             that has it, or install it in `join.preCommands`"
-        )
-    })
+    Some(format!(
+        "Hetzner's image {name} has no kubeadm, so its servers cannot join; use a snapshot that \
+         has it, or install it in `join.preCommands`"
+    ))
 }
 
 fn describe_image(offer: &mut Offer, image: &Image) {
     let name = image.title().to_owned();
-    (offer.retirements).extend(image.deprecation.map(|end| Retirement {
-        what: "image".to_owned(),
-        name: name.clone(),
-        on: end.unavailable_after,
-    }));
+    if let Some(deprecation) = image.deprecation {
+        offer.retirements.push(Retirement {
+            what: "image".to_owned(),
+            name: name.clone(),
+            on: deprecation.unavailable_after,
+        });
+    }
+
     offer.image = Some(model::Image {
         id: image.id.to_string().into(),
         name,

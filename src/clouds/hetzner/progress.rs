@@ -1,4 +1,4 @@
-//! How far new servers have come. All waiters share each poll.
+//! Tracks new servers and their actions while they boot. All waiting tasks share each poll.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,129 +13,101 @@ use tokio::time::{Instant, sleep};
 
 use super::api::{Actions, Id, Server};
 use super::client::{Call, PARALLEL_READS};
-use super::ownership::marked_group;
+use super::ownership::owning_group;
 use super::project::Project;
 use super::refusal;
 use crate::backend::{Result, Row, Schedule, Watch, inconclusive};
 use crate::model::{CloudError, Machine, Phase};
 
-/// A page shows 50 booting servers, whose 150 actions take six calls. So servers are polled, and
-/// their actions are read only when a server does not end up as it should.
+/// One page shows 50 booting servers, whereas their 150 actions take six calls. So davit polls the
+/// servers, and reads their actions only when a server does not end up running.
 const ACTION_POLLS: Schedule = Schedule::Every(Duration::from_secs(2));
 /// Long enough for the waiters of one batch to share a search for failed actions.
 const FAILURE_POLLS: Schedule = Schedule::Every(Duration::from_secs(10));
-/// How long a server takes to come to rest if it is not started.
-const REST_TIME: Duration = Duration::from_secs(4);
-/// Before the first search for a failed action, and before each later one.
-const FAILURE_SEARCH_PAUSES: (Duration, Duration) =
-    (Duration::from_secs(35), Duration::from_secs(200));
-/// As many as Hetzner's own client asks for.
+/// A server that is created unstarted is ready in about half the time of the quickest boot, so its
+/// polls begin this much earlier.
+const UNSTARTED_HEAD_START: Duration = Duration::from_secs(4);
+/// The pause before the first search for a failed action.
+const FIRST_FAILURE_SEARCH_PAUSE: Duration = Duration::from_secs(35);
+/// The pause before each later search.
+const FAILURE_SEARCH_PAUSE: Duration = Duration::from_secs(200);
+/// Hetzner's own client asks for this many actions in one call.
 const ACTIONS_PER_CALL: usize = 25;
 /// Keeps a listing that lags from costing a call for each new server in each poll.
 const MAX_SINGLE_READS: usize = 16;
 /// A server that is off at this age counts as stopped, whatever its past.
-const YOUTH: Duration = Duration::from_secs(3600);
+const MAX_UNFINISHED_AGE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Progress {
-    /// The servers that this backend is making: since when, and the actions that it has set off.
-    making: Mutex<BTreeMap<Id, (Instant, Vec<Id>)>>,
+    /// The servers that this backend is creating.
+    creating: Mutex<BTreeMap<Id, Creation>>,
     /// Servers that are known to have run.
     have_run: Mutex<BTreeSet<Id>>,
-    /// `None` is a server that is gone.
+    /// Waits for servers to stop booting. `None` means that the server is gone.
     servers: Watch<Id, Option<Arc<Server>>>,
+    /// Waits for actions to end.
     actions: Watch<Id, Result<()>>,
-    /// By server.
+    /// Looks for a failed action of each server.
     failures: Watch<Id, Option<CloudError>>,
+}
+
+struct Creation {
+    since: Instant,
+    /// The actions that are not yet known to have succeeded.
+    open_actions: Vec<Id>,
 }
 
 impl Progress {
     pub fn note_actions(&self, server: Id, actions: impl IntoIterator<Item = Id>) {
-        let mut making = self.making.lock();
-        let (_, known) = making.entry(server).or_insert((Instant::now(), Vec::new()));
-        known.extend(actions);
+        let mut creating = self.creating.lock();
+        let creation = creating.entry(server).or_insert_with(|| Creation {
+            since: Instant::now(),
+            open_actions: Vec::new(),
+        });
+        creation.open_actions.extend(actions);
     }
 
     pub fn note_run(&self, server: Id) {
-        self.making.lock().remove(&server);
+        self.creating.lock().remove(&server);
         self.have_run.lock().insert(server);
     }
 
-    pub fn is_making(&self, server: Id) -> bool {
-        self.making.lock().contains_key(&server)
+    pub fn is_creating(&self, server: Id) -> bool {
+        self.creating.lock().contains_key(&server)
     }
 
     pub fn forget(&self, server: Id) {
-        self.making.lock().remove(&server);
+        self.creating.lock().remove(&server);
         self.have_run.lock().remove(&server);
     }
 
     pub fn prune(&self, is_listed: impl Fn(Id) -> bool) {
-        let making = &mut self.making.lock();
-        making.retain(|_, (since, _)| since.elapsed() < YOUTH);
+        let mut creating = self.creating.lock();
+        creating.retain(|_, creation| creation.since.elapsed() < MAX_UNFINISHED_AGE);
         self.have_run.lock().retain(|id| is_listed(*id));
     }
 
     fn open_actions(&self, server: Id) -> Vec<Id> {
-        let making = self.making.lock();
-        let open = making.get(&server).map(|(_, actions)| actions.clone());
-        open.unwrap_or_default()
+        match self.creating.lock().get(&server) {
+            Some(creation) => creation.open_actions.clone(),
+            None => Vec::new(),
+        }
     }
 
     fn close_actions(&self, server: Id, ended: &[Id]) {
-        if let Some((_, actions)) = self.making.lock().get_mut(&server) {
-            actions.retain(|id| !ended.contains(id));
+        if let Some(creation) = self.creating.lock().get_mut(&server) {
+            creation.open_actions.retain(|id| !ended.contains(id));
         }
     }
 }
 
-/// A server's own list of actions. It lacks attachments, and Hetzner may drop old entries.
-pub struct History(Vec<Action>);
-
-impl History {
-    pub fn reaches_creation(&self) -> bool {
-        self.commands().any(|command| command == "create_server")
-    }
-
-    /// Whether it is certain that the server has never run. A list that does not reach back to
-    /// the create proves nothing by itself.
-    pub fn shows_unstarted(&self, awaits_subnet: bool) -> bool {
-        !self.has_run() && (self.reaches_creation() || awaits_subnet)
-    }
-
-    fn has_run(&self) -> bool {
-        let mut actions = self.0.iter();
-        self.was_interrupted()
-            || actions.any(|it| it.command == "start_server" && it.status == Status::Success)
-    }
-
-    /// Whether someone has stopped or restarted it.
-    pub fn was_interrupted(&self) -> bool {
-        let verbs = ["stop_", "shutdown_", "reboot_", "reset_", "rebuild_"];
-        let interrupts = |command: &str| verbs.iter().any(|verb| command.starts_with(verb));
-        self.commands().any(interrupts)
-    }
-
-    pub fn failure(&self) -> Option<CloudError> {
-        let failed = self.0.iter().find(|it| it.status == Status::Error);
-        failed.map(refusal::of_action)
-    }
-
-    pub fn running(&self) -> Vec<Id> {
-        let running = self.0.iter().filter(|it| it.status == Status::Running);
-        running.map(|action| action.id.cast_unsigned()).collect()
-    }
-
-    fn commands(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|action| action.command.as_str())
-    }
-}
-
 impl Project {
-    /// An `off` server that this calls unfinished may turn out, by its history, to have run.
+    /// The phase as far as the server's status shows it. The history of an `off` server that looks
+    /// unfinished may still show that it has run.
     pub fn apparent_phase(&self, server: &Server, adopted: bool) -> Phase {
         let has_run = self.progress.have_run.lock().contains(&server.id);
-        let is_new = !has_run && self.age(server) < YOUTH;
+        let is_new = !has_run && self.age(server) < MAX_UNFINISHED_AGE;
         match server.status.as_str() {
             "deleting" => Phase::Deleting,
             "initializing" if !has_run => Phase::Unfinished,
@@ -146,15 +118,20 @@ impl Project {
         }
     }
 
-    /// davit attaches before it starts, so a fresh server outside all networks has not run.
+    /// Whether the server is a new one that has yet to be attached to its group's subnet.
+    ///
+    /// davit attaches such a server before it starts it, so the server cannot have run.
     pub fn awaits_subnet(&self, server: &Server) -> bool {
-        let group = marked_group(&server.labels, &self.cluster);
-        let settings = group.and_then(|group| self.groups.get(self.present_name(group)));
-        settings.is_some_and(|settings| {
-            settings.subnet.is_some()
-                && server.private_net.is_empty()
-                && self.age(server) < settings.group.provision_time()
-        })
+        let Some(group) = owning_group(&server.labels, &self.cluster) else {
+            return false;
+        };
+        let Some(settings) = self.groups.get(self.present_name(group)) else {
+            return false;
+        };
+
+        settings.subnet.is_some()
+            && server.private_net.is_empty()
+            && self.age(server) < settings.group.provision_time()
     }
 
     pub fn age(&self, server: &Server) -> Duration {
@@ -162,17 +139,15 @@ impl Project {
         age.try_into().unwrap_or_default()
     }
 
-    pub async fn history(&self, server: Id) -> Result<History> {
-        let call = Call::new("GET /servers/{id}/actions").id(server);
-        let actions = self.client.all(call.oldest_first()).await;
-        actions.map(History).map_err(inconclusive)
-    }
-
     /// Waits until the server is no longer booting. What it returns may be a few seconds old.
-    pub async fn await_rest(&self, server: Id, schedule: Schedule) -> Result<Option<Arc<Server>>> {
+    pub async fn await_settled(
+        &self,
+        server: Id,
+        schedule: Schedule,
+    ) -> Result<Option<Arc<Server>>> {
         let poll = |ids| self.poll_servers(ids);
-        let rested = self.progress.servers.wait(server, schedule, poll).await;
-        rested.map_err(inconclusive)
+        let settled = self.progress.servers.wait(server, schedule, poll).await;
+        settled.map_err(inconclusive)
     }
 
     /// When to look at a new server that davit has not powered on.
@@ -180,52 +155,73 @@ impl Project {
         let age = self.clock.now().duration_since(machine.created);
         let age: Duration = age.try_into().unwrap_or_default();
         let settings = self.groups.get(&machine.group);
-        // One that is created unstarted rests after about half the time of the quickest boot.
-        let is_unstarted = settings.is_some_and(|it| it.subnet.is_some());
-        Schedule::boot_aged(if is_unstarted { age + REST_TIME } else { age })
+
+        if settings.is_some_and(|settings| settings.subnet.is_some()) {
+            Schedule::boot_aged(age + UNSTARTED_HEAD_START)
+        } else {
+            Schedule::boot_aged(age)
+        }
     }
 
+    /// Returns those of the servers that are no longer booting, with `None` for one that is gone.
     async fn poll_servers(&self, ids: Vec<Id>) -> Result<Vec<(Id, Option<Arc<Server>>)>> {
         let mut unseen = BTreeSet::from_iter(ids);
-        let mut seen = Vec::new();
+        let mut settled = Vec::new();
+
         // New servers are on the first pages. Paging goes on while it is cheaper than single reads.
-        let call = self.marked.call().newest_first();
-        let (mut ahead, mut wasted, mut number) = (unseen.len(), 0, 0);
-        while ahead > wasted + 1 {
+        let call = self.owned.call().newest_first();
+        let mut expected_on_later_pages = unseen.len();
+        let mut wasted_pages = 0;
+        let mut number = 0;
+        while expected_on_later_pages > wasted_pages + 1 {
             number += 1;
             let page = self.client.page::<Row<Server>>(&call, number).await?;
             let servers = Vec::from_iter(page.items.into_iter().filter_map(|row| row.0.ok()));
             if number == 1 {
                 let newest = servers.first().map(|server| &server.id);
-                self.marked.note_poll(page.total, newest);
+                self.owned.note_poll(page.total, newest);
             }
-            let oldest = if page.is_last { None } else { servers.last() };
-            ahead = oldest.map_or(0, |oldest| unseen.range(..oldest.id).count());
-            let before = unseen.len();
-            let wanted = servers.into_iter().filter(|it| unseen.remove(&it.id));
-            let rested = wanted.filter(|server| !server.is_booting());
-            seen.extend(rested.map(|server| (server.id, Some(Arc::new(server)))));
-            wasted += usize::from(unseen.len() == before);
+
+            expected_on_later_pages = match servers.last() {
+                Some(oldest) if !page.is_last => unseen.range(..oldest.id).count(),
+                _ => 0,
+            };
+
+            let unseen_before = unseen.len();
+            for server in servers {
+                let is_awaited = unseen.remove(&server.id);
+                if is_awaited && !server.is_booting() {
+                    settled.push((server.id, Some(Arc::new(server))));
+                }
+            }
+            if unseen.len() == unseen_before {
+                wasted_pages += 1;
+            }
         }
-        let singles = unseen.into_iter().take(MAX_SINGLE_READS);
+
+        let remaining = unseen.into_iter().take(MAX_SINGLE_READS);
         let read = |id| async move { Ok::<_, CloudError>((id, self.server(id).await?)) };
-        for (id, server) in try_join_all(singles.map(read)).await? {
+        for (id, server) in try_join_all(remaining.map(read)).await? {
             if !server.as_ref().is_some_and(Server::is_booting) {
-                seen.push((id, server.map(Arc::new)));
+                settled.push((id, server.map(Arc::new)));
             }
         }
-        Ok(seen)
+        Ok(settled)
     }
 
-    /// Follows the server's open actions to their ends. One that fails stays open, so that a
-    /// repeat fails alike.
+    /// Waits until the server's open actions have ended. After a failure they stay open, so that a
+    /// repeated call fails in the same way.
     pub async fn await_actions(&self, server: Id) -> Result<()> {
         let open = self.progress.open_actions(server);
         let poll = |ids| self.poll_actions(ids);
         let wait = |id: &Id| self.progress.actions.wait(*id, ACTION_POLLS, poll);
         let outcomes = try_join_all(open.iter().map(wait)).await?;
-        // A later action fails for the first one's reason, and may not say so.
-        outcomes.into_iter().collect::<Result<()>>()?;
+
+        // The first failure is the cause. Later actions fail because of it, and may not say so.
+        for outcome in outcomes {
+            outcome?;
+        }
+
         self.progress.close_actions(server, &open);
         Ok(())
     }
@@ -237,63 +233,74 @@ impl Project {
         Ok(ended.into_iter().find_map(|(_, outcome)| outcome.err()))
     }
 
-    /// Ends only when one of the server's open actions has failed, which can leave it booting for
-    /// ever. One call finds the failures of all servers.
+    /// Returns only when one of the server's open actions has failed, which can leave the server
+    /// booting for ever. One call finds the failures of all servers.
     pub async fn await_failure(&self, server: Id) -> CloudError {
-        let (mut pause, longest) = FAILURE_SEARCH_PAUSES;
+        let mut pause = FIRST_FAILURE_SEARCH_PAUSE;
         loop {
             sleep(pause).await;
-            pause = longest;
+            pause = FAILURE_SEARCH_PAUSE;
+
+            // A failed search is ignored, because the poll of the server itself reports an outage.
             let poll = |servers| self.poll_failures(servers);
-            // The poll of the server itself reports a cloud that does not answer.
-            if let Ok(Some(failure)) = self
-                .progress
-                .failures
-                .wait(server, FAILURE_POLLS, poll)
-                .await
-            {
+            let search = self.progress.failures.wait(server, FAILURE_POLLS, poll);
+            if let Ok(Some(failure)) = search.await {
                 return failure;
             }
         }
     }
 
     async fn poll_failures(&self, servers: Vec<Id>) -> Result<Vec<(Id, Option<CloudError>)>> {
-        let call = Call::new("GET /servers/actions").with("status", "error");
-        let failed = self
-            .client
-            .page::<Action>(&call.newest_first(), 1)
-            .await?
-            .items;
-        let failure_of = |server: Id| {
+        let call = Call::new("GET /servers/actions")
+            .with("status", "error")
+            .newest_first();
+        let failed = self.client.page::<Action>(&call, 1).await?.items;
+
+        let mut failures = Vec::new();
+        for server in servers {
+            // The oldest failure is the cause. Later actions fail because of it, and may not say
+            // so.
             let open = self.progress.open_actions(server);
-            // A later action fails for the first one's reason, and may not say so.
-            let first = failed
+            let oldest = failed
                 .iter()
-                .rfind(|it| open.contains(&it.id.cast_unsigned()));
-            (server, first.map(refusal::of_action))
-        };
-        Ok(servers.into_iter().map(failure_of).collect())
+                .rfind(|action| open.contains(&action.id.cast_unsigned()));
+            failures.push((server, oldest.map(refusal::of_action)));
+        }
+        Ok(failures)
     }
 
+    /// Returns the outcomes of those of the actions that have ended.
     async fn poll_actions(&self, ids: Vec<Id>) -> Result<Vec<(Id, Result<()>)>> {
-        let read = |ids: &[Id]| {
-            let with_id = |call: Call, id| call.with("id", id);
-            let call = ids.iter().fold(Call::new("GET /actions"), with_id);
-            self.client.send::<Actions>(call)
-        };
-        let reads: Vec<_> = ids.chunks(ACTIONS_PER_CALL).map(read).collect();
-        let replies = stream::iter(reads).buffered(PARALLEL_READS).try_collect();
-        let replies: Vec<Actions> = replies.await.map_err(|it| inconclusive(it.error))?;
-        let actions = replies.iter().flat_map(|reply| &reply.actions);
-        let actions: BTreeMap<Id, _> = actions.map(|it| (it.id.cast_unsigned(), it)).collect();
-        let outcome = |id: Id| match actions.get(&id) {
-            Some(action) if action.status == Status::Running => None,
-            Some(action) if action.status == Status::Error => {
-                Some((id, Err(refusal::of_action(action))))
+        let mut reads = Vec::new();
+        for batch in ids.chunks(ACTIONS_PER_CALL) {
+            let mut call = Call::new("GET /actions");
+            for id in batch {
+                call = call.with("id", id);
             }
-            // Of an action that the cloud no longer has, the server's state tells the outcome.
-            _ => Some((id, Ok(()))),
-        };
-        Ok(ids.into_iter().filter_map(outcome).collect())
+            reads.push(self.client.send::<Actions>(call));
+        }
+        let replies: Vec<Actions> = stream::iter(reads)
+            .buffered(PARALLEL_READS)
+            .try_collect()
+            .await
+            .map_err(inconclusive)?;
+
+        let actions: BTreeMap<Id, &Action> = replies
+            .iter()
+            .flat_map(|reply| &reply.actions)
+            .map(|action| (action.id.cast_unsigned(), action))
+            .collect();
+
+        let mut ended = Vec::new();
+        for id in ids {
+            let outcome = match actions.get(&id) {
+                Some(action) if action.status == Status::Running => continue,
+                Some(action) if action.status == Status::Error => Err(refusal::of_action(action)),
+                // If the cloud no longer has the action, the server's state shows how it ended.
+                _ => Ok(()),
+            };
+            ended.push((id, outcome));
+        }
+        Ok(ended)
     }
 }

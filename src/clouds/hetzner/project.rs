@@ -1,6 +1,6 @@
 //! The backend for one Hetzner project, and what it remembers.
 //!
-//! The memory only saves calls. A new backend finds all that it needs in the cloud.
+//! Its state is only a cache that saves calls. A new backend finds all that it needs in the cloud.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
+use super::access::Access;
 use super::addresses::Addresses;
 use super::api::{self, Id, Network, Pricing};
 use super::client::{Call, Client};
@@ -16,7 +17,7 @@ use super::firewall::{self, Firewalls};
 use super::inventory::Scope;
 use super::offer::Plan;
 use super::progress::Progress;
-use super::settings::{Access, Settings};
+use super::settings::Settings;
 use super::spread::Spread;
 use crate::backend::{
     Backend, Budget, Choices, Clues, Context, Fence, Find, Inspection, ListedType, Listing, Offers,
@@ -30,9 +31,9 @@ pub struct Project {
     pub clock: Clock,
     pub groups: BTreeMap<GroupName, Arc<Settings>>,
     pub client: Arc<Client>,
-    /// The servers with our cluster's mark.
-    pub marked: Scope,
-    /// The unmarked servers with the label of a group that adopts.
+    /// The servers that have this cluster's ownership label.
+    pub owned: Scope,
+    /// The servers without it that have the in-tree provider's label for a group with `adopt`.
     pub adoptable: Option<Scope>,
     pub progress: Progress,
     pub spread: Spread,
@@ -54,15 +55,16 @@ impl Project {
         context: Context,
     ) -> Self {
         let client = Arc::new(Client::new(access, context.transport));
+        let node_groups = groups
+            .values()
+            .map(|settings| Arc::clone(&settings.group))
+            .collect();
+
         Self {
-            marked: Scope::marked(&context.cluster),
+            owned: Scope::owned(&context.cluster),
             adoptable: Scope::adoptable(&groups),
             progress: Progress::default(),
-            spread: Spread::new(
-                Arc::clone(&client),
-                context.cluster.clone(),
-                groups.values().map(|it| Arc::clone(&it.group)).collect(),
-            ),
+            spread: Spread::new(Arc::clone(&client), context.cluster.clone(), node_groups),
             firewalls: Firewalls::new(Arc::clone(&client), context.cluster.clone(), groups.clone()),
             addresses: Addresses::new(Arc::clone(&client)),
             plans: Plans::default(),
@@ -80,10 +82,13 @@ impl Project {
     /// The project's networks as last read. Adoption and `finish` need them before any `resolve`.
     pub async fn networks(&self) -> Result<Arc<[Network]>> {
         let mut known = self.networks.lock().await;
-        match &*known {
-            Some(networks) => Ok(Arc::clone(networks)),
-            None => Ok(Arc::clone(known.insert(self.read_networks().await?))),
+        if let Some(networks) = &*known {
+            return Ok(Arc::clone(networks));
         }
+
+        let networks = self.read_networks().await?;
+        *known = Some(Arc::clone(&networks));
+        Ok(networks)
     }
 
     pub async fn refresh_networks(&self) -> Result<Arc<[Network]>> {

@@ -1,4 +1,6 @@
-//! Sorts Hetzner's errors. The code decides, since one status covers several causes.
+//! Sorts Hetzner's errors into davit's error classes.
+//!
+//! The error code decides the class, because one HTTP status covers several causes.
 
 use bytes::Bytes;
 use hcloud::models::{Action, ErrorResponse};
@@ -10,12 +12,11 @@ use super::limits;
 use crate::model::{Class, CloudError};
 use crate::redact::redact;
 
-/// A failed call, with what the few callers need that act on one particular code.
+/// A failed call. It keeps Hetzner's error code for the few callers that act on a particular one.
 pub struct Refusal {
     /// Empty unless the API itself answered.
     pub code: String,
-    /// The API's message in lower case.
-    words: String,
+    lowercase_message: String,
     pub error: CloudError,
 }
 
@@ -29,49 +30,70 @@ impl Refusal {
         let Ok(ErrorResponse { error }) = serde_json::from_slice(response.body()) else {
             // The body is not quoted: a proxy's error page can echo the request.
             let class = class_of_status(status).unwrap_or(Class::Unknown);
-            let message = format!("{operation} got HTTP {status} without an error of the API's");
+            let message = format!(
+                "{operation} failed with HTTP {status}, and the reply is not a Hetzner API error"
+            );
             return CloudError::new(class, message).into();
         };
+
         let details = error.details.flatten().unwrap_or_default();
         let mut message = format!("{}: {}{}", error.code, error.message, describe(&details));
-        if let (500.., Some(id)) = (status, correlation) {
+        if status >= 500
+            && let Some(id) = correlation
+        {
             message += &format!(" (correlation id {id})");
         }
+
         let message = redact(&message, token.expose_secret().as_bytes());
         Self {
-            error: sort(&error.code, class_of_status(status), &message),
-            words: error.message.to_lowercase(),
+            error: classify(&error.code, class_of_status(status), &message),
+            lowercase_message: error.message.to_lowercase(),
             code: error.code,
         }
     }
 
-    /// Hetzner does not document how it says that a network is full, so any refusal of an
-    /// attachment counts as that, unless it is known to mean a fault in the request.
+    /// The error for a refused attachment to a network.
+    ///
+    /// Hetzner does not document how it says that a network is full. So any refusal counts as a
+    /// full network, unless it is known to mean a mistake in the request.
     pub fn of_attachment(self) -> CloudError {
-        let faults = ["invalid_input", "networks_overlap", "unsupported_error"];
-        let is_fault = faults.contains(&&*self.code) || self.words.contains("not found");
-        if self.error.class != Class::Invalid || is_fault || self.code.is_empty() {
+        const BAD_REQUEST_CODES: [&str; 3] =
+            ["invalid_input", "networks_overlap", "unsupported_error"];
+
+        let is_from_api = !self.code.is_empty();
+        let is_bad_request = BAD_REQUEST_CODES.contains(&self.code.as_str())
+            || self.lowercase_message.contains("not found");
+        if self.error.class != Class::Invalid || is_bad_request || !is_from_api {
             return self.error;
         }
+
         CloudError::new(Class::NetworkFull, self.error.message).on_limit(limits::SUBNET)
     }
 
-    /// A wrong path has the same code, with the words `api route not found`.
+    /// Whether the API says that there is no such `noun`.
+    ///
+    /// A wrong path gets the same code with the message `api route not found`, which must not
+    /// count.
     pub fn is_absence_of(&self, noun: &str) -> bool {
-        let words = self.words.replace('_', " ");
-        self.code == "not_found" && words.contains(noun) && !words.contains("route")
+        let message = self.lowercase_message.replace('_', " ");
+        self.code == "not_found" && message.contains(noun) && !message.contains("route")
     }
 }
 
-/// An action that has ended in an error is over, so nothing about it is transient.
+/// The error of a failed action. The action is over, so the error is never transient.
 pub fn of_action(action: &Action) -> CloudError {
-    let (code, words) = match &action.error {
+    let (code, reason) = match &action.error {
         Some(error) => (error.code.as_str(), error.message.as_str()),
         None => ("error", "no reason was given"),
     };
-    let message = format!("{} failed: {code}: {words}", action.command);
-    let error = Some(sort(code, None, &message)).filter(|error| error.class.is_shortage());
-    error.unwrap_or_else(|| CloudError::new(Class::Failed, message))
+    let message = format!("{} failed: {code}: {reason}", action.command);
+
+    let error = classify(code, None, &message);
+    if error.class.is_shortage() {
+        error
+    } else {
+        CloudError::new(Class::Failed, message)
+    }
 }
 
 /// Maintenance lasts too long for an order to wait, so the order is refused and another member
@@ -83,9 +105,10 @@ pub fn of_order(mut error: CloudError) -> CloudError {
     error
 }
 
-fn sort(code: &str, by_status: Option<Class>, message: &str) -> CloudError {
+fn classify(code: &str, by_status: Option<Class>, message: &str) -> CloudError {
     let plain = |class| CloudError::new(class, message);
-    let advised = |class, remedy: &str| CloudError::new(class, format!("{message}; {remedy}"));
+    let with_remedy = |class, remedy: &str| CloudError::new(class, format!("{message}; {remedy}"));
+
     match code {
         "resource_unavailable" | "placement_error" => plain(Class::OutOfStock),
         "resource_limit_exceeded" => {
@@ -100,12 +123,12 @@ fn sort(code: &str, by_status: Option<Class>, message: &str) -> CloudError {
         // Someone else took the address since it was read. A repeat picks another.
         "primary_ip_assigned" | "primary_ip_already_assigned" => plain(Class::Throttled),
         "bad_gateway" | "timeout" | "server_error" | "unavailable" => plain(Class::Unknown),
-        "unauthorized" => advised(Class::Denied, "check the API token"),
+        "unauthorized" => with_remedy(Class::Denied, "check the API token"),
         "token_readonly" | "forbidden" => {
-            advised(Class::Denied, "check that the token may read and write")
+            with_remedy(Class::Denied, "check that the token may read and write")
         }
-        "protected" => advised(Class::Invalid, "turn off its delete protection"),
-        "resource_locked" => advised(Class::Invalid, "ask Hetzner's support to unlock it"),
+        "protected" => with_remedy(Class::Invalid, "turn off its delete protection"),
+        "resource_locked" => with_remedy(Class::Invalid, "ask Hetzner's support to unlock it"),
         _ => plain(by_status.unwrap_or(Class::Invalid)),
     }
 }
@@ -119,26 +142,28 @@ fn class_of_status(status: u16) -> Option<Class> {
     }
 }
 
-/// The names of the limits that were hit, and the faults of single fields.
+/// Lists the limits that were hit and the errors of single fields, each in parentheses.
 fn describe(details: &Value) -> String {
-    let entries = |key: &str| details.get(key).and_then(Value::as_array);
-    let entries = entries("limits").into_iter().chain(entries("fields"));
-    let describe = |entry: &Value| {
-        let name = entry.get("name")?.as_str()?;
-        let fault = entry.pointer("/messages/0").and_then(Value::as_str);
-        Some(match fault {
-            Some(fault) => format!(" ({name}: {fault})"),
-            None => format!(" ({name})"),
-        })
-    };
-    entries.flatten().filter_map(describe).collect()
+    let mut text = String::new();
+    for key in ["limits", "fields"] {
+        for entry in details[key].as_array().into_iter().flatten() {
+            let Some(name) = entry["name"].as_str() else {
+                continue;
+            };
+            text += &match entry.pointer("/messages/0").and_then(Value::as_str) {
+                Some(message) => format!(" ({name}: {message})"),
+                None => format!(" ({name})"),
+            };
+        }
+    }
+    text
 }
 
 impl From<CloudError> for Refusal {
     fn from(error: CloudError) -> Self {
         Self {
             code: String::new(),
-            words: String::new(),
+            lowercase_message: String::new(),
             error,
         }
     }

@@ -19,27 +19,32 @@ impl Project {
     pub async fn resolve_groups(&self, cluster_version: Option<&str>) -> Result<Offers> {
         let catalogue = self.read_catalogue().await?;
         let mut images = Images::new(&self.client, catalogue.now);
-        let (mut offers, mut plans) = (Offers::default(), BTreeMap::new());
+        let mut offers = Offers::default();
+        let mut plans = BTreeMap::new();
+
         for settings in self.groups.values() {
-            let version = settings.group.kubernetes_version.as_deref();
-            let selection = catalogue.select(&settings.group);
-            for pair in selection
-                .as_ref()
-                .map_or(&settings.group.pairs, |it| &it.pairs)
-            {
-                let version = version.or(cluster_version);
+            let group = &settings.group;
+            let version = group.kubernetes_version.as_deref().or(cluster_version);
+            let selection = catalogue.select(group);
+            let pairs = match &selection {
+                Some(selection) => &selection.pairs,
+                None => &group.pairs,
+            };
+
+            for pair in pairs {
                 let image = choose_image(&mut images, &catalogue, settings, pair, version).await;
                 let (offer, plan) = catalogue.offer(settings, pair, image);
                 offers.members.insert(pair.member.clone(), offer);
                 plans.insert(pair.member.clone(), plan.map(Arc::new));
             }
+
             if let Some(selection) = selection {
-                offers.add_selection(&settings.group.name, selection);
+                offers.add_selection(&group.name, selection);
             }
         }
-        *self.on_sale.lock() = on_sale(&catalogue.server_types, catalogue.now)
-            .into_keys()
-            .collect();
+
+        let on_sale = on_sale(&catalogue.server_types, catalogue.now);
+        *self.on_sale.lock() = on_sale.into_keys().collect();
         self.plans.replace(plans);
         Ok(offers)
     }
@@ -48,11 +53,15 @@ impl Project {
         let server_types = self.client.all(Call::new("GET /server_types")).await?;
         let on_sale = on_sale(&server_types, self.clock.now());
         let has_other_types = !on_sale.keys().eq(&*self.on_sale.lock());
-        let hints = on_sale
-            .into_iter()
-            .filter_map(|(it, hint)| Some((it, hint?)));
+
+        let mut available = BTreeMap::new();
+        for (names, hint) in on_sale {
+            if let Some(is_available) = hint {
+                available.insert(names, is_available);
+            }
+        }
         Ok(Stock {
-            available: hints.collect(),
+            available,
             has_other_types,
         })
     }
@@ -62,22 +71,31 @@ impl Project {
         let call = Call::new("GET /server_types");
         let mut server_types = self.client.all(call).await?;
 
-        let any = |uses: fn(&Settings) -> bool| self.groups.values().any(|it| uses(it));
-        let places = any(|group| group.spread || group.placement_group.is_some());
-        let guards = any(Settings::is_public);
-        let pools = self.groups.values().flat_map(|group| &group.primary_ips);
-        let pools = pools.map(String::as_str).collect();
+        let any_group = |test: fn(&Settings) -> bool| self.groups.values().any(|group| test(group));
+        let needs_networks = any_group(|group| !group.networks.is_empty());
+        let needs_firewalls = any_group(Settings::is_public);
+        let needs_ssh_keys = any_group(|group| !group.ssh_keys.is_empty());
+        let needs_placement = any_group(|group| group.spread || group.placement_group.is_some());
+        let addresses = self
+            .groups
+            .values()
+            .flat_map(|group| &group.primary_ips)
+            .map(String::as_str)
+            .collect();
+
         let (locations, networks, firewalls, ssh_keys, placement_groups, primary_ips, pricing) = tokio::join!(
             biased;
             self.read_list("GET /locations"),
-            only_if(any(|it| !it.networks.is_empty()), self.refresh_networks()),
-            only_if(guards, self.firewalls.read_all()),
-            only_if(any(|it| !it.ssh_keys.is_empty()), self.read_list("GET /ssh_keys")),
-            only_if(places, self.spread.read_all()),
-            self.addresses.look_up(pools),
+            only_if(needs_networks, self.refresh_networks()),
+            only_if(needs_firewalls, self.firewalls.read_all()),
+            only_if(needs_ssh_keys, self.read_list("GET /ssh_keys")),
+            only_if(needs_placement, self.spread.read_all()),
+            self.addresses.look_up(addresses),
             self.read_pricing(),
         );
+
         self.add_retired_types(&mut server_types).await?;
+
         Ok(Catalogue {
             cluster: self.cluster.clone(),
             now: self.clock.now(),
@@ -97,30 +115,44 @@ impl Project {
         self.client.all(call).await
     }
 
-    /// Orders do not depend on it, so a failure falls back on the last reading.
+    /// Reads the price list. Orders do not depend on it, so a failure falls back on the last one
+    /// read.
     pub async fn read_pricing(&self) -> Result<Arc<Pricing>> {
         let call = Call::new("GET /pricing");
         let reply = self.client.send::<One<Pricing>>(call).await;
+
         let mut known = self.pricing.lock();
         match reply {
-            Ok(pricing) => Ok(Arc::clone(known.insert(Arc::new(pricing.item)))),
+            Ok(reply) => {
+                let pricing = Arc::new(reply.item);
+                *known = Some(Arc::clone(&pricing));
+                Ok(pricing)
+            }
             Err(refusal) => known.clone().ok_or(refusal.error),
         }
     }
 
-    /// A retired type is no longer listed, but its servers still need a template.
+    /// Reads the configured types that the listing lacks by their ids.
+    ///
+    /// Hetzner does not list a retired type, but the servers that have it still need a template.
     async fn add_retired_types(&self, types: &mut Vec<ServerType>) -> Result<()> {
-        let listed = types.iter().map(|it| (it.name.clone(), it.id));
+        let listed = types.iter().map(|listed| (listed.name.clone(), listed.id));
         self.type_ids.lock().extend(listed);
-        let pairs = self.groups.values().flat_map(|it| &it.group.pairs);
-        let missing: BTreeSet<String> = pairs
+
+        let missing: BTreeSet<String> = self
+            .groups
+            .values()
+            .flat_map(|settings| &settings.group.pairs)
             .filter(|pair| api::pick(types, &pair.machine_type).is_none())
             .map(|pair| pair.machine_type.to_lowercase())
             .collect();
+
         let id_of = |name: &String| api::parse_id(name).or(self.type_ids.lock().get(name).copied());
-        if self.marked.roster.count().is_none() && missing.iter().any(|it| id_of(it).is_none()) {
+        let has_listed_servers = self.owned.roster.count().is_some();
+        if !has_listed_servers && missing.iter().any(|name| id_of(name).is_none()) {
             self.learn_types_from_oldest_servers().await?;
         }
+
         let ids: Vec<Id> = missing.iter().filter_map(id_of).collect();
         for id in ids {
             let call = Call::new("GET /server_types/{id}").id(id);
@@ -129,7 +161,7 @@ impl Project {
         Ok(())
     }
 
-    /// Stands in for the first listing, which may not have ended yet.
+    /// Learns type ids from one page of servers, because the first full listing has not ended yet.
     async fn learn_types_from_oldest_servers(&self) -> Result<()> {
         for scope in self.scopes() {
             let call = scope.call().oldest_first();
@@ -143,7 +175,7 @@ impl Project {
     }
 }
 
-/// `None` if the type or the location is at fault, so that there is nothing to choose for.
+/// Returns `None` if the type or the location is unknown, which the offer reports by itself.
 async fn choose_image(
     images: &mut Images<'_>,
     catalogue: &Catalogue,
@@ -151,16 +183,14 @@ async fn choose_image(
     pair: &Pair,
     version: Option<&str>,
 ) -> Option<Result<Image>> {
-    let server_type = api::pick(&catalogue.server_types, &pair.machine_type);
-    let location = api::pick(&catalogue.locations, &pair.location);
-    let arch = server_type.and_then(offer::arch_of);
-    let (Some(server_type), Some(location), Some(_)) = (server_type, location, arch) else {
-        return None;
-    };
+    let server_type = api::pick(&catalogue.server_types, &pair.machine_type)?;
+    let location = api::pick(&catalogue.locations, &pair.location)?;
+    let arch = offer::arch_of(server_type)?;
+
     let choice = &settings.group.image;
-    match choice.references(arch, &location.named(), version) {
+    match choice.references(Some(arch), &location.named(), version) {
         Ok(references) => Some(images.choose(&references, server_type).await),
-        Err(fault) => Some(Err(fault)),
+        Err(error) => Some(Err(error)),
     }
 }
 

@@ -1,44 +1,25 @@
-//! Hetzner's sections of the config. The doc comments are the text of the config reference.
+//! The `hetzner` section of a node group, and the checks on it that need no API call.
+//!
+//! The doc comments of the section's fields are the text of the config reference.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use schemars::JsonSchema;
-use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use url::Url;
 
 use super::api::Labels;
-use super::ownership::{ADOPTION_LABEL, marks};
-use crate::model::{Arch, Group, JoinNeeds, NodeIp, names};
-use crate::settings::Place;
-use crate::settings::Texts;
+use super::ownership::{ADOPTION_LABEL, ownership_labels};
+use crate::model::{Arch, Group, NodeIp, names};
+use crate::settings::{Place, Texts};
+use crate::userdata::USER_DATA_KEYS;
 
-const PUBLIC_ENDPOINT: &str = "https://api.hetzner.cloud/v1";
-const DEFAULT_RESERVE: u32 = 720;
 const MAX_USER_DATA_BYTES: usize = 32 << 10;
 const MAX_NETWORKS: usize = 3;
 const MAX_FIREWALLS: usize = 5;
 const NETWORK_SIZE: u32 = 100;
 pub const PLACEMENT_GROUP_SIZE: usize = 10;
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct AccountSection {
-    /// A file that holds a read and write API token. Default: the variable `HCLOUD_TOKEN`, which
-    /// also stands in for a missing file of that name.
-    token_file: Option<String>,
-    /// The API's base URL. Default: the variable `HCLOUD_ENDPOINT`, else
-    /// `https://api.hetzner.cloud/v1`.
-    endpoint: Option<String>,
-    /// Allows plain HTTP to an endpoint that is not on loopback. Default: `false`.
-    allow_http: bool,
-    /// Requests of the project's hourly budget that routine work leaves to the controller manager
-    /// and the CSI driver. Orders and deletes may use them. Default: `720`.
-    rate_limit_reserve: Option<u32>,
-}
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -79,14 +60,7 @@ pub struct GroupSection {
     zone_label: Option<bool>,
 }
 
-/// How to reach a project.
-pub struct Access {
-    pub endpoint: Url,
-    pub token: SecretString,
-    pub reserve: u32,
-}
-
-/// A group with its checked section. Names are as configured.
+/// A group with its checked section. Names are as configured, and `resolve` turns them into ids.
 pub struct Settings {
     pub group: Arc<Group>,
     pub networks: Vec<String>,
@@ -107,7 +81,7 @@ pub struct Settings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ManagedFirewall {
     Always,
-    /// Unless a firewall of the user's applies to the servers by their labels.
+    /// davit manages one unless a firewall of the user's applies to the servers by their labels.
     ByDefault,
     Never,
 }
@@ -124,59 +98,26 @@ impl ManagedFirewall {
     }
 }
 
-impl Access {
-    /// After a fault it holds stand-ins, so that groups are still checked. Such a config never runs.
-    pub fn read(section: &AccountSection, at: &Place<'_>) -> Option<Self> {
-        let configured = section.endpoint.as_deref();
-        let endpoint = configured.or(at.variable("HCLOUD_ENDPOINT"));
-        let endpoint = endpoint.unwrap_or(PUBLIC_ENDPOINT);
-        let endpoint = at.key("endpoint").endpoint(endpoint, section.allow_http);
-        Some(Self {
-            endpoint: endpoint.or_else(|| Url::parse("https://endpoint.invalid").ok())?,
-            token: read_token(section, &at.key("tokenFile")).unwrap_or_default(),
-            reserve: section.rate_limit_reserve.unwrap_or(DEFAULT_RESERVE),
-        })
-    }
-}
-
-fn read_token(section: &AccountSection, at: &Place<'_>) -> Option<SecretString> {
-    let token = match (&section.token_file, at.variable("HCLOUD_TOKEN")) {
-        // One config then serves a shell that has the variable and a pod that has the file.
-        (Some(path), Some(token))
-            if Path::new(path).ends_with("HCLOUD_TOKEN") && !at.has_file(path) =>
-        {
-            token.into()
-        }
-        (Some(path), _) => at.read_secret(path)?,
-        (None, Some(token)) => token.into(),
-        (None, None) if at.excuse("HCLOUD_TOKEN") => return None,
-        (None, None) => {
-            at.missing("there is no API token; add `tokenFile`, or set the variable HCLOUD_TOKEN");
-            return None;
-        }
-    };
-    if !token.expose_secret().bytes().all(|b| b.is_ascii_graphic()) {
-        at.fault("the token holds a space, a line break or a special character; give it alone");
-    }
-    Some(token)
-}
-
 impl Settings {
     /// `at` is the group's place.
     pub fn read(group: &Arc<Group>, section: &GroupSection, at: &Place<'_>) -> Self {
         check_user_data(group, at);
         check_architectures(group, &at.key("machineType"));
+
         let at = at.key("hetzner");
         let placement_group = section.placement_group.as_deref().map(str::trim);
         let firewalls = section.firewalls.clone().unwrap_or_default();
         let managed_firewall = ManagedFirewall::of(group, section);
-        let most_firewalls =
-            MAX_FIREWALLS - usize::from(managed_firewall == ManagedFirewall::Always);
+        let max_firewalls = match managed_firewall {
+            ManagedFirewall::Always => MAX_FIREWALLS - 1,
+            ManagedFirewall::ByDefault | ManagedFirewall::Never => MAX_FIREWALLS,
+        };
+
         let settings = Self {
             group: Arc::clone(group),
             networks: read_list(&section.networks, MAX_NETWORKS, &at.key("networks")),
             subnet: read_subnet(section.subnet.as_deref(), &at.key("subnet")),
-            firewalls: read_list(&firewalls, most_firewalls, &at.key("firewalls")),
+            firewalls: read_list(&firewalls, max_firewalls, &at.key("firewalls")),
             managed_firewall,
             ssh_keys: read_list(&section.ssh_keys, usize::MAX, &at.key("sshKeys")),
             placement_group: placement_group.map(str::to_owned),
@@ -188,8 +129,13 @@ impl Settings {
             adopt: section.adopt,
             zone_label: section.zone_label.unwrap_or(true),
         };
-        settings.check_interfaces(&at);
-        settings.check_reach(&at);
+
+        if settings.networks.is_empty() && !at.key("networks").is_explained() {
+            settings.check_without_networks(&at);
+        }
+        settings.check_primary_ips(&at.key("primaryIPs"));
+        settings.check_download_route(&at.key("publicIPv4"));
+        settings.check_network_size(&at.key("networks"));
         settings.check_placement(&at.key("placementGroup"));
         settings.check_labels(&at.key("serverLabels"));
         settings
@@ -206,63 +152,76 @@ impl Settings {
     /// The labels that all new servers of the group have.
     pub fn labels_of_servers(&self, cluster: &str) -> Labels {
         let mut labels = self.server_labels.clone();
-        labels.extend(marks(cluster, &self.group.name));
+        labels.extend(ownership_labels(cluster, &self.group.name));
         if self.adopt {
             labels.insert(ADOPTION_LABEL.to_owned(), self.group.name.to_string());
         }
         labels
     }
 
-    fn check_interfaces(&self, at: &Place<'_>) {
-        if self.networks.is_empty() && !at.key("networks").is_explained() {
-            let has_no_commands = |needs: JoinNeeds| !needs.has_pre_commands;
-            if self.group.user_data.node_ip().contains(&NodeIp::Private)
-                && self
-                    .group
-                    .user_data
-                    .join_needs()
-                    .is_some_and(has_no_commands)
-            {
-                at.key("networks").warn(
-                    "`join.nodeIP` waits for a private address, which a server in no network never \
-                     gets; name the cluster's network here, or remove `nodeIP`",
-                );
-            }
-            if !self.is_public() {
-                at.key("publicIPv4").fault(
-                    "a server with no interface cannot start; add `networks`, or turn on \
-                     `publicIPv4` or `publicIPv6`",
-                );
-            }
-            if self.subnet.is_some() {
-                at.key("subnet")
-                    .fault("a subnet is part of a network; name that under `networks`");
-            }
+    /// Checks the settings that only work for a server in a private network.
+    fn check_without_networks(&self, at: &Place<'_>) {
+        // The user's `preCommands` could bring up a private interface, such as a VPN's.
+        let user_data = &self.group.user_data;
+        if user_data.node_ip().contains(&NodeIp::Private)
+            && let Some(needs) = user_data.join_needs()
+            && !needs.has_pre_commands
+        {
+            at.key("networks").warn(
+                "`join.nodeIP` waits for a private address, which a server in no network never \
+                 gets; name the cluster's network here, or remove `nodeIP`",
+            );
         }
-        let (addresses, max_size) = (self.primary_ips.len(), self.group.max_size);
-        if addresses > 0 && !self.public_ipv4 {
-            at.key("primaryIPs")
-                .fault("`publicIPv4` is off; turn it on, or remove the addresses");
-        } else if (1..max_size as usize).contains(&addresses) {
-            at.key("primaryIPs").warn(format!(
-                "each server needs an address, so the group stops at {addresses}, below its \
-                 `maxSize` of {max_size}"
+
+        if !self.is_public() {
+            at.key("publicIPv4").fault(
+                "a server with no interface cannot start; add `networks`, or turn on \
+                 `publicIPv4` or `publicIPv6`",
+            );
+        }
+
+        if self.subnet.is_some() {
+            at.key("subnet")
+                .fault("a subnet is part of a network; add that network to `networks`");
+        }
+    }
+
+    fn check_primary_ips(&self, at: &Place<'_>) {
+        let addresses = self.primary_ips.len();
+        let max_size = self.group.max_size;
+        if addresses == 0 {
+            return;
+        }
+
+        if !self.public_ipv4 {
+            at.fault("`publicIPv4` is off; turn it on, or remove the addresses");
+        } else if addresses < max_size as usize {
+            at.warn(format!(
+                "each server needs one of these addresses, so the group cannot grow past \
+                 {addresses}; add addresses, or lower its `maxSize` of {max_size}"
             ));
         }
     }
 
-    fn check_reach(&self, at: &Place<'_>) {
-        let needs = self.group.user_data.join_needs();
-        if !self.public_ipv4 && needs.is_some_and(|it| it.release.is_some() && !it.has_route) {
-            at.key("publicIPv4").warn(
-                "`join` downloads its release, and without IPv4 or a route a server cannot; set \
-                 `join.gateway` to a NAT gateway, or use `release: preinstalled`",
+    fn check_download_route(&self, at: &Place<'_>) {
+        let Some(needs) = self.group.user_data.join_needs() else {
+            return;
+        };
+
+        if needs.release.is_some() && !needs.has_route && !self.public_ipv4 {
+            at.warn(
+                "`join` downloads its release, which a server with no public IPv4 address and no \
+                 gateway cannot do; set `join.gateway` to a NAT gateway, or use \
+                 `release: preinstalled`",
             );
         }
+    }
+
+    fn check_network_size(&self, at: &Place<'_>) {
         if !self.networks.is_empty() && self.group.max_size > NETWORK_SIZE {
-            at.key("networks").warn(format!(
+            at.warn(format!(
                 "a network holds {NETWORK_SIZE} servers, fewer than the `maxSize` of group {}; \
-                 lower that, or use more groups on other networks",
+                 lower `maxSize`, or use more groups on other networks",
                 self.group.name
             ));
         }
@@ -275,7 +234,7 @@ impl Settings {
             Some(_) if self.spread => at.fault("`spread` is on too; keep one of the two"),
             Some(_) if self.group.max_size as usize > PLACEMENT_GROUP_SIZE => at.warn(format!(
                 "a placement group holds {PLACEMENT_GROUP_SIZE} servers, fewer than `maxSize`; \
-                 `spread: true` makes as many as are needed"
+                 use `spread: true` instead, which creates as many as are needed"
             )),
             Some(_) => {}
         }
@@ -286,8 +245,11 @@ impl Settings {
             let at = at.key(key);
             at.check(names::check_label_key(key));
             at.check(names::check_label_value(value));
+
             match key.split_once('/') {
-                Some(("davit", _)) => at.fault("the prefix `davit/` is davit's own; use another"),
+                Some(("davit", _)) => {
+                    at.fault("the prefix `davit/` is reserved for davit's own labels; use another")
+                }
                 Some(("hetzner.cloud", _)) => {
                     at.fault("Hetzner reserves the prefix `hetzner.cloud/`; use another");
                 }
@@ -300,7 +262,7 @@ impl Settings {
     }
 }
 
-fn read_list(texts: &Texts, most: usize, at: &Place<'_>) -> Vec<String> {
+fn read_list(texts: &Texts, max: usize, at: &Place<'_>) -> Vec<String> {
     let mut list = Vec::new();
     for (index, text) in texts.to_vec().into_iter().enumerate() {
         if text.is_empty() {
@@ -310,62 +272,83 @@ fn read_list(texts: &Texts, most: usize, at: &Place<'_>) -> Vec<String> {
             list.push(text);
         }
     }
-    if list.len() > most {
-        at.fault(format!("a server can have {most} at most; list fewer"));
+
+    if list.len() > max {
+        at.fault(format!("a server can have {max} at most; list fewer"));
     }
     list
 }
 
 fn read_subnet(text: Option<&str>, at: &Place<'_>) -> Option<Ipv4Net> {
     let text = text?.trim();
-    at.check(match text.parse::<Ipv4Net>() {
-        Ok(subnet) if subnet == subnet.trunc() => Ok(subnet),
-        Ok(subnet) => Err(format!(
-            "{text} is an address inside a subnet; write {}",
-            subnet.trunc()
-        )),
-        Err(_) => Err(format!(
+    let Ok(subnet) = text.parse::<Ipv4Net>() else {
+        at.fault(format!(
             "{text:?} is not an IPv4 range; write one such as 10.0.1.0/24"
-        )),
-    })
+        ));
+        return None;
+    };
+
+    let range = subnet.trunc();
+    if subnet != range {
+        at.fault(format!(
+            "{text} is an address inside a subnet; write {range}"
+        ));
+        return None;
+    }
+    Some(subnet)
 }
 
-/// Only the cloud knows a type's architecture, but its name is enough for a warning.
+/// Guesses a server type's architecture from its name. An id allows no guess.
+///
+/// Only the API knows for certain, but a guess is enough for a warning.
 pub fn arch_by_name(server_type: &str) -> Option<Arch> {
-    if server_type.to_lowercase().starts_with("cax") {
-        return Some(Arch::Arm64);
+    if server_type.parse::<u64>().is_ok() {
+        None
+    } else if server_type.to_lowercase().starts_with("cax") {
+        Some(Arch::Arm64)
+    } else {
+        Some(Arch::Amd64)
     }
-    server_type.parse::<u64>().is_err().then_some(Arch::Amd64)
 }
 
 fn check_architectures(group: &Group, at: &Place<'_>) {
-    let first_of = |arch| {
-        let mut names = group
+    let first_type_of = |arch| {
+        group
             .pairs
             .iter()
-            .map(|pair| pair.machine_type.to_lowercase());
-        names.find(|name| arch_by_name(name) == Some(arch))
+            .map(|pair| pair.machine_type.to_lowercase())
+            .find(|name| arch_by_name(name) == Some(arch))
     };
-    if let (Some(arm), Some(x86)) = (first_of(Arch::Arm64), first_of(Arch::Amd64)) {
+
+    if let Some(arm) = first_type_of(Arch::Arm64)
+        && let Some(x86) = first_type_of(Arch::Amd64)
+    {
         at.warn(format!(
-            "{arm} is Arm and {x86} is x86, so a stock-out changes the architecture under the \
-             pods; make two groups, or say that both will do with `requirements.arch`"
+            "{arm} is Arm and {x86} is x86, so pods get a different architecture when one sells \
+             out; make two groups, or allow both with `requirements.arch`"
         ));
     }
 }
 
 fn check_user_data(group: &Group, at: &Place<'_>) {
     let sample = group.user_data.sample(group);
-    let sources = crate::userdata::USER_DATA_KEYS.map(|key| at.key(key));
-    let at = sources.iter().find(|at| at.is_written()).unwrap_or(at);
+    let sources = USER_DATA_KEYS.map(|key| at.key(key));
+    let at = sources
+        .iter()
+        .find(|source| source.is_written())
+        .unwrap_or(at);
+
     if sample.len() > MAX_USER_DATA_BYTES {
         at.fault(format!(
-            "the user data has {} bytes and Hetzner takes {MAX_USER_DATA_BYTES}; shorten it, or \
-             move files into the image",
+            "the user data has {} bytes and Hetzner accepts at most {MAX_USER_DATA_BYTES}; \
+             shorten it, or move files into the image",
             sample.len()
         ));
     }
+
     if std::str::from_utf8(&sample).is_err() {
-        at.fault("Hetzner takes only UTF-8 user data; save it so, or encode gzip data in base64");
+        at.fault(
+            "Hetzner takes only UTF-8 user data; save it as UTF-8, or encode gzip data in base64",
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The placement groups that davit makes for groups with `spread`, ten servers to each.
+//! The placement groups that davit creates for node groups with `spread`. Each holds ten servers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::api::{self, Id, One, PlacementGroup, Server};
 use super::client::{Call, Client};
-use super::ownership::{marked_group, marks};
+use super::ownership::{ownership_labels, owning_group};
 use super::refusal::Refusal;
 use super::settings::PLACEMENT_GROUP_SIZE;
-use crate::backend::{Result, SideResource, SideResources, Unfenced};
+use crate::backend::{Result, SideResource, SideResources, Unfenced, invalid};
 use crate::model::{Class, CloudError, Group, GroupName, Text};
 
 const KIND: &str = "placement-group";
@@ -24,23 +24,24 @@ pub struct Spread {
     client: Arc<Client>,
     cluster: Text,
     groups: Vec<Arc<Group>>,
-    /// Our placement groups. The cloud enforces their size, so a stale entry only costs a repeat.
-    ledger: Mutex<BTreeMap<Id, Entry>>,
-    /// Held while one is chosen, made or removed.
+    /// davit's placement groups. The cloud enforces their size, so a stale entry only costs a
+    /// retry.
+    known: Mutex<BTreeMap<Id, Entry>>,
+    /// Held while a placement group is chosen, created or removed.
     turn: tokio::sync::Mutex<()>,
 }
 
 struct Entry {
     group: GroupName,
     servers: BTreeSet<Id>,
-    /// Orders on their way into it.
-    claims: usize,
+    /// How many orders in flight have reserved a place in it.
+    reservations: usize,
     /// None of its servers was in the last listing.
     seems_empty: bool,
 }
 
 /// A place in a placement group, held until it is dropped.
-pub struct Seat<'a> {
+pub struct Reservation<'a> {
     spread: &'a Spread,
     pub id: Id,
 }
@@ -51,68 +52,91 @@ impl Spread {
             client,
             cluster,
             groups,
-            ledger: Mutex::default(),
+            known: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
         }
     }
 
-    /// Reads all of the project's placement groups, and brings the ledger up to date.
+    /// Reads all of the project's placement groups, and brings the known ones up to date.
     pub async fn read_all(&self) -> Result<Vec<PlacementGroup>> {
-        let servers = |(id, entry): (&Id, &Entry)| (*id, entry.servers.clone());
-        let before: BTreeMap<_, _> = self.ledger.lock().iter().map(servers).collect();
+        let mut servers_before = BTreeMap::new();
+        for (id, entry) in self.known.lock().iter() {
+            servers_before.insert(*id, entry.servers.clone());
+        }
+
         let call = Call::new("GET /placement_groups").oldest_first();
         let all: Vec<PlacementGroup> = self.client.all(call).await?;
 
-        // What orders have added during the call is newer than its reply.
-        let is_ours = |id: Id| all.iter().any(|it| it.id == id && self.owner(it).is_some());
-        let ledger = &mut *self.ledger.lock();
-        ledger.retain(|id, entry| is_ours(*id) || entry.claims > 0 || !before.contains_key(id));
+        // The reply replaces only what was known before the call. Whatever orders have added since
+        // is newer than the reply, and stays.
+        let is_listed = |id: Id| {
+            all.iter()
+                .any(|listed| listed.id == id && self.owner(listed).is_some())
+        };
+        let known = &mut *self.known.lock();
+        known.retain(|id, entry| {
+            is_listed(*id) || entry.reservations > 0 || !servers_before.contains_key(id)
+        });
+
         for listed in &all {
-            if let Some(entry) = self.enter(ledger, listed) {
-                let old = before.get(&listed.id);
-                (entry.servers).retain(|server| !old.is_some_and(|old| old.contains(server)));
-                entry.servers.extend(&listed.servers);
+            let Some(entry) = self.entry(known, listed) else {
+                continue;
+            };
+            if let Some(outdated) = servers_before.get(&listed.id) {
+                entry.servers.retain(|server| !outdated.contains(server));
             }
+            entry.servers.extend(&listed.servers);
         }
         Ok(all)
     }
 
-    pub async fn claim(&self, group: &GroupName) -> Result<Seat<'_>> {
+    /// Reserves a place in one of the node group's placement groups, and creates one if all are
+    /// full.
+    pub async fn reserve(&self, group: &GroupName) -> Result<Reservation<'_>> {
         let _turn = self.turn.lock().await;
-        if let Some(seat) = self.free_seat(group) {
-            return Ok(seat);
+        if let Some(reservation) = self.reserve_known(group) {
+            return Ok(reservation);
         }
+
         let all = self.read_all().await?;
-        if let Some(seat) = self.free_seat(group) {
-            return Ok(seat);
+        if let Some(reservation) = self.reserve_known(group) {
+            return Ok(reservation);
         }
-        self.make(group, &all).await?;
-        self.free_seat(group)
-            .ok_or_else(|| CloudError::new(Class::Throttled, "the new placement group has no room"))
+
+        self.create(group, &all).await?;
+        self.reserve_known(group).ok_or_else(|| {
+            CloudError::new(
+                Class::Throttled,
+                "the placement group that davit just created is already full",
+            )
+        })
     }
 
-    fn free_seat(&self, group: &GroupName) -> Option<Seat<'_>> {
-        let mut ledger = self.ledger.lock();
-        let (id, entry) = ledger.iter_mut().find(|(_, entry)| {
-            entry.group == *group && entry.servers.len() + entry.claims < PLACEMENT_GROUP_SIZE
+    fn reserve_known(&self, group: &GroupName) -> Option<Reservation<'_>> {
+        let mut known = self.known.lock();
+        let (id, entry) = known.iter_mut().find(|(_, entry)| {
+            entry.group == *group && entry.servers.len() + entry.reservations < PLACEMENT_GROUP_SIZE
         })?;
-        entry.claims += 1;
-        Some(Seat {
+        entry.reservations += 1;
+        Some(Reservation {
             spread: self,
             id: *id,
         })
     }
 
-    /// Takes the first free name, so that a repeat after a lost reply cannot make a second one.
-    async fn make(&self, group: &str, all: &[PlacementGroup]) -> Result<()> {
+    /// Creates a placement group under the first free name, so that a retry after a lost reply
+    /// cannot create a second one.
+    async fn create(&self, group: &str, all: &[PlacementGroup]) -> Result<()> {
         let stem = format!("{}-{group}", self.cluster);
         let mut names = (1..).map(|number| format!("{stem:.MAX_STEM_CHARS$}-{number}"));
         let name = names.find(|name| all.iter().all(|other| other.name != *name));
-        let body = json!({"name": name, "type": "spread", "labels": marks(&self.cluster, group)});
+
+        let labels = ownership_labels(&self.cluster, group);
+        let body = json!({"name": name, "type": "spread", "labels": labels});
         let call = Call::new("POST /placement_groups").body(body);
         match self.client.send::<One<PlacementGroup>>(call).await {
-            Ok(made) => {
-                self.enter(&mut self.ledger.lock(), &made.item);
+            Ok(created) => {
+                self.entry(&mut self.known.lock(), &created.item);
                 Ok(())
             }
             Err(refusal) if refusal.code == "uniqueness_error" => {
@@ -125,104 +149,116 @@ impl Spread {
     /// Learns of a placement group of ours from a server that is in it.
     pub fn note_server(&self, server: &Server) {
         if let Some(placement_group) = &server.placement_group
-            && let Some(entry) = self.enter(&mut self.ledger.lock(), placement_group)
+            && let Some(entry) = self.entry(&mut self.known.lock(), placement_group)
         {
             entry.servers.insert(server.id);
         }
     }
 
     pub fn note_listing(&self, is_listed: impl Fn(Id) -> bool) {
-        for entry in self.ledger.lock().values_mut() {
+        for entry in self.known.lock().values_mut() {
             entry.seems_empty = !entry.servers.iter().any(|id| is_listed(*id));
         }
     }
 
-    /// Removes the placement group that a deleted server leaves empty. `tidy` makes up for a failure.
+    /// Removes the placement group that a deleted server leaves empty. If that fails, `tidy`
+    /// retries.
     pub async fn vacate(&self, server: Id) {
-        let emptied = self.ledger.lock().iter_mut().find_map(|(id, entry)| {
-            (entry.servers.remove(&server) && entry.servers.is_empty()).then_some(*id)
-        });
-        if let Some(id) = emptied
+        if let Some(id) = self.forget_server(server)
             && let Err(error) = self.remove_if_empty(id).await
         {
-            tracing::debug!(id, %error, "an empty placement group stays for now");
+            tracing::debug!(id, %error, "cannot delete an empty placement group; davit will retry");
         }
     }
 
-    /// Returns whether it is gone.
+    /// Returns the placement group whose last server this was.
+    fn forget_server(&self, server: Id) -> Option<Id> {
+        for (id, entry) in self.known.lock().iter_mut() {
+            if entry.servers.remove(&server) && entry.servers.is_empty() {
+                return Some(*id);
+            }
+        }
+        None
+    }
+
+    /// Deletes a placement group if it is ours and empty. Returns whether it is gone.
     async fn remove_if_empty(&self, id: Id) -> Result<bool> {
         let _turn = self.turn.lock().await;
-        if self.ledger.lock().get(&id).is_some_and(|it| it.claims > 0) {
+        let is_reserved = self
+            .known
+            .lock()
+            .get(&id)
+            .is_some_and(|entry| entry.reservations > 0);
+        if is_reserved {
             return Ok(false);
         }
-        let call = |operation| Call::new(operation).id(id);
-        let current = self.client.one(NOUN, call("GET /placement_groups/{id}"));
-        let current: Option<PlacementGroup> = current.await?;
-        if let Some(current) = current {
+
+        let call = Call::new("GET /placement_groups/{id}").id(id);
+        if let Some(current) = self.client.one::<PlacementGroup>(NOUN, call).await? {
             if self.owner(&current).is_none() || !current.servers.is_empty() {
-                let ledger = &mut *self.ledger.lock();
-                ledger.remove(&id);
-                self.enter(ledger, &current);
+                let known = &mut *self.known.lock();
+                known.remove(&id);
+                self.entry(known, &current);
                 return Ok(false);
             }
-            let deleted = self
-                .client
-                .exchange(call("DELETE /placement_groups/{id}"), &Unfenced);
-            match deleted.await {
-                Err(refusal) if !refusal.is_absence_of(NOUN) => return Err(refusal.into()),
-                _ => {}
+
+            let call = Call::new("DELETE /placement_groups/{id}").id(id);
+            if let Err(refusal) = self.client.exchange(call, &Unfenced).await
+                && !refusal.is_absence_of(NOUN)
+            {
+                return Err(refusal.into());
             }
         }
-        self.ledger.lock().remove(&id);
+
+        self.known.lock().remove(&id);
         Ok(true)
     }
 
     fn owner<'a>(&'a self, placement_group: &'a PlacementGroup) -> Option<&'a str> {
-        let marked = marked_group(&placement_group.labels, &self.cluster)?;
-        Some(Group::present_name(
-            self.groups.iter().map(|it| &**it),
-            marked,
-        ))
+        let labelled = owning_group(&placement_group.labels, &self.cluster)?;
+        let groups = self.groups.iter().map(Arc::as_ref);
+        Some(Group::present_name(groups, labelled))
     }
 
-    /// The entry of a placement group, if it is ours. A new one starts with the servers shown.
-    fn enter<'a>(
+    /// The entry of a placement group, if it is ours. A new entry starts with the servers shown.
+    fn entry<'a>(
         &self,
-        ledger: &'a mut BTreeMap<Id, Entry>,
+        known: &'a mut BTreeMap<Id, Entry>,
         shown: &PlacementGroup,
     ) -> Option<&'a mut Entry> {
         let group = self.owner(shown)?;
-        Some(ledger.entry(shown.id).or_insert_with(|| Entry {
+        Some(known.entry(shown.id).or_insert_with(|| Entry {
             group: group.into(),
             servers: shown.servers.iter().copied().collect(),
-            claims: 0,
+            reservations: 0,
             seems_empty: false,
         }))
     }
 }
 
-impl Seat<'_> {
-    pub fn taken_by(&self, server: Id) {
-        if let Some(entry) = self.spread.ledger.lock().get_mut(&self.id) {
+impl Reservation<'_> {
+    pub fn note_taken_by(&self, server: Id) {
+        if let Some(entry) = self.spread.known.lock().get_mut(&self.id) {
             entry.servers.insert(server);
             entry.seems_empty = false;
         }
     }
 
-    /// If the ledger was wrong about this placement group, a repeat of the order reads it afresh.
-    pub fn refused(&self, refusal: Refusal) -> Refusal {
+    /// Forgets a placement group that turned out to be full or missing, and makes the refusal
+    /// transient. The retry of the order then reads the placement groups again.
+    pub fn note_refused(&self, refusal: Refusal) -> Refusal {
         if refusal.error.class != Class::PlacementGroupFull && !refusal.is_absence_of(NOUN) {
             return refusal;
         }
-        self.spread.ledger.lock().remove(&self.id);
+        self.spread.known.lock().remove(&self.id);
         CloudError::new(Class::Throttled, refusal.error.message).into()
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        if let Some(entry) = self.spread.ledger.lock().get_mut(&self.id) {
-            entry.claims = entry.claims.saturating_sub(1);
+        if let Some(entry) = self.spread.known.lock().get_mut(&self.id) {
+            entry.reservations = entry.reservations.saturating_sub(1);
         }
     }
 }
@@ -230,30 +266,35 @@ impl Drop for Seat<'_> {
 #[async_trait]
 impl SideResources for Spread {
     async fn tidy(&self) -> Result<()> {
-        let suspect = |(id, entry): (&Id, &Entry)| {
-            (entry.claims == 0 && (entry.seems_empty || entry.servers.is_empty())).then_some(*id)
-        };
-        let suspects: Vec<Id> = self.ledger.lock().iter().filter_map(suspect).collect();
-        for id in suspects {
+        let mut unused = Vec::new();
+        for (id, entry) in self.known.lock().iter() {
+            if entry.reservations == 0 && (entry.seems_empty || entry.servers.is_empty()) {
+                unused.push(*id);
+            }
+        }
+
+        for id in unused {
             self.remove_if_empty(id).await?;
         }
         Ok(())
     }
 
     async fn list(&self) -> Result<Vec<SideResource>> {
-        let resource = |listed: &PlacementGroup| {
-            Some(SideResource {
-                kind: KIND,
-                id: listed.id.to_string().into(),
-                name: listed.name.clone(),
-                group: self.owner(listed)?.into(),
-                in_use: !listed.servers.is_empty(),
-                is_kept: false,
-                hourly: Some(0.0),
-            })
-        };
-        let all = self.read_all().await?;
-        Ok(all.iter().filter_map(resource).collect())
+        let mut resources = Vec::new();
+        for listed in self.read_all().await? {
+            if let Some(group) = self.owner(&listed) {
+                resources.push(SideResource {
+                    kind: KIND,
+                    id: listed.id.to_string().into(),
+                    name: listed.name.clone(),
+                    group: group.into(),
+                    in_use: !listed.servers.is_empty(),
+                    is_kept: false,
+                    hourly: Some(0.0),
+                });
+            }
+        }
+        Ok(resources)
     }
 
     async fn release(&self, resource: &SideResource) -> Result<()> {
@@ -263,7 +304,10 @@ impl SideResources for Spread {
         {
             return Ok(());
         }
-        let message = format!("{} {} is in use, or not ours", resource.kind, resource.name);
-        Err(CloudError::new(Class::Invalid, message))
+
+        Err(invalid(format!(
+            "{} {} was not deleted, because it is in use or davit does not own it",
+            resource.kind, resource.name
+        )))
     }
 }

@@ -1,6 +1,6 @@
-//! The firewall that davit makes for each group that needs one.
+//! The firewall that davit creates for each group that needs one.
 //!
-//! It is made with the group's first server, and stays for as long as the group is configured.
+//! It is created with the group's first server, and stays for as long as the group is configured.
 
 mod rules;
 
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::api::{self, Firewall, Id, One, Rule};
 use super::client::{Call, Client};
-use super::ownership::{marked_group, marks};
+use super::ownership::{ownership_labels, owning_group};
 use super::refusal::Refusal;
 use super::settings::{ManagedFirewall, Settings};
 use crate::backend::{Result, SideResource, SideResources, Unfenced, invalid};
@@ -23,7 +23,8 @@ use crate::model::{Class, CloudError, Group, GroupName, Peers, Text};
 
 pub const KIND: &str = "firewall";
 const MAX_NAME_CHARS: usize = 128;
-/// A davit that has just become active knows the Nodes within this time, if it can read them at all.
+/// A davit that has just become active knows the Nodes within this time, if it can read them at
+/// all.
 const WAIT_FOR_PEERS: Duration = Duration::from_secs(15);
 
 pub struct Firewalls {
@@ -38,9 +39,9 @@ pub struct Firewalls {
 struct State {
     /// Our firewalls, as they were last read or written.
     known: BTreeMap<Id, Firewall>,
-    /// As they were last told.
+    /// The cluster's Nodes, as last passed to `admit`.
     peers: Option<Peers>,
-    /// When an order first needed them.
+    /// When an order first had to wait for `peers`.
     awaited_since: Option<Instant>,
 }
 
@@ -74,9 +75,10 @@ impl Firewalls {
         Ok(all)
     }
 
-    /// The group's firewall, which is made if there is none.
+    /// The group's firewall, which is created if there is none.
     ///
-    /// No firewall admits IP-in-IP, so a cluster that uses it between public addresses gets none by default.
+    /// No firewall admits IP-in-IP, so a cluster that uses it between public addresses gets none by
+    /// default.
     pub async fn of_group(&self, settings: &Settings) -> Result<Option<Id>> {
         let state = &mut *self.state.lock().await;
         let group = &settings.group.name;
@@ -92,8 +94,9 @@ impl Firewalls {
         if is_default && state.peers.is_none() {
             let since = state.awaited_since.get_or_insert_with(Instant::now);
             if since.elapsed() < WAIT_FOR_PEERS {
-                let why = "the group's first firewall waits for the list of Nodes";
-                return Err(CloudError::new(Class::Throttled, why));
+                let message =
+                    "davit is waiting for the list of Nodes to create the group's firewall";
+                return Err(CloudError::new(Class::Throttled, message));
             }
         }
         self.create(group, state).await.map(Some)
@@ -105,27 +108,29 @@ impl Firewalls {
             return Ok(id);
         }
 
-        // The name is unique in the project, so a repeat after a lost reply cannot make a second one.
+        // The name is unique in the project, so a repeat after a lost reply cannot make a second
+        // one.
         let name = format!("davit/{}/{group}", self.cluster);
         let name = format!("{name:.MAX_NAME_CHARS$}");
         if all.iter().any(|other| other.name == name) {
             return Err(invalid(format!(
-                "the firewall {name} lacks this cluster's labels; rename or delete it"
+                "a firewall named {name} exists without this cluster's ownership labels, so davit \
+                 cannot create its own; rename or delete that firewall"
             )));
         }
 
-        let labels = marks(&self.cluster, group);
+        let labels = ownership_labels(&self.cluster, group);
         let rules = rules::for_nodes(&state.peers.clone().unwrap_or_default().addresses);
         let body = json!({"name": name, "labels": labels, "rules": rules});
         let call = Call::new("POST /firewalls").body(body);
-        let made: One<Firewall> = match self.client.send(call).await {
-            Ok(made) => made,
+        let created: One<Firewall> = match self.client.send(call).await {
+            Ok(created) => created,
             Err(refusal) if refusal.code == "uniqueness_error" => return Err(try_again(refusal)),
             Err(refusal) => return Err(refusal.into()),
         };
 
-        let id = made.item.id;
-        state.known.insert(id, made.item);
+        let id = created.item.id;
+        state.known.insert(id, created.item);
         Ok(id)
     }
 
@@ -135,7 +140,7 @@ impl Firewalls {
             return refusal;
         }
 
-        // The missing one may as well be one of the user's.
+        // The firewall that is missing could also be one of the user's.
         let current = self.client.one::<Firewall>(KIND, read_call(id)).await;
         if matches!(current, Ok(Some(_))) {
             return refusal;
@@ -152,8 +157,9 @@ impl Firewalls {
         let wanted = rules::for_nodes(&peers.addresses);
         let mut outdated = Vec::new();
         for firewall in state.known.values() {
-            let is_meant = only_for.is_none_or(|group| self.owner(firewall) == Some(&group.name));
-            if is_meant && BTreeSet::from_iter(firewall.rules.iter().cloned()) != wanted {
+            let is_selected =
+                only_for.is_none_or(|group| self.owner(firewall) == Some(&group.name));
+            if is_selected && BTreeSet::from_iter(firewall.rules.iter().cloned()) != wanted {
                 outdated.push(firewall.id);
             }
         }
@@ -174,13 +180,15 @@ impl Firewalls {
                     firewall.rules = rules.iter().cloned().collect();
                 }
             }
-            Err(refusal) if refusal.is_absence_of(KIND) => drop(state.known.remove(&id)),
+            Err(refusal) if refusal.is_absence_of(KIND) => {
+                state.known.remove(&id);
+            }
             Err(refusal) => return Err(refusal.into()),
         }
         Ok(())
     }
 
-    /// Returns whether it is gone.
+    /// Deletes a firewall if it is ours and applies to nothing. Returns whether it is gone.
     async fn remove_if_unused(&self, id: Id, state: &mut State) -> Result<bool> {
         if let Some(current) = self.client.one::<Firewall>(KIND, read_call(id)).await? {
             if self.owner(&current).is_none() {
@@ -193,9 +201,10 @@ impl Firewalls {
             }
 
             let call = Call::new("DELETE /firewalls/{id}").id(id);
-            match self.client.exchange(call, &Unfenced).await {
-                Err(refusal) if !refusal.is_absence_of(KIND) => return Err(refusal.into()),
-                _ => {}
+            if let Err(refusal) = self.client.exchange(call, &Unfenced).await
+                && !refusal.is_absence_of(KIND)
+            {
+                return Err(refusal.into());
             }
         }
 
@@ -210,9 +219,9 @@ impl Firewalls {
     }
 
     fn owner<'a>(&'a self, firewall: &'a Firewall) -> Option<&'a str> {
-        let marked = marked_group(&firewall.labels, &self.cluster)?;
+        let labelled = owning_group(&firewall.labels, &self.cluster)?;
         let groups = self.groups.values().map(|settings| &*settings.group);
-        Some(Group::present_name(groups, marked))
+        Some(Group::present_name(groups, labelled))
     }
 
     fn is_wanted(&self, firewall: &Firewall) -> bool {
@@ -227,14 +236,14 @@ impl Firewalls {
 impl SideResources for Firewalls {
     async fn tidy(&self) -> Result<()> {
         let state = &mut *self.state.lock().await;
-        let mut needless = Vec::new();
+        let mut unwanted = Vec::new();
         for firewall in state.known.values() {
             if firewall.applied_to.is_empty() && !self.is_wanted(firewall) {
-                needless.push(firewall.id);
+                unwanted.push(firewall.id);
             }
         }
 
-        for id in needless {
+        for id in unwanted {
             self.remove_if_unused(id, state).await?;
         }
         Ok(())
@@ -266,7 +275,7 @@ impl SideResources for Firewalls {
             return Ok(());
         }
         Err(invalid(format!(
-            "firewall {} is in use, or not ours",
+            "firewall {} was not deleted, because it is in use or davit does not own it",
             resource.name
         )))
     }

@@ -7,7 +7,8 @@ use ipnet::IpNet;
 
 use crate::clouds::hetzner::api::Rule;
 
-/// Load balancers reach NodePorts through public addresses, and k3s's ServiceLB listens on 80 and 443.
+/// Load balancers reach NodePorts through public addresses, and k3s's ServiceLB listens on 80 and
+/// 443.
 const OPEN_TO_ALL: [(&str, Option<&str>, &str); 7] = [
     ("icmp", None, "Ping and path MTU discovery"),
     ("tcp", Some("22"), "SSH"),
@@ -50,7 +51,8 @@ pub fn for_nodes(nodes: &BTreeSet<IpAddr>) -> BTreeSet<Rule> {
     rules
 }
 
-/// With too many addresses for one rule, the ranges grow until they fit, so that no Node is cut off.
+/// With too many addresses for one rule, the ranges grow until they fit, so that no Node is cut
+/// off.
 fn covering_ranges(addresses: &BTreeSet<IpAddr>) -> BTreeSet<IpNet> {
     // A server has a whole /64, and its pods' traffic may come from any address in it.
     let own_range = |address: &IpAddr| {

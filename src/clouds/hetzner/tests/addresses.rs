@@ -1,3 +1,5 @@
+//! Servers that borrow the user's Primary IPs.
+
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
@@ -38,12 +40,11 @@ async fn concurrent_orders_each_get_an_address_of_their_location() {
         let mut results = join_all(orders.iter().map(|order| backend.create(order))).await;
         let error = results.pop().unwrap().unwrap_err();
         let machines: Vec<Machine> = results.into_iter().map(Result::unwrap).collect();
+
         let used = machines.iter().map(|machine| address_of(&rig, machine));
         assert_eq!(BTreeSet::from_iter(used), pool.into());
-        assert_eq!(
-            (error.class, rig.cloud.count("POST /servers")),
-            (Class::NoAddress, 3)
-        );
+        assert_eq!(error.class, Class::NoAddress);
+        assert_eq!(rig.cloud.count("POST /servers"), 3);
         let draws = |member: &str| {
             backend.offers[member]
                 .draws
@@ -76,8 +77,10 @@ async fn an_address_outlives_its_server_whoever_deletes_that() {
     let other = rig.connect_with(&["name: other"]);
     rig.cloud
         .inject("PUT /primary_ips/{id}", Fault::Unreachable);
+
     assert!(other.delete(&machine, &Unfenced).await.is_err());
     assert_eq!(rig.cloud.server_count(), 1);
+
     other.delete(&machine, &Unfenced).await.unwrap();
     assert!(rig.cloud.primary_ip_json(address).is_some());
     assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
@@ -91,9 +94,11 @@ async fn of_the_addresses_that_servers_came_with_only_listed_ones_are_kept() {
     let machines = Vec::from_iter(rig.connect().listed().await.into_values());
     let [listed, unlisted] = [0, 1].map(|index| address_of(&rig, &machines[index]));
     let backend = rig.connect_with(&[&format!("name: pool, hetzner: {{primaryIPs: {listed}}}")]);
+
     for machine in &machines {
         backend.delete(machine, &Unfenced).await.unwrap();
     }
+
     assert!(rig.cloud.primary_ip_json(listed).is_some());
     assert_eq!(rig.cloud.primary_ip_json(unlisted), None);
 }
@@ -105,7 +110,9 @@ async fn a_repeat_finds_the_server_that_took_the_last_address() {
     let backend = rig.start_with(&[POOL]).await;
     rig.cloud.inject("POST /servers", Fault::LostReply);
     let order = backend.order("m-1");
+
     backend.create(&order).await.unwrap_err();
+
     assert_eq!(&*backend.create(&order).await.unwrap().name, "m-1");
 }
 
@@ -113,6 +120,7 @@ async fn a_repeat_finds_the_server_that_took_the_last_address() {
 async fn a_misspelt_address_is_named() {
     let rig = Rig::default();
     rig.cloud.add_primary_ip("egress-1", "fsn1", &[]);
+
     let expected = r#"there is no Primary IP "egress"; the nearest: "egress-1""#;
     assert_eq!(problem(&rig.start_with(&[POOL]).await, "pool"), expected);
 }

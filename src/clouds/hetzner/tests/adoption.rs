@@ -1,9 +1,10 @@
+//! Adopting the servers that the in-tree provider created.
+
 use std::time::Duration;
 
 use super::{Rig, server_json};
-use crate::backend::Find;
-use crate::backend::Unfenced;
-use crate::model::Phase;
+use crate::backend::{Find, Unfenced};
+use crate::model::{Class, Phase};
 use crate::sim::hetzner::{Id, NETWORK_ID, NewServer, ServerStatus};
 
 const ADOPTING: &str = "name: pool, hetzner: {adopt: true}";
@@ -39,31 +40,36 @@ async fn only_unclaimed_servers_in_the_network_are_adopted() {
         ),
     ];
     let before = rig.inventory();
+
     let backend = rig.connect_with(&[ADOPTING, "name: plain"]);
     let listed = backend.listed().await;
     let adopted = listed
         .iter()
-        .map(|(name, it)| (name.as_str(), &*it.group, it.adopted));
+        .map(|(name, machine)| (name.as_str(), &*machine.group, machine.adopted));
     assert_eq!(
         Vec::from_iter(adopted),
         [("in-tree", "pool", true), ("marked", "pool", false)]
     );
+
     for id in others {
         assert_eq!(backend.find(Find::Id(&id)).await, Ok(None));
         let mut mistaken = listed["in-tree"].clone();
         mistaken.id = id.into();
         let refusal = backend.delete(&mistaken, &Unfenced).await.unwrap_err();
-        assert_eq!(refusal.class, crate::model::Class::Invalid);
+        assert_eq!(refusal.class, Class::Invalid);
     }
+
     backend.tidy().await.unwrap();
     assert_eq!(rig.inventory(), before);
 
     rig.cloud.reset_calls();
     assert_eq!(backend.changed().await, Ok(false));
     assert_eq!(rig.cloud.total_calls(), 2);
+
     backend.delete(&listed["in-tree"], &Unfenced).await.unwrap();
     assert_eq!(rig.cloud.server_id("in-tree"), None);
     assert_eq!(backend.changed().await, Ok(false));
+
     add(&rig, "another", &[LABEL], &[NETWORK_ID]);
     assert_eq!(backend.changed().await, Ok(true));
 }
@@ -72,6 +78,7 @@ async fn only_unclaimed_servers_in_the_network_are_adopted() {
 async fn the_label_alone_counts_only_for_a_group_without_networks() {
     let rig = Rig::default();
     add(&rig, "in-tree", &[LABEL], &[]);
+
     for (section, count) in [
         ("adopt: true, networks: []", 1),
         ("adopt: true, networks: absent", 0),
@@ -95,10 +102,10 @@ async fn an_adopted_server_is_never_started() {
     let backend = rig.start_with(&[ADOPTING]).await;
     let mut machine = backend.listed().await.remove("in-tree").unwrap();
     machine.phase = Phase::Unfinished;
-    assert_eq!(
-        backend.finish(&machine).await.unwrap().phase,
-        Phase::Stopped
-    );
+
+    let finished = backend.finish(&machine).await.unwrap();
+
+    assert_eq!(finished.phase, Phase::Stopped);
     assert!(rig.cloud.calls().keys().all(|call| call.starts_with("GET")));
 }
 
@@ -106,7 +113,9 @@ async fn an_adopted_server_is_never_started() {
 async fn new_servers_keep_the_label_for_the_way_back() {
     let rig = Rig::default();
     let backend = rig.start_with(&[ADOPTING]).await;
+
     let machine = backend.launch(&backend.order("m-1")).await.unwrap();
+
     assert_eq!(server_json(&rig, &machine)["labels"][LABEL.0], LABEL.1);
     assert!(!backend.listed().await["m-1"].adopted);
 }

@@ -1,3 +1,5 @@
+//! How many API calls the backend spends, and how it paces them against the rate limit.
+
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -16,10 +18,12 @@ async fn scale_up(count: usize, boot_time: Duration) -> (u64, Duration) {
     let rig = Rig::default();
     rig.cloud.set_boot_time(boot_time);
     rig.cloud.set_network_limit(count);
-    (rig.cloud).add_network("wide", "10.1.0.0/16", &[("10.1.0.0/17", "eu-central")]);
+    rig.cloud
+        .add_network("wide", "10.1.0.0/16", &[("10.1.0.0/17", "eu-central")]);
     let backend = &rig
         .start_with(&["name: a, hetzner: {networks: wide}"])
         .await;
+
     let finishes = create_many(backend, count).map_ok(|machine| async move {
         // The server was made half a round trip before the reply.
         let started = Instant::now() + boot_time - Duration::from_millis(50);
@@ -31,6 +35,7 @@ async fn scale_up(count: usize, boot_time: Duration) -> (u64, Duration) {
         .try_collect()
         .await
         .unwrap();
+
     (rig.cloud.total_calls(), delays.into_iter().max().unwrap())
 }
 
@@ -40,6 +45,7 @@ async fn a_server_costs_at_most_1_3_calls_and_is_seen_at_most_30_percent_late() 
     for (count, seconds) in fifty.chain([(1000, 15)]) {
         let boot_time = Duration::from_secs(seconds);
         let (calls, delay) = scale_up(count, boot_time).await;
+
         let case = format!("{count} servers, {seconds} s: {calls} calls, {delay:?} late");
         println!("{case}");
         assert!(calls as usize <= count * 13 / 10, "{case}");
@@ -53,7 +59,9 @@ async fn a_server_that_never_boots_costs_about_one_call_a_minute() {
     rig.cloud.set_boot_time(Duration::from_secs(86_400));
     let backend = rig.start().await;
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
+
     let finished = timeout(Duration::from_secs(3600), backend.finish(&machine)).await;
+
     assert!(finished.is_err());
     assert!(rig.cloud.total_calls() <= 60, "{:?}", rig.cloud.calls());
 }
@@ -74,17 +82,19 @@ async fn routine_calls_do_not_grow_with_the_groups() {
         rig.cloud.reset_calls();
         calls
     };
-    assert_eq!(
-        (backend.resolve(None).await.unwrap().members.len(), spent()),
-        (100, 7)
-    );
+
+    assert_eq!(backend.resolve(None).await.unwrap().members.len(), 100);
+    assert_eq!(spent(), 7);
+
     let listed = backend.listed().await;
-    assert_eq!((listed.len(), spent()), (100, 2));
-    assert_eq!((backend.changed().await, spent()), (Ok(false), 1));
-    assert_eq!(
-        (backend.delete(&listed["m-0"], &Unfenced).await, spent()),
-        (Ok(()), 2)
-    );
+    assert_eq!(listed.len(), 100);
+    assert_eq!(spent(), 2);
+
+    assert_eq!(backend.changed().await, Ok(false));
+    assert_eq!(spent(), 1);
+
+    assert_eq!(backend.delete(&listed["m-0"], &Unfenced).await, Ok(()));
+    assert_eq!(spent(), 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -94,6 +104,7 @@ async fn routine_work_leaves_the_reserve_to_orders_and_deletes() {
     // A subnet takes actions, which have a budget of their own.
     let group = "name: pool, hetzner: {subnet: 10.0.1.0/24}";
     let backend = rig.start_with(&[group]).await;
+
     let errors = Priority::Routine.scope(async {
         [
             backend.list().await.err(),
@@ -107,6 +118,7 @@ async fn routine_work_leaves_the_reserve_to_orders_and_deletes() {
         assert!(error.message.contains("rateLimitReserve"), "{error}");
     }
     assert_eq!(rig.cloud.total_calls(), 0);
+
     let machine = backend.launch(&backend.order("m-1")).await.unwrap();
     backend.delete(&machine, &Unfenced).await.unwrap();
 
@@ -116,12 +128,9 @@ async fn routine_work_leaves_the_reserve_to_orders_and_deletes() {
         Vec::from_iter(limits),
         [("requests", 3600), ("actions", 7200)]
     );
-    assert!(
-        budgets[0]
-            .remaining
-            .abs_diff(rig.cloud.rate_remaining(General))
-            <= 1
-    );
+    let remaining = rig.cloud.rate_remaining(General);
+    assert!(budgets[0].remaining.abs_diff(remaining) <= 1);
+
     sleep(Duration::from_secs(430)).await;
     Priority::Routine.scope(backend.list()).await.unwrap();
 }
@@ -132,6 +141,7 @@ async fn routine_work_slows_to_the_refill_at_the_reserve() {
     let text = Rig::config_text(&["name: pool"]);
     let backend = rig.connect_to(&text.replace("tokenFile", "rateLimitReserve: 2000, tokenFile"));
     rig.cloud.set_rate_remaining(General, 2010);
+
     for _ in 0..50 {
         Priority::Routine.scope(backend.list()).await.unwrap();
         assert!(rig.cloud.rate_remaining(General) >= 2000);
@@ -145,6 +155,7 @@ async fn orders_beyond_the_budget_are_paced_and_not_refused() {
     rig.cloud.set_rate_remaining(General, 15);
     rig.cloud.set_rate_remaining(Actions, 3);
     let backend = &rig.start().await;
+
     let launch = |n| async move {
         let order = backend.order(&format!("m-{n}"));
         let machine = persist(|| backend.create(&order)).await?;
@@ -154,7 +165,9 @@ async fn orders_beyond_the_budget_are_paced_and_not_refused() {
         .map(launch)
         .buffer_unordered(40);
     let machines: Vec<_> = launches.try_collect().await.unwrap();
-    assert_eq!((machines.len(), rig.cloud.count("POST /servers")), (40, 40));
+
+    assert_eq!(machines.len(), 40);
+    assert_eq!(rig.cloud.count("POST /servers"), 40);
 }
 
 #[tokio::test(start_paused = true)]
@@ -163,6 +176,7 @@ async fn after_a_429_one_call_at_a_time_asks_again() {
     let backend = &rig.start().await;
     rig.cloud
         .choose_faults(|_| Some(Fault::Refuse(429, String::new())));
+
     let end = Instant::now() + Duration::from_secs(60);
     let insist = |n| async move {
         while Instant::now() < end {
@@ -176,7 +190,9 @@ async fn after_a_429_one_call_at_a_time_asks_again() {
         rig.cloud.total_calls()
     };
     let (_, calls) = tokio::join!(join_all((0..16).map(insist)), count);
+
     assert!(calls <= 16 + 12, "{calls}");
+
     rig.cloud.choose_faults(|_| None);
     backend.create(&backend.order("m-1")).await.unwrap();
 }

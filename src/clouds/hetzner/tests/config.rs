@@ -1,13 +1,17 @@
+//! The checks on Hetzner's sections of the config.
+
 use super::super::DIALECT;
 use super::Rig;
 use crate::config::Config;
 use crate::model::Claim;
 use crate::settings::{Inputs, Surroundings};
 
-fn faults(group: &str) -> Vec<String> {
-    let faults = Rig::parse(&Rig::config_text(&[&format!("name: a, {group}")])).err();
-    let faults = faults.map(|faults| faults.list).unwrap_or_default();
-    faults.iter().map(ToString::to_string).collect()
+fn errors(group: &str) -> Vec<String> {
+    let text = Rig::config_text(&[&format!("name: a, {group}")]);
+    match Rig::parse(&text) {
+        Ok(_) => Vec::new(),
+        Err(errors) => errors.list.iter().map(ToString::to_string).collect(),
+    }
 }
 
 /// Only reads the config: no backend is made from it.
@@ -18,11 +22,11 @@ fn account(section: &str, variables: &[(&str, &str)]) -> Result<Config, String> 
         ..Surroundings::default()
     };
     let text = format!("version: 1\ncluster: prod\nclouds: {{main: {{hetzner: {section}}}}}");
-    Config::parse(&text, &surroundings, &Inputs::default()).map_err(|faults| faults.to_string())
+    Config::parse(&text, &surroundings, &Inputs::default()).map_err(|errors| errors.to_string())
 }
 
 #[test]
-fn each_contradiction_is_one_fault_at_its_key() {
+fn each_contradiction_is_one_error_at_its_key() {
     for (section, expected) in [
         (
             "networks: [], publicIPv4: false, publicIPv6: false",
@@ -58,29 +62,31 @@ fn each_contradiction_is_one_fault_at_its_key() {
         ),
         ("publicIpv4: false", "did you mean `publicIPv4`?"),
     ] {
-        let faults = faults(&format!("hetzner: {{{section}}}"));
+        let errors = errors(&format!("hetzner: {{{section}}}"));
+
         assert!(
-            faults.len() == 1 && faults[0].contains(expected),
-            "{section}: {faults:?}"
+            errors.len() == 1 && errors[0].contains(expected),
+            "{section}: {errors:?}"
         );
     }
 }
 
 #[test]
 fn user_data_may_fill_32_kib() {
-    let of_size = |bytes| faults(&format!("userData: {}", "x".repeat(bytes)));
+    let of_size = |bytes| errors(&format!("userData: {}", "x".repeat(bytes)));
     assert_eq!(of_size(32_768), [""; 0]);
     assert!(of_size(32_769)[0].contains("userData: the user data has 32769 bytes"));
 }
 
 #[test]
-fn binary_user_data_is_a_fault() {
+fn binary_user_data_is_an_error() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, b"\x1f\x8b\x08").unwrap();
-    let faults = faults(&format!("userDataFile: {:?}", file.path()));
+
+    let errors = errors(&format!("userDataFile: {:?}", file.path()));
     assert!(
-        faults[0].contains("userDataFile: Hetzner takes only UTF-8"),
-        "{faults:?}"
+        errors[0].contains("userDataFile: Hetzner takes only UTF-8"),
+        "{errors:?}"
     );
 }
 
@@ -101,6 +107,7 @@ fn variables_stand_in_for_the_token_and_the_endpoint() {
         let config = account(section, variables).unwrap();
         config.clouds["main"].account.endpoint().to_string()
     };
+
     assert_eq!(endpoint("{}", &[token]), "https://api.hetzner.cloud/v1");
     assert_eq!(endpoint("{}", &[token, variable]), variable.1);
     assert_eq!(
@@ -108,17 +115,13 @@ fn variables_stand_in_for_the_token_and_the_endpoint() {
         "http://[::1]/"
     );
 
-    let fault = |section, variables: &[_]| account(section, variables).err().unwrap();
-    assert!(fault("{}", &[]).contains("set the variable HCLOUD_TOKEN"));
-    assert!(fault("{endpoint: 'http://proxy.invalid'}", &[token]).contains("allowHttp"));
-    assert!(
-        account(
-            "{endpoint: 'http://proxy.invalid', allowHttp: true}",
-            &[token]
-        )
-        .is_ok()
-    );
-    let two_words = fault("{}", &[("HCLOUD_TOKEN", "Bearer secret")]);
+    let error = |section, variables: &[_]| account(section, variables).err().unwrap();
+    assert!(error("{}", &[]).contains("set the variable HCLOUD_TOKEN"));
+    assert!(error("{endpoint: 'http://proxy.invalid'}", &[token]).contains("allowHttp"));
+    let allowed = "{endpoint: 'http://proxy.invalid', allowHttp: true}";
+    assert!(account(allowed, &[token]).is_ok());
+
+    let two_words = error("{}", &[("HCLOUD_TOKEN", "Bearer secret")]);
     assert!(two_words.contains("a space") && !two_words.contains("secret"));
 }
 

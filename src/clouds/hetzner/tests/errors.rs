@@ -1,3 +1,5 @@
+//! How Hetzner's errors are classified, and which members each limit applies to.
+
 use serde_json::json;
 
 use super::Rig;
@@ -20,18 +22,19 @@ async fn refused(backend: &Started, member: &str) -> CloudError {
 }
 
 /// The members that take as much of the refusal's limit as the refused one does.
-fn bound<'a>(backend: &'a Started, member: &str, error: &CloudError) -> Vec<&'a str> {
+fn affected<'a>(backend: &'a Started, member: &str, error: &CloudError) -> Vec<&'a str> {
     let limit = error.limit.as_ref().unwrap();
     let least = backend.offers[member].draws[limit];
     let offers = backend.offers.iter();
-    let bound = offers.filter(|(_, offer)| offer.draws.get(limit) >= Some(&least));
-    bound.map(|(id, _)| &**id).collect()
+    let affected = offers.filter(|(_, offer)| offer.draws.get(limit) >= Some(&least));
+    affected.map(|(id, _)| &**id).collect()
 }
 
 #[tokio::test(start_paused = true)]
 async fn each_code_has_its_class() {
     let rig = Rig::default();
     let backend = rig.start().await;
+
     for (status, code, class) in [
         (412, "resource_unavailable", Class::OutOfStock),
         (422, "placement_error", Class::OutOfStock),
@@ -87,6 +90,7 @@ async fn a_message_names_the_field_and_hides_the_token() {
     let fields = json!({"fields": [{"name": "image", "messages": ["image not found"]}]});
     rig.cloud
         .inject(CREATE, refusal(422, "invalid_input", TOKEN, fields));
+
     let expected = "invalid_input: <hidden> (image: image not found)";
     assert_eq!(refused(&backend, "pool").await.message, expected);
 }
@@ -98,6 +102,7 @@ async fn a_wrong_path_is_not_a_missing_server() {
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
     let fault = refusal(404, "not_found", "api route not found", json!(null));
     rig.cloud.choose_faults(move |_| Some(fault.clone()));
+
     assert!(backend.find(Find::Id(&machine.id)).await.is_err());
     assert!(backend.delete(&machine, &Unfenced).await.is_err());
     let error = backend.finish(&machine).await.unwrap_err();
@@ -111,6 +116,7 @@ async fn maintenance_refuses_an_order_and_only_delays_the_rest() {
     let backend = rig.start_with(&groups).await;
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
     rig.cloud.set_maintenance(true);
+
     for member in ["pool", "spread"] {
         assert_eq!(refused(&backend, member).await.class, Class::OutOfStock);
     }
@@ -121,6 +127,7 @@ async fn maintenance_refuses_an_order_and_only_delays_the_rest() {
     ] {
         assert_eq!(error.class, Class::Throttled, "{error}");
     }
+
     rig.cloud.set_maintenance(false);
     backend.launch(&backend.order("m-2")).await.unwrap();
 }
@@ -134,7 +141,9 @@ async fn a_read_only_token_is_denied() {
     let text = text.replace("tokenFile: token", &format!("tokenFile: {:?}", file.path()));
     let mut reader = rig.connect_to(&text);
     reader.refresh().await;
+
     let error = refused(&reader, "pool").await;
+
     assert_eq!(error.class, Class::Denied);
     assert!(error.message.contains("read and write"), "{error}");
 }
@@ -147,10 +156,11 @@ const MEMBERS: [&str; 4] = [
 ];
 
 #[tokio::test(start_paused = true)]
-async fn a_quota_binds_the_members_that_draw_on_it() {
+async fn a_quota_affects_the_members_that_use_it() {
     let rig = Rig::default();
     let backend = rig.start_with(&MEMBERS).await;
     let all = ["dedicated", "large", "private", "small"];
+
     for (quota, member, expected) in [
         (Quota::Servers, "large", &all[..]),
         (Quota::Cores, "large", &["dedicated", "large"]),
@@ -160,13 +170,14 @@ async fn a_quota_binds_the_members_that_draw_on_it() {
         rig.cloud.set_quota(quota, Some(0));
         let error = refused(&backend, member).await;
         assert_eq!(error.class, Class::Quota);
-        assert_eq!(bound(&backend, member, &error), expected, "{quota:?}");
+        assert_eq!(affected(&backend, member, &error), expected, "{quota:?}");
         rig.cloud.set_quota(quota, None);
     }
+
     for (name, expected) in [
         ("shared_core_limit", &all[1..]),
         ("novel_limit", &all),
-        // The member has no firewall, so the name cannot be taken at its word.
+        // The member has no firewall, so the limit is treated as the one on servers.
         ("firewalls_per_server", &all),
     ] {
         let limits = json!({"limits": [{"name": name}]});
@@ -175,12 +186,12 @@ async fn a_quota_binds_the_members_that_draw_on_it() {
             refusal(403, "resource_limit_exceeded", "no", limits),
         );
         let error = refused(&backend, "small").await;
-        assert_eq!(bound(&backend, "small", &error), expected, "{name}");
+        assert_eq!(affected(&backend, "small", &error), expected, "{name}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_network_binds_the_members_in_it() {
+async fn a_full_network_affects_the_members_in_it() {
     let rig = Rig::default();
     rig.cloud
         .add_network("other", "10.1.0.0/16", &[("10.1.0.0/24", "eu-central")]);
@@ -192,22 +203,27 @@ async fn a_full_network_binds_the_members_in_it() {
     ];
     let backend = rig.start_with(&groups).await;
     rig.cloud.set_network_limit(0);
+
     // With a chosen subnet the refusal comes from `finish`.
     for member in ["nodes", "subnet"] {
         let error = refused(&backend, member).await;
         assert_eq!(error.class, Class::NetworkFull);
-        assert_eq!(bound(&backend, member, &error), ["both", "nodes", "subnet"]);
+        assert_eq!(
+            affected(&backend, member, &error),
+            ["both", "nodes", "subnet"]
+        );
     }
+
     rig.cloud.inject(
         "POST /servers/{id}/actions/attach_to_network",
         Hetzner::refusal(422, "no_subnet_available"),
     );
     let error = refused(&backend, "subnet").await;
-    assert_eq!(bound(&backend, "subnet", &error), ["subnet"]);
+    assert_eq!(affected(&backend, "subnet", &error), ["subnet"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_placement_group_binds_the_members_in_it() {
+async fn a_full_placement_group_affects_the_members_in_it() {
     let rig = Rig::default();
     rig.cloud.add_placement_group("mine", &[]);
     let groups = ["name: in, hetzner: {placementGroup: mine}", "name: out"];
@@ -218,9 +234,11 @@ async fn a_full_placement_group_binds_the_members_in_it() {
             .await
             .unwrap();
     }
+
     let error = refused(&backend, "in").await;
+
     assert_eq!(error.class, Class::PlacementGroupFull);
-    assert_eq!(bound(&backend, "in", &error), ["in"]);
+    assert_eq!(affected(&backend, "in", &error), ["in"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -229,7 +247,9 @@ async fn a_row_that_cannot_be_read_is_named_and_the_rest_are_listed() {
     let ids = ["m-1", "m-2"].map(|name| rig.add(name));
     let patch = json!({"server_type": 7});
     rig.cloud.patch_server(super::id(&ids[0]), &patch);
+
     let listing = rig.connect().list().await.unwrap();
+
     assert_eq!(listing.machines.len(), 1);
     let [row] = &listing.unreadable[..] else {
         panic!("{listing:?}");
@@ -251,6 +271,7 @@ async fn empty_labels_may_come_as_a_list() {
     let reply = json!({"placement_groups": [group], "meta": {"pagination": pagination}});
     let reply = Fault::Refuse(200, reply.to_string());
     rig.cloud.inject("GET /placement_groups", reply);
+
     let group = "name: pool, hetzner: {placementGroup: theirs}";
     assert_eq!(rig.start_with(&[group]).await.offers["pool"].problem, None);
 }

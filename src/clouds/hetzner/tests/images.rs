@@ -1,3 +1,5 @@
+//! Choosing an image by id, name, label selector or description.
+
 use super::{Rig, problem};
 use crate::sim::hetzner::Id;
 
@@ -14,6 +16,7 @@ async fn a_name_gives_the_image_of_the_types_architecture() {
     let backend = rig
         .start_with(&["name: a, machineType: [cx23, cax11], image: Debian-13"])
         .await;
+
     for (member, architecture) in [("a-cx23-fsn1", "x86"), ("a-cax11-fsn1", "arm")] {
         let machine = backend
             .create(&backend.order_of(member, member))
@@ -34,8 +37,12 @@ async fn the_newest_usable_snapshot_wins() {
         rig.cloud
             .add_snapshot("node image", arch, &[("os", "talos"), ("k8s", "1")])
     };
-    let (old, new, arm, unready) = (add("x86"), add("x86"), add("arm"), add("x86"));
+    let old = add("x86");
+    let new = add("x86");
+    let arm = add("arm");
+    let unready = add("x86");
     rig.cloud.set_snapshot_ready(unready, false);
+
     for reference in [
         "os=talos",
         "os=talos,k8s",
@@ -50,6 +57,7 @@ async fn the_newest_usable_snapshot_wins() {
             Ok(arm)
         );
     }
+
     assert_eq!(chosen(&rig, &format!("image: {old}")).await, Ok(old));
     for (image, reason) in [
         (arm, "is for arm and cx23 is x86"),
@@ -65,9 +73,11 @@ async fn a_newer_snapshot_is_picked_up_by_the_next_resolve() {
     let rig = Rig::default();
     rig.cloud.add_snapshot("one", "x86", &[("os", "talos")]);
     let mut backend = rig.start_with(&["name: a, image: os=talos"]).await;
+
     let newer = rig.cloud.add_snapshot("two", "x86", &[("os", "talos")]);
     backend.refresh().await;
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
+
     assert_eq!(machine.image, Some(newer.to_string().into()));
 }
 
@@ -82,13 +92,11 @@ async fn alternatives_and_versions_match_whole_descriptions() {
 
     let groups = [format!("name: a, {image}"), format!("name: b, {pinned}")];
     let backend = rig.connect_with(&[&groups[0], &groups[1]]);
-    let offers = backend
-        .resolve(Some("1.34.10"))
-        .await
-        .unwrap()
-        .members
-        .into_iter();
-    let images = offers.map(|(_, offer)| super::id(&offer.image.unwrap().id));
+    let offers = backend.resolve(Some("1.34.10")).await.unwrap().members;
+
+    let images = offers
+        .into_values()
+        .map(|offer| super::id(&offer.image.unwrap().id));
     assert_eq!(Vec::from_iter(images), [tenth, wanted]);
 }
 
@@ -100,6 +108,7 @@ async fn a_miss_lists_the_nearest_images() {
         problem.contains(r#"the nearest: "ubuntu-24.04""#),
         "{problem}"
     );
+
     for reference in ["404", "'os='"] {
         let problem = chosen(&rig, &format!("image: {reference}"))
             .await

@@ -20,7 +20,8 @@ use crate::model::Machine;
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
 use crate::sim::hetzner::{Hetzner, Id, NETWORK_ID, NewServer, Quota, ROOT_PASSWORD, TOKEN};
 
-/// A project whose groups are made by one call, or else in all the steps that there are.
+/// The fixture for the contract suite. With `IN_STEPS`, each server needs every step that there is:
+/// a placement group, a create, an attachment and a start. Otherwise it needs one call.
 struct Project<const IN_STEPS: bool>;
 
 type Rig = contract::Rig<Project<false>>;
@@ -42,11 +43,8 @@ fn server_json(rig: &Rig, machine: &Machine) -> Value {
 
 /// The message of the member's problem.
 fn problem<'a>(backend: &'a Started, member: &str) -> &'a str {
-    &backend.offers[member]
-        .problem
-        .as_ref()
-        .expect(member)
-        .message
+    let problem = backend.offers[member].problem.as_ref();
+    &problem.expect(member).message
 }
 
 impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
@@ -57,11 +55,10 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
     const DELETE: &str = "DELETE /servers/{id}";
 
     fn group_keys() -> String {
-        let keys = match IN_STEPS {
-            false => "image: ubuntu-24.04, hetzner: {networks: [nodes]}",
-            true => {
-                "image: debian-13, hetzner: {networks: [nodes], subnet: 10.0.1.0/24, spread: true}"
-            }
+        let keys = if IN_STEPS {
+            "image: debian-13, hetzner: {networks: [nodes], subnet: 10.0.1.0/24, spread: true}"
+        } else {
+            "image: ubuntu-24.04, hetzner: {networks: [nodes]}"
         };
         keys.to_owned()
     }
@@ -78,8 +75,8 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
         vec![("token", format!("{TOKEN}\n"))]
     }
 
-    fn add(cloud: &Hetzner, name: &str, marks: Option<(&str, &str)>) -> String {
-        let labels = marks.map(|(cluster, group)| [(CLUSTER_MARK, cluster), (GROUP_MARK, group)]);
+    fn add(cloud: &Hetzner, name: &str, owner: Option<(&str, &str)>) -> String {
+        let labels = owner.map(|(cluster, group)| [(CLUSTER_MARK, cluster), (GROUP_MARK, group)]);
         let server = NewServer {
             labels: labels.as_slice().as_flattened(),
             networks: &[NETWORK_ID],

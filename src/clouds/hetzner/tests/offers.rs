@@ -1,3 +1,5 @@
+//! What `resolve` offers for each member, and the problems that it reports.
+
 use std::time::Duration;
 
 use super::{Rig, problem};
@@ -14,6 +16,7 @@ async fn an_offer_describes_the_server_and_its_node() {
         "name: arm, machineType: cax11, location: 3, hetzner: {zoneLabel: false}",
     ];
     let backend = rig.start_with(&groups).await;
+
     let offer = &backend.offers["a"];
     let shape = Shape {
         arch: Arch::Amd64,
@@ -23,6 +26,7 @@ async fn an_offer_describes_the_server_and_its_node() {
         gpu: None,
     };
     assert_eq!(offer.shape, Some(shape));
+
     let labels = offer
         .labels
         .iter()
@@ -40,6 +44,7 @@ async fn an_offer_describes_the_server_and_its_node() {
             "topology.kubernetes.io/zone=nbg1-dc3",
         ]
     );
+
     let arm = &backend.offers["arm"];
     assert_eq!(arm.shape.as_ref().unwrap().arch, Arch::Arm64);
     assert_eq!(arm.labels["topology.kubernetes.io/region"], "hel1");
@@ -51,6 +56,7 @@ async fn the_price_is_the_net_one_with_the_ipv4_charge() {
     let rig = Rig::default();
     let groups = ["name: with", "name: without, hetzner: {publicIPv4: false}"];
     let mut backend = rig.start_with(&groups).await;
+
     let mut machines = Vec::new();
     for member in ["with", "without"] {
         let machine = backend
@@ -60,6 +66,7 @@ async fn the_price_is_the_net_one_with_the_ipv4_charge() {
         assert_eq!(machine.hourly, backend.offers[member].hourly);
         machines.push(machine);
     }
+
     let json = super::server_json(&rig, &machines[1]);
     let listed = json["server_type"]["prices"][0]["price_hourly"]["net"].as_str();
     assert_eq!(machines[1].hourly, listed.unwrap().parse().ok());
@@ -72,6 +79,7 @@ async fn the_price_is_the_net_one_with_the_ipv4_charge() {
         .choose_faults(|call| (call == "GET /pricing").then_some(Fault::Unreachable));
     backend.refresh().await;
     assert_eq!(backend.offers, offers);
+
     let offer = &rig.start_with(&groups).await.offers["with"];
     assert!(offer.problem.is_none() && offer.warnings[0].contains("IPv4 charge"));
 }
@@ -81,19 +89,24 @@ async fn the_availability_hint_blocks_no_order() {
     let rig = Rig::default();
     rig.cloud.set_available("cx23", "fsn1", false);
     let backend = rig.start().await;
+
     assert_eq!(backend.offers["pool"].available, Some(false));
     backend.launch(&backend.order("m-1")).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_retirement_is_announced_and_then_closes_the_member() {
+async fn a_retirement_is_announced_and_then_makes_the_member_unavailable() {
     let rig = Rig::default();
     rig.cloud.retire_type("cx23", Some("fsn1"), MONTH);
     rig.cloud.retire_image("ubuntu-24.04", MONTH * 2);
     let mut backend = rig.start_with(&["name: a, location: [fsn1, nbg1]"]).await;
+
     let announced = |member: &str| {
         let retirements = backend.offers[member].retirements.iter();
-        Vec::from_iter(retirements.map(|it| format!("{} {}", it.name, it.on.strftime("%F"))))
+        Vec::from_iter(
+            retirements
+                .map(|retirement| format!("{} {}", retirement.name, retirement.on.strftime("%F"))),
+        )
     };
     assert_eq!(
         announced("a-cx23-fsn1"),
@@ -123,8 +136,10 @@ async fn a_type_that_is_no_longer_listed_keeps_its_shape() {
     rig.add("old");
     let mut running = rig.start().await;
     let shape = running.offers["pool"].shape.clone();
+
     rig.cloud.retire_type("cx23", None, Duration::ZERO);
     running.refresh().await;
+
     for backend in [&running, &rig.start().await] {
         assert_eq!(backend.offers["pool"].shape, shape);
         assert!(problem(backend, "pool").contains("retired"));
@@ -173,6 +188,7 @@ async fn a_miss_says_what_there_is() {
         ),
     ] {
         let backend = rig.start_with(&[&format!("name: a, {keys}")]).await;
+
         let problem = problem(&backend, "a");
         assert!(problem.contains(expected), "{keys}: {problem}");
     }

@@ -1,3 +1,5 @@
+//! Creating, finishing, listing and deleting servers.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +15,7 @@ use crate::sim::hetzner::{FIREWALL_ID, NETWORK_ID, NewServer, SSH_KEY_ID, Server
 
 const SUBNET: &str = "name: pool, hetzner: {subnet: 10.0.1.0/24}";
 const POWER_ON: &str = "POST /servers/{id}/actions/poweron";
-const MARKS: &[(&str, &str)] = &[
+const OWNERSHIP_LABELS: &[(&str, &str)] = &[
     ("davit/cluster", "davit-test"),
     ("davit/node-group", "pool"),
 ];
@@ -27,7 +29,9 @@ async fn one_call_carries_every_setting() {
          sshKeys: {SSH_KEY_ID}, placementGroup: mine, publicIPv6: false, serverLabels: {{tier: 8}}}}"
     );
     let backend = rig.start_with(&[&group]).await;
+
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
+
     let expected = json!({
         "name": "m-1",
         "server_type": "cx23",
@@ -56,12 +60,15 @@ async fn one_call_carries_every_setting() {
 #[tokio::test(start_paused = true)]
 async fn a_server_joins_its_subnet_before_it_starts() {
     let rig = Rig::default();
-    let storage =
-        (rig.cloud).add_network("storage", "10.1.0.0/16", &[("10.1.0.0/24", "eu-central")]);
+    let storage = rig
+        .cloud
+        .add_network("storage", "10.1.0.0/16", &[("10.1.0.0/24", "eu-central")]);
     let group = "name: a, hetzner: {networks: [storage, nodes], subnet: 10.0.1.0/24, \
                  publicIPv4: false, publicIPv6: false}";
     let backend = rig.start_with(&[group]).await;
+
     let machine = backend.launch(&backend.order("m-1")).await.unwrap();
+
     let interfaces = &server_json(&rig, &machine)["private_net"];
     assert_eq!(
         [&interfaces[0]["network"], &interfaces[1]["network"]],
@@ -79,6 +86,7 @@ async fn any_failed_action_fails_the_server_for_good() {
             let backend = rig.start_with(&[group]).await;
             rig.cloud.fail_actions(command, 1);
             let machine = backend.create(&backend.order("m-1")).await.unwrap();
+
             for _ in 0..2 {
                 let error = backend.finish_in_time(&machine).await.unwrap_err();
                 assert_eq!(error.class, Class::Failed, "{group} {command}: {error}");
@@ -96,8 +104,10 @@ async fn a_new_backend_sees_that_a_start_failed() {
     rig.cloud.fail_actions("start_server", 1);
     old.create(&old.order("m-1")).await.unwrap();
     sleep(A_WHILE).await;
+
     let new = rig.connect();
     let machine = new.listed().await.remove("m-1").unwrap();
+
     assert_eq!(machine.phase, Phase::Unfinished);
     assert_eq!(new.finish(&machine).await.unwrap_err().class, Class::Failed);
 }
@@ -110,7 +120,9 @@ async fn a_failure_is_seen_while_the_server_seems_to_boot() {
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
     rig.cloud
         .patch_server(id(&machine.id), &json!({"status": "initializing"}));
+
     let error = backend.finish_in_time(&machine).await.unwrap_err();
+
     assert_eq!(error.class, Class::Failed);
 }
 
@@ -128,7 +140,9 @@ async fn a_failed_action_is_the_cause_while_the_server_goes_and_after() {
         if is_removed {
             rig.cloud.remove_server(server);
         }
+
         let error = backend.finish_in_time(&machine).await.unwrap_err();
+
         assert_eq!(error.class, Class::Gone, "{error}");
         assert!(error.message.starts_with("create_server"), "{error}");
     }
@@ -141,6 +155,7 @@ async fn a_stock_out_in_an_action_is_one_even_if_the_server_is_removed() {
         let backend = rig.start().await;
         rig.cloud.fail_actions("create_server", 1);
         let machine = backend.create(&backend.order("m-1")).await.unwrap();
+
         let action = json!({
             "id": 600_000_000_000_001_u64, "command": "create_server", "status": "error",
             "progress": 100, "started": "", "finished": "", "resources": [],
@@ -151,7 +166,9 @@ async fn a_stock_out_in_an_action_is_one_even_if_the_server_is_removed() {
         if is_removed {
             rig.cloud.remove_server(id(&machine.id));
         }
+
         let error = backend.finish_in_time(&machine).await.unwrap_err();
+
         assert_eq!(error.class, Class::OutOfStock, "{error}");
     }
 }
@@ -162,8 +179,10 @@ async fn a_half_made_server_is_finished_without_a_resolve() {
     let old = rig.start_with(&[SUBNET]).await;
     old.create(&old.order("m-1")).await.unwrap();
     sleep(A_WHILE).await;
+
     let new = rig.connect_with(&[SUBNET]);
     let machine = new.listed().await.remove("m-1").unwrap();
+
     assert_eq!(new.finish(&machine).await.unwrap().phase, Phase::Running);
     assert_eq!(
         server_json(&rig, &machine)["private_net"][0]["network"],
@@ -178,10 +197,10 @@ async fn a_server_that_started_without_its_network_is_attached() {
         .start_with(&["name: pool, hetzner: {networks: []}"])
         .await;
     let machine = old.create(&old.order("m-1")).await.unwrap();
-    assert_eq!(
-        rig.connect().finish(&machine).await.unwrap().phase,
-        Phase::Running
-    );
+
+    let finished = rig.connect().finish(&machine).await.unwrap();
+
+    assert_eq!(finished.phase, Phase::Running);
     assert_eq!(
         server_json(&rig, &machine)["private_net"][0]["network"],
         NETWORK_ID
@@ -198,12 +217,13 @@ async fn without_a_history_only_a_fresh_unattached_server_is_started() {
     ] {
         let rig = Rig::default();
         rig.cloud.add_server(NewServer {
-            labels: MARKS,
+            labels: OWNERSHIP_LABELS,
             networks,
             age: Duration::from_secs(minutes * 60),
             status: ServerStatus::Off,
             ..NewServer::named("m-1")
         });
+
         let mut machine = rig
             .connect_with(&[SUBNET])
             .listed()
@@ -211,6 +231,7 @@ async fn without_a_history_only_a_fresh_unattached_server_is_started() {
             .remove("m-1")
             .unwrap();
         assert_eq!(machine.phase, phase, "{minutes} {networks:?}");
+
         machine.phase = Phase::Unfinished;
         rig.connect_with(&[SUBNET]).finish(&machine).await.unwrap();
         assert_eq!(
@@ -225,6 +246,7 @@ async fn a_listing_that_lags_causes_no_second_start() {
     let rig = Rig::default();
     let backend = rig.start_with(&[SUBNET]).await;
     rig.cloud.set_listing_lag(Duration::from_secs(20));
+
     let orders = ["a", "b", "c"].map(|name| backend.order(name));
     let launches = orders.iter().map(|order| backend.launch(order));
     for machine in futures::future::try_join_all(launches).await.unwrap() {
@@ -239,6 +261,7 @@ async fn each_status_of_an_old_server_has_its_phase() {
     let server = id(&rig.add("m-1"));
     rig.cloud.make_server_odd(server);
     let backend = rig.connect();
+
     for (status, phase) in [
         ("initializing", Phase::Unfinished),
         ("starting", Phase::Running),
@@ -261,6 +284,7 @@ async fn ownership_does_not_rest_on_the_selector() {
     let rig = Rig::default();
     let patch = json!({"labels": {"davit/cluster": "staging"}});
     rig.cloud.patch_server(id(&rig.add("m-1")), &patch);
+
     assert!(rig.connect().listed().await.is_empty());
 }
 
@@ -270,8 +294,11 @@ async fn the_machines_of_a_listing_share_what_they_have_in_common() {
     for n in 0..51 {
         rig.add(&format!("m-{n}"));
     }
+
     let listed = rig.connect().listed().await;
-    let (first, last) = (&listed["m-0"], &listed["m-50"]);
+
+    let first = &listed["m-0"];
+    let last = &listed["m-50"];
     assert!(Arc::ptr_eq(&first.machine_type, &last.machine_type));
     assert!(Arc::ptr_eq(&first.location, &last.location));
     assert!(Arc::ptr_eq(&first.group.text(), &last.group.text()));
@@ -288,8 +315,10 @@ async fn a_delete_that_fails_late_shows_as_a_change() {
     let backend = rig.start().await;
     let machine = backend.listed().await.remove("m-1").unwrap();
     rig.cloud.fail_actions("delete_server", 1);
+
     backend.delete(&machine, &Unfenced).await.unwrap();
     sleep(A_WHILE).await;
+
     assert_eq!(backend.changed().await, Ok(true));
     assert!(backend.listed().await.contains_key("m-1"));
 }

@@ -1,3 +1,5 @@
+//! The placement groups that davit creates for `spread`.
+
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
@@ -14,8 +16,9 @@ fn placement_groups(rig: &Rig) -> Vec<String> {
     let all = rig.cloud.inventory().into_iter();
     let groups = all.filter(|(key, _)| key.starts_with("placement_groups/"));
     let describe = |(_, group): (_, serde_json::Value)| {
-        let (name, servers) = (group["name"].as_str(), group["servers"].as_array());
-        format!("{}: {}", name.unwrap(), servers.unwrap().len())
+        let name = group["name"].as_str().unwrap();
+        let servers = group["servers"].as_array().unwrap();
+        format!("{name}: {}", servers.len())
     };
     groups.map(describe).collect()
 }
@@ -25,6 +28,7 @@ async fn concurrent_orders_fill_as_few_groups_as_possible() {
     let rig = Rig::default();
     rig.cloud.add_placement_group("davit-test-pool-2", &[]);
     let backend = rig.start_with(&[SPREAD]).await;
+
     let machines: Vec<Machine> = create_many(&backend, 25).try_collect().await.unwrap();
     assert_eq!(
         placement_groups(&rig),
@@ -38,9 +42,13 @@ async fn concurrent_orders_fill_as_few_groups_as_possible() {
     assert_eq!(rig.cloud.refused_create_count(), 0);
 
     let new = rig.connect_with(&[SPREAD]);
-    try_join_all(machines.iter().map(|it| new.delete(it, &Unfenced)))
-        .await
-        .unwrap();
+    try_join_all(
+        machines
+            .iter()
+            .map(|machine| new.delete(machine, &Unfenced)),
+    )
+    .await
+    .unwrap();
     assert_eq!(placement_groups(&rig), ["davit-test-pool-2: 0"]);
 }
 
@@ -66,11 +74,12 @@ async fn a_backend_with_a_stale_view_corrects_it() {
 #[tokio::test(start_paused = true)]
 async fn a_renamed_group_fills_the_placement_group_of_its_former_name() {
     let rig = Rig::default();
-    let marks = [("davit/cluster", "davit-test"), ("davit/node-group", "old")];
-    rig.cloud.add_placement_group("davit-test-old-1", &marks);
+    let labels = [("davit/cluster", "davit-test"), ("davit/node-group", "old")];
+    rig.cloud.add_placement_group("davit-test-old-1", &labels);
     let renamed = format!("{SPREAD}, formerNames: old");
     let backend = rig.start_with(&[&renamed]).await;
     backend.create(&backend.order("m-1")).await.unwrap();
+
     assert_eq!(placement_groups(&rig), ["davit-test-old-1: 1"]);
     let resources = backend.list_side_resources().await.unwrap();
     assert_eq!(&*resources[0].group, "pool");
@@ -81,8 +90,10 @@ async fn a_lost_reply_makes_one_group() {
     let rig = Rig::default();
     let backend = rig.start_with(&[SPREAD]).await;
     rig.cloud.inject("POST /placement_groups", Fault::LostReply);
+
     let order = backend.order("m-1");
     persist(|| backend.create(&order)).await.unwrap();
+
     assert_eq!(placement_groups(&rig), ["davit-test-pool-1: 1"]);
 }
 
@@ -96,8 +107,10 @@ async fn a_group_emptied_by_hand_is_tidied_away() {
         if restarts {
             backend = rig.start_with(&[SPREAD]).await;
         }
+
         backend.list().await.unwrap();
         backend.tidy().await.unwrap();
+
         assert_eq!(placement_groups(&rig), [""; 0]);
     }
 }
@@ -106,19 +119,22 @@ async fn a_group_emptied_by_hand_is_tidied_away() {
 async fn only_our_unused_groups_are_released() {
     let rig = Rig::default();
     let add = |name, cluster| {
-        let marks = [("davit/cluster", cluster), ("davit/node-group", "removed")];
-        rig.cloud.add_placement_group(name, &marks)
+        let labels = [("davit/cluster", cluster), ("davit/node-group", "removed")];
+        rig.cloud.add_placement_group(name, &labels)
     };
-    let (_, foreign) = (add("left", "davit-test"), add("foreign", "staging"));
+    add("left", "davit-test");
+    let foreign = add("foreign", "staging");
     let backend = rig.start_with(&[SPREAD]).await;
     backend.create(&backend.order("m-1")).await.unwrap();
+
     rig.cloud.reset_calls();
     let resources = backend.list_side_resources().await.unwrap();
+
     assert_eq!(rig.cloud.count("GET /placement_groups"), 1);
     assert_eq!(rig.cloud.total_calls(), 2, "the other lists the firewalls");
     let shown = resources
         .iter()
-        .map(|it| (&*it.name, &*it.group, it.in_use));
+        .map(|resource| (&*resource.name, &*resource.group, resource.in_use));
     assert_eq!(
         Vec::from_iter(shown),
         [
@@ -131,6 +147,7 @@ async fn only_our_unused_groups_are_released() {
     mistaken.id = foreign.to_string().into();
     assert!(backend.release(&mistaken).await.is_err());
     assert!(backend.release(&resources[1]).await.is_err());
+
     for _ in 0..2 {
         backend.release(&resources[0]).await.unwrap();
     }
