@@ -1,7 +1,8 @@
-//! Fingerprints of user data. Machines are marked with them, so they are a stored format.
+//! Fingerprints of user data. Machines carry them in a label, so they are a stored format.
 //!
-//! What the user configured is hashed, not what davit makes of it. A setting that is absent adds
-//! nothing, so a new key leaves the fingerprints of existing configs as they are.
+//! The hash covers what the user configured, and not the text that davit generates from it. An
+//! absent setting adds nothing, so a new config key leaves the fingerprints of existing configs
+//! unchanged.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -20,14 +21,14 @@ impl Fingerprint {
         Self(Context::new(&SHA256))
     }
 
-    /// Adds nothing for no values, so it also takes an `Option`.
+    /// Adds each value. An empty list or `None` adds nothing.
     pub fn add(&mut self, setting: &str, values: impl IntoIterator<Item = impl Display>) {
         for value in values {
             self.add_bytes(setting, value.to_string().as_bytes());
         }
     }
 
-    /// Adds the user's own text or data, less any join token in it.
+    /// Adds the user's own text or data, without any join token in it.
     pub fn add_content(&mut self, setting: &str, content: &[u8]) {
         self.add_bytes(setting, &without_tokens(content));
     }
@@ -41,13 +42,13 @@ impl Fingerprint {
 
     /// Adds the settings that reach the node. Estimates such as the overheads do not.
     pub fn add_node(&mut self, group: &Group, offer: &Offer) {
-        let (spec, default) = (&group.node, NodeSpec::default());
+        let spec = &group.node;
         self.add("label", node::pairs(&spec.labels, '='));
         self.add("taint", &spec.taints);
         self.add("startupTaint", &spec.startup_taints);
         self.add("resource", node::pairs(&spec.resources, '='));
         self.add("gpu", spec.gpu.as_ref().map(|gpu| &gpu.model));
-        if spec.gpu_label != default.gpu_label && node::gpu(spec, offer).is_some() {
+        if spec.gpu_label != NodeSpec::default().gpu_label && node::gpu(spec, offer).is_some() {
             self.add("gpuLabel", [&spec.gpu_label]);
         }
 

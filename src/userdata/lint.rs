@@ -1,4 +1,6 @@
-//! The usual slips in user data that people write themselves. No message quotes any of it.
+//! Finds common mistakes in user data that people write themselves.
+//!
+//! User data holds secrets, so no message quotes any of it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
@@ -7,7 +9,7 @@ use crate::settings::tree::{self, Kind};
 const HEADER: &str = "#cloud-config";
 /// How cloud-init's formats, Ignition and Talos begin.
 const OPENINGS: [&str; 4] = ["#", "{", "Content-Type", "version:"];
-/// In lower case. A cloud-config may stand further down in these formats.
+/// The first lines, in lower case, of formats that may contain a cloud-config further down.
 const OTHER_HEADERS: [&str; 7] = [
     "#!",
     "## template:",
@@ -19,7 +21,49 @@ const OTHER_HEADERS: [&str; 7] = [
 ];
 const CLOUD_CONFIG_KEYS: [&str; 5] = ["bootcmd", "packages", "runcmd", "users", "write_files"];
 
-pub fn slip(bytes: &[u8]) -> Option<String> {
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Mistake {
+    #[error(
+        "the user data starts with a byte order mark, which cloud-init does not skip; save it \
+         without one"
+    )]
+    ByteOrderMark,
+
+    #[error(
+        "the user data is blank, so a machine joins the cluster only if its image makes it join"
+    )]
+    Blank,
+
+    #[error(
+        "the user data is still in base64; give the text itself, as `base64 --decode` prints it"
+    )]
+    Base64,
+
+    #[error("the script cannot run, because it has CRLF line endings; save it with LF")]
+    CrlfScript,
+
+    #[error("cloud-init ignores this user data unless its first line is exactly `#cloud-config`")]
+    MisspeltHeader,
+
+    #[error(
+        "cloud-init ignores this user data, because it does not begin with `#cloud-config`; make \
+         that its first line"
+    )]
+    MissingHeader,
+
+    #[error(
+        "the cloud-config is not one map of keys; check it with `cloud-init schema --config-file`"
+    )]
+    NotOneMap,
+
+    #[error(
+        "line {line} of the cloud-config is not valid YAML, or repeats a key; check it with \
+         `cloud-init schema --config-file`"
+    )]
+    InvalidYaml { line: u32 },
+}
+
+pub fn find_mistake(bytes: &[u8]) -> Option<Mistake> {
     let text = std::str::from_utf8(bytes).ok()?;
     let first_line = text
         .trim_start()
@@ -27,26 +71,34 @@ pub fn slip(bytes: &[u8]) -> Option<String> {
         .next()
         .unwrap_or_default()
         .trim_end();
-    let letters = first_line.replace(|c: char| !c.is_ascii_alphabetic(), "");
-    let words = if text.starts_with('\u{feff}') {
-        "it starts with a byte order mark, which cloud-init does not skip; save it without"
+
+    if text.starts_with('\u{feff}') {
+        Some(Mistake::ByteOrderMark)
     } else if first_line.is_empty() {
-        "it is blank, so a machine joins the cluster only if its image sees to that"
+        Some(Mistake::Blank)
     } else if is_base64_of_user_data(text) {
-        "it is still in base64; give the text itself, as `base64 --decode` prints it"
-    } else if text.starts_with("#!") && text.split('\n').next().is_some_and(|it| it.ends_with('\r'))
-    {
-        "the script has CRLF line ends, with which it cannot run; save it with LF"
+        Some(Mistake::Base64)
+    } else if is_script_with_crlf(text) {
+        Some(Mistake::CrlfScript)
     } else if first_line == HEADER {
-        return cloud_config_fault(text);
-    } else if letters.eq_ignore_ascii_case("cloudconfig") && first_line.to_lowercase() != HEADER {
-        "cloud-init ignores it unless the first line is exactly `#cloud-config`"
+        mistake_in_cloud_config(text)
+    } else if is_misspelt_header(first_line) {
+        Some(Mistake::MisspeltHeader)
     } else if is_cloud_config_without_header(text, first_line) {
-        "cloud-init ignores it, since it does not begin with `#cloud-config`; make that its first line"
+        Some(Mistake::MissingHeader)
     } else {
-        return None;
-    };
-    Some(words.to_owned())
+        None
+    }
+}
+
+fn is_script_with_crlf(text: &str) -> bool {
+    let first_line = text.split('\n').next().unwrap_or_default();
+    first_line.starts_with("#!") && first_line.ends_with('\r')
+}
+
+fn is_misspelt_header(first_line: &str) -> bool {
+    let letters = first_line.replace(|c: char| !c.is_ascii_alphabetic(), "");
+    letters.eq_ignore_ascii_case("cloudconfig") && first_line.to_lowercase() != HEADER
 }
 
 fn is_cloud_config_without_header(text: &str, first_line: &str) -> bool {
@@ -66,50 +118,51 @@ fn is_cloud_config_without_header(text: &str, first_line: &str) -> bool {
 }
 
 fn is_base64_of_user_data(text: &str) -> bool {
-    let decoded = BASE64_STANDARD.decode(String::from_iter(text.split_ascii_whitespace()));
-    decoded.is_ok_and(|bytes| OPENINGS.iter().any(|it| bytes.starts_with(it.as_bytes())))
+    let joined: String = text.split_ascii_whitespace().collect();
+    let Ok(decoded) = BASE64_STANDARD.decode(joined) else {
+        return false;
+    };
+    OPENINGS
+        .iter()
+        .any(|opening| decoded.starts_with(opening.as_bytes()))
 }
 
-fn cloud_config_fault(text: &str) -> Option<String> {
-    let fault = match tree::parse_all(text).as_deref() {
-        Ok([]) => return None,
-        Ok([only]) if matches!(only.kind, Kind::Map(_)) => return None,
-        Ok(_) => "it is not one map of keys".to_owned(),
-        Err(fault) => format!(
-            "its line {} is not valid YAML, or repeats a key",
-            fault.line
-        ),
-    };
-    Some(format!(
-        "{fault}; check it with `cloud-init schema --config-file`"
-    ))
+fn mistake_in_cloud_config(text: &str) -> Option<Mistake> {
+    match tree::parse_all(text).as_deref() {
+        Ok([]) => None,
+        Ok([only]) if matches!(only.kind, Kind::Map(_)) => None,
+        Ok(_) => Some(Mistake::NotOneMap),
+        Err(error) => Some(Mistake::InvalidYaml { line: error.line }),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::slip;
+    use super::find_mistake;
 
     #[test]
-    fn each_slip_is_named_and_sound_user_data_is_not() {
+    fn each_mistake_is_named_and_valid_user_data_passes() {
         for (text, words) in [
             ("", "blank"),
             (" \r\n", "blank"),
             ("I2Nsb3VkLWNv\nbmZpZwo=\n", "base64"),
             ("#!/bin/sh\r\necho\r\n", "CRLF"),
             ("#cloud-config\nruncmd: [secret\n", "not valid YAML"),
-            ("#cloud-config\na: 1\na: 2\n", "its line 3"),
+            ("#cloud-config\na: 1\na: 2\n", "line 3 of the cloud-config"),
             ("#cloud-config\n- secret\n", "not one map"),
             ("# cloud-config\na: 1\n", "exactly `#cloud-config`"),
             ("---\n#cloud-config\na: 1\n", "first line"),
             ("# Joins a node.\n#cloud-config\na: 1\n", "first line"),
             ("packages: [curl]\nruncmd: [secret]\n", "first line"),
         ] {
-            let slip = slip(text.as_bytes()).unwrap_or_default();
+            let message = find_mistake(text.as_bytes()).expect(text).to_string();
+
             assert!(
-                slip.contains(words) && !slip.contains("secret"),
-                "{text:?}: {slip}"
+                message.contains(words) && !message.contains("secret"),
+                "{text:?}: {message}"
             );
         }
+
         for text in [
             "#cloud-config",
             "#cloud-config\r\na: 1\r\n",
@@ -120,7 +173,7 @@ mod tests {
             // Hetzner takes gzip only in base64.
             "H4sIAAAAAAAAAwMAAAAAAAAAAAA=",
         ] {
-            assert_eq!(slip(text.as_bytes()), None, "{text:?}");
+            assert_eq!(find_mistake(text.as_bytes()), None, "{text:?}");
         }
     }
 }

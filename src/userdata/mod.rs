@@ -1,5 +1,9 @@
-//! The sources of user data: plain, written by davit, a Talos config, and a template.
+//! Produces the user data that a new machine boots with.
+//!
+//! A group has one of four sources: plain data, a [`join`] section from which davit writes it, a
+//! [`talos`] config, or a [`template`]. Each also yields a [`fingerprint`], which detects drift.
 
+mod error;
 mod fingerprint;
 mod join;
 mod lint;
@@ -18,6 +22,7 @@ use std::sync::Arc;
 use crate::model::{
     Distribution, Group, Inherited, JoinNeeds, NodeIp, Offer, Subject, Text, UserDataSource,
 };
+use error::RenderError;
 use join::Join;
 pub use read::{USER_DATA_KEYS, UserDataFile, read};
 use talos::Talos;
@@ -34,23 +39,34 @@ enum Source {
     Template(Template),
 }
 
-impl UserDataSource for Source {
-    fn bytes(&self, subject: &Subject<'_>) -> Result<Arc<[u8]>, String> {
-        Ok(match self {
-            Self::Plain(bytes) => Arc::clone(bytes),
-            Self::Join(join) => join.render(subject)?.into_bytes().into(),
-            Self::Talos(talos) => talos.render(subject).into_bytes().into(),
-            Self::Template(template) => template.render(subject)?.into_bytes().into(),
-        })
+impl Source {
+    fn render(&self, subject: &Subject<'_>) -> Result<Arc<[u8]>, RenderError> {
+        let text = match self {
+            Self::Plain(bytes) => return Ok(Arc::clone(bytes)),
+            Self::Join(join) => join.render(subject)?,
+            Self::Talos(talos) => talos.render(subject),
+            Self::Template(template) => template.render(subject)?,
+        };
+        Ok(text.into_bytes().into())
     }
 
-    fn masked(&self, subject: &Subject<'_>) -> Result<String, String> {
+    fn preview(&self, subject: &Subject<'_>) -> Result<String, RenderError> {
         match self {
             Self::Plain(bytes) => Ok(mask::show(bytes)),
             Self::Join(join) => join.preview(subject),
             Self::Talos(talos) => Ok(talos.preview(subject)),
             Self::Template(template) => template.preview(subject),
         }
+    }
+}
+
+impl UserDataSource for Source {
+    fn bytes(&self, subject: &Subject<'_>) -> Result<Arc<[u8]>, String> {
+        self.render(subject).map_err(|error| error.to_string())
+    }
+
+    fn masked(&self, subject: &Subject<'_>) -> Result<String, String> {
+        self.preview(subject).map_err(|error| error.to_string())
     }
 
     fn fingerprint(&self, group: &Group, offer: &Offer) -> Option<Text> {
@@ -65,7 +81,7 @@ impl UserDataSource for Source {
     fn sample(&self, group: &Group) -> Arc<[u8]> {
         match self {
             Self::Plain(bytes) => Arc::clone(bytes),
-            // What does not render was reported on load.
+            // A source that cannot be rendered was already reported when the config was loaded.
             _ => sample::largest(self, group).unwrap_or_default(),
         }
     }

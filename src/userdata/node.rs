@@ -1,11 +1,13 @@
-//! Turns a group's description of its nodes into the kubelet's terms.
+//! Translates a group's labels, taints and kubelet settings into the flags that a kubelet takes.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use serde_json::{Value, json};
+
 use super::Subject;
 use crate::model::names::{check_label_key, check_label_value};
-use crate::model::{Gpu, NodeIp, NodeSpec, Offer, is_role_label};
+use crate::model::{Gpu, NodeIp, NodeSpec, Offer, Taint, is_role_label};
 use crate::settings::{Place, Texts};
 
 /// Stands in a providerID for the machine's id, which only the machine can fill in.
@@ -37,26 +39,33 @@ pub fn read_node_ip(texts: &Texts, at: &Place<'_>) -> Vec<NodeIp> {
         let Some(choice) = at.parse::<NodeIp>(&text) else {
             continue;
         };
+
         let has_family = |earlier: &NodeIp| earlier.is_ipv6() == choice.is_ipv6();
         if choices.iter().any(has_family) {
-            at.fault("a Node has one address of each family; give at most one IPv4 range or `private`, and one IPv6 range");
+            at.fault(
+                "a Node has one address of each family; give at most one IPv4 range or \
+                 `private`, and one IPv6 range",
+            );
         }
         choices.push(choice);
     }
     choices
 }
 
-/// For a group whose labels the node sets on itself. `source` is the key of its user data.
+/// Reports the labels that a kubelet may not set, for a group whose kubelets set their own labels.
+///
+/// `source` is the config key of the group's user data.
 pub fn check_labels(spec: &NodeSpec, source: &str, at: &Place<'_>) {
     const REMEDY: &str = "use a domain of your own, or node.kubernetes.io";
     for key in unsettable_labels(spec) {
         at.key("labels").key(key).fault(format!(
-            "a kubelet may not set this label on itself, and would not start; {REMEDY}"
+            "a kubelet may not set this label on its own Node, and would not start; {REMEDY}"
         ));
     }
+
     if !kubelet_may_set(&spec.gpu_label) {
         at.key(source).fault(format!(
-            "a kubelet may not set the `gpuLabel` {:?} on itself; {REMEDY}",
+            "a kubelet may not set the `gpuLabel` {:?} on its own Node; {REMEDY}",
             spec.gpu_label
         ));
     }
@@ -68,18 +77,20 @@ pub fn unsettable_labels(spec: &NodeSpec) -> impl Iterator<Item = &String> {
     keys.filter(|key| !kubelet_may_set(key) && !is_role_label(key))
 }
 
-/// A kubelet refuses to start with any other label in `--node-labels`.
+/// Whether a label is allowed in `--node-labels`. A kubelet refuses to start with any other.
 pub fn kubelet_may_set(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     let is_within = |parent: &&str| {
         let rest = domain.strip_suffix(parent);
         rest.is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
     };
+
     !RESERVED_DOMAINS.iter().any(is_within)
         || KUBELET_DOMAINS.iter().any(is_within)
         || KUBELET_LABELS.contains(&key)
 }
 
+/// The GPU that the group declares, or else that of the machine type.
 pub fn gpu<'a>(spec: &'a NodeSpec, offer: &'a Offer) -> Option<&'a Gpu> {
     let of_type = offer.shape.as_ref().and_then(|shape| shape.gpu.as_ref());
     spec.gpu.as_ref().or(of_type).filter(|gpu| gpu.count > 0)
@@ -88,18 +99,23 @@ pub fn gpu<'a>(spec: &'a NodeSpec, offer: &'a Offer) -> Option<&'a Gpu> {
 /// The group's labels and the GPU label.
 pub fn own_labels(subject: &Subject<'_>) -> Labels {
     let spec = &subject.group.node;
-    let gpu = gpu(spec, subject.offer).map(|gpu| (spec.gpu_label.clone(), gpu.model.clone()));
-    gpu.into_iter().chain(spec.labels.clone()).collect()
+    let mut labels = Labels::new();
+    if let Some(gpu) = gpu(spec, subject.offer) {
+        labels.insert(spec.gpu_label.clone(), gpu.model.clone());
+    }
+    labels.extend(spec.labels.clone());
+    labels
 }
 
-/// Those of them that a Node can register with.
+/// The part of [`own_labels`] that a Node can register with.
 pub fn kubelet_labels(subject: &Subject<'_>) -> Labels {
     let mut labels = own_labels(subject);
     labels.retain(|key, _| kubelet_may_set(key));
     labels
 }
 
-/// Those of a controller manager's labels that a kubelet can set in its place.
+/// The cloud controller manager's labels that a kubelet can set when the cluster has no such
+/// manager.
 pub fn cloud_labels(offer: &Offer) -> Labels {
     let mut labels = offer.labels.clone();
     labels.retain(|key, value| {
@@ -108,7 +124,8 @@ pub fn cloud_labels(offer: &Offer) -> Labels {
     labels
 }
 
-/// The flags for those of the settings that the group has. The cluster's own stay for the others.
+/// The flags for the kubelet settings that the group sets. Other settings keep the cluster's
+/// values.
 pub fn resource_flags(spec: &NodeSpec) -> Vec<Flag> {
     let own = &spec.kubelet;
     let merged = spec.effective_kubelet();
@@ -130,9 +147,22 @@ pub fn resource_flags(spec: &NodeSpec) -> Vec<Flag> {
     flags
 }
 
-pub fn pairs(map: &BTreeMap<String, impl Display>, between: char) -> Vec<String> {
-    let pair = |(key, value)| format!("{key}{between}{value}");
-    map.iter().map(pair).collect()
+/// Formats each entry as its key, the separator and its value.
+pub fn pairs(map: &BTreeMap<String, impl Display>, separator: char) -> Vec<String> {
+    map.iter()
+        .map(|(key, value)| format!("{key}{separator}{value}"))
+        .collect()
+}
+
+/// The map with each value as text.
+pub fn as_text(map: &BTreeMap<String, impl Display>) -> BTreeMap<&String, String> {
+    map.iter()
+        .map(|(key, value)| (key, value.to_string()))
+        .collect()
+}
+
+pub fn taint_json(taint: &Taint) -> Value {
+    json!({"key": taint.key, "value": taint.value, "effect": taint.effect.name()})
 }
 
 pub fn taints(spec: &NodeSpec) -> Vec<String> {
@@ -142,7 +172,7 @@ pub fn taints(spec: &NodeSpec) -> Vec<String> {
         .collect()
 }
 
-/// The providerID that the group expects, complete but for [`OWN_ID`].
+/// The providerID that the group expects, complete except for [`OWN_ID`].
 pub fn provider_id(subject: &Subject<'_>) -> String {
     let form = &subject.group.provider_id;
     form.replace("{location}", &subject.offer.location.name)

@@ -1,4 +1,6 @@
-//! Checks the keys of a group that give its user data.
+//! Reads and checks the config keys that give a group its user data.
+//!
+//! The doc comments of the fields are the text of the config reference.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -41,92 +43,133 @@ pub struct UserDataFile {
     talos: Option<TalosFile>,
 }
 
-/// `group` is complete but for its user data. `dialect` is unknown after a fault in its cloud.
+/// Reads the group's user data. After an error it returns the default, which is empty.
+///
+/// `group` is complete except for its user data. `dialect` is `None` if the group's cloud has an
+/// error in its config.
 pub fn read(
     file: &UserDataFile,
     group: &Group,
     dialect: Option<&Dialect>,
     at: &Place<'_>,
 ) -> UserData {
-    let Some(key) = chosen_key(at) else {
-        return UserData::default();
-    };
-    let (here, spent_before) = (at.key(key), at.spent());
-    let user_data = if let Some(text) = &file.user_data {
-        Some(Source::Plain(text.as_bytes().into()))
-    } else if let Some(path) = &file.user_data_file {
-        here.read_bytes(path)
-            .map(|bytes| Source::Plain(bytes.into()))
-    } else if let Some(section) = &file.join {
-        join::read(section, group, dialect, at).map(Source::Join)
-    } else if let Some(section) = &file.talos {
-        talos::read(section, group, at).map(Source::Talos)
-    } else {
-        let from_file = || here.read_text(file.user_data_template_file.as_ref()?);
-        let source = file.user_data_template.clone().or_else(from_file);
-        template(source, &file.template_secrets, group, at)
-    };
-    let Some(user_data) = user_data else {
-        return UserData::default();
-    };
-    if user_data.is_rendered() {
-        // Each member renders it, with all the files that it has read.
-        let per_member = at.spent() - spent_before;
-        if here.charge(per_member * group.pairs.len().max(1)).is_none() {
-            return UserData::default();
-        }
-        if here.check(sample::largest(&user_data, group)).is_none() {
-            return UserData::default();
-        }
+    match read_checked(file, group, dialect, at) {
+        Some(source) => UserData(Arc::new(source)),
+        None => UserData::default(),
     }
-    if matches!(user_data, Source::Plain(_) | Source::Template(_))
-        && let Some(slip) = lint::slip(&user_data.sample(group))
-    {
-        here.warn(slip);
-    }
-    UserData(Arc::new(user_data))
 }
 
+fn read_checked(
+    file: &UserDataFile,
+    group: &Group,
+    dialect: Option<&Dialect>,
+    group_at: &Place<'_>,
+) -> Option<Source> {
+    let at = group_at.key(chosen_key(group_at)?);
+    let spent_before = at.spent();
+    let source = read_source(file, group, dialect, group_at, &at)?;
+
+    if source.is_rendered() {
+        // Each member renders the source with all its files, so their size counts once per member.
+        let bytes_per_member = at.spent() - spent_before;
+        at.charge(bytes_per_member * group.pairs.len().max(1))?;
+
+        if let Err(error) = sample::largest(&source, group) {
+            at.fault(error.to_string());
+            return None;
+        }
+    }
+
+    let is_written_by_user = matches!(source, Source::Plain(_) | Source::Template(_));
+    if is_written_by_user && let Some(mistake) = lint::find_mistake(&source.sample(group)) {
+        at.warn(mistake.to_string());
+    }
+    Some(source)
+}
+
+/// `at` is the place of the one key that gives the user data.
+fn read_source(
+    file: &UserDataFile,
+    group: &Group,
+    dialect: Option<&Dialect>,
+    group_at: &Place<'_>,
+    at: &Place<'_>,
+) -> Option<Source> {
+    if let Some(text) = &file.user_data {
+        return Some(Source::Plain(text.as_bytes().into()));
+    }
+    if let Some(path) = &file.user_data_file {
+        return Some(Source::Plain(at.read_bytes(path)?.into()));
+    }
+    if let Some(section) = &file.join {
+        return join::read(section, group, dialect, group_at).map(Source::Join);
+    }
+    if let Some(section) = &file.talos {
+        return talos::read(section, group, group_at).map(Source::Talos);
+    }
+
+    let text = match (&file.user_data_template, &file.user_data_template_file) {
+        (Some(text), _) => Some(text.clone()),
+        (None, Some(path)) => at.read_text(path),
+        (None, None) => None,
+    };
+    read_template(text, &file.template_secrets, group, group_at).map(Source::Template)
+}
+
+/// The one key of [`USER_DATA_KEYS`] that the group sets. None or several are an error.
 fn chosen_key(at: &Place<'_>) -> Option<&'static str> {
     let mut written = USER_DATA_KEYS
         .into_iter()
         .filter(|key| at.key(key).is_written());
-    match (written.next(), written.next()) {
-        (Some(key), None) => return Some(key),
-        (Some(first), Some(second)) => at
-            .key(second)
-            .fault(format!("`{first}` is set too; keep one of the two")),
-        _ if USER_DATA_KEYS.iter().any(|key| at.key(key).is_explained()) => {}
-        _ => at.key("userData").missing(format!(
-            "missing; add one of: {}",
-            USER_DATA_KEYS.join(", ")
-        )),
+
+    let Some(first) = written.next() else {
+        let is_explained = USER_DATA_KEYS.iter().any(|key| at.key(key).is_explained());
+        if !is_explained {
+            let keys = USER_DATA_KEYS.join(", ");
+            at.key("userData")
+                .missing(format!("missing; add one of: {keys}"));
+        }
+        return None;
+    };
+
+    if let Some(second) = written.next() {
+        at.key(second)
+            .fault(format!("`{first}` is set too; keep one of the two"));
+        return None;
     }
-    None
+    Some(first)
 }
 
-fn template(
-    source: Option<String>,
+/// `text` is `None` if the template could not be read. Its secrets are checked even then.
+fn read_template(
+    text: Option<String>,
     secret_files: &BTreeMap<String, String>,
     group: &Group,
     at: &Place<'_>,
-) -> Option<Source> {
-    let secret = |(name, path): (&String, &String)| {
-        let secret = at.key("templateSecrets").key(name).read_secret(path);
-        let stand_in = || at.excuse(path).then(|| "secret".into());
-        Some((name.clone(), secret.or_else(stand_in)?))
-    };
-    // Each file is read, so that each fault is reported.
-    let secrets: Vec<_> = secret_files.iter().map(secret).collect();
-    let source = source?.replace("\r\n", "\n");
+) -> Option<Template> {
+    // Every file is read, even after an error, so that all errors are reported together.
+    let mut secrets = BTreeMap::new();
+    for (name, path) in secret_files {
+        if let Some(secret) = at.key("templateSecrets").key(name).read_secret(path) {
+            secrets.insert(name.clone(), secret);
+        } else if at.excuse(path) {
+            // This command works without the real secrets, so a placeholder will do.
+            secrets.insert(name.clone(), "secret".into());
+        }
+    }
+
+    let source = text?.replace("\r\n", "\n");
     if source.contains("kubeletFlags") {
         for key in node::unsettable_labels(&group.node) {
             at.key("labels").key(key).warn(
-                "a kubelet may not set this label on itself, so `kubeletFlags` leaves it out; \
-                 see that something else sets it",
+                "a kubelet may not set this label on its own Node, so `kubeletFlags` leaves it \
+                 out; make sure that something else sets it",
             );
         }
     }
-    let secrets = secrets.into_iter().collect::<Option<_>>()?;
-    Some(Source::Template(Template { source, secrets }))
+
+    if secrets.len() < secret_files.len() {
+        return None;
+    }
+    Some(Template { source, secrets })
 }

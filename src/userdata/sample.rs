@@ -1,14 +1,13 @@
-//! Tries a group's user data before any cloud has been asked, on made-up machines.
+//! Renders a group's user data for made-up machines, to check it before any cloud has been queried.
 //!
-//! Whatever a cloud will supply is as long here as it can be there.
+//! Each value that a cloud will supply has its greatest possible length here, so that real user
+//! data is never larger than the sample.
 
 use std::sync::Arc;
 
-use super::Source;
 use super::join::MAX_CLUSTER_HASHES;
-use crate::model::{
-    Arch, Gpu, Group, JoinCredentials, Named, Offer, Shape, Subject, UserDataSource,
-};
+use super::{RenderError, Source};
+use crate::model::{Arch, Gpu, Group, JoinCredentials, Named, Offer, Shape, Subject};
 
 /// The limit of host names and label values.
 const LABEL_CHARS: usize = 63;
@@ -20,48 +19,71 @@ const WELL_KNOWN_LABELS: [&str; 3] = [
     "topology.kubernetes.io/region",
     "topology.kubernetes.io/zone",
 ];
-/// More than any cloud sets beside those.
+/// No cloud sets this many labels beside the well-known ones.
 const OTHER_LABELS: usize = 8;
 
-/// The largest user data of any member, or why a member can have none.
-pub fn largest(user_data: &Source, group: &Group) -> Result<Arc<[u8]>, String> {
+/// The largest user data of any member, or the reason why some member can have none.
+pub fn largest(source: &Source, group: &Group) -> Result<Arc<[u8]>, RenderError> {
+    // The config may give a short id where the user data gets a long name. A template may reject
+    // these made-up names, so a failure with them does not count.
+    let long_name = "x".repeat(CLOUD_NAME_CHARS);
+    let mut largest = largest_of_member(source, group, &long_name, &long_name).unwrap_or_default();
+
+    let mut members = Vec::new();
+    for pair in &group.pairs {
+        members.push((&pair.machine_type, &pair.location));
+    }
+    // The types that meet a group's requirements are not known yet, so any type has to work.
+    if let Some(requirements) = &group.requirements {
+        for location in &requirements.locations {
+            members.push((&long_name, location));
+        }
+    }
+
+    for (machine_type, location) in members {
+        let bytes = largest_of_member(source, group, machine_type, location)?;
+        if bytes.len() >= largest.len() {
+            largest = bytes;
+        }
+    }
+    Ok(largest)
+}
+
+/// Tries each architecture with and without a GPU.
+///
+/// It fails only if all of these fail, because a template need not handle an architecture that the
+/// type does not have.
+fn largest_of_member(
+    source: &Source,
+    group: &Group,
+    machine_type: &str,
+    location: &str,
+) -> Result<Arc<[u8]>, RenderError> {
     let name = "x".repeat(LABEL_CHARS);
     let credentials = JoinCredentials {
         token: "sample.0123456789abcdef".into(),
         ca_cert_hashes: vec![format!("sha256:{}", "0".repeat(64)); MAX_CLUSTER_HASHES],
     };
     let render = |offer: Offer| {
-        user_data.bytes(&Subject {
+        source.render(&Subject {
             name: &name,
             group,
             offer: &offer,
             credentials: Some(&credentials),
         })
     };
-    // A template need not cater for an architecture that the type does not have.
-    let better = |a: Result<Arc<[u8]>, String>, b: Result<Arc<[u8]>, String>| match (&a, &b) {
-        (Ok(a), Ok(larger)) if larger.len() > a.len() => b,
-        (Err(_), Ok(_)) => b,
-        _ => a,
-    };
-    let of_member = |machine_type: &str, location: &str| {
-        let [first, others @ ..] = offers(machine_type, location).map(render);
-        others.into_iter().fold(first, better)
-    };
 
-    // The config may give an id where the user data gets a name.
-    let long = "x".repeat(CLOUD_NAME_CHARS);
-    let mut largest = of_member(&long, &long).unwrap_or_default();
-    for pair in &group.pairs {
-        let bytes = of_member(&pair.machine_type, &pair.location)?;
-        largest = std::cmp::max_by_key(largest, bytes, |bytes| bytes.len());
+    let [mut largest, others @ ..] = offers(machine_type, location).map(render);
+    for bytes in others.into_iter().flatten() {
+        let is_larger = match &largest {
+            Ok(largest) => bytes.len() > largest.len(),
+            Err(_) => true,
+        };
+        if is_larger {
+            largest = Ok(bytes);
+        }
     }
-    // The types are not known yet, so it has to work for any.
-    for location in group.requirements.iter().flat_map(|it| &it.locations) {
-        let bytes = of_member(&long, location)?;
-        largest = std::cmp::max_by_key(largest, bytes, |bytes| bytes.len());
-    }
-    Ok(largest)
+    largest
 }
 
 fn offers(machine_type: &str, location: &str) -> [Offer; 4] {
@@ -71,12 +93,14 @@ fn offers(machine_type: &str, location: &str) -> [Offer; 4] {
         .map(String::from)
         .into_iter()
         .chain(others);
+
     let base = Offer {
         machine_type: Named::new(machine_type, machine_type),
         location: Named::new(location, location),
         labels: keys.map(|key| (key, value())).collect(),
         ..Offer::default()
     };
+
     let offer = |arch, has_gpu: bool| Offer {
         shape: Some(Shape {
             arch,
@@ -88,6 +112,7 @@ fn offers(machine_type: &str, location: &str) -> [Offer; 4] {
         }),
         ..base.clone()
     };
+
     [
         offer(Arch::Amd64, false),
         offer(Arch::Amd64, true),

@@ -5,6 +5,7 @@
 //! [`format`] wraps them for the image.
 
 mod agent;
+mod extra_files;
 mod file;
 mod format;
 mod network;
@@ -14,7 +15,7 @@ mod script;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::fingerprint::Fingerprint;
-use super::{Subject, mask};
+use super::{RenderError, Subject, mask};
 use crate::model::{Distribution, Group, Inherited, JoinNeeds, NodeIp, Offer, Text};
 use file::Format;
 pub use file::JoinFile;
@@ -42,7 +43,7 @@ pub struct Join {
     afterburn_provider: Option<&'static str>,
     config_drive: bool,
     network: Network,
-    /// The user's own.
+    /// The user's own files.
     files: Vec<File>,
     pre_commands: Vec<String>,
     post_commands: Vec<String>,
@@ -57,8 +58,8 @@ struct File {
     secret: bool,
 }
 
-/// What the machine and the cluster know each other by.
-struct Trust<'a> {
+/// The token that authenticates the machine, and the CA hashes with which it verifies the cluster.
+struct Credentials<'a> {
     token: String,
     ca_cert_hashes: &'a [String],
 }
@@ -92,35 +93,41 @@ impl Join {
         }
     }
 
-    pub(super) fn render(&self, subject: &Subject<'_>) -> Result<String, String> {
+    pub(super) fn render(&self, subject: &Subject<'_>) -> Result<String, RenderError> {
+        let credentials = self.credentials(subject)?;
+
         let mut files = self.user_files();
-        files.extend(self.own_files(subject, &self.trust(subject)?)?);
+        files.extend(self.own_files(subject, &credentials)?);
         Ok(self.wrap(&files))
     }
 
-    pub(super) fn preview(&self, subject: &Subject<'_>) -> Result<String, String> {
+    pub(super) fn preview(&self, subject: &Subject<'_>) -> Result<String, RenderError> {
         let from_cluster = ["<from the cluster>".to_owned()];
-        let trust = Trust {
+        let credentials = Credentials {
             token: mask::HIDDEN.to_owned(),
             ca_cert_hashes: self.hashes_or(&from_cluster),
         };
+
         let mut files = self.user_files();
         for file in &mut files {
-            file.content = match file.secret {
-                true => mask::HIDDEN.into(),
-                false => mask::show(&file.content).into(),
+            file.content = if file.secret {
+                mask::HIDDEN.into()
+            } else {
+                mask::show(&file.content).into()
             };
         }
-        files.extend(self.own_files(subject, &trust)?);
+
+        files.extend(self.own_files(subject, &credentials)?);
         Ok(self.wrap(&files))
     }
 
     pub(super) fn fingerprint(&self, group: &Group, offer: &Offer) -> Text {
-        let mut print = Fingerprint::new();
-        print.add("distribution", [self.distribution.name()]);
-        print.add("endpoint", [&self.endpoint]);
-        print.add("caCertHash", &self.ca_cert_hashes);
-        print.add("release", &self.release);
+        let mut fingerprint = Fingerprint::new();
+        fingerprint.add("distribution", [self.distribution.name()]);
+        fingerprint.add("endpoint", [&self.endpoint]);
+        fingerprint.add("caCertHash", &self.ca_cert_hashes);
+        fingerprint.add("release", &self.release);
+
         for (switch, is_on) in [
             ("ignition", self.format == Format::Ignition),
             ("perMachineToken", self.token.is_none()),
@@ -128,25 +135,29 @@ impl Join {
             ("cloudControllerManager", self.controller_manager),
             ("configDrive", self.config_drive),
         ] {
-            print.add("switch", is_on.then_some(switch));
+            if is_on {
+                fingerprint.add("switch", [switch]);
+            }
         }
         if !self.controller_manager {
-            print.add("providerID", [&group.provider_id]);
+            fingerprint.add("providerID", [&group.provider_id]);
         }
-        self.network.add_to(&mut print);
+        self.network.add_to(&mut fingerprint);
+
         for file in &self.files {
-            print.add("file", [format!("{:o} {}", file.mode, file.path)]);
+            fingerprint.add("file", [format!("{:o} {}", file.mode, file.path)]);
             if !file.secret {
-                print.add_content("content", &file.content);
+                fingerprint.add_content("content", &file.content);
             }
         }
         for (setting, commands) in [("pre", &self.pre_commands), ("post", &self.post_commands)] {
             for command in commands {
-                print.add_content(setting, command.as_bytes());
+                fingerprint.add_content(setting, command.as_bytes());
             }
         }
-        print.add_node(group, offer);
-        print.finish()
+
+        fingerprint.add_node(group, offer);
+        fingerprint.finish()
     }
 
     fn user_files(&self) -> Vec<File> {
@@ -156,50 +167,52 @@ impl Join {
         files
     }
 
-    fn own_files(&self, subject: &Subject<'_>, trust: &Trust<'_>) -> Result<Vec<File>, String> {
-        let mut files = vec![agent::config(self, subject, trust)?];
+    fn own_files(
+        &self,
+        subject: &Subject<'_>,
+        credentials: &Credentials<'_>,
+    ) -> Result<Vec<File>, RenderError> {
+        let mut files = vec![agent::config(self, subject, credentials)?];
         files.extend(script::files(self, subject.group)?);
         files.extend(self.network.files());
         Ok(files)
     }
 
+    /// The configured CA hashes, or those from the cluster if the config leaves them to davit.
     fn hashes_or<'a>(&'a self, from_cluster: &'a [String]) -> &'a [String] {
-        match self.ca_cert_hashes.is_empty() && !self.skip_ca_verification {
-            true => from_cluster
-                .get(..MAX_CLUSTER_HASHES)
-                .unwrap_or(from_cluster),
-            false => &self.ca_cert_hashes,
+        if !self.ca_cert_hashes.is_empty() || self.skip_ca_verification {
+            return &self.ca_cert_hashes;
         }
+        from_cluster
+            .get(..MAX_CLUSTER_HASHES)
+            .unwrap_or(from_cluster)
     }
 
-    fn trust<'a>(&'a self, subject: &Subject<'a>) -> Result<Trust<'a>, String> {
+    fn credentials<'a>(&'a self, subject: &Subject<'a>) -> Result<Credentials<'a>, RenderError> {
         if let Some(token) = &self.token {
-            return Ok(Trust {
+            return Ok(Credentials {
                 token: token.expose_secret().to_owned(),
                 ca_cert_hashes: &self.ca_cert_hashes,
             });
         }
-        let credentials = subject.credentials.ok_or(
-            "no token was made for the machine; `join.perMachineToken` needs the Kubernetes API",
-        )?;
-        let token = credentials.token.expose_secret();
-        let ca_cert_hashes = self.hashes_or(&credentials.ca_cert_hashes);
+
+        let per_machine = subject.credentials.ok_or(RenderError::NoToken)?;
+        let token = per_machine.token.expose_secret();
+        let ca_cert_hashes = self.hashes_or(&per_machine.ca_cert_hashes);
 
         if self.distribution != Distribution::Kubeadm {
             // Only in this form does the token let the agent verify the cluster.
-            let hash = ca_cert_hashes.first().ok_or(
-                "the cluster's CA was not found; check the ConfigMap kube-root-ca.crt in kube-public",
-            )?;
-            return Ok(Trust {
+            let hash = ca_cert_hashes.first().ok_or(RenderError::NoCaForAgent)?;
+            return Ok(Credentials {
                 token: format!("K10{}::{token}", hash.trim_start_matches("sha256:")),
                 ca_cert_hashes,
             });
         }
 
         if ca_cert_hashes.is_empty() && !self.skip_ca_verification {
-            return Err("the cluster's CA was not found; set `join.caCertHash`".to_owned());
+            return Err(RenderError::NoCaForKubeadm);
         }
-        Ok(Trust {
+        Ok(Credentials {
             token: token.to_owned(),
             ca_cert_hashes,
         })

@@ -1,22 +1,22 @@
-//! Checks a group's `join` section for meaning.
+//! Reads a group's `join` section, and checks that a machine could join with it.
 
 use std::net::IpAddr;
 
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::file::{ExtraFile, JoinFile};
-use super::format::{JOIN_UNIT, NETWORK_UNIT, UNIT_DIRECTORY};
-use super::{Distribution, File, Format, Join, Network, agent, network, script};
+use super::file::JoinFile;
+use super::{Distribution, Format, Join, Network, extra_files};
 use crate::model::{Dialect, Group};
-use crate::settings::{Place, decode_text};
+use crate::settings::Place;
 use crate::userdata::node::check_labels;
 
 const PREINSTALLED: &str = "preinstalled";
 /// The first kubeadm that reads `kubeadm.k8s.io/v1beta4`.
 const OLDEST_KUBEADM: [u32; 2] = [1, 31];
 
-/// `group_at` is the group's place. A faulty part is left out, so that the rest is still checked.
+/// `group_at` is the group's place. An invalid value is left out, so that the rest is still
+/// checked.
 pub fn read(
     file: &JoinFile,
     group: &Group,
@@ -26,6 +26,7 @@ pub fn read(
     let at = group_at.key("join");
     let format = file.format.unwrap_or(Format::CloudInit);
     check_node(group, format, group_at);
+
     let Some(distribution) = file.distribution else {
         at.key("distribution")
             .missing("missing; write one of kubeadm, k3s, rke2");
@@ -35,6 +36,7 @@ pub fn read(
     if distribution == Distribution::Kubeadm {
         check_version(group, &group_at.key("kubernetesVersion"));
     }
+
     Some(Join {
         distribution,
         format,
@@ -48,7 +50,7 @@ pub fn read(
         afterburn_provider: read_afterburn_provider(file, format, dialect, &at.key("configDrive")),
         config_drive: file.config_drive,
         network: Network::read(file, &at),
-        files: read_files(&file.files, distribution, format, &at.key("files")),
+        files: extra_files::read(&file.files, distribution, format, &at.key("files")),
         pre_commands: file.pre_commands.clone(),
         post_commands: file.post_commands.clone(),
     })
@@ -58,7 +60,7 @@ fn check_node(group: &Group, format: Format, at: &Place<'_>) {
     check_labels(&group.node, "join", at);
     if let Some(directory) = &group.node.kubelet.volume_plugin_dir {
         let at = at.key("kubelet").key("volumePluginDir");
-        at.check(check_writable(directory, format));
+        extra_files::check_writable(directory, format, &at);
     }
 }
 
@@ -70,8 +72,9 @@ fn read_afterburn_provider(
 ) -> Option<&'static str> {
     let providers = dialect?.afterburn_providers;
     if file.config_drive && (providers.is_none() || format != Format::Ignition) {
-        at.warn("it only matters to Ignition on CloudStack; remove it");
+        at.warn("this key has an effect only with `format: ignition` on CloudStack; remove it");
     }
+
     let (by_network, by_drive) = providers?;
     Some(if file.config_drive {
         by_drive
@@ -80,34 +83,39 @@ fn read_afterburn_provider(
     })
 }
 
-fn check_writable(path: &str, format: Format) -> Result<(), String> {
-    if format == Format::Ignition && path.starts_with("/usr/") {
-        return Err("/usr is read-only where Ignition runs; use /etc, /opt or /var".to_owned());
-    }
-    Ok(())
-}
-
 fn check_keys_apply(file: &JoinFile, distribution: Distribution, at: &Place<'_>) {
-    let foreign: &[(&str, bool)] = match distribution {
-        Distribution::Kubeadm => &[("release", file.release.is_some())],
-        Distribution::K3s | Distribution::Rke2 => &[
-            ("caCertHash", !file.ca_cert_hash.to_vec().is_empty()),
-            ("unsafeSkipCaVerification", file.unsafe_skip_ca_verification),
-        ],
-    };
-    for (key, _) in foreign.iter().filter(|(_, is_set)| *is_set) {
+    let reject = |key: &str| {
         let name = distribution.name();
         at.key(key)
             .fault(format!("it does not apply to {name}; remove it"));
+    };
+
+    match distribution {
+        Distribution::Kubeadm => {
+            if file.release.is_some() {
+                reject("release");
+            }
+        }
+        Distribution::K3s | Distribution::Rke2 => {
+            if !file.ca_cert_hash.to_vec().is_empty() {
+                reject("caCertHash");
+            }
+            if file.unsafe_skip_ca_verification {
+                reject("unsafeSkipCaVerification");
+            }
+        }
     }
 }
 
 fn check_version(group: &Group, at: &Place<'_>) {
-    let parts = group
-        .kubernetes_version
-        .iter()
-        .flat_map(|version| version.split('.'));
-    let numbers: Vec<u32> = parts.map_while(|part| part.parse().ok()).collect();
+    let Some(version) = &group.kubernetes_version else {
+        return;
+    };
+
+    let numbers: Vec<u32> = version
+        .split('.')
+        .map_while(|part| part.parse().ok())
+        .collect();
     if numbers.len() >= 2 && numbers.as_slice() < OLDEST_KUBEADM.as_slice() {
         at.fault("`join` needs kubeadm 1.31 or later; use `userDataTemplate` for an older one");
     }
@@ -122,26 +130,39 @@ fn read_endpoint(file: &JoinFile, distribution: Distribution, at: &Place<'_>) ->
         ));
         return None;
     };
+
+    let Some(endpoint) = parse_endpoint(text, usual_port) else {
+        // The text is not quoted back, because it could be a whole join command with its token.
+        at.fault(format!("this is not a host and port; write one {example}"));
+        return None;
+    };
+
+    warn_of_wrong_endpoint(&endpoint, file, distribution, at);
+    Some(endpoint)
+}
+
+/// Turns a host, a `host:port` or an HTTPS URL into `host:port`.
+fn parse_endpoint(text: &str, usual_port: u16) -> Option<String> {
     let (address, default_port) = match text.strip_prefix("https://") {
         Some(address) => (address.trim_end_matches('/'), 443),
         None => (text, usual_port),
     };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-.:[]".contains(c);
-    // Under a scheme with no default port, 443 is kept like any other.
-    let url = Url::parse(&format!("tcp://{address}")).ok();
-    let url = url.filter(|url| address.chars().all(is_plain) && url.port() != Some(0));
-    let endpoint = url.and_then(|url| {
-        let (host, port) = (url.host_str()?, url.port().unwrap_or(default_port));
-        Some(format!("{host}:{port}"))
-    });
-    // The text is not quoted back, as it could be a whole join command.
-    let remedy = format!("this is not a host and port; write one {example}");
-    let endpoint = at.check(endpoint.ok_or(remedy))?;
-    warn_of_wrong_endpoint(&endpoint, file, distribution, at);
-    Some(endpoint)
+    if !address.chars().all(is_plain) {
+        return None;
+    }
+
+    // `Url` drops a port that is its scheme's default. `tcp` has no default, so 443 is kept.
+    let url = Url::parse(&format!("tcp://{address}")).ok()?;
+    let host = url.host_str()?;
+    let port = url.port().unwrap_or(default_port);
+    if port == 0 {
+        return None;
+    }
+    Some(format!("{host}:{port}"))
 }
 
-/// These are no errors, since a load balancer or a proxy on the machine can make either work.
+/// These are only warnings, because a load balancer or a proxy on the machine can make either work.
 fn warn_of_wrong_endpoint(
     endpoint: &str,
     file: &JoinFile,
@@ -169,53 +190,58 @@ fn warn_of_wrong_endpoint(
     }
 }
 
+/// Returns `None` if each machine gets its own token, and an empty placeholder after an error.
 fn read_token(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Option<SecretString> {
     if file.per_machine_token {
         if file.token_file.is_some() {
-            at.warn("it is not read, since `perMachineToken` is on; remove it");
+            at.warn("the file is not read, because `perMachineToken` is on; remove this key");
         }
         return None;
     }
+
     let Some(path) = &file.token_file else {
         at.missing(
             "missing; set `perMachineToken: true`, or name a file that holds the join token",
         );
         return Some(SecretString::default());
     };
-    let token = at.read_secret(path);
-    const REMEDY: &str = "set `perMachineToken: true` in its place";
-    match (
-        distribution,
-        token.as_ref().map(ExposeSecret::expose_secret),
-    ) {
-        (Distribution::Kubeadm, Some(token)) if !is_bootstrap_token(token) => at.fault(format!(
-            "{path} does not hold a kubeadm token; put the output of `kubeadm token create` in it"
-        )),
-        (Distribution::K3s | Distribution::Rke2, Some(token)) if !token.starts_with("K10") => {
-            at.warn(format!(
-                "a short token does not let nodes verify the cluster; {REMEDY}"
+    let Some(token) = at.read_secret(path) else {
+        return Some(SecretString::default());
+    };
+
+    check_token(token.expose_secret(), path, distribution, at);
+    Some(token)
+}
+
+fn check_token(token: &str, path: &str, distribution: Distribution, at: &Place<'_>) {
+    const REMEDY: &str = "set `perMachineToken: true` instead";
+
+    if distribution == Distribution::Kubeadm {
+        if !is_bootstrap_token(token) {
+            at.fault(format!(
+                "{path} does not hold a kubeadm token; put the output of `kubeadm token create` \
+                 in it"
             ));
         }
-        (Distribution::K3s | Distribution::Rke2, Some(token)) if token.contains("::server:") => {
-            at.warn(format!(
-                "this is the servers' own token, with which any pod that reads a node's metadata \
-                 can take over the cluster; {REMEDY}"
-            ));
-        }
-        _ => {}
+    } else if !token.starts_with("K10") {
+        at.warn(format!(
+            "a short token does not let nodes verify the cluster; {REMEDY}"
+        ));
+    } else if token.contains("::server:") {
+        at.warn(format!(
+            "this is the servers' own token, so any pod that reads a node's metadata can take \
+             over the cluster; {REMEDY}"
+        ));
     }
-    Some(token.unwrap_or_default())
 }
 
 fn is_bootstrap_token(token: &str) -> bool {
-    let is_part = |part: &str, length| {
-        part.len() == length
-            && part
-                .bytes()
-                .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())
+    let Some((id, secret)) = token.split_once('.') else {
+        return false;
     };
-    let parts = token.split_once('.');
-    parts.is_some_and(|(id, secret)| is_part(id, 6) && is_part(secret, 16))
+
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    id.len() == 6 && secret.len() == 16 && id.chars().chain(secret.chars()).all(is_allowed)
 }
 
 fn read_hashes(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Vec<String> {
@@ -223,25 +249,34 @@ fn read_hashes(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> V
     if distribution != Distribution::Kubeadm {
         return Vec::new();
     }
+
     let hashes = file.ca_cert_hash.to_vec();
-    match (hashes.is_empty(), file.unsafe_skip_ca_verification) {
-        (true, false) if !file.per_machine_token => at.missing(format!(
-            "missing; add the hash by which nodes know the cluster. {SOURCE}"
-        )),
-        (false, true) => at.fault("`unsafeSkipCaVerification` is set too; keep one of the two"),
-        (true, true) => at.warn("without a hash, whoever has the token can pose as the cluster"),
-        _ => {}
+    if file.unsafe_skip_ca_verification {
+        if hashes.is_empty() {
+            at.warn(
+                "without a CA hash, anyone who has the token can pose as the cluster; set \
+                 `caCertHash` instead of `unsafeSkipCaVerification`",
+            );
+        } else {
+            at.fault("`unsafeSkipCaVerification` is set too; keep one of the two");
+        }
+    } else if hashes.is_empty() && !file.per_machine_token {
+        at.missing(format!(
+            "missing; add the CA hash with which nodes verify the cluster. {SOURCE}"
+        ));
     }
-    let normalise = |(index, hash): (usize, &String)| {
+
+    let mut normalised = Vec::new();
+    for (index, hash) in hashes.iter().enumerate() {
         let hash = hash.to_ascii_lowercase();
         let hex = hash.strip_prefix("sha256:").unwrap_or(&hash);
-        if hex.len() != 64 || !hex.bytes().all(|b| b.is_ascii_hexdigit()) {
+        if hex.len() != 64 || !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             at.item(index)
                 .fault(format!("write `sha256:` and 64 hex digits; {SOURCE}"));
         }
-        format!("sha256:{hex}")
-    };
-    hashes.iter().enumerate().map(normalise).collect()
+        normalised.push(format!("sha256:{hex}"));
+    }
+    normalised
 }
 
 fn read_release(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> Option<String> {
@@ -253,88 +288,25 @@ fn read_release(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> 
     let remedy = format!(
         "write what the servers run, such as {example}, or `{PREINSTALLED}` if the image has it"
     );
+
+    let Some(release) = file.release.as_deref().map(str::trim) else {
+        at.missing(format!("missing; {remedy}"));
+        return None;
+    };
+    if release == PREINSTALLED {
+        return None;
+    }
+
     let suffix = format!("+{}", distribution.name());
-    match file.release.as_deref().map(str::trim) {
-        Some(PREINSTALLED) => {}
-        Some(release) if release.starts_with('v') && release.contains(&suffix) => {
-            if release.contains(['{', '}']) {
-                at.warn(format!(
-                    "only `image` takes {{version}} and {{minor}}, so no machine can install this \
-                     release; {remedy}"
-                ));
-            }
-            return Some(release.to_owned());
-        }
-        Some(other) => at.fault(format!("{other:?} is not a release; {remedy}")),
-        None => at.missing(format!("missing; {remedy}")),
+    if !release.starts_with('v') || !release.contains(&suffix) {
+        at.fault(format!("{release:?} is not a release; {remedy}"));
+        return None;
     }
-    None
-}
-
-fn read_files(
-    extras: &[ExtraFile],
-    distribution: Distribution,
-    format: Format,
-    at: &Place<'_>,
-) -> Vec<File> {
-    let mut files: Vec<File> = Vec::new();
-    for (index, extra) in extras.iter().enumerate() {
-        let at = at.item(index);
-        let (path, secret) = (extra.path.clone(), extra.secret.unwrap_or(false));
-        at.key("path").check(check_path(&path, distribution));
-        at.key("path").check(check_writable(&path, format));
-        if files.iter().any(|earlier| earlier.path == path) {
-            at.key("path")
-                .fault("an earlier file has the same path; keep one");
-        }
-        let mode = extra.mode.as_deref();
-        let mode = mode.and_then(|mode| at.key("mode").check(parse_mode(mode)));
-        files.push(File {
-            path,
-            mode: mode.unwrap_or(if secret { 0o600 } else { 0o644 }),
-            content: read_content(extra, &at).unwrap_or_default(),
-            secret,
-        });
+    if release.contains(['{', '}']) {
+        at.warn(format!(
+            "davit fills in {{version}} and {{minor}} only in `image`, so no machine can install \
+             this release; {remedy}"
+        ));
     }
-    files
-}
-
-fn check_path(path: &str, distribution: Distribution) -> Result<(), String> {
-    let is_name = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(char::is_control);
-    if !path
-        .strip_prefix('/')
-        .is_some_and(|rest| rest.split('/').all(is_name))
-    {
-        return Err("write an absolute path to a file, without `.`, `..` or `//`".to_owned());
-    }
-    let units = [JOIN_UNIT, NETWORK_UNIT].map(|unit| format!("{UNIT_DIRECTORY}/{unit}"));
-    let config = agent::config_path(distribution);
-    if std::path::Path::new(path).starts_with(script::DIRECTORY)
-        || [script::HUGE_PAGES, network::RESOLVERS, &config].contains(&path)
-        || units.iter().any(|unit| unit == path)
-    {
-        return Err("davit writes there itself; choose another path".to_owned());
-    }
-    Ok(())
-}
-
-fn parse_mode(text: &str) -> Result<u32, String> {
-    let mode = u32::from_str_radix(text.trim_start_matches("0o"), 8).ok();
-    mode.filter(|mode| *mode <= 0o777)
-        .ok_or_else(|| format!("{text:?} is not a mode; write one in octal, such as 0644"))
-}
-
-fn read_content(extra: &ExtraFile, at: &Place<'_>) -> Option<Vec<u8>> {
-    match (&extra.content, &extra.content_file) {
-        (Some(text), None) => Some(text.clone().into_bytes()),
-        (None, Some(path)) => {
-            let bytes = at.key("contentFile").read_bytes(path)?;
-            // A script saved on Windows would not start. What is not text stays as it is.
-            Some(decode_text(&bytes).map_or(bytes, |text| text.replace("\r\n", "\n").into()))
-        }
-        _ => {
-            at.missing("give exactly one of `content` and `contentFile`");
-            None
-        }
-    }
+    Some(release.to_owned())
 }

@@ -1,4 +1,6 @@
-//! What a worker.yaml makes of a Node, which the template has to show too.
+//! Reads the labels, taints and kubelet settings that a worker.yaml gives each Node.
+//!
+//! The autoscaler's template for the group has to show them too.
 
 use std::collections::BTreeMap;
 
@@ -24,9 +26,10 @@ pub fn of(worker: &Worker) -> Inherited {
 fn flags_of(worker: &Worker) -> BTreeMap<&str, String> {
     let mut flags = BTreeMap::new();
     for (name, value) in worker.kubelet_flags().as_object().into_iter().flatten() {
-        let values = value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice);
+        let values = match value {
+            Value::Array(values) => values.as_slice(),
+            single => std::slice::from_ref(single),
+        };
         let texts = Vec::from_iter(values.iter().map(text_of));
         flags.insert(name.as_str(), texts.join(","));
     }
@@ -47,12 +50,8 @@ fn kubelet(worker: &Worker, flags: &BTreeMap<&str, String>) -> Kubelet {
 
 fn labels(worker: &Worker, flags: &BTreeMap<&str, String>) -> BTreeMap<String, String> {
     let mut labels = BTreeMap::new();
-    for pair in flags
-        .get("node-labels")
-        .into_iter()
-        .flat_map(|list| list.split(','))
-    {
-        if let Some((key, value)) = pair.split_once('=') {
+    if let Some(list) = flags.get("node-labels") {
+        for (key, value) in list.split(',').filter_map(|pair| pair.split_once('=')) {
             labels.insert(key.trim().to_owned(), value.trim().to_owned());
         }
     }
@@ -65,24 +64,27 @@ fn labels(worker: &Worker, flags: &BTreeMap<&str, String>) -> BTreeMap<String, S
 }
 
 fn taints(worker: &Worker, flags: &BTreeMap<&str, String>) -> Vec<Taint> {
-    let mut spelt = Vec::new();
+    let mut written = Vec::new();
 
     if let Some(list) = flags.get("register-with-taints") {
-        spelt.extend(list.split(',').map(str::to_owned));
+        written.extend(list.split(',').map(str::to_owned));
     } else {
         let configured = worker.kubelet_configuration()["registerWithTaints"].as_array();
         for taint in configured.into_iter().flatten() {
             let [key, value, effect] = ["key", "value", "effect"].map(|part| text_of(&taint[part]));
-            spelt.push(format!("{key}={value}:{effect}"));
+            written.push(format!("{key}={value}:{effect}"));
         }
     }
 
     for (key, setting) in worker.taints().as_object().into_iter().flatten() {
         let setting = text_of(setting);
         let (value, effect) = setting.rsplit_once(':').unwrap_or(("", &setting));
-        spelt.push(format!("{key}={value}:{effect}"));
+        written.push(format!("{key}={value}:{effect}"));
     }
-    spelt.iter().filter_map(|text| text.parse().ok()).collect()
+    written
+        .iter()
+        .filter_map(|text| text.parse().ok())
+        .collect()
 }
 
 fn text_of(value: &Value) -> String {

@@ -5,7 +5,7 @@ mod worker;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::fingerprint::Fingerprint;
 use super::{Subject, mask, node};
@@ -40,9 +40,15 @@ pub fn read(file: &TalosFile, group: &Group, group_at: &Place<'_>) -> Option<Tal
         at.missing("missing; name the worker.yaml that `talosctl gen config` wrote");
         return None;
     };
-    let worker = Worker::parse(&at.read_text(path)?);
-    let worker = at.check(worker.map_err(|why| format!("{path}: {why}")))?;
-    Some(Talos { worker, node_ip })
+    let text = at.read_text(path)?;
+
+    match Worker::parse(&text) {
+        Ok(worker) => Some(Talos { worker, node_ip }),
+        Err(error) => {
+            at.fault(format!("{path}: {error}"));
+            None
+        }
+    }
 }
 
 impl Talos {
@@ -56,8 +62,9 @@ impl Talos {
 
         if !self.node_ip.is_empty() {
             let ranges = self.node_ip.iter().flat_map(|choice| choice.ranges());
-            let choice = worker.node_ip_mut();
-            choice.insert("validSubnets".to_owned(), ranges.collect());
+            worker
+                .node_ip_mut()
+                .insert("validSubnets".to_owned(), ranges.collect());
         }
 
         let mut labels = node::Labels::new();
@@ -78,15 +85,15 @@ impl Talos {
     }
 
     pub(super) fn fingerprint(&self, group: &Group, offer: &Offer) -> Text {
-        let mut print = Fingerprint::new();
+        let mut fingerprint = Fingerprint::new();
         for document in self.worker.documents() {
             let mut document = document.clone();
             document.sort_all_objects();
-            print.add_content("talos", document.to_string().as_bytes());
+            fingerprint.add_content("talos", document.to_string().as_bytes());
         }
-        print.add("nodeIP", &self.node_ip);
-        print.add_node(group, offer);
-        print.finish()
+        fingerprint.add("nodeIP", &self.node_ip);
+        fingerprint.add_node(group, offer);
+        fingerprint.finish()
     }
 }
 
@@ -97,45 +104,28 @@ fn set_kubelet(worker: &mut Worker, spec: &NodeSpec) {
 
     let taints = spec.initial_taints();
     if !taints.is_empty() {
-        let taints = taints.iter().map(
-            |taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect.name()}),
-        );
-        worker.set_kubelet(
-            "registerWithTaints",
-            "register-with-taints",
-            taints.collect(),
-        );
+        let taints = taints.iter().map(node::taint_json).collect();
+        worker.set_kubelet("registerWithTaints", "register-with-taints", taints);
     }
+
     if let Some(count) = own.max_pods {
         worker.set_kubelet("maxPods", "max-pods", count.into());
     }
+
     if !own.kube_reserved.is_empty() {
-        worker.set_kubelet(
-            "kubeReserved",
-            "kube-reserved",
-            texts(&merged.kube_reserved),
-        );
+        let reserved = json!(node::as_text(&merged.kube_reserved));
+        worker.set_kubelet("kubeReserved", "kube-reserved", reserved);
     }
     if !own.system_reserved.is_empty() {
-        worker.set_kubelet(
-            "systemReserved",
-            "system-reserved",
-            texts(&merged.system_reserved),
-        );
+        let reserved = json!(node::as_text(&merged.system_reserved));
+        worker.set_kubelet("systemReserved", "system-reserved", reserved);
     }
     if !own.eviction_hard.is_empty() {
-        worker.set_kubelet(
-            "evictionHard",
-            "eviction-hard",
-            texts(&merged.eviction_hard),
-        );
+        let thresholds = json!(node::as_text(&merged.eviction_hard));
+        worker.set_kubelet("evictionHard", "eviction-hard", thresholds);
     }
+
     if let Some(directory) = own.volume_plugin_dir.as_deref() {
         worker.set_kubelet("volumePluginDir", "volume-plugin-dir", directory.into());
     }
-}
-
-fn texts<'a, T: ToString + 'a>(map: impl IntoIterator<Item = (&'a String, &'a T)>) -> Value {
-    let entries = map.into_iter();
-    entries.map(|(key, it)| (key, it.to_string())).collect()
 }

@@ -6,12 +6,13 @@
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::settings::{tree, yaml};
+use crate::settings::{Fault, tree, yaml};
 
-/// From Talos 1.12.
+/// The document for the host name, from Talos 1.12.
 const HOSTNAME: &str = "HostnameConfig";
-/// These two from Talos 1.14.
+/// The document for the kubelet, from Talos 1.14.
 const KUBELET: &str = "KubeletConfig";
+/// The document for the Node, from Talos 1.14.
 const NODE: &str = "KubeNodeConfig";
 /// The keys of `machine` that the node's document replaces, with their names there.
 const NODE_KEYS: [(&str, &str); 3] = [
@@ -19,6 +20,25 @@ const NODE_KEYS: [(&str, &str); 3] = [
     ("nodeAnnotations", "annotations"),
     ("nodeTaints", "taints"),
 ];
+
+/// Why a file is not a usable worker.yaml. No message quotes the file, which holds secrets.
+#[derive(Debug, thiserror::Error)]
+pub enum WorkerError {
+    #[error("{0}")]
+    InvalidYaml(Fault),
+
+    #[error("a value has a form that Talos does not use; remove any YAML tags")]
+    UnsupportedValue,
+
+    #[error("exactly one document must have `machine`; use worker.yaml")]
+    NotOneMachine,
+
+    #[error(
+        "`machine.type` is not `worker`, and a control plane's keys must not be in user data; use \
+         worker.yaml"
+    )]
+    NotAWorker,
+}
 
 #[derive(Clone)]
 pub struct Worker {
@@ -28,25 +48,24 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        // This parser bounds the file's size, and its errors quote none of the secrets in it.
-        tree::parse_all(text).map_err(|fault| fault.to_string())?;
+    pub fn parse(text: &str) -> Result<Self, WorkerError> {
+        // davit's own parser goes first, because it bounds the file's size and its errors quote
+        // none of the secrets in the file.
+        tree::parse_all(text).map_err(WorkerError::InvalidYaml)?;
+
         let options = serde_saphyr::options! {strict_booleans: true, legacy_octal_numbers: true};
-        let all: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
-            .map_err(|_| "a value has a form that Talos does not use; remove any YAML tags")?;
+        let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
+            .map_err(|_| WorkerError::UnsupportedValue)?;
 
         let is_main = |document: &Value| document["machine"].is_object();
-        let (main, others): (Vec<_>, _) = all.into_iter().partition(is_main);
+        let (main, others): (Vec<_>, _) = documents.into_iter().partition(is_main);
         let Ok([main]) = <[Value; 1]>::try_from(main) else {
-            return Err("exactly one document must have `machine`; use worker.yaml".to_owned());
+            return Err(WorkerError::NotOneMachine);
         };
         if main["machine"]["type"] != "worker" {
-            return Err(
-                "`machine.type` is not `worker`, and a control plane's keys must not be in \
-                        user data; use worker.yaml"
-                    .to_owned(),
-            );
+            return Err(WorkerError::NotAWorker);
         }
+
         Ok(Self { main, others })
     }
 
@@ -64,8 +83,10 @@ impl Worker {
     }
 
     pub fn kubelet_flags(&self) -> &Value {
-        let kubelet = self.document(KUBELET);
-        &kubelet.unwrap_or(&self.main["machine"]["kubelet"])["extraArgs"]
+        match self.document(KUBELET) {
+            Some(kubelet) => &kubelet["extraArgs"],
+            None => &self.main["machine"]["kubelet"]["extraArgs"],
+        }
     }
 
     pub fn kubelet_configuration(&self) -> &Value {
@@ -101,14 +122,15 @@ impl Worker {
     }
 
     pub fn node_ip_mut(&mut self) -> &mut Map<String, Value> {
-        // Beside the kubelet's document there can be no `machine.kubelet`, which is its old place.
+        // The setting's old place is `machine.kubelet`, which Talos refuses beside a kubelet
+        // document. Such a config needs a node document to hold the setting.
         if self.document(KUBELET).is_some() && self.document(NODE).is_none() {
             self.add_node_document();
         }
         self.section_of(NODE, &["nodeIP"], &["kubelet", "nodeIP"])
     }
 
-    /// Also removes the flag for the same setting, which would win.
+    /// Sets a key of the kubelet's configuration, and removes the flag that would override it.
     pub fn set_kubelet(&mut self, key: &str, flag: &str, value: Value) {
         if self.kubelet_flags().get(flag).is_some() {
             let flags = self.section_of(KUBELET, &["extraArgs"], &["kubelet", "extraArgs"]);
@@ -134,7 +156,8 @@ impl Worker {
         self.others.iter().find(|document| document["kind"] == kind)
     }
 
-    /// The map at `path` in the document of this kind, or without one at `old_path` in `machine`.
+    /// The map at `path` in the document of this kind. If there is no such document, it is the map
+    /// at `old_path` in `machine`.
     fn section_of(
         &mut self,
         kind: &str,
@@ -149,7 +172,7 @@ impl Worker {
     }
 }
 
-/// The map at a path, which is made where there is none.
+/// The map at a path. Anything on the way that is missing or not a map becomes an empty map.
 fn section<'a>(value: &'a mut Value, path: &[&str]) -> &'a mut Map<String, Value> {
     match (value, path) {
         (Value::Object(map), []) => map,

@@ -1,4 +1,6 @@
-//! The quoting filters. Each pays for what it writes, as the engine's own do.
+//! The filters that quote values for JSON, YAML and the shell.
+//!
+//! Each consumes fuel for what it writes, as the engine's own filters do.
 
 use minijinja::value::ValueKind;
 use minijinja::{Error, ErrorKind, State, Value};
@@ -15,42 +17,47 @@ pub fn json(state: &State<'_, '_>, value: &Value) -> Result<String, Error> {
 
 fn nested_json(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<String, Error> {
     if depth > MAX_DEPTH {
-        return Err(refusal("the value is nested too deeply"));
+        return Err(invalid_operation("the value is nested too deeply"));
     }
+
     let inner = |value: &Value| nested_json(state, value, depth + 1);
     let text = match value.kind() {
         ValueKind::None => "null".to_owned(),
         ValueKind::Bool => value.is_true().to_string(),
         ValueKind::Number => value.to_string(),
-        ValueKind::Seq | ValueKind::Iterable => format!("[{}]", each(value, ", ", inner)?),
+        ValueKind::Seq | ValueKind::Iterable => format!("[{}]", join_items(value, ", ", inner)?),
         ValueKind::Map => {
             let entry = |key: &Value| {
                 let item = inner(&value.get_item(key)?)?;
                 Ok(format!("{}: {item}", quote::string(&scalar(key)?)))
             };
-            format!("{{{}}}", each(value, ", ", entry)?)
+            format!("{{{}}}", join_items(value, ", ", entry)?)
         }
         _ => quote::string(&scalar(value)?),
     };
-    paid(state, text)
+
+    charge(state, text)
 }
 
 /// Text as one word, or a list as a word for each item.
 pub fn shell(state: &State<'_, '_>, value: &Value) -> Result<String, Error> {
-    let word = |value: &Value| paid(state, quote::shell(&scalar(value)?));
+    let word = |value: &Value| charge(state, quote::shell(&scalar(value)?));
     match value.kind() {
-        ValueKind::Seq | ValueKind::Iterable => each(value, " ", word),
+        ValueKind::Seq | ValueKind::Iterable => join_items(value, " ", word),
         _ => word(value),
     }
 }
 
-fn each(
+fn join_items(
     items: &Value,
-    between: &str,
+    separator: &str,
     write: impl Fn(&Value) -> Result<String, Error>,
 ) -> Result<String, Error> {
-    let written: Result<Vec<String>, Error> = items.try_iter()?.map(|item| write(&item)).collect();
-    Ok(written?.join(between))
+    let mut written = Vec::new();
+    for item in items.try_iter()? {
+        written.push(write(&item)?);
+    }
+    Ok(written.join(separator))
 }
 
 fn scalar(value: &Value) -> Result<String, Error> {
@@ -58,17 +65,17 @@ fn scalar(value: &Value) -> Result<String, Error> {
         ValueKind::String | ValueKind::Number => Ok(value.to_string()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
         ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
-        kind => Err(refusal(format!(
+        kind => Err(invalid_operation(format!(
             "a value of type {kind} cannot be quoted here"
         ))),
     }
 }
 
-fn paid(state: &State<'_, '_>, text: String) -> Result<String, Error> {
+fn charge(state: &State<'_, '_>, text: String) -> Result<String, Error> {
     state.consume_fuel((1 + text.len() / BYTES_PER_FUEL) as u64)?;
     Ok(text)
 }
 
-fn refusal(why: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, why.into())
+fn invalid_operation(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message.into())
 }

@@ -1,6 +1,6 @@
 //! Refuses the expressions whose cost the engine's fuel does not cover.
 //!
-//! The engine pays for a list's slots, but not for printing or comparing what they refer to, so
+//! The engine charges for a list's slots, but not for printing or comparing what they refer to, so
 //! `[x, x]` sixty times over, or `[x] * 9999`, would take all memory. Hence no expression may put
 //! a computed value into a collection.
 
@@ -33,68 +33,99 @@ const KEYWORDS: [&str; 13] = [
 ];
 const CONSTANTS: [&str; 6] = ["true", "false", "none", "True", "False", "None"];
 
-const UNENDED: &str =
-    "the tag does not end within 2000 bytes; check its quotes and its `%>`, or split it";
-const OPERATOR: &str = "templates have no `+` and `*`; join text with `~`";
-const NESTING: &str = "a list or map may hold only constants; write each value with its own tag";
+/// Why a tag is not allowed.
+#[derive(Debug, thiserror::Error)]
+pub enum TagError {
+    #[error(
+        "the tag does not end within {MAX_TAG_BYTES} bytes; check its quotes and its `%>`, or \
+         split it"
+    )]
+    Unterminated,
+
+    #[error("templates have no `+` and `*`; join text with `~`")]
+    Operator,
+
+    #[error("a list or map may hold only constants; write each value with its own tag")]
+    ComputedCollection,
+}
+
+pub struct RejectedTag {
+    /// Where the tag begins in the template, in bytes.
+    pub offset: usize,
+    pub reason: TagError,
+}
 
 /// An open bracket, or the tag itself.
 #[derive(Default)]
 struct Scope {
     takes_arguments: bool,
     is_collection: bool,
+    /// Something in it is a variable or a call, and so not a constant.
     has_name: bool,
 }
 
-/// The offset of the first tag that is refused, and why.
-pub fn check(source: &str) -> Result<(), (usize, &'static str)> {
-    // Even a `<%` inside a string is looked at, so that no quote can hide a tag.
-    for (start, open) in source.match_indices("<%") {
-        let rest = &source[start + open.len()..];
-        let rest = rest
-            .split_once(open)
-            .map_or(rest, |(before_next, _)| before_next);
-        check_tag(&rest[..rest.floor_char_boundary(MAX_TAG_BYTES)]).map_err(|why| (start, why))?;
+impl Scope {
+    /// The scope that a bracket opens. Its meaning depends on the token before it.
+    fn opened_by(bracket: &str, previous: &str) -> Self {
+        let follows_value = matches!(previous, ")" | "]" | "}")
+            || (is_name(previous) && !KEYWORDS.contains(&previous));
+
+        Self {
+            takes_arguments: bracket == "(" && follows_value,
+            is_collection: bracket == "{" || (bracket == "[" && !follows_value),
+            has_name: false,
+        }
+    }
+}
+
+/// Finds the first tag that is not allowed.
+pub fn check(source: &str) -> Result<(), RejectedTag> {
+    // Even a `<%` inside a string is checked, so that no quote can hide a tag.
+    for (offset, opener) in source.match_indices("<%") {
+        let rest = &source[offset + opener.len()..];
+        let until_next_tag = rest.split(opener).next().unwrap_or_default();
+        let end = until_next_tag.floor_char_boundary(MAX_TAG_BYTES);
+
+        check_tag(&until_next_tag[..end]).map_err(|reason| RejectedTag { offset, reason })?;
     }
     Ok(())
 }
 
-fn check_tag(tag: &str) -> Result<(), &'static str> {
+/// `tag` is the text after a `<%`, and may run past the tag's end.
+fn check_tag(tag: &str) -> Result<(), TagError> {
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"(?s)"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\+?%>|\w+|."#;
         Regex::new(pattern).expect("the pattern is a constant, and tested")
     });
-    if tag.starts_with('#') {
+
+    let is_comment = tag.starts_with('#');
+    if is_comment {
         return Ok(());
     }
-    let is_name = |token: &str| {
-        token.starts_with(|c: char| c.is_alphabetic() || c == '_') && !CONSTANTS.contains(&token)
-    };
+
+    // A leading `+` controls white space, and is not the operator.
     let tag = tag
         .strip_prefix("=+")
         .or(tag.strip_prefix('+'))
         .unwrap_or(tag);
-    // The commas between the names that a statement binds make no collection.
-    let mut is_binding = ["for", "set"].iter().any(|word| {
-        let statement = tag.trim_start_matches('-').trim_start();
-        statement.starts_with(word)
-    });
-    let (mut scope, mut outer, mut previous) = (Scope::default(), Vec::new(), "");
+
+    // The commas between the names that `for` or `set` binds do not make a collection.
+    let statement = tag.trim_start_matches('-').trim_start();
+    let mut is_binding = statement.starts_with("for") || statement.starts_with("set");
+
+    let mut scope = Scope::default();
+    let mut outer = Vec::new();
+    let mut previous = "";
     for token in TOKEN.find_iter(tag).map(|found| found.as_str()) {
         match token {
             "%>" | "+%>" => return Ok(()),
+            // A lone quote is a string that does not end.
             "\"" | "'" => break,
-            "+" | "*" => return Err(OPERATOR),
+            "+" | "*" => return Err(TagError::Operator),
             "in" | "=" | "|" => is_binding = false,
             _ if is_binding => {}
             "(" | "[" | "{" => {
-                let follows_value = matches!(previous, ")" | "]" | "}")
-                    || is_name(previous) && !KEYWORDS.contains(&previous);
-                let inner = Scope {
-                    takes_arguments: follows_value && token == "(",
-                    is_collection: token == "{" || token == "[" && !follows_value,
-                    has_name: false,
-                };
+                let inner = Scope::opened_by(token, previous);
                 outer.push(std::mem::replace(&mut scope, inner));
             }
             ")" | "]" | "}" => {
@@ -104,10 +135,16 @@ fn check_tag(tag: &str) -> Result<(), &'static str> {
             "," => scope.is_collection |= !scope.takes_arguments,
             _ => scope.has_name |= is_name(token),
         }
+
         if scope.is_collection && scope.has_name {
-            return Err(NESTING);
+            return Err(TagError::ComputedCollection);
         }
         previous = token;
     }
-    Err(UNENDED)
+
+    Err(TagError::Unterminated)
+}
+
+fn is_name(token: &str) -> bool {
+    token.starts_with(|c: char| c.is_alphabetic() || c == '_') && !CONSTANTS.contains(&token)
 }

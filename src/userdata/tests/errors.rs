@@ -1,12 +1,16 @@
+//! The errors and warnings for mistakes in a group's user data settings.
+
 use super::*;
 
 #[test]
-fn each_fault_names_its_key_and_the_remedy() {
-    let (kubeadm, k3s) = (join("kubeadm"), join("k3s"));
+fn each_error_names_its_key_and_the_remedy() {
+    let kubeadm = join("kubeadm");
+    let k3s = join("k3s");
     let changed = |base: &str, old: &str, new: &str| base.replace(old, new);
     let more = |base: &str, keys: &str| format!("{base}{keys}");
     let file = |entry: &str| format!("{k3s}  files: [{entry}]");
     let hash = format!("  caCertHash: sha256:{HEX}\n");
+
     #[rustfmt::skip]
     let cases = [
         (String::new(), "userData: missing; add one of"),
@@ -41,10 +45,11 @@ fn each_fault_names_its_key_and_the_remedy() {
         (file("{path: /x}"), "exactly one of `content` and `contentFile`"),
         (changed(&template("x"), "join-token", "absent"), "templateSecrets.token: cannot read"),
     ];
+
     for (keys, expected) in cases {
-        let fault = fault_with(&keys, &[]);
-        assert!(fault.contains(expected), "{fault}\n{keys}");
-        assert!(!fault.contains("swordfish"), "{fault}");
+        let error = error_with(&keys, &[]);
+        assert!(error.contains(expected), "{error}\n{keys}");
+        assert!(!error.contains("swordfish"), "{error}");
     }
 }
 
@@ -52,6 +57,7 @@ fn each_fault_names_its_key_and_the_remedy() {
 fn risks_are_warned_of() {
     let unverified = join("kubeadm").replace(&format!("caCertHash: sha256:{HEX}"), "");
     let restricted = "labels: {node-restriction.kubernetes.io/a: b}";
+
     for (keys, expected) in [
         (
             unverified + "  unsafeSkipCaVerification: true",
@@ -73,8 +79,11 @@ fn risks_are_warned_of() {
         ),
     ] {
         let warnings = load_with("", &keys, &[]).unwrap().warnings;
+
         assert!(
-            warnings.iter().any(|w| w.message.contains(expected)),
+            warnings
+                .iter()
+                .any(|warning| warning.message.contains(expected)),
             "{warnings:?}"
         );
     }
@@ -92,6 +101,7 @@ fn a_kubelet_may_set_only_some_of_kubernetes_own_labels() {
     ] {
         assert!(node::kubelet_may_set(key), "{key}");
     }
+
     for key in [
         "kubernetes.io/role",
         "node-restriction.kubernetes.io/a",
@@ -103,8 +113,9 @@ fn a_kubelet_may_set_only_some_of_kubernetes_own_labels() {
 }
 
 #[test]
-fn user_data_that_the_cloud_would_refuse_is_a_fault_on_load() {
+fn user_data_that_the_cloud_would_refuse_is_an_error_on_load() {
     let keys = join("k3s") + "  files: [{path: /x, contentFile: big}]";
-    let fault = fault_with(&keys, &[("big", &[b'x'; 32_000])]);
-    assert!(fault.contains("32768"), "{fault}");
+    let error = error_with(&keys, &[("big", &[b'x'; 32_000])]);
+
+    assert!(error.contains("32768"), "{error}");
 }

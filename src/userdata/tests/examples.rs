@@ -15,6 +15,7 @@ pub fn load(example: &str) -> Config {
     for entry in fs::read_dir(shipped).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), directory.path().join(entry.file_name())).unwrap();
     }
+
     let path = directory.path().join("config.yaml");
     let text = fs::read_to_string(&path).unwrap();
     let listed = text
@@ -30,8 +31,9 @@ pub fn load(example: &str) -> Config {
         };
         fs::write(directory.path().join(name), content).unwrap();
     }
+
     let config =
-        Config::load(&path, &Inputs::default()).unwrap_or_else(|faults| panic!("{faults}"));
+        Config::load(&path, &Inputs::default()).unwrap_or_else(|errors| panic!("{errors}"));
     assert_eq!(config.warnings, [], "{example}");
     config
 }

@@ -1,8 +1,10 @@
+//! Which changes to a config change the fingerprint, and so count as drift.
+
 use std::collections::BTreeSet;
 
 use super::*;
 
-fn print_with(keys: &str, files: &[(&str, &[u8])]) -> String {
+fn fingerprint_with(keys: &str, files: &[(&str, &[u8])]) -> String {
     let group = group_with(keys, files);
     group
         .user_data
@@ -11,8 +13,8 @@ fn print_with(keys: &str, files: &[(&str, &[u8])]) -> String {
         .to_string()
 }
 
-fn print(keys: &str) -> String {
-    print_with(keys, &[])
+fn fingerprint(keys: &str) -> String {
+    fingerprint_with(keys, &[])
 }
 
 /// A change here shows every machine of every user as drifted.
@@ -26,8 +28,9 @@ fn the_stored_values_never_change() {
         join("k3s") + extras + NODE,
         template("<%= name %>") + NODE,
     ];
+
     assert_eq!(
-        keys.map(|keys| print(&keys)),
+        keys.map(|keys| fingerprint(&keys)),
         [
             "ba7816bf8f01cfea",
             "cbdc8ca1489d807f",
@@ -39,20 +42,22 @@ fn the_stored_values_never_change() {
 }
 
 #[test]
-fn a_machine_is_marked_with_its_groups_fingerprint_whatever_its_name() {
+fn a_machine_gets_its_groups_fingerprint_whatever_its_name() {
     for keys in [
         "userData: abc".to_owned(),
         join("k3s"),
         template("<%= name %>"),
     ] {
-        let (group, offer) = (group(&keys), offer());
+        let group = group(&keys);
+        let offer = offer();
         let other = Subject {
             name: "other",
             ..subject(&group, &offer)
         };
+
         assert_eq!(
             *group.user_data.render(&other).unwrap().fingerprint,
-            print(&keys)
+            fingerprint(&keys)
         );
     }
 }
@@ -67,8 +72,9 @@ fn a_rotated_secret_is_no_drift() {
     ] {
         let other = "9".repeat(64);
         let files = [("join-token", rotated), ("token", other.as_bytes())];
-        assert_eq!(print_with(&keys, &files), print(&keys));
+        assert_eq!(fingerprint_with(&keys, &files), fingerprint(&keys));
     }
+
     for form in [
         "join a:6443 -t @.0123456789abcdef",
         "K3S_TOKEN='@' sh",
@@ -76,7 +82,7 @@ fn a_rotated_secret_is_no_drift() {
         &format!("echo K10{HEX}::node:@ >t"),
     ] {
         let with = |token, rest| {
-            print(&format!(
+            fingerprint(&format!(
                 "userData: \"{} {rest}\"",
                 form.replace('@', token)
             ))
@@ -89,7 +95,10 @@ fn a_rotated_secret_is_no_drift() {
 #[test]
 fn what_does_not_reach_the_machine_is_no_drift() {
     let same = "memoryOverhead: 5%\nminSize: 1\nkubelet: {maxPods: 110}";
-    assert_eq!(print(&(join("k3s") + same)), print(&join("k3s")));
+    assert_eq!(
+        fingerprint(&(join("k3s") + same)),
+        fingerprint(&join("k3s"))
+    );
 }
 
 #[test]
@@ -105,6 +114,7 @@ fn every_other_setting_is_drift() {
         template("a") + "labels: {a: b}",
         template("a") + "kubernetesVersion: 1.34.1",
     ];
+
     let additions = [
         "",
         "  format: ignition",
@@ -129,9 +139,10 @@ fn every_other_setting_is_drift() {
         "kubelet: {volumePluginDir: /a}",
     ];
     configs.extend(additions.map(|keys| base.clone() + keys));
+
     let mut seen = BTreeSet::new();
     for keys in configs {
-        assert!(seen.insert(print(&keys)), "{keys}");
+        assert!(seen.insert(fingerprint(&keys)), "{keys}");
     }
 }
 
@@ -160,7 +171,7 @@ fn drifts_in_own_text(text: &str, tokens: &[impl AsRef<str>; 2]) -> [bool; 4] {
             format!("{}  files: [{{path: /x, content: {quoted}}}]", join("k3s")),
             format!("{}  preCommands: [{quoted}]", join("k3s")),
         ];
-        sources.map(|keys| print(&keys))
+        sources.map(|keys| fingerprint(&keys))
     });
     std::array::from_fn(|source| before[source] != after[source])
 }
@@ -229,7 +240,7 @@ fn a_rotated_template_secret_is_no_drift_wherever_it_stands() {
             };
             let files = [("join-token", secret.as_bytes())];
             assert!(text(&group_with(&keys, &files)).contains(&secret));
-            print_with(&keys, &files)
+            fingerprint_with(&keys, &files)
         });
         assert_eq!(before, after, "{position}");
     }
@@ -237,8 +248,8 @@ fn a_rotated_template_secret_is_no_drift_wherever_it_stands() {
 
 #[test]
 fn a_new_talos_token_is_no_drift_and_its_other_secrets_are() {
-    let print_of = |worker: &str| {
-        print_with(
+    let fingerprint_of = |worker: &str| {
+        fingerprint_with(
             "talos: {workerFile: worker.yaml}",
             &[("worker.yaml", worker.as_bytes())],
         )
@@ -247,13 +258,13 @@ fn a_new_talos_token_is_no_drift_and_its_other_secrets_are() {
     let worker = format!("{}    token: {old_token}\n", talos::WORKER);
 
     assert_eq!(
-        print_of(&worker.replace(old_token, new_token)),
-        print_of(&worker)
+        fingerprint_of(&worker.replace(old_token, new_token)),
+        fingerprint_of(&worker)
     );
     for other_secret in ["c3dvcmRmaXNo", "Y3J0"] {
         assert_ne!(
-            print_of(&worker.replace(other_secret, "bmV3")),
-            print_of(&worker)
+            fingerprint_of(&worker.replace(other_secret, "bmV3")),
+            fingerprint_of(&worker)
         );
     }
 }

@@ -1,3 +1,5 @@
+//! The user data that davit writes for a `join` section.
+
 use serde_json::json;
 
 use super::*;
@@ -42,6 +44,7 @@ fn a_controller_manager_is_left_the_provider_id_and_its_labels() {
     let user_data = text(&group(
         &(join("kubeadm") + "  cloudControllerManager: true\n"),
     ));
+
     let flags = kubeadm_flags(&user_data);
     assert_eq!(flags["cloud-provider"], "external");
     assert_eq!(flags["node-labels"], "");
@@ -98,11 +101,13 @@ fn a_machines_own_token_comes_with_the_clusters_hashes_unless_some_are_configure
     let keys = "join: {distribution: kubeadm, endpoint: a, perMachineToken: true";
     let found = format!("sha256:{}", "1".repeat(64));
     let discovery = |more: &str, hashes: Option<Vec<String>>| {
-        let (group, offer) = (group(&format!("{keys}{more}}}")), offer());
+        let group = group(&format!("{keys}{more}}}"));
+        let offer = offer();
         assert_eq!(
             group.user_data.needs_credentials(),
             Some(Distribution::Kubeadm)
         );
+
         let credentials = hashes.map(|ca_cert_hashes| JoinCredentials {
             token: TOKEN.into(),
             ca_cert_hashes,
@@ -119,14 +124,12 @@ fn a_machines_own_token_comes_with_the_clusters_hashes_unless_some_are_configure
         discovery("", Some(vec![found.clone()])).unwrap(),
         json!({"apiServerEndpoint": "a:6443", "token": TOKEN, "caCertHashes": [found]})
     );
+
     let configured = discovery(&format!(", caCertHash: {HEX}"), Some(vec![found])).unwrap();
     assert_eq!(configured["caCertHashes"], json!([format!("sha256:{HEX}")]));
-    assert!(
-        discovery("", Some(vec![]))
-            .unwrap_err()
-            .message
-            .contains("caCertHash")
-    );
+
+    let without_hashes = discovery("", Some(vec![])).unwrap_err();
+    assert!(without_hashes.message.contains("caCertHash"));
     assert_eq!(discovery("", None).unwrap_err().class, Class::Invalid);
     assert_eq!(group(&join("kubeadm")).user_data.needs_credentials(), None);
 }
@@ -158,6 +161,7 @@ fn text_files_are_cleaned_and_other_data_is_kept() {
     for format in ["cloud-init", "ignition"] {
         let keys = format!("{}{files}  format: {format}", join("k3s"));
         let written = unpack(&text(&group_with(&keys, &contents)));
+
         assert_eq!(written["/a"], b"one\n");
         assert_eq!(written["/b"], contents[1].1);
     }
@@ -167,6 +171,7 @@ fn text_files_are_cleaned_and_other_data_is_kept() {
 fn a_default_join_merges_with_the_groups_and_yields_to_other_user_data() {
     let under = |keys| text(&load_with(&join("k3s"), keys, &[]).unwrap().groups[0]);
     let merged = yaml(file(&under("join: {endpoint: other}"), AGENT_CONFIG));
+
     assert_eq!(merged["server"], "https://other:6443");
     assert_eq!(merged["token"], long_token());
     assert_eq!(under("userData: mine"), "mine");
@@ -188,6 +193,7 @@ fn the_sample_is_no_smaller_than_any_machines_user_data() {
         token: TOKEN.into(),
         ca_cert_hashes: vec![format!("sha256:{HEX}"); 50],
     };
+
     let per_machine = "join:\n  distribution: kubeadm\n  endpoint: a\n  perMachineToken: true\n";
     for keys in [
         per_machine.to_owned(),
@@ -201,6 +207,7 @@ fn the_sample_is_no_smaller_than_any_machines_user_data() {
             credentials: Some(&credentials),
             ..subject(&group, &offer)
         });
+
         assert!(group.user_data.sample(&group).len() >= real.len(), "{real}");
     }
 }

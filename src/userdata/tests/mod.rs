@@ -1,5 +1,7 @@
+//! Loads configs with each source of user data, and reads back what a machine would get.
+
+mod errors;
 mod examples;
-mod faults;
 mod fingerprints;
 mod join;
 mod network;
@@ -67,6 +69,7 @@ fn load_with(defaults: &str, keys: &str, files: &[(&str, &[u8])]) -> Result<Conf
         indent(defaults),
         indent(keys)
     );
+
     let directory = tempfile::tempdir().unwrap();
     let long = long_token();
     let usual = [("token", HEX), ("join-token", TOKEN), ("long-token", &long)];
@@ -74,6 +77,7 @@ fn load_with(defaults: &str, keys: &str, files: &[(&str, &[u8])]) -> Result<Conf
     for (name, content) in usual.iter().chain(files) {
         fs::write(directory.path().join(name), content).unwrap();
     }
+
     let surroundings = Surroundings {
         directory: directory.path().to_owned(),
         ..Surroundings::default()
@@ -92,10 +96,10 @@ fn group(keys: &str) -> Group {
 }
 
 #[track_caller]
-fn fault_with(keys: &str, files: &[(&str, &[u8])]) -> String {
-    let faults = load_with("", keys, files).err().expect("a fault");
-    assert_eq!(faults.list.len(), 1, "{faults}");
-    faults.list[0].to_string()
+fn error_with(keys: &str, files: &[(&str, &[u8])]) -> String {
+    let errors = load_with("", keys, files).err().expect("an error");
+    assert_eq!(errors.list.len(), 1, "{errors}");
+    errors.list[0].to_string()
 }
 
 fn offer() -> Offer {
@@ -138,6 +142,7 @@ fn text(group: &Group) -> String {
             ca_cert_hashes: vec![format!("{prefix}{HEX}")],
         }
     });
+
     text_for(&Subject {
         credentials: credentials.as_ref(),
         ..subject(group, &offer())
@@ -163,9 +168,11 @@ fn unpack(user_data: &str) -> BTreeMap<String, Vec<u8>> {
         None if file["encoding"] == "b64" => BASE64.decode(text(&file["content"])).unwrap(),
         None => text(&file["content"]).into(),
     };
-    let files = match user_data.starts_with("#cloud-config\n") {
-        true => yaml(user_data)["write_files"].take(),
-        false => serde_json::from_str::<Value>(user_data).unwrap()["storage"]["files"].take(),
+
+    let files = if user_data.starts_with("#cloud-config\n") {
+        yaml(user_data)["write_files"].take()
+    } else {
+        serde_json::from_str::<Value>(user_data).unwrap()["storage"]["files"].take()
     };
     let files = files.as_array().unwrap().iter();
     files

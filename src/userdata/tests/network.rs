@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn each_network_key_is_drift_and_is_checked() {
-    let print = |keys: &str| {
+    let fingerprint = |keys: &str| {
         let group = group(&format!("{}  {keys}", join("k3s")));
         group.user_data.fingerprint(&group, &offer())
     };
@@ -16,7 +16,7 @@ fn each_network_key_is_drift_and_is_checked() {
         "dns: 10.0.0.1",
     ];
     assert_eq!(
-        std::collections::BTreeSet::from(all.map(print)).len(),
+        std::collections::BTreeSet::from(all.map(fingerprint)).len(),
         all.len()
     );
 
@@ -26,8 +26,8 @@ fn each_network_key_is_drift_and_is_checked() {
         ("dns: [resolver.test]", "not an IP address"),
         ("dns: [10.0.0.1, 10.0.0.2, 10.0.0.3, 10.0.0.4]", "at most 3"),
     ] {
-        let fault = fault_with(&format!("{}  {keys}", join("k3s")), &[]);
-        assert!(fault.contains(expected), "{fault}");
+        let error = error_with(&format!("{}  {keys}", join("k3s")), &[]);
+        assert!(error.contains(expected), "{error}");
     }
 }
 
@@ -37,6 +37,7 @@ fn the_servers_own_token_is_warned_of() {
     for distribution in ["k3s", "rke2"] {
         let files = [("long-token", token.as_bytes())];
         let warnings = load_with("", &join(distribution), &files).unwrap().warnings;
+
         let warning = warnings[0].to_string();
         assert!(warning.contains("perMachineToken") && !warning.contains("swordfish"));
     }
@@ -76,12 +77,14 @@ fn afterburn_is_told_of_cloudstack_only_when_the_id_is_needed() {
             );
         }
     }
+
     for keys in [
         "format: ignition, cloudControllerManager: true",
         "format: cloud-init",
     ] {
         assert!(!on_cloudstack(keys).contains("afterburn"));
     }
+
     let on_hetzner = text(&group(&(join("k3s") + "  format: ignition")));
     assert!(!on_hetzner.contains("OPT_PROVIDER"));
 }

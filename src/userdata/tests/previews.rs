@@ -1,3 +1,5 @@
+//! Previews of user data, which must show no secret.
+
 use super::*;
 
 fn preview(group: &Group) -> String {
@@ -12,6 +14,7 @@ fn a_join_shows_all_but_its_secrets() {
         let group = group(&format!("{}{extras}  format: {format}", join("k3s")));
         let shown = preview(&group);
         assert!(!shown.contains("swordfish"), "{shown}");
+
         let real = file(&text(&group), AGENT_CONFIG);
         assert_eq!(
             file(&shown, AGENT_CONFIG),
@@ -53,6 +56,7 @@ fn plain_user_data_loses_what_looks_secret() {
         &format!("content: swordfish{HEX}"),
     ] {
         let shown = mask::show(text.as_bytes());
+
         assert!(
             shown.contains("<hidden>") && !shown.contains("swordf"),
             "{shown}"

@@ -15,6 +15,7 @@ fn all_user_data() -> Vec<String> {
     );
     let unverified = "join: {distribution: kubeadm, endpoint: '[::1]', tokenFile: join-token, \
                       unsafeSkipCaVerification: true}";
+
     let mut all = vec![text(&group(unverified))];
     for distribution in ["kubeadm", "k3s", "rke2"] {
         for format in ["cloud-init", "ignition"] {
@@ -24,6 +25,7 @@ fn all_user_data() -> Vec<String> {
             }
         }
     }
+
     let examples = examples::JOINING.map(examples::load);
     all.extend(
         examples
@@ -55,6 +57,7 @@ fn validate(command: &[&str], inputs: &[String], spoil: (&str, &str)) {
             .output();
         output.unwrap_or_else(|error| panic!("cannot start {}: {error}", command[0]))
     };
+
     for input in inputs {
         let output = run(input);
         let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).to_lowercase();
@@ -63,6 +66,7 @@ fn validate(command: &[&str], inputs: &[String], spoil: (&str, &str)) {
             "{said}\n{input}"
         );
     }
+
     assert!(!run(&inputs[0].replace(spoil.0, spoil.1)).status.success());
 }
 

@@ -39,9 +39,11 @@ proptest! {
             })));
             text_for(&Subject { name: &awkward, ..subject(&group, &offer()) })
         };
+
         let expected = vec![awkward.clone(); 3];
-        let (json, yaml) = (render("json", ", "), render("yaml", "\n- "));
-        let (json, yaml) = (format!("[{json}]"), format!("- {yaml}"));
+        let json = format!("[{}]", render("json", ", "));
+        let yaml = format!("- {}", render("yaml", "\n- "));
+
         prop_assert_eq!(&serde_json::from_str::<Vec<String>>(&json).unwrap(), &expected);
         prop_assert_eq!(&serde_saphyr::from_str::<Vec<String>>(&yaml).unwrap(), &expected);
         prop_assert_eq!(&shell_words(&render("shell", " ")), &expected);

@@ -1,3 +1,5 @@
+//! The user data that davit makes from a Talos worker.yaml.
+
 use serde_json::json;
 
 use super::*;
@@ -36,19 +38,24 @@ fn group_of(keys: &str, worker: &str) -> Group {
 
 #[test]
 fn the_clusters_own_settings_stay_and_the_node_is_added() {
-    let (before, after) = (yaml(WORKER), yaml(text(&group_of(NODE, WORKER))));
+    let before = yaml(WORKER);
+
+    let after = yaml(text(&group_of(NODE, WORKER)));
+
     assert_eq!(after["cluster"], before["cluster"]);
     let machine = &after["machine"];
     for key in ["token", "ca", "features", "files", "sysctls"] {
         assert_eq!(machine[key], before["machine"][key]);
     }
     assert_eq!(machine["files"][0]["permissions"], 0o644);
+
     assert_eq!(machine["network"]["hostname"], NAME);
     assert_eq!(machine["nodeLabels"]["example.com/on"], "yes");
     assert_eq!(
         machine["nodeLabels"]["topology.kubernetes.io/region"],
         "fsn1"
     );
+
     let kubelet = &machine["kubelet"];
     assert_eq!(kubelet["defaultRuntimeSeccompProfileEnabled"], true);
     assert_eq!(
@@ -68,6 +75,7 @@ fn a_host_name_document_gets_the_name() {
     let more = "---\napiVersion: v1alpha1\nkind: HostnameConfig\nauto: stable\n---\nkind: Other\n";
     let text = text(&group_of("", &(WORKER.to_owned() + more)));
     let documents = Vec::from_iter(text.split("---\n").map(yaml));
+
     assert_eq!(documents[0]["machine"]["network"], json!({}));
     let expected = json!({"apiVersion": "v1alpha1", "kind": "HostnameConfig", "hostname": NAME});
     assert_eq!(documents[1..], [expected, json!({"kind": "Other"})]);
@@ -75,25 +83,33 @@ fn a_host_name_document_gets_the_name() {
 
 #[test]
 fn only_a_change_of_meaning_is_drift() {
-    let print = |worker: &str| {
+    let fingerprint = |worker: &str| {
         let group = group_of("", worker);
         group.user_data.fingerprint(&group, &offer())
     };
     let saved = "\u{feff}".to_owned() + &WORKER.replace("The schema", "").replace('\n', "\r\n");
-    assert_eq!(print(&saved.replace("abcdef.", "zyxwvu.")), print(WORKER));
-    assert_ne!(print(&WORKER.replace("7445", "7446")), print(WORKER));
+
+    assert_eq!(
+        fingerprint(&saved.replace("abcdef.", "zyxwvu.")),
+        fingerprint(WORKER)
+    );
+    assert_ne!(
+        fingerprint(&WORKER.replace("7445", "7446")),
+        fingerprint(WORKER)
+    );
 }
 
 #[test]
 fn a_preview_shows_no_secret() {
     let group = group_of("", WORKER);
     let shown = group.user_data.preview(&subject(&group, &offer())).unwrap();
+
     assert!(shown.contains("kubePrism") && !shown.contains("0123456789abcdef"));
     assert!(!shown.contains("c3dvcmRmaXNo"));
 }
 
 #[test]
-fn other_files_are_refused_without_a_word_of_them() {
+fn other_files_are_refused_without_being_quoted() {
     for (worker, expected) in [
         (
             WORKER.replace("type: worker", "type: controlplane"),
@@ -102,10 +118,10 @@ fn other_files_are_refused_without_a_word_of_them() {
         (WORKER.replace("c3dv", "[c3dv"), "not valid YAML"),
         ("kind: Other".to_owned(), "exactly one document"),
     ] {
-        let fault = fault_with(KEYS, &[("worker.yaml", worker.as_bytes())]);
+        let error = error_with(KEYS, &[("worker.yaml", worker.as_bytes())]);
         assert!(
-            fault.contains(expected) && !fault.contains("c3dv"),
-            "{fault}"
+            error.contains(expected) && !error.contains("c3dv"),
+            "{error}"
         );
     }
 }

@@ -1,8 +1,10 @@
+//! The values that a template can use, its errors, and the limits on its time and memory.
+
 use super::*;
 
-fn fault(source: &str) -> String {
+fn load_error(source: &str) -> String {
     let keys = "userDataTemplateFile: t\ntemplateSecrets: {token: long-token}";
-    fault_with(keys, &[("t", source.as_bytes())])
+    error_with(keys, &[("t", source.as_bytes())])
 }
 
 fn run(source: &str) -> Result<String, String> {
@@ -10,7 +12,8 @@ fn run(source: &str) -> Result<String, String> {
         source: source.to_owned(),
         secrets: BTreeMap::new(),
     };
-    template.render(&subject(&Group::default(), &offer()))
+    let rendered = template.render(&subject(&Group::default(), &offer()));
+    rendered.map_err(|error| error.to_string())
 }
 
 #[test]
@@ -43,7 +46,7 @@ fn a_template_need_not_cater_for_other_members() {
 }
 
 #[test]
-fn faults_are_found_on_load_with_their_line() {
+fn errors_are_found_on_load_with_their_line() {
     for (source, expected) in [
         ("<%= nmae %>", "nmae"),
         ("<%= labels.absent | yaml %>", "undefined"),
@@ -58,24 +61,25 @@ fn faults_are_found_on_load_with_their_line() {
         ("<%= name", "does not end"),
         ("<% include 'token' %>", "not found"),
     ] {
-        let fault = fault(&format!("first\n{source}"));
+        let error = load_error(&format!("first\n{source}"));
+
         assert!(
-            fault.contains("template line 2: ") && fault.contains(expected),
-            "{fault}"
+            error.contains("template line 2: ") && error.contains(expected),
+            "{error}"
         );
     }
 }
 
 #[test]
-fn a_fault_never_quotes_a_secret() {
+fn an_error_never_quotes_a_secret() {
     for source in [
         "<% include secrets.token %>",
         "<% include secrets.token | upper %>",
         "<%= labels[secrets.token] %>",
         "<% if secrets.token | length > 9 %><% include secrets.token %><% endif %>",
     ] {
-        let fault = fault(source);
-        assert!(!fault.to_lowercase().contains("swordfish"), "{fault}");
+        let error = load_error(source);
+        assert!(!error.to_lowercase().contains("swordfish"), "{error}");
     }
 }
 
@@ -87,6 +91,7 @@ fn bombs_are_refused() {
     };
     let loops = "<% for a in range(9999) %><% for b in range(9999) %><% endfor %><% endfor %>";
     let long = format!("<% for i in range(1100) %>{}<% endfor %>", "a".repeat(1000));
+
     #[rustfmt::skip]
     let cases = [
         ("<%= 'a' * 99999999 %>".to_owned(), "no `+` and `*`"),
@@ -113,6 +118,7 @@ fn bombs_are_refused() {
         (format!("<%= '%>' ~ 1{} %>", "-1".repeat(50_000)), "does not end"),
         ("a".repeat(200_000), "larger than 128 KiB"),
     ];
+
     for (source, expected) in cases {
         let refusal = run(&source).unwrap_err();
         assert!(refusal.contains(expected), "{refusal}\n{source:.200}");
