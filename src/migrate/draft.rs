@@ -1,4 +1,7 @@
-//! A translated config before it is written out, with the origin of each value.
+//! Holds a translated config until it is loaded or printed.
+//!
+//! Each value remembers the flag or variable that it came from, so that an error from the config
+//! parser can name what the user actually wrote.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,7 +14,7 @@ use crate::config::Config;
 use crate::settings::yaml;
 use crate::settings::{Fault, Faults, Inputs, Surroundings};
 
-/// What goes under `defaults` when all groups agree on it. Sizes stay with each group.
+/// The keys that move to `defaults` if all groups have the same value. Sizes stay with each group.
 const SHARED_KEYS: [&str; 4] = ["image", "autoscaler", "userData", "userDataFile"];
 
 type Parsed = Result<Config, Vec<Fault>>;
@@ -34,7 +37,7 @@ pub struct Draft {
 #[derive(Clone, Default)]
 pub struct Section {
     pub values: Map<String, Value>,
-    /// A key such as `hetzner.subnet`, and the flag or variable that it came from.
+    /// Each key, such as `hetzner.subnet`, with the flag or variable that it came from.
     origins: Vec<(&'static str, String)>,
 }
 
@@ -56,26 +59,32 @@ impl Provider {
 }
 
 impl Section {
-    /// `origin` answers for the keys that have none of their own.
-    pub fn from(origin: &str) -> Self {
+    /// `origin` is reported for every key that has no origin of its own.
+    pub fn new(origin: &str) -> Self {
         Self {
             values: Map::new(),
             origins: vec![("", origin.to_owned())],
         }
     }
 
+    /// `key` may name a nested key, such as `hetzner.subnet`.
     pub fn set(&mut self, key: &'static str, value: impl Into<Value>, origin: &str) {
         self.origins.push((key, origin.to_owned()));
+
         match key.split_once('.') {
             Some((outer, inner)) => {
                 let section = self.values.entry(outer).or_insert_with(|| json!({}));
                 section[inner] = value.into();
             }
-            None => drop(self.values.insert(key.to_owned(), value.into())),
+            None => {
+                self.values.insert(key.to_owned(), value.into());
+            }
         }
     }
 
+    /// The origin of the closest key at or above `path`.
     fn origin(&self, path: &str) -> Option<&str> {
+        let path = path.trim_start_matches('.');
         let matching = self.origins.iter().filter(|(key, _)| path.starts_with(key));
         let closest = matching.max_by_key(|(key, _)| key.len());
         closest.map(|(_, origin)| origin.as_str())
@@ -85,34 +94,34 @@ impl Section {
 impl Draft {
     pub fn to_value(&self) -> Value {
         let kind = self.provider.name();
-        let mut groups: Vec<Value> = self.groups.iter().map(|g| json!(g.values)).collect();
         let mut config = json!({
             "version": 1,
             "cluster": self.cluster,
             "gpuLabel": self.provider.gpu_label(),
             "clouds": {"main": {kind: self.account.values}},
         });
+
+        let mut groups: Vec<Value> = self
+            .groups
+            .iter()
+            .map(|group| json!(group.values))
+            .collect();
         if groups.len() > 1 {
-            let sections = groups.iter_mut().filter_map(|group| group.get_mut(kind));
-            let section = take_shared(sections, |_| true);
-            for group in groups.iter_mut().filter_map(Value::as_object_mut) {
-                group.retain(|key, value| key != kind || *value != json!({}));
-            }
-            let mut defaults = Map::from_iter([(kind.to_owned(), section.into())]);
-            defaults.extend(take_shared(&mut groups, |key| SHARED_KEYS.contains(&key)));
-            config["defaults"] = defaults.into();
+            config["defaults"] = take_defaults(&mut groups, kind).into();
         }
         config["nodeGroups"] = groups.into();
         config
     }
 
-    /// Moves user data into files in `directory`, which groups with the same text share.
+    /// Moves the user data into files in `directory`, and returns their paths and contents. Groups with
+    /// the same user data share a file.
     pub fn take_user_data(&mut self, directory: &Path) -> Vec<(PathBuf, String)> {
         let mut files: Vec<(PathBuf, String)> = Vec::new();
         for Section { values, .. } in &mut self.groups {
             let Some(Value::String(text)) = values.shift_remove("userData") else {
                 continue;
             };
+
             let name = values.get("name").and_then(Value::as_str);
             let mut path = directory.join(format!("user-data-{}", name.unwrap_or_default()));
             match files.iter().find(|(_, known)| *known == text) {
@@ -124,51 +133,66 @@ impl Draft {
         files
     }
 
-    /// Runs the config parser. Its faults and warnings are moved to what the user wrote.
+    /// Runs the config parser, and reports its errors and warnings under what the user wrote.
     pub fn load(&mut self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
-        let (parsed, left_out) = self.parse_sound_groups(|it| it.parse(surroundings, inputs));
-        let mut config = parsed.map_err(|faults| self.error(faults))?;
-        config.warnings = self.traced(config.warnings);
+        let (parsed, left_out) = self.parse_valid_groups(|draft| draft.parse(surroundings, inputs));
+        let mut config = parsed.map_err(|errors| self.to_error(errors))?;
+
+        config.warnings = self.at_origins(config.warnings);
         config.left_out = left_out.iter().map(ToString::to_string).collect();
         config.warnings.extend(left_out);
         Ok(config)
     }
 
-    /// Like `load`, but for a config whose credentials are elsewhere.
+    /// Validates a config whose credentials are not on this machine.
     pub fn check(&mut self, warnings: &mut Warnings) -> Result<()> {
-        let (parsed, left_out) = self.parse_sound_groups(Self::parse_without_credentials);
+        let (parsed, left_out) = self.parse_valid_groups(Self::parse_without_credentials);
         warnings.0.extend(left_out);
+
         match parsed {
-            Ok(config) => warnings.0.extend(self.traced(config.warnings)),
-            Err(faults) if faults.is_empty() => {}
-            Err(faults) => return Err(self.error(faults)),
+            Ok(config) => warnings.0.extend(self.at_origins(config.warnings)),
+            // All of the errors were about the missing credentials.
+            Err(errors) if errors.is_empty() => {}
+            Err(errors) => return Err(self.to_error(errors)),
         }
         Ok(())
     }
 
-    /// Leaves out the faulty groups, and also returns why: in-tree, such a group fails only its own
-    /// creates. If all are faulty, they stay and fail.
-    fn parse_sound_groups(&mut self, parse: impl Fn(&Self) -> Parsed) -> (Parsed, Vec<Fault>) {
-        let (mut faulty, mut reasons) = (BTreeSet::new(), Vec::new());
-        let parsed = parse(self);
-        for mut fault in parsed.as_ref().err().cloned().unwrap_or_default() {
-            if let Some((index, _)) = group_in(&fault.path)
+    /// Removes the invalid groups and parses the rest, because with the in-tree provider such a group
+    /// fails only its own scale-ups. If all groups are invalid, they stay and the parse fails.
+    ///
+    /// Also returns the reasons for which groups were removed.
+    fn parse_valid_groups(&mut self, parse: impl Fn(&Self) -> Parsed) -> (Parsed, Vec<Fault>) {
+        let errors = match parse(self) {
+            Ok(config) => return (Ok(config), Vec::new()),
+            Err(errors) => errors,
+        };
+
+        let mut invalid = BTreeSet::new();
+        let mut reasons = Vec::new();
+        for error in &errors {
+            if let Some((index, _)) = group_in(&error.path)
                 && let Some(group) = self.groups.get(index)
             {
                 let name = group.values.get("name").unwrap_or(&Value::Null);
-                fault.message = format!(
-                    "{}. The group {name} is left out, and does not scale until this is mended",
-                    fault.message
+                let message = format!(
+                    "{}. The group {name} is left out, and does not scale until this is fixed",
+                    error.message
                 );
-                faulty.insert(index);
-                reasons.push(fault);
+                invalid.insert(index);
+                reasons.push(Fault {
+                    message,
+                    ..error.clone()
+                });
             }
         }
-        if faulty.is_empty() || faulty.len() == self.groups.len() {
-            return (parsed, Vec::new());
+        if invalid.is_empty() || invalid.len() == self.groups.len() {
+            return (Err(errors), Vec::new());
         }
-        let reasons = self.traced(reasons);
-        for index in faulty.into_iter().rev() {
+
+        // The paths hold the groups' indexes, so they must be resolved before any group is removed.
+        let reasons = self.at_origins(reasons);
+        for index in invalid.into_iter().rev() {
             self.groups.remove(index);
         }
         (parse(self), reasons)
@@ -179,49 +203,50 @@ impl Draft {
             variables: [("HCLOUD_TOKEN".to_owned(), "0".repeat(64))].into(),
             ..Surroundings::default()
         };
+
+        // `configFile` is a path in the old pod, and must not be read on this machine.
         let mut draft = self.clone();
-        // The path is one in the old pod, not on this machine.
         if let Some(path) = draft.account.values.get_mut("configFile") {
             *path = "".into();
         }
-        draft
-            .parse(&surroundings, &Inputs::default())
-            .map_err(|mut faults| {
-                faults.retain(|fault| !fault.path.starts_with("clouds.main.cloudstack"));
-                faults
-            })
+
+        let mut parsed = draft.parse(&surroundings, &Inputs::default());
+        if let Err(errors) = &mut parsed {
+            errors.retain(|error| !error.path.starts_with("clouds.main.cloudstack"));
+        }
+        parsed
     }
 
     fn parse(&self, surroundings: &Surroundings, inputs: &Inputs) -> Parsed {
         let text = yaml::to_string(&self.to_value());
-        Config::parse(&text, surroundings, inputs).map_err(|faults| faults.list)
+        Config::parse(&text, surroundings, inputs).map_err(|errors| errors.list)
     }
 
-    fn error(&self, faults: Vec<Fault>) -> anyhow::Error {
-        Faults::new("the in-tree setup".to_owned(), self.traced(faults)).into()
+    fn to_error(&self, errors: Vec<Fault>) -> anyhow::Error {
+        Faults::new("the in-tree setup".to_owned(), self.at_origins(errors)).into()
     }
 
-    fn traced(&self, faults: Vec<Fault>) -> Vec<Fault> {
-        let mut traced = Warnings::default();
-        for fault in faults {
-            let origin = self.origin(&fault.path).unwrap_or(&fault.path);
-            traced.add(origin, fault.message);
+    /// Replaces each path in the config with the flag or variable that the value came from.
+    fn at_origins(&self, errors: Vec<Fault>) -> Vec<Fault> {
+        let mut moved = Warnings::default();
+        for error in errors {
+            let origin = self.origin(&error.path).unwrap_or(&error.path);
+            moved.add(origin, error.message);
         }
-        traced.0
+        moved.0
     }
 
     fn origin(&self, path: &str) -> Option<&str> {
-        let (section, rest) = match group_in(path) {
-            Some((index, rest)) => (self.groups.get(index)?, rest),
-            None if path.starts_with("defaults.") => {
-                (self.groups.first()?, path.split_once('.')?.1)
-            }
-            None => {
-                let rest = path.strip_prefix("clouds.main.")?;
-                (&self.account, rest.strip_prefix(self.provider.name())?)
-            }
-        };
-        section.origin(rest.trim_start_matches('.'))
+        if let Some((index, key)) = group_in(path) {
+            return self.groups.get(index)?.origin(key);
+        }
+        if let Some(key) = path.strip_prefix("defaults.") {
+            return self.groups.first()?.origin(key);
+        }
+
+        let in_cloud = path.strip_prefix("clouds.main.")?;
+        let key = in_cloud.strip_prefix(self.provider.name())?;
+        self.account.origin(key)
     }
 }
 
@@ -231,14 +256,34 @@ fn group_in(path: &str) -> Option<(usize, &str)> {
     Some((index.parse().ok()?, rest))
 }
 
-/// Removes and returns the entries that are the same in all maps.
+/// Removes from the groups what they all have in common, and returns it. `kind` is the key of the
+/// cloud's section.
+fn take_defaults(groups: &mut [Value], kind: &str) -> Map<String, Value> {
+    let sections = groups.iter_mut().filter_map(|group| group.get_mut(kind));
+    let shared_section = take_shared(sections, |_| true);
+
+    for group in groups.iter_mut().filter_map(Value::as_object_mut) {
+        if group.get(kind) == Some(&json!({})) {
+            group.shift_remove(kind);
+        }
+    }
+
+    let mut defaults = Map::from_iter([(kind.to_owned(), shared_section.into())]);
+    defaults.extend(take_shared(groups, |key| SHARED_KEYS.contains(&key)));
+    defaults
+}
+
+/// Removes and returns the wanted entries that are the same in all maps.
 fn take_shared<'a>(
     maps: impl IntoIterator<Item = &'a mut Value>,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Map<String, Value> {
     let maps: Vec<_> = maps.into_iter().filter_map(Value::as_object_mut).collect();
+
     let mut shared = maps.first().map(|map| (*map).clone()).unwrap_or_default();
-    shared.retain(|key, value| is_wanted(key) && maps.iter().all(|m| m.get(key) == Some(value)));
+    shared
+        .retain(|key, value| is_wanted(key) && maps.iter().all(|map| map.get(key) == Some(value)));
+
     for map in maps {
         map.retain(|key, _| !shared.contains_key(key));
     }

@@ -1,4 +1,4 @@
-//! Runs from the in-tree providers' own flags and variables, with no config file.
+//! Lets davit run from the in-tree providers' own flags and variables, with no config file.
 
 use anyhow::{Result, anyhow, bail};
 
@@ -12,8 +12,9 @@ use crate::settings::{Inputs, Surroundings};
 // The doc comments of the fields are the text of `--help`.
 #[derive(Clone, Debug, clap::Args)]
 pub struct DropIn {
-    /// A group of the in-tree provider, in place of a config file: MIN:MAX:TYPE:LOCATION:NAME with
-    /// the HCLOUD_* variables, or MIN:MAX:CLUSTER-ID with --cloud-config. Repeat it for more
+    /// A node group as the in-tree provider takes it, instead of a config file:
+    /// MIN:MAX:TYPE:LOCATION:NAME with the HCLOUD_* variables, or MIN:MAX:CLUSTER-ID with
+    /// --cloud-config. Repeat the flag for each group
     #[arg(long, value_name = "SPEC", allow_hyphen_values = true)]
     nodes: Vec<String>,
     /// With --nodes: the file that holds CloudStack's URL and keys
@@ -30,7 +31,7 @@ impl DropIn {
         !self.nodes.is_empty() || self.cloud_config.is_some()
     }
 
-    /// `inputs` records the files that were read, also when there are faults.
+    /// `inputs` records the files that were read, even if the settings have errors.
     pub fn load(&self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
         let settings = Settings {
             cluster: &self.cluster,
@@ -43,17 +44,20 @@ impl DropIn {
                 inputs,
             },
         };
+
         let mut warnings = Warnings::default();
         let mut draft = translate(&settings, &mut warnings)?;
         if draft.provider == Provider::Hetzner && surroundings.variable(TOKEN).is_none() {
             bail!("{TOKEN} is not set; set it to a read and write token of the project");
         }
+
         let mut config = draft.load(surroundings, inputs)?;
         config.warnings.splice(..0, warnings.0);
         Ok(config)
     }
 }
 
+/// The variables and files of this process.
 struct Process<'a> {
     surroundings: &'a Surroundings,
     inputs: &'a Inputs,
@@ -61,7 +65,8 @@ struct Process<'a> {
 
 impl Environment for Process<'_> {
     fn names(&self) -> Vec<&str> {
-        (self.surroundings.variables.keys().map(String::as_str)).collect()
+        let names = self.surroundings.variables.keys();
+        names.map(String::as_str).collect()
     }
 
     fn variable(&self, name: &str) -> Result<String> {

@@ -1,9 +1,10 @@
-//! `davit import`: an in-tree autoscaler's manifest in, a config or Helm values out.
+//! `davit import`, which turns the manifest of an in-tree autoscaler into a config or Helm values.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::SignedDuration;
@@ -19,7 +20,7 @@ use crate::model::names::is_dns_subdomain;
 use crate::settings::yaml;
 use crate::settings::{Fault, Inputs};
 
-/// A shorter value is a placeholder, and could occur in any text by chance.
+/// A shorter token is a placeholder, and could occur in any text by chance.
 const MIN_TOKEN_CHARS: usize = 32;
 
 // The doc comments of the fields are the text of `--help`.
@@ -63,21 +64,27 @@ enum Format {
     Helm,
 }
 
+/// Files to write, each as its path and its contents. They hold secrets.
+type Files = Vec<(PathBuf, String)>;
+
 pub struct Imported {
     pub text: String,
-    /// Paths and contents. They hold secrets.
-    pub files: Vec<(PathBuf, String)>,
+    pub files: Files,
     pub warnings: Vec<Fault>,
 }
 
 pub fn import(args: &ImportArgs) -> Result<()> {
-    let imported = args.convert(&args.read()?)?;
+    let manifest = args.read()?;
+    let imported = args.convert(&manifest)?;
     args.write(&imported.files)?;
+
     for warning in &imported.warnings {
         writeln!(io::stderr(), "warning: {warning}")?;
     }
+
     let mut stdout = io::stdout();
-    (stdout.write_all(imported.text.as_bytes()))
+    stdout
+        .write_all(imported.text.as_bytes())
         .and_then(|()| stdout.flush())
         .context("cannot write the result")
 }
@@ -87,6 +94,7 @@ pub fn import(args: &ImportArgs) -> Result<()> {
 pub fn import_bytes(bytes: &[u8]) -> Result<()> {
     let mut manifest = Manifest::default();
     manifest.add("input", bytes)?;
+
     let args = |format| ImportArgs {
         manifests: Vec::new(),
         cluster: "default".to_owned(),
@@ -97,6 +105,7 @@ pub fn import_bytes(bytes: &[u8]) -> Result<()> {
         secret_name: None,
         force: false,
     };
+
     let helm = args(Format::Helm).convert(&manifest);
     args(Format::Config).convert(&manifest).and(helm).map(drop)
 }
@@ -106,7 +115,8 @@ impl ImportArgs {
         let mut manifest = Manifest::default();
         for path in &self.manifests {
             let (name, bytes) = Inputs::default().read_argument(path);
-            manifest.add(&name, &bytes.map_err(|problem| anyhow!(problem))?)?;
+            let bytes = bytes.map_err(|problem| anyhow!(problem))?;
+            manifest.add(&name, &bytes)?;
         }
         Ok(manifest)
     }
@@ -115,20 +125,25 @@ impl ImportArgs {
         let mut warnings = Warnings::default();
         let workload = manifest.autoscaler(self.deployment.as_deref())?;
         let pod = Pod::new(manifest, workload, &mut warnings)?;
-        let words = workload.words().map(|word| pod.expand(word));
-        let flags = Flags::parse(&words.collect::<Result<Vec<_>>>()?, &mut warnings)?;
+
+        let words = workload.command_line().map(|word| pod.expand(word));
+        let words: Vec<String> = words.collect::<Result<_, _>>()?;
+        let flags = Flags::parse(&words, &mut warnings)?;
+
         let draft = self.draft(&pod, &flags, &mut warnings)?;
         let (text, files) = match self.format {
             Format::Config => self.as_config(draft, &pod, &mut warnings)?,
             Format::Helm => self.as_values(draft, &pod, &flags, &mut warnings)?,
         };
+
         let token = pod.variable(TOKEN).unwrap_or_default();
         if token.len() >= MIN_TOKEN_CHARS && text.contains(&token) {
             bail!(
-                "the result would show the value of {TOKEN}; if the user data holds it, keep that \
-                 apart with --user-data-dir or --format helm, and remove any other copy"
+                "the result would show the value of {TOKEN}; if the user data holds it, move the user \
+                 data to a file with --user-data-dir or --format helm, and remove any other copy"
             );
         }
+
         Ok(Imported {
             text,
             files,
@@ -147,36 +162,48 @@ impl ImportArgs {
             ),
         };
         if flags.last("node-group-auto-discovery").is_some() {
-            let message = "ignored, as this provider reads only --nodes";
+            let message = "ignored, because this provider reads only --nodes";
             warnings.add("--node-group-auto-discovery", message);
         }
-        let duration = |text: &str| text.parse::<SignedDuration>().ok()?.try_into().ok();
+
         let settings = Settings {
             cluster: &self.cluster,
             provider,
             nodes: flags.all("nodes"),
             cloud_config: flags.last("cloud-config"),
-            provision_time: flags.last("max-node-provision-time").and_then(duration),
+            provision_time: flags
+                .last("max-node-provision-time")
+                .and_then(parse_duration),
             environment: pod,
         };
-        let mut draft =
-            translate(&settings, warnings).map_err(|error| match pod.unseen.last() {
-                Some(store) => anyhow!("{error:#}\n`envFrom` may set it, but {}", pod.lack(*store)),
-                None => error,
-            })?;
+        let mut draft = translate(&settings, warnings).map_err(|error| {
+            let Some(store) = pod.missing_env_from.last() else {
+                return error;
+            };
+            anyhow!(
+                "{error:#}\n`envFrom` may set it, but {}",
+                pod.why_missing(*store)
+            )
+        })?;
         draft.check(warnings)?;
+
+        self.warn_of_cluster_name(pod, warnings);
+        Ok(draft)
+    }
+
+    fn warn_of_cluster_name(&self, pod: &Pod<'_>, warnings: &mut Warnings) {
         if self.cluster == "default" {
-            let message = "unset, so machines are marked `default`, which cannot be changed later; \
-                           give a name that no other cluster in the cloud project uses";
+            let message = "not set, so machines get the cluster name `default`, which cannot be \
+                           changed later; give a name that no other cluster in the cloud project uses";
             warnings.add("--cluster", message);
         }
+
         if pod.has_siblings() {
             let message = "import each autoscaler under another name, or merge their nodeGroups \
                            into one config; otherwise each davit takes the other's machines for \
                            leftovers, which `davit purge` would delete";
             warnings.add("--cluster", message);
         }
-        Ok(draft)
     }
 
     fn as_config(
@@ -184,34 +211,34 @@ impl ImportArgs {
         mut draft: Draft,
         pod: &Pod<'_>,
         warnings: &mut Warnings,
-    ) -> Result<(String, Vec<(PathBuf, String)>)> {
+    ) -> Result<(String, Files)> {
         if self.secret_file.is_some() {
             bail!("--secret-file is for Helm values; add --format helm, or use --user-data-dir");
         }
-        let mut header = String::new();
-        let mut files = Vec::new();
-        if draft.provider == Provider::Hetzner {
-            header = format!("# davit reads the token from the variable {TOKEN}.\n");
-            match pod.get(TOKEN).map(|token| &token.source) {
-                Some(Some(key)) => {
-                    header += &format!("# It is the key {:?} of {}.\n", key.name, key.store);
-                }
-                Some(None) => warnings.add(TOKEN, "its value is not copied; set it for davit too"),
-                None => warnings.add(TOKEN, "the Deployment does not set it; set it for davit"),
-            }
-            match &self.user_data_dir {
-                // A config's relative paths start at its own folder, which is not known here.
-                Some(directory) => {
-                    let directory = std::path::absolute(directory).context("--user-data-dir")?;
-                    files = draft.take_user_data(&directory);
-                }
-                None => warnings.add(
-                    "",
-                    "the config holds the user data, and with it any join token; keep it out of \
-                     Git, or use --user-data-dir",
-                ),
-            }
+        if draft.provider != Provider::Hetzner {
+            return Ok((yaml::to_string(&draft.to_value()), Files::new()));
         }
+
+        let mut header = format!("# davit reads the token from the variable {TOKEN}.\n");
+        match pod.get(TOKEN).map(|token| &token.source) {
+            Some(Some(key)) => {
+                header += &format!("# It is the key {:?} of {}.\n", key.name, key.store);
+            }
+            Some(None) => warnings.add(TOKEN, "its value is not copied; set it for davit too"),
+            None => warnings.add(TOKEN, "the Deployment does not set it; set it for davit"),
+        }
+
+        let mut files = Files::new();
+        if let Some(directory) = &self.user_data_dir {
+            // A relative path in a config starts at the config's own folder, which is not known here.
+            let directory = std::path::absolute(directory).context("--user-data-dir")?;
+            files = draft.take_user_data(&directory);
+        } else {
+            let message = "the config holds the user data, and with it any join token; keep it out \
+                           of Git, or use --user-data-dir";
+            warnings.add("", message);
+        }
+
         Ok((header + &yaml::to_string(&draft.to_value()), files))
     }
 
@@ -221,18 +248,18 @@ impl ImportArgs {
         pod: &Pod<'_>,
         flags: &Flags,
         warnings: &mut Warnings,
-    ) -> Result<(String, Vec<(PathBuf, String)>)> {
+    ) -> Result<(String, Files)> {
         if self.user_data_dir.is_some() {
             bail!("--user-data-dir is for a config; with --format helm, use --secret-file");
         }
-        let secret_name = self
-            .secret_name
-            .clone()
-            .unwrap_or(match pod.has_siblings() {
-                true => format!("davit-imported-{}", pod.workload.name()),
-                false => "davit-imported".to_owned(),
-            });
+
+        let secret_name = match &self.secret_name {
+            Some(name) => name.clone(),
+            None if pod.has_siblings() => format!("davit-imported-{}", pod.workload.name()),
+            None => "davit-imported".to_owned(),
+        };
         let release = helm::release(draft, pod, flags, &secret_name, warnings)?;
+
         let files = match (release.secret, &self.secret_file) {
             (Some(_), Some(path)) if path == Path::new("-") => {
                 bail!("--secret-file: secrets are never printed; name a file")
@@ -243,7 +270,10 @@ impl ImportArgs {
                  --secret-file with a path for its manifest"
             ),
             (None, Some(_)) => {
-                warnings.add("--secret-file", "not written, as no new Secret is needed");
+                warnings.add(
+                    "--secret-file",
+                    "not written, because no new Secret is needed",
+                );
                 Vec::new()
             }
             (None, None) => Vec::new(),
@@ -251,17 +281,19 @@ impl ImportArgs {
         Ok((release.values, files))
     }
 
+    /// Checks all paths first, so that a refusal leaves all files as they were.
     pub(super) fn write(&self, files: &[(PathBuf, String)]) -> Result<()> {
         for (path, _) in files {
             let name = path.display();
             match fs::symlink_metadata(path) {
-                Ok(it) if !it.is_file() => {
+                Ok(metadata) if !metadata.is_file() => {
                     bail!("{name} is not a regular file; choose another path")
                 }
                 Ok(_) if !self.force => bail!("{name} exists; choose another path, or add --force"),
                 _ => {}
             }
         }
+
         for (path, contents) in files {
             write_private(path, contents, self.force)
                 .with_context(|| format!("cannot write {}", path.display()))?;
@@ -274,18 +306,26 @@ fn write_private(path: &Path, contents: &str, replace: bool) -> io::Result<()> {
     if let Some(directory) = path.parent() {
         fs::create_dir_all(directory)?;
     }
-    // An old file would keep its mode.
+
+    // An existing file would keep its mode, so it is removed instead of overwritten.
     if replace && path.exists() {
         fs::remove_file(path)?;
     }
+
     let mut options = OpenOptions::new();
     options.write(true).create_new(true).mode(0o600);
     options.open(path)?.write_all(contents.as_bytes())
 }
 
 fn parse_secret_name(text: &str) -> Result<String, String> {
-    match is_dns_subdomain(text) {
-        true => Ok(text.to_owned()),
-        false => Err("use lower-case letters and digits, with `-` or `.` between".to_owned()),
+    if !is_dns_subdomain(text) {
+        return Err("use lower-case letters and digits, with `-` or `.` between them".to_owned());
     }
+    Ok(text.to_owned())
+}
+
+/// Parses a duration as Go writes it, such as `15m0s`.
+fn parse_duration(text: &str) -> Option<Duration> {
+    let duration: SignedDuration = text.parse().ok()?;
+    duration.try_into().ok()
 }

@@ -1,4 +1,4 @@
-//! The move from cluster-autoscaler's in-tree Hetzner and CloudStack providers.
+//! Migrates from cluster-autoscaler's in-tree Hetzner and CloudStack providers to davit.
 //!
 //! One [`translate`] step turns their flags and variables into a davit config. [`DropIn`] feeds it
 //! from this process and loads the result; [`import`] feeds it from a manifest and prints it.
@@ -25,7 +25,7 @@ pub use drop_in::DropIn;
 pub use import::import_bytes;
 pub use import::{ImportArgs, import};
 
-/// Each is placed at the flag or variable that the user wrote.
+/// The warnings of a translation, each under the flag or variable that the user wrote.
 #[derive(Default)]
 struct Warnings(Vec<Fault>);
 
@@ -41,7 +41,7 @@ impl Warnings {
     }
 }
 
-/// Takes base64 as tools write it, wrapped over lines or not.
+/// Decodes base64 as tools write it, with or without line breaks and padding.
 fn decode_base64(text: &str) -> Option<Vec<u8>> {
     let lenient = GeneralPurposeConfig::new()
         .with_decode_allow_trailing_bits(true)
@@ -51,7 +51,7 @@ fn decode_base64(text: &str) -> Option<Vec<u8>> {
     engine.decode(packed).ok()
 }
 
-/// Go's `strconv.ParseBool`.
+/// Accepts the same spellings as Go's `strconv.ParseBool`.
 fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),

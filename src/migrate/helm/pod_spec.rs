@@ -1,24 +1,45 @@
-//! Carries the fields of the old Deployment over, and names each one that is not.
+//! Carries the fields of the old Deployment over to the chart's values, and names each one that is
+//! not carried over.
 
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::{Builder, push};
 use crate::migrate::flags::Flags;
-use crate::migrate::hetzner::CLUSTER_CONFIG_FILE;
-use crate::migrate::manifest::{Workload, at, entries, items, text, to_json};
-use crate::migrate::parse_bool;
-use crate::migrate::translate::Environment;
-use crate::settings::tree::Node;
 
-const CHART_FOLDERS: [&str; 3] = ["/etc/davit", "/etc/davit-tls", "/etc/autoscaler"];
-const CHART_VOLUMES: [&str; 3] = ["davit-config", "davit-tls", "davit-autoscaler"];
-/// Of the pod's spec. The chart has values of the same names.
-const COPIED: &str = "nodeSelector tolerations hostNetwork priorityClassName imagePullSecrets \
-    dnsPolicy dnsConfig hostAliases";
-/// What the API server fills in, and so nobody has chosen.
+/// The fields of the pod's spec for which the chart has a value of the same name.
+const COPIED_FIELDS: [&str; 8] = [
+    "nodeSelector",
+    "tolerations",
+    "hostNetwork",
+    "priorityClassName",
+    "imagePullSecrets",
+    "dnsPolicy",
+    "dnsConfig",
+    "hostAliases",
+];
+/// The other fields of the pod's spec that the import deals with.
+const TRANSLATED_FIELDS: [&str; 4] = [
+    "affinity",
+    "containers",
+    "topologySpreadConstraints",
+    "volumes",
+];
+const COPIED_AFFINITIES: [&str; 2] = ["nodeAffinity", "podAffinity"];
+const CONTAINER_FIELDS: [&str; 8] = [
+    "name",
+    "image",
+    "command",
+    "args",
+    "env",
+    "envFrom",
+    "resources",
+    "volumeMounts",
+];
+
+/// The API server fills these in, so nobody has chosen them and their loss needs no warning.
 const API_DEFAULTS: [(&str, &str); 8] = [
     ("progressDeadlineSeconds", "600"),
     ("revisionHistoryLimit", "10"),
@@ -29,8 +50,8 @@ const API_DEFAULTS: [(&str, &str); 8] = [
     ("terminationMessagePolicy", "File"),
     ("imagePullPolicy", "IfNotPresent"),
 ];
-/// Labels and annotations with which tools mark their own objects.
-const TOOL_MARKS: [&str; 5] = [
+/// The prefixes of the labels and annotations that tools put on the objects that they manage.
+const TOOL_PREFIXES: [&str; 5] = [
     "app.kubernetes.io/",
     "checksum/",
     "helm.sh/",
@@ -39,211 +60,194 @@ const TOOL_MARKS: [&str; 5] = [
 ];
 
 impl Builder<'_> {
-    /// Adds the volume of a mount, and returns the mount.
-    pub(super) fn volume(&mut self, mount: &Node) -> Option<Value> {
-        let (name, path) = text(mount, "name").zip(text(mount, "mountPath"))?;
-        let mut volumes = items(self.pod.workload.pod, "volumes").iter();
-        let volume = volumes.find(|it| text(it, "name") == Some(name));
-        let is_taken = CHART_FOLDERS
-            .iter()
-            .any(|it| Path::new(it) == Path::new(path));
-        let Some(volume) = volume.filter(|_| !is_taken) else {
-            let message = format!(
-                "{path:?} is not carried over, as it has no volume or the chart uses that folder; mount it elsewhere"
-            );
-            self.warnings.add("volumeMounts", message);
-            return None;
-        };
-        let (mut volume, mut mount) = (to_json("volumes", volume), to_json("volumeMounts", mount));
-        if CHART_VOLUMES.contains(&name) {
-            volume["name"] = format!("old-{name}").into();
-            mount["name"] = volume["name"].clone();
-        }
-        push(&mut self.values["extraVolumes"], volume);
-        Some(mount)
-    }
+    pub(super) fn carry_pod_spec(&mut self, flags: &Flags) {
+        let workload = self.pod.workload;
+        self.carry_replicas(flags);
 
-    pub(super) fn mount(&mut self, mount: &Node) {
-        let Some(carried) = self.volume(mount) else {
-            return;
-        };
-        // davit now makes the calls to the cloud, so it must trust the same authorities.
-        if text(mount, "mountPath").is_some_and(|it| Path::new(it).starts_with("/etc/ssl")) {
-            push(&mut self.values["extraVolumeMounts"], carried.clone());
-        }
-        push(&mut self.values["autoscaler"]["extraVolumeMounts"], carried);
-    }
-
-    /// A file such as a kubeconfig can name any other, so all stay but those that the config replaces.
-    pub(super) fn mounts(&mut self, flags: &Flags) {
-        let pod = self.pod;
-        let json_file = pod
-            .variable(CLUSTER_CONFIG_FILE)
-            .ok()
-            .filter(|it| !it.is_empty());
-        let files = [flags.last("cloud-config"), json_file.as_deref()]
-            .into_iter()
-            .flatten();
-        let replaced = files.filter_map(|it| pod.mounted(it).ok()).collect_vec();
-        let mounts = items(pod.workload.container, "volumeMounts");
-        for mount in mounts {
-            if !replaced.iter().any(|it| std::ptr::eq(it.mount, mount)) {
-                self.mount(mount);
-            }
-        }
-        let mut unused = names(pod.workload.pod, "volumes");
-        unused.retain(|name| mounts.iter().all(|it| text(it, "name") != Some(name)));
-        self.report("volumes", unused, "the autoscaler does not mount them");
-    }
-
-    pub(super) fn pod_spec(&mut self, flags: &Flags) {
-        let Workload {
-            deployment,
-            pod,
-            container,
-        } = self.pod.workload;
-        // The old Deployment may have been scaled to zero for the move.
-        if let Some(replicas) = copy(deployment, "spec.replicas").filter(|n| n.as_u64() > Some(1)) {
-            match flags.last("leader-elect").and_then(parse_bool) {
-                Some(false) => self
-                    .warnings
-                    .add("replicas", "1, as there is no leader election"),
-                _ => self.values["replicas"] = replicas,
-            }
-        }
-        // Kubernetes' default is not the chart's.
+        // The chart's default differs from that of Kubernetes, which the old pod had.
         self.values["dnsPolicy"] = "ClusterFirst".into();
-        for key in COPIED.split(' ') {
-            if let Some(value) = copy(pod, key) {
-                self.values[key] = value;
+        for field in COPIED_FIELDS {
+            if let Some(value) = copy(&workload.written.pod[field]) {
+                self.values[field] = value;
             }
         }
-        self.placement();
-        self.marks();
-        if let Some(resources) = copy(container, "resources") {
+        self.carry_placement();
+
+        if let Some(metadata) = &workload.spec.template.metadata {
+            self.carry_pod_metadata("labels", metadata.labels.as_ref(), "podLabels");
+            self.carry_pod_metadata(
+                "annotations",
+                metadata.annotations.as_ref(),
+                "podAnnotations",
+            );
+        }
+
+        if let Some(resources) = copy(&workload.written.container["resources"]) {
             self.values["autoscaler"]["resources"] = resources;
         }
-        if let Some(image) = text(container, "image") {
+        if let Some(image) = &workload.container.image {
             let message = format!(
                 "the chart runs the upstream release for your cluster's version in place of \
                  {image:?}; set `autoscaler.image` to keep another"
             );
             self.warnings.add("image", message);
         }
-        self.name_the_rest();
+
+        self.warn_of_other_fields();
+        self.warn_of_other_containers();
     }
 
-    fn placement(&mut self) {
-        let pod = self.pod.workload.pod;
-        for kind in ["nodeAffinity", "podAffinity"] {
-            if let Some(rules) = copy(pod, &format!("affinity.{kind}")) {
+    fn carry_replicas(&mut self, flags: &Flags) {
+        // Zero is not carried over, since the old Deployment may have been scaled down for the move.
+        let Some(replicas @ 2..) = self.pod.workload.spec.replicas else {
+            return;
+        };
+
+        if flags.boolean("leader-elect") == Some(false) {
+            self.warnings
+                .add("replicas", "reduced to 1, because leader election is off");
+        } else {
+            self.values["replicas"] = replicas.into();
+        }
+    }
+
+    fn carry_placement(&mut self) {
+        let pod = self.pod.workload.written.pod;
+        for kind in COPIED_AFFINITIES {
+            if let Some(rules) = copy(&pod["affinity"][kind]) {
                 self.values["affinity"][kind] = rules;
             }
         }
-        if copy(pod, "nodeSelector")
-            .or(copy(pod, "affinity.nodeAffinity"))
-            .is_none()
-        {
+
+        if is_empty(&pod["nodeSelector"]) && is_empty(&pod["affinity"]["nodeAffinity"]) {
             self.values["pinToControlPlane"] = false.into();
         }
-        // Their selectors name the old pods, and the chart fills in its own.
-        for constraint in items(pod, "topologySpreadConstraints") {
-            if let Value::Object(mut constraint) = to_json("", constraint) {
-                constraint.shift_remove("labelSelector");
-                push(
-                    &mut self.values["topologySpreadConstraints"],
-                    constraint.into(),
-                );
-            }
-        }
-    }
 
-    /// With the selector's labels, the old Deployment and its Services would claim the new pods.
-    fn marks(&mut self) {
-        let deployment = self.pod.workload.deployment;
-        let selector = entries(deployment, "spec.selector.matchLabels");
-        for (field, value) in [("labels", "podLabels"), ("annotations", "podAnnotations")] {
-            let path = format!("spec.template.metadata.{field}");
-            let (mut kept, mut dropped) = (Map::new(), Vec::new());
-            for (key, node) in entries(deployment, &path) {
-                if selector.iter().any(|it| it.0 == *key)
-                    || TOOL_MARKS.iter().any(|it| key.starts_with(it))
-                {
-                    dropped.push(key.as_str());
-                } else {
-                    kept.insert(key.clone(), node.text().unwrap_or_default().into());
-                }
-            }
-            if !kept.is_empty() {
-                self.values[value] = kept.into();
-            }
-            self.report(
-                &path,
-                dropped,
-                "they mark the old pods; adjust what selects by them",
+        let constraints = pod["topologySpreadConstraints"].as_array();
+        for constraint in constraints
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_object)
+        {
+            // The selector matches the old pods, and the chart fills in one for its own.
+            let mut constraint = constraint.clone();
+            constraint.shift_remove("labelSelector");
+            push(
+                &mut self.values["topologySpreadConstraints"],
+                constraint.into(),
             );
         }
     }
 
-    fn name_the_rest(&mut self) {
-        let Workload {
-            deployment,
-            pod,
-            container,
-        } = self.pod.workload;
-        let of_pod = format!("{COPIED} affinity containers topologySpreadConstraints volumes");
-        let of_container = "name image command args env envFrom resources volumeMounts";
-        for (origin, node, carried) in [
-            ("metadata.labels", at(deployment, "metadata.labels"), ""),
-            (
-                "metadata.annotations",
-                at(deployment, "metadata.annotations"),
-                "",
-            ),
-            ("spec", at(deployment, "spec"), "replicas selector template"),
-            ("spec.template.spec", Some(pod), &of_pod),
-            ("affinity", at(pod, "affinity"), "nodeAffinity podAffinity"),
-            ("the container", Some(container), of_container),
-        ] {
-            let is_chosen = |(key, child): &&(String, Node)| {
-                !carried.split(' ').contains(&&**key)
-                    && !is_empty(&to_json(key, child))
-                    && !API_DEFAULTS.contains(&(key, child.text().unwrap_or_default()))
-            };
-            let rest = node.map_or(&[][..], Node::entries).iter().filter(is_chosen);
-            let why = "the chart has its own; its values can change most";
-            self.report(origin, rest.map(|(key, _)| key.as_str()).collect(), why);
+    /// Carries the pod's labels or annotations over to `chart_value`. The selector's labels are left
+    /// out, because the old Deployment and its Services would otherwise claim the new pods.
+    fn carry_pod_metadata(
+        &mut self,
+        field: &str,
+        entries: Option<&BTreeMap<String, String>>,
+        chart_value: &str,
+    ) {
+        let selector = self.pod.workload.spec.selector.match_labels.as_ref();
+
+        let mut kept = Map::new();
+        let mut dropped = Vec::new();
+        for (key, value) in entries.into_iter().flatten() {
+            let is_selected = selector.is_some_and(|labels| labels.contains_key(key));
+            let is_from_tool = TOOL_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
+            if is_selected || is_from_tool {
+                dropped.push(key.as_str());
+            } else {
+                kept.insert(key.clone(), value.as_str().into());
+            }
         }
-        let mut others = names(pod, "containers");
-        others.retain(|name| Some(*name) != text(container, "name"));
-        self.report(
-            "containers",
-            others,
-            "they may hold secrets; add them to `extraContainers`",
+
+        if !kept.is_empty() {
+            self.values[chart_value] = kept.into();
+        }
+        self.warn_not_carried(
+            &format!("spec.template.metadata.{field}"),
+            &dropped,
+            "they identify the old pods; update anything that selects pods by them",
         );
     }
 
-    fn report(&mut self, origin: &str, names: Vec<&str>, why: &str) {
-        if !names.is_empty() {
-            let names = names.iter().map(|it| it.escape_debug()).join(", ");
-            self.warnings
-                .add(origin, format!("not carried over: {names} ({why})"));
+    fn warn_of_other_fields(&mut self) {
+        let written = self.pod.workload.written;
+        let metadata = &written.deployment["metadata"];
+        let pod_fields = [&COPIED_FIELDS[..], &TRANSLATED_FIELDS].concat();
+
+        let parts: [(&str, &Value, &[&str]); _] = [
+            ("metadata.labels", &metadata["labels"], &[]),
+            ("metadata.annotations", &metadata["annotations"], &[]),
+            (
+                "spec",
+                &written.deployment["spec"],
+                &["replicas", "selector", "template"],
+            ),
+            ("spec.template.spec", written.pod, &pod_fields),
+            ("affinity", &written.pod["affinity"], &COPIED_AFFINITIES),
+            ("the container", written.container, &CONTAINER_FIELDS),
+        ];
+        for (origin, part, carried) in parts {
+            let mut lost = Vec::new();
+            for (field, value) in part.as_object().into_iter().flatten() {
+                let field = field.as_str();
+                if !carried.contains(&field) && !is_empty(value) && !is_api_default(field, value) {
+                    lost.push(field);
+                }
+            }
+
+            let why = "the chart sets its own, and has values to change most of them";
+            self.warn_not_carried(origin, &lost, why);
         }
+    }
+
+    fn warn_of_other_containers(&mut self) {
+        let workload = self.pod.workload;
+        let containers = workload.pod.containers.iter();
+        let others: Vec<&str> = containers
+            .map(|container| container.name.as_str())
+            .filter(|name| !name.is_empty() && *name != workload.container.name)
+            .collect();
+
+        let why = "they may hold secrets; add them to `extraContainers`";
+        self.warn_not_carried("containers", &others, why);
+    }
+
+    pub(super) fn warn_not_carried(&mut self, origin: &str, names: &[&str], why: &str) {
+        if names.is_empty() {
+            return;
+        }
+
+        let names = names.iter().map(|name| name.escape_debug()).join(", ");
+        self.warnings
+            .add(origin, format!("not carried over: {names} ({why})"));
     }
 }
 
-fn names<'a>(node: &'a Node, list: &str) -> Vec<&'a str> {
-    items(node, list)
-        .iter()
-        .filter_map(|it| text(it, "name"))
-        .collect()
-}
-
-fn copy(node: &Node, path: &str) -> Option<Value> {
-    let key = path.rsplit('.').next().unwrap_or(path);
-    Some(to_json(key, at(node, path)?)).filter(|value| !is_empty(value))
+/// A copy of the value, unless it is absent or empty.
+fn copy(value: &Value) -> Option<Value> {
+    if is_empty(value) {
+        None
+    } else {
+        Some(value.clone())
+    }
 }
 
 fn is_empty(value: &Value) -> bool {
-    [json!({}), json!([]), json!(""), Value::Null].contains(value)
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+        Value::Bool(_) | Value::Number(_) => false,
+    }
+}
+
+fn is_api_default(field: &str, value: &Value) -> bool {
+    let text = match value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    API_DEFAULTS.contains(&(field, &text))
 }

@@ -1,5 +1,7 @@
-//! The Hetzner provider's JSON, read as Go reads it: keys in any case, null as absent, and unknown
-//! keys dropped. No message quotes a value, as user data holds secrets.
+//! Parses the in-tree Hetzner provider's JSON cluster config in the way that Go does: keys match in
+//! any case, null counts as absent, and unknown keys are ignored.
+//!
+//! No message quotes a value, because user data holds secrets.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +31,7 @@ pub struct NodeConfig {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub server_labels: BTreeMap<String, String>,
-    /// Replaces the common images as a whole.
+    /// If present, these replace the common images for both architectures.
     pub images: Option<Images>,
     pub subnet: String,
     pub placement_group: String,
@@ -42,12 +44,13 @@ pub struct Taint {
     pub effect: String,
 }
 
-/// `origin` is the variable that gave the bytes.
+/// `origin` is the variable that the bytes came from.
 pub fn parse(bytes: &[u8], origin: &str, warnings: &mut Warnings) -> Result<ClusterConfig> {
     let text = decode_text(bytes).map_err(|problem| anyhow!("{origin}: {problem}"))?;
     let value: Value = serde_json::from_str(&text).map_err(|error| {
         anyhow!("{origin}: this is not valid JSON ({error}); check the quotes, commas and brackets")
     })?;
+
     let root = Field {
         value: &value,
         origin,
@@ -55,9 +58,10 @@ pub fn parse(bytes: &[u8], origin: &str, warnings: &mut Warnings) -> Result<Clus
     };
     let keys = ["imagesForArch", "defaultSubnetIPRange", "nodeConfigs"];
     let [images, default_subnet, node_configs] = root.fields(keys, warnings)?;
+
     let mut config = ClusterConfig {
         images: read_images(&images, warnings)?.unwrap_or_default(),
-        default_subnet: default_subnet.name()?,
+        default_subnet: default_subnet.trimmed_text()?,
         node_configs: BTreeMap::new(),
     };
     for (name, field) in node_configs.entries()? {
@@ -70,12 +74,15 @@ pub fn parse(bytes: &[u8], origin: &str, warnings: &mut Warnings) -> Result<Clus
 }
 
 fn read_images(field: &Field<'_>, warnings: &mut Warnings) -> Result<Option<Images>> {
+    if field.value.is_null() {
+        return Ok(None);
+    }
+
     let [amd64, arm64] = field.fields(["amd64", "arm64"], warnings)?;
-    let images = Images {
-        amd64: amd64.name()?,
-        arm64: arm64.name()?,
-    };
-    Ok((!field.value.is_null()).then_some(images))
+    Ok(Some(Images {
+        amd64: amd64.trimmed_text()?,
+        arm64: arm64.trimmed_text()?,
+    }))
 }
 
 fn read_node_config(field: &Field<'_>, warnings: &mut Warnings) -> Result<NodeConfig> {
@@ -99,27 +106,34 @@ fn read_node_config(field: &Field<'_>, warnings: &mut Warnings) -> Result<NodeCo
         placement_group,
         firewalls,
     ] = field.fields(keys, warnings)?;
-    let read_taint = |item: &Field<'_>| {
-        let [key, value, effect] = item.fields(["key", "value", "effect"], warnings)?;
-        Ok(Taint {
-            key: key.text()?,
-            value: value.text()?,
-            effect: effect.text()?,
-        })
-    };
-    let taints = (taints.items()?.iter().map(read_taint)).collect::<Result<_>>()?;
+
+    let taints = read_taints(&taints, warnings)?;
     Ok(NodeConfig {
         cloud_init: cloud_init.text()?,
-        labels: labels.texts()?,
+        labels: labels.text_map()?,
         taints,
-        server_labels: server_labels.texts()?,
+        server_labels: server_labels.text_map()?,
         images: read_images(&images, warnings)?,
-        subnet: subnet.name()?,
-        placement_group: placement_group.name()?,
-        firewalls: (firewalls.items()?.iter().map(Field::name)).collect::<Result<_>>()?,
+        subnet: subnet.trimmed_text()?,
+        placement_group: placement_group.trimmed_text()?,
+        firewalls: firewalls.trimmed_texts()?,
     })
 }
 
+fn read_taints(field: &Field<'_>, warnings: &mut Warnings) -> Result<Vec<Taint>> {
+    let mut taints = Vec::new();
+    for item in field.items()? {
+        let [key, value, effect] = item.fields(["key", "value", "effect"], warnings)?;
+        taints.push(Taint {
+            key: key.text()?,
+            value: value.text()?,
+            effect: effect.text()?,
+        });
+    }
+    Ok(taints)
+}
+
+/// A JSON value that knows where it is, for messages.
 struct Field<'a> {
     value: &'a Value,
     origin: &'a str,
@@ -127,23 +141,28 @@ struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// The values of `keys`, in their order. One that is absent is null.
+    /// Returns the value of each of `keys`, in their order, with null for a key that is absent.
     fn fields<const N: usize>(
         &self,
         keys: [&str; N],
         warnings: &mut Warnings,
     ) -> Result<[Self; N]> {
         let mut fields = keys.map(|key| self.child(&format!(".{key}"), &Value::Null));
-        let entries = self.entries()?.into_iter();
-        for (key, field) in entries.filter(|(_, field)| !field.value.is_null()) {
+
+        for (key, field) in self.entries()? {
+            if field.value.is_null() {
+                continue;
+            }
+
             let mut slots = keys.iter().zip(&mut fields);
             let Some((_, slot)) = slots.find(|(known, _)| known.eq_ignore_ascii_case(key)) else {
                 let message = format!("unknown key, so it is ignored; {}", nearest(key, keys));
                 warnings.add(&field.place(), message);
                 continue;
             };
+
             if !slot.value.is_null() {
-                warnings.add(&slot.place(), "ignored, as the key comes again later");
+                warnings.add(&slot.place(), "ignored, because the key comes again later");
             }
             *slot = field;
         }
@@ -168,12 +187,13 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn texts(&self) -> Result<BTreeMap<String, String>> {
+    fn text_map(&self) -> Result<BTreeMap<String, String>> {
         let entry = |(key, field): (&str, Self)| Ok((key.to_owned(), field.text()?));
         self.entries()?.into_iter().map(entry).collect()
     }
 
-    /// An id or `true` without quotes has one spelling. A fraction has lost its own.
+    /// Also accepts a whole number or a boolean, each of which has only one spelling. A fraction is
+    /// rejected, because parsing has already turned `1.10` into `1.1`.
     fn text(&self) -> Result<String> {
         match self.value {
             Value::Null => Ok(String::new()),
@@ -183,7 +203,11 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn name(&self) -> Result<String> {
+    fn trimmed_texts(&self) -> Result<Vec<String>> {
+        self.items()?.iter().map(Self::trimmed_text).collect()
+    }
+
+    fn trimmed_text(&self) -> Result<String> {
         Ok(self.text()?.trim().to_owned())
     }
 

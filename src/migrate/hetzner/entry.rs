@@ -1,8 +1,8 @@
-//! The meaning of one group's part of the JSON.
+//! Translates one group's entry under `nodeConfigs` in the JSON cluster config.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use ipnet::IpNet;
 use itertools::{Itertools, chain};
 use serde_json::{Value, json};
@@ -19,55 +19,71 @@ pub(super) struct Entry<'a> {
     pub spec: &'a Spec<'a>,
     pub common: &'a Common,
     pub config: &'a ClusterConfig,
+    /// The variable that the cluster config came from.
     pub origin: &'a str,
-    pub own: &'a NodeConfig,
+    pub node_config: &'a NodeConfig,
 }
 
 impl Entry<'_> {
     pub fn apply(&self, group: &mut Section, warnings: &mut Warnings) -> Result<()> {
-        let own = self.own;
         self.apply_image(group, warnings)?;
         self.apply_subnet(group, warnings)?;
         self.apply_labels(group, warnings);
+        self.apply_server_labels(group, warnings);
 
-        let taints = read_taints(&own.taints, &self.place("taints"), warnings);
+        let node_config = self.node_config;
+        let taints = read_taints(&node_config.taints, &self.place("taints"), warnings);
         if !taints.is_empty() {
             group.set("taints", taints, &self.place("taints"));
         }
-        if !own.placement_group.is_empty() {
+
+        if !node_config.placement_group.is_empty() {
             let place = self.place("placementGroup");
-            group.set("hetzner.placementGroup", &*own.placement_group, &place);
+            group.set(
+                "hetzner.placementGroup",
+                &*node_config.placement_group,
+                &place,
+            );
         }
-        if own.firewalls.iter().any(|name| !name.is_empty()) {
-            let names = chain([&self.common.firewall], &own.firewalls).cloned();
+
+        if node_config.firewalls.iter().any(|name| !name.is_empty()) {
+            let names = chain([&self.common.firewall], &node_config.firewalls).cloned();
             let firewalls: Vec<_> = names.filter(|name| !name.is_empty()).unique().collect();
             group.set("hetzner.firewalls", firewalls, &self.place("firewalls"));
         }
-        group.set("userData", &*own.cloud_init, &self.place("cloudInit"));
+
+        group.set(
+            "userData",
+            &*node_config.cloud_init,
+            &self.place("cloudInit"),
+        );
         Ok(())
     }
 
     fn apply_image(&self, group: &mut Section, warnings: &mut Warnings) -> Result<()> {
-        let (Images { amd64, arm64 }, place) = match &self.own.images {
+        let (Images { amd64, arm64 }, place) = match &self.node_config.images {
             Some(images) => (images, self.place("imagesForArch")),
             None => (&self.config.images, self.top_place("imagesForArch")),
         };
         let mut images = BTreeMap::from([("amd64", amd64), ("arm64", arm64)]);
         images.retain(|_, image| !image.is_empty());
-        // Only the cloud knows a type's architecture, but the names are enough for a message.
+
+        // Only the cloud knows a type's architecture, but a guess from its name will do for a message.
         let machine_type = &self.spec.machine_type;
         let is_arm = machine_type.starts_with("cax");
         let arch = if is_arm { "arm64" } else { "amd64" };
-        let lack = format!(
-            "there is no {arch} image for {machine_type}, where the in-tree provider boots the \
-             project's newest snapshot, whatever it holds"
+        let problem = format!(
+            "there is no {arch} image for {machine_type} (the in-tree provider would boot the \
+             project's newest snapshot, whatever it holds)"
         );
         if images.is_empty() {
-            bail!("{place}: {lack}; name an image");
-        } else if !images.contains_key(arch) {
-            let message = format!("{lack}; name one, or the group cannot grow");
+            bail!("{place}: {problem}; name an image");
+        }
+        if !images.contains_key(arch) {
+            let message = format!("{problem}; name one, or the group cannot grow");
             warnings.add(&place, message);
         }
+
         let image = if amd64 == arm64 {
             json!(amd64)
         } else {
@@ -78,41 +94,50 @@ impl Entry<'_> {
     }
 
     fn apply_subnet(&self, group: &mut Section, warnings: &mut Warnings) -> Result<()> {
-        let (range, place) = match self.own.subnet.as_str() {
+        let (range, place) = match self.node_config.subnet.as_str() {
             "" => (
                 &*self.config.default_subnet,
                 self.top_place("defaultSubnetIPRange"),
             ),
             range => (range, self.place("subnetIPRange")),
         };
+
         if range.is_empty() {
             return Ok(());
         }
         if self.common.network.is_empty() {
-            warnings.add(&place, format!("ignored, as {NETWORK} is not set"));
+            warnings.add(&place, format!("ignored, because {NETWORK} is not set"));
             return Ok(());
         }
-        let subnet: IpNet =
-            (range.parse()).map_err(|_| anyhow!("{place}: write a range such as 10.0.1.0/24"))?;
+
+        let Ok(subnet) = range.parse::<IpNet>() else {
+            bail!("{place}: write a range such as 10.0.1.0/24");
+        };
         group.set("hetzner.subnet", subnet.trunc().to_string(), &place);
         Ok(())
     }
 
     fn apply_labels(&self, group: &mut Section, warnings: &mut Warnings) {
-        let (name, place) = (self.spec.name, self.place("labels"));
-        let mut labels = json!({GROUP_LABEL: name});
-        for (key, value) in &self.own.labels {
+        let place = self.place("labels");
+        let mut labels = json!({GROUP_LABEL: self.spec.name});
+        for (key, value) in &self.node_config.labels {
             match check_label_key(key).and_then(|()| check_label_value(value)) {
                 Ok(()) => labels[key] = json!(value),
                 Err(problem) => warnings.add(&place, left_out("label", key, &problem)),
             }
         }
         group.set("labels", labels, &place);
+    }
 
+    fn apply_server_labels(&self, group: &mut Section, warnings: &mut Warnings) {
         let place = self.place("serverLabels");
-        let mut labels = self.own.server_labels.clone();
-        if labels.remove(GROUP_LABEL).is_some_and(|own| own != name) {
-            let message = format!("{GROUP_LABEL} is ignored, as it is always the group's name");
+        let mut labels = self.node_config.server_labels.clone();
+
+        if let Some(value) = labels.remove(GROUP_LABEL)
+            && value != self.spec.name
+        {
+            let message =
+                format!("{GROUP_LABEL} is ignored, because it is always the group's name");
             warnings.add(&place, message);
         }
         if !labels.is_empty() {
@@ -120,10 +145,12 @@ impl Entry<'_> {
         }
     }
 
+    /// Names a path in the cluster config for a message.
     fn top_place(&self, path: &str) -> String {
         format!("{}: {path}", self.origin)
     }
 
+    /// Names a key of this entry for a message.
     fn place(&self, key: &str) -> String {
         self.top_place(&format!("nodeConfigs.{}.{key}", self.spec.name))
     }
@@ -141,6 +168,7 @@ fn read_taints(taints: &[Taint], place: &str, warnings: &mut Warnings) -> Vec<Va
         } else {
             check_label_key(key).and(check_label_value(value)).err()
         };
+
         match problem {
             Some(problem) => warnings.add(place, left_out("taint", key, &problem)),
             None if value.is_empty() => kept.push(json!({"key": key, "effect": effect})),
@@ -151,5 +179,5 @@ fn read_taints(taints: &[Taint], place: &str, warnings: &mut Warnings) -> Vec<Va
 }
 
 fn left_out(what: &str, key: &str, problem: &str) -> String {
-    format!("the {what} {key:?} is left out, as no real node can have it: {problem}")
+    format!("the {what} {key:?} is left out, because no Node can have it: {problem}")
 }

@@ -1,4 +1,4 @@
-//! The meaning of the in-tree Hetzner provider's flags and variables.
+//! Translates the in-tree Hetzner provider's flags and variables.
 
 mod cluster_config;
 mod entry;
@@ -48,7 +48,7 @@ const VARIABLES: [&str; 12] = [
 const DEFAULT_IMAGE: &str = "ubuntu-20.04";
 const GROUP_LABEL: &str = "hcloud/node-group";
 
-/// What all groups draw on.
+/// The settings that apply to all groups.
 struct Common {
     node_configs: NodeConfigs,
     network: String,
@@ -59,13 +59,39 @@ struct Common {
     provision_minutes: Option<u32>,
 }
 
+impl Common {
+    /// Sets the keys that come straight from a variable.
+    fn apply(&self, group: &mut Section) {
+        for (key, value, origin) in [
+            ("hetzner.networks", &self.network, NETWORK),
+            ("hetzner.firewalls", &self.firewall, FIREWALL),
+            ("hetzner.sshKeys", &self.ssh_key, SSH_KEY),
+        ] {
+            if !value.is_empty() {
+                group.set(key, json!([value]), origin);
+            }
+        }
+
+        if !self.public_ipv4 {
+            group.set("hetzner.publicIPv4", false, PUBLIC_IPV4);
+        }
+        if !self.public_ipv6 {
+            group.set("hetzner.publicIPv6", false, PUBLIC_IPV6);
+        }
+
+        if let Some(minutes) = self.provision_minutes {
+            let options = json!({"maxNodeProvisionTime": format!("{minutes}m")});
+            group.set("autoscaler", options, CREATION_TIMEOUT);
+        }
+    }
+}
+
+/// Where the groups get their user data and images.
 enum NodeConfigs {
-    /// The JSON, and the variable that gave it.
+    /// The JSON cluster config, and the variable that it came from.
     ByGroup(ClusterConfig, &'static str),
-    Shared {
-        user_data: String,
-        image: String,
-    },
+    /// The older variables, which give all groups the same.
+    Shared { user_data: String, image: String },
 }
 
 pub fn translate(
@@ -74,6 +100,7 @@ pub fn translate(
 ) -> Result<(Section, Vec<Section>)> {
     let environment = settings.environment;
     let specs = read_specs(&settings.nodes, warnings)?;
+
     let common = Common {
         node_configs: read_node_configs(environment, warnings)?,
         network: environment.variable(NETWORK)?,
@@ -89,26 +116,45 @@ pub fn translate(
              start; set {NETWORK}, or turn one of the two on"
         );
     }
-    let groups = specs.iter().map(|spec| group(spec, &common, warnings));
-    let groups = groups.collect::<Result<_>>()?;
 
+    let mut groups = Vec::new();
+    for spec in &specs {
+        groups.push(translate_group(spec, &common, warnings)?);
+    }
+    warn_of_unused_settings(settings, &specs, &common, warnings);
+
+    let account = read_account(environment, warnings)?;
+    Ok((account, groups))
+}
+
+fn warn_of_unused_settings(
+    settings: &Settings<'_>,
+    specs: &[Spec<'_>],
+    common: &Common,
+    warnings: &mut Warnings,
+) {
     if let NodeConfigs::ByGroup(config, origin) = &common.node_configs {
-        let is_unused = |name: &&String| specs.iter().all(|spec| spec.name != *name);
-        for name in config.node_configs.keys().filter(is_unused) {
-            let place = format!("{origin}: nodeConfigs.{name}");
-            warnings.add(&place, "ignored, as no --nodes flag has this name");
+        for name in config.node_configs.keys() {
+            if specs.iter().all(|spec| spec.name != name) {
+                let place = format!("{origin}: nodeConfigs.{name}");
+                warnings.add(&place, "ignored, because no --nodes flag has this name");
+            }
         }
     }
+
     if settings.cloud_config.is_some() {
-        warnings.add("--cloud-config", "ignored, as Hetzner has no such file");
+        warnings.add(
+            "--cloud-config",
+            "ignored, because the Hetzner provider reads no such file",
+        );
     }
-    for name in environment.names() {
+
+    for name in settings.environment.names() {
         if name.starts_with("HCLOUD_") && !VARIABLES.contains(&name) && !is_service_link(name) {
             let message = format!("unknown, so it is ignored; {}", nearest(name, VARIABLES));
             warnings.add(name, message);
         }
     }
-    Ok((read_account(environment, warnings)?, groups))
 }
 
 /// The kubelet adds such variables for Services like `hcloud-csi-controller-metrics`.
@@ -116,6 +162,7 @@ fn is_service_link(name: &str) -> bool {
     name.contains("_PORT") || name.ends_with("_SERVICE_HOST")
 }
 
+/// One `--nodes` flag.
 struct Spec<'a> {
     flag: String,
     sizes: [&'a str; 2],
@@ -130,9 +177,10 @@ fn read_specs<'a>(nodes: &[&'a str], warnings: &mut Warnings) -> Result<Vec<Spec
         let [min, max, machine_type, location, name] =
             split_spec(text, "MIN:MAX:TYPE:LOCATION:NAME")?;
         if let Some(earlier) = specs.iter().position(|spec| spec.name == name) {
-            let message = "ignored, as a later --nodes flag has the same name";
+            let message = "ignored, because a later --nodes flag has the same name";
             warnings.add(&specs.remove(earlier).flag, message);
         }
+
         specs.push(Spec {
             flag: nodes_flag(text),
             sizes: [min, max],
@@ -145,11 +193,12 @@ fn read_specs<'a>(nodes: &[&'a str], warnings: &mut Warnings) -> Result<Vec<Spec
 }
 
 fn read_account(environment: &dyn Environment, warnings: &mut Warnings) -> Result<Section> {
-    let mut account = Section::from(TOKEN);
+    let mut account = Section::new(TOKEN);
     let endpoint = environment.variable(ENDPOINT)?;
     if !endpoint.is_empty() {
         account.set("endpoint", endpoint.as_str(), ENDPOINT);
     }
+
     if Url::parse(&endpoint).is_ok_and(|url| url.scheme() == "http" && !is_loopback(&url)) {
         account.set("allowHttp", true, ENDPOINT);
         warnings.add(ENDPOINT, "plain HTTP exposes the token; prefer https://");
@@ -161,48 +210,64 @@ fn read_node_configs(
     environment: &dyn Environment,
     warnings: &mut Warnings,
 ) -> Result<NodeConfigs> {
-    let is_set = |name: &&str| !environment.variable(name).is_ok_and(|v| v.is_empty());
-    let choices = [CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, CLOUD_INIT];
-    let Some(origin) = choices.into_iter().find(is_set) else {
+    // A variable whose value cannot be determined is set, and fails only if it is the one that counts.
+    let is_set = |name: &str| match environment.variable(name) {
+        Ok(value) => !value.is_empty(),
+        Err(_) => true,
+    };
+
+    let by_precedence = [CLUSTER_CONFIG, CLUSTER_CONFIG_FILE, CLOUD_INIT];
+    let Some(origin) = by_precedence.into_iter().find(|name| is_set(name)) else {
         bail!("there is no user data; set {CLUSTER_CONFIG}, {CLUSTER_CONFIG_FILE} or {CLOUD_INIT}");
     };
+
     let value = environment.variable(origin)?;
     let bytes = match origin {
         CLUSTER_CONFIG_FILE => environment.file(&value).context(origin)?,
         _ => decode_base64(&value)
             .ok_or_else(|| anyhow!("{origin}: this is not base64; encode it, as with `base64`"))?,
     };
+
     if origin == CLOUD_INIT {
-        let mut image = environment.variable(IMAGE)?;
-        if image.is_empty() {
-            image = DEFAULT_IMAGE.to_owned();
-            let message = format!("unset, which means {image}; name a current image");
-            warnings.add(IMAGE, message);
-        }
+        let image = read_image(environment, warnings)?;
         let user_data = as_sent(&bytes, warnings);
         return Ok(NodeConfigs::Shared { user_data, image });
     }
+
     for name in [CLUSTER_CONFIG_FILE, CLOUD_INIT, IMAGE] {
-        if name != origin && is_set(&name) {
-            warnings.add(name, format!("ignored, as {origin} is set"));
+        if name != origin && is_set(name) {
+            warnings.add(name, format!("ignored, because {origin} is set"));
         }
     }
     let config = cluster_config::parse(&bytes, origin, warnings)?;
     Ok(NodeConfigs::ByGroup(config, origin))
 }
 
-/// The API takes only text, and Go's JSON encoder replaces each byte that is not.
+fn read_image(environment: &dyn Environment, warnings: &mut Warnings) -> Result<String> {
+    let image = environment.variable(IMAGE)?;
+    if !image.is_empty() {
+        return Ok(image);
+    }
+
+    let message = format!("not set, which means {DEFAULT_IMAGE}; name a current image");
+    warnings.add(IMAGE, message);
+    Ok(DEFAULT_IMAGE.to_owned())
+}
+
+/// The user data as the in-tree provider sent it. Hetzner's API takes only text, and Go's JSON encoder
+/// replaces each byte that is not valid UTF-8.
 fn as_sent(bytes: &[u8], warnings: &mut Warnings) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());
         text.extend(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER));
     }
+
     if text.as_bytes() != bytes {
         warnings.add(
             CLOUD_INIT,
-            "bytes that are not UTF-8 reach the server as U+FFFD, as they did in-tree; save the \
-             text as UTF-8, or encode compressed data in base64 twice",
+            "bytes that are not UTF-8 reach the server as U+FFFD, as they did with the in-tree \
+             provider; save the text as UTF-8, or encode compressed data in base64 twice",
         );
     }
     text
@@ -215,54 +280,51 @@ fn read_switch(environment: &dyn Environment, name: &str) -> Result<bool> {
     }
 }
 
-/// davit has one deadline from order to node. It is raised where a create was allowed more.
+/// Returns the provision time in minutes, if it has to be raised. davit has a single deadline from the
+/// order to the Node, which must be no shorter than the time that the in-tree provider gave a create.
 fn read_timeout(settings: &Settings<'_>, warnings: &mut Warnings) -> Result<Option<u32>> {
     let text = settings.environment.variable(CREATION_TIMEOUT)?;
-    let allowed = (settings.provision_time).unwrap_or(Group::default().provision_time());
-    let message = match text.parse::<u32>() {
-        _ if text.is_empty() => return Ok(None),
-        Ok(minutes) if Duration::from_mins(minutes.into()) > allowed => return Ok(Some(minutes)),
-        Ok(1..) => "not needed, as a server has all of the autoscaler's --max-node-provision-time",
-        _ => "ignored, as it is not a whole number of minutes above zero",
+    if text.is_empty() {
+        return Ok(None);
+    }
+
+    let Ok(minutes @ 1..) = text.parse::<u32>() else {
+        let message = "ignored, because it is not a whole number of minutes above zero";
+        warnings.add(CREATION_TIMEOUT, message);
+        return Ok(None);
     };
-    warnings.add(CREATION_TIMEOUT, message);
-    Ok(None)
+
+    let provision_time = settings
+        .provision_time
+        .unwrap_or(Group::default().provision_time());
+    if Duration::from_mins(minutes.into()) <= provision_time {
+        let message = "not needed, because davit gives a server all of the autoscaler's \
+                       --max-node-provision-time";
+        warnings.add(CREATION_TIMEOUT, message);
+        return Ok(None);
+    }
+    Ok(Some(minutes))
 }
 
-fn group(spec: &Spec<'_>, common: &Common, warnings: &mut Warnings) -> Result<Section> {
-    let (flag, name) = (spec.flag.as_str(), spec.name);
+fn translate_group(spec: &Spec<'_>, common: &Common, warnings: &mut Warnings) -> Result<Section> {
+    let flag = spec.flag.as_str();
+    let name = spec.name;
     check_label_value(name).map_err(|problem| anyhow!("{flag}: {problem}"))?;
+
     let mut group = new_group(name, spec.sizes, flag, warnings)?;
     group.set("machineType", spec.machine_type.as_str(), flag);
     group.set("location", spec.location.as_str(), flag);
     group.set("labels", json!({GROUP_LABEL: name}), flag);
     group.set("hetzner.adopt", true, flag);
-    for (key, value, origin) in [
-        ("hetzner.networks", &common.network, NETWORK),
-        ("hetzner.firewalls", &common.firewall, FIREWALL),
-        ("hetzner.sshKeys", &common.ssh_key, SSH_KEY),
-    ] {
-        if !value.is_empty() {
-            group.set(key, json!([value]), origin);
-        }
-    }
-    if !common.public_ipv4 {
-        group.set("hetzner.publicIPv4", false, PUBLIC_IPV4);
-    }
-    if !common.public_ipv6 {
-        group.set("hetzner.publicIPv6", false, PUBLIC_IPV6);
-    }
-    if let Some(minutes) = common.provision_minutes {
-        let options = json!({"maxNodeProvisionTime": format!("{minutes}m")});
-        group.set("autoscaler", options, CREATION_TIMEOUT);
-    }
+    common.apply(&mut group);
+
     match &common.node_configs {
         NodeConfigs::Shared { user_data, image } => {
             group.set("image", image.as_str(), IMAGE);
             group.set("userData", user_data.as_str(), CLOUD_INIT);
         }
         NodeConfigs::ByGroup(config, origin) => {
-            let own = config.node_configs.get(name).ok_or_else(|| {
+            let node_config = config.node_configs.get(name).ok_or_else(|| {
                 let known = nearest(name, config.node_configs.keys().map(String::as_str));
                 anyhow!("{flag}: {origin} has no nodeConfigs.{name}; add it ({known})")
             })?;
@@ -271,7 +333,7 @@ fn group(spec: &Spec<'_>, common: &Common, warnings: &mut Warnings) -> Result<Se
                 common,
                 config,
                 origin,
-                own,
+                node_config,
             };
             entry.apply(&mut group, warnings)?;
         }

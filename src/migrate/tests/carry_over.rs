@@ -1,11 +1,11 @@
-//! Nothing of the old Deployment is lost in silence.
+//! Every part of the old Deployment is either carried over or named in a warning.
 
 use itertools::Itertools;
 
 use super::helm::{release, render};
 use super::*;
 
-fn said(imported: &Imported) -> String {
+fn warnings_of(imported: &Imported) -> String {
     imported.warnings.iter().join("\n")
 }
 
@@ -45,7 +45,7 @@ fn elaborate() -> Value {
 
 #[test]
 fn what_is_not_carried_over_is_named() {
-    let said = said(&release(&elaborate().to_string()));
+    let warnings = warnings_of(&release(&elaborate().to_string()));
     for lost in [
         "lifecycle",
         "minReadySeconds",
@@ -58,9 +58,9 @@ fn what_is_not_carried_over_is_named() {
         "replicas",
         "cannot be changed later",
     ] {
-        assert!(said.contains(lost), "{lost} in {said}");
+        assert!(warnings.contains(lost), "{lost} in {warnings}");
     }
-    assert!(!said.contains("revisionHistoryLimit"));
+    assert!(!warnings.contains("revisionHistoryLimit"));
 }
 
 #[test]
@@ -69,9 +69,10 @@ fn the_rest_reaches_the_pod() {
     let objects = render(&release(&elaborate().to_string()), "davit", "kube-system");
     let deployment = objects
         .iter()
-        .find(|it| it["kind"] == "Deployment")
+        .find(|object| object["kind"] == "Deployment")
         .unwrap();
     let template = &deployment["spec"]["template"];
+
     for (pointer, expected) in [
         ("/metadata/labels/team", json!("1.10")),
         ("/metadata/annotations/scrape", json!("true")),
@@ -104,12 +105,13 @@ fn the_releases_of_two_autoscalers_share_no_object() {
     let names = ["east", "west"].into_iter().flat_map(|name| {
         let flags = ["--format=helm", "--secret-file=s", "--deployment", name];
         let imported = try_import(both.to_string(), &flags).unwrap();
-        assert!(said(&imported).contains("under another name"));
+        assert!(warnings_of(&imported).contains("under another name"));
+
         let mut objects = render(&imported, name, "kube-system");
         objects.push(value(&imported.files[0].1));
         objects
             .into_iter()
-            .map(|it| format!("{} {}", it["kind"], it["metadata"]["name"]))
+            .map(|object| format!("{} {}", object["kind"], object["metadata"]["name"]))
     });
     assert_eq!(names.duplicates().collect_vec(), [""; 0]);
 }
@@ -124,15 +126,17 @@ fn a_bad_group_is_left_out_and_the_others_work() {
         let nodes = json!({"pool": {"cloudInit": "#cloud-config"}, "bad": bad});
         let json =
             base64(json!({"imagesForArch": {"amd64": "a"}, "nodeConfigs": nodes}).to_string());
+
         let served = drop_in(&flags, &[("HCLOUD_CLUSTER_CONFIG", &json)]).unwrap();
         assert!(served.left_out[0].contains("\"bad\" is left out"));
 
         let env = json!([{"name": "HCLOUD_CLUSTER_CONFIG", "value": json}]);
         let imported = import(deployment(&flags, env.clone()).to_string());
-        assert!(said(&imported).contains("\"bad\" is left out"));
+        assert!(warnings_of(&imported).contains("\"bad\" is left out"));
+
         for config in [served, load(&imported.text)] {
             assert_eq!(
-                config.groups.iter().map(|it| &*it.name).collect_vec(),
+                config.groups.iter().map(|group| &*group.name).collect_vec(),
                 ["pool"]
             );
         }

@@ -37,6 +37,7 @@ fn it_is_used_only_with_its_flags() {
 fn the_older_variables_serve_all_groups() {
     let flags = [POOL, "--nodes", "1:2:CAX11:NBG1:Arm_1.x", "--cluster=prod"];
     let config = drop_in(&flags, &[SCRIPT, IMAGE]).unwrap();
+
     let [warning] = &config.warnings[..] else {
         panic!("{:?}", config.warnings)
     };
@@ -47,6 +48,7 @@ fn the_older_variables_serve_all_groups() {
     );
     assert_eq!(&*config.cluster, "prod");
     assert_eq!(spec(&config.groups[1]), "1:2:cax11:nbg1:Arm_1.x");
+
     for group in &config.groups {
         assert_eq!(user_data(group), "#!/bin/sh\n");
         assert_eq!(group.image.0["*"], ["debian-13"]);
@@ -78,19 +80,21 @@ fn inline_json_beats_the_file_which_beats_the_older_variables() {
 
     let mut wrapped = base64(json("inline").to_string());
     wrapped.insert_str(40, "\r\n");
+
     let config = drop_in(&[POOL], &[file, ("HCLOUD_CLUSTER_CONFIG", &wrapped)]).unwrap();
     assert_eq!(user_data(&config.groups[0]), "inline");
     assert_eq!(origins(&config.warnings), ["HCLOUD_CLUSTER_CONFIG_FILE"]);
 }
 
 #[test]
-fn a_changed_file_is_noticed_even_after_a_fault() {
+fn a_changed_file_is_noticed_even_after_an_error() {
     let directory = tempfile::tempdir().unwrap();
     let around = surroundings(
         directory.path(),
         &[("HCLOUD_CLUSTER_CONFIG_FILE", "c.json")],
     );
     let inputs = Inputs::default();
+
     let error = parse::<DropIn>(&[POOL])
         .unwrap()
         .load(&around, &inputs)
@@ -98,6 +102,7 @@ fn a_changed_file_is_noticed_even_after_a_fault() {
         .unwrap();
     assert!(format!("{error:#}").starts_with("HCLOUD_CLUSTER_CONFIG_FILE: cannot read"));
     assert!(!inputs.changed());
+
     std::fs::write(directory.path().join("c.json"), "{}").unwrap();
     assert!(inputs.changed());
 }
@@ -118,6 +123,7 @@ fn keys_match_in_any_case_and_unknown_ones_are_named() {
         json!(config.groups[0].image.0),
         json!({"amd64": ["common"]})
     );
+
     let places = [
         "IMAGESFORARCH.x86",
         "nodeconfigs.pool.cloudinit",
@@ -163,8 +169,10 @@ fn what_no_node_can_have_is_left_out() {
         json!(node.labels),
         json!({"good": "", "hcloud/node-group": "own"})
     );
+
     let taints: Vec<String> = node.taints.iter().map(ToString::to_string).collect();
     assert_eq!(taints, ["kept=v:NoExecute"]);
+
     let mut keys: Vec<_> = origins(&config.warnings);
     keys.iter_mut()
         .for_each(|key| *key = key.rsplit('.').next().unwrap());
@@ -189,6 +197,7 @@ fn odd_flags_act_as_they_did() {
         "--nodes=-1:999999:cx33:fsn1:twice",
     ];
     let config = drop_in(&flags, &[SCRIPT, IMAGE]).unwrap();
+
     let specs: Vec<String> = config.groups.iter().map(|group| spec(group)).collect();
     assert_eq!(
         specs,
@@ -224,6 +233,7 @@ fn a_misspelt_variable_is_named_but_a_service_link_is_not() {
 fn errors_name_what_the_user_wrote() {
     let bad_json = base64("{\"nodeConfigs\": hunter2}");
     let too_long = base64("hunter2 ".repeat(5000));
+
     for (flag, variable, expected) in [
         (
             "--nodes=0:3:cx23:pool",
@@ -306,6 +316,7 @@ fn errors_name_what_the_user_wrote() {
             .unwrap()
             .contains("set HCLOUD_NETWORK")
     );
+
     for (entry, expected) in [
         (json!({"labels": ["a=b"]}), "pool.labels: write an object"),
         (
@@ -330,16 +341,16 @@ fn errors_name_what_the_user_wrote() {
 fn cks_reads_only_the_first_flag() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("cloud-config");
-    let (first, file) = (
-        format!("--nodes=1:4:{CKS_ID}"),
-        format!("--cloud-config={}", path.display()),
-    );
+    let first = format!("--nodes=1:4:{CKS_ID}");
+    let file = format!("--cloud-config={}", path.display());
     let flags = [&first, "--nodes=2:3:other", &file];
+
     let error = drop_in(&flags, &[]).err().unwrap();
     assert!(error.contains("\n  --cloud-config: cannot read"), "{error}");
 
     std::fs::write(&path, CLOUD_CONFIG).unwrap();
     let config = drop_in(&flags, &[]).unwrap();
+
     let [group] = config.groups.as_slice() else {
         panic!("one group")
     };
@@ -359,6 +370,7 @@ fn cks_warns_of_tls_unless_the_file_has_decided() {
         format!("--nodes=1:4:{CKS_ID}"),
         format!("--cloud-config={}", path.display()),
     ];
+
     for (line, expected) in [
         ("", "never verified"),
         ("ssl-no-verify = true\n", "certificate off"),

@@ -18,6 +18,7 @@ fn mounted(release: &Imported) -> TempDir {
     let directory = tempfile::tempdir().unwrap();
     fs::write(directory.path().join("token"), TOKEN).unwrap();
     fs::write(directory.path().join("cloud-config"), CLOUD_CONFIG).unwrap();
+
     for (_, secret) in &release.files {
         for (key, data) in value(secret)["data"].as_object().unwrap() {
             let bytes = STANDARD.decode(data.as_str().unwrap()).unwrap();
@@ -31,7 +32,14 @@ fn assert_same_groups(config: &Config, manifest: &str) {
     let facts = |config: &Config| -> Vec<_> {
         let groups = config.groups.iter();
         groups
-            .map(|g| (spec(g), user_data(g), g.node.clone(), g.image.clone()))
+            .map(|group| {
+                (
+                    spec(group),
+                    user_data(group),
+                    group.node.clone(),
+                    group.image.clone(),
+                )
+            })
             .collect()
     };
     assert_eq!(facts(config), facts(&load(&import(manifest).text)));
@@ -46,7 +54,9 @@ fn user_data_goes_into_the_secret_and_the_token_stays_a_reference() {
         (KOPS, "kube-system"),
     ] {
         let release = release(manifest);
-        let (values, secret) = (value(&release.text), value(&release.files[0].1));
+        let values = value(&release.text);
+
+        let secret = value(&release.files[0].1);
         assert_eq!(
             values["credentials"],
             json!({"existingSecret": "hcloud", "extraSecrets": ["davit-imported"]})
@@ -59,15 +69,12 @@ fn user_data_goes_into_the_secret_and_the_token_stays_a_reference() {
             secret["metadata"],
             json!({"name": "davit-imported", "namespace": namespace})
         );
-        assert!(
-            secret["data"]
-                .as_object()
-                .unwrap()
-                .keys()
-                .all(|k| k.starts_with("user-data-"))
-        );
+
+        let data = secret["data"].as_object().unwrap();
+        assert!(data.keys().all(|key| key.starts_with("user-data-")));
         assert!(!release.text.contains("userData:") && !release.text.contains("join-secret"));
         assert_eq!(values["autoscaler"]["extraArgs"]["namespace"], namespace);
+
         let config = load_in(mounted(&release).path(), &values["config"].to_string());
         assert_same_groups(&config, manifest);
     }
@@ -82,10 +89,13 @@ fn inline_secrets_go_into_the_secret() {
         {"name": "no_proxy", "value": ".svc"},
         {"name": "OTHER", "value": "hunter2"},
     ]);
+
     let release = release(&deployment(&[POOL], env).to_string());
     assert!(!release.text.contains(TOKEN) && !release.text.contains("hunter2"));
     assert_eq!(origins(&release.warnings), ["OTHER"]);
-    let (values, secret) = (value(&release.text), value(&release.files[0].1));
+
+    let values = value(&release.text);
+    let secret = value(&release.files[0].1);
     assert_eq!(
         values["credentials"],
         json!({"existingSecret": "davit-imported"})
@@ -96,6 +106,7 @@ fn inline_secrets_go_into_the_secret() {
     );
     assert_eq!(secret["data"]["HCLOUD_TOKEN"], base64(TOKEN));
     assert_eq!(secret["data"]["HTTPS_PROXY"], base64(proxy));
+
     let from = json!({"secretKeyRef": {"name": "davit-imported", "key": "HTTPS_PROXY"}});
     let env =
         json!([{"name": "HTTPS_PROXY", "valueFrom": from}, {"name": "no_proxy", "value": ".svc"}]);
@@ -141,6 +152,7 @@ fn other_flags_carry_over_in_every_spelling() {
     // The autoscaler's lease is in kube-system wherever it runs, unless a flag moves it.
     scaler["metadata"]["namespace"] = json!("scaling");
     let release = release(&scaler.to_string());
+
     let values = value(&release.text);
     assert_eq!(values["extraVolumes"], volumes);
     assert_eq!(
@@ -194,6 +206,7 @@ fn the_pod_runs_where_it_ran() {
         (&kops["hostNetwork"], &kops["replicas"]),
         (&json!(true), &json!(2))
     );
+
     let wish =
         json!({"matchExpressions": [{"key": "generation", "operator": "In", "values": ["2"]}]});
     let wishes = json!([{"weight": 1, "preference": wish}]);
@@ -209,6 +222,7 @@ fn the_pod_runs_where_it_ran() {
         value(&release(HCLOUD_K8S).text)["nodeSelector"],
         json!({"node-role.kubernetes.io/control-plane": ""})
     );
+
     let stopped = KOPS.replace("replicas: 2", "replicas: 0");
     assert_eq!(value(&release(&stopped).text)["replicas"], Value::Null);
 }
@@ -222,6 +236,7 @@ fn cks_keeps_its_file_where_it_is() {
         values["credentials"],
         json!({"existingSecret": "cloudstack-secret"})
     );
+
     let config = load_in(mounted(&release).path(), &values["config"].to_string());
     assert_eq!(&*config.groups[0].name, CKS_ID);
 
@@ -232,6 +247,7 @@ fn cks_keeps_its_file_where_it_is() {
     let values = value(&try_import(on_host, &["--format=helm"]).unwrap().text);
     assert_eq!(values["extraVolumes"][0]["hostPath"]["path"], "/etc/cs");
     assert_eq!(values["extraVolumeMounts"][0]["mountPath"], "/config");
+
     let account = &values["config"]["clouds"]["main"]["cloudstack"];
     assert_eq!(account["configFile"], "/config/cloud-config");
 }
@@ -239,6 +255,7 @@ fn cks_keeps_its_file_where_it_is() {
 pub fn render(release: &Imported, name: &str, namespace: &str) -> Vec<Value> {
     let values = tempfile::NamedTempFile::new().unwrap();
     fs::write(&values, &release.text).unwrap();
+
     let output = Command::new("helm")
         .args([
             "template",
@@ -259,6 +276,7 @@ pub fn render(release: &Imported, name: &str, namespace: &str) -> Vec<Value> {
         "{}",
         String::from_utf8_lossy(&output.stderr)
     );
+
     serde_saphyr::from_multiple(&String::from_utf8(output.stdout).unwrap()).unwrap()
 }
 
@@ -287,6 +305,7 @@ fn the_chart_renders_the_values() {
         let deployment = objects.iter().find(|object| object["kind"] == "Deployment");
         let pod = &deployment.unwrap()["spec"]["template"]["spec"];
         let args = pod["containers"][1]["args"].as_array().unwrap();
+
         for flag in [
             "--cloud-provider=externalgrpc".to_owned(),
             format!("--namespace={namespace}"),

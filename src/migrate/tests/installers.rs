@@ -6,6 +6,7 @@ use super::*;
 fn hetzner_k3s() {
     let imported = import(HETZNER_K3S);
     assert_eq!(origins(&imported.warnings), [""; 0]);
+
     let config = load(&imported.text);
     assert_eq!(&*config.cluster, "default");
     assert_eq!(config.gpu_label, "hcloud/gpu-node");
@@ -37,6 +38,7 @@ fn kube_hetzner() {
         origins(&imported.warnings),
         ["HCLOUD_CLOUD_INIT", "HCLOUD_IMAGE"]
     );
+
     let config = load(&imported.text);
     let group = &config.groups[0];
     assert_eq!(&*config.cluster, "edge");
@@ -68,6 +70,7 @@ fn hcloud_k8s() {
     );
     assert!(!imported.text.contains(TOKEN));
     assert!(imported.text.contains("the key \"token\" of secret/hcloud"));
+
     let config = load(&imported.text);
     let group = &config.groups[0];
     assert_eq!(spec(group), "0:6:cpx32:nbg1:lab-workers");
@@ -91,6 +94,7 @@ fn hcloud_k8s() {
 fn kops_still_matches_its_hash() {
     let imported = import(KOPS);
     assert_eq!(origins(&imported.warnings), [""; 0]);
+
     let config = load(&imported.text);
     let group = &config.groups[0];
     assert_eq!(spec(group), "1:4:cx23:fsn1:nodes-fsn1");
@@ -102,6 +106,7 @@ fn kops_still_matches_its_hash() {
         .iter()
         .map(|byte| format!("{byte:02x}"))
         .collect();
+
     let hash = format!("sha256.{}", &hex[..56]);
     assert_eq!(
         value(&imported.text)["nodeGroups"][0]["hetzner"]["serverLabels"],
@@ -114,8 +119,10 @@ fn cks() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("cloud-config");
     std::fs::write(&path, CLOUD_CONFIG).unwrap();
+
     let imported = import(CKS.replace("/config/cloud-config", path.to_str().unwrap()));
     assert_eq!(origins(&imported.warnings), ["--cloud-config"]);
+
     let config = load(&imported.text);
     let group = &config.groups[0];
     assert_eq!(config.gpu_label, "accelerator");
@@ -124,6 +131,7 @@ fn cks() {
         (CKS_ID, 2, 6)
     );
     assert!(group.pool);
+
     let written = value(&imported.text);
     assert_eq!(
         written["clouds"]["main"]["cloudstack"],
@@ -151,13 +159,16 @@ fn firewalls_add_up_and_a_groups_subnet_wins() {
         {"name": "HCLOUD_FIREWALL", "value": "all"},
     ]);
     let args = ["--nodes=0:1:cx23:fsn1:one", "--nodes=0:1:cx23:fsn1:two"];
+
     let text = import(deployment(&args, env).to_string()).text;
     assert_eq!(user_data(&load(&text).groups[1]), "x");
+
     let written = value(&text);
     assert_eq!(
         written["defaults"],
         json!({"hetzner": {"adopt": true, "networks": ["nodes"]}, "image": "a", "userData": "x"})
     );
+
     let [one, two] = [0, 1].map(|index| &written["nodeGroups"][index]);
     assert_eq!((&one["maxSize"], &two["maxSize"]), (&json!(1), &json!(1)));
     assert_eq!(

@@ -14,6 +14,7 @@ fn files_as_people_save_them_read_alike() {
     for manifest in [HETZNER_K3S, KUBE_HETZNER, HCLOUD_K8S, KOPS, CKS] {
         let expected = import(manifest).text;
         let windows = format!("\u{feff}{}", manifest.replace('\n', "\r\n"));
+
         let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(import(windows).text, expected);
         assert_eq!(import(utf16).text, expected);
@@ -29,6 +30,7 @@ fn json_may_be_several_objects_and_escape_anything() {
     );
     scaler["metadata"]["annotations"] = json!({"note": "ROCKET \u{7f}\u{85}"});
     let pools = json!({"kind": "ConfigMap", "metadata": {"name": "pools"}, "data": {"json": "n"}});
+
     let text = format!("{scaler:#}\n{pools:#}\n").replace("ROCKET", "\\ud83d\\ude80");
     assert_eq!(
         value(&import(text).text)["nodeGroups"][0]["hetzner"]["networks"],
@@ -61,6 +63,7 @@ fn variables_come_from_wherever_the_kubelet_takes_them() {
         scaler,
         secret("other", "no"),
     ]));
+
     let config = load(&imported.text);
     assert_eq!(spec(&config.groups[0]), "0:7:cx23:fsn1:pool");
     assert_eq!(config.groups[0].image.0["*"], ["ubuntu-24.04"]);
@@ -83,11 +86,14 @@ fn a_missing_object_is_asked_for_unless_it_is_ignored_anyway() {
          it, as with `kubectl -n kube-system get deployment/cluster-autoscaler \
          configmap/cluster-autoscaler-config -o yaml`"
     );
+
     let elsewhere = refusal(HETZNER_K3S.replacen("kube-system", "default", 1), &[]);
     assert!(elsewhere.contains("namespace \"default\" and the Deployment in \"kube-system\""));
+
     let from = "valueFrom: {secretKeyRef: {name: absent, key: k}}";
     let network = KUBE_HETZNER.replace("value: \"41\"", from);
     assert!(refusal(network, &[]).starts_with("HCLOUD_NETWORK: secret/absent is not in the input"));
+
     let image = KUBE_HETZNER.replace("value: \"1001\"", from);
     assert_eq!(import(image).text, import(KUBE_HETZNER).text);
 }
@@ -97,9 +103,11 @@ fn one_of_several_autoscalers_is_chosen_by_name() {
     let mut second = deployment(&["--nodes=0:9:cx33:nbg1:other"], json!([]));
     second["metadata"]["name"] = json!("second");
     let controller = deployment(&["--cloud-provider=hcloud"], json!([]));
+
     let input = list(&[deployment(&[POOL], json!([])), controller, second]);
     assert!(refusal(&input, &[]).contains("one of \"scaler\", \"second\" with --deployment"));
     assert!(refusal(&input, &["--deployment=third"]).starts_with("--deployment: "));
+
     let text = try_import(&input, &["--deployment=second"]).unwrap().text;
     assert_eq!(spec(&load(&text).groups[0]), "0:9:cx33:nbg1:other");
 }
@@ -133,7 +141,7 @@ fn other_input_is_refused_with_the_cause() {
         (CKS.replace("2:6", "<min>:<max>"), "\"<min>\" is not a size"),
         (
             HETZNER_K3S.replace("autoscaler/config.json", "c.json"),
-            "no key of a ConfigMap",
+            "does not come from a ConfigMap",
         ),
         (
             HETZNER_K3S.replace("  config.json:", "  c.json:"),
@@ -159,6 +167,7 @@ fn the_token_is_never_printed() {
     let script = json!({"name": "HCLOUD_CLOUD_INIT", "value": base64(TOKEN)});
     let input = deployment(&[POOL], json!([token, script])).to_string();
     assert!(refusal(&input, &[]).contains("--user-data-dir"));
+
     let imported = try_import(&input, &["--user-data-dir=data"]).unwrap();
     assert!(!imported.text.contains(TOKEN));
     assert_eq!(imported.files[0].1, TOKEN);

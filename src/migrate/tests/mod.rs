@@ -1,7 +1,10 @@
+//! Tests of `davit import` and of the drop-in mode, and the helpers that they share.
+
 mod carry_over;
 mod drop_in;
 mod helm;
 mod installers;
+mod leniency;
 mod manifests;
 #[cfg(feature = "sim")]
 mod takeover;
@@ -50,7 +53,8 @@ fn try_import(manifest: impl AsRef<[u8]>, flags: &[&str]) -> Result<Imported, St
     let args: ImportArgs = parse(&[&["-"], flags].concat()).unwrap();
     let mut objects = Manifest::default();
     let read = objects.add("input", manifest.as_ref());
-    (read.and_then(|()| args.convert(&objects))).map_err(|error| format!("{error:#}"))
+    let imported = read.and_then(|()| args.convert(&objects));
+    imported.map_err(|error| format!("{error:#}"))
 }
 
 fn import(manifest: impl AsRef<[u8]>) -> Imported {
@@ -67,7 +71,7 @@ fn surroundings(directory: &Path, variables: &[(&str, &str)]) -> Surroundings {
     Surroundings {
         directory: directory.to_owned(),
         variables: variables
-            .map(|(k, v)| (k.to_string(), v.to_string()))
+            .map(|(name, value)| (name.to_string(), value.to_string()))
             .collect(),
     }
 }
@@ -86,7 +90,7 @@ fn load_in(directory: &Path, text: &str) -> Config {
     Config::parse(text, &surroundings(directory, &[]), &Inputs::default()).unwrap()
 }
 
-/// As a second parser reads it.
+/// Parses YAML with another parser than davit's own.
 fn value(yaml: &str) -> Value {
     serde_saphyr::from_str(yaml).unwrap()
 }
@@ -104,7 +108,8 @@ fn spec(group: &Group) -> String {
     let [pair] = group.pairs.as_slice() else {
         panic!("more than one member")
     };
-    let (min, max) = (group.min_size, group.max_size);
+    let min = group.min_size;
+    let max = group.max_size;
     format!(
         "{min}:{max}:{}:{}:{}",
         pair.machine_type, pair.location, pair.member

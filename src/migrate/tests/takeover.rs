@@ -13,6 +13,7 @@ use crate::sim::hetzner::{self, Hetzner, NETWORK_ID, NewServer};
 async fn old_servers_are_adopted_and_new_ones_suit_the_way_back() {
     let clock = Clock::simulated();
     let cloud = Simulator::new(Hetzner::new(clock));
+
     for (name, group) in [("pool-1a2b", "pool"), ("other-3c4d", "other")] {
         cloud.add_server(NewServer {
             labels: &[("hcloud/node-group", group)],
@@ -38,6 +39,7 @@ async fn old_servers_are_adopted_and_new_ones_suit_the_way_back() {
 
     backend.resolve(None).await.unwrap();
     let machines = backend.list().await.unwrap().machines;
+
     let names: Vec<&str> = machines.iter().map(|machine| &*machine.name).collect();
     assert_eq!(names, ["pool-1a2b"]);
     assert_eq!(cloud.server_count(), 2);
@@ -54,6 +56,7 @@ async fn old_servers_are_adopted_and_new_ones_suit_the_way_back() {
         },
     };
     backend.create(&order).await.unwrap();
+
     let request = cloud
         .create_request(cloud.server_id("pool-5e6f").unwrap())
         .unwrap();

@@ -1,12 +1,11 @@
-//! The rights that an autoscaler's flags call for beyond the chart's own.
+//! Adds the RBAC permissions that some of the autoscaler's flags need beyond those in the chart.
 
 use serde_json::json;
 
 use super::{Builder, push};
 use crate::migrate::flags::Flags;
-use crate::migrate::parse_bool;
 
-const OWN_GROUP: &str = "autoscaling.x-k8s.io";
+const AUTOSCALING_GROUP: &str = "autoscaling.x-k8s.io";
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &[
     "get", "list", "watch", "create", "update", "patch", "delete",
@@ -21,7 +20,7 @@ type Rule = (
 
 const BUFFERS: &[Rule] = &[
     (
-        OWN_GROUP,
+        AUTOSCALING_GROUP,
         &["capacitybuffers", "capacitybuffers/status"],
         WRITE,
     ),
@@ -38,12 +37,12 @@ const BUFFERS: &[Rule] = &[
         READ,
     ),
 ];
-const BY_FLAG: [(&str, &[Rule]); 4] = [
+const RULES_BY_FLAG: [(&str, &[Rule]); 4] = [
     (
         "enable-provisioning-requests",
         &[
             (
-                OWN_GROUP,
+                AUTOSCALING_GROUP,
                 &["provisioningrequests", "provisioningrequests/status"],
                 WRITE,
             ),
@@ -55,7 +54,7 @@ const BY_FLAG: [(&str, &[Rule]); 4] = [
     (
         "capacity-quotas-enabled",
         &[(
-            OWN_GROUP,
+            AUTOSCALING_GROUP,
             &["capacityquotas", "capacityquotas/status"],
             WRITE,
         )],
@@ -63,17 +62,19 @@ const BY_FLAG: [(&str, &[Rule]); 4] = [
 ];
 
 impl Builder<'_> {
-    pub(super) fn rights(&mut self, flags: &Flags) {
-        for (flag, rules) in BY_FLAG {
-            if flags.last(flag).and_then(parse_bool) != Some(true) {
+    pub(super) fn add_rbac_rules(&mut self, flags: &Flags) {
+        for (flag, rules) in RULES_BY_FLAG {
+            if flags.boolean(flag) != Some(true) {
                 continue;
             }
+
             for (group, resources, verbs) in rules {
                 let rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
                 push(&mut self.values["rbac"]["extraRules"], rule);
             }
-            let message =
-                "`rbac.extraRules` grants its usual rights; compare them with the old role";
+
+            let message = "`rbac.extraRules` grants the RBAC permissions that this flag usually needs; \
+                 compare them with the old autoscaler's role";
             self.warnings.add(&format!("--{flag}"), message);
         }
     }
