@@ -1,4 +1,6 @@
-//! The clouds that davit knows. A new one is a folder here and a line in each item below.
+//! The clouds that davit supports, and what the config needs from each of them.
+//!
+//! To add a cloud, add a folder here and a line to each item below.
 
 pub mod cloudstack;
 pub mod hetzner;
@@ -14,7 +16,7 @@ use crate::model::{Arch, Dialect, Group};
 use crate::settings::Place;
 use crate::transport::Trust;
 
-/// The keys of the clouds' sections.
+/// The config key of each cloud's section.
 pub const KINDS: [&str; 2] = ["hetzner", "cloudstack"];
 
 /// One configured cloud, with its credentials and its own settings of each group.
@@ -23,17 +25,17 @@ pub trait Account: Send + Sync {
 
     fn endpoint(&self) -> &Url;
 
-    /// All that decides, beside the endpoint, which machines the cloud shows.
+    /// The values that, together with the endpoint, decide which machines the cloud lists.
     fn credentials(&self) -> Vec<&str>;
 
     fn trust(&self) -> Trust {
         Trust::System
     }
 
-    /// Checks and keeps this cloud's section of a group. `at` is the group's place.
+    /// Validates and stores this cloud's section of a group. `at` is the group's place in the config.
     fn add_group(&mut self, group: &Arc<Group>, sections: &GroupSections, at: &Place<'_>);
 
-    /// Those of a group's machines, as far as the config tells.
+    /// The architectures of a group's machines, as far as the config alone determines them.
     fn architectures(&self, group: &Group) -> Vec<Arch>;
 
     /// Whether its backend may need [`Backend::admit`].
@@ -41,7 +43,7 @@ pub trait Account: Send + Sync {
         false
     }
 
-    /// Makes no call.
+    /// Builds the backend, without calling the cloud.
     fn connect(&self, context: Context) -> Arc<dyn Backend>;
 }
 
@@ -64,7 +66,8 @@ pub struct GroupSections {
 }
 
 impl AccountSections {
-    /// Reports faults at `at`. It returns an account even then, so that its groups are checked too.
+    /// Reports errors at `at`. An account with errors is still returned, so that its groups are
+    /// validated too.
     pub fn read(&self, at: &Place<'_>) -> Option<Box<dyn Account>> {
         match (&self.hetzner, &self.cloudstack) {
             (Some(section), None) => hetzner::read(section, &at.key("hetzner")),

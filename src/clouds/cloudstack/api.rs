@@ -1,4 +1,6 @@
-//! The few fields of CloudStack's replies that davit reads. Null fields are left out of replies.
+//! The fields of CloudStack's replies that davit reads.
+//!
+//! CloudStack omits a field whose value is null, so most fields here have a default.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
@@ -9,9 +11,10 @@ use serde_json::Value;
 
 use crate::model::{Arch, MachineId, MachineName, Text};
 
+/// One page of a listing.
 #[derive(Deserialize)]
 pub struct Rows<T> {
-    /// Over all pages.
+    /// The number of rows on all pages together.
     #[serde(default)]
     pub count: u64,
     #[serde(
@@ -35,8 +38,10 @@ pub struct Rows<T> {
 
 impl<T> Default for Rows<T> {
     fn default() -> Self {
-        let rows = Vec::new();
-        Self { count: 0, rows }
+        Self {
+            count: 0,
+            rows: Vec::new(),
+        }
     }
 }
 
@@ -48,12 +53,13 @@ pub struct ErrorBody {
     pub errortext: String,
 }
 
+/// The reply to an asynchronous command.
 #[derive(Deserialize)]
 pub struct Accepted {
     pub jobid: Text,
 }
 
-/// The reply of a command that stores something before its job runs.
+/// The reply to an asynchronous command that creates its resource before the job runs.
 #[derive(Deserialize)]
 #[serde(bound = "Id: From<String>")]
 pub struct Created<Id> {
@@ -111,10 +117,10 @@ pub struct Vm {
     pub serviceofferingname: String,
     pub templateid: Option<String>,
     pub templatename: Option<String>,
-    /// Names, with commas between them.
+    /// The names of the SSH key pairs, separated by commas.
     #[serde(alias = "keypair")]
     pub keypairs: Option<String>,
-    /// Set while a job works on the VM.
+    /// The job that is working on the VM, if there is one.
     pub jobid: Option<Text>,
     #[serde(default)]
     pub details: VmDetails,
@@ -205,20 +211,24 @@ pub struct Tag {
 }
 
 impl Tags {
-    /// CloudStack takes keys that differ in case for the same.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Ignores the case of `key`, as CloudStack does.
     pub fn get(&self, key: &str) -> Option<&str> {
         let tag = self.0.iter().find(|tag| tag.key.eq_ignore_ascii_case(key));
         tag.map(|tag| tag.value.as_str())
     }
 }
 
-/// Anything of which only the id and the name matter.
-#[derive(Default, Deserialize)]
+/// A resource of which davit needs little more than the id and the name, such as a key pair.
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Entity {
     pub id: String,
     pub name: String,
-    /// Only an affinity group has one.
+    /// The type of an affinity group. Other resources have none.
     #[serde(rename = "type")]
     pub kind: Option<String>,
 }
@@ -269,7 +279,7 @@ pub struct Template {
     pub id: String,
     pub name: String,
     pub isready: bool,
-    /// Only the operator can set it.
+    /// Only the cloud's operator can feature a template.
     pub isfeatured: bool,
     /// In bytes.
     pub size: u64,
@@ -291,9 +301,10 @@ pub struct Network {
 }
 
 impl Network {
+    /// Whether the network is known not to offer the service.
     pub fn lacks(&self, service: &str) -> bool {
         let services = self.service.as_ref();
-        services.is_some_and(|services| services.iter().all(|it| it.name != service))
+        services.is_some_and(|services| services.iter().all(|offered| offered.name != service))
     }
 }
 
@@ -304,7 +315,7 @@ pub struct Cluster {
     pub name: String,
     pub state: String,
     pub clustertype: Option<String>,
-    /// Workers and external nodes, as of the last change that succeeded.
+    /// The number of workers and external nodes after the last change that succeeded.
     pub size: u32,
     pub zoneid: String,
     pub zonename: String,
@@ -321,7 +332,7 @@ pub struct Cluster {
 #[derive(Clone, Deserialize)]
 pub struct Address {
     pub id: Text,
-    /// `None` for one that is not IPv4.
+    /// `None` for an address that is not IPv4.
     #[serde(default, deserialize_with = "lenient")]
     pub ipaddress: Option<Ipv4Addr>,
     #[serde(default)]
@@ -346,7 +357,7 @@ fn id<'de, D: Deserializer<'de>, T: From<String>>(deserializer: D) -> Result<T, 
     String::deserialize(deserializer).map(|id| id.to_ascii_lowercase().into())
 }
 
-/// A value that may come quoted or bare, and that counts as absent if it makes no sense.
+/// Reads a value with or without quotes. A value that cannot be parsed counts as absent.
 fn lenient<'de, D: Deserializer<'de>, T: FromStr>(deserializer: D) -> Result<Option<T>, D::Error> {
     Ok(match Value::deserialize(deserializer)? {
         Value::String(text) => text.parse().ok(),

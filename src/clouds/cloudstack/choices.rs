@@ -1,6 +1,7 @@
-//! All that the account could choose from.
+//! Lists the offerings, templates, networks and keys that the account can choose from, for the
+//! commands that help to write a config.
 
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use super::api::{Entity, Zone};
 use super::catalog::Catalog;
@@ -10,55 +11,60 @@ use super::selection::fixed_shape;
 use crate::backend::{Choices, ListedType, Result};
 use crate::model::Named;
 
+/// The type of affinity group that spreads VMs over hosts without ever refusing a deploy.
+const SPREADING_TYPE: &str = "non-strict host anti-affinity";
+
 impl CloudStack {
     pub async fn list_types(&self) -> Result<Vec<ListedType>> {
-        let (mut catalog, mut types) = (Catalog::new(&self.client), Vec::new());
-        for zone in self.client.list::<Zone>(&Call::new("listZones")).await? {
-            types.extend(
-                catalog
-                    .offerings(&zone.id)
-                    .await?
-                    .iter()
-                    .map(|it| ListedType {
-                        machine_type: Named::new(&*it.id, &*it.name),
-                        location: Named::new(&*zone.id, &*zone.name),
-                        shape: fixed_shape(it),
-                        hourly: None,
-                        currency: None,
-                        available: None,
-                    }),
-            );
+        let zones: Vec<Zone> = self.client.list(&Call::new("listZones")).await?;
+
+        let mut catalog = Catalog::new(&self.client);
+        let mut types = Vec::new();
+        for zone in zones {
+            let offerings = catalog.offerings(&zone.id).await?;
+            types.extend(offerings.iter().map(|offering| ListedType {
+                machine_type: Named::new(&*offering.id, &*offering.name),
+                location: Named::new(&*zone.id, &*zone.name),
+                shape: fixed_shape(offering),
+                hourly: None,
+                currency: None,
+                available: None,
+            }));
         }
         Ok(types)
     }
 
-    /// Community templates are left out, since anyone can publish one.
     pub async fn list_choices(&self, zone: &Named) -> Result<Choices> {
         let mut catalog = Catalog::new(&self.client);
         let templates = catalog.templates(&zone.id).await?;
-        let featured = templates.public.iter().filter(|it| it.isfeatured);
-        let ready = chain(&*templates.own, featured).filter(|it| it.isready);
         let networks = catalog.networks(&zone.id).await?;
-        let networks = networks.iter().filter(|it| !it.lacks("UserData"));
-        // davit can do without key pairs and affinity groups, so a role may leave their commands out.
-        let call = self.client.scoped("listSSHKeyPairs");
-        let keys = match self.client.list::<Entity>(&call).await {
-            Err(error) if !error.class.is_transient() => Vec::new(),
-            keys => keys?,
-        };
-        let call = self.client.scoped("listAffinityGroups");
-        let mut groups = match self.client.list::<Entity>(&call).await {
-            Err(error) if !error.class.is_transient() => Vec::new(),
-            groups => groups?,
-        };
-        groups.retain(|group| group.kind.as_deref() == Some("non-strict host anti-affinity"));
+        let key_pairs = self.list_if_allowed("listSSHKeyPairs").await?;
+        let affinity_groups = self.list_if_allowed("listAffinityGroups").await?;
+
+        // Community templates are left out, since anyone can publish one.
+        let images = templates
+            .trusted(None)
+            .map(|template| template.name.clone());
+        let networks = networks.iter().filter(|network| !network.lacks("UserData"));
+        let spreading_groups = affinity_groups
+            .into_iter()
+            .filter(|group| group.kind.as_deref() == Some(SPREADING_TYPE));
+
         Ok(Choices {
             nearby_locations: Vec::new(),
-            spreading_groups: groups.into_iter().map(|group| group.name).collect(),
-            images: ready.map(|it| it.name.clone()).unique().collect(),
+            spreading_groups: spreading_groups.map(|group| group.name).collect(),
+            images: images.unique().collect(),
             stock_images: Vec::new(),
-            networks: networks.map(|it| it.name.clone()).collect(),
-            ssh_keys: keys.into_iter().map(|it| it.name).collect(),
+            networks: networks.map(|network| network.name.clone()).collect(),
+            ssh_keys: key_pairs.into_iter().map(|key| key.name).collect(),
         })
+    }
+
+    /// Lists something that davit can do without, so that the key's role need not allow the command.
+    async fn list_if_allowed(&self, command: &'static str) -> Result<Vec<Entity>> {
+        match self.client.list(&self.client.scoped(command)).await {
+            Err(error) if !error.class.is_transient() => Ok(Vec::new()),
+            outcome => outcome,
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Signed calls, pages and jobs.
+//! The client for CloudStack's API. It sends signed calls, reads listings page by page and follows
+//! asynchronous jobs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use serde_json::value::RawValue;
 use tokio::time::sleep;
 
 use super::api::{Accepted, ErrorBody, Job, Rows};
-use super::refusal::{Refusal, Source};
+use super::is_uuid;
+use super::refusal::{INTERNAL_ERROR, Refusal, Source, THROTTLED};
 use super::settings::Settings;
 use super::sign::{Keys, signed_body};
 use super::throttle::Throttle;
@@ -26,18 +28,19 @@ use crate::clock::Clock;
 use crate::redact::{HIDDEN, redact};
 use crate::transport::Transport;
 
-/// A fifth of CloudStack's default limit, since a VM takes kilobytes and a reply is held whole. An
-/// operator may have set a lower limit.
+/// A fifth of CloudStack's default limit, because a VM's row takes kilobytes and a whole reply is
+/// held in memory. If the cloud's operator has set a lower limit, the client adapts to it.
 const PAGE_SIZE: u32 = 100;
-/// Within the 15 minutes that a strict server allows, with room for clocks that differ.
+/// A strict server allows 15 minutes. The rest is a margin for clock skew.
 const SIGNATURE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 const FORM: &str = "application/x-www-form-urlencoded; charset=UTF-8";
 const FIRST_JOB_PAUSE: Duration = Duration::from_millis(300);
 const LONGEST_JOB_PAUSE: Duration = Duration::from_secs(5);
 
+/// The result of a call, with the error as CloudStack gave it.
 pub type Answer<T> = std::result::Result<T, Refusal>;
 
-/// A command with its parameters. They can hold user data, so it has no `Debug`.
+/// A command with its parameters. The parameters can hold user data, so a call has no `Debug`.
 #[derive(Clone)]
 pub struct Call {
     command: &'static str,
@@ -46,8 +49,10 @@ pub struct Call {
 
 impl Call {
     pub fn new(command: &'static str) -> Self {
-        let params = BTreeMap::new();
-        Self { command, params }
+        Self {
+            command,
+            params: BTreeMap::new(),
+        }
     }
 
     pub fn with(mut self, name: impl Into<String>, value: impl ToString) -> Self {
@@ -62,17 +67,27 @@ impl Call {
         }
     }
 
-    /// Leaves an empty list out.
-    pub fn with_list(self, name: &str, items: &[impl AsRef<str>]) -> Self {
-        let list = items.iter().map(AsRef::as_ref).join(",");
-        self.with_some(name, (!items.is_empty()).then_some(list))
+    /// Filters a listing by `id` if `wanted` is a UUID, and otherwise by `name`.
+    pub fn with_id_or_name(self, wanted: &str) -> Self {
+        let parameter = if is_uuid(wanted) { "id" } else { "name" };
+        self.with(parameter, wanted)
     }
 
-    pub fn with_tags<'a>(self, tags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        (tags.into_iter().enumerate()).fold(self, |call, (index, (key, value))| {
-            call.with(format!("tags[{index}].key"), key)
-                .with(format!("tags[{index}].value"), value)
-        })
+    /// Adds a comma-separated list, unless it is empty.
+    pub fn with_list(self, name: &str, items: &[impl AsRef<str>]) -> Self {
+        if items.is_empty() {
+            return self;
+        }
+        self.with(name, items.iter().map(AsRef::as_ref).join(","))
+    }
+
+    pub fn with_tags<'a>(mut self, tags: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        for (index, (key, value)) in tags.into_iter().enumerate() {
+            self = self
+                .with(format!("tags[{index}].key"), key)
+                .with(format!("tags[{index}].value"), value);
+        }
+        self
     }
 }
 
@@ -105,7 +120,7 @@ impl Client {
         }
     }
 
-    /// A call of a command that takes `projectid`.
+    /// Starts a call within the configured project, if there is one.
     pub fn scoped(&self, command: &'static str) -> Call {
         Call::new(command).with_some("projectid", self.project.as_ref())
     }
@@ -115,11 +130,12 @@ impl Client {
         self.exchange(call).await
     }
 
-    /// For a call that destroys VMs. The outer error is the fence's, and then nothing was sent.
+    /// Sends a call that destroys VMs. The outer error is the fence's, and means that nothing was sent.
     pub async fn send_fenced(&self, call: &Call, fence: &dyn Fence) -> Result<Answer<Accepted>> {
         if let Err(refusal) = self.admit(call).await {
             return Ok(Err(refusal));
         }
+
         fence.check().await?;
         Ok(self.exchange(call).await)
     }
@@ -127,20 +143,24 @@ impl Client {
     async fn admit(&self, call: &Call) -> Answer<()> {
         self.throttle.admit().await.map_err(|wait| {
             let text = format!("the rate limit allows no call for {} s", wait.as_secs());
-            Refusal::wire(call.command, 429, text)
+            Refusal::transport(call.command, THROTTLED, text)
         })
     }
 
     async fn exchange<T: DeserializeOwned>(&self, call: &Call) -> Answer<T> {
-        let command = call.command;
-        let response = (self.transport.send(self.request(call)?).await)
-            .map_err(|error| Refusal::wire(command, 0, error.0))?;
-        decode(command, &response).map_err(|mut refusal| {
+        let request = self.request(call)?;
+        let sent = self.transport.send(request).await;
+        let response = sent.map_err(|error| Refusal::transport(call.command, 0, error.0))?;
+
+        decode(call.command, &response).map_err(|mut refusal| {
             if let Some(wait) = refusal.retry_after() {
                 self.throttle.hold(wait);
             }
-            // The server quotes a parameter that it does not like.
-            if let Some(user_data) = call.params.get("userdata").filter(|it| !it.is_empty()) {
+
+            // The server quotes a parameter that it rejects, and user data holds secrets.
+            if let Some(user_data) = call.params.get("userdata")
+                && !user_data.is_empty()
+            {
                 refusal.text = refusal.text.replace(user_data, HIDDEN);
             }
             refusal.text = self.without_keys(&refusal.text);
@@ -157,25 +177,29 @@ impl Client {
         let now = self.clock.now();
         let expires = now.checked_add(SIGNATURE_LIFETIME).unwrap_or(now);
         let expires = expires.strftime("%Y-%m-%dT%H:%M:%S+0000").to_string();
+
         let mut params = vec![
             ("command", call.command),
             ("response", "json"),
             ("signatureversion", "3"),
             ("expires", &expires),
         ];
-        params.extend(call.params.iter().map(|(k, v)| (k.as_str(), v.as_str())));
+        for (name, value) in &call.params {
+            params.push((name, value));
+        }
+
         Request::post(&self.endpoint)
             .header(CONTENT_TYPE, FORM)
             .extension(Operation(call.command))
             .body(signed_body(&params, &self.keys).into())
-            .map_err(|error| Refusal::wire(call.command, 0, error.to_string()))
+            .map_err(|error| Refusal::transport(call.command, 0, error.to_string()))
     }
 
     pub fn page_size(&self) -> u32 {
         self.page_size.load(Ordering::Relaxed)
     }
 
-    /// A refusal of the size lowers `page_size`.
+    /// Reads one page. If the cloud refuses its size, `page_size` drops to the cloud's limit.
     pub async fn page<T>(&self, call: &Call, number: u64, size: u32) -> Answer<Rows<T>>
     where
         T: DeserializeOwned,
@@ -189,76 +213,83 @@ impl Client {
                 Err(refusal)
             }
             Ok(page) if number == 1 && page.count > 0 && page.rows.is_empty() => {
-                let text = "the reply counts rows but holds none";
-                Err(Refusal::wire(call.command, 0, text))
+                let text = "the reply has a count above zero but no rows";
+                Err(Refusal::transport(call.command, 0, text))
             }
             Ok(page) => Ok(page),
         }
     }
 
-    /// Fails if any row cannot be read, so that absence is certain.
+    /// Reads all pages. An unreadable row fails the listing, so what it lacks is certainly absent.
     pub async fn list<T: DeserializeOwned>(&self, call: &Call) -> Result<Vec<T>> {
         self.list_as(call, |row| row).await
     }
 
+    /// Reads all pages, and skips an unreadable row with a warning.
     pub async fn list_readable<T: DeserializeOwned>(&self, call: &Call) -> Result<Vec<T>> {
-        let rows = self.list_as(call, |row: Row<T>| row.or_warn(call.command));
-        Ok(rows.await?.into_iter().flatten().collect())
+        let skip_unreadable = |row: Row<T>| row.or_warn(call.command);
+        let rows = self.list_as(call, skip_unreadable).await?;
+        Ok(rows.into_iter().flatten().collect())
     }
 
-    /// Reads all pages, and holds the rows of only one at a time. An unknown id matches nothing.
-    pub async fn list_as<T, U>(&self, call: &Call, keep: impl Fn(T) -> U) -> Result<Vec<U>>
+    /// Reads all pages and converts their rows, so that only one page of rows is in memory at a time.
+    pub async fn list_as<T, U>(&self, call: &Call, convert: impl Fn(T) -> U) -> Result<Vec<U>>
     where
         T: DeserializeOwned,
     {
-        let keep = &keep;
+        let convert = &convert;
         loop {
             let size = self.page_size();
-            let listing = read_all(|number| async move {
+            let read_page = |number: u32| async move {
                 let page = match self.page(call, number.into(), size).await {
-                    Err(it) if it.is_unknown_id() && call.params.contains_key("id") => {
+                    // CloudStack refuses to filter by an unknown id, which simply matches nothing.
+                    Err(refusal) if refusal.is_unknown_id() && call.params.contains_key("id") => {
                         Rows::default()
                     }
                     page => page?,
                 };
+
+                let rows_so_far = u64::from(number) * u64::from(size);
                 Ok(Page {
                     total: Some(page.count),
-                    is_last: page.rows.is_empty()
-                        || u64::from(number) * u64::from(size) >= page.count,
-                    items: page.rows.into_iter().map(keep).collect(),
+                    is_last: page.rows.is_empty() || rows_so_far >= page.count,
+                    items: page.rows.into_iter().map(convert).collect(),
                 })
-            });
-            match listing.await {
-                Err(_) if self.page_size() < size => {}
-                listing => return listing,
+            };
+
+            let listing = read_all(read_page).await;
+            let needs_smaller_pages = listing.is_err() && self.page_size() < size;
+            if !needs_smaller_pages {
+                return listing;
             }
         }
     }
 
-    /// `command` is the one that started the job.
+    /// Reads the state of a job once. `command` is the command that started the job.
     pub async fn job(&self, command: &'static str, id: &str) -> Answer<JobState> {
         let query = Call::new("queryAsyncJobResult").with("jobid", id);
         let job: Job = self.send(&query).await?;
+
         Ok(match job.jobstatus {
             0 => JobState::Pending,
             1 => JobState::Succeeded,
             _ => JobState::Failed(Refusal {
                 command,
                 source: Source::Job,
-                code: job.jobresult.errorcode.unwrap_or(530),
+                code: job.jobresult.errorcode.unwrap_or(INTERNAL_ERROR),
                 detail: None,
                 text: self.without_keys(&job.jobresult.errortext),
             }),
         })
     }
 
-    /// Follows one job of a kind that is too rare to be worth a batch. The outer error is a failure
-    /// to look.
+    /// Polls a single job until it ends, for commands that are too rare to be worth a shared poll.
+    /// The outer error is a failed poll, and the inner one is the job's.
     pub async fn follow(&self, command: &'static str, id: &str) -> Result<Answer<()>> {
         self.await_job(command, id).await.map_err(inconclusive)
     }
 
-    /// `follow` for a caller that tells one failure to look from another.
+    /// Like `follow`, for a caller that needs to know why a poll failed.
     pub async fn await_job(&self, command: &'static str, id: &str) -> Answer<Answer<()>> {
         let mut pause = FIRST_JOB_PAUSE;
         loop {
@@ -284,33 +315,44 @@ impl Client {
     }
 }
 
-/// Takes the single value of the envelope. A body is never quoted, as it could echo the request.
+/// Decodes the single object in a reply's envelope. No error quotes the body, because the body could
+/// echo the request.
 fn decode<T: DeserializeOwned>(command: &'static str, response: &Response<Bytes>) -> Answer<T> {
     let status = response.status();
-    let foreign = || {
+    let not_cloudstack = || {
         let text = format!(
             "HTTP {} without a CloudStack reply; if this lasts, check `api-url` and any proxy",
             status.as_u16()
         );
-        Refusal::wire(command, status.as_u16(), text)
+        Refusal::transport(command, status.as_u16(), text)
     };
+
     let envelope: BTreeMap<String, &RawValue> =
-        serde_json::from_slice(response.body()).map_err(|_| foreign())?;
-    let value = envelope.values().map(|it| it.get()).exactly_one().ok();
-    let value = value.filter(|it| it.starts_with('{')).ok_or_else(foreign)?;
-    let error: ErrorBody = serde_json::from_str(value).map_err(|_| foreign())?;
-    match error.errorcode {
-        Some(code) => Err(Refusal {
+        serde_json::from_slice(response.body()).map_err(|_| not_cloudstack())?;
+    let body = match envelope.values().exactly_one() {
+        Ok(value) if value.get().starts_with('{') => value.get(),
+        _ => return Err(not_cloudstack()),
+    };
+
+    let error: ErrorBody = serde_json::from_str(body).map_err(|_| not_cloudstack())?;
+    if let Some(code) = error.errorcode {
+        return Err(Refusal {
             command,
             source: Source::Request,
             code,
             detail: error.cserrorcode,
             text: error.errortext,
-        }),
-        None if !status.is_success() => Err(foreign()),
-        None => serde_json::from_str(value).map_err(|error| {
-            let text = format!("the reply has an unknown shape at byte {}", error.column());
-            Refusal::wire(command, 0, text)
-        }),
+        });
     }
+    if !status.is_success() {
+        return Err(not_cloudstack());
+    }
+
+    serde_json::from_str(body).map_err(|error| {
+        let text = format!(
+            "the reply has an unexpected format at byte {}",
+            error.column()
+        );
+        Refusal::transport(command, 0, text)
+    })
 }

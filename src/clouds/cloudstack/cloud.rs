@@ -1,4 +1,6 @@
-//! The backend, and what it remembers. None of that is needed after a restart.
+//! The backend's state and its trait implementations, which delegate to the sibling modules.
+//!
+//! All of the state is a cache: a new backend can go on without it after a restart.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -8,11 +10,11 @@ use parking_lot::Mutex;
 
 use super::addresses::Addresses;
 use super::client::Client;
-use super::finish::Probes;
-use super::inventory::Looks;
+use super::deploys::Deploys;
+use super::finish::JobProbes;
+use super::inventory::VmWatches;
 use super::is_uuid;
-use super::ownership::Deploys;
-use super::pool::Digest;
+use super::pool::ClusterDigest;
 use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
@@ -24,7 +26,7 @@ use crate::clock::Clock;
 use crate::model::{Group, GroupName, Machine, MachineId, Named, Text};
 
 pub struct CloudStack {
-    /// The value of the cluster mark.
+    /// The cluster's name, as the ownership labels carry it.
     pub cluster: Text,
     pub clock: Clock,
     pub settings: Settings,
@@ -32,17 +34,17 @@ pub struct CloudStack {
     pub plans: Plans<Plan>,
     pub roster: Roster<MachineId>,
     /// Each pool's cluster as it was last listed, by group.
-    pub pools: Mutex<BTreeMap<GroupName, Option<Digest>>>,
+    pub pools: Mutex<BTreeMap<GroupName, Option<ClusterDigest>>>,
     pub deploys: Deploys,
-    pub probes: Probes,
-    pub looks: Looks,
+    pub probes: JobProbes,
+    pub watches: VmWatches,
     pub tagging: Tagging,
     pub addresses: Addresses,
-    /// True until the cloud says otherwise.
+    /// Whether the cloud lets users expunge VMs. davit assumes so until the cloud says otherwise.
     pub allows_expunge: AtomicBool,
-    /// The key's role can forbid what the cloud allows.
+    /// Whether an expunge has been refused, since the key's role can forbid what the cloud allows.
     pub has_refused_expunge: AtomicBool,
-    /// Whether CKS is known to take a cordoned Node for Ready.
+    /// Whether this release of CKS is known to count a cordoned Node as Ready.
     pub cks_counts_cordoned: AtomicBool,
 }
 
@@ -57,8 +59,8 @@ impl CloudStack {
             roster: Roster::default(),
             pools: Mutex::default(),
             deploys: Deploys::default(),
-            probes: Probes::default(),
-            looks: Looks::default(),
+            probes: JobProbes::default(),
+            watches: VmWatches::default(),
             tagging: Tagging::default(),
             addresses: Addresses::default(),
             allows_expunge: AtomicBool::new(true),
@@ -99,7 +101,12 @@ impl Backend for CloudStack {
     }
 
     async fn exists(&self, id: &str) -> Result<bool> {
-        Ok(is_uuid(id) && !self.read_vms(&[id.into()]).await?.is_empty())
+        if !is_uuid(id) {
+            return Ok(false);
+        }
+
+        let found = self.read_vms(&[id.into()]).await?;
+        Ok(!found.is_empty())
     }
 
     async fn create(&self, order: &Order) -> Result<Machine> {
@@ -107,7 +114,7 @@ impl Backend for CloudStack {
     }
 
     async fn finish(&self, machine: &Machine) -> Result<Machine> {
-        self.see_through(machine).await
+        self.finish_deploy(machine).await
     }
 
     async fn delete(&self, machine: &Machine, fence: &dyn Fence) -> Result<()> {
@@ -152,6 +159,7 @@ impl SideResources for CloudStack {
 
     async fn tidy(&self) -> Result<()> {
         let tags = self.repair_tags().await;
-        self.repair_addresses().await.and(tags)
+        let addresses = self.repair_addresses().await;
+        addresses.and(tags)
     }
 }

@@ -1,7 +1,7 @@
-//! Following a deploy to its end.
+//! Follows a deploy until its VM runs or has failed.
 //!
-//! The deploy job starts the VM whether or not davit lives, so davit never starts one itself. A VM
-//! is failed only in `Error`, when its own deploy job has failed, or for want of an address.
+//! The deploy job starts the VM even if davit dies, so davit never starts a VM itself. A VM counts
+//! as failed only if it is in `Error`, if its own deploy job has failed, or if it gets no address.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,45 +19,59 @@ use crate::backend::{Interner, Result, inconclusive};
 use crate::model::{Class, CloudError, Machine, Phase, Text};
 
 const DEPLOY: &str = "deployVirtualMachine";
-/// When a fresh job is asked about, in milliseconds after the deploy.
-const EARLY_LOOKS: [u64; 4] = [500, 1200, 2200, 3500];
+/// When a new job is probed, in milliseconds after the deploy.
+const PROBE_TIMES: [u64; 4] = [500, 1200, 2200, 3500];
 
-/// The offerings and zones of which a fresh job is being watched closely. One tells for all.
+/// The ids of an offering and a zone.
+type ProbeKey = (Text, Text);
+
+/// The offerings and zones for which a new deploy job is being probed. One probe for each is enough
+/// to find out whether it is out of stock.
 #[derive(Default)]
-pub struct Probes(Mutex<BTreeSet<(Text, Text)>>);
+pub struct JobProbes {
+    running: Mutex<BTreeSet<ProbeKey>>,
+}
 
-/// What the first looks at a deploy job have shown of its VM.
-enum Early {
+/// Keeps other tasks from probing the same offering and zone until it is dropped.
+struct ProbeGuard<'a> {
+    probes: &'a JobProbes,
+    key: ProbeKey,
+}
+
+/// What probing a deploy job has shown about its VM.
+enum ProbeOutcome {
     Booting,
     Unknown,
 }
 
-struct Probe<'a>(&'a Probes, (Text, Text));
-
-impl Probes {
-    fn start(&self, machine: &Machine) -> Option<Probe<'_>> {
+impl JobProbes {
+    /// Returns `None` if another task is probing the machine's offering and zone.
+    fn start(&self, machine: &Machine) -> Option<ProbeGuard<'_>> {
         let key = (machine.machine_type.id.clone(), machine.location.id.clone());
-        let is_first = self.0.lock().insert(key.clone());
-        is_first.then(|| Probe(self, key))
+        if !self.running.lock().insert(key.clone()) {
+            return None;
+        }
+        Some(ProbeGuard { probes: self, key })
     }
 }
 
-impl Drop for Probe<'_> {
+impl Drop for ProbeGuard<'_> {
     fn drop(&mut self) {
-        self.0.0.lock().remove(&self.1);
+        self.probes.running.lock().remove(&self.key);
     }
 }
 
 impl CloudStack {
-    pub async fn see_through(&self, machine: &Machine) -> Result<Machine> {
+    pub async fn finish_deploy(&self, machine: &Machine) -> Result<Machine> {
         if machine.adopted {
             return Ok(machine.clone());
         }
-        let outcome = self.complete(machine).await;
+
+        let outcome = self.boot_and_attach(machine).await;
         if let Err(error) = &outcome
             && error.class.is_verdict()
         {
-            // The order that replaces this one comes before the VM is destroyed.
+            // The order that replaces this one needs the address before this VM is destroyed.
             self.addresses.unreserve(&machine.name);
             if error.class == Class::Gone {
                 self.deploys.forget(&machine.name);
@@ -66,123 +80,136 @@ impl CloudStack {
         outcome
     }
 
-    async fn complete(&self, machine: &Machine) -> Result<Machine> {
+    async fn boot_and_attach(&self, machine: &Machine) -> Result<Machine> {
         let (vm, machine) = self.await_boot(machine).await?;
         if machine.phase == Phase::Running {
             self.attach_new_address(&vm, &machine).await?;
         }
-        self.deploys.settle(&machine.name);
+
+        self.deploys.record_success(&machine.name);
         Ok(machine)
     }
 
     async fn await_boot(&self, machine: &Machine) -> Result<(Arc<Vm>, Machine)> {
-        let mut next = match self.look_early(machine).await? {
-            Early::Booting => self.await_change(machine).await?,
-            Early::Unknown => self.look(&machine.id, Pace::AtOnce).await?,
+        let deleted = || {
+            let message = format!("VM {} was deleted before it ran", machine.name);
+            CloudError::new(Class::Gone, message)
+        };
+
+        let mut polled = match self.probe_job(machine).await? {
+            ProbeOutcome::Booting => self.await_change(machine).await?,
+            ProbeOutcome::Unknown => self.poll_vm(&machine.id, Pace::AtOnce).await?,
         };
         loop {
-            let seen =
-                next.and_then(|vm| Some((self.recognise(&vm, &mut Interner::default())?, vm)));
-            let Some((seen, vm)) = seen else {
-                let message = format!("VM {} was deleted before it ran", machine.name);
-                return Err(CloudError::new(Class::Gone, message));
-            };
+            let vm = polled.ok_or_else(deleted)?;
+            let current = self.recognise(&vm, &mut Interner::default());
+            let current = current.ok_or_else(deleted)?;
             if vm.state == VmState::Error {
                 return Err(self.cause_of_error(machine, &vm).await);
             }
-            let has_settled = match seen.phase {
+
+            let is_done = match current.phase {
                 Phase::Unfinished => false,
+                // A VM is also stopped between two attempts of its deploy job to start it.
                 Phase::Stopped => !self.is_own_job_pending(machine).await?,
                 _ => true,
             };
-            if has_settled || seen.phase == Phase::Unfinished {
-                self.tag(&vm.id, self.missing_tags(&vm, &seen)).await;
+            if is_done || current.phase == Phase::Unfinished {
+                self.tag(&vm.id, self.missing_tags(&vm, &current)).await;
             }
-            if has_settled {
-                return Ok((vm, seen));
+            if is_done {
+                return Ok((vm, current));
             }
-            next = self.await_change(machine).await?;
+
+            polled = self.await_change(machine).await?;
         }
     }
 
-    /// Catches a stock-out before the rest of a batch is sent.
-    async fn look_early(&self, machine: &Machine) -> Result<Early> {
-        let deploy = self.deploys.get(&machine.name).filter(|it| it.is_own);
-        let Some((since, job)) = deploy.and_then(|it| Some((it.since, it.job?))) else {
-            return Ok(Early::Unknown);
+    /// Polls a new deploy job a few times, to catch a shortage before the rest of a batch is sent.
+    async fn probe_job(&self, machine: &Machine) -> Result<ProbeOutcome> {
+        let Some((job, sent_at)) = self.deploys.own_job(&machine.name) else {
+            return Ok(ProbeOutcome::Unknown);
         };
-        let Some(_probe) = self.probes.start(machine) else {
-            return Ok(Early::Booting);
+        let Some(_guard) = self.probes.start(machine) else {
+            return Ok(ProbeOutcome::Booting);
         };
-        let mut found = Early::Unknown;
-        for after in EARLY_LOOKS.map(Duration::from_millis) {
-            if since.elapsed() > after {
+
+        let mut outcome = ProbeOutcome::Unknown;
+        for delay in PROBE_TIMES.map(Duration::from_millis) {
+            if sent_at.elapsed() > delay {
                 continue;
             }
-            sleep_until(since + after).await;
+
+            sleep_until(sent_at + delay).await;
             match self.client.job(DEPLOY, &job).await {
-                // A job also fails when its VM is deleted under it, which only the VM can tell.
                 Ok(JobState::Failed(refusal)) if refusal.class().is_shortage() => {
-                    return Err(self.verdict(machine, refusal));
+                    return Err(self.failed_job_error(machine, refusal));
                 }
-                Ok(JobState::Pending) | Err(_) => found = Early::Booting,
-                Ok(_) => return Ok(Early::Unknown),
+                Ok(JobState::Pending) | Err(_) => outcome = ProbeOutcome::Booting,
+                // A job also fails when someone deletes its VM, which only a poll of the VM shows.
+                Ok(_) => return Ok(ProbeOutcome::Unknown),
             }
         }
-        Ok(found)
+        Ok(outcome)
     }
 
-    /// Tells a VM between two attempts to start from one that was stopped. Fails if the job has.
+    /// Whether the deploy job that this process started is still running. Fails if the job has failed.
     async fn is_own_job_pending(&self, machine: &Machine) -> Result<bool> {
-        let deploy = self.deploys.get(&machine.name).filter(|it| it.is_own);
-        let Some(job) = deploy.and_then(|deploy| deploy.job) else {
+        let Some((job, _)) = self.deploys.own_job(&machine.name) else {
             return Ok(false);
         };
+
         match self.client.job(DEPLOY, &job).await {
             Ok(JobState::Pending) => Ok(true),
             Ok(JobState::Succeeded) => Ok(false),
-            Ok(JobState::Failed(refusal)) => Err(self.verdict(machine, refusal)),
+            Ok(JobState::Failed(refusal)) => Err(self.failed_job_error(machine, refusal)),
             Err(refusal) if refusal.is_unknown_id() => Ok(false),
             Err(refusal) => Err(inconclusive(refusal)),
         }
     }
 
+    /// Finds out why the VM is in `Error`.
     async fn cause_of_error(&self, machine: &Machine, vm: &Vm) -> CloudError {
-        if let Some(job) = self.deploys.get(&machine.name).and_then(|it| it.job) {
-            // The VM shows the failure a moment before the job does.
+        if let Some(deploy) = self.deploys.get(&machine.name)
+            && let Some(job) = deploy.job
+        {
+            // The VM shows the failure a moment before the job does, so this waits for the job.
             match self.client.await_job(DEPLOY, &job).await {
-                Ok(Err(refusal)) => return self.verdict(machine, refusal),
+                Ok(Err(refusal)) => return self.failed_job_error(machine, refusal),
                 Err(refusal) if !refusal.is_unknown_job() => return inconclusive(refusal),
                 _ => {}
             }
         }
+
         if vm.nic.is_empty() {
             let message = format!(
-                "CloudStack gave VM {} no address, as happens when its network is full; make room \
-                 there, and note that destroyed VMs keep theirs until they are expunged",
+                "CloudStack gave VM {} no address, which happens when its network is full; free \
+                 some addresses there, and note that a destroyed VM keeps its address until it is \
+                 expunged",
                 machine.name
             );
-            return self.blame(machine, CloudError::new(Class::NetworkFull, message));
+            return self.name_full_network(machine, CloudError::new(Class::NetworkFull, message));
         }
+
         let message = format!(
-            "the deploy of VM {} failed; CloudStack's events tell why",
+            "the deploy of VM {} failed; see CloudStack's events for the cause",
             machine.name
         );
         CloudError::new(Class::Failed, message)
     }
 
-    /// A failed deploy job is final, whatever its code.
-    fn verdict(&self, machine: &Machine, refusal: Refusal) -> CloudError {
+    /// A failed deploy job is final, even if its error code would otherwise mean a retry.
+    fn failed_job_error(&self, machine: &Machine, refusal: Refusal) -> CloudError {
         let mut error = CloudError::from(refusal);
         if !error.class.is_verdict() {
             error.class = Class::Failed;
         }
-        self.blame(machine, error)
+        self.name_full_network(machine, error)
     }
 
-    fn blame(&self, machine: &Machine, error: CloudError) -> CloudError {
+    fn name_full_network(&self, machine: &Machine, error: CloudError) -> CloudError {
         match self.plan_of(machine) {
-            Some(plan) => plan.blame(error),
+            Some(plan) => plan.name_full_network(error),
             None => error,
         }
     }

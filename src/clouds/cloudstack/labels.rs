@@ -1,4 +1,4 @@
-//! The labels that CloudStack's controller managers and CSI driver put on a Node.
+//! Predicts the labels that CloudStack's controller managers and CSI driver put on a Node.
 
 use super::settings::{LabelStyle, Settings};
 use crate::model::{Offer, names};
@@ -15,7 +15,9 @@ pub fn add_csi_label(offer: &mut Offer) {
 }
 
 pub fn add_controller_labels(offer: &mut Offer, settings: &Settings) {
-    let (offering, zone) = (&offer.machine_type.name, &*offer.location.name);
+    let offering = &offer.machine_type.name;
+    let zone = &*offer.location.name;
+
     let labels = match settings.label_style {
         LabelStyle::Apache => {
             let letters = offering.chars().filter(char::is_ascii_alphanumeric);
@@ -26,25 +28,28 @@ pub fn add_controller_labels(offer: &mut Offer, settings: &Settings) {
                 (REGION, region.to_owned()),
             ]
         }
-        LabelStyle::Leaseweb => vec![(INSTANCE_TYPE, clean(offering)), (ZONE, clean(zone))],
+        LabelStyle::Leaseweb => vec![(INSTANCE_TYPE, sanitize(offering)), (ZONE, sanitize(zone))],
         LabelStyle::None => Vec::new(),
     };
+
     for (key, value) in labels {
         if names::check_label_value(&value).is_ok() {
             offer.labels.insert(key.to_owned(), value);
         } else {
             offer.warnings.push(format!(
-                "Apache's controller manager cannot set {key} to {value:?}, which is no label \
-                 value; if the cluster runs another or none, set `instanceTypeLabel`"
+                "Apache's controller manager cannot set {key} to {value:?}, which is not a valid \
+                 label value; if the cluster runs another controller manager or none, set \
+                 `instanceTypeLabel`"
             ));
         }
     }
 }
 
-/// Makes a label value as Leaseweb's controller manager does.
-pub fn clean(text: &str) -> String {
+/// Turns text into a valid label value, as Leaseweb's controller manager does.
+pub fn sanitize(text: &str) -> String {
     const PUNCTUATION: [char; 3] = ['-', '_', '.'];
     let allowed = |c: char| c.is_ascii_alphanumeric() || PUNCTUATION.contains(&c);
+
     let replaced = text.replace(|c| !allowed(c), "_");
     let trimmed = replaced.trim_matches(PUNCTUATION);
     let cut = trimmed.get(..MAX_LABEL_CHARS).unwrap_or(trimmed);

@@ -1,4 +1,5 @@
-//! Apache CloudStack: groups of plain VMs, and the workers of CKS clusters.
+//! The backend for Apache CloudStack. A group consists either of plain VMs, or of the workers of a
+//! CloudStack Kubernetes Service (CKS) cluster.
 
 mod addresses;
 mod api;
@@ -9,6 +10,7 @@ mod client;
 mod cloud;
 mod create;
 mod delete;
+mod deploys;
 mod finish;
 pub mod ini;
 mod inspect;
@@ -40,16 +42,17 @@ static DIALECT: Dialect = Dialect {
     afterburn_id: "CLOUDSTACK_INSTANCE_ID",
     afterburn_providers: Some(("cloudstack-metadata", "cloudstack-configdrive")),
     claim,
-    // A stock-out shows only in the deploy job.
+    // CloudStack accepts a deploy that it has no capacity for, and only the job then fails.
     late_refusal: Duration::from_millis(1500),
     removes_nodes: false,
     capped_hours: None,
 };
 
-/// Every spelling that holds an id at all has it last.
+/// Finds the VM's id in a providerID. Every form that has an id has it as the last path segment.
 fn claim(provider_id: &str) -> Claim {
-    let last = provider_id.rsplit('/').next().unwrap_or_default();
-    let id = last.trim().trim_matches(['"', '\'']);
+    let last_segment = provider_id.rsplit('/').next().unwrap_or_default();
+    let id = last_segment.trim().trim_matches(['"', '\'']);
+
     if is_uuid(id) {
         Claim::Machine(id.to_ascii_lowercase())
     } else {

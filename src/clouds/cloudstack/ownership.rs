@@ -1,220 +1,181 @@
-//! Which VMs are ours, and how far each has come.
+//! Decides which VMs belong to this cluster, and describes them as machines.
+//!
+//! The ownership labels are VM details, which the deploy itself sets. Tags carry a copy of them.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use itertools::chain;
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::api::{Vm, VmState};
 use super::cloud::CloudStack;
+use super::deploys::Deploy;
 use crate::backend::Interner;
 use crate::model::names::{self, CLUSTER_MARK, GROUP_MARK};
-use crate::model::{Attachment, Drift, Group, GroupName, Machine, MachineName, Phase, Text};
+use crate::model::{Attachment, Drift, Group, GroupName, Machine, Phase, Text};
 
-/// Holds the VM's own name. Details pass from a VM to a template and on to its copies.
-pub const NAME_MARK: &str = "davit/name";
-pub const PROTECTED: &str = "it has delete protection; lift that with `updateVirtualMachine`";
+/// The detail that holds the VM's own name. Details pass from a VM to a template made of it and on to
+/// that template's VMs, and this one tells the original from such copies.
+pub const NAME_DETAIL: &str = "davit/name";
+
+const PROTECTED: &str = "it has delete protection; turn that off with `updateVirtualMachine`";
 const RENAMED: &str = "renamed since davit made it, so davit leaves it alone; give it its old name \
     back, delete it yourself, or remove its `davit/*` tags";
-pub const HIDDEN_DETAILS: &str = "the cloud hides davit's VM details, so a crash just after a \
-    deploy can leave a VM that davit does not recognise; ask the operator to take `davit/*` out \
-    of `user.vm.denied.details`";
 
-/// A new VM is `Stopped`, and for a moment shows no job.
+/// A new VM starts out as `Stopped`, and can take this long to show its deploy job.
 const JOB_GRACE: Duration = Duration::from_secs(10);
 const CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
-/// Longer than CloudStack lets a job run.
-const DEPLOY_MEMORY: Duration = Duration::from_secs(2 * 3600);
-
-/// Deploys that are under way, by VM name.
-#[derive(Default)]
-pub struct Deploys {
-    known: Mutex<BTreeMap<MachineName, Deploy>>,
-    details_hidden: AtomicBool,
-}
-
-#[derive(Clone)]
-pub struct Deploy {
-    pub since: Instant,
-    pub job: Option<Text>,
-    /// This process sent it. Otherwise the job was seen on the VM, and may be anyone's.
-    pub is_own: bool,
-    /// The group, until the VM has been seen with marks. Till then the order vouches for it.
-    pub vouches_for: Option<GroupName>,
-}
-
-impl Deploys {
-    pub fn get(&self, name: &str) -> Option<Deploy> {
-        self.known.lock().get(name).cloned()
-    }
-
-    /// Notes a deploy that has made a VM or, without a `job`, may have.
-    pub fn sent(&self, name: &MachineName, group: &GroupName, job: Option<Text>) {
-        let deploy = Deploy {
-            since: Instant::now(),
-            job,
-            is_own: true,
-            vouches_for: Some(group.clone()),
-        };
-        self.known.lock().insert(name.clone(), deploy);
-    }
-
-    /// The job has ended well. An order that still vouches for its VM is kept.
-    pub fn settle(&self, name: &str) {
-        let mut known = self.known.lock();
-        match known.get_mut(name) {
-            Some(deploy) if deploy.vouches_for.is_some() => deploy.job = None,
-            _ => drop(known.remove(name)),
-        }
-    }
-
-    pub fn forget(&self, name: &str) {
-        self.known.lock().remove(name);
-    }
-
-    pub fn forget_old(&self) {
-        (self.known.lock()).retain(|_, deploy| deploy.since.elapsed() < DEPLOY_MEMORY);
-    }
-
-    pub fn are_details_hidden(&self) -> bool {
-        self.details_hidden.load(Ordering::Relaxed)
-    }
-
-    /// Keeps the job on an unfinished VM, since only the job will tell why it failed.
-    fn saw_job(&self, name: &MachineName, job: &Text) {
-        let mut known = self.known.lock();
-        let deploy = known.entry(name.clone()).or_insert_with(|| Deploy {
-            since: Instant::now(),
-            job: None,
-            is_own: false,
-            vouches_for: None,
-        });
-        if deploy.job.is_none() {
-            (deploy.job, deploy.is_own) = (Some(job.clone()), false);
-        }
-    }
-}
 
 impl CloudStack {
-    /// The machine, if the VM is ours and not deleted.
-    pub fn recognise(&self, vm: &Vm, shared: &mut Interner) -> Option<Machine> {
-        let group = self.group_of(vm, shared)?;
+    /// Returns the machine, if the VM belongs to this cluster and is not deleted.
+    pub fn recognise(&self, vm: &Vm, interner: &mut Interner) -> Option<Machine> {
+        let group = self.group_of(vm, interner)?;
         if !vm.is_present() {
             return None;
         }
-        let phase = self.phase_of(vm);
-        if let (Phase::Unfinished, Some(job)) = (phase, &vm.jobid) {
-            self.deploys.saw_job(&vm.name, job);
+
+        if self.phase_of(vm) == Phase::Unfinished
+            && let Some(job) = &vm.jobid
+        {
+            self.deploys.record_seen_job(&vm.name, job);
         }
-        Some(self.describe(vm, group, shared))
+        Some(self.describe(vm, group, interner))
     }
 
-    /// A VM that davit made and someone has renamed. Unlike details, tags never pass to a copy.
-    pub fn renamed(&self, vm: &Vm, shared: &mut Interner) -> Option<Machine> {
+    /// Returns the machine for an unrecognised VM that davit created and someone has renamed. Its
+    /// tags show that it is the original, because tags never pass to a copy as details do.
+    pub fn recognise_renamed(&self, vm: &Vm, interner: &mut Interner) -> Option<Machine> {
         let is_tagged = vm.tags.get(CLUSTER_MARK) == Some(&*self.cluster);
-        let is_foreign = (vm.details.cluster.as_deref()).is_some_and(|it| it != &*self.cluster);
-        if !is_tagged || is_foreign || !vm.is_present() {
+        if !is_tagged || self.is_other_cluster(vm.details.cluster.as_deref()) || !vm.is_present() {
             return None;
         }
-        let group = shared.text(self.present_name(vm.tags.get(GROUP_MARK)?));
+
+        let group = self.current_group_name(vm.tags.get(GROUP_MARK)?);
+        let group = interner.text(group);
         Some(Machine {
-            undeletable: Some(shared.text(RENAMED)),
-            ..self.describe(vm, group.into(), shared)
+            undeletable: Some(interner.text(RENAMED)),
+            ..self.describe(vm, group.into(), interner)
         })
     }
 
-    fn describe(&self, vm: &Vm, group: GroupName, shared: &mut Interner) -> Machine {
-        let user_data_hash = vm.details.user_data_hash.as_deref();
+    fn describe(&self, vm: &Vm, group: GroupName, interner: &mut Interner) -> Machine {
         let phase = self.phase_of(vm);
+        let user_data_hash = vm.details.user_data_hash.as_deref();
+
+        let networks = vm.nic.iter().map(|nic| &nic.networkid);
+        let security_groups = vm.securitygroup.iter().map(|group| &group.id);
+        let affinity_groups = vm.affinitygroup.iter().map(|group| &group.id);
         let attachments = chain!(
-            Attachment::all(Drift::Network, vm.nic.iter().map(|it| &it.networkid)),
-            Attachment::all(Drift::Firewall, vm.securitygroup.iter().map(|it| &it.id)),
-            Attachment::all(Drift::Placement, vm.affinitygroup.iter().map(|it| &it.id)),
+            Attachment::all(Drift::Network, networks),
+            Attachment::all(Drift::Firewall, security_groups),
+            Attachment::all(Drift::Placement, affinity_groups),
         );
+
         Machine {
             id: vm.id.clone(),
             name: vm.name.clone(),
             group,
-            machine_type: shared.named(&vm.serviceofferingid, &vm.serviceofferingname),
-            location: shared.named(&vm.zoneid, &vm.zonename),
+            machine_type: interner.named(&vm.serviceofferingid, &vm.serviceofferingname),
+            location: interner.named(&vm.zoneid, &vm.zonename),
             phase,
             created: vm.created.unwrap_or_else(|| self.clock.now()),
-            image: vm.templateid.as_deref().map(|id| shared.text(id)),
-            user_data_hash: user_data_hash.map(|it| shared.text(it)),
-            attachments: (phase != Phase::Unfinished).then(|| shared.attachments(attachments)),
+            image: vm.templateid.as_deref().map(|id| interner.text(id)),
+            user_data_hash: user_data_hash.map(|hash| interner.text(hash)),
+            attachments: (phase != Phase::Unfinished).then(|| interner.attachments(attachments)),
             replaces: vm.details.replaces.as_deref().map(Text::from),
-            undeletable: vm.deleteprotection.then(|| shared.text(PROTECTED)),
+            undeletable: vm.deleteprotection.then(|| interner.text(PROTECTED)),
             ..Machine::default()
         }
     }
 
-    pub fn present_name<'a>(&'a self, marked: &'a str) -> &'a str {
-        Group::present_name(self.settings.groups.values().map(|it| &*it.group), marked)
+    /// The name that a group has now, given the name in an ownership label, which may be a former one.
+    pub fn current_group_name<'a>(&'a self, labelled: &'a str) -> &'a str {
+        let groups = self.settings.groups.values();
+        Group::present_name(groups.map(|settings| &*settings.group), labelled)
     }
 
-    /// Details decide. Where they are hidden or were replaced, tags and the name together do.
-    fn group_of(&self, vm: &Vm, shared: &mut Interner) -> Option<GroupName> {
-        let details = &vm.details;
-        let cluster = details.cluster.as_deref().or(vm.tags.get(CLUSTER_MARK));
-        let is_copy = (details.name.as_ref()).is_some_and(|it| !it.eq_ignore_ascii_case(&vm.name));
-        if is_copy || cluster.is_some_and(|cluster| cluster != &*self.cluster) {
+    fn is_other_cluster(&self, cluster: Option<&str>) -> bool {
+        cluster.is_some_and(|cluster| cluster != &*self.cluster)
+    }
+
+    fn group_of(&self, vm: &Vm, interner: &mut Interner) -> Option<GroupName> {
+        let cluster = vm.details.cluster.as_deref().or(vm.tags.get(CLUSTER_MARK));
+        if is_copy(vm) || self.is_other_cluster(cluster) {
             return None;
         }
-        let group = details.group.as_deref().or(vm.tags.get(GROUP_MARK));
-        let is_original = |group: &&str| {
-            details.name.is_some()
-                || vm.tags.get(CLUSTER_MARK) == cluster && is_named_for(&vm.name, group)
-        };
-        let marked = cluster.and(group).filter(is_original);
 
-        let mut deploys = self.deploys.known.lock();
-        let is_its_vm =
-            |it: &&mut Deploy| self.is_within(vm.created, it.since.elapsed() + CLOCK_SKEW);
-        let deploy = deploys.get_mut(&vm.name).filter(is_its_vm);
-        let vouches_for = deploy.map(|it| &mut it.vouches_for);
-        if let Some(group) = marked {
-            vouches_for.map(Option::take);
-            return Some(shared.text(self.present_name(group)).into());
+        let could_be_its_vm =
+            |deploy: &Deploy| self.is_within(vm.created, deploy.since.elapsed() + CLOCK_SKEW);
+        if let Some(cluster) = cluster
+            && let Some(group) = labelled_group(vm, cluster)
+        {
+            self.deploys.record_labelled(&vm.name, could_be_its_vm);
+            return Some(interner.text(self.current_group_name(group)).into());
         }
-        let group = vouches_for?.clone()?;
-        if !self.deploys.details_hidden.swap(true, Ordering::Relaxed) {
-            tracing::warn!("{HIDDEN_DETAILS}");
-        }
+
+        // A VM without ownership labels is still davit's if davit has just deployed it.
+        let deploy = self.deploys.get(&vm.name).filter(could_be_its_vm)?;
+        let group = deploy.ordered_by?;
+        self.deploys.record_hidden_details();
         Some(group)
     }
 
     fn phase_of(&self, vm: &Vm) -> Phase {
-        // A VM that shows its details is tagged only once it has run.
-        let has_run = shows_marks(vm) && vm.tags.get(CLUSTER_MARK).is_some();
-        let is_awaited = vm.jobid.is_some() || self.is_within(vm.created, JOB_GRACE);
+        // davit tags a VM that shows its details only once that VM has run.
+        let has_run = has_ownership_details(vm) && vm.tags.get(CLUSTER_MARK).is_some();
+        let may_be_deploying = vm.jobid.is_some() || self.is_within(vm.created, JOB_GRACE);
+
         match vm.state {
             VmState::Up => Phase::Running,
             VmState::Error => Phase::Unfinished,
             VmState::Starting if !has_run => Phase::Unfinished,
-            VmState::Stopped if !has_run && is_awaited => Phase::Unfinished,
+            VmState::Stopped if !has_run && may_be_deploying => Phase::Unfinished,
             _ => Phase::Stopped,
         }
     }
 
+    /// Whether `time` is known and less than `span` away from now, in either direction.
     pub fn is_within(&self, time: Option<Timestamp>, span: Duration) -> bool {
         time.is_some_and(|time| self.clock.now().duration_since(time).unsigned_abs() < span)
     }
 }
 
-pub fn shows_marks(vm: &Vm) -> bool {
+/// Whether the VM's details were written for a VM of another name.
+fn is_copy(vm: &Vm) -> bool {
+    let original = vm.details.name.as_ref();
+    original.is_some_and(|name| !name.eq_ignore_ascii_case(&vm.name))
+}
+
+/// The group in the VM's ownership labels. The details are enough. If they are hidden or have been
+/// replaced, the tags count, but only for a VM whose name davit could have chosen.
+fn labelled_group<'a>(vm: &'a Vm, cluster: &str) -> Option<&'a str> {
+    let group = vm.details.group.as_deref().or(vm.tags.get(GROUP_MARK))?;
+    if vm.details.name.is_some() {
+        return Some(group);
+    }
+
+    let is_tagged = vm.tags.get(CLUSTER_MARK) == Some(cluster);
+    if is_tagged && is_named_for(&vm.name, group) {
+        return Some(group);
+    }
+    None
+}
+
+pub fn has_ownership_details(vm: &Vm) -> bool {
     vm.details.cluster.is_some() && vm.details.group.is_some() && vm.details.name.is_some()
 }
 
 /// Whether davit could have given this name to a machine of the group.
 pub fn is_named_for(name: &str, group: &str) -> bool {
-    let model = names::machine_name(group, 0);
-    let stem = name.rsplit_once('-').filter(|(_, end)| is_hex(end));
-    let wanted = model.rsplit_once('-');
-    (stem.zip(wanted)).is_some_and(|((stem, _), (wanted, _))| stem.eq_ignore_ascii_case(wanted))
+    let Some((stem, suffix)) = name.rsplit_once('-') else {
+        return false;
+    };
+
+    let example = names::machine_name(group, 0);
+    let Some((expected_stem, _)) = example.rsplit_once('-') else {
+        return false;
+    };
+    is_hex(suffix) && stem.eq_ignore_ascii_case(expected_stem)
 }
 
 pub fn is_hex(text: &str) -> bool {

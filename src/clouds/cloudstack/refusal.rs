@@ -1,13 +1,23 @@
-//! What CloudStack's errors mean. Releases reword them, so texts are matched loosely.
+//! Sorts CloudStack's errors into davit's error classes.
+//!
+//! Releases reword their errors, so texts are matched by short fragments and in any case.
 
 use std::time::Duration;
 
-pub use crate::backend::{inconclusive, invalid};
 use crate::model::{Class, CloudError};
 
-const THROTTLED: u16 = 429;
+// The values of `errorcode` that davit distinguishes.
+const UNAUTHORIZED: u16 = 401;
+pub const THROTTLED: u16 = 429;
 const BAD_PARAMETER: u16 = 431;
+const COMMAND_NOT_ALLOWED: u16 = 432;
+pub const INTERNAL_ERROR: u16 = 530;
 const NO_ACCESS: u16 = 531;
+const ACCOUNT_LIMIT: u16 = 532;
+const NO_CAPACITY: u16 = 533;
+const RESOURCE_UNAVAILABLE: u16 = 534;
+const ALLOCATION_LIMIT: u16 = 535;
+
 /// The `cserrorcode` of an exhausted address range.
 const NO_ADDRESS_DETAIL: u32 = 4320;
 const CLUSTER_FULL: &str = "cluster size can not exceed";
@@ -26,98 +36,118 @@ pub struct Refusal {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// The management server turned the request down.
+    /// The management server refused the request.
     Request,
-    /// It took the request, and the job failed.
+    /// The management server accepted the request, and its job failed.
     Job,
-    /// There was no reply, or one that is not CloudStack's.
-    Wire,
+    /// There was no reply, or the reply did not come from CloudStack.
+    Transport,
 }
 
 impl Refusal {
-    pub fn wire(command: &'static str, code: u16, text: impl Into<String>) -> Self {
+    pub fn transport(command: &'static str, code: u16, text: impl Into<String>) -> Self {
         Self {
             command,
-            source: Source::Wire,
+            source: Source::Transport,
             code,
             detail: None,
             text: text.into(),
         }
     }
 
-    /// `fragment` is in lower case.
+    /// Whether CloudStack's own text contains `fragment`, which must be in lower case.
     pub fn says(&self, fragment: &str) -> bool {
-        self.source != Source::Wire && self.text.to_lowercase().contains(fragment)
+        self.source != Source::Transport && self.text.to_lowercase().contains(fragment)
     }
 
-    /// An id in the request never existed or was purged, and it is not the project's.
+    /// Whether an id in the request, other than the project's, never existed or has been purged.
     pub fn is_unknown_id(&self) -> bool {
         self.code == BAD_PARAMETER && self.says("does not exist") && !self.says("projectid")
     }
 
-    /// The job that was asked about has expired, or is another account's.
+    /// Whether the queried job has expired or belongs to another account.
     pub fn is_unknown_job(&self) -> bool {
-        self.is_unknown_id() || (self.source, self.code) == (Source::Request, NO_ACCESS)
+        self.is_unknown_id() || (self.source == Source::Request && self.code == NO_ACCESS)
     }
 
     /// The largest page that the cloud serves, if the request asked for more.
     pub fn page_limit(&self) -> Option<u32> {
-        let refused = self.code == BAD_PARAMETER && self.says("page size can't exceed");
-        last_number(&self.text).filter(|limit| refused && *limit > 0)
+        if self.code != BAD_PARAMETER || !self.says("page size can't exceed") {
+            return None;
+        }
+        last_number(&self.text).filter(|limit| *limit > 0)
     }
 
+    /// How long to wait before the next call, if this one was throttled.
     pub fn retry_after(&self) -> Option<Duration> {
-        let millis = if self.says("retry after") {
-            last_number(&self.text)
-        } else {
-            None
-        };
-        let wait = millis.map_or(DEFAULT_RETRY_AFTER, |ms| Duration::from_millis(ms.into()));
-        (self.code == THROTTLED).then_some(wait)
+        if self.code != THROTTLED {
+            return None;
+        }
+
+        if self.says("retry after")
+            && let Some(millis) = last_number(&self.text)
+        {
+            return Some(Duration::from_millis(millis.into()));
+        }
+        Some(DEFAULT_RETRY_AFTER)
     }
 
     pub fn class(&self) -> Class {
-        let says_any = |fragments: &[&str]| fragments.iter().any(|it| self.says(it));
         match (self.source, self.code) {
             (_, THROTTLED) => Class::Throttled,
-            (Source::Wire, 401 | 403) => Class::Denied,
-            (Source::Wire, 413) => Class::Invalid,
-            (Source::Wire, _) => Class::Unknown,
-            (_, 532 | 535) => Class::Quota,
-            // An immediate 530 leaves open whether a VM was stored, whatever it says.
-            (Source::Request, 530) => Class::Unknown,
-            _ if says_any(&["maximum amount of resources", "maximum number of resources"]) => {
-                Class::Quota
-            }
-            (_, 530 | 533) if self.is_about_addresses() => match self.command {
+
+            // These codes are HTTP statuses, such as those of a proxy.
+            (Source::Transport, 401 | 403) => Class::Denied,
+            (Source::Transport, 413) => Class::Invalid,
+            (Source::Transport, _) => Class::Unknown,
+
+            (_, ACCOUNT_LIMIT | ALLOCATION_LIMIT) => Class::Quota,
+            // Whatever its text says, an immediate internal error may have left a VM behind.
+            (Source::Request, INTERNAL_ERROR) => Class::Unknown,
+            _ if self.is_about_quota() => Class::Quota,
+
+            (_, INTERNAL_ERROR | NO_CAPACITY) if self.is_about_addresses() => match self.command {
                 "associateIpAddress" => Class::NoAddress,
                 _ => Class::NetworkFull,
             },
-            (_, 533) => Class::OutOfStock,
-            (_, 530) if says_any(&["unable to create a deployment", "insufficient capacity"]) => {
-                Class::OutOfStock
-            }
-            (_, 530) if self.says(CLUSTER_FULL) => Class::Quota,
-            (_, 530) if says_any(&["snapshot"]) && self.command == "destroyVirtualMachine" => {
-                Class::Throttled
-            }
+            (_, NO_CAPACITY) => Class::OutOfStock,
+            (_, INTERNAL_ERROR) if self.is_about_capacity() => Class::OutOfStock,
+            (_, INTERNAL_ERROR) if self.says(CLUSTER_FULL) => Class::Quota,
+            (_, INTERNAL_ERROR) if self.is_destroy_during_snapshot() => Class::Throttled,
+
             (_, 400 | 405 | 430 | BAD_PARAMETER) => Class::Invalid,
-            (_, 401 | 432 | 511 | NO_ACCESS) => Class::Denied,
-            (Source::Job, _) | (_, 534) => Class::Failed,
+            (_, UNAUTHORIZED | COMMAND_NOT_ALLOWED | 511 | NO_ACCESS) => Class::Denied,
+            (Source::Job, _) | (_, RESOURCE_UNAVAILABLE) => Class::Failed,
             _ => Class::Unknown,
         }
     }
 
+    fn is_about_quota(&self) -> bool {
+        self.says("maximum amount of resources") || self.says("maximum number of resources")
+    }
+
+    fn is_about_capacity(&self) -> bool {
+        self.says("unable to create a deployment") || self.says("insufficient capacity")
+    }
+
     fn is_about_addresses(&self) -> bool {
+        let involves_address = self.says("address") || self.command == "associateIpAddress";
+
         self.detail == Some(NO_ADDRESS_DETAIL)
             || self.says("address capacity")
             || self.says("guest ip")
-            || self.code == 533 && (self.says("address") || self.command == "associateIpAddress")
+            || (self.code == NO_CAPACITY && involves_address)
     }
 
-    /// The kind of resource whose limit was hit. An unnamed limit binds every member. A cluster's
-    /// size binds no other, and which offerings a tagged limit binds is not known, so these get
-    /// names that no member draws on.
+    fn is_destroy_during_snapshot(&self) -> bool {
+        self.command == "destroyVirtualMachine" && self.says("snapshot")
+    }
+
+    /// The name of the limit that was hit.
+    ///
+    /// A limit without a name makes every member unavailable. A CKS cluster's size limits no other
+    /// member, and davit cannot tell which offerings a tagged limit covers, so those two get names
+    /// that no member draws on.
     fn limit(&self) -> Option<String> {
         if self.says(CLUSTER_FULL) {
             return Some("cluster-size".to_owned());
@@ -125,24 +155,25 @@ impl Refusal {
         if self.says("public ip addresses") {
             return Some("public_ip".to_owned());
         }
+
         let text = self.text.to_lowercase();
-        let quoted_after = |start: &str| Some(text.split_once(start)?.1.split_once('\'')?.0);
-        let kind = quoted_after("type = '").or_else(|| quoted_after("type '"))?;
-        Some(match quoted_after("tag = '") {
+        let kind = quoted_after(&text, "type = '").or_else(|| quoted_after(&text, "type '"))?;
+        Some(match quoted_after(&text, "tag = '") {
             None | Some("" | "null") => kind.to_owned(),
             Some(tag) => format!("tagged/{kind}/{tag}"),
         })
     }
 
+    /// Advice to append to the message of a refused request.
     fn remedy(&self) -> &'static str {
-        match (self.source, self.code) {
-            (Source::Request, 401) => {
+        match self.code {
+            UNAUTHORIZED => {
                 "; check the keys, this machine's clock, and that the key's role allows the command"
             }
-            (Source::Request, 432) => "; allow the command in the key's role",
-            (Source::Request, 532 | 535) if self.command == "enableStaticNat" => {
-                "; 4.19 and 4.20.0 count a VPC's address again here, so keep the address quota one \
-                 above the addresses in use"
+            COMMAND_NOT_ALLOWED => "; allow the command in the key's role",
+            ACCOUNT_LIMIT | ALLOCATION_LIMIT if self.command == "enableStaticNat" => {
+                "; CloudStack 4.19 and 4.20.0 count a VPC's address a second time in this call, so \
+                 keep the address quota one above the addresses in use"
             }
             _ => "",
         }
@@ -151,18 +182,31 @@ impl Refusal {
 
 impl From<Refusal> for CloudError {
     fn from(refusal: Refusal) -> Self {
-        let (command, code, text) = (refusal.command, refusal.code, &refusal.text);
+        let Refusal {
+            command,
+            code,
+            text,
+            ..
+        } = &refusal;
         let message = match refusal.source {
             Source::Request => format!("{command}: error {code}: {text}{}", refusal.remedy()),
             Source::Job => format!("{command}: the job failed with error {code}: {text}"),
-            Source::Wire => format!("{command}: {text}"),
+            Source::Transport => format!("{command}: {text}"),
         };
+
         let error = Self::new(refusal.class(), message);
         match refusal.limit() {
             Some(limit) if error.class == Class::Quota => error.on_limit(limit),
             _ => error,
         }
     }
+}
+
+/// The text between `opening`, which ends in a single quote, and the closing quote.
+fn quoted_after<'a>(text: &'a str, opening: &str) -> Option<&'a str> {
+    let (_, rest) = text.split_once(opening)?;
+    let (quoted, _) = rest.split_once('\'')?;
+    Some(quoted)
 }
 
 fn last_number(text: &str) -> Option<u32> {

@@ -1,29 +1,32 @@
-//! The service offerings that can be bought, for groups that have requirements.
+//! Selects the service offerings that meet a group's requirements.
 
 use super::api::Offering;
 use super::catalog::Catalog;
 use super::settings::GroupSettings;
-use super::sizing::{MIB, gpu_of};
+use super::sizing::{MIB, fixed, gpu_of};
 use crate::backend::Result;
 use crate::model::{Arch, Candidate, Named, Requirements, Selection, Shape};
 
-/// `None` if the group names its offerings.
+/// Returns `None` for a group that names its offerings and has no requirements.
 pub async fn select(settings: &GroupSettings, catalog: &mut Catalog<'_>) -> Option<Selection> {
-    // An offering has no architecture. The template has, and is chosen by it.
+    // An offering has no architecture, so that requirement applies to the template instead.
     let requirements = Requirements {
         arch: Vec::new(),
         ..settings.group.requirements.clone()?
     };
-    let (mut candidates, mut faults) = (Vec::new(), Vec::new());
+
+    let mut candidates = Vec::new();
+    let mut errors = Vec::new();
     for zone in &requirements.locations {
         match candidates_in(zone, catalog).await {
             Ok(found) => candidates.extend(found),
-            Err(fault) => faults.push(fault),
+            Err(error) => errors.push(error),
         }
     }
+
     let selection = requirements.select(&settings.group.name, candidates);
     Some(Selection {
-        faults,
+        faults: errors,
         ..selection
     })
 }
@@ -31,6 +34,7 @@ pub async fn select(settings: &GroupSettings, catalog: &mut Catalog<'_>) -> Opti
 async fn candidates_in(zone: &str, catalog: &mut Catalog<'_>) -> Result<Vec<Candidate>> {
     let zone = catalog.zone(zone).await?;
     let offerings = catalog.offerings(&zone.id).await?;
+
     let candidate = |offering: &Offering| Candidate {
         machine_type: Named::new(&*offering.id, &*offering.name),
         location: zone.name.as_str().into(),
@@ -39,9 +43,10 @@ async fn candidates_in(zone: &str, catalog: &mut Catalog<'_>) -> Result<Vec<Cand
     Ok(offerings.iter().map(candidate).collect())
 }
 
+/// Returns `None` for a custom offering, which leaves a part of its size to the deploy.
 pub fn fixed_shape(offering: &Offering) -> Option<Shape> {
-    let fixed = |figure: Option<u32>| figure.filter(|it| *it > 0);
     fixed(offering.cpuspeed)?;
+
     Some(Shape {
         arch: Arch::default(),
         cpus: fixed(offering.cpunumber)?,

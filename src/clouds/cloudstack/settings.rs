@@ -1,4 +1,6 @@
-//! The `cloudstack` sections of the config. The doc comments are the text of the config reference.
+//! Reads and validates the `cloudstack` sections of the config.
+//!
+//! The doc comments on the sections' fields are the text of the config reference.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -21,7 +23,7 @@ use crate::transport::Trust;
 const DEFAULT_CONFIG_FILE: &str = "cloud-config";
 const DEFAULT_USER_DATA_LIMIT: u32 = 32_768;
 const MAX_TAG_CHARS: usize = 255;
-/// Stands in where the config has a fault, and so is never called.
+/// Stands in for a missing or invalid `api-url`. Such a config fails to load, so nothing calls it.
 const NO_ENDPOINT: &str = "https://cloudstack.invalid/";
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -139,12 +141,16 @@ pub struct GroupSettings {
 impl GroupSettings {
     /// The architecture that a template must have, if only one will do.
     pub fn arch(&self) -> Option<Arch> {
-        let required = self.group.requirements.as_ref().map(|it| &it.arch[..]);
-        match (self.section.arch, required) {
-            (Some(ArchFile::Amd64), _) | (None, Some([])) => Some(Arch::Amd64),
-            (Some(ArchFile::Arm64), _) => Some(Arch::Arm64),
-            (None, Some([only])) => Some(*only),
-            (None, _) => None,
+        match self.section.arch {
+            Some(ArchFile::Amd64) => return Some(Arch::Amd64),
+            Some(ArchFile::Arm64) => return Some(Arch::Arm64),
+            None => {}
+        }
+
+        match self.group.requirements.as_ref()?.arch[..] {
+            [] => Some(Arch::Amd64),
+            [only] => Some(only),
+            _ => None,
         }
     }
 
@@ -152,6 +158,7 @@ impl GroupSettings {
         !self.group.pool && (self.section.any_public_ip || !self.public_ips.is_empty())
     }
 
+    /// The name or id of the CKS cluster whose workers the group consists of.
     pub fn cluster(&self) -> Option<&str> {
         self.section.kubernetes_cluster.as_deref().map(str::trim)
     }
@@ -160,15 +167,18 @@ impl GroupSettings {
 pub fn read(section: &AccountSection, at: &Place<'_>) -> Option<Box<dyn Account>> {
     let path = section.config_file.as_deref();
     let file = CloudConfig::read(path.unwrap_or(DEFAULT_CONFIG_FILE), at.key("configFile"));
+
     let url = file.required("api-url");
     let endpoint = url.and_then(|url| file.at.endpoint(url, section.allow_http));
     if endpoint.as_ref().is_some_and(|url| url.query().is_some()) {
-        file.fault("`api-url` has a query, which would break the signature; remove it");
+        file.report("`api-url` has a query, which would break the signature; remove it");
     }
+
     let project = file.get("project-id");
     if project.is_some_and(|id| !is_uuid(id)) {
-        file.fault("`project-id` is not a UUID; give the project's id, not its name");
+        file.report("`project-id` is not a UUID; give the project's id, not its name");
     }
+
     let limit = section.user_data_limit.unwrap_or(DEFAULT_USER_DATA_LIMIT);
     Some(Box::new(Settings {
         endpoint: endpoint.or_else(|| NO_ENDPOINT.parse().ok())?,
@@ -185,33 +195,34 @@ pub fn read(section: &AccountSection, at: &Place<'_>) -> Option<Box<dyn Account>
     }))
 }
 
+/// The `cloud-config` file. Its errors are reported at the config key that names it.
 struct CloudConfig<'a> {
     path: &'a str,
-    /// `None` when the file could not be read, which is reported already.
+    /// `None` when the file could not be read, which has been reported already.
     values: Option<BTreeMap<String, String>>,
     at: Place<'a>,
 }
 
 impl<'a> CloudConfig<'a> {
     fn read(path: &'a str, at: Place<'a>) -> Self {
-        let parse = |text: String| ini::parse(&text).map_err(|fault| format!("{path}: {fault}"));
+        let parse = |text: String| ini::parse(&text).map_err(|error| format!("{path}: {error}"));
         let values = at.read_text(path).and_then(|text| at.check(parse(text)));
         Self { path, values, at }
     }
 
-    fn fault(&self, message: &str) {
+    fn report(&self, message: &str) {
         self.at.fault(format!("{}: {message}", self.path));
     }
 
     fn get(&self, name: &str) -> Option<&str> {
         let value = self.values.as_ref()?.get(name)?.trim();
-        (!value.is_empty()).then_some(value)
+        if value.is_empty() { None } else { Some(value) }
     }
 
     fn required(&self, name: &str) -> Option<&str> {
         let value = self.get(name);
         if value.is_none() && self.values.is_some() {
-            self.fault(&format!("`{name}` is missing; add it under `[Global]`"));
+            self.report(&format!("`{name}` is missing; add it under `[Global]`"));
         }
         value
     }
@@ -219,17 +230,19 @@ impl<'a> CloudConfig<'a> {
     fn flag(&self, name: &str) -> Option<bool> {
         let flag = ini::boolean(self.get(name)?);
         if flag.is_none() {
-            self.fault(&format!("`{name}` is not a boolean; write true or false"));
+            self.report(&format!("`{name}` is not a boolean; write true or false"));
         }
         flag
     }
 }
 
 fn read_trust(section: &AccountSection, file: &CloudConfig<'_>, at: &Place<'_>) -> Trust {
-    let (no_verify, verify) = (file.flag("ssl-no-verify"), file.flag("verify-ssl"));
+    let no_verify = file.flag("ssl-no-verify");
+    let verify = file.flag("verify-ssl");
     if no_verify.is_some() && no_verify == verify {
-        file.fault("`ssl-no-verify` and `verify-ssl` contradict each other; keep one");
+        file.report("`ssl-no-verify` and `verify-ssl` contradict each other; keep one");
     }
+
     if let Some(path) = &section.ca_file {
         let Some(pem) = at.read_text(path) else {
             return Trust::System;
@@ -240,9 +253,10 @@ fn read_trust(section: &AccountSection, file: &CloudConfig<'_>, at: &Place<'_>) 
         }
         return Trust::Extra(pem.into_bytes());
     }
+
     if no_verify == Some(true) || verify == Some(false) {
         file.at.warn(format!(
-            "{} turns the check of the cloud's certificate off; set `caFile` to have it checked",
+            "{} turns verification of the cloud's certificate off; set `caFile` to verify it",
             file.path
         ));
         return Trust::Anything;
@@ -274,20 +288,13 @@ impl Account for Settings {
             section: sections.cloudstack.clone(),
             public_ips: Vec::new(),
         };
-        let within = at.key("cloudstack");
+
         if let Some(cluster) = settings.cluster() {
-            self.check_cluster(cluster, &within.key("kubernetesCluster"));
+            self.check_cluster(cluster, &at.key("cloudstack").key("kubernetesCluster"));
         } else {
-            check_tags(&settings.section.tags, &within.key("tags"));
-            settings.public_ips = read_addresses(&settings.section, &within.key("publicIPs"));
-            if settings.wants_address() && settings.section.networks.is_empty() {
-                within.key("networks").missing(
-                    "missing; static NAT needs a network, so name an isolated one or a VPC tier",
-                );
-            }
-            let sample = group.user_data.sample(group);
-            at.check(user_data::encode(&sample, self.user_data_limit));
+            self.read_vm_group(&mut settings, at);
         }
+
         self.groups.insert(group.name.clone(), settings);
     }
 
@@ -301,13 +308,34 @@ impl Account for Settings {
 }
 
 impl Settings {
+    /// Validates a group of plain VMs and parses its addresses. `at` is the group's place.
+    fn read_vm_group(&self, settings: &mut GroupSettings, at: &Place<'_>) {
+        let section_at = at.key("cloudstack");
+        check_tags(&settings.section.tags, &section_at.key("tags"));
+
+        settings.public_ips = read_addresses(&settings.section, &section_at.key("publicIPs"));
+        if settings.wants_address() && settings.section.networks.is_empty() {
+            section_at.key("networks").missing(
+                "missing; static NAT needs a network, so name an isolated network or a VPC tier",
+            );
+        }
+
+        let sample = settings.group.user_data.sample(&settings.group);
+        if let Err(error) = user_data::encode(&sample, self.user_data_limit) {
+            at.fault(error.to_string());
+        }
+    }
+
     fn check_cluster(&self, cluster: &str, at: &Place<'_>) {
-        let is_same = |other: &&GroupSettings| {
-            (other.cluster()).is_some_and(|other| other.eq_ignore_ascii_case(cluster))
+        let scales_same_cluster = |other: &&GroupSettings| {
+            other
+                .cluster()
+                .is_some_and(|name| name.eq_ignore_ascii_case(cluster))
         };
+
         if cluster.is_empty() {
             at.fault("empty; name a CKS cluster, or remove the key");
-        } else if let Some(other) = self.groups.values().find(is_same) {
+        } else if let Some(other) = self.groups.values().find(scales_same_cluster) {
             at.fault(format!(
                 "group {:?} scales this cluster too, and a cluster has one pool of workers; \
                  remove one of the groups",
@@ -318,20 +346,21 @@ impl Settings {
 }
 
 fn check_tags(tags: &BTreeMap<String, String>, at: &Place<'_>) {
-    let fits = |text: &str| {
+    let is_valid = |text: &str| {
         !text.trim().is_empty()
             && text.chars().count() <= MAX_TAG_CHARS
             && !text.contains(char::is_control)
     };
+
     let mut seen = BTreeSet::new();
     for (key, value) in tags {
         let at = at.key(key);
         if key.to_lowercase().starts_with("davit/") {
             at.fault("tags under `davit/` are davit's own; choose another key");
-        } else if !fits(key) || !fits(value) {
+        } else if !is_valid(key) || !is_valid(value) {
             at.fault(format!(
-                "CloudStack refuses this tag; give key and value 1 to {MAX_TAG_CHARS} characters \
-                 on one line"
+                "CloudStack refuses this tag; its key and its value must each have 1 to \
+                 {MAX_TAG_CHARS} characters on one line"
             ));
         } else if !seen.insert(key.to_lowercase()) {
             at.fault("another tag's key differs only in case; keep one of the two");
@@ -343,9 +372,10 @@ fn read_addresses(section: &GroupSection, at: &Place<'_>) -> Vec<Ipv4Addr> {
     let mut addresses = Vec::new();
     for (index, text) in section.public_ips.iter().enumerate() {
         match text.trim().parse() {
-            Ok(address) if addresses.contains(&address) => at
-                .item(index)
-                .fault(format!("{address} is listed twice; keep one")),
+            Ok(address) if addresses.contains(&address) => {
+                let message = format!("{address} is listed twice; keep one");
+                at.item(index).fault(message);
+            }
             Ok(address) => addresses.push(address),
             Err(_) => at.item(index).fault(format!(
                 "{text:?} is not an IPv4 address; write one such as 203.0.113.10"

@@ -1,4 +1,7 @@
-//! Tags, for people and billing, and as the marks of last resort. A deploy cannot set them.
+//! Tags VMs, which takes a call of its own because a deploy cannot set tags.
+//!
+//! Tags are mainly for people and for billing. They also serve as the ownership labels of a VM whose
+//! details are hidden or have been removed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -8,20 +11,21 @@ use parking_lot::Mutex;
 use super::api::Vm;
 use super::client::Call;
 use super::cloud::CloudStack;
-use super::ownership::shows_marks;
+use super::ownership::has_ownership_details;
 use crate::backend::{Result, Schedule, Watch};
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
 use crate::model::{Machine, MachineId, Phase};
 
-/// One bad VM fails its whole batch, so batches stay moderate.
+/// One bad VM fails its whole batch, so batches are kept to a moderate size.
 const BATCH_SIZE: usize = 200;
+/// How long a VM waits for others to share its call.
 const GATHER_TIME: Duration = Duration::from_millis(100);
 
 pub type TagSet = BTreeMap<String, String>;
 
 #[derive(Default)]
 pub struct Tagging {
-    /// What the last listing showed to be missing.
+    /// The tags that were missing in the last listing.
     backlog: Mutex<Backlog>,
     sending: Watch<(TagSet, MachineId), ()>,
 }
@@ -47,7 +51,9 @@ impl Backlog {
         let mut calls = Vec::new();
         for (tags, ids) in self.0 {
             for batch in Vec::from_iter(ids).chunks(BATCH_SIZE) {
-                let pairs = tags.iter().map(|(k, v)| (k.as_str(), v.as_str()));
+                let pairs = tags
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), value.as_str()));
                 calls.push(tag_call("createTags", "UserVm", batch).with_tags(pairs));
             }
         }
@@ -62,29 +68,35 @@ pub fn tag_call(command: &'static str, resource_type: &str, ids: &[impl AsRef<st
 
 impl CloudStack {
     pub fn tags_for(&self, group: &str) -> TagSet {
-        let settings = self.settings.groups.get(group).filter(|it| !it.group.pool);
-        let mut tags = settings.map_or_else(TagSet::new, |it| it.section.tags.clone());
+        let mut tags = match self.settings.groups.get(group) {
+            Some(settings) if !settings.group.pool => settings.section.tags.clone(),
+            _ => TagSet::new(),
+        };
         tags.insert(CLUSTER_MARK.to_owned(), self.cluster.to_string());
         tags.insert(GROUP_MARK.to_owned(), group.to_owned());
         tags
     }
 
-    /// Tags wait until the VM has run, and so record that it has, unless nothing else marks it.
-    /// A key that is there keeps its value, as sending it again would fail the batch.
+    /// The tags that the VM should get now.
     pub fn missing_tags(&self, vm: &Vm, machine: &Machine) -> TagSet {
-        if machine.phase == Phase::Unfinished && shows_marks(vm) {
+        // A VM is tagged only once it has run, so its tags record that it has. A VM without
+        // ownership details cannot wait, since nothing else shows that it is davit's.
+        if machine.phase == Phase::Unfinished && has_ownership_details(vm) {
             return TagSet::new();
         }
+
+        // An existing key keeps its value, because sending it again would fail the whole batch.
         let mut tags = self.tags_for(&machine.group);
         tags.retain(|key, _| vm.tags.get(key).is_none());
         tags
     }
 
-    /// Sends the tags together with other VMs', and leaves any failure to `repair_tags`.
+    /// Tags the VM in a batch with other VMs. If that fails, `repair_tags` tries again later.
     pub async fn tag(&self, id: &MachineId, tags: TagSet) {
         if tags.is_empty() {
             return;
         }
+
         let send = |keys: Vec<(TagSet, MachineId)>| async move {
             let mut backlog = Backlog::default();
             for (tags, id) in &keys {
@@ -95,17 +107,17 @@ impl CloudStack {
             }
             Ok(keys.into_iter().map(|key| (key, ())).collect())
         };
-        let sending = &self.tagging.sending;
-        if let Err(error) = sending
-            .wait((tags, id.clone()), Schedule::Every(GATHER_TIME), send)
-            .await
-        {
-            tracing::debug!(vm = %id, %error, "tags are left for the next listing");
+
+        let key = (tags, id.clone());
+        let schedule = Schedule::Every(GATHER_TIME);
+        if let Err(error) = self.tagging.sending.wait(key, schedule, send).await {
+            tracing::debug!(vm = %id, %error, "cannot tag the VM; will retry after the next listing");
         }
     }
 
     pub async fn repair_tags(&self) -> Result<()> {
         let backlog = std::mem::take(&mut *self.tagging.backlog.lock());
+
         let mut outcome = Ok(());
         for call in backlog.into_calls() {
             match self.client.run(&call).await? {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::backend::Scheduler;
 
-/// Bounds what a server can make davit wait for or remember.
+/// Limits how long a server can make davit wait, or keep a record of its calls.
 const MAX_INTERVAL: Duration = Duration::from_secs(3600);
 /// How much of an announced limit davit uses.
 const SHARE_PERCENT: u64 = 80;
@@ -21,27 +21,37 @@ pub struct Throttle {
 
 #[derive(Default)]
 struct State {
-    limit: Option<(usize, Duration)>,
+    limit: Option<Limit>,
     /// When the calls of the last interval were sent.
     sent: VecDeque<Instant>,
     held_until: Option<Instant>,
 }
 
+#[derive(Clone, Copy)]
+struct Limit {
+    calls: usize,
+    interval: Duration,
+}
+
 impl Throttle {
-    /// Waits until a call may go. `Err` holds a wait that is too long to sit out.
+    /// Waits until a call may be sent. If that would take too long, returns the wait as an error.
     pub async fn admit(&self) -> Result<(), Duration> {
         let take = || self.state.lock().take_slot(Instant::now());
         self.scheduler.admit(take).await
     }
 
-    /// Takes the limit that the cloud announces, as calls and seconds.
-    pub fn announce(&self, limit: Option<(u32, u32)>) {
-        let limit = limit.filter(|(calls, _)| *calls > 0);
-        self.state.lock().limit = limit.map(|(calls, seconds)| {
-            let share = (u64::from(calls) * SHARE_PERCENT / 100).max(1);
-            let interval = Duration::from_secs(seconds.into());
-            (share as usize, interval.min(MAX_INTERVAL))
-        });
+    /// Applies the limit that the cloud announces. Without both numbers there is no limit.
+    pub fn set_limit(&self, calls: Option<u32>, seconds: Option<u32>) {
+        self.state.lock().limit = match (calls, seconds) {
+            (Some(calls @ 1..), Some(seconds)) => {
+                let share = (u64::from(calls) * SHARE_PERCENT / 100).max(1);
+                Some(Limit {
+                    calls: share as usize,
+                    interval: Duration::from_secs(seconds.into()).min(MAX_INTERVAL),
+                })
+            }
+            _ => None,
+        };
     }
 
     /// Holds every call back, after the cloud has refused one.
@@ -58,9 +68,10 @@ impl State {
         if let Some(until) = self.held_until.filter(|until| *until > now) {
             return until - now;
         }
-        let Some((calls, interval)) = self.limit else {
+        let Some(Limit { calls, interval }) = self.limit else {
             return Duration::ZERO;
         };
+
         while let Some(&oldest) = self.sent.front() {
             if oldest + interval <= now {
                 self.sent.pop_front();
@@ -70,6 +81,7 @@ impl State {
                 break;
             }
         }
+
         self.sent.push_back(now);
         Duration::ZERO
     }

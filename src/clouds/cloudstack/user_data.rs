@@ -1,4 +1,4 @@
-//! User data as `deployVirtualMachine` takes it.
+//! Encodes user data for `deployVirtualMachine`, within the cloud's limit on its size.
 
 use std::io::Write;
 
@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-/// How the formats start that cloud-init reads, and so also reads in gzip.
+/// The first characters of cloud-init's formats. Only cloud-init is known to accept gzip.
 const CLOUD_INIT_STARTS: [&str; 6] = [
     "#cloud-",
     "#!",
@@ -17,20 +17,37 @@ const CLOUD_INIT_STARTS: [&str; 6] = [
 ];
 const TALOS_START: &str = "#!talos";
 
-/// Base64, of gzip if that is what it takes to stay within `limit` characters.
-pub fn encode(bytes: &[u8], limit: usize) -> Result<String, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum EncodeError {
+    #[error("cannot gzip the user data: {0}")]
+    Gzip(#[from] std::io::Error),
+    #[error(
+        "the user data takes {length} characters in base64{}, and CloudStack allows {limit}; \
+         shorten it, or raise `userDataLimit` to the cloud's `vm.userdata.max.length`",
+        if *is_gzipped { " even after gzip" } else { "" }
+    )]
+    TooLong {
+        length: usize,
+        limit: usize,
+        is_gzipped: bool,
+    },
+}
+
+/// Encodes in base64, after gzip if the result would otherwise exceed `limit` characters.
+pub fn encode(bytes: &[u8], limit: usize) -> Result<String, EncodeError> {
     let mut encoded = BASE64_STANDARD.encode(bytes);
-    let mut how = "";
-    if encoded.len() > limit && is_for_cloud_init(bytes) {
-        let packed = gzip(bytes).map_err(|error| format!("cannot gzip the user data: {error}"))?;
-        (encoded, how) = (BASE64_STANDARD.encode(packed), " even after gzip");
+
+    let is_gzipped = encoded.len() > limit && is_for_cloud_init(bytes);
+    if is_gzipped {
+        encoded = BASE64_STANDARD.encode(gzip(bytes)?);
     }
+
     if encoded.len() > limit {
-        return Err(format!(
-            "the user data takes {} characters in base64{how}, and CloudStack allows {limit}; \
-             shorten it, or raise `userDataLimit` to the cloud's `vm.userdata.max.length`",
-            encoded.len()
-        ));
+        return Err(EncodeError::TooLong {
+            length: encoded.len(),
+            limit,
+            is_gzipped,
+        });
     }
     Ok(encoded)
 }

@@ -1,6 +1,8 @@
-//! Choosing an address for a machine.
+//! Chooses an address for a machine, and reserves it in memory.
 
-use super::{FORWARDING_RULES, Site, Survey};
+use std::collections::BTreeSet;
+
+use super::{AddressListing, FORWARDING_RULES, NatNetwork};
 use crate::backend::Result;
 use crate::clouds::cloudstack::api::Address;
 use crate::clouds::cloudstack::cloud::CloudStack;
@@ -8,43 +10,55 @@ use crate::clouds::cloudstack::settings::GroupSettings;
 use crate::model::{Class, CloudError, Text};
 
 impl CloudStack {
-    /// Sets an address aside before the VM is bought. Changes nothing in the cloud.
-    pub async fn reserve_address(&self, name: &Text, group: &str, site: &Site) -> Result<()> {
+    /// Sets an address aside before the VM is deployed. Changes nothing in the cloud.
+    pub async fn reserve_address(
+        &self,
+        name: &Text,
+        group: &str,
+        network: &NatNetwork,
+    ) -> Result<()> {
         let Some(settings) = self.settings.groups.get(group) else {
             return Ok(());
         };
-        let survey = self.survey(true).await?;
-        self.pick(name, settings, site, &survey).await.map(drop)
+
+        let listing = self.all_addresses().await?;
+        self.pick(name, settings, network, &listing).await.map(drop)
     }
 
-    /// Reserves the best address for `holder`. It may be free, or point at a deleted VM.
+    /// Reserves the best address for `holder`. The address may still have to be associated, or may
+    /// still point at a deleted VM.
     pub(super) async fn pick<'a>(
         &self,
         holder: &Text,
         settings: &GroupSettings,
-        site: &Site,
-        survey: &'a Survey,
+        network: &NatNetwork,
+        listing: &'a AddressListing,
     ) -> Result<&'a Address> {
+        // The address that the holder has reserved comes first, and those with static NAT come last.
         let held = self.addresses.held_by(holder);
-        let mut candidates = self.candidates(settings, site, &survey.addresses);
-        candidates.sort_by_key(|it| (it.ipaddress != held, it.isstaticnat));
-        let mut stranded = None;
+        let mut candidates = self.candidates(settings, network, &listing.addresses);
+        candidates.sort_by_key(|address| (address.ipaddress != held, address.isstaticnat));
+
+        // Finding the stranded addresses costs a call, so that waits until one is needed.
+        let mut stranded: Option<BTreeSet<Text>> = None;
         for &address in &candidates {
             if address.isstaticnat {
-                if stranded.is_none() {
-                    stranded = Some(self.stranded(&candidates).await?);
-                }
-                if !stranded.iter().any(|ids| ids.contains(&address.id)) {
+                let stranded = match &stranded {
+                    Some(ids) => ids,
+                    None => stranded.insert(self.stranded(&candidates).await?),
+                };
+                if !stranded.contains(&address.id) {
                     continue;
                 }
             }
-            let reserve = |ip| self.addresses.reserve(ip, holder, survey.began);
-            if address.ipaddress.is_some_and(reserve)
+
+            if self.addresses.reserve(address, holder, listing.began)
                 && !self.has_rules(address, FORWARDING_RULES).await?
             {
                 return Ok(address);
             }
         }
+
         self.addresses.unreserve(holder);
         let remedy = if settings.section.any_public_ip {
             "the zone has none left, so release one or ask the cloud's operator"
@@ -56,18 +70,21 @@ impl CloudStack {
         Err(CloudError::new(Class::NoAddress, message))
     }
 
-    /// The group's own list in order, then davit's leftovers, then free addresses.
+    /// The addresses that the group may use, best first: those in `publicIPs`, in their order, then
+    /// those that davit has already associated for the group, then free ones.
     fn candidates<'a>(
         &self,
         settings: &GroupSettings,
-        site: &Site,
+        network: &NatNetwork,
         all: &'a [Address],
     ) -> Vec<&'a Address> {
-        let usable = || all.iter().filter(|address| site.can_use(address));
+        let usable = || all.iter().filter(|address| network.can_use(address));
+
         let listed = settings.public_ips.iter();
         let mut candidates: Vec<&Address> = listed
             .filter_map(|ip| usable().find(|address| address.ipaddress == Some(*ip)))
             .collect();
+
         if settings.section.any_public_ip {
             let others = || usable().filter(|address| !self.is_configured(address));
             let group = Some(&*settings.group.name);

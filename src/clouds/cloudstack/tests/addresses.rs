@@ -1,4 +1,4 @@
-//! Public addresses.
+//! Attaching and releasing public addresses, also across crashes and lost replies.
 
 use std::time::Duration;
 
@@ -19,7 +19,8 @@ const ASSOCIATE: &str = "associateIpAddress";
 fn rig(network: &str, may_expunge: bool) -> Rig {
     let rig = Rig::default();
     rig.cloud.add_address(BROUGHT, "zone-1", Some(network));
-    rig.cloud.configure(|it| it.may_expunge = may_expunge);
+    rig.cloud
+        .configure(|settings| settings.may_expunge = may_expunge);
     rig
 }
 
@@ -45,26 +46,43 @@ async fn concurrent_orders_get_one_address_each_and_give_it_back() {
             let keys = format!("networks: [{network}], publicIPs: [{BROUGHT}, {FREE}]");
             let backend = rig.start_with(&[&group(&keys)]).await;
             let orders = [1, 2, 3].map(|n| backend.order(&name(n)));
-            let mut launched = join_all(orders.iter().map(|it| backend.launch(it))).await;
+            let mut launched = join_all(orders.iter().map(|order| backend.launch(order))).await;
             launched.sort_by_key(Result::is_err);
+
             assert_eq!(launched.pop().unwrap().unwrap_err().class, Class::NoAddress);
             assert_eq!(rig.cloud.count(DEPLOY), 2);
+
             let machines: Vec<Machine> = launched.into_iter().flatten().collect();
-            let mut addresses = Vec::from_iter(machines.iter().flat_map(|it| address_of(&rig, it)));
+            let mut addresses = Vec::from_iter(
+                machines
+                    .iter()
+                    .flat_map(|machine| address_of(&rig, machine)),
+            );
             addresses.sort();
+
             assert_eq!(addresses, [FREE, BROUGHT]);
 
             let resources = backend.list_side_resources().await.unwrap();
-            let extras_seen = Vec::from_iter(resources.iter().map(|it| (&*it.name, it.in_use)));
-            assert_eq!(extras_seen, [(FREE, true)]);
+            let listed = Vec::from_iter(
+                resources
+                    .iter()
+                    .map(|resource| (&*resource.name, resource.in_use)),
+            );
+            assert_eq!(listed, [(FREE, true)]);
             assert_eq!(
                 backend.release(&resources[0]).await.unwrap_err().class,
                 Class::Invalid
             );
-            try_join_all(machines.iter().map(|it| backend.delete(it, &Unfenced)))
-                .await
-                .unwrap();
+
+            try_join_all(
+                machines
+                    .iter()
+                    .map(|machine| backend.delete(machine, &Unfenced)),
+            )
+            .await
+            .unwrap();
             assert_eq!(rig.inventory(), before);
+
             join_all([4, 5].map(|n| launch(&backend, n))).await;
         }
     }
@@ -76,6 +94,7 @@ async fn any_free_address_leaves_the_users_and_other_groups_alone() {
     let other = format!("name: other, cloudstack: {{publicIPs: [{FREE}]}}");
     let backend = rig.start_with(&[&group("anyPublicIP: true"), &other]).await;
     join_all([1, 2, 3, 4].map(|n| launch(&backend, n))).await;
+
     let error = backend.create(&backend.order(&name(5))).await.unwrap_err();
     assert_eq!(error.class, Class::NoAddress);
     assert_eq!(rig.cloud.address(FREE)["state"], "Free");
@@ -87,6 +106,7 @@ async fn addresses_that_cannot_serve_are_passed_over() {
     let rig = rig("nodes", false);
     rig.cloud.add_rule(BROUGHT, RuleKind::LoadBalancer);
     let source_nat = "192.0.2.1";
+
     let backend = start(
         &rig,
         &format!("{source_nat}, 192.0.2.250, {BROUGHT}, {FREE}"),
@@ -110,6 +130,7 @@ async fn an_address_with_a_rule_is_kept() {
         backend.delete(&machine, &Unfenced).await.unwrap();
         backend.list().await.unwrap();
         backend.tidy().await.unwrap();
+
         let resource = backend.list_side_resources().await.unwrap().remove(0);
         assert_eq!(
             backend.release(&resource).await.unwrap_err().class,
@@ -126,8 +147,10 @@ async fn a_leftover_shows_and_is_released_even_without_its_group() {
     let machine = launch(&start(&rig, FREE).await, 1).await;
     rig.cloud.remove_vm(&machine.id);
     let backend = rig.connect_with(&["name: other"]);
+
     let resource = backend.list_side_resources().await.unwrap().remove(0);
     assert_eq!((&*resource.group, resource.in_use), (GROUP, false));
+
     for _ in 0..2 {
         backend.release(&resource).await.unwrap();
     }
@@ -139,8 +162,9 @@ async fn a_quota_on_addresses_fails_the_new_vm() {
     let rig = rig("nodes", false);
     let before = rig.inventory();
     rig.cloud
-        .configure(|it| it.quota.public_addresses = Some(1));
+        .configure(|settings| settings.quota.public_addresses = Some(1));
     let backend = rig.start_with(&[&group("anyPublicIP: true")]).await;
+
     let error = backend.launch(&backend.order(&name(1))).await.unwrap_err();
     assert_eq!(error.class, Class::Quota, "{error}");
     assert!(
@@ -154,7 +178,8 @@ async fn a_quota_on_addresses_fails_the_new_vm() {
 /// The old backend dies at each of many moments of attaching and of deleting.
 #[tokio::test(start_paused = true)]
 async fn a_crash_leaks_no_address_and_costs_the_user_none() {
-    let (mut saw_untagged, mut saw_the_end) = (false, false);
+    let mut saw_untagged = false;
+    let mut saw_the_end = false;
     for (address, may_expunge, repairs_first) in [
         (FREE, false, false),
         (FREE, true, true),
@@ -162,8 +187,9 @@ async fn a_crash_leaks_no_address_and_costs_the_user_none() {
     ] {
         for life in (0..24).map(|n| Duration::from_millis(4000 + n * 260)) {
             let rig = rig("nodes", may_expunge);
-            rig.cloud.configure(|it| {
-                (it.boot_time, it.stop_time) = (Duration::from_secs(3), Duration::ZERO);
+            rig.cloud.configure(|settings| {
+                settings.boot_time = Duration::from_secs(3);
+                settings.stop_time = Duration::ZERO;
             });
             let before = rig.inventory();
             let old = start(&rig, address).await;
@@ -184,6 +210,7 @@ async fn a_crash_leaks_no_address_and_costs_the_user_none() {
             }
             new.list().await.unwrap();
             new.tidy().await.unwrap();
+
             assert_eq!(rig.inventory(), before, "{address} after {life:?}");
         }
     }
@@ -200,11 +227,13 @@ async fn an_untagged_address_is_released_after_its_vm_is_removed_by_hand() {
     backend.finish_in_time(&machine).await.unwrap_err();
     rig.cloud.remove_vm(&machine.id);
     sleep(A_WHILE).await;
+
     assert_eq!(rig.cloud.address(FREE)["state"], "Allocated");
 
     backend.finish(&machine).await.unwrap_err();
     backend.list().await.unwrap();
     backend.tidy().await.unwrap();
+
     assert_eq!(rig.inventory(), before);
 }
 
@@ -243,12 +272,14 @@ async fn a_renamed_group_takes_its_address_back_from_a_destroyed_vm() {
     let machine = launch(&start(&rig, BROUGHT).await, 1).await;
     rig.cloud.set_vm_state(&machine.id, VmState::Destroyed);
     sleep(A_WHILE).await;
+
     assert_eq!(rig.cloud.address(BROUGHT)["isstaticnat"], true);
 
     let renamed = format!("name: new, formerNames: {GROUP}, cloudstack: {{publicIPs: {BROUGHT}}}");
     let backend = rig.connect_with(&[&renamed]);
     backend.list().await.unwrap();
     backend.tidy().await.unwrap();
+
     assert_eq!(rig.cloud.address(BROUGHT)["isstaticnat"], false);
 }
 
@@ -266,6 +297,7 @@ async fn a_late_request_cannot_take_an_address_back_after_its_release() {
     persist(|| new.finish(&machine)).await.unwrap();
     persist(|| new.delete(&machine, &Unfenced)).await.unwrap();
     sleep(A_WHILE).await;
+
     assert_eq!(rig.inventory(), before);
 }
 
@@ -279,9 +311,9 @@ async fn an_address_that_the_user_takes_meanwhile_stays_the_users() {
     ] {
         let rig = rig("nodes", true);
         let backend = start(&rig, FREE).await;
-        fault
-            .into_iter()
-            .for_each(|it| rig.cloud.inject(ASSOCIATE, it));
+        if let Some(fault) = fault {
+            rig.cloud.inject(ASSOCIATE, fault);
+        }
         let machine = backend.create(&backend.order(&name(1))).await.unwrap();
         let user = async {
             sleep(Duration::from_secs(after)).await;
@@ -292,6 +324,7 @@ async fn an_address_that_the_user_takes_meanwhile_stays_the_users() {
         let backend = start(&rig, FREE).await;
         persist(|| backend.finish(&machine)).await.unwrap();
         assert_eq!(address_of(&rig, &machine).unwrap(), FREE);
+
         backend.delete(&machine, &Unfenced).await.unwrap();
         assert_eq!(rig.cloud.address(FREE)["state"], "Allocated", "{after}");
         assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
@@ -303,6 +336,7 @@ async fn an_old_machine_is_never_failed_for_want_of_an_address() {
     let rig = rig("nodes", false);
     rig.add(&name(1));
     let backend = start(&rig, "192.0.2.250").await;
+
     let machine = backend.list().await.unwrap().machines.remove(0);
     assert_eq!(backend.finish(&machine).await, Ok(machine));
     assert_eq!(backend.tidy().await.unwrap_err().class, Class::NoAddress);
@@ -315,7 +349,13 @@ async fn a_refused_survey_is_the_problem_of_the_groups_with_addresses() {
         .inject("listPublicIpAddresses", refusal(431, "no"));
     let groups = [&group("anyPublicIP: true"), "name: other"];
     let backend = rig.start_with(&groups).await;
-    let class = |id: &str| backend.offers[id].problem.as_ref().map(|it| it.class);
+
+    let class = |id: &str| {
+        backend.offers[id]
+            .problem
+            .as_ref()
+            .map(|problem| problem.class)
+    };
     assert_eq!((class(GROUP), class("other")), (Some(Class::Invalid), None));
 }
 
@@ -325,12 +365,14 @@ async fn a_failed_order_leaves_its_address_to_the_next_at_once() {
     let backend = start(&rig, BROUGHT).await;
     rig.cloud.set_sold_out("Small Instance", "zone-1", true);
     let failed = backend.create(&backend.order(&name(1))).await.unwrap();
+
     let error = backend.finish_in_time(&failed).await.unwrap_err();
     assert_eq!(error.class, Class::OutOfStock);
 
     rig.cloud.set_sold_out("Small Instance", "zone-1", false);
     let next = launch(&backend, 2).await;
     backend.delete(&failed, &Unfenced).await.unwrap();
+
     assert_eq!(address_of(&rig, &next).unwrap(), BROUGHT);
 }
 
@@ -348,6 +390,7 @@ async fn a_refusal_of_static_nat_is_final_unless_something_changed() {
         let backend = start(&rig, FREE).await;
         rig.cloud.inject("enableStaticNat", fault);
         let machine = backend.create(&backend.order(&name(1))).await.unwrap();
+
         let error = backend.finish_in_time(&machine).await.unwrap_err();
         assert_eq!(error.class, class, "{error}");
     }

@@ -14,7 +14,8 @@ use crate::model::Class;
 use crate::sim::cloudstack::{Network, NoCapacity, Throttle, VmState};
 use crate::sim::{Api, Fault};
 
-/// As the core does it: the first alone, then 16 creates at a time, each followed at once.
+/// Launches machines as the engine does: the first alone, then 16 creates at a time, each followed
+/// by its `finish` at once.
 async fn launch_batch(backend: &Started, count: u64) -> Vec<Machine> {
     let creates = tokio::sync::Semaphore::new(16);
     let one = async |n| {
@@ -33,12 +34,15 @@ async fn launch_batch(backend: &Started, count: u64) -> Vec<Machine> {
 async fn fifty_at_once_cost_little_more_than_their_deploys() {
     for release in [Release::V4_17, Release::V4_22] {
         let rig = Rig::default();
-        rig.cloud.configure(|it| it.release = release);
+        rig.cloud.configure(|settings| settings.release = release);
         let group = "name: pool, cloudstack: {tags: {team: 'a b&c'}}";
-        let (backend, start) = (rig.start_with(&[group]).await, Instant::now());
+        let backend = rig.start_with(&[group]).await;
+        let start = Instant::now();
+
         let machines = launch_batch(&backend, 50).await;
         assert!(start.elapsed() < Duration::from_secs(2 + 15 + 10));
         assert!(rig.cloud.total_calls() <= 65, "{:?}", rig.cloud.calls());
+
         for machine in &machines {
             let tags = tags(&rig.cloud.vm(&machine.id).unwrap());
             assert_eq!(Vec::from_iter(tags.values()), [CLUSTER, GROUP, "a b&c"]);
@@ -49,6 +53,7 @@ async fn fifty_at_once_cost_little_more_than_their_deploys() {
             .iter()
             .map(|machine| backend.delete(machine, &Unfenced));
         try_join_all(deletes).await.unwrap();
+
         assert_eq!(rig.machines(), []);
         assert!(rig.cloud.total_calls() <= 55, "{:?}", rig.cloud.calls());
     }
@@ -57,11 +62,16 @@ async fn fifty_at_once_cost_little_more_than_their_deploys() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_boot_costs_few_more_calls_and_is_seen_at_most_30_percent_late() {
     for seconds in (20..=180).step_by(20) {
-        let (rig, boot_time) = (Rig::default(), Duration::from_secs(seconds));
-        rig.cloud.configure(|it| it.boot_time = boot_time);
-        let (backend, start) = (rig.start().await, Instant::now());
+        let rig = Rig::default();
+        let boot_time = Duration::from_secs(seconds);
+        rig.cloud
+            .configure(|settings| settings.boot_time = boot_time);
+        let backend = rig.start().await;
+        let start = Instant::now();
         launch_batch(&backend, 50).await;
-        let (calls, took) = (rig.cloud.total_calls(), start.elapsed());
+        let calls = rig.cloud.total_calls();
+        let took = start.elapsed();
+
         let case = format!("{seconds} s: {calls} calls in {took:?}");
         println!("{case}");
         assert!(calls <= 75, "{case}");
@@ -79,10 +89,15 @@ async fn a_renamed_vm_is_reported_and_not_taken_for_gone() {
     let backend = rig.start().await;
     let machine = backend.launch(&backend.order(&name(1))).await.unwrap();
     rig.cloud.rename_vm(&machine.id, "keep-me");
+
     for backend in [&backend, &rig.connect()] {
         let listing = backend.list().await.unwrap();
         assert_eq!(listing.machines, []);
-        let disowned = listing.disowned.iter().map(|it| (&*it.name, &*it.group));
+
+        let disowned = listing
+            .disowned
+            .iter()
+            .map(|machine| (&*machine.name, &*machine.group));
         assert_eq!(Vec::from_iter(disowned), [("keep-me", GROUP)]);
         assert_eq!(backend.exists(&machine.id).await, Ok(true));
     }
@@ -95,13 +110,16 @@ async fn a_listing_costs_its_pages_and_shares_what_repeats() {
         rig.add(&name(n));
     }
     let backend = rig.connect();
+
     let machines = backend.list().await.unwrap().machines;
     assert_eq!((machines.len(), rig.cloud.total_calls()), (1001, 11));
-    let (first, last) = (&machines[0], &machines[1000]);
+
+    let first = &machines[0];
+    let last = &machines[1000];
     assert!(Arc::ptr_eq(&first.machine_type, &last.machine_type));
     assert!(Arc::ptr_eq(&first.location, &last.location));
     assert!(Arc::ptr_eq(&first.group.text(), &last.group.text()));
-    // The machine, the roster and the backlog of tags.
+    // The id is shared by the machine, the roster and the backlog of tags.
     assert_eq!(Arc::strong_count(&first.id.text()) - 1, 3);
     assert_eq!(backend.changed().await, Ok(false));
     assert_eq!(rig.cloud.total_calls(), 12);
@@ -118,12 +136,13 @@ async fn a_stock_out_is_passed_on_as_soon_as_the_job_shows_it() {
             let rig = Rig::default();
             let backend = rig.start().await;
             Account::<PLAIN>::sell_out(&rig.cloud);
-            rig.cloud.configure(|it| {
-                it.no_capacity = wording;
-                it.failure_time = Duration::from_millis(fails_after);
+            rig.cloud.configure(|settings| {
+                settings.no_capacity = wording;
+                settings.failure_time = Duration::from_millis(fails_after);
             });
             let machine = backend.create(&backend.order("m-1")).await.unwrap();
             let start = Instant::now();
+
             let error = backend.finish_in_time(&machine).await.unwrap_err();
             assert_eq!(error.class, Class::OutOfStock, "{error}");
             assert!(start.elapsed() < Duration::from_millis(known_after));
@@ -138,6 +157,7 @@ async fn a_failed_poll_does_not_lose_the_cause_of_a_failed_deploy() {
     Account::<PLAIN>::sell_out(&rig.cloud);
     let machine = backend.create(&backend.order("m-1")).await.unwrap();
     sleep(A_WHILE).await;
+
     for (fault, class) in [
         (Some(Fault::Unreachable), Class::Unknown),
         (Some(refusal(401, "wrong keys")), Class::Denied),
@@ -169,6 +189,7 @@ async fn a_deploy_that_fails_across_a_restart_is_reported_as_failed() {
         let machine = new.listed().await.remove("m-1").unwrap();
         assert_eq!(machine.phase, Phase::Unfinished);
         assert_eq!(new.finish_in_time(&machine).await.unwrap_err().class, class);
+
         new.delete(&machine, &Unfenced).await.unwrap();
         assert_eq!(rig.machines(), []);
     }
@@ -178,9 +199,12 @@ async fn a_deploy_that_fails_across_a_restart_is_reported_as_failed() {
 async fn shortages_name_the_limit_that_members_draw_on() {
     for in_job in [false, true] {
         let rig = Rig::default();
-        rig.cloud
-            .configure(|it| (it.quota.cpus, it.quota_in_job) = (Some(1), in_job));
+        rig.cloud.configure(|settings| {
+            settings.quota.cpus = Some(1);
+            settings.quota_in_job = in_job;
+        });
         let backend = rig.start().await;
+
         let error = backend.launch(&backend.order("m-1")).await.unwrap_err();
         assert_eq!(
             (error.class, error.limit),
@@ -188,15 +212,18 @@ async fn shortages_name_the_limit_that_members_draw_on() {
         );
     }
     let rig = Rig::default();
-    rig.cloud.configure(|it| it.release = Release::V4_17);
+    rig.cloud
+        .configure(|settings| settings.release = Release::V4_17);
     rig.cloud.add_network(Network {
         capacity: 0,
         ..Network::new("full", "zone-1")
     });
     let groups = ["name: a, cloudstack: {networks: [full]}", "name: b"];
     let backend = rig.start_with(&groups).await;
+
     let error = backend.launch(&backend.order("m-1")).await.unwrap_err();
     assert_eq!(error.class, Class::NetworkFull, "{error}");
+
     let binds = |id: &str| {
         backend.offers[id]
             .draws
@@ -208,10 +235,11 @@ async fn shortages_name_the_limit_that_members_draw_on() {
 #[tokio::test(start_paused = true)]
 async fn a_repeat_finds_the_vm_that_took_the_last_of_the_quota() {
     let rig = Rig::default();
-    rig.cloud.configure(|it| it.quota.vms = Some(1));
+    rig.cloud.configure(|settings| settings.quota.vms = Some(1));
     let backend = rig.start().await;
     rig.cloud.inject(DEPLOY, Fault::LostReply);
     let order = backend.order("m-1");
+
     let machine = persist(|| backend.create(&order)).await.unwrap();
     assert_eq!(*machine.id, rig.cloud.machines()[0].id);
 }
@@ -220,10 +248,11 @@ async fn a_repeat_finds_the_vm_that_took_the_last_of_the_quota() {
 async fn copies_are_not_ours_and_tags_stand_in_for_details() {
     let rig = Rig::default();
     let tagged = |vm: NewVm| vm.tag(CLUSTER_MARK, CLUSTER).tag(GROUP_MARK, GROUP);
+
     for vm in [
         tagged(NewVm::new(&name(1))),
-        tagged(marked(&name(2), CLUSTER, GROUP).detail("davit/name", &name(1))),
-        tagged(marked(&name(3), "staging", GROUP)),
+        tagged(labelled(&name(2), CLUSTER, GROUP).detail("davit/name", &name(1))),
+        tagged(labelled(&name(3), "staging", GROUP)),
         tagged(NewVm::new("database")),
         NewVm::new(&name(4)),
         NewVm::new(&name(5))
@@ -241,14 +270,14 @@ async fn copies_are_not_ours_and_tags_stand_in_for_details() {
 #[tokio::test(start_paused = true)]
 async fn a_cloud_that_hides_details_loses_no_vm() {
     let rig = Rig::default();
-    let marks = [
+    let details = [
         CLUSTER_MARK,
         GROUP_MARK,
         "davit/name",
         names::USER_DATA_MARK,
     ];
     rig.cloud
-        .configure(|it| it.hidden_details = marks.map(String::from).into());
+        .configure(|settings| settings.hidden_details = details.map(String::from).into());
     let mut backend = rig.start().await;
     rig.cloud.inject(DEPLOY, Fault::LostReply);
     backend.create(&backend.order(&name(1))).await.unwrap_err();
@@ -256,12 +285,15 @@ async fn a_cloud_that_hides_details_loses_no_vm() {
     backend.finish_in_time(&first).await.unwrap();
     backend.create(&backend.order(&name(2))).await.unwrap();
     backend.refresh().await;
+
     assert!(own_warnings(&backend.offers[GROUP])[0].contains("user.vm.denied.details"));
 
     let new = rig.connect();
     let listed = new.listed().await;
-    let phases = Vec::from_iter(listed.values().map(|it| it.phase));
+
+    let phases = Vec::from_iter(listed.values().map(|machine| machine.phase));
     assert_eq!(phases, [Phase::Running, Phase::Unfinished]);
+
     for machine in listed.values() {
         new.delete(machine, &Unfenced).await.unwrap();
     }
@@ -271,9 +303,11 @@ async fn a_cloud_that_hides_details_loses_no_vm() {
 #[tokio::test(start_paused = true)]
 async fn each_state_has_its_phase() {
     let rig = Rig::default();
-    rig.cloud.configure(|it| it.may_view_destroyed = true);
+    rig.cloud
+        .configure(|settings| settings.may_view_destroyed = true);
     let backend = rig.start().await;
     let machine = launch(&backend, 1).await;
+
     for (state, phase) in [
         (VmState::Stopping, Some(Phase::Stopped)),
         (VmState::Stopped, Some(Phase::Stopped)),
@@ -285,7 +319,7 @@ async fn each_state_has_its_phase() {
     ] {
         rig.cloud.set_vm_state(&machine.id, state);
         let found = backend.find(Find::Id(&machine.id)).await.unwrap();
-        assert_eq!(found.map(|it| it.phase), phase, "{state:?}");
+        assert_eq!(found.map(|machine| machine.phase), phase, "{state:?}");
         assert_eq!(backend.listed().await.len(), phase.iter().len());
     }
 }
@@ -300,6 +334,7 @@ async fn an_id_that_was_purged_does_not_spoil_a_shared_poll() {
         name: "purged".into(),
         ..machine.clone()
     };
+
     let (kept, gone) = tokio::join!(backend.finish(&machine), backend.finish(&purged));
     assert_eq!(kept, Ok(machine));
     assert_eq!(gone.unwrap_err().class, Class::Gone);
@@ -309,10 +344,12 @@ async fn an_id_that_was_purged_does_not_spoil_a_shared_poll() {
 async fn a_delete_expunges_if_it_may_and_keeps_data_disks() {
     for (may_expunge, destroys) in [(true, 2), (false, 3)] {
         let rig = Rig::default();
-        rig.cloud.configure(|it| it.may_expunge = may_expunge);
+        rig.cloud
+            .configure(|settings| settings.may_expunge = may_expunge);
         let ids = ["a", "b"].map(|name| rig.add(name));
         rig.cloud.attach_volume(&ids[0], "pvc", 10);
         let backend = rig.connect();
+
         for machine in backend.listed().await.values() {
             backend.delete(machine, &Unfenced).await.unwrap();
         }
@@ -329,10 +366,12 @@ async fn a_snapshot_delays_a_delete_and_a_failed_job_ends_it() {
     let backend = rig.start().await;
     let machine = launch(&backend, 1).await;
     rig.cloud.fail_jobs(DESTROY, 1, 530, "the host is down");
+
     assert_eq!(
         backend.delete(&machine, &Unfenced).await.unwrap_err().class,
         Class::Failed
     );
+
     rig.cloud.set_snapshotting(&machine.id, true);
     assert_eq!(
         backend.delete(&machine, &Unfenced).await.unwrap_err().class,
@@ -345,13 +384,14 @@ async fn a_snapshot_delays_a_delete_and_a_failed_job_ends_it() {
 async fn an_announced_rate_limit_is_never_hit() {
     let rig = Rig::default();
     let interval = Duration::from_secs(1);
-    rig.cloud.configure(|it| {
-        it.throttle = Some(Throttle {
+    rig.cloud.configure(|settings| {
+        settings.throttle = Some(Throttle {
             calls: 10,
             interval,
         })
     });
     launch_batch(&rig.start().await, 50).await;
+
     assert_eq!(rig.cloud.count(DEPLOY), 50);
 }
 
@@ -362,10 +402,11 @@ async fn a_refusal_holds_all_calls_back_and_a_listing_still_ends() {
     let throttle = |calls, seconds| {
         let interval = Duration::from_secs(seconds);
         rig.cloud
-            .configure(|it| it.throttle = Some(Throttle { calls, interval }));
+            .configure(|settings| settings.throttle = Some(Throttle { calls, interval }));
     };
-    rig.cloud.configure(|it| it.page_limit = 2);
+    rig.cloud.configure(|settings| settings.page_limit = 2);
     throttle(2, 1);
+
     let backend = rig.connect();
     assert_eq!(backend.listed().await.len(), 10);
 
@@ -373,8 +414,9 @@ async fn a_refusal_holds_all_calls_back_and_a_listing_still_ends() {
     throttle(1, 60);
     rig.cloud.reset_calls();
     let finds = stream::iter(&ids).then(|id| backend.find(Find::Id(id)));
+
     let classes: Vec<_> = finds
-        .filter_map(async |it| Some(it.err()?.class))
+        .filter_map(async |found| Some(found.err()?.class))
         .collect()
         .await;
     assert_eq!(
@@ -384,10 +426,10 @@ async fn a_refusal_holds_all_calls_back_and_a_listing_still_ends() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_documented_rights_are_enough() {
+async fn the_documented_permissions_are_enough() {
     let rig = Rig::default();
-    rig.cloud.configure(|it| {
-        it.role = Some(&[
+    rig.cloud.configure(|settings| {
+        settings.role = Some(&[
             "listCapabilities",
             "listZones",
             "listServiceOfferings",
@@ -401,7 +443,9 @@ async fn the_documented_rights_are_enough() {
         ]);
     });
     let backend = rig.start().await;
+
     let machine = launch(&backend, 1).await;
     assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
+
     backend.delete(&machine, &Unfenced).await.unwrap();
 }

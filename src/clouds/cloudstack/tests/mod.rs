@@ -35,7 +35,8 @@ struct Account<const KIND: u8>;
 
 type Rig = contract::Rig<Account<PLAIN>>;
 
-fn marked(name: &str, cluster: &str, group: &str) -> NewVm {
+/// A VM with davit's ownership labels.
+fn labelled(name: &str, cluster: &str, group: &str) -> NewVm {
     NewVm::new(name)
         .detail(CLUSTER_MARK, cluster)
         .detail(GROUP_MARK, group)
@@ -61,7 +62,7 @@ fn refusal(code: u16, text: &str) -> Fault {
 fn tags(resource: &serde_json::Value) -> BTreeMap<String, String> {
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
     let tags = resource["tags"].as_array().unwrap().iter();
-    tags.map(|it| (text(&it["key"]), text(&it["value"])))
+    tags.map(|tag| (text(&tag["key"]), text(&tag["value"])))
         .collect()
 }
 
@@ -88,16 +89,18 @@ impl<const KIND: u8> Fixture for Account<KIND> {
 
     fn cloud(clock: Clock) -> CloudStack {
         let cloud = CloudStack::new(clock);
-        cloud.configure(|it| {
-            it.enforce_post = true;
-            it.page_limit = Self::PAGE_SIZE;
+        cloud.configure(|settings| {
+            settings.enforce_post = true;
+            settings.page_limit = Self::PAGE_SIZE;
         });
+
         if KIND == PROJECT {
             cloud.add_project("team");
             cloud.hand_over_to_project("team");
-            cloud.configure(|it| {
-                (it.may_expunge, it.may_view_destroyed) = (true, true);
-                it.release = Release::V4_20;
+            cloud.configure(|settings| {
+                settings.may_expunge = true;
+                settings.may_view_destroyed = true;
+                settings.release = Release::V4_20;
             });
         }
         cloud
@@ -112,9 +115,9 @@ impl<const KIND: u8> Fixture for Account<KIND> {
         vec![("cloud-config", text)]
     }
 
-    fn add(cloud: &CloudStack, name: &str, marks: Option<(&str, &str)>) -> String {
-        let vm = match marks {
-            Some((cluster, group)) => marked(name, cluster, group),
+    fn add(cloud: &CloudStack, name: &str, owner: Option<(&str, &str)>) -> String {
+        let vm = match owner {
+            Some((cluster, group)) => labelled(name, cluster, group),
             None => NewVm::new(name),
         };
         cloud.add_vm(NewVm {
@@ -163,7 +166,7 @@ impl<const KIND: u8> SimulatedFixture for Account<KIND> {
     }
 
     fn close_quota(cloud: &CloudStack) {
-        cloud.configure(|it| it.quota.vms = Some(0));
+        cloud.configure(|settings| settings.quota.vms = Some(0));
     }
 
     fn revoke_credentials(cloud: &CloudStack) {
@@ -183,7 +186,7 @@ mod contract_with_addresses {
     super::contract::contract_tests!(super::Account<{ super::ADDRESSED }>);
 }
 
-/// Without the one that every group gets, since by default an account may not expunge.
+/// The offer's warnings, without the one about expunging, which every group gets by default.
 fn own_warnings(offer: &crate::model::Offer) -> Vec<&String> {
     let warnings = offer.warnings.iter();
     warnings

@@ -36,13 +36,14 @@ fn view(nodes: Vec<ClusterNode>) -> ClusterView {
 
 /// Grows by one worker, while CKS sees the trouble and every new worker joins.
 async fn grow_by_one(rig: &Rig, trouble: Trouble, view: &ClusterView) -> Result<(), CloudError> {
-    let (backend, known) = (start(rig, "").await, workers(rig));
+    let backend = start(rig, "").await;
+    let known = workers(rig);
     let follow = async {
         loop {
-            let shown = nodes(rig, trouble).into_iter().map(|it| KubernetesNode {
-                name: it.name,
-                is_ready: it.is_ready,
-                is_cordoned: it.is_cordoned,
+            let shown = nodes(rig, trouble).into_iter().map(|node| KubernetesNode {
+                name: node.name,
+                is_ready: node.is_ready,
+                is_cordoned: node.is_cordoned,
             });
             rig.cloud.set_kubernetes_nodes(&Vec::from_iter(shown));
             tokio::time::sleep(std::time::Duration::from_secs(10)).await;
@@ -89,6 +90,7 @@ async fn a_scale_up_is_refused_exactly_when_it_would_end_in_alert() {
             Some("has no Node"),
         ),
     ];
+
     for (release, trouble, words) in cases {
         let rig = rig_of(release, 2);
         let seen = grow_by_one(&rig, trouble, &view(nodes(&rig, trouble))).await;
@@ -96,6 +98,7 @@ async fn a_scale_up_is_refused_exactly_when_it_would_end_in_alert() {
             assert_eq!((seen, workers(&rig).len()), (Ok(()), 3));
             continue;
         };
+
         let error = seen.unwrap_err();
         assert!(error.message.contains(words), "{error}");
         assert_eq!((error.class, rig.cloud.count(SCALE)), (Class::Invalid, 0));
@@ -108,8 +111,10 @@ async fn a_scale_up_is_refused_exactly_when_it_would_end_in_alert() {
 
 #[tokio::test(start_paused = true)]
 async fn a_machine_of_another_group_is_in_the_way_before_it_has_joined() {
-    let (rig, mut view) = (rig_of(Release::V4_22, 1), ClusterView::default());
+    let rig = rig_of(Release::V4_22, 1);
+    let mut view = ClusterView::default();
     view.other_machines.push("batch-1".into());
+
     let error = grow_by_one(&rig, |_| (), &view).await.unwrap_err();
     assert!(
         error.message.contains("batch-1 is a node of another group"),
@@ -120,11 +125,18 @@ async fn a_machine_of_another_group_is_in_the_way_before_it_has_joined() {
 #[tokio::test(start_paused = true)]
 async fn growth_waits_for_a_drained_node_which_is_removed_though_it_is_cordoned() {
     let rig = rig_of(Release::V4_20, 2);
-    let drain: Trouble = |nodes| (nodes[0].is_cordoned, nodes[0].is_leaving) = (true, true);
+    let drain: Trouble = |nodes| {
+        nodes[0].is_cordoned = true;
+        nodes[0].is_leaving = true;
+    };
     let view = view(nodes(&rig, drain));
+
     let error = grow_by_one(&rig, drain, &view).await.unwrap_err();
     assert_eq!((error.class, rig.cloud.count(SCALE)), (Class::Throttled, 0));
-    let (backend, before) = (start(&rig, "").await, workers(&rig));
+
+    let backend = start(&rig, "").await;
+    let before = workers(&rig);
+
     let left = resize_in(&backend, remove(&before[..1]), &view).await;
     assert_eq!(left.unwrap(), before[1..]);
     assert_eq!(rig.cloud.cluster(CKS)["state"], "Running");
@@ -133,10 +145,13 @@ async fn growth_waits_for_a_drained_node_which_is_removed_though_it_is_cordoned(
 #[tokio::test(start_paused = true)]
 async fn a_worker_with_no_node_is_kept_and_holds_up_no_other() {
     let rig = rig_of(Release::V4_22, 3);
-    let (backend, before) = (start(&rig, "").await, workers(&rig));
+    let backend = start(&rig, "").await;
+    let before = workers(&rig);
     let view = view(nodes(&rig, |nodes| drop(nodes.remove(0))));
+
     let left = resize_in(&backend, remove(&before[..2]), &view).await;
     assert_eq!(left.unwrap(), [&*before[0], &*before[2]]);
+
     let refusal = resize_in(&backend, remove(&before[..1]), &view).await;
     assert!(refusal.unwrap_err().message.contains("has no Node"));
     assert_eq!(rig.cloud.count(SCALE), 1);
@@ -146,13 +161,17 @@ async fn a_worker_with_no_node_is_kept_and_holds_up_no_other() {
 async fn a_cluster_that_is_stuck_in_scaling_is_reported_with_the_node_in_its_way() {
     let rig = rig_of(Release::V4_22, 1);
     let backend = start(&rig, "").await;
-    let (pools, group) = (backend.pools().unwrap(), &backend.config.groups[0]);
+    let pools = backend.pools().unwrap();
+
+    let group = &backend.config.groups[0];
     assert_eq!(
         pools.obstacle(group, &view(nodes(&rig, |_| ()))).await,
         Ok(None)
     );
+
     rig.cloud.set_cluster_state(CKS, "Scaling");
     let view = view(nodes(&rig, |nodes| nodes.push(ready("gpu"))));
+
     let text = pools.obstacle(group, &view).await.unwrap().unwrap();
     assert!(
         text.contains("is in Scaling") && text.contains("Node gpu"),

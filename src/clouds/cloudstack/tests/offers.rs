@@ -1,4 +1,4 @@
-//! Looking names up.
+//! The offers that come of looking up the names in the config.
 
 use std::time::Duration;
 
@@ -29,14 +29,12 @@ async fn fifty_groups_share_their_look_ups() {
     let groups: Vec<String> = (0..50).map(group).collect();
     let backend = rig.connect_with(&Vec::from_iter(groups.iter().map(String::as_str)));
     let offers = backend.resolve(None).await.unwrap();
-    assert_eq!(
-        offers
-            .members
-            .iter()
-            .filter(|it| it.1.problem.is_none())
-            .count(),
-        50
-    );
+
+    let usable = offers
+        .members
+        .values()
+        .filter(|offer| offer.problem.is_none());
+    assert_eq!(usable.count(), 50);
     assert_eq!(rig.cloud.total_calls(), 8, "{:?}", rig.cloud.calls());
 }
 
@@ -46,6 +44,7 @@ async fn each_problem_names_its_cause() {
     let mut twins = [2, 4].map(|cpus| rig.cloud.add_offering(Offering::new("Twin", cpus, 4096)));
     twins.sort();
     let twins = twins.join(", ");
+
     for _ in 0..2 {
         rig.cloud.add_template(Template::new("twin"));
     }
@@ -55,6 +54,7 @@ async fn each_problem_names_its_cause() {
     });
     rig.cloud.set_zone_disabled("zone-2", true);
     let constrained = "machineType: Constrained Instance, cloudstack: {cpus: 1, memoryMiB: 2048}";
+
     for (keys, expected) in [
         ("machineType: Twin", &*twins),
         ("machineType: Smal Instance", "nearest: \"Small Instance\""),
@@ -85,6 +85,7 @@ async fn templates_go_by_whole_name_id_zone_or_tags() {
     let rig = Rig::default();
     let usual = rig.cloud.template_id(TEMPLATE);
     let versioned = "image: ['ubuntu-capi-image-v{version}', 'ubuntu-capi-image v{version}']";
+
     let keys = format!("{versioned}, kubernetesVersion: 1.34.1");
     assert_eq!(image(&rig, &keys).await, usual);
     assert_eq!(image(&rig, &format!("image: {usual}")).await, usual);
@@ -107,7 +108,7 @@ async fn templates_go_by_whole_name_id_zone_or_tags() {
         ids.push(
             rig.cloud.add_template(Template {
                 tags: [("os", os), ("k8s", "yes")]
-                    .map(|(k, v)| (k.into(), v.into()))
+                    .map(|(key, value)| (key.into(), value.into()))
                     .into(),
                 ready,
                 ..Template::new("nightly")
@@ -142,8 +143,13 @@ async fn a_community_template_is_taken_only_by_id() {
         }]}});
         rig.cloud
             .inject("listTemplates", Fault::Refuse(200, public.to_string()));
+
         let offer = offer(&rig, &format!("image: {image}")).await;
-        assert_eq!(offer.image.as_ref().map(|it| &*it.id), expected, "{image}");
+        assert_eq!(
+            offer.image.as_ref().map(|image| &*image.id),
+            expected,
+            "{image}"
+        );
         assert_eq!(offer.problem.is_some(), expected.is_none(), "{image}");
         assert!(
             offer
@@ -166,15 +172,18 @@ async fn the_machine_is_what_the_offer_promised() {
             ("Fixed Disk Instance", (4, 8192, 100)),
         ] {
             let rig = Rig::default();
-            rig.cloud.configure(|it| it.release = release);
+            rig.cloud.configure(|settings| settings.release = release);
             let backend = start(&rig, &format!("machineType: {offering}, {size}")).await;
             launch(&backend, 1).await;
-            let (offer, made) = (&backend.offers[GROUP], rig.cloud.machines().remove(0));
+            let offer = &backend.offers[GROUP];
+            let made = rig.cloud.machines().remove(0);
             let shape = offer.shape.as_ref().unwrap();
+
             let promised = (shape.cpus, shape.memory_bytes >> 20, shape.disk_bytes >> 30);
             assert_eq!(promised, expected, "{offering}");
             assert_eq!((made.cpus, made.memory_mib, made.disk_gb), expected);
-            let draws = ["cpu", "memory", "primary_storage"].map(|it| offer.draws[it]);
+
+            let draws = ["cpu", "memory", "primary_storage"].map(|limit| offer.draws[limit]);
             assert_eq!(draws, [expected.0.into(), expected.1, expected.2]);
             assert_eq!(own_warnings(offer).len(), usize::from(expected.2 == 100));
         }
@@ -185,12 +194,13 @@ async fn the_machine_is_what_the_offer_promised() {
 async fn gpus_and_arm_show_in_the_shape() {
     for (release, arch) in [(Release::V4_17, "arch: arm64"), (Release::V4_22, "")] {
         let rig = Rig::default();
-        rig.cloud.configure(|it| it.release = release);
+        rig.cloud.configure(|settings| settings.release = release);
         let keys = format!(
             "machineType: GPU Instance, image: ubuntu-capi-image-arm64 v1.34.1, \
              cloudstack: {{{arch}}}"
         );
         let shape = offer(&rig, &keys).await.shape.unwrap();
+
         let model = "Tesla_T4".to_owned();
         assert_eq!(shape.gpu, Some(Gpu { model, count: 1 }));
         assert_eq!(shape.arch, Arch::Arm64);
@@ -206,6 +216,7 @@ async fn keys_and_groups_reach_the_vm() {
          affinityGroups: [spread], securityGroups: [nodes]}}"
     );
     let machine = launch(&start(&rig, &keys).await, 1).await;
+
     let vm = rig.cloud.vm(&machine.id).unwrap();
     assert_eq!(vm["keypairs"], "ops,second");
     assert_eq!(vm["affinitygroup"][0]["name"], "spread");
@@ -236,22 +247,17 @@ async fn labels_are_spelt_as_each_controller_manager_spells_them() {
                 transport: std::sync::Arc::new(rig.cloud.clone()),
                 clock: Clock::simulated(),
             });
-        let mut labels = backend
-            .resolve(None)
-            .await
-            .unwrap()
-            .members
-            .pop_first()
-            .unwrap()
-            .1
-            .labels;
+
+        let mut offers = backend.resolve(None).await.unwrap();
+        let (_, Offer { mut labels, .. }) = offers.members.pop_first().unwrap();
+
         let csi = labels.remove("topology.csi.cloudstack.apache.org/zone");
         assert_eq!(csi, Some(rig.cloud.zone_id("zone-1")));
         assert_eq!(Vec::from_iter(labels.values()), expected, "{labels:?}");
     }
-    assert_eq!(labels::clean(" c2.large-4_GB."), "c2.large-4_GB");
+    assert_eq!(labels::sanitize(" c2.large-4_GB."), "c2.large-4_GB");
     assert_eq!(
-        labels::clean(&format!("{} ü", "a".repeat(62))),
+        labels::sanitize(&format!("{} ü", "a".repeat(62))),
         "a".repeat(62)
     );
 }
@@ -263,9 +269,10 @@ async fn an_account_that_may_not_expunge_is_told_what_that_costs() {
         rig.cloud
             .configure(|settings| settings.may_expunge = may_expunge);
         let warnings = offer(&rig, "").await.warnings;
-        let is_told = warnings
+
+        let is_warned = warnings
             .iter()
             .any(|text| text.contains("holds its disk and its address"));
-        assert_eq!(is_told, !may_expunge);
+        assert_eq!(is_warned, !may_expunge);
     }
 }

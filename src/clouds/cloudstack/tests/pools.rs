@@ -1,4 +1,4 @@
-//! CKS clusters.
+//! Listing, growing and shrinking the workers of a CKS cluster.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::sim::Fault;
 use crate::sim::cloudstack::{CKS_ROLE, NewCluster, NodeRole};
 
 pub(super) const SCALE: &str = "scaleKubernetesCluster";
-/// It holds the words that tell the roles apart.
+/// The cluster's name contains the words by which the roles of its VMs are told apart.
 pub(super) const CKS: &str = "a-control-node";
 
 fn rig(workers: usize) -> Rig {
@@ -21,7 +21,7 @@ fn rig(workers: usize) -> Rig {
 
 pub(super) fn rig_of(release: Release, workers: usize) -> Rig {
     let rig = Rig::default();
-    rig.cloud.configure(|it| it.release = release);
+    rig.cloud.configure(|settings| settings.release = release);
     // Etcd and external nodes came with 4.21.
     let newer_nodes = usize::from(release == Release::V4_22);
     rig.cloud.add_cluster(NewCluster {
@@ -48,9 +48,13 @@ pub(super) async fn resize_in(
     change: Resize,
     view: &ClusterView,
 ) -> Result<Vec<String>> {
-    let (pools, group) = (backend.pools().unwrap(), &backend.config.groups[0]);
+    let pools = backend.pools().unwrap();
+    let group = &backend.config.groups[0];
     let machines = pools.resize(group, &change, view, &Unfenced).await?;
-    Ok(machines.iter().map(|it| it.id.to_string()).collect())
+    Ok(machines
+        .iter()
+        .map(|machine| machine.id.to_string())
+        .collect())
 }
 
 pub(super) fn grow(by: usize, known: &[String]) -> Resize {
@@ -71,36 +75,40 @@ async fn only_workers_are_listed_and_removed() {
     for (release, cpus) in [(Release::V4_17, 4), (Release::V4_22, 8)] {
         let rig = rig_of(release, 3);
         rig.cloud.add_cluster(NewCluster::new("other", 1));
+
         let backend = start(&rig, "").await;
         assert_eq!(backend.offers["cks"].shape.as_ref().unwrap().cpus, cpus);
-        let (listed, before) = (backend.list().await.unwrap().machines, workers(&rig));
-        assert_eq!(Vec::from_iter(listed.iter().map(|it| &*it.id)), before);
+
+        let listed = backend.list().await.unwrap().machines;
+        let before = workers(&rig);
+        assert_eq!(
+            Vec::from_iter(listed.iter().map(|machine| &*machine.id)),
+            before
+        );
         assert!(
             listed
                 .iter()
-                .all(|it| it.adopted && it.undeletable.is_none())
+                .all(|machine| machine.adopted && machine.undeletable.is_none())
         );
+
         let found = backend.find(Find::Id(&before[0])).await.unwrap();
         assert_eq!(found.as_ref(), listed.first());
-        assert_eq!(
-            backend
-                .delete(&listed[0], &Unfenced)
-                .await
-                .unwrap_err()
-                .class,
-            Class::Invalid
-        );
+
+        let error = backend.delete(&listed[0], &Unfenced).await.unwrap_err();
+        assert_eq!(error.class, Class::Invalid);
 
         let roles = [NodeRole::Control, NodeRole::Etcd, NodeRole::External];
         let mut ids = roles
             .map(|role| rig.cloud.cluster_nodes(CKS, role))
             .concat();
         ids.extend(rig.cloud.cluster_nodes("other", NodeRole::Worker));
+
         for id in &ids {
             assert_eq!(backend.find(Find::Id(id)).await, Ok(None));
         }
         ids.extend_from_slice(&before[..2]);
         let count = rig.machines().len();
+
         for _ in 0..2 {
             assert_eq!(resize(&backend, remove(&ids)).await.unwrap(), before[2..]);
         }
@@ -118,10 +126,12 @@ async fn growing_never_shrinks_and_survives_a_lost_reply() {
     let rig = rig(2);
     let backend = start(&rig, "").await;
     assert_eq!(resize(&backend, grow(1, &[])).await.unwrap().len(), 2);
+
     rig.cloud.inject(SCALE, Fault::LostReply);
     let grown = persist(|| resize(&backend, grow(4, &[]))).await.unwrap();
     assert_eq!((grown.len(), rig.cloud.count(SCALE)), (4, 1));
     assert_eq!(grown, workers(&rig));
+
     let error = resize(&backend, grow(9, &[])).await.unwrap_err();
     assert_eq!(error.class, Class::Quota, "{error}");
     assert_eq!(error.limit.as_deref(), Some("cluster-size"));
@@ -130,8 +140,10 @@ async fn growing_never_shrinks_and_survives_a_lost_reply() {
 #[tokio::test(start_paused = true)]
 async fn a_worker_that_has_gone_unnoticed_is_not_bought_again() {
     let rig = rig(2);
-    let (backend, known) = (start(&rig, "").await, workers(&rig));
+    let backend = start(&rig, "").await;
+    let known = workers(&rig);
     resize(&backend, remove(&known[..1])).await.unwrap();
+
     for _ in 0..2 {
         assert_eq!(resize(&backend, grow(1, &known)).await.unwrap().len(), 2);
     }
@@ -142,10 +154,13 @@ async fn a_cluster_whose_size_is_not_its_count_of_workers_is_not_grown() {
     let rig = rig(1);
     let backend = start(&rig, "").await;
     rig.cloud.set_kubernetes_nodes(&[]);
+
     let error = resize(&backend, grow(2, &[])).await.unwrap_err();
     assert_eq!(error.class, Class::Failed, "{error}");
+
     sleep(A_WHILE).await;
     rig.cloud.set_cluster_state(CKS, "Running");
+
     let error = resize(&backend, grow(3, &[])).await.unwrap_err();
     assert!(
         error.message.contains("a size of 2, and davit counts 3"),
@@ -166,11 +181,13 @@ async fn the_numbered_workers_of_an_old_cluster_count() {
         "shop-node-2",
         "shop-node-19a00000002",
     ];
+
     for (id, name) in control.iter().chain(&workers(&rig)).zip(names) {
         rig.cloud.rename_vm(id, name);
     }
     let backend = start(&rig, "").await;
     assert_eq!(backend.offers["cks"].problem, None);
+
     let listed = backend.listed().await.into_keys();
     assert_eq!(Vec::from_iter(listed), [names[1], names[3], names[2]]);
 }
@@ -181,6 +198,7 @@ async fn a_change_under_way_shows_after_a_restart() {
     let old = start(&rig, "").await;
     assert_eq!(old.changed().await, Ok(false));
     assert_eq!(rig.cloud.total_calls(), 2);
+
     let cut_short = timeout(Duration::from_secs(2), resize(&old, grow(2, &[])));
     cut_short.await.unwrap_err();
 
@@ -188,9 +206,11 @@ async fn a_change_under_way_shows_after_a_restart() {
     let listing = new.list().await.unwrap();
     assert_eq!((listing.busy, listing.machines.len()), (true, 2));
     assert_eq!(new.offers["cks"].problem, None);
+
     let error = resize(&new, grow(3, &[])).await.unwrap_err();
     assert_eq!((error.class, rig.cloud.count(SCALE)), (Class::Throttled, 0));
     assert_eq!(new.changed().await, Ok(false));
+
     sleep(A_WHILE).await;
     assert_eq!(new.changed().await, Ok(true));
     assert!(!new.list().await.unwrap().busy);
@@ -203,11 +223,14 @@ async fn a_cluster_in_alert_is_reported_and_left_alone() {
     rig.cloud.stop_vm(&ids[0]);
     sleep(A_WHILE).await;
     let backend = start(&rig, "").await;
+
     let problem = backend.offers["cks"].problem.clone().unwrap();
     assert!(problem.message.contains("is in Alert"), "{problem}");
+
     let stopped = backend.list().await.unwrap().machines.remove(0);
     assert_eq!(stopped.phase, Phase::Stopped);
     assert_eq!(stopped.undeletable.as_deref(), Some(&*problem.message));
+
     for change in [grow(3, &[]), remove(&ids[..1])] {
         assert_eq!(resize(&backend, change).await, Err(problem.clone()));
     }
@@ -222,24 +245,29 @@ async fn the_restricted_key_of_a_project_is_enough() {
             project: Some("team".to_owned()),
             ..NewCluster::new(CKS, 1)
         });
-        rig.cloud.configure(|it| {
-            (it.role, it.denied_as_unavailable) = (Some(CKS_ROLE), denied_as_unavailable);
+        rig.cloud.configure(|settings| {
+            settings.role = Some(CKS_ROLE);
+            settings.denied_as_unavailable = denied_as_unavailable;
         });
         let pool = |keys| format!("name: cks, cloudstack: {{kubernetesCluster: {id}, {keys}}}");
         let backend = rig.start_with(&[&pool(""), "name: plain"]).await;
+
         let offer = &backend.offers["cks"];
         assert_eq!((&offer.shape, &offer.problem), (&None, &None));
         assert!(offer.warnings[0].contains("cloudstack.cpus"));
+
         let denied = backend.offers["plain"].problem.as_ref().unwrap();
         assert_eq!(denied.class, Class::Denied);
 
         let backend = rig.start_with(&[&pool("cpus: 4, memoryMiB: 8192")]).await;
         assert_eq!(backend.offers["cks"].shape.as_ref().unwrap().cpus, 4);
+
         let grown = resize(&backend, grow(2, &[])).await.unwrap();
         assert_eq!(
             resize(&backend, remove(&grown[..1])).await.unwrap(),
             grown[1..]
         );
+
         backend.tidy().await.unwrap();
         assert_eq!(backend.list_side_resources().await, Ok(Vec::new()));
     }
@@ -252,8 +280,10 @@ async fn the_clusters_own_bounds_count_only_when_asked_for() {
         start(&rig, "useClusterBounds: true").await.offers["cks"].bounds,
         None
     );
+
     rig.cloud.set_cluster_autoscaling(CKS, Some((2, 5)));
     assert_eq!(start(&rig, "").await.offers["cks"].bounds, None);
+
     let backend = start(&rig, "useClusterBounds: true").await;
     assert_eq!(backend.offers["cks"].bounds, Some((2, 5)));
     assert!(backend.offers["cks"].warnings[0].contains("deletes the Deployment"));
@@ -266,6 +296,7 @@ async fn an_unusable_cluster_does_not_hold_up_plain_groups() {
         managed: false,
         ..NewCluster::new("outside", 0)
     });
+
     for _ in 0..2 {
         rig.cloud.add_cluster(NewCluster::new("twin", 1));
     }
@@ -278,6 +309,7 @@ async fn an_unusable_cluster_does_not_hold_up_plain_groups() {
     ] {
         let pool = format!("name: cks, cloudstack: {{kubernetesCluster: {cluster}}}");
         let backend = rig.start_with(&[&pool, "name: pool"]).await;
+
         let problem = backend.offers["cks"].problem.as_ref().unwrap();
         assert!(problem.message.contains(expected), "{problem}");
         assert_eq!(Vec::from_iter(backend.listed().await.keys()), ["m-1"]);
@@ -289,10 +321,12 @@ async fn a_refused_pool_stops_no_other_group_and_loses_no_worker() {
     for code in [401, 431, 432] {
         let rig = rig(1);
         rig.add("m-1");
-        let refuse = move |it: &str| (it == "listKubernetesClusters").then(|| refusal(code, "no"));
+        let refuse =
+            move |command: &str| (command == "listKubernetesClusters").then(|| refusal(code, "no"));
         rig.cloud.choose_faults(refuse);
         let pool = format!("name: cks, cloudstack: {{kubernetesCluster: {CKS}}}");
         let backend = rig.start_with(&[&pool, "name: pool"]).await;
+
         let problem = backend.offers["cks"].problem.as_ref().unwrap();
         assert!(
             problem.message.contains(&format!("error {code}")),
@@ -301,11 +335,13 @@ async fn a_refused_pool_stops_no_other_group_and_loses_no_worker() {
         assert_eq!(backend.offers["pool"].problem, None);
         assert_eq!(Vec::from_iter(backend.listed().await.keys()), ["m-1"]);
         assert_eq!(backend.changed().await, Ok(false));
+
         let error = backend.find(Find::Id(&workers(&rig)[0])).await.unwrap_err();
         assert!(!error.class.is_verdict(), "{error}");
 
         rig.cloud.choose_faults(|_| None);
         assert_eq!(backend.changed().await, Ok(true));
+
         rig.cloud
             .inject("listKubernetesClusters", Fault::Unreachable);
         assert_eq!(backend.list().await.unwrap_err().class, Class::Unknown);

@@ -20,7 +20,7 @@ fn refusal(name: &str, command: &'static str) -> Refusal {
     Refusal {
         source: Source::Request,
         detail: body.cserrorcode,
-        ..Refusal::wire(command, body.errorcode.unwrap(), body.errortext)
+        ..Refusal::transport(command, body.errorcode.unwrap(), body.errortext)
     }
 }
 
@@ -31,10 +31,12 @@ fn rows_are_read() {
         (&*vm.serviceofferingname, vm.created.is_some()),
         ("Node", true)
     );
+
     let custom = recorded::<Rows<Offering>>("listServiceOfferings")
         .rows
         .remove(0);
     assert_eq!((&*custom.name, custom.cpunumber), ("Custom", None));
+
     let addresses = recorded::<Rows<Address>>("listPublicIpAddresses");
     assert!(addresses.count == 4 && addresses.rows[0].issourcenat);
 }
@@ -65,6 +67,7 @@ fn refusals_get_their_class() {
         );
     }
     assert!(refusal("unknownId", "listVirtualMachines").is_unknown_id());
+
     let wait = refusal("throttled", "listZones").retry_after();
     assert!(wait >= Some(Duration::from_millis(3774)), "{wait:?}");
 }

@@ -35,7 +35,12 @@ fn the_file_reads_as_people_save_it() {
                 region = two \\\r\nlines  \r\nssl-no-verify\r\nproject-id =\r\n";
     let text = crate::settings::decode_text(text.as_bytes()).unwrap();
     let values = ini::parse(&text).unwrap();
-    let found = Vec::from_iter(values.iter().map(|(k, v)| (k.as_str(), v.as_str())));
+    let found = Vec::from_iter(
+        values
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str())),
+    );
+
     let expected = [
         ("api-url", "https://a/client/api"),
         ("project-id", ""),
@@ -55,15 +60,16 @@ proptest! {
     }
 
     #[test]
-    fn no_fault_quotes_the_file(text in r#"(\[Global\]|SECRET|[\[\]="\\;# \r\né]){0,30}"#) {
-        prop_assert!(!ini::parse(&text).is_err_and(|fault| fault.contains("SECRET")));
+    fn no_error_quotes_the_file(text in r#"(\[Global\]|SECRET|[\[\]="\\;# \r\né]){0,30}"#) {
+        prop_assert!(!ini::parse(&text).is_err_and(|error| error.to_string().contains("SECRET")));
     }
 }
 
 #[test]
-fn account_faults_name_the_remedy_and_no_secret() {
+fn account_errors_name_the_remedy_and_no_secret() {
     let good = cloud_config(ENDPOINT);
     let with = |line: &str| format!("{good}{line}\n");
+
     for (account, text, expected) in [
         ("configFile: nope", good.clone(), "cannot read"),
         ("", good.replace("[Global]\n", ""), "put `[Global]` above"),
@@ -82,9 +88,9 @@ fn account_faults_name_the_remedy_and_no_secret() {
         ("caFile: cloud-config", good.clone(), "no certificate"),
         ("instanceTypeLabel: other", good.clone(), "leaseweb"),
     ] {
-        let faults = parse(account, &text).err().expect(expected).to_string();
-        assert!(faults.contains(expected), "{faults}");
-        assert!(!faults.contains(API_KEY) && !faults.contains(SECRET_KEY));
+        let errors = parse(account, &text).err().expect(expected).to_string();
+        assert!(errors.contains(expected), "{errors}");
+        assert!(!errors.contains(API_KEY) && !errors.contains(SECRET_KEY));
     }
     assert!(parse("allowHttp: true", &cloud_config("http://cloud.invalid/api")).is_ok());
 }
@@ -99,12 +105,13 @@ fn certificates_are_checked_unless_the_file_says_otherwise() {
     assert_eq!(trust("", "ssl-no-verify = off"), Trust::System);
     assert_eq!(trust("", "SSL-No-Verify = True"), Trust::Anything);
     assert_eq!(trust("", "verify-ssl = \"false\""), Trust::Anything);
+
     let with_authority = trust("caFile: ca.pem", "ssl-no-verify = true");
     assert!(matches!(with_authority, Trust::Extra(_)));
 }
 
 #[test]
-fn group_faults_are_reported_on_load() {
+fn group_errors_are_reported_on_load() {
     let large = format!("userData: {}", "x".repeat(25_000));
     for (keys, expected) in [
         ("cloudstack: {tags: {a: ''}}", "1 to 255 characters"),
@@ -127,10 +134,10 @@ fn group_faults_are_reported_on_load() {
             "name: a, cloudstack: {kubernetesCluster: cks}",
             &format!("name: b, {keys}"),
         ];
-        let faults = Rig::parse(&Rig::config_text(&groups))
+        let errors = Rig::parse(&Rig::config_text(&groups))
             .err()
             .expect(expected);
-        assert!(faults.to_string().contains(expected), "{faults}");
+        assert!(errors.to_string().contains(expected), "{errors}");
     }
 }
 
@@ -146,13 +153,19 @@ fn only_what_cloud_init_reads_is_gzipped_and_only_if_need_be() {
         let text = padded(start);
         let plain = user_data::encode(text.as_bytes(), 32_768).unwrap();
         assert_eq!(BASE64_STANDARD.decode(plain).unwrap(), text.as_bytes());
+
         let packed = user_data::encode(text.as_bytes(), 1000).unwrap();
-        let (packed, mut unpacked) = (BASE64_STANDARD.decode(packed).unwrap(), String::new());
+        let packed = BASE64_STANDARD.decode(packed).unwrap();
+        let mut unpacked = String::new();
         let mut decoder = flate2::read::GzDecoder::new(&*packed);
         decoder.read_to_string(&mut unpacked).unwrap();
+
         assert_eq!(unpacked, text);
-        let fault = user_data::encode(text.as_bytes(), 10).unwrap_err();
-        assert!(fault.contains("even after gzip"), "{fault}");
+
+        let error = user_data::encode(text.as_bytes(), 10)
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains("even after gzip"), "{error}");
     }
     for start in [r#"{"ignition": {}}"#, "version: v1alpha1", "#!talos"] {
         assert!(user_data::encode(padded(start).as_bytes(), 1000).is_err());

@@ -39,6 +39,7 @@ fn signatures_match_the_servers() {
     ] {
         let pairs = params.split('|').filter_map(|pair| pair.split_once('='));
         let body = signed_body(&Vec::from_iter(pairs.chain([("response", "json")])), &keys);
+
         let sent: BTreeMap<_, _> = form_urlencoded::parse(body.as_bytes()).collect();
         assert_eq!(sent["signature"], expected, "{params}");
     }
@@ -59,6 +60,7 @@ fn every_provider_id_form_is_read() {
         assert_eq!(claim(&form), Claim::Machine(ID.to_owned()), "{form}");
     }
     let longer = format!("{ID}0");
+
     for form in ["", "external-cloudstack", "hcloud://12", "a/", &longer] {
         assert_eq!(claim(form), Claim::Nothing, "{form}");
     }
@@ -91,16 +93,17 @@ proptest! {
 }
 
 fn error(command: &'static str, source: Source, code: u16, text: &str) -> CloudError {
-    let refusal = Refusal::wire(command, code, text);
+    let refusal = Refusal::transport(command, code, text);
     Refusal { source, ..refusal }.into()
 }
 
 #[test]
 fn each_error_has_its_class() {
     use Class::*;
-    use Source::{Job, Request, Wire};
+    use Source::{Job, Request, Transport};
     let no_host = "Unable to create a deployment for VM instance";
     let wrapped = format!("Unable to start a VM [x] due to [{no_host}]");
+
     for (source, code, text, class) in [
         (Request, 400, "use POST", Invalid),
         (Request, 401, "unable to verify user credentials", Denied),
@@ -133,12 +136,12 @@ fn each_error_has_its_class() {
         (Job, 530, "Maximum cluster size can not exceed 10", Quota),
         (Job, 530, "something else", Failed),
         (Job, 431, "delete protection", Invalid),
-        (Wire, 0, "connection reset", Unknown),
-        (Wire, 403, "", Denied),
-        (Wire, 404, "", Unknown),
-        (Wire, 413, "", Invalid),
-        (Wire, 429, "", Throttled),
-        (Wire, 533, "", Unknown),
+        (Transport, 0, "connection reset", Unknown),
+        (Transport, 403, "", Denied),
+        (Transport, 404, "", Unknown),
+        (Transport, 413, "", Invalid),
+        (Transport, 429, "", Throttled),
+        (Transport, 533, "", Unknown),
     ] {
         let found = error(DEPLOY, source, code, text).class;
         assert_eq!(found, class, "{source:?} {code} {text}");
@@ -149,6 +152,7 @@ fn each_error_has_its_class() {
         remedy.contains("keep the address quota one above"),
         "{remedy}"
     );
+
     let snapshot = error(DESTROY, Job, 530, "unbacked up snapshot(s) on ROOT volume");
     assert_eq!(snapshot.class, Throttled);
     assert_eq!(
@@ -194,6 +198,7 @@ async fn an_error_with_status_200_or_a_bare_count_is_no_empty_list() {
     ] {
         let rig = Rig::default();
         rig.cloud.inject(LIST, Fault::Refuse(200, body.to_owned()));
+
         let error = rig.connect().list().await.unwrap_err();
         assert_eq!(error.class, Class::Unknown, "{body}");
     }
@@ -206,6 +211,7 @@ async fn an_error_that_quotes_the_request_shows_no_secret() {
     let encoded = super::super::user_data::encode(contract::USER_DATA.as_bytes(), 99).unwrap();
     let body = format!(r#"{{"e":{{"errorcode":431,"errortext":"bad {encoded} of {API_KEY}"}}}}"#);
     rig.cloud.inject(DEPLOY, Fault::Refuse(431, body));
+
     let error = backend.create(&backend.order("m-1")).await.unwrap_err();
     assert!(
         error.message.ends_with("bad <hidden> of <hidden>"),

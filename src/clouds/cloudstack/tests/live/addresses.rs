@@ -11,7 +11,7 @@ fn networks() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 fn address_of(rig: &Rig, machine: &Machine) -> Option<Value> {
     let mut addresses = rig.cloud.addresses().into_iter();
-    addresses.find(|it| it["virtualmachineid"] == *machine.id)
+    addresses.find(|address| address["virtualmachineid"] == *machine.id)
 }
 
 /// Associates an address, as its owner would by hand.
@@ -20,7 +20,7 @@ fn associate(rig: &Rig, key: &str) -> Value {
     let network = rig.cloud.list("listNetworks", &[("id", &id)]).remove(0);
     let place = network["vpcid"]
         .as_str()
-        .map_or(("networkid", &*id), |it| ("vpcid", it));
+        .map_or(("networkid", &*id), |vpc| ("vpcid", vpc));
     rig.cloud.call("associateIpAddress", &[place]).unwrap()["ipaddress"].take()
 }
 
@@ -46,12 +46,14 @@ async fn a_free_address_is_tagged_and_released() {
         let before = rig.inventory();
         let section = json!({"networks": [network], "anyPublicIP": true});
         let backend = start_with(&rig, json!({"cloudstack": section})).await;
+
         let machine = launch(&backend, 1).await;
         assert_eq!(
             tags(&address_of(&rig, &machine).unwrap())[CLUSTER_MARK],
             CLUSTER
         );
         assert!(backend.list_side_resources().await.unwrap()[0].in_use);
+
         backend.delete(&machine, &Unfenced).await.unwrap();
         assert_eq!(rig.inventory(), before);
     }
@@ -64,8 +66,10 @@ async fn an_allocated_or_reserved_address_is_used_and_stays_the_users() {
         let rig = Rig::default();
         let ip = bring(&rig, key)["ipaddress"].take();
         let section = json!({"networks": [network], "publicIPs": [ip]});
+
         let backend = start_with(&rig, json!({"cloudstack": section})).await;
         assert_eq!(warnings(&backend), [""; 0]);
+
         for n in [1, 2] {
             let machine = launch(&backend, n).await;
             assert_eq!(address_of(&rig, &machine).unwrap()["ipaddress"], ip);
@@ -75,7 +79,7 @@ async fn an_allocated_or_reserved_address_is_used_and_stays_the_users() {
             .cloud
             .addresses()
             .into_iter()
-            .find(|it| it["ipaddress"] == ip)
+            .find(|address| address["ipaddress"] == ip)
             .unwrap();
         assert_eq!(
             (&kept["isstaticnat"], tags(&kept).len()),
@@ -94,11 +98,13 @@ async fn an_unused_address_with_no_tag_is_reported_and_kept() {
         let section = json!({"networks": [network], "anyPublicIP": true});
         let backend = start_with(&rig, json!({"cloudstack": section})).await;
         let warnings = &backend.offers[GROUP].warnings;
+
         let words = format!("{ip} is allocated, unused and untagged");
         assert!(
-            warnings.iter().any(|it| it.contains(&words)),
+            warnings.iter().any(|warning| warning.contains(&words)),
             "{warnings:?}"
         );
+
         backend.tidy().await.unwrap();
         assert_eq!(rig.inventory(), before);
     }

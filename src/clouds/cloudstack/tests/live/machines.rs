@@ -1,4 +1,4 @@
-//! Marks, sizes, user data and listings.
+//! Ownership labels, sizes, user data and listings.
 
 use std::io::Read;
 
@@ -12,16 +12,20 @@ use crate::sim::Api;
 async fn tags_stand_in_for_details_that_were_removed() {
     let rig = Rig::default();
     let machine = launch(&rig.start().await, 1).await;
+
     let tagged = tags(&vm(&rig.cloud, &machine.id));
     assert_eq!(
         [&tagged[CLUSTER_MARK], &tagged[GROUP_MARK]],
         [CLUSTER, GROUP]
     );
+
     update(&rig.cloud, &machine.id, ("cleanupdetails", "true"));
     assert!(!rig.cloud.machines()[0].marks.contains_key(CLUSTER_MARK));
+
     let backend = rig.start().await;
     let found = backend.listed().await.remove(&name(1)).unwrap();
     backend.delete(&found, &Unfenced).await.unwrap();
+
     assert_eq!(rig.machines(), []);
 }
 
@@ -45,6 +49,7 @@ async fn hidden_details_are_noticed_and_tags_stand_in() {
     let mut backend = rig.start().await;
     launch(&backend, 1).await;
     backend.refresh().await;
+
     assert!(warnings(&backend)[0].contains("hides davit's VM details"));
     assert_eq!(
         Vec::from_iter(rig.start().await.listed().await.into_keys()),
@@ -58,6 +63,7 @@ async fn a_stopped_vm_stays_stopped_and_a_renamed_one_is_left_alone() {
     let rig = Rig::default();
     let machine = launch(&rig.start().await, 1).await;
     Live::stop(&rig.cloud, &machine.id);
+
     let backend = rig.start().await;
     assert_eq!(backend.listed().await[&name(1)].phase, Phase::Stopped);
     assert_eq!(
@@ -71,14 +77,9 @@ async fn a_stopped_vm_stays_stopped_and_a_renamed_one_is_left_alone() {
         (listing.machines.len(), &*listing.disowned[0].name),
         (0, "renamed")
     );
-    assert!(
-        !backend
-            .delete(&machine, &Unfenced)
-            .await
-            .unwrap_err()
-            .class
-            .is_transient()
-    );
+
+    let error = backend.delete(&machine, &Unfenced).await.unwrap_err();
+    assert!(!error.class.is_transient());
     assert_eq!(rig.machines(), [("renamed".to_owned(), false)]);
 }
 
@@ -88,12 +89,14 @@ async fn a_vm_has_the_size_of_its_offer_on_fixed_and_custom_offerings() {
     let network = TARGET.require("test-network");
     let section = json!({"networks": [network], "cpus": 2, "cpuSpeedMHz": 500, "memoryMiB": 1024});
     let custom = TARGET.optional("test-custom-offering");
-    let custom = custom.map(|it| json!({"machineType": it, "cloudstack": section}));
+    let custom = custom.map(|offering| json!({"machineType": offering, "cloudstack": section}));
+
     for group in [json!({})].into_iter().chain(custom) {
         let rig = Rig::default();
         let backend = start_with(&rig, group).await;
         launch(&backend, 1).await;
         let shape = backend.offers[GROUP].shape.clone().unwrap();
+
         let made = rig.cloud.machines().remove(0);
         assert_eq!(
             (made.cpus, made.memory_mib << 20),
@@ -117,6 +120,7 @@ async fn large_user_data_arrives_whole() {
                 .read_to_end(&mut arrived)
                 .unwrap();
         }
+
         assert!(
             arrived == user_data.as_bytes(),
             "{} bytes arrived",
@@ -135,12 +139,17 @@ async fn a_listing_of_many_pages_is_whole() {
     let usual = rig.cloud.usual_vm();
     let names = Vec::from_iter((0..count.parse().unwrap()).map(name));
     let jobs = names.iter().map(|name| {
-        let params = [&marks(name, CLUSTER, GROUP)[..], &[("startvm", "false")]].concat();
+        let params = [
+            &ownership_params(name, CLUSTER, GROUP)[..],
+            &[("startvm", "false")],
+        ]
+        .concat();
         deploy(&rig.cloud, &usual, &params)
     });
     rig.cloud
         .outcome(Vec::from_iter(jobs).pop().unwrap())
         .unwrap();
+
     let backend = rig.connect();
     assert_eq!(Vec::from_iter(backend.listed().await.into_keys()), names);
     assert_eq!(backend.changed().await, Ok(false));
@@ -158,16 +167,19 @@ async fn a_cks_cluster_is_read_and_not_grown_beside_another_node() {
         .list("listKubernetesClusters", &[("name", cluster)])
         .remove(0);
     let backend = start_with(&rig, json!({"cloudstack": {"kubernetesCluster": cluster}})).await;
+
     let offer = &backend.offers[GROUP];
     assert_eq!((&offer.problem, offer.shape.is_some()), (&None, true));
+
     let workers = backend.list().await.unwrap().machines;
     assert_eq!(workers.len(), row["size"]);
+
     let found = backend.find(Find::Id(&workers[0].id)).await.unwrap();
     assert_eq!(found.as_ref(), workers.first());
 
     let members = row["virtualmachines"].as_array().unwrap().iter();
     let names = members
-        .map(|it| text(&it["name"]))
+        .map(|vm| text(&vm["name"]))
         .chain(["extra".to_owned()]);
     let nodes = names.map(|name| ClusterNode {
         name,
@@ -183,9 +195,11 @@ async fn a_cks_cluster_is_read_and_not_grown_beside_another_node() {
         .inject("scaleKubernetesCluster", crate::sim::Fault::Unreachable);
     let grow = Resize::Grow {
         by: 1,
-        known: workers.iter().map(|it| it.id.clone()).collect(),
+        known: workers.iter().map(|worker| worker.id.clone()).collect(),
     };
-    let (pools, group) = (backend.pools().unwrap(), &backend.config.groups[0]);
+    let pools = backend.pools().unwrap();
+    let group = &backend.config.groups[0];
+
     let error = pools
         .resize(group, &grow, &view, &Unfenced)
         .await

@@ -51,13 +51,14 @@ async fn start_with(rig: &Rig, mut group: Value) -> Started {
     rig.start_with(&[&text[1..text.len() - 1]]).await
 }
 
-/// The group's warnings, but for those about the names that the cloud's owner has chosen.
+/// The group's warnings, except those about the names that the cloud's operator has chosen.
 fn warnings(backend: &Started) -> Vec<String> {
     let all = backend.offers[GROUP]
         .warnings
         .iter()
         .map(ToString::to_string);
-    all.filter(|it| !it.contains("is no label value")).collect()
+    all.filter(|warning| !warning.contains("is not a valid label value"))
+        .collect()
 }
 
 /// Sends a deploy, and returns the reply without waiting for its job.
@@ -67,7 +68,12 @@ fn deploy(cloud: &LiveCloud, usual: &[(&str, String)], more: &[(&str, &str)]) ->
     cloud.send(DEPLOY, &params).unwrap()
 }
 
-fn marks<'a>(name: &'a str, cluster: &'a str, group: &'a str) -> [(&'a str, &'a str); 4] {
+/// The deploy parameters for a VM with davit's ownership labels.
+fn ownership_params<'a>(
+    name: &'a str,
+    cluster: &'a str,
+    group: &'a str,
+) -> [(&'a str, &'a str); 4] {
     [
         ("name", name),
         ("details[0].davit/name", name),
@@ -77,7 +83,9 @@ fn marks<'a>(name: &'a str, cluster: &'a str, group: &'a str) -> [(&'a str, &'a 
 }
 
 fn update(cloud: &LiveCloud, id: &str, change: (&str, &str)) {
-    (cloud.call("updateVirtualMachine", &[("id", id), change])).unwrap();
+    cloud
+        .call("updateVirtualMachine", &[("id", id), change])
+        .unwrap();
 }
 
 fn vm(cloud: &LiveCloud, id: &str) -> Value {
@@ -115,7 +123,7 @@ impl Fixture for Live {
 
     fn add(cloud: &LiveCloud, name: &str, owner: Option<(&str, &str)>) -> String {
         let params = match owner {
-            Some((cluster, group)) => marks(name, cluster, group).to_vec(),
+            Some((cluster, group)) => ownership_params(name, cluster, group).to_vec(),
             None => vec![("name", name)],
         };
         let accepted = deploy(cloud, &cloud.usual_vm(), &params);
@@ -127,7 +135,9 @@ impl Fixture for Live {
         while vm(cloud, id)["state"] != "Running" {
             std::thread::sleep(std::time::Duration::from_millis(250));
         }
-        (cloud.call(DESTROY, &[("id", id), ("expunge", "true")])).unwrap();
+        cloud
+            .call(DESTROY, &[("id", id), ("expunge", "true")])
+            .unwrap();
     }
 
     fn stop(cloud: &LiveCloud, id: &str) {

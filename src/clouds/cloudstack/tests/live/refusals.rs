@@ -11,6 +11,7 @@ use crate::model::{Class, CloudError};
 async fn refusal(rig: &Rig, backend: &Started) -> CloudError {
     let before = rig.inventory();
     rig.cloud.reset_calls();
+
     let error = backend.launch(&backend.order(&name(99))).await.unwrap_err();
     assert_eq!(
         (rig.cloud.count(DEPLOY), rig.inventory()),
@@ -24,7 +25,7 @@ fn assert_binds(backend: &Started, error: &CloudError) {
     let draws = &backend.offers[GROUP].draws;
     let limit = error.limit.as_ref();
     assert!(
-        limit.is_some_and(|it| draws.contains_key(it)),
+        limit.is_some_and(|limit| draws.contains_key(limit)),
         "{error:?} {draws:?}"
     );
 }
@@ -41,6 +42,7 @@ async fn each_quota_is_named() {
         let backend = start_with(&rig, json!({"cloudstack": section})).await;
         launch(&backend, 1).await;
         rig.cloud.limit(resource_type, 1);
+
         let error = refusal(&rig, &backend).await;
         assert_eq!(
             (error.class, error.limit.as_deref()),
@@ -59,6 +61,7 @@ async fn an_offering_that_no_host_fits_is_out_of_stock() {
     };
     let rig = Rig::default();
     let backend = start_with(&rig, json!({"machineType": offering})).await;
+
     let error = refusal(&rig, &backend).await;
     assert_eq!(error.class, Class::OutOfStock, "{error}");
 }
@@ -76,6 +79,7 @@ async fn a_full_network_fails_the_order_at_once() {
         count += 1;
         assert!(count < 16, "`test-small-network` is not small");
     }
+
     let error = refusal(&rig, &backend).await;
     assert_eq!(error.class, Class::NetworkFull, "{error}");
     assert_binds(&backend, &error);
@@ -87,12 +91,16 @@ async fn a_full_network_fails_the_order_at_once() {
 async fn a_throttled_call_is_repeated_when_the_cloud_allows() {
     let rig = Rig::default();
     let capability = &rig.cloud.call("listCapabilities", &[]).unwrap()["capability"];
-    let Some(limit) = capability["apilimitmax"].as_u64().filter(|it| *it <= 1000) else {
+    let Some(limit) = capability["apilimitmax"]
+        .as_u64()
+        .filter(|limit| *limit <= 1000)
+    else {
         return eprintln!("LEFT OUT, because the cloud has no rate limit that is soon reached");
     };
     let backend = rig.start().await;
     let order = backend.order(&name(1));
     let mut errors = Vec::new();
+
     // The interval may end between the suite's last call and davit's.
     for _ in 0..5 {
         let is_throttled = |_| rig.cloud.send_once("listZones", &[]).is_err();
@@ -100,6 +108,7 @@ async fn a_throttled_call_is_repeated_when_the_cloud_allows() {
             (0..limit * 10).any(is_throttled),
             "the limit is not reached"
         );
+
         errors.extend(
             backend
                 .exists("11111111-2222-4333-8444-555555555555")
@@ -111,8 +120,10 @@ async fn a_throttled_call_is_repeated_when_the_cloud_allows() {
         }
     }
     assert_eq!(errors[0].class, Class::Throttled, "{errors:?}");
+
     let machine = persist(|| backend.create(&order)).await.unwrap();
     assert_eq!(rig.cloud.count(DEPLOY), 1);
+
     let machine = persist(|| backend.finish_in_time(&machine)).await.unwrap();
     persist(|| backend.delete(&machine, &Unfenced))
         .await
@@ -137,6 +148,7 @@ async fn a_wrong_key_and_an_expired_signature_are_denied() {
         epoch: jiff::Timestamp::now() - Duration::from_mins(11),
         start: tokio::time::Instant::now(),
     };
+
     for backend in [wrong_key, rig.connect()] {
         let error = backend.resolve(None).await.unwrap_err();
         assert_eq!(error.class, Class::Denied, "{error}");
