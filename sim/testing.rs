@@ -1,4 +1,6 @@
-//! What this crate's own integration tests and benchmarks need. Not an interface.
+//! The internals that this crate's own integration tests and benchmarks need.
+//!
+//! This is not a public interface, and it may change in any release.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,18 +12,18 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
 
 pub use crate::clock::Clock;
+pub use crate::clouds::cloudstack::ini;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
 #[cfg(feature = "fuzz")]
 pub use crate::fuzz::feed_parsers;
 pub use crate::grpc::wire;
-pub use crate::live::{LiveCloud, TARGET};
 use crate::settings::Inputs;
 pub use crate::sim::*;
 pub use crate::transport::{HttpTransport, Transport, Trust};
 
-/// davit with no socket on either side, so that it can run on a paused clock. It reconciles until
-/// the handle is dropped.
+/// Runs davit in this process with no socket on either side, so that it can use a paused clock. It
+/// reconciles until the handle is dropped.
 pub async fn embed(
     config: &Path,
     cloud: Arc<dyn Transport>,
@@ -33,20 +35,22 @@ pub async fn embed(
         connector,
         ..Wiring::real()
     };
-    let engine = Engine::new(Config::load(config, &Inputs::default())?, wiring)?;
+    let config = Config::load(config, &Inputs::default())?;
+    let engine = Engine::new(config, wiring)?;
+
     let reconciler = tokio::spawn(Arc::clone(&engine).run(Default::default()));
-    Ok((
-        crate::grpc::routes(engine).await?,
-        AbortOnDropHandle::new(reconciler),
-    ))
+    let routes = crate::grpc::routes(engine).await?;
+    Ok((routes, AbortOnDropHandle::new(reconciler)))
 }
 
-/// Every metric with its labels. A histogram is there as its `_bucket`.
+/// The label names of every metric. A histogram appears as its `_bucket` series.
 pub fn metric_labels() -> BTreeMap<String, Vec<String>> {
     let all = RefCell::new(BTreeMap::new());
+
     crate::telemetry::each_metric(&|metric| {
-        for (about, family) in metric.desc().into_iter().zip(metric.collect()) {
-            let (mut name, mut labels) = (about.fq_name.clone(), about.variable_labels.clone());
+        for (description, family) in metric.desc().into_iter().zip(metric.collect()) {
+            let mut name = description.fq_name.clone();
+            let mut labels = description.variable_labels.clone();
             if family.get_field_type() == MetricType::HISTOGRAM {
                 name.push_str("_bucket");
                 labels.push("le".to_owned());
@@ -54,6 +58,7 @@ pub fn metric_labels() -> BTreeMap<String, Vec<String>> {
             all.borrow_mut().insert(name, labels);
         }
     });
+
     all.into_inner()
 }
 

@@ -30,17 +30,14 @@ mod transport;
 mod trial;
 mod userdata;
 
-// These are no part of the product, so they live outside `src/`. They belong to this crate so that
-// an installed binary can run its demo without a second package.
+// These modules are not part of the product, so they live outside `src/`. They belong to this crate
+// so that an installed binary can run its demo without a second package.
 #[cfg(feature = "sim")]
 #[path = "../sim/demo/mod.rs"]
 mod demo;
 #[cfg(feature = "fuzz")]
 #[path = "../fuzz/parsers.rs"]
 mod fuzz;
-#[cfg(feature = "sim")]
-#[path = "../sim/live/mod.rs"]
-mod live;
 #[cfg(feature = "sim")]
 #[path = "../sim/clouds/mod.rs"]
 mod sim;
@@ -51,5 +48,9 @@ mod simulation;
 #[doc(hidden)]
 #[path = "../sim/testing.rs"]
 pub mod testing;
+
+// Test code that the unit tests share with the integration tests imports `davit::testing` in both.
+#[cfg(all(test, feature = "sim"))]
+extern crate self as davit;
 
 pub use cli::main;

@@ -1,11 +1,12 @@
-//! The program against the CloudStack in `CLOUDSTACK_SUITE`. Its VMs run nothing: the stand-in
-//! registers a Node for each.
+//! Runs davit under the real autoscaler against the CloudStack in `CLOUDSTACK_SUITE`. Its VMs run
+//! nothing, so the stand-in for the kubelets registers a Node for each.
 
 use anyhow::ensure;
-use davit::testing::{LiveCloud, Served, Simulator, TARGET};
+use davit::testing::{Served, Simulator};
 use serde_json::{Value, json};
 
 use crate::harness::{Pods, World, cloudstack_group, names};
+use crate::live_cloud::{LiveCloud, TARGET};
 use support::{eventually, run};
 
 struct Scene {
@@ -18,9 +19,11 @@ struct Scene {
 impl Scene {
     async fn start(name: &str, has_addresses: bool) -> Self {
         let cloud = Simulator::new(LiveCloud::open());
-        let (world, endpoint) = (World::start(name).await, cloud.serve().await.unwrap());
+        let world = World::start(name).await;
+        let endpoint = cloud.serve().await.unwrap();
         world.write("cloud-config", TARGET.cloud_config(&endpoint.endpoint));
         world.kubelets.follow(&cloud);
+
         let changes = json!({
             "machineType": TARGET.require("test-offering"),
             "location": TARGET.require("test-zone"),
@@ -31,6 +34,7 @@ impl Scene {
         config["cluster"] = "davit-test".into();
         config["kubernetes"] = json!({"deleteNodes": true});
         world.write("davit.yaml", config.to_string());
+
         Self {
             world,
             config,
@@ -40,18 +44,15 @@ impl Scene {
     }
 
     fn run(&self, args: &[&str]) -> String {
-        run(self
-            .world
-            .davit_command()
-            .args(args)
-            .arg("--config=davit.yaml"))
-        .success()
+        let mut command = self.world.davit_command();
+        run(command.args(args).arg("--config=davit.yaml")).success()
     }
 
     /// Three pods that need a Node each.
     fn pods(&self) -> Pods {
         let report: Value = serde_json::from_str(&self.run(&["check", "-ojson"])).unwrap();
         assert_eq!(report["warnings"], json!([]));
+
         let cpu = &report["groups"][0]["members"][0]["resources"]["cpu"]["allocatable"];
         let pods = Pods::for_pool("batch", 3).request("memory", "10Mi");
         pods.request("cpu", cpu.as_str().unwrap())
@@ -62,11 +63,15 @@ impl Scene {
 #[ignore = "needs a cloud in CLOUDSTACK_SUITE, the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_checked_group_grows_to_three_and_returns_to_zero() {
     let scene = Scene::start("live", false).await;
-    let (world, before, pods) = (&scene.world, scene.cloud.inventory(), scene.pods());
-    // Apache's controller manager leaves them, so it is davit that has to remove the Nodes.
+    let world = &scene.world;
+    let before = scene.cloud.inventory();
+    let pods = scene.pods();
+
+    // Apache's controller manager leaves the Nodes of deleted VMs, so davit has to remove them.
     world.kubelets.keep_nodes(true);
     let davit = world.davit_in_cluster(&scene.config).await;
     let _autoscaler = world.autoscaler(&davit, &[]).await;
+
     world.create(&pods).await;
     let nodes = world.wait_until_scheduled(&pods).await;
     assert_eq!(nodes, names(&world.wait_for_size("batch", 3).await));
@@ -81,10 +86,13 @@ async fn a_checked_group_grows_to_three_and_returns_to_zero() {
 #[ignore = "needs a cloud in CLOUDSTACK_SUITE, the autoscaler in CLUSTER_AUTOSCALER_BIN, helm and a control plane"]
 async fn a_scale_up_outlasts_davits_death_and_purge_leaves_the_account_as_it_was() {
     let scene = Scene::start("live-killed", true).await;
-    let (world, cloud) = (&scene.world, &scene.cloud);
-    let (before, addresses, pods) = (cloud.inventory(), cloud.addresses().len(), scene.pods());
+    let Scene { world, cloud, .. } = &scene;
+    let before = cloud.inventory();
+    let addresses = cloud.addresses().len();
+    let pods = scene.pods();
     let mut davit = world.davit_in_cluster(&scene.config).await;
     let autoscaler = world.autoscaler(&davit, &[]).await;
+
     world.create(&pods).await;
     for (command, count) in [("deployVirtualMachine", 3), ("associateIpAddress", 1)] {
         eventually(command, async || {
@@ -94,13 +102,14 @@ async fn a_scale_up_outlasts_davits_death_and_purge_leaves_the_account_as_it_was
         .await;
         davit.restart(world).await;
     }
+
     world.wait_until_scheduled(&pods).await;
     world.wait_for_size("batch", 3).await;
     eventually("each VM to have one address", async || {
         let all = cloud.addresses();
         let ours = all
             .iter()
-            .filter(|it| it["isstaticnat"] == true && it["tags"] != json!([]));
+            .filter(|address| address["isstaticnat"] == true && address["tags"] != json!([]));
         ensure!(
             (all.len(), ours.count()) == (addresses + 3, 3),
             "{}",

@@ -1,6 +1,8 @@
 //! The backend against the CloudStack in `CLOUDSTACK_SUITE`, in real time.
 
 mod addresses;
+#[path = "../../../../../tests/cloudstack/live_cloud/mod.rs"]
+mod live_cloud;
 mod machines;
 mod refusals;
 
@@ -9,8 +11,8 @@ use serde_json::{Value, json};
 use super::{DEPLOY, DESTROY, ENDPOINT, launch, name, tags};
 use crate::backend::contract::{self, CLUSTER, Fixture, GROUP, Started};
 use crate::clock::Clock;
-use crate::live::{LiveCloud, TARGET, text};
 use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use live_cloud::{LiveCloud, TARGET, text};
 
 struct Live;
 

@@ -1,17 +1,18 @@
-//! The suite's own calls. They share no code with davit's client.
+//! The calls with which the suite sets up and inspects the cloud. They share no code with davit's
+//! client, so that a mistake there is not mirrored here.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use bytes::Bytes;
+use davit::testing::Api;
+use davit::testing::cloudstack::params::Pairs;
+use davit::testing::cloudstack::signature;
 use http::header::CONTENT_TYPE;
 use http::{Request, Response};
 use serde_json::Value;
 
 use super::{LiveCloud, TARGET};
-use crate::sim::Api;
-use crate::sim::cloudstack::params::Pairs;
-use crate::sim::cloudstack::signature;
 
 const PAUSE: Duration = Duration::from_millis(250);
 const PAGE_SIZE: usize = 100;
@@ -19,15 +20,15 @@ const USER: [&str; 2] = ["api-key", "secret-key"];
 const ADMIN: [&str; 2] = ["test-admin-api-key", "test-admin-secret-key"];
 
 /// The body of the reply, or that of the refusal.
-type Reply = Result<Value, Value>;
+pub type Reply = Result<Value, Value>;
 
 impl LiveCloud {
-    /// Follows the job, if there is one.
+    /// Sends a command, and follows its job if it has one.
     pub fn call(&self, command: &str, params: &[(&str, &str)]) -> Reply {
         self.outcome(self.send(command, params)?)
     }
 
-    /// Waits while the account is throttled.
+    /// Sends a command, and repeats it while the account is throttled.
     pub fn send(&self, command: &str, params: &[(&str, &str)]) -> Reply {
         loop {
             match self.send_once(command, params) {
@@ -45,6 +46,7 @@ impl LiveCloud {
         self.exchange(USER, command, params)
     }
 
+    /// Follows the job of a reply, if it has one.
     pub fn outcome(&self, reply: Value) -> Reply {
         let Some(id) = reply["jobid"].as_str() else {
             return Ok(reply);
@@ -61,13 +63,15 @@ impl LiveCloud {
 
     /// The rows of all pages.
     pub fn list(&self, command: &str, params: &[(&str, &str)]) -> Vec<Value> {
-        let (mut rows, size) = (Vec::new(), PAGE_SIZE.to_string());
+        let size = PAGE_SIZE.to_string();
+
+        let mut rows = Vec::new();
         for number in 1.. {
             let paging = [("page", &*number.to_string()), ("pagesize", &size)];
             let page = self.send(command, &[params, &paging].concat()).unwrap();
             let found = page.as_object().unwrap().values().find_map(Value::as_array);
             rows.extend(found.into_iter().flatten().cloned());
-            if found.is_none_or(|it| it.len() < PAGE_SIZE) {
+            if found.is_none_or(|found| found.len() < PAGE_SIZE) {
                 break;
             }
         }
@@ -81,42 +85,49 @@ impl LiveCloud {
     fn exchange(&self, keys: [&str; 2], command: &str, mut params: Pairs) -> Reply {
         let [api_key, secret_key] = keys.map(|key| TARGET.require(key));
         let expires = jiff::Timestamp::now() + Duration::from_secs(600);
+        let expires = expires.strftime("%Y-%m-%dT%H:%M:%S+0000").to_string();
+
         params.extend(pairs(&[
             ("command", command),
             ("response", "json"),
             ("apikey", api_key),
             ("signatureversion", "3"),
-            (
-                "expires",
-                &expires.strftime("%Y-%m-%dT%H:%M:%S+0000").to_string(),
-            ),
+            ("expires", &expires),
         ]));
         params.insert("signature".into(), signature::expected(&params, secret_key));
+
         let mut form = form_urlencoded::Serializer::new(String::new());
         let request = Request::post(Self::BASE_PATH)
             .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
             .body(form.extend_pairs(&params).finish().into());
         let response = self.answer(&request.unwrap());
-        match response.status().is_success() {
-            true => Ok(body_of(&response)),
-            false => Err(body_of(&response)),
+
+        let body = body_of(&response);
+        if response.status().is_success() {
+            Ok(body)
+        } else {
+            Err(body)
         }
     }
 }
 
 pub(super) fn pairs(params: &[(&str, &str)]) -> Pairs {
-    let owned = params.iter().map(|(k, v)| (k.to_string(), v.to_string()));
+    let owned = params
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_string()));
     owned.collect()
 }
 
 /// The one value in the envelope.
 pub(super) fn body_of(response: &Response<Bytes>) -> Value {
     let envelope: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    let body = envelope.as_object().and_then(|it| it.values().next());
+    let body = envelope
+        .as_object()
+        .and_then(|object| object.values().next());
     body.cloned().unwrap_or_default()
 }
 
-/// Empty for a field that is absent.
+/// The field's text, which is empty if the field is absent.
 pub fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }

@@ -1,5 +1,8 @@
-//! Any CloudStack behind the interface of the simulated clouds, for the suite that an operator can
-//! run against their own. It notes what passes through it, and removes that when it is dropped.
+//! Puts a real CloudStack behind the interface of the simulated clouds, for the suite that
+//! `tests/cloudstack/run` starts. It records what the tests create, and removes that when dropped.
+//!
+//! The suite has one part in the backend's unit tests and one in the end-to-end tests. Both include
+//! this module by its path.
 
 mod calls;
 mod target;
@@ -8,53 +11,67 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use davit::testing::cloudstack::params::{Pairs, decode};
+use davit::testing::{Api, SimMachine};
 use http::{Request, Response};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::sim::cloudstack::params::{Pairs, decode};
-use crate::sim::{Api, SimMachine};
 pub use calls::text;
-use calls::{body_of, pairs};
+use calls::{Reply, body_of, pairs};
 pub use target::TARGET;
 use target::{Server, block_on};
 
-/// The tests share names and quotas.
+/// On a real cloud the tests share names and quotas, so they take turns.
 static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 pub struct LiveCloud {
     server: Server,
-    made: Mutex<Made>,
+    changes: Mutex<Changes>,
     _turn: Option<tokio::sync::MutexGuard<'static, ()>>,
 }
 
+/// What the test has done to the cloud, all of which is undone at its end.
 #[derive(Default)]
-struct Made {
-    /// By id, with their user data once that has been read.
+struct Changes {
+    /// The VMs by id, each with its user data once that has been read.
     vms: BTreeMap<String, Option<Vec<u8>>>,
     addresses: BTreeSet<String>,
-    /// The admin's calls that put settings back.
+    /// The admin calls that restore the settings.
     undo: Vec<(&'static str, Pairs)>,
 }
 
 impl LiveCloud {
     pub fn open() -> Self {
+        let turn = if TARGET.is_simulated {
+            None
+        } else {
+            Some(block_on(ONE_AT_A_TIME.lock()))
+        };
+
         Self {
-            _turn: (!TARGET.is_simulated).then(|| block_on(ONE_AT_A_TIME.lock())),
             server: TARGET.server(),
-            made: Mutex::default(),
+            changes: Mutex::default(),
+            _turn: turn,
         }
     }
 
-    /// The id of what the setting `key` names, among the rows of `command`.
+    /// The id of the resource that the setting `key` names, among the rows that `command` lists.
     pub fn id_of(&self, command: &str, key: &str) -> String {
-        let (wanted, mut params) = (TARGET.require(key), Vec::new());
+        let wanted = TARGET.require(key);
+        let mut params = Vec::new();
         if command == "listTemplates" {
             params.push(("templatefilter", "executable"));
         }
+
         let rows = self.list(command, &params);
-        let found = (rows.iter()).find(|it| it["name"] == wanted || it["id"] == wanted);
-        text(&found.unwrap_or_else(|| panic!("{key}: the cloud has no {wanted:?}"))["id"])
+        let Some(row) = rows
+            .iter()
+            .find(|row| row["name"] == wanted || row["id"] == wanted)
+        else {
+            panic!("{key}: the cloud has no {wanted:?}");
+        };
+        text(&row["id"])
     }
 
     /// The parameters of a deploy with the usual zone, offering, template and network.
@@ -84,27 +101,31 @@ impl LiveCloud {
         let fields = ["name", "ipaddress", "state", "isstaticnat", "tags"];
         let rows = [self.vms(), self.addresses()].concat();
         let line = |row: &Value| fields.map(|field| row[field].to_string()).join(" ") + "\n";
-        BTreeSet::from_iter(rows.iter().map(line))
-            .into_iter()
-            .collect()
+
+        let sorted_lines: BTreeSet<String> = rows.iter().map(line).collect();
+        sorted_lines.into_iter().collect()
     }
 
     /// Sets a limit of the account or project until the end of the test.
     pub fn limit(&self, resource_type: &str, max: i64) {
         let mut params = pairs(&[("resourcetype", resource_type)]);
-        // An ordinary user is shown the account's limits, whatever project is named.
+
+        // An ordinary user sees the account's limits whatever project is named, so it takes the admin
+        // to read those of a project.
         let own = match TARGET.get("project-id") {
             Some(project) => {
                 params.insert("projectid".to_owned(), project.to_owned());
                 self.as_admin("listResourceLimits", params.clone())["resourcelimit"][0].take()
             }
             None => {
-                let own =
-                    (self.list("listResourceLimits", &[("resourcetype", resource_type)])).remove(0);
+                let mut limits =
+                    self.list("listResourceLimits", &[("resourcetype", resource_type)]);
+                let own = limits.remove(0);
                 params.extend(["account", "domainid"].map(|key| (key.to_owned(), text(&own[key]))));
                 own
             }
         };
+
         let change = [own["max"].to_string(), max.to_string()];
         self.change("updateResourceLimit", params, "max", change);
     }
@@ -118,61 +139,108 @@ impl LiveCloud {
         self.change("updateConfiguration", params, "value", [old, new]);
     }
 
+    /// Changes the parameter `key` from the first of `values` to the second, and records the way back.
     fn change(&self, command: &'static str, params: Pairs, key: &str, values: [String; 2]) {
         let [old, new] = values.map(|value| {
             let mut params = params.clone();
             params.insert(key.to_owned(), value);
             params
         });
-        self.made.lock().undo.push((command, old));
+        self.changes.lock().undo.push((command, old));
         self.as_admin(command, new);
     }
 
-    fn note(&self, sent: &Pairs, reply: &Value) {
+    /// Records the VM or address that a call has created.
+    fn record(&self, sent: &Pairs, reply: &Value) {
         match sent.get("command").map(String::as_str) {
             Some("deployVirtualMachine") => {
-                // A refusal can leave a VM too.
-                let ids = match reply["id"].as_str() {
-                    Some(id) => vec![id.to_owned()],
-                    None if reply["errorcode"] == 530 => {
-                        let mut vms = self.vms();
-                        vms.retain(|it| it["name"] == sent["name"] && it["state"] == "Error");
-                        vms.iter().map(|it| text(&it["id"])).collect()
-                    }
-                    None => Vec::new(),
-                };
-                self.made
-                    .lock()
-                    .vms
-                    .extend(ids.into_iter().map(|id| (id, None)));
+                for id in self.deployed_ids(sent, reply) {
+                    self.changes.lock().vms.insert(id, None);
+                }
             }
             Some("associateIpAddress" | "reserveIpAddress") => {
-                let id = reply["id"].as_str().or(reply["ipaddress"]["id"].as_str());
-                self.made.lock().addresses.extend(id.map(str::to_owned));
+                if let Some(id) = reply["id"].as_str().or(reply["ipaddress"]["id"].as_str()) {
+                    self.changes.lock().addresses.insert(id.to_owned());
+                }
             }
             _ => {}
         }
     }
 
+    fn deployed_ids(&self, sent: &Pairs, reply: &Value) -> Vec<String> {
+        if let Some(id) = reply["id"].as_str() {
+            return vec![id.to_owned()];
+        }
+        if reply["errorcode"] != 530 {
+            return Vec::new();
+        }
+
+        // A deploy that is refused with an internal error can leave a VM too.
+        let mut vms = self.vms();
+        vms.retain(|vm| vm["name"] == sent["name"] && vm["state"] == "Error");
+        vms.iter().map(|vm| text(&vm["id"])).collect()
+    }
+
     fn user_data(&self, id: &str) -> Vec<u8> {
-        if let Some(Some(known)) = self.made.lock().vms.get(id) {
+        if let Some(Some(known)) = self.changes.lock().vms.get(id) {
             return known.clone();
         }
-        // It may have been deleted since it was listed.
+
+        // The call fails if the VM has been deleted since it was listed.
         let reply = self.call("getVirtualMachineUserData", &[("virtualmachineid", id)]);
         let encoded = text(&reply.unwrap_or_default()["virtualmachineuserdata"]["userdata"]);
         let bytes = BASE64_STANDARD.decode(encoded).unwrap();
-        self.made
-            .lock()
-            .vms
-            .insert(id.to_owned(), Some(bytes.clone()));
+
+        let mut changes = self.changes.lock();
+        changes.vms.insert(id.to_owned(), Some(bytes.clone()));
         bytes
     }
 
-    fn made_vms(&self) -> Vec<Value> {
+    fn created_vms(&self) -> Vec<Value> {
         let mut vms = self.vms();
-        vms.retain(|it| self.made.lock().vms.contains_key(&text(&it["id"])));
+        vms.retain(|vm| self.changes.lock().vms.contains_key(&text(&vm["id"])));
         vms
+    }
+
+    /// Returns the refusals.
+    fn destroy_created_vms(&self) -> Vec<Value> {
+        let mut refusals = Vec::new();
+        for batch in self.created_vms().chunks(20) {
+            // All destroys of a batch are sent before the first is awaited.
+            let replies: Vec<Reply> = batch.iter().map(|vm| self.send_destroy(vm)).collect();
+            for reply in replies {
+                refusals.extend(reply.and_then(|accepted| self.outcome(accepted)).err());
+            }
+        }
+        refusals
+    }
+
+    fn send_destroy(&self, vm: &Value) -> Reply {
+        let id = text(&vm["id"]);
+        if vm["deleteprotection"] == true {
+            let params = [("id", &*id), ("deleteprotection", "false")];
+            self.call("updateVirtualMachine", &params)?;
+        }
+        self.send("destroyVirtualMachine", &[("id", &id), ("expunge", "true")])
+    }
+
+    /// Returns the refusals.
+    fn release_created_addresses(&self) -> Vec<Value> {
+        let mut refusals = Vec::new();
+        for address in self.addresses() {
+            let id = text(&address["id"]);
+            if !self.changes.lock().addresses.contains(&id) {
+                continue;
+            }
+
+            let command = if address["state"] == "Reserved" {
+                "releaseIpAddress"
+            } else {
+                "disassociateIpAddress"
+            };
+            refusals.extend(self.call(command, &[("id", &id)]).err());
+        }
+        refusals
     }
 }
 
@@ -185,11 +253,11 @@ impl Api for LiveCloud {
 
     fn answer(&self, request: &Request<Bytes>) -> Response<Bytes> {
         let response = self.server.answer(request);
-        self.note(&decode(request), &body_of(&response));
+        self.record(&decode(request), &body_of(&response));
         response
     }
 
-    /// Only those that were made through this.
+    /// Lists only the VMs that the test has created.
     fn machines(&self) -> Vec<SimMachine> {
         let machine = |vm: Value| SimMachine {
             id: text(&vm["id"]),
@@ -207,42 +275,20 @@ impl Api for LiveCloud {
             marks: serde_json::from_value(vm["details"].clone()).unwrap_or_default(),
             user_data: self.user_data(&text(&vm["id"])),
         };
-        self.made_vms().into_iter().map(machine).collect()
+
+        self.created_vms().into_iter().map(machine).collect()
     }
 }
 
 impl Drop for LiveCloud {
     fn drop(&mut self) {
-        let undo = std::mem::take(&mut self.made.lock().undo);
+        let undo = std::mem::take(&mut self.changes.lock().undo);
         for (command, params) in undo.into_iter().rev() {
             self.as_admin(command, params);
         }
-        let destroy = |vm: &Value| {
-            let id = text(&vm["id"]);
-            if vm["deleteprotection"] == true {
-                self.call(
-                    "updateVirtualMachine",
-                    &[("id", &id), ("deleteprotection", "false")],
-                )?;
-            }
-            self.send("destroyVirtualMachine", &[("id", &id), ("expunge", "true")])
-        };
-        let vms = self.made_vms();
-        let jobs = vms
-            .chunks(20)
-            .flat_map(|some| Vec::from_iter(some.iter().map(destroy)));
-        let mut outcomes = Vec::from_iter(jobs.map(|job| self.outcome(job?)));
-        for address in self.addresses() {
-            let id = text(&address["id"]);
-            let command = match address["state"] == "Reserved" {
-                true => "releaseIpAddress",
-                false => "disassociateIpAddress",
-            };
-            if self.made.lock().addresses.contains(&id) {
-                outcomes.push(self.call(command, &[("id", &id)]));
-            }
-        }
-        let failures = Vec::from_iter(outcomes.into_iter().filter_map(Result::err));
+
+        let mut failures = self.destroy_created_vms();
+        failures.extend(self.release_created_addresses());
         if !failures.is_empty() {
             eprintln!("LEFT IN THE CLOUD, since these removals failed: {failures:?}");
             assert!(std::thread::panicking(), "the clean-up is not complete");

@@ -1,20 +1,16 @@
-//! The cloud that the suite is pointed at, and the way to it.
+//! Reads from `CLOUDSTACK_SUITE` which cloud the suite runs against, and connects to that cloud.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
-use tokio::runtime::Runtime;
-
-use crate::clock::Clock;
-use crate::clouds::cloudstack::ini;
-use crate::sim::Api;
-use crate::sim::cloudstack::{
+use davit::testing::cloudstack::{
     API_KEY, CloudStack, Network, NewCluster, SECRET_KEY, TEMPLATE, Throttle, cloud_config,
 };
-use crate::transport::{HttpTransport, Transport, Trust};
+use davit::testing::{Api, Clock, HttpTransport, Transport, Trust, ini};
+use http::{Request, Response};
+use tokio::runtime::Runtime;
 
 const VARIABLE: &str = "CLOUDSTACK_SUITE";
 const PROJECT: &str = "team";
@@ -40,16 +36,18 @@ impl Target {
                  file, `simulator` or `simulator-project`; see docs/cloudstack.md"
             );
         };
+
         let text = match &*value {
             "simulator" => simulator_settings(),
             "simulator-project" => {
                 let id = CloudStack::new(Clock::System).add_project(PROJECT);
                 format!("{}project-id = {id}\n", simulator_settings())
             }
-            path => std::fs::read_to_string(path).unwrap_or_else(|it| panic!("{path}: {it}")),
+            path => std::fs::read_to_string(path).unwrap_or_else(|error| panic!("{path}: {error}")),
         };
+
         Self {
-            settings: ini::parse(&text).unwrap_or_else(|fault| panic!("{value}: {fault}")),
+            settings: ini::parse(&text).unwrap_or_else(|error| panic!("{value}: {error}")),
             is_simulated: matches!(&*value, "simulator" | "simulator-project"),
         }
     }
@@ -59,10 +57,11 @@ impl Target {
     }
 
     pub fn require(&self, key: &str) -> &str {
-        (self.get(key)).unwrap_or_else(|| panic!("the file in {VARIABLE} needs `{key}`"))
+        self.get(key)
+            .unwrap_or_else(|| panic!("the file in {VARIABLE} needs `{key}`"))
     }
 
-    /// For a key without which the calling test is left out.
+    /// Reads a key without which the calling test is skipped, and says so if the key is absent.
     pub fn optional(&self, key: &str) -> Option<&str> {
         let value = self.get(key);
         if value.is_none() {
@@ -73,21 +72,21 @@ impl Target {
 
     /// The file for a davit that reaches the cloud through `endpoint`.
     pub fn cloud_config(&self, endpoint: &str) -> String {
-        let line = |key| Some(format!("{key} = {:?}\n", self.get(key)?));
-        let lines = ["api-key", "secret-key", "project-id"]
-            .into_iter()
-            .filter_map(line);
-        format!(
-            "[Global]\napi-url = {endpoint}\n{}",
-            String::from_iter(lines)
-        )
+        let mut file = format!("[Global]\napi-url = {endpoint}\n");
+        for key in ["api-key", "secret-key", "project-id"] {
+            if let Some(value) = self.get(key) {
+                file += &format!("{key} = {value:?}\n");
+            }
+        }
+        file
     }
 
-    /// A simulator is new each time.
+    /// Connects to the cloud. If that is a simulator, each call makes a new one.
     pub(super) fn server(&self) -> Server {
         if self.is_simulated {
             return Server::Simulated(Box::new(simulator(self.get("project-id").is_some())));
         }
+
         let trust = match self.get("ssl-no-verify").and_then(ini::boolean) {
             Some(true) => Trust::Anything,
             _ => Trust::System,
@@ -103,10 +102,12 @@ impl Server {
             Self::Simulated(cloud) => return cloud.answer(request),
             Self::Real(transport) => transport,
         };
+
         let mut request = request.clone();
         *request.uri_mut() = TARGET.require("api-url").parse().unwrap();
         request.headers_mut().remove(http::header::HOST);
         let mut response = block_on(transport.send(request)).expect("the cloud answers");
+
         // A large reply comes in chunks, and is passed on whole.
         response
             .headers_mut()
@@ -138,6 +139,7 @@ fn simulator(in_project: bool) -> CloudStack {
         capacity: 2,
         ..Network::new("small", "zone-1")
     });
+
     if in_project {
         cloud.add_project(PROJECT);
         cloud.hand_over_to_project(PROJECT);
@@ -147,11 +149,14 @@ fn simulator(in_project: bool) -> CloudStack {
         ..NewCluster::new("cks", 2)
     });
     cloud.set_sold_out("Large Instance", "zone-1", true);
-    cloud.configure(|it| {
-        (it.boot_time, it.failure_time) = (Duration::from_secs(1), Duration::from_millis(400));
-        (it.job_delay, it.stop_time) = (Duration::from_millis(50), Duration::from_millis(100));
-        it.may_expunge = true;
-        it.throttle = Some(Throttle {
+
+    cloud.configure(|settings| {
+        settings.boot_time = Duration::from_secs(1);
+        settings.failure_time = Duration::from_millis(400);
+        settings.job_delay = Duration::from_millis(50);
+        settings.stop_time = Duration::from_millis(100);
+        settings.may_expunge = true;
+        settings.throttle = Some(Throttle {
             calls: 400,
             interval: Duration::from_secs(2),
         });
