@@ -3,6 +3,8 @@
 //! davit is a program, not a library: see `docs/architecture.md` for a map of the modules.
 
 mod backend;
+mod catalogue;
+mod check;
 mod cli;
 mod clock;
 mod clouds;
@@ -12,9 +14,11 @@ mod expander;
 mod explain;
 mod fleet;
 mod grpc;
+mod init;
 mod kubernetes;
 mod migrate;
 mod model;
+mod prompt;
 mod purchase;
 mod purge;
 mod redact;

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// Each module with those that it may import, all of which stand below it.
-const LAYERS: [(&str, &str); 27] = [
+/// The layers from the top down, each with the modules that it may import.
+const LAYERS: &[(&str, &str)] = &[
     (
         "cli",
-        "demo server migrate purge setup trial explain status kubernetes engine config fleet scheduling backend settings transport stdout model",
+        "demo server migrate check init purge trial catalogue explain status kubernetes engine config fleet scheduling backend settings transport prompt stdout model",
     ),
     (
         "demo",
@@ -19,10 +19,19 @@ const LAYERS: [(&str, &str); 27] = [
         "telemetry expander grpc status kubernetes engine config fleet scheduling settings",
     ),
     ("migrate", "config settings transport model"),
+    (
+        "check",
+        "setup status kubernetes engine config backend settings model",
+    ),
+    (
+        "init",
+        "catalogue setup status kubernetes engine config backend settings prompt model",
+    ),
     ("purge", "engine config backend model"),
+    ("trial", "kubernetes engine backend model"),
+    ("catalogue", "status engine config backend model"),
     ("explain", "status fleet replace scheduling model"),
     ("setup", "kubernetes backend model"),
-    ("trial", "kubernetes engine backend model"),
     (
         "telemetry",
         "grpc status engine fleet replace backend transport clock model",
@@ -55,54 +64,79 @@ const LAYERS: [(&str, &str); 27] = [
     ("redact", ""),
     ("model", ""),
 ];
-const LEAVES: [&str; 2] = ["clock", "stdout"];
+/// Modules that import nothing, and so are below every layer.
+const LEAVES: [&str; 3] = ["clock", "prompt", "stdout"];
+/// Files and folders with these names are not production code.
+const TEST_CODE: [&str; 3] = ["tests", "contract", "fake"];
+
+fn module_name(path: &Path) -> &str {
+    path.file_stem().unwrap().to_str().unwrap()
+}
+
+/// Every top-level module, with its file or folder.
+fn modules() -> Vec<(String, PathBuf)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut modules = vec![
+        ("demo".to_owned(), root.join("sim/demo")),
+        ("sim".to_owned(), root.join("sim/clouds")),
+    ];
+
+    for entry in fs::read_dir(root.join("src")).unwrap() {
+        let path = entry.unwrap().path();
+        modules.push((module_name(&path).to_owned(), path));
+    }
+    modules
+}
 
 /// The modules that the production code under a path names after `crate::`.
 fn imports(path: &Path) -> BTreeSet<String> {
-    let name = path.file_stem().unwrap().to_str().unwrap();
-    if ["tests", "contract", "fake"].contains(&name) {
+    if TEST_CODE.contains(&module_name(path)) {
         return BTreeSet::new();
     }
     if path.is_dir() {
         let entries = fs::read_dir(path).unwrap();
         return entries
-            .flat_map(|it| imports(&it.unwrap().path()))
+            .flat_map(|entry| imports(&entry.unwrap().path()))
             .collect();
     }
+
     let text = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-    let code = text.split("\nmod tests {").next().unwrap().lines();
-    let code = code.filter(|line| !line.trim_start().starts_with("//"));
-    let paths = code.flat_map(|line| line.split("crate::").skip(1));
-    let module = |rest: &str| {
-        rest.split([':', ';', ' ', ',', ')'])
-            .next()
-            .unwrap()
-            .to_owned()
-    };
-    paths.map(module).collect()
+    let production_code = text.split("\nmod tests {").next().unwrap();
+
+    let mut modules = BTreeSet::new();
+    for line in production_code.lines() {
+        if line.trim_start().starts_with("//") {
+            continue;
+        }
+        for rest in line.split("crate::").skip(1) {
+            let module = rest.split([':', ';', ' ', ',', ')']).next().unwrap();
+            modules.insert(module.to_owned());
+        }
+    }
+    modules
+}
+
+/// How far down in [`LAYERS`] a module is.
+fn depth(module: &str) -> Option<usize> {
+    LAYERS.iter().position(|(layer, _)| *layer == module)
 }
 
 #[test]
 fn every_module_imports_only_from_below() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut paths = vec![
-        ("demo".to_owned(), root.join("sim/demo")),
-        ("sim".to_owned(), root.join("sim/clouds")),
-    ];
-    for entry in fs::read_dir(root.join("src")).unwrap() {
-        let path = entry.unwrap().path();
-        paths.push((path.file_stem().unwrap().to_str().unwrap().to_owned(), path));
-    }
-    let rank = |name: &str| LAYERS.iter().position(|(layer, _)| *layer == name);
-    for (module, path) in paths {
-        let allowed = rank(&module).map_or("", |at| LAYERS[at].1);
-        for import in imports(&path).iter().filter(|it| **it != module) {
+    for (module, path) in modules() {
+        let allowed = depth(&module).map_or("", |index| LAYERS[index].1);
+
+        for import in imports(&path) {
+            if import == module {
+                continue;
+            }
+
             assert!(
-                allowed.split(' ').any(|it| it == import),
+                allowed.split(' ').any(|name| name == import),
                 "{module} must not import {import}"
             );
             assert!(
-                LEAVES.contains(&&**import) || rank(import) > rank(&module),
+                LEAVES.contains(&import.as_str()) || depth(&import) > depth(&module),
                 "{import} is not below {module}"
             );
         }

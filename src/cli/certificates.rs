@@ -1,33 +1,34 @@
-//! `davit certificates`.
+//! `davit certificates` keeps the certificates for mutual TLS in two Secrets, and writes davit's own
+//! to a directory.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::cluster::ClusterFlags;
+use super::cluster::{ClusterFlags, parse_namespace};
 use crate::kubernetes::CertificateRequest;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The namespace of the two Secrets, which have to exist
-    #[arg(long, short, value_parser = super::priorities::namespace)]
+    /// The namespace of the two Secrets. Both must already exist
+    #[arg(long, short, value_parser = parse_namespace)]
     namespace: String,
-    /// The Secret for davit's certificate
+    /// The Secret that holds davit's server certificate
     #[arg(long, value_name = "NAME")]
     server_secret: String,
-    /// The Secret for the autoscaler's
+    /// The Secret that holds the autoscaler's client certificate
     #[arg(long, value_name = "NAME")]
     client_secret: String,
-    /// The name at which the autoscaler calls davit
+    /// The host name at which the autoscaler calls davit
     #[arg(long, value_name = "NAME")]
     host: String,
-    /// The lifetime of new certificates
+    /// How many days a new certificate is valid
     #[arg(long, default_value_t = 3650, value_parser = clap::value_parser!(u32).range(1..=36_500))]
     days: u32,
-    /// Where to write davit's tls.crt, tls.key and ca.crt
+    /// The directory to write davit's tls.crt, tls.key and ca.crt to
     #[arg(long, value_name = "DIRECTORY")]
     output: PathBuf,
     #[command(flatten)]
@@ -35,9 +36,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let connection = args.cluster.connect().await?;
     let connection =
-        connection.context("there is no cluster; run this in a pod, or give --kubeconfig")?;
+        args.cluster.connect().await?.context(
+            "there is no cluster to connect to; run this in a pod, or pass --kubeconfig",
+        )?;
 
     let request = CertificateRequest {
         namespace: &args.namespace,
@@ -46,17 +48,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         host: &args.host,
         days: args.days,
     };
-    for (name, content) in connection.keep_certificates(&request).await? {
+    let files = connection.keep_certificates(&request).await?;
+
+    for (name, content) in files {
         let path = args.output.join(name);
-        let mut options = fs::File::options();
-        let file = options
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(&path);
-        let written = file.and_then(|mut file| file.write_all(&content));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        write_private_file(&path, &content)
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
+}
+
+fn write_private_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = fs::File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)?;
+    file.write_all(content)
 }

@@ -1,4 +1,4 @@
-//! The flags by which a command finds the cluster.
+//! The flags that choose a Kubernetes cluster or a namespace in it.
 
 use std::path::PathBuf;
 
@@ -7,27 +7,40 @@ use crate::kubernetes::Connection;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
-    /// The kubeconfig [default: KUBECONFIG, or ~/.kube/config]
+    /// The kubeconfig file to use [default: KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// A context in it [default: the current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    /// Use no cluster, even if there is a kubeconfig
+    /// Do not connect to a cluster, even if there is a kubeconfig
     #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
     no_cluster: bool,
 }
 
 impl ClusterFlags {
-    /// Whether the person has said which cluster is meant.
-    pub fn names_one(&self) -> bool {
+    /// Whether the user has chosen a cluster with a flag.
+    pub fn is_explicit(&self) -> bool {
         self.kubeconfig.is_some() || self.context.is_some()
     }
 
+    /// Returns `None` if there is no cluster to connect to, or with `--no-cluster`.
     pub async fn connect(&self) -> anyhow::Result<Option<Connection>> {
         if self.no_cluster {
             return Ok(None);
         }
         Connection::open(self.kubeconfig.clone(), self.context.clone()).await
     }
+}
+
+pub fn parse_namespace(name: &str) -> Result<String, &'static str> {
+    let is_allowed = |character| matches!(character, 'a'..='z' | '0'..='9' | '-');
+    let is_valid = (1..=63).contains(&name.len())
+        && name.chars().all(is_allowed)
+        && name.trim_matches('-') == name;
+
+    if !is_valid {
+        return Err("a namespace has up to 63 lower-case letters, digits and inner hyphens");
+    }
+    Ok(name.to_owned())
 }

@@ -1,34 +1,34 @@
-//! `davit pause`, `davit resume` and `davit reserve`.
+//! `davit pause`, `davit resume` and `davit reserve` change the controls in davit's ConfigMap.
 //!
-//! They need only the kubeconfig. Where a running davit can be reached, they also check the group's
-//! name with it first, and wait until it has seen the change.
+//! They need only a kubeconfig. If a running davit can be reached, they also check the group's name
+//! with it first, and wait until it has seen the change.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::output::{Outcome, Output};
-use super::running::Whereabouts;
+use super::running::DavitLocator;
 use crate::config::parse_duration;
 use crate::kubernetes::Connection;
 use crate::model::{Controls, Pause, Reservation, names, nearest};
 use crate::status::words::{count, moment};
 use crate::status::{GroupReport, Status, printable};
 
-const CONFIRMATION_WAIT: Duration = Duration::from_secs(20);
-const POLL_EVERY: Duration = Duration::from_millis(250);
+const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
-    /// [default: all groups]
-    #[arg(value_parser = group_name)]
+    /// The group to pause [default: all groups]
+    #[arg(value_parser = parse_group_name)]
     group: Option<String>,
-    /// How long it lasts, such as 2h [default: until `davit resume`]
-    #[arg(long = "for", value_name = "DURATION", value_parser = length)]
+    /// How long the pause lasts, such as 2h [default: until `davit resume`]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_length)]
     length: Option<Duration>,
     #[command(flatten)]
     common: Common,
@@ -36,8 +36,8 @@ pub struct PauseArgs {
 
 #[derive(clap::Args)]
 pub struct ResumeArgs {
-    /// [default: end every pause]
-    #[arg(value_parser = group_name)]
+    /// The group to resume [default: all groups]
+    #[arg(value_parser = parse_group_name)]
     group: Option<String>,
     #[command(flatten)]
     common: Common,
@@ -45,13 +45,14 @@ pub struct ResumeArgs {
 
 #[derive(clap::Args)]
 pub struct ReserveArgs {
-    #[arg(value_parser = group_name)]
+    /// The group whose minimum size to raise
+    #[arg(value_parser = parse_group_name)]
     group: String,
-    /// The fewest machines that the group is to have
+    /// The minimum number of machines while the reservation lasts
     #[arg(long, value_name = "MACHINES", required_unless_present = "cancel")]
     min_size: Option<u32>,
-    /// How long it lasts, such as 3h
-    #[arg(long = "for", value_name = "DURATION", value_parser = length)]
+    /// How long the reservation lasts, such as 3h
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_length)]
     #[arg(required_unless_present = "cancel")]
     length: Option<Duration>,
     /// End the group's reservation now
@@ -66,39 +67,52 @@ struct Common {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    davit: Whereabouts,
+    davit: DavitLocator,
 }
 
-/// Its JSON form is a promise: add to it, never rename.
+/// What a command has changed. Scripts read its JSON form, so never rename or remove a field.
 #[derive(Default, Serialize)]
 struct Receipt {
     namespace: String,
-    /// `None` stands for all.
+    /// `None` stands for all groups.
     group: Option<String>,
     pause: Option<Pause>,
     reservation: Option<Reservation>,
-    /// A running davit has seen the change.
+    /// Whether a running davit has seen the change.
     confirmed: bool,
     message: String,
 }
 
-/// The cluster whose controls are being changed.
+/// The connection to the cluster whose controls are being changed.
 struct Session<'a> {
     common: &'a Common,
     cluster: Connection,
     namespace: String,
-    /// Of the running davit, or why that cannot be reached.
+    /// The status of the running davit, or the reason why it cannot be reached.
     status: anyhow::Result<Status>,
 }
 
+/// New values for keys of the ConfigMap. `None` deletes the key.
 type Changes = BTreeMap<String, Option<String>>;
+
+/// Why a running davit has not seen a change.
+#[derive(Debug, thiserror::Error)]
+enum Unconfirmed {
+    /// davit lacks an RBAC permission, and has explained which.
+    #[error("{0}")]
+    Forbidden(String),
+    #[error(
+        "check that it runs in the namespace {namespace}, and that `kubernetes.controls` is not off"
+    )]
+    TimedOut { namespace: String },
+}
 
 pub async fn pause(args: PauseArgs) -> anyhow::Result<Outcome> {
     let session = Session::open(&args.common).await?;
     let group = args.group.as_deref();
     session.check_group(group)?;
 
-    let now = now();
+    let now = now_in_whole_seconds();
     let pause = Pause {
         by: session.cluster.user_name().await,
         since: Some(now),
@@ -107,15 +121,16 @@ pub async fn pause(args: PauseArgs) -> anyhow::Result<Outcome> {
     let value = serde_json::to_string(&pause)?;
     let changes = Changes::from([(Controls::pause_key(group), Some(value))]);
 
+    let subject = match group {
+        Some(name) => format!("Group {name} is"),
+        None => "All groups are".to_owned(),
+    };
     let end = pause.until.map_or("`davit resume`".to_owned(), moment);
-    let subject = group.map_or("All groups are".to_owned(), |name| {
-        format!("Group {name} is")
-    });
     let receipt = Receipt {
         group: args.group.clone(),
         pause: Some(pause.clone()),
         message: format!(
-            "{subject} paused until {end}. Nothing is bought, scaled down or replaced."
+            "{subject} paused until {end}. Nothing is scaled up, scaled down or replaced."
         ),
         ..Receipt::default()
     };
@@ -138,22 +153,22 @@ pub async fn resume(args: ResumeArgs) -> anyhow::Result<Outcome> {
             changes.insert(key.clone(), None);
         }
     }
+
+    // The pause of a group that has since been removed can still be ended.
     if changes.is_empty() {
         session.check_group(group)?;
     }
 
-    let is_held_by_all = |status: &Status| {
-        let mut pauses = status.fleet.controls.pauses.iter();
-        pauses.any(|pause| pause.group.is_none())
-    };
-    let has_pause_of_all = keys.contains(&Controls::pause_key(None));
-    if group.is_some()
-        && session
-            .status
-            .as_ref()
-            .map_or(has_pause_of_all, is_held_by_all)
-    {
-        bail!("all groups are paused; `davit resume` with no group ends that");
+    if group.is_some() {
+        let are_all_paused = match &session.status {
+            Ok(status) => has_pause_of_all_groups(status),
+            Err(_) => keys.contains(&Controls::pause_key(None)),
+        };
+        ensure!(
+            !are_all_paused,
+            "all groups are paused, so one cannot be resumed alone; run `davit resume` without a \
+             group"
+        );
     }
 
     let message = match group {
@@ -169,66 +184,59 @@ pub async fn resume(args: ResumeArgs) -> anyhow::Result<Outcome> {
     };
 
     let is_seen = |status: &Status| {
-        let mut pauses = status.fleet.controls.pauses.iter();
-        pauses.all(|pause| group.is_some() && pause.group.as_deref() != group)
+        let pauses = &status.fleet.controls.pauses;
+        match group {
+            Some(_) => pauses.iter().all(|pause| pause.group.as_deref() != group),
+            None => pauses.is_empty(),
+        }
     };
     session.apply(&changes, receipt, is_seen).await
+}
+
+fn has_pause_of_all_groups(status: &Status) -> bool {
+    let mut pauses = status.fleet.controls.pauses.iter();
+    pauses.any(|pause| pause.group.is_none())
 }
 
 pub async fn reserve(args: ReserveArgs) -> anyhow::Result<Outcome> {
     let session = Session::open(&args.common).await?;
     let name = &args.group;
     let key = Controls::reservation_key(name);
-    let mut receipt = Receipt {
+
+    let reservation = if let (Some(min_size), Some(length)) = (args.min_size, args.length) {
+        Some(session.new_reservation(name, min_size, length).await?)
+    } else {
+        // The reservation of a group that has since been removed can still be cancelled.
+        let keys = session.cluster.control_keys(&session.namespace).await?;
+        if !keys.contains(&key) {
+            session.check_group(Some(name))?;
+        }
+        None
+    };
+
+    let value = reservation.as_ref().map(serde_json::to_string);
+    let changes = Changes::from([(key, value.transpose()?)]);
+
+    let message = match &reservation {
+        Some(reservation) => format!(
+            "Group {name} keeps at least {} until {}.",
+            count(reservation.min_size as usize, "machine"),
+            moment(reservation.until)
+        ),
+        None => format!("Group {name} has no reservation now."),
+    };
+    let receipt = Receipt {
         group: Some(name.clone()),
-        message: format!("Group {name} has no reservation now."),
+        reservation: reservation.clone(),
+        message,
         ..Receipt::default()
     };
 
-    if let Some((min_size, length)) = args.min_size.zip(args.length) {
-        if let Some(group) = session.check_group(Some(name))? {
-            ensure!(
-                min_size <= group.max_size,
-                "{min_size} is above the maximum of {} of group {name}; reserve fewer, or raise `maxSize`",
-                group.max_size
-            );
-        }
-
-        let until = now() + length;
-        let by = session.cluster.user_name().await;
-        let machines = count(min_size as usize, "machine");
-        receipt.message = format!(
-            "Group {name} keeps at least {machines} until {}.",
-            moment(until)
-        );
-        receipt.reservation = Some(Reservation {
-            min_size,
-            until,
-            by,
-        });
-    } else if !session
-        .cluster
-        .control_keys(&session.namespace)
-        .await?
-        .contains(&key)
-    {
-        session.check_group(Some(name))?;
-    }
-
-    let reservation = receipt.reservation.clone();
-    let value = reservation
-        .as_ref()
-        .map(serde_json::to_string)
-        .transpose()?;
     let is_seen = |status: &Status| {
-        let seen = status
-            .group(name)
-            .and_then(|group| group.reservation.as_ref());
-        seen == reservation.as_ref()
+        let group = status.group(name);
+        group.and_then(|group| group.reservation.as_ref()) == reservation.as_ref()
     };
-    session
-        .apply(&Changes::from([(key, value)]), receipt, is_seen)
-        .await
+    session.apply(&changes, receipt, is_seen).await
 }
 
 impl<'a> Session<'a> {
@@ -236,6 +244,7 @@ impl<'a> Session<'a> {
         let cluster = common.davit.cluster().await?;
         let namespace = common.davit.namespace(&cluster).await?;
         let status = common.davit.find().await.map(|running| running.status);
+
         Ok(Self {
             common,
             cluster,
@@ -244,11 +253,13 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Fails for a group that the running davit does not have.
+    /// Fails if the running davit has no such group. Returns `None` if there is no name to check, or
+    /// no davit to check it with.
     fn check_group(&self, name: Option<&str>) -> anyhow::Result<Option<&GroupReport>> {
-        let Some((name, status)) = name.zip(self.status.as_ref().ok()) else {
+        let (Some(name), Ok(status)) = (name, &self.status) else {
             return Ok(None);
         };
+
         let group = status.group(name).with_context(|| {
             let names = status.fleet.groups.iter().map(|group| &*group.name);
             format!("there is no group {name:?}; {}", nearest(name, names))
@@ -256,6 +267,29 @@ impl<'a> Session<'a> {
         Ok(Some(group))
     }
 
+    async fn new_reservation(
+        &self,
+        name: &str,
+        min_size: u32,
+        length: Duration,
+    ) -> anyhow::Result<Reservation> {
+        if let Some(group) = self.check_group(Some(name))? {
+            ensure!(
+                min_size <= group.max_size,
+                "{min_size} is above the maximum of {} for group {name}; reserve fewer machines, or \
+                 raise `maxSize`",
+                group.max_size
+            );
+        }
+
+        Ok(Reservation {
+            min_size,
+            until: now_in_whole_seconds() + length,
+            by: self.cluster.user_name().await,
+        })
+    }
+
+    /// Stores the changes, waits until davit's status satisfies `is_seen`, and prints the receipt.
     async fn apply(
         &self,
         changes: &Changes,
@@ -272,11 +306,11 @@ impl<'a> Session<'a> {
             let error = printable(&format!("{error:#}"));
             eprintln!("warning: no running davit has checked or confirmed this: {error}");
             receipt.message += &format!(
-                " That holds only if davit runs in the namespace {}.",
+                " This takes effect only if davit runs in the namespace {}.",
                 self.namespace
             );
-        } else if let Err(why) = self.wait_until(is_seen).await {
-            receipt.message = format!("The change is stored, but davit has not seen it: {why}");
+        } else if let Err(reason) = self.wait_until(is_seen).await {
+            receipt.message = format!("The change is stored, but davit has not seen it: {reason}");
             outcome = Outcome::NeedsAttention;
         } else {
             receipt.confirmed = true;
@@ -287,46 +321,47 @@ impl<'a> Session<'a> {
         Ok(outcome)
     }
 
-    async fn wait_until(&self, is_seen: impl Fn(&Status) -> bool) -> Result<(), String> {
-        let deadline = Instant::now() + CONFIRMATION_WAIT;
+    async fn wait_until(&self, is_seen: impl Fn(&Status) -> bool) -> Result<(), Unconfirmed> {
+        let deadline = Instant::now() + CONFIRMATION_TIMEOUT;
         while Instant::now() < deadline {
             if let Ok(running) = self.common.davit.find().await {
                 let controls = &running.status.fleet.controls;
                 if controls.current && is_seen(&running.status) {
                     return Ok(());
                 }
-                if let Some(problem) = controls.problem.as_ref().filter(|problem| problem.denied) {
-                    return Err(problem.message.clone());
+                if let Some(problem) = &controls.problem
+                    && problem.denied
+                {
+                    return Err(Unconfirmed::Forbidden(problem.message.clone()));
                 }
             }
-            sleep(POLL_EVERY).await;
+            sleep(POLL_INTERVAL).await;
         }
 
-        Err(format!(
-            "check that it runs in the namespace {}, and that `kubernetes.controls` is not off",
-            self.namespace
-        ))
+        Err(Unconfirmed::TimedOut {
+            namespace: self.namespace.clone(),
+        })
     }
 }
 
-/// In whole seconds, which is how people read it.
-fn now() -> Timestamp {
+/// People read the stored times, and have no use for fractions of a second.
+fn now_in_whole_seconds() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_second(now.as_second()).unwrap_or(now)
 }
 
-fn group_name(text: &str) -> Result<String, String> {
+fn parse_group_name(text: &str) -> Result<String, String> {
     if text.is_empty() {
-        return Err("write the name of a group".to_owned());
+        return Err("expected the name of a group".to_owned());
     }
     names::check_label_value(text)?;
     Ok(text.to_owned())
 }
 
-fn length(text: &str) -> Result<Duration, String> {
+fn parse_length(text: &str) -> Result<Duration, String> {
     let length = parse_duration(text)?;
     if length.is_zero() {
-        return Err("it is zero; write a time such as 2h".to_owned());
+        return Err("expected a duration above zero, such as 2h".to_owned());
     }
     Ok(length)
 }

@@ -1,25 +1,31 @@
-//! The autoscaler's flags that decide which pods it evicts, and so which Nodes can be replaced.
+//! Copies of the autoscaler's flags that decide which pods it evicts. davit needs them to know which
+//! Nodes the autoscaler will drain for a replacement.
 
 use clap::ArgAction::Set;
 
 use crate::scheduling::DrainRules;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "The autoscaler's settings, for replacement")]
+#[command(next_help_heading = "The autoscaler's drain settings")]
 pub struct DrainFlags {
-    /// The cluster-autoscaler's release, such as 1.34 [default: a recent one]
-    #[arg(long, value_name = "RELEASE", value_parser = minor_release)]
+    /// The release of cluster-autoscaler, such as 1.34, which affects the kube-system pods that it
+    /// evicts [default: a recent release]
+    #[arg(long, value_name = "RELEASE", value_parser = parse_minor_release)]
     autoscaler_release: Option<u32>,
-    /// Must match the cluster-autoscaler flag of the same name
+    /// Whether a pod with local storage blocks a drain. Must match the cluster-autoscaler flag of the
+    /// same name
     #[arg(long, value_name = "BOOL", default_value_t = true, action = Set)]
     skip_nodes_with_local_storage: bool,
-    /// Must match the cluster-autoscaler flag of the same name
+    /// Whether a kube-system pod can block a drain. Must match the cluster-autoscaler flag of the same
+    /// name
     #[arg(long, value_name = "BOOL", default_value_t = true, action = Set)]
     skip_nodes_with_system_pods: bool,
-    /// Must match the cluster-autoscaler flag of the same name
+    /// Whether a pod of a custom controller blocks a drain. Must match the cluster-autoscaler flag of
+    /// the same name
     #[arg(long, value_name = "BOOL", default_value_t = true, action = Set)]
     skip_nodes_with_custom_controller_pods: bool,
-    /// Must match the cluster-autoscaler flag of the same name
+    /// Pods with a lower priority than this are expendable. Must match the cluster-autoscaler flag of
+    /// the same name
     #[arg(long, value_name = "PRIORITY", default_value_t = DrainRules::default().priority_cutoff)]
     #[arg(allow_negative_numbers = true)]
     expendable_pods_priority_cutoff: i64,
@@ -37,8 +43,11 @@ impl From<DrainFlags> for DrainRules {
     }
 }
 
-fn minor_release(text: &str) -> Result<u32, &'static str> {
-    let rest = text.trim_start_matches('v').strip_prefix("1.");
-    let minor = rest.and_then(|rest| rest.split('.').next()?.parse().ok());
-    minor.ok_or("write it as in 1.34 or v1.34.5")
+fn parse_minor_release(text: &str) -> Result<u32, &'static str> {
+    const EXPECTED: &str = "expected a release such as 1.34 or v1.34.5";
+
+    let version = text.trim_start_matches('v');
+    let after_major = version.strip_prefix("1.").ok_or(EXPECTED)?;
+    let minor = after_major.split('.').next().unwrap_or_default();
+    minor.parse().map_err(|_| EXPECTED)
 }

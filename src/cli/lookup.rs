@@ -1,4 +1,4 @@
-//! How the commands that only read reach the clouds.
+//! The flags of the commands that look things up in a cloud, and the connections that they use.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,23 +16,23 @@ use crate::transport::{Transport, TransportError};
 
 #[derive(clap::Args)]
 pub struct Lookup {
-    /// The cluster's version, for images that hold {version} in groups that do not set it
-    #[arg(long, value_name = "VERSION", value_parser = version)]
+    /// The Kubernetes version that replaces {version} in image names, unless the group sets its own
+    #[arg(long, value_name = "VERSION", value_parser = parse_version)]
     kubernetes_version: Option<String>,
-    /// How long to wait for a cloud's first answer
+    /// How long to wait for the first response from a cloud's API
     #[arg(long, value_name = "SECONDS", default_value_t = 5)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=30))]
     timeout: u64,
 }
 
 impl Lookup {
-    /// The flag's, else the cluster's own where the config says to learn it.
+    /// The version from the flag, or else that of the default cluster if the config says to read it.
     pub async fn kubernetes_version(&self, config: &Config) -> Option<String> {
-        self.version_of(None, config).await
+        self.kubernetes_version_of(None, config).await
     }
 
-    /// The same, for a command whose flags choose the cluster.
-    pub async fn version_of(
+    /// Like [`Self::kubernetes_version`], for a command whose flags choose the cluster.
+    pub async fn kubernetes_version_of(
         &self,
         cluster: Option<&Connection>,
         config: &Config,
@@ -40,60 +40,72 @@ impl Lookup {
         if self.kubernetes_version.is_some() {
             return self.kubernetes_version.clone();
         }
-        // Only an image that needs the version makes this a fault, and its look-up says so.
-        cluster_version(cluster, config)
-            .await
-            .unwrap_or_else(|error| {
+
+        match cluster_version(cluster, config).await {
+            Ok(version) => version,
+            // This is only a warning. If an image needs the version, its look-up fails and says so.
+            Err(error) => {
                 let error = printable(&error.message);
                 eprintln!("warning: {error}, or pass --kubernetes-version");
                 None
-            })
+            }
+        }
     }
 
     pub fn backends(&self, config: &Config) -> anyhow::Result<Backends> {
         self.wiring().backends(config)
     }
 
+    /// The real clock and network, with `--timeout` applied.
     pub fn wiring(&self) -> Wiring {
         let mut wiring = Wiring::real();
-        let (connect, patience) = (wiring.connector, Duration::from_secs(self.timeout));
+        let connect = wiring.connector;
+        let timeout = Duration::from_secs(self.timeout);
+
         wiring.connector = Arc::new(move |cloud, account| {
-            Ok(Arc::new(Impatient {
+            Ok(Arc::new(FirstResponseTimeout {
                 inner: connect(cloud, account)?,
-                patience,
-                has_answered: AtomicBool::new(false),
+                timeout,
+                has_responded: AtomicBool::new(false),
             }))
         });
         wiring
     }
 }
 
-/// Gives up early on a cloud that is silent, and lets one that is only slow take its time.
-struct Impatient {
+/// Gives up early on a cloud that never responds. A cloud that has responded once may be slow.
+struct FirstResponseTimeout {
     inner: Arc<dyn Transport>,
-    patience: Duration,
-    has_answered: AtomicBool,
+    timeout: Duration,
+    has_responded: AtomicBool,
 }
 
 #[async_trait]
-impl Transport for Impatient {
+impl Transport for FirstResponseTimeout {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
         let mut exchange = self.inner.send(request);
-        let reply = match tokio::time::timeout(self.patience, &mut exchange).await {
-            Ok(reply) => reply,
-            Err(_) if self.has_answered.load(Ordering::Relaxed) => exchange.await,
+        let response = match tokio::time::timeout(self.timeout, &mut exchange).await {
+            Ok(response) => response,
+            Err(_) if self.has_responded.load(Ordering::Relaxed) => exchange.await,
             Err(_) => Err(TransportError(format!(
                 "no answer in {} s; check the endpoint and any proxy, or raise --timeout",
-                self.patience.as_secs()
+                self.timeout.as_secs()
             ))),
         };
-        self.has_answered.fetch_or(reply.is_ok(), Ordering::Relaxed);
-        reply
+
+        if response.is_ok() {
+            self.has_responded.store(true, Ordering::Relaxed);
+        }
+        response
     }
 }
 
-fn version(given: &str) -> Result<String, &'static str> {
-    let version = given.strip_prefix('v').unwrap_or(given);
-    let numbers = version.split('.').map(|part| part.parse::<u32>().is_ok());
-    (numbers.eq([true; 3]).then(|| version.to_owned())).ok_or("expected a version such as 1.34.1")
+fn parse_version(text: &str) -> Result<String, &'static str> {
+    let version = text.strip_prefix('v').unwrap_or(text);
+    let parts: Vec<&str> = version.split('.').collect();
+
+    if parts.len() != 3 || parts.iter().any(|part| part.parse::<u32>().is_err()) {
+        return Err("expected a version such as 1.34.1");
+    }
+    Ok(version.to_owned())
 }

@@ -1,76 +1,118 @@
-//! Finds the group and the member that a command's argument names.
+//! Finds the group and the member that the argument of `davit render` or `davit trial` refers to.
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use itertools::Itertools;
 
 use super::lookup::Lookup;
 use crate::backend::Offers;
 use crate::config::Config;
-use crate::model::{Group, Offer, Pair, names};
+use crate::model::{Group, MemberId, Offer, names};
 use crate::status::printable;
 
-pub fn find<'a>(config: &'a Config, wanted: &str) -> anyhow::Result<&'a Group> {
+/// Finds the group that has the name `wanted`, or that has a member with that id.
+pub fn find_group<'a>(config: &'a Config, wanted: &str) -> anyhow::Result<&'a Group> {
     let groups = || config.groups.iter().map(|group| &**group);
-    // Only its cloud knows the members of a group with requirements.
-    let may_have = |group: &&Group| {
-        let start = names::member_id(&group.name, "", "");
-        group.requirements.is_some() && wanted.starts_with(&start[..start.len() - 1])
-    };
-    let found = (groups().find(|group| *group.name == *wanted))
-        .or_else(|| groups().find(|group| group.pairs.iter().any(|it| *it.member == *wanted)))
-        .or_else(|| groups().filter(may_have).max_by_key(|it| it.name.len()));
-    found.with_context(|| {
-        let ids = groups()
-            .flat_map(|group| &group.pairs)
-            .map(|it| &*it.member);
-        let known = groups().map(|it| &*it.name).chain(ids).unique().join(", ");
-        format!("there is no group or member {wanted:?}; the config has: {known}")
-    })
-}
 
-pub async fn look_up(config: &Config, group: &Group, lookup: &Lookup) -> anyhow::Result<Offers> {
-    let backend = lookup.backends(config)?.remove(&group.cloud);
-    let backend = backend.context("it is not configured")?;
-    let version = lookup.kubernetes_version(config).await;
-    (backend.resolve(version.as_deref()).await).map_err(|error| unknown(group, error))
-}
-
-/// It is empty if the cloud was not asked.
-pub fn offer_for(wanted: &str, group: &Group, offers: &Offers) -> anyhow::Result<Offer> {
-    let (pairs, selection) = (offers.pairs_of(group), offers.selections.get(&group.name));
-    let named = pairs.iter().find(|pair| *pair.member == *wanted);
-    let Some(Pair { member, .. }) = named.or(pairs.first().filter(|_| *group.name == *wanted))
-    else {
-        let Some(selection) = selection else {
-            return Ok(Offer::default());
-        };
-        ensure!(
-            !pairs.is_empty(),
-            unknown(group, selection.problems().join(". "))
-        );
-        let known = pairs.iter().map(|it| &it.member).join(", ");
-        bail!(
-            "group {} has no member {wanted:?}; it has: {known}",
-            group.name
-        );
-    };
-    if named.is_none() {
-        eprintln!("note: this is for {member}, the group's first member");
+    if let Some(group) = groups().find(|group| *group.name == *wanted) {
+        return Ok(group);
     }
+    if let Some(group) = groups().find(|group| lists_member(group, wanted)) {
+        return Ok(group);
+    }
+
+    // The members of a group with requirements are unknown until its cloud is called. Their ids
+    // start with the group's name, so the longest name that fits is the best guess.
+    let candidates = groups().filter(|group| may_select_member(group, wanted));
+    if let Some(group) = candidates.max_by_key(|group| group.name.len()) {
+        return Ok(group);
+    }
+
+    let group_names = groups().map(|group| &*group.name);
+    let member_ids = groups()
+        .flat_map(|group| &group.pairs)
+        .map(|pair| &*pair.member);
+    let known = group_names.chain(member_ids).unique().join(", ");
+    bail!("there is no group or member {wanted:?}; the config has: {known}")
+}
+
+fn lists_member(group: &Group, id: &str) -> bool {
+    group.pairs.iter().any(|pair| *pair.member == *id)
+}
+
+fn may_select_member(group: &Group, id: &str) -> bool {
+    // An id without a type and a location ends in two separators, and the prefix has only the first.
+    let mut prefix = names::member_id(&group.name, "", "");
+    prefix.pop();
+    group.requirements.is_some() && id.starts_with(&prefix)
+}
+
+/// Reads the offers of the group's cloud.
+pub async fn look_up_offers(
+    config: &Config,
+    group: &Group,
+    lookup: &Lookup,
+) -> anyhow::Result<Offers> {
+    let backend = lookup
+        .backends(config)?
+        .remove(&group.cloud)
+        .with_context(|| format!("cloud {} is not configured", group.cloud))?;
+    let version = lookup.kubernetes_version(config).await;
+
+    let offers = backend.resolve(version.as_deref()).await;
+    offers.map_err(|error| look_up_failed(group, error))
+}
+
+/// The offer for the member that `wanted` refers to. It is empty if the cloud was not called.
+pub fn offer_for(wanted: &str, group: &Group, offers: &Offers) -> anyhow::Result<Offer> {
+    let Some(member) = choose_member(wanted, group, offers)? else {
+        return Ok(Offer::default());
+    };
+
     let offer = offers.members.get(member).cloned().unwrap_or_default();
     if let Some(problem) = &offer.problem {
-        ensure!(offer.shape.is_some(), unknown(group, problem));
-        eprintln!(
-            "warning: {member} cannot grow: {}",
-            printable(&problem.message)
-        );
+        if offer.shape.is_none() {
+            return Err(look_up_failed(group, problem));
+        }
+        let problem = printable(&problem.message);
+        eprintln!("warning: {member} cannot grow: {problem}");
     }
     Ok(offer)
 }
 
-fn unknown(group: &Group, cause: impl ToString) -> anyhow::Error {
+/// Returns `None` for a group with requirements whose cloud was not called.
+fn choose_member<'a>(
+    wanted: &str,
+    group: &'a Group,
+    offers: &'a Offers,
+) -> anyhow::Result<Option<&'a MemberId>> {
+    let pairs = offers.pairs_of(group);
+    if let Some(pair) = pairs.iter().find(|pair| *pair.member == *wanted) {
+        return Ok(Some(&pair.member));
+    }
+    if *group.name == *wanted
+        && let Some(first) = pairs.first()
+    {
+        eprintln!("note: using {}, the group's first member", first.member);
+        return Ok(Some(&first.member));
+    }
+
+    let Some(selection) = offers.selections.get(&group.name) else {
+        return Ok(None);
+    };
+    if pairs.is_empty() {
+        return Err(look_up_failed(group, selection.problems().join(". ")));
+    }
+
+    let known = pairs.iter().map(|pair| &pair.member).join(", ");
+    bail!(
+        "group {} has no member {wanted:?}; it has: {known}",
+        group.name
+    )
+}
+
+fn look_up_failed(group: &Group, cause: impl ToString) -> anyhow::Error {
     anyhow!(
-        "this depends on the member's type, location and labels, which cloud {} has to tell: {}",
+        "cannot look up the member's type, location and labels in cloud {}: {}",
         group.cloud,
         printable(&cause.to_string())
     )

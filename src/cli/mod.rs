@@ -1,4 +1,5 @@
-//! The command line.
+//! The command line. Each module here parses the flags of a command, calls the code that does the
+//! work, and prints the result.
 
 mod certificates;
 mod check;
@@ -25,14 +26,12 @@ mod why;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::migrate;
 use crate::stdout::print;
 use output::Outcome;
 use requests::Action;
-pub use source::ConfigSource;
 
 /// Node groups on Hetzner Cloud and Apache CloudStack for Kubernetes' cluster-autoscaler
 #[derive(Parser)]
@@ -44,81 +43,73 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Write a config or Helm values, for nodes like those that the cluster has
+    /// Write a config or Helm values for nodes like the cluster's existing workers
     Init(Box<init::Args>),
     /// List the clouds' machine types with their size, price and stock
     Types(types::Args),
     /// Print the config's JSON Schema, for completion in an editor
-    Schema {
-        /// For Helm values that have the config under `config`
-        #[arg(long)]
-        values: bool,
-    },
-    /// Serve the autoscaler's externalgrpc provider
+    Schema(init::SchemaArgs),
+    /// Run the service that cluster-autoscaler calls as its externalgrpc provider
     Serve(serve::Args),
-    /// Validate a config, and look up every name in the clouds. Changes nothing
+    /// Validate a config, and check it against the clouds and the cluster. Changes nothing
     Check(check::Args),
-    /// Show what applying a config would replace, buy and cost. Changes nothing
+    /// Show which machines a config would replace or order, and what they would cost. Changes nothing
     ///
-    /// Exits with 3 if a replacement would be blocked, a machine left over or a limit exceeded.
+    /// Exits with 3 if a replacement would be blocked, a machine would be left without a group, or a
+    /// limit would be exceeded.
     Plan(plan::Args),
-    /// Show what a running davit is doing, and why a node is not coming
+    /// Show what a running davit is doing, and what is holding up new nodes
     Status(status::Args),
-    /// List each node with its type, price, pods and requested share
+    /// List each node with its type, price and pods, and the share of it that they request
     Nodes(status::ViewArgs),
-    /// Explain why a pod is pending, or why a node stays
+    /// Explain why a pod is pending, or why a node is not removed
     #[command(subcommand)]
     Why(why::Question),
-    /// Stop a group, or all, from buying, scaling down and replacing
+    /// Pause scale-up, scale-down and replacement in one group or in all groups
     Pause(controls::PauseArgs),
-    /// End a pause
+    /// End the pause of one group or of all groups
     Resume(controls::ResumeArgs),
-    /// Raise a group's minimum for a time
+    /// Raise a group's minimum size for a limited time
     Reserve(controls::ReserveArgs),
-    /// Buy a new machine for a node, have the node drained, and follow the progress
+    /// Replace a node: order a new machine, have the node drained, and follow the progress
     ///
-    /// Exits with 3 if something blocks that.
+    /// Exits with 3 if the replacement is blocked, or is not done within --timeout.
     Replace(requests::Args),
-    /// Have a node drained and its machine deleted, with no successor, and follow the progress
+    /// Remove a node without replacing it: have it drained, delete its machine, and follow the
+    /// progress
     ///
-    /// Exits with 3 if something blocks that, such as the minimum or a pod that fits nowhere else.
+    /// Exits with 3 if the removal is blocked, for example by the group's minimum size or by a pod
+    /// that fits on no other node, or is not done within --timeout.
     Remove(requests::Args),
-    /// Print a group's user data with secrets hidden
+    /// Print a group's user data, with secrets hidden
     ///
-    /// For `join` and templates the cloud is asked for the member's type, location and labels.
-    /// Plain user data needs no cloud, and neither does --no-secrets.
+    /// For `join` and for templates, davit looks up the member's type, location and labels in the
+    /// cloud. It calls no cloud for plain user data, or with --no-secrets.
     Render(render::Args),
-    /// Order one machine, compare its Node with the template, run a test pod on it, and remove it
+    /// Test a group: order one machine, compare its Node with the group's template, run a pod on it,
+    /// and remove it
     Trial(trial::Args),
-    /// Print the priority expander's ConfigMap with the ranking of all members
+    /// Print a ConfigMap for the autoscaler's priority expander that ranks the members of all groups
     Priorities(priorities::Args),
-    /// Scale two simulated clouds from zero and back
+    /// Watch davit scale up from zero and back down on two simulated clouds
     #[cfg(feature = "sim")]
     Demo(crate::demo::Args),
-    /// Turn an in-tree autoscaler Deployment into a davit config or Helm values
+    /// Convert the Deployment of an autoscaler with an in-tree provider to a config or Helm values
     Import(migrate::ImportArgs),
-    /// Remove the machines, addresses, placement groups and firewalls that davit made, after asking
+    /// Delete the machines, addresses, placement groups and firewalls that davit created. Asks first
     Purge(purge::Args),
-    /// Keep the certificates for mutual TLS in two Secrets, as the chart does for davit alone
+    /// Keep the certificates for mutual TLS in two Secrets. The Helm chart runs this command
     Certificates(certificates::Args),
-    /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell to print the script for
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the `davit` program with the process's arguments.
 pub fn main() -> ExitCode {
-    let command = parse_command();
-    // The work is waiting on clouds, and a second thread would double the CPU time of an RPC.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let result = runtime.map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(command));
-        // Dropping it would wait for a name look-up or a file read that hangs.
-        runtime.shutdown_background();
-        result
-    });
-    match result {
+    match run_to_completion(parse_command()) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -127,9 +118,10 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// kubectl runs a plugin under the name of its link, and the help is to show what people type.
 fn parse_command() -> Command {
     let mut definition = Cli::command();
+
+    // kubectl runs its plugin as `kubectl-davit`, but the help should show what people type.
     let program = std::env::args_os().next().map(PathBuf::from);
     if program.is_some_and(|path| path.ends_with("kubectl-davit")) {
         definition = definition.bin_name("kubectl davit");
@@ -139,8 +131,21 @@ fn parse_command() -> Command {
     parsed.unwrap_or_else(|error| error.exit()).command
 }
 
+fn run_to_completion(command: Command) -> anyhow::Result<Outcome> {
+    // davit mostly waits for clouds, and a second thread would double the CPU time of an RPC.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(run(command));
+
+    // Dropping the runtime would wait for any DNS look-up or file read that hangs.
+    runtime.shutdown_background();
+    result
+}
+
 async fn run(command: Command) -> anyhow::Result<Outcome> {
-    let result = match command {
+    match command {
+        // These commands choose their exit code.
         Command::Plan(args) => return plan::run(args).await,
         Command::Why(question) => return why::run(question).await,
         Command::Pause(args) => return controls::pause(args).await,
@@ -148,37 +153,30 @@ async fn run(command: Command) -> anyhow::Result<Outcome> {
         Command::Reserve(args) => return controls::reserve(args).await,
         Command::Replace(args) => return requests::run(Action::Replace, args).await,
         Command::Remove(args) => return requests::run(Action::Remove, args).await,
-        Command::Init(args) => init::run(*args).await,
-        Command::Types(args) => types::run(args).await,
-        Command::Schema { values } => print(&init::schema_text(values)),
-        Command::Serve(args) => serve::run(args).await,
-        Command::Check(args) => check::run(args).await,
-        Command::Status(args) => status::status(args).await,
-        Command::Nodes(args) => status::nodes(args).await,
-        Command::Render(args) => render::run(args).await,
-        Command::Trial(args) => trial::run(args).await,
-        Command::Priorities(args) => priorities::run(args).await,
+
+        // These commands either succeed or fail.
+        Command::Init(args) => init::run(*args).await?,
+        Command::Types(args) => types::run(args).await?,
+        Command::Schema(args) => init::print_schema(args)?,
+        Command::Serve(args) => serve::run(args).await?,
+        Command::Check(args) => check::run(args).await?,
+        Command::Status(args) => status::status(args).await?,
+        Command::Nodes(args) => status::nodes(args).await?,
+        Command::Render(args) => render::run(args).await?,
+        Command::Trial(args) => trial::run(args).await?,
+        Command::Priorities(args) => priorities::run(args).await?,
         #[cfg(feature = "sim")]
-        Command::Demo(args) => crate::demo::run(args).await,
-        Command::Import(args) => migrate::import(&args),
-        Command::Purge(args) => purge::run(args).await,
-        Command::Certificates(args) => certificates::run(args).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
-            print(&String::from_utf8_lossy(&script))
-        }
-    };
-    result.map(|()| Outcome::Fine)
+        Command::Demo(args) => crate::demo::run(args).await?,
+        Command::Import(args) => migrate::import(&args)?,
+        Command::Purge(args) => purge::run(args).await?,
+        Command::Certificates(args) => certificates::run(args).await?,
+        Command::Completions { shell } => print_completions(shell)?,
+    }
+    Ok(Outcome::Fine)
 }
 
-/// The next line of standard input, less white space. `None` is the end of the input.
-async fn prompt(question: &str) -> anyhow::Result<Option<String>> {
-    eprint!("{question}");
-    let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?;
-    if line.is_none() {
-        eprintln!();
-    }
-    let line = line.transpose().context("cannot read the answer")?;
-    Ok(line.map(|line| line.trim().to_owned()))
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "davit", &mut script);
+    print(&String::from_utf8_lossy(&script))
 }

@@ -1,10 +1,11 @@
-//! The forms in which a command prints what it found.
+//! How a command reports its result: as a table or as JSON, and by its exit code.
 
 use std::fmt::Write;
 
 use serde::Serialize;
 
 use crate::status::is_unprintable;
+use crate::stdout::print;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -14,17 +15,12 @@ pub enum Format {
 
 #[derive(clap::Args)]
 pub struct Output {
-    /// The form of the output
-    #[arg(
-        long = "output",
-        short = 'o',
-        value_name = "FORMAT",
-        default_value = "table"
-    )]
+    /// The output format
+    #[arg(long = "output", short = 'o', default_value = "table")]
     pub format: Format,
 }
 
-/// How a command that could do its work has ended. An error is 1, and a wrong command line is 2.
+/// The exit code of a command that has not failed. An error exits with 1, and wrong usage with 2.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
     Fine = 0,
@@ -32,13 +28,14 @@ pub enum Outcome {
 }
 
 impl Output {
+    /// Prints `value` as JSON, or as the text that `to_text` makes of it.
     pub fn print<T: Serialize>(
         &self,
         value: &T,
-        text: impl FnOnce(&T) -> String,
+        to_text: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
         match self.format {
-            Format::Table => super::print(&text(value)),
+            Format::Table => print(&to_text(value)),
             Format::Json => print_json(value),
         }
     }
@@ -47,21 +44,25 @@ impl Output {
 impl Outcome {
     pub fn needs_attention_if(condition: bool) -> Self {
         if condition {
-            return Self::NeedsAttention;
+            Self::NeedsAttention
+        } else {
+            Self::Fine
         }
-        Self::Fine
     }
 }
 
-/// JSON allows some control characters unescaped, and a terminal would obey them.
+/// Prints JSON with all control characters escaped. JSON allows some of them as they are, but a
+/// terminal would act on them.
 pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     let mut text = String::new();
-    for c in serde_json::to_string_pretty(value)?.chars() {
-        if c != '\n' && is_unprintable(c) {
-            write!(text, "\\u{:04x}", u32::from(c))?;
+    for character in serde_json::to_string_pretty(value)?.chars() {
+        if character != '\n' && is_unprintable(character) {
+            write!(text, "\\u{:04x}", u32::from(character))?;
         } else {
-            text.push(c);
+            text.push(character);
         }
     }
-    super::print(&(text + "\n"))
+
+    text.push('\n');
+    print(&text)
 }

@@ -1,4 +1,4 @@
-//! `davit plan`.
+//! `davit plan` shows what a config would change, by running it in an engine that only reads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,21 +8,22 @@ use itertools::Itertools;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::ConfigSource;
 use super::lookup::Lookup;
 use super::output::{Outcome, Output};
-use super::running::Whereabouts;
+use super::running::DavitLocator;
+use super::source::ConfigSource;
 use crate::config::{Config, ConfigText, Purpose};
 use crate::engine::Engine;
 use crate::explain::Plan;
 use crate::fleet::{ClusterView, View};
+use crate::kubernetes::Connection;
 use crate::scheduling::DrainRules;
 use crate::settings::Inputs;
 use crate::status::printable;
 
-/// Enough to list thousands of machines within a cloud's rate limit.
-const LONGEST_LISTING: Duration = Duration::from_mins(5);
-const POLL_EVERY: Duration = Duration::from_millis(20);
+/// This is long enough to list thousands of machines within a cloud's rate limit.
+const LISTING_TIMEOUT: Duration = Duration::from_mins(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,10 +34,9 @@ pub struct Args {
     #[command(flatten)]
     lookup: Lookup,
     #[command(flatten)]
-    davit: Whereabouts,
+    davit: DavitLocator,
 }
 
-/// No autoscaler calls this engine, so like any standby it only lists and looks up.
 pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     let config = load(&args.source, &args.davit).await?;
     for warning in &config.warnings {
@@ -44,27 +44,22 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     }
 
     let connection = args.davit.optional_cluster().await?;
-    let mut cluster = ClusterView::default();
-    if let Some(connection) = &connection {
-        cluster = connection.read_cluster().await?;
-        match drain_rules(&args.davit).await {
-            Ok(rules) => cluster.rules = rules,
-            Err(error) => {
-                let why = printable(&format!("{error:#}"));
-                eprintln!(
-                    "warning: this assumes the autoscaler's default rules for a drain: {why}"
-                );
-            }
-        }
-    }
+    let cluster = match &connection {
+        Some(connection) => read_cluster(connection, &args.davit).await?,
+        None => ClusterView::default(),
+    };
+    let version = args
+        .lookup
+        .kubernetes_version_of(connection.as_ref(), &config)
+        .await;
 
-    let version = args.lookup.version_of(connection.as_ref(), &config).await;
+    // No autoscaler calls this engine, so it stays on standby and only reads from the clouds.
     let engine = Engine::new(config, args.lookup.wiring())?;
     engine.set_kubernetes_version(version);
     tokio::select! {
         () = Arc::clone(&engine).run(CancellationToken::new()) => {}
-        listed = timeout(LONGEST_LISTING, until_listed(&engine)) => {
-            listed.context("the clouds were not listed in five minutes")??;
+        listed = timeout(LISTING_TIMEOUT, wait_until_listed(&engine)) => {
+            listed.context("listing the clouds' machines took more than five minutes")??;
         }
     }
 
@@ -74,27 +69,30 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     Ok(Outcome::needs_attention_if(plan.needs_attention()))
 }
 
-/// The credentials and files that this computer lacks are taken from davit's pod.
-async fn load(source: &ConfigSource, davit: &Whereabouts) -> anyhow::Result<Config> {
+/// Loads the config. Credentials and files that are missing locally are read from davit's pod.
+async fn load(source: &ConfigSource, davit: &DavitLocator) -> anyhow::Result<Config> {
     let inputs = Inputs::default();
-    let (Some((form, path)), Some(cluster)) = (source.file(), davit.optional_cluster().await?)
-    else {
+    let Some(cluster) = davit.optional_cluster().await? else {
+        return source.load(&inputs);
+    };
+    let Some((form, path)) = source.file() else {
         return source.load(&inputs);
     };
 
     let mut text = ConfigText::read(form, path, &inputs)?;
-    let absent = text.parse(Purpose::WithoutSecrets, &inputs)?.absent;
-    if absent.is_empty() {
+    let missing = text.parse(Purpose::WithoutSecrets, &inputs)?.absent;
+    if missing.is_empty() {
         return Ok(text.parse(Purpose::Ordering, &inputs)?);
     }
 
-    let absent = printable(&absent.iter().join(", "));
-    eprintln!("Reading from the Secrets of davit's pod what is not here: {absent}");
-    let credentials = davit.credentials(&cluster).await;
-    let credentials = credentials.context(
-        "cannot read them; set the token's variable and put the files beside the config",
+    let missing = printable(&missing.iter().join(", "));
+    eprintln!("Reading from the Secrets of davit's pod, because these are missing here: {missing}");
+    let credentials = davit.credentials(&cluster).await.context(
+        "cannot read the Secrets of davit's pod; set the token's environment variable, and put the \
+         files beside the config",
     )?;
 
+    // Local variables take precedence over those of the pod.
     for (name, value) in credentials.variables {
         text.surroundings.variables.entry(name).or_insert(value);
     }
@@ -102,26 +100,43 @@ async fn load(source: &ConfigSource, davit: &Whereabouts) -> anyhow::Result<Conf
     Ok(text.parse(Purpose::Ordering, &inputs)?)
 }
 
-/// The autoscaler's flags, as the running davit has been told them.
-async fn drain_rules(davit: &Whereabouts) -> anyhow::Result<DrainRules> {
-    let templates = davit.find().await?.templates().await?;
-    Ok(templates.drain_rules)
+async fn read_cluster(
+    connection: &Connection,
+    davit: &DavitLocator,
+) -> anyhow::Result<ClusterView> {
+    let mut cluster = connection.read_cluster().await?;
+
+    match drain_rules(davit).await {
+        Ok(rules) => cluster.rules = rules,
+        Err(error) => eprintln!(
+            "warning: assuming the autoscaler's default drain settings, because they cannot be read \
+             from a running davit: {}",
+            printable(&format!("{error:#}"))
+        ),
+    }
+    Ok(cluster)
 }
 
-async fn until_listed(engine: &Engine) -> anyhow::Result<()> {
-    while !engine.inspect(is_listed)? {
-        sleep(POLL_EVERY).await;
+/// The autoscaler's drain settings, as they were passed to the running davit.
+async fn drain_rules(davit: &DavitLocator) -> anyhow::Result<DrainRules> {
+    let running = davit.find().await?;
+    Ok(running.templates().await?.drain_rules)
+}
+
+async fn wait_until_listed(engine: &Engine) -> anyhow::Result<()> {
+    while !engine.inspect(are_all_listed)? {
+        sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }
 
-fn is_listed(fleet: View) -> anyhow::Result<bool> {
-    let mut is_listed = true;
+fn are_all_listed(fleet: View) -> anyhow::Result<bool> {
+    let mut are_all_listed = true;
     for (name, cloud) in fleet.clouds.iter() {
         if let Some(error) = &cloud.view.error {
             bail!("cloud {name} cannot be read: {}", printable(&error.message));
         }
-        is_listed &= fleet.clouds.is_current(name);
+        are_all_listed &= fleet.clouds.is_current(name);
     }
-    Ok(is_listed)
+    Ok(are_all_listed)
 }

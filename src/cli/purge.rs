@@ -1,50 +1,66 @@
-//! `davit purge`.
+//! `davit purge` lists what davit has created in the clouds, asks, and deletes it.
 
 use std::cell::RefCell;
 use std::io::{IsTerminal, Write};
 
 use anyhow::ensure;
+use clap::builder::NonEmptyStringValueParser;
 
 use super::output::{Format, print_json};
-use super::{ConfigSource, print, prompt};
+use super::source::ConfigSource;
 use crate::config::Config;
 use crate::engine::Wiring;
 use crate::kubernetes::list_nodes;
-use crate::purge::{Item, ItemReport, Purge, Scope, Survey};
+use crate::prompt::prompt;
+use crate::purge::{Item, ItemReport, NodeIdentity, Purge, Scope, Survey};
 use crate::settings::Inputs;
 use crate::status::printable;
+use crate::stdout::print;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     source: ConfigSource,
-    /// Only what is marked for this node group, which need not be configured any more
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    /// Delete only what belongs to this node group. The group need not be in the config any more
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     group: Option<String>,
-    /// Also delete the servers that davit adopted and did not make
+    /// Also delete the servers that davit adopted and did not create
     #[arg(long)]
     include_adopted: bool,
-    /// Remove without asking
+    /// Delete without asking for confirmation
     #[arg(long)]
     yes: bool,
-    /// Only list, without asking
+    /// List what would be deleted, and delete nothing
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
-    /// The form of the output. With JSON, the text goes to standard error
+    /// The output format. With json, the list and the progress go to standard error
     #[arg(long, short, value_name = "FORMAT", default_value = "table")]
     output: Format,
+}
+
+impl Args {
+    /// Prints text for people, where it does not get mixed up with JSON output.
+    fn print_text(&self, text: &str) -> anyhow::Result<()> {
+        match self.output {
+            Format::Table => print(text),
+            Format::Json => Ok(std::io::stderr().write_all(text.as_bytes())?),
+        }
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.source.load(&Inputs::default())?;
     let scope = Scope {
         group: args.group.clone(),
-        adopted: args.include_adopted,
+        includes_adopted: args.include_adopted,
     };
     let purge = Purge::new(&config, &Wiring::real(), scope)?;
-    let found = purge.first_survey().await;
-    let (mut report, removed) = (purge.report(&found), RefCell::new(Vec::new()));
-    let outcome = remove(&args, &config, &purge, found, &removed).await;
+
+    let survey = purge.first_survey().await;
+    let mut report = purge.report(&survey);
+    let removed = RefCell::new(Vec::new());
+    let outcome = confirm_and_remove(&args, &config, &purge, survey, &removed).await;
+
     if args.output == Format::Json {
         report.removed = removed.take();
         report.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
@@ -53,59 +69,71 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     outcome
 }
 
-async fn remove(
+async fn confirm_and_remove(
     args: &Args,
     config: &Config,
     purge: &Purge<'_>,
-    found: Survey,
+    survey: Survey,
     removed: &RefCell<Vec<ItemReport>>,
 ) -> anyhow::Result<()> {
-    let print = |text: &str| match args.output {
-        Format::Table => print(text),
-        Format::Json => Ok(std::io::stderr().write_all(text.as_bytes())?),
-    };
-    print(&purge.describe(&found))?;
-    if found.doomed.is_empty() {
-        return found.check_complete();
+    args.print_text(&purge.describe(&survey))?;
+    if survey.to_remove.is_empty() {
+        return survey.check_complete();
     }
-    if found.machine_count() > 0 {
-        let text = match list_nodes().await {
-            Ok(nodes) => {
-                let nodes = nodes.into_iter().map(|it| it.reference);
-                let nodes = Vec::from_iter(nodes.map(|it| (it.name, it.provider_id)));
-                let warning = purge.warning_about_nodes(&found, &nodes);
-                warning.unwrap_or_else(|| {
-                    "None of the machines has a Node in the cluster that davit can reach."
-                        .to_owned()
-                })
-            }
-            Err(error) => format!(
-                "Whether the machines have Nodes is not known: {}",
-                printable(&error.message)
-            ),
-        };
-        print(&(text + "\n"))?;
+
+    if survey.machine_count() > 0 {
+        args.print_text(&(describe_nodes(purge, &survey).await + "\n"))?;
     }
     eprintln!(
         "warning: stop the autoscaler first, or it will order machines again. No node is drained."
     );
-    if args.dry_run || !args.yes && !confirm(&config.cluster).await? {
-        print("Dry run: nothing was removed. To remove, type the cluster's name or pass --yes.\n")?;
-        return found.check_complete();
+
+    let is_confirmed = !args.dry_run && (args.yes || confirm(&config.cluster).await?);
+    if !is_confirmed {
+        args.print_text(
+            "Dry run: nothing was removed. To remove, type the cluster's name or pass --yes.\n",
+        )?;
+        return survey.check_complete();
     }
-    // Losing the terminal must not stop a removal halfway.
-    let progress = |line: String| drop(print(&(line + "\n")));
-    let note = |item: &Item| removed.borrow_mut().push(item.report());
-    purge.remove(found, &progress, &note).await
+
+    let on_progress = |line: String| {
+        // A terminal that has gone away must not stop the removal halfway.
+        let _ = args.print_text(&(line + "\n"));
+    };
+    let on_removal = |item: &Item| removed.borrow_mut().push(item.report());
+    purge.remove(survey, &on_progress, &on_removal).await
 }
 
+/// Says whether the machines that are about to be deleted have Nodes.
+async fn describe_nodes(purge: &Purge<'_>, survey: &Survey) -> String {
+    let nodes = match list_nodes().await {
+        Ok(nodes) => nodes,
+        Err(error) => {
+            let reason = printable(&error.message);
+            return format!("Cannot check whether the machines have Nodes: {reason}");
+        }
+    };
+
+    let identities: Vec<_> = nodes
+        .iter()
+        .map(|node| NodeIdentity {
+            name: &node.reference.name,
+            provider_id: &node.reference.provider_id,
+        })
+        .collect();
+    purge.describe_nodes(survey, &identities)
+}
+
+/// Returns `false` if the user gives no answer, and fails on a wrong one.
 async fn confirm(cluster: &str) -> anyhow::Result<bool> {
     let question = format!("Type the cluster's name ({cluster}) to remove all this for good: ");
     let answer = prompt(&question).await?;
     ensure!(
         answer.is_some() || std::io::stdin().is_terminal(),
-        "there is no terminal to ask, so nothing was removed; pass --yes or --dry-run"
+        "cannot ask for confirmation without a terminal, so nothing was removed; pass --yes or \
+         --dry-run"
     );
+
     let answer = answer.unwrap_or_default();
     ensure!(
         answer.is_empty() || answer == cluster,

@@ -1,4 +1,5 @@
-//! `davit replace` and `davit remove`: annotate the Node, and follow what the planner makes of it.
+//! `davit replace` and `davit remove` annotate a Node with the request, and then follow its progress
+//! in the status of the running davit.
 
 use std::time::Duration;
 
@@ -7,38 +8,41 @@ use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use super::output::{Format, Outcome, Output};
-use super::print;
-use super::running::Whereabouts;
+use super::running::DavitLocator;
 use crate::config::parse_duration;
 use crate::kubernetes::Request;
 use crate::model::{Text, nearest};
 use crate::status::{MachineReport, Status, printable};
+use crate::stdout::print;
 
-const POLL_EVERY: Duration = Duration::from_secs(1);
-/// A disruption budget is used up for a moment in any rollout, so only a lasting obstacle counts.
-const PATIENCE_WITH_OBSTACLES: Duration = Duration::from_secs(15);
-/// davit may have to list the cluster's pods before its first plan.
-const PATIENCE_WITH_SILENCE: Duration = Duration::from_secs(120);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest that one loop of the autoscaler is expected to take.
+const LONGEST_AUTOSCALER_LOOP: Duration = Duration::from_secs(15);
+/// Any rollout uses up a disruption budget for a moment, so an obstacle counts only if it lasts.
+const OBSTACLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long davit has to pick a request up. It may first have to list the cluster's pods.
+const PICK_UP_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The name of the Node
     node: String,
-    /// Go on even if a claimed local volume is on the node. Its data is lost
+    /// Go ahead even if the node holds a claimed local PersistentVolume. The volume's data is lost
     #[arg(long)]
     force: bool,
-    /// Make the request, and do not follow it
+    /// Make the request and exit, without following its progress
     #[arg(long)]
     no_wait: bool,
-    /// Stop following after this long. The request stays
+    /// Stop following the progress after this long. The request stays in effect
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_duration)]
     timeout: Duration,
-    /// Withdraw the request. A drain that has begun goes on
+    /// Withdraw an earlier request. A drain that has already begun continues
     #[arg(long, conflicts_with_all = ["force", "no_wait"])]
     cancel: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    davit: Whereabouts,
+    davit: DavitLocator,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, derive_more::Display)]
@@ -60,7 +64,7 @@ enum State {
     Done,
 }
 
-/// Its JSON form is a promise: add to it, never rename.
+/// What became of a request. Scripts read its JSON form, so never rename or remove a field.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Receipt {
@@ -72,24 +76,28 @@ struct Receipt {
     waits_for: Option<String>,
 }
 
-/// What one look at the status shows of a request that is not done.
-struct Look {
+/// Where a request that is not done yet stands.
+struct Progress {
     step: String,
     waits_for: String,
-    /// For how long that may last before the command gives up.
-    patience: Duration,
+    /// How long it may stay like this before the command reports it as blocked.
+    blocked_after: Option<Duration>,
+    successor: Option<Text>,
 }
 
 pub async fn run(action: Action, args: Args) -> anyhow::Result<Outcome> {
     let cluster = args.davit.cluster().await?;
     let name = args.node.strip_prefix("node/").unwrap_or(&args.node);
-    let status = status_with_node(&args, name).await?;
+
+    let status = wait_for_node(&args.davit, name).await?;
     let machine = find_machine(&status, name)?;
     let node = machine.node.clone().with_context(|| {
-        format!("the machine {name} has no Node to drain; `davit why node {name}` says what becomes of it")
+        format!(
+            "the machine {name} has no Node to drain; `davit why node {name}` shows what will happen \
+             to it"
+        )
     })?;
 
-    let force = args.force;
     let mut receipt = Receipt {
         action,
         node,
@@ -102,7 +110,9 @@ pub async fn run(action: Action, args: Args) -> anyhow::Result<Outcome> {
         cluster.request(&receipt.node, Request::Nothing).await?;
         receipt.state = State::Cancelled;
     } else {
-        check(&status, machine, action, force)?;
+        let force = args.force;
+        check_possible(&status, machine, action, force)?;
+
         let request = match action {
             Action::Replace => Request::Replace { force },
             Action::Remove => Request::Remove { force },
@@ -113,34 +123,35 @@ pub async fn run(action: Action, args: Args) -> anyhow::Result<Outcome> {
         }
     }
 
-    args.output
-        .print(&receipt, |receipt| printable(&receipt.text()) + "\n")?;
+    let text = |receipt: &Receipt| printable(&receipt.text()) + "\n";
+    args.output.print(&receipt, text)?;
+
     let is_unfinished = matches!(receipt.state, State::Blocked | State::TimedOut);
     Ok(Outcome::needs_attention_if(is_unfinished))
 }
 
-/// davit learns of a Node that has just joined only in the autoscaler's next loop.
-async fn status_with_node(args: &Args, name: &str) -> anyhow::Result<Status> {
-    const LONGEST_LOOP: Duration = Duration::from_secs(15);
+/// Returns davit's status. If the machine may just have joined, this waits a little for its Node,
+/// because davit learns of a new Node only in the autoscaler's next loop.
+async fn wait_for_node(davit: &DavitLocator, name: &str) -> anyhow::Result<Status> {
     let began = Instant::now();
-
     loop {
-        let status = args.davit.find().await?.status;
+        let status = davit.find().await?.status;
         let machine = find_machine(&status, name)?;
+
         let may_have_joined = machine.node.is_none() && machine.joining;
-        if !may_have_joined || began.elapsed() >= LONGEST_LOOP {
+        if !may_have_joined || began.elapsed() >= LONGEST_AUTOSCALER_LOOP {
             return Ok(status);
         }
-        sleep(POLL_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
 fn find_machine<'a>(status: &'a Status, name: &str) -> anyhow::Result<&'a MachineReport> {
-    ensure!(
-        status.fleet.active,
-        "{}",
-        printable(&status.verdict.headline)
-    );
+    // The headline of a replica on standby says why it is not active.
+    if !status.fleet.active {
+        bail!("{}", printable(&status.verdict.headline));
+    }
+
     if let Some(machine) = status.machine(name) {
         return Ok(machine);
     }
@@ -155,8 +166,8 @@ fn find_machine<'a>(status: &'a Status, name: &str) -> anyhow::Result<&'a Machin
     bail!("davit has no Node {name:?}; {}", nearest(name, names))
 }
 
-/// Fails for a request that could only wait for ever.
-fn check(
+/// Fails for a request that davit could never carry out.
+fn check_possible(
     status: &Status,
     machine: &MachineReport,
     action: Action,
@@ -166,127 +177,137 @@ fn check(
     let group = status.group(&machine.group);
     ensure!(
         group.is_some_and(|group| group.takes_requests),
-        "{name} is a CKS worker, which only CKS can replace, or `kubernetes.controls` is off; drain \
-         its Node, and the autoscaler removes it as unneeded"
+        "davit cannot {action} {name}, because it is a CKS worker or `kubernetes.controls` is off; \
+         drain its Node, and the autoscaler will remove it as unneeded"
     );
     ensure!(
         action == Action::Remove || machine.state != "stopped",
         "{name} is stopped, so it has no pods to move; use `davit remove`, or `kubectl delete node` \
-         if its group is at its minimum"
+         if its group is at its minimum size"
     );
 
     let mut protected = status.fleet.protected.iter();
-    if let Some(row) = protected.find(|row| row.machine == *name && !force) {
+    if !force && let Some(protection) = protected.find(|row| row.machine == *name) {
         bail!(
             "{name} holds the local volume {} of the claim {}; move the data and delete the claim, \
-             or give it up with --force",
-            row.volume,
-            row.claim
+             or pass --force to lose the data",
+            protection.volume,
+            protection.claim
         );
     }
     Ok(())
 }
 
+/// Prints each change in the request's progress until it is done, blocked or out of time.
 async fn follow(args: &Args, receipt: &mut Receipt) -> anyhow::Result<State> {
     let began = Instant::now();
     let mut last_line = String::new();
     let mut last_change = began;
 
     while began.elapsed() < args.timeout {
-        sleep(POLL_EVERY).await;
-        // The request is on the Node, so it outlasts a restart and a change of leader.
+        sleep(POLL_INTERVAL).await;
+
+        // The request is stored on the Node, so it survives a restart and a change of leader.
         let Ok(running) = args.davit.find().await else {
             continue;
         };
         let status = &running.status;
-        if !knows_its_machines(status) {
+        if !has_listed_machines(status) {
             continue;
         }
-        let Some(look) = look_at(status, receipt) else {
+
+        let Some(machine) = status.machine(&receipt.machine) else {
             receipt.waits_for = None;
             return Ok(State::Done);
         };
+        let progress = Progress::of(machine, status);
 
-        let line = format!("{}: waits for {}", look.step, look.waits_for);
+        let line = format!("{}: waits for {}", progress.step, progress.waits_for);
         if line != last_line {
-            let seconds = began.elapsed().as_secs();
-            let text = format!("{seconds:4} s  {}\n", printable(&line));
-            match args.output.format {
-                Format::Table => print(&text)?,
-                Format::Json => eprint!("{text}"),
-            }
+            print_progress(&line, began.elapsed(), args.output.format)?;
             last_line = line;
             last_change = Instant::now();
         }
 
-        receipt.waits_for = Some(look.waits_for);
-        if last_change.elapsed() >= look.patience {
+        receipt.waits_for = Some(progress.waits_for);
+        if progress.successor.is_some() {
+            receipt.successor = progress.successor;
+        }
+        if let Some(limit) = progress.blocked_after
+            && last_change.elapsed() >= limit
+        {
             return Ok(State::Blocked);
         }
     }
+
     Ok(State::TimedOut)
 }
 
-/// A replica that has just started lists no machine, which must not look like success.
-fn knows_its_machines(status: &Status) -> bool {
+fn print_progress(line: &str, elapsed: Duration, format: Format) -> anyhow::Result<()> {
+    let text = format!("{:4} s  {}\n", elapsed.as_secs(), printable(line));
+    match format {
+        Format::Table => print(&text)?,
+        Format::Json => eprint!("{text}"),
+    }
+    Ok(())
+}
+
+/// A replica that has just started has no machines yet, which must not be taken for success.
+fn has_listed_machines(status: &Status) -> bool {
     let mut clouds = status.fleet.clouds.iter();
     status.fleet.active && clouds.all(|cloud| cloud.confirmed.is_some())
 }
 
-/// `None` once the machine is gone.
-fn look_at(status: &Status, receipt: &mut Receipt) -> Option<Look> {
-    let machine = status.machine(&receipt.machine)?;
-    let look = |step: &str, waits_for: &str, patience| {
-        Some(Look {
+impl Progress {
+    fn new(step: &str, waits_for: &str, blocked_after: Option<Duration>) -> Self {
+        Self {
             step: step.to_owned(),
             waits_for: waits_for.to_owned(),
-            patience,
-        })
-    };
+            blocked_after,
+            successor: None,
+        }
+    }
 
-    if machine.state == "deleting" {
-        return look("deleting", "the cloud to delete it", Duration::MAX);
-    }
-    if let Some(problem) = &status.fleet.replacement_problem {
-        return look(
-            "waiting",
-            &format!("a fix: {problem}"),
-            PATIENCE_WITH_OBSTACLES,
-        );
-    }
-    let Some(row) = status.replacement_of(&machine.name) else {
-        let waits_for = "davit to take it up, which needs `kubernetes.controls`";
-        return look("requested", waits_for, PATIENCE_WITH_SILENCE);
-    };
+    fn of(machine: &MachineReport, status: &Status) -> Self {
+        if machine.state == "deleting" {
+            return Self::new("deleting", "the cloud to delete it", None);
+        }
+        if let Some(problem) = &status.fleet.replacement_problem {
+            let waits_for = format!("a fix: {problem}");
+            return Self::new("waiting", &waits_for, Some(OBSTACLE_TIMEOUT));
+        }
+        let Some(replacement) = status.replacement_of(&machine.name) else {
+            let waits_for = "davit to pick up the request, which needs `kubernetes.controls`";
+            return Self::new("requested", waits_for, Some(PICK_UP_TIMEOUT));
+        };
 
-    if row.successor.is_some() {
-        receipt.successor.clone_from(&row.successor);
+        let mut progress = Self::new(&replacement.step, &replacement.waits_for, None);
+        progress.successor.clone_from(&replacement.successor);
+
+        let group = status.group(&machine.group);
+        let is_paused = group.is_some_and(|group| group.pause.is_some());
+        if replacement.began.is_none() && (replacement.stuck || is_paused) {
+            progress.blocked_after = Some(OBSTACLE_TIMEOUT);
+        }
+        progress
     }
-    let group = status.group(&machine.group);
-    let is_paused = group.is_some_and(|group| group.pause.is_some());
-    if row.began.is_none() && (row.stuck || is_paused) {
-        return look(&row.step, &row.waits_for, PATIENCE_WITH_OBSTACLES);
-    }
-    look(&row.step, &row.waits_for, Duration::MAX)
 }
 
 impl Receipt {
     fn text(&self) -> String {
         let Self { action, node, .. } = self;
         match (self.state, &self.successor) {
-            (State::Requested, _) => {
-                format!(
-                    "davit is asked to {action} {node}. `davit why node {node}` shows the progress."
-                )
-            }
-            (State::Cancelled, _) => format!("davit is no longer asked to {action} {node}."),
+            (State::Requested, _) => format!(
+                "Asked davit to {action} {node}. `davit why node {node}` shows the progress."
+            ),
+            (State::Cancelled, _) => format!("Cancelled the request to {action} {node}."),
             (State::Done, Some(successor)) => {
                 format!("{node} is gone, and {successor} has taken its place.")
             }
             (State::Done, None) => format!("{node} is gone."),
             (State::Blocked | State::TimedOut, _) => format!(
-                "{node} is still there. The request stays, and goes on when it can; \
-                 `davit {action} {node} --cancel` withdraws it."
+                "{node} is still there. The request stays in effect, and davit will continue when \
+                 it can; `davit {action} {node} --cancel` withdraws it."
             ),
         }
     }

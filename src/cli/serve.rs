@@ -1,14 +1,16 @@
-//! `davit serve`.
+//! `davit serve` starts the server, reloads it on SIGHUP, and shuts it down on SIGTERM or SIGINT.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::pin::pin;
 
 use anyhow::{bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::ConfigSource;
+use super::cluster::parse_namespace;
 use super::drain_flags::DrainFlags;
+use super::source::ConfigSource;
 use crate::engine::Wiring;
 use crate::kubernetes::StatusMap;
 use crate::model::names::is_dns_subdomain;
@@ -16,30 +18,32 @@ use crate::server::{self, Address, Cluster, ExpanderPort, Logging, Options, Sour
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where the autoscaler connects: an IP address and port, or unix:///PATH
+    /// The address to serve gRPC on, for the autoscaler: an IP address and port, or unix:///PATH
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8086")]
     listen: Address,
-    /// Where probes, metrics and the status page are served
+    /// The address to serve health probes, metrics and the status page on
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8087")]
     http_listen: SocketAddr,
-    /// Keep the ranking in the priority expander's ConfigMap in this namespace, the autoscaler's
-    #[arg(long, value_name = "NAMESPACE", value_parser = super::priorities::namespace)]
+    /// Keep the priority expander's ConfigMap in this namespace up to date with davit's ranking. Use
+    /// the autoscaler's namespace
+    #[arg(long, value_name = "NAMESPACE", value_parser = parse_namespace)]
     keep_priorities: Option<String>,
-    /// The ConfigMap in which the autoscaler tells of backoff and health [default:
+    /// The ConfigMap in which the autoscaler reports its health and backoffs [default:
     /// cluster-autoscaler-status in the namespace of --keep-priorities, or else in kube-system]
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = status_map)]
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parse_status_map)]
     autoscaler_status: Option<StatusMap>,
-    /// Where the autoscaler's gRPC expander connects: a loopback address and port, or unix:///PATH
+    /// The address to serve the autoscaler's gRPC expander on: a loopback address and port, or
+    /// unix:///PATH
     #[arg(long, value_name = "ADDRESS", requires = "expander_cert")]
     expander_listen: Option<Address>,
-    /// The file for the autoscaler's --grpc-expander-cert. If it is missing, davit makes it, with its
-    /// key in FILE.key
+    /// The expander's certificate, which the autoscaler reads as --grpc-expander-cert. If the file is
+    /// missing, davit creates it, with the key in FILE.key
     #[arg(long, value_name = "FILE", requires = "expander_listen")]
     expander_cert: Option<PathBuf>,
     #[command(flatten)]
     source: ConfigSource,
     #[command(flatten)]
-    security: Security,
+    tls: TlsFlags,
     #[command(flatten)]
     logging: Logging,
     #[command(flatten)]
@@ -48,25 +52,29 @@ pub struct Args {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Mutual TLS")]
-struct Security {
-    /// davit's certificate, then any intermediates, as PEM
+struct TlsFlags {
+    /// The PEM file with davit's server certificate, followed by any intermediate certificates
     #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_client_ca"])]
     tls_cert: Option<PathBuf>,
-    /// The key of that certificate
+    /// The PEM file with the private key for --tls-cert
     #[arg(long, value_name = "FILE", requires_all = ["tls_cert", "tls_client_ca"])]
     tls_key: Option<PathBuf>,
-    /// The authorities whose clients may create and delete machines
+    /// The PEM file with the certificate authorities to trust. Any client with a certificate from one
+    /// of them can create and delete machines
     #[arg(long, value_name = "FILE", requires_all = ["tls_cert", "tls_key"])]
     tls_client_ca: Option<PathBuf>,
-    /// Serve gRPC without TLS on an address other than loopback
+    /// Allow gRPC without TLS on an address other than loopback. Anyone who can reach it can create
+    /// and delete machines
     #[arg(long, conflicts_with = "tls_cert")]
     allow_plaintext: bool,
 }
 
-impl Security {
-    fn for_address(self, listen: &Address) -> anyhow::Result<Option<TlsFiles>> {
-        if let (Some(certificate), Some(key), Some(client_ca)) =
-            (self.tls_cert, self.tls_key, self.tls_client_ca)
+impl TlsFlags {
+    /// Returns the TLS files, or `None` if `listen` may be served without TLS.
+    fn files_for(self, listen: &Address) -> anyhow::Result<Option<TlsFiles>> {
+        if let Some(certificate) = self.tls_cert
+            && let Some(key) = self.tls_key
+            && let Some(client_ca) = self.tls_client_ca
         {
             return Ok(Some(TlsFiles {
                 certificate,
@@ -74,11 +82,12 @@ impl Security {
                 client_ca,
             }));
         }
+
         if !listen.is_local() {
             ensure!(
                 self.allow_plaintext,
-                "anyone who can reach {listen} could create and delete machines; give --tls-cert, \
-                 --tls-key and --tls-client-ca, listen on loopback, or accept that with \
+                "anyone who can reach {listen} could create and delete machines; pass --tls-cert, \
+                 --tls-key and --tls-client-ca, listen on loopback, or accept the risk with \
                  --allow-plaintext"
             );
             tracing::warn!("anyone who can reach {listen} can create and delete machines");
@@ -87,25 +96,33 @@ impl Security {
     }
 }
 
-fn status_map(text: &str) -> Result<StatusMap, &'static str> {
-    let parts = text.split_once('/');
-    let (namespace, name) = parts
-        .filter(|(_, name)| is_dns_subdomain(name))
-        .ok_or("write it as in kube-system/cluster-autoscaler-status")?;
+fn parse_status_map(text: &str) -> Result<StatusMap, &'static str> {
+    const EXPECTED: &str = "expected NAMESPACE/NAME, such as kube-system/cluster-autoscaler-status";
+
+    let (namespace, name) = text.split_once('/').ok_or(EXPECTED)?;
+    if !is_dns_subdomain(name) {
+        return Err(EXPECTED);
+    }
+
     Ok(StatusMap {
-        namespace: super::priorities::namespace(namespace)?,
+        namespace: parse_namespace(namespace)?,
         name: name.to_owned(),
     })
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     args.logging.install();
-    let tls = args.security.for_address(&args.listen)?;
-    // This comes first, since the autoscaler exits if it starts before the certificate is there.
-    let expander = args.expander_listen.zip(args.expander_cert);
-    let expander = expander.map(|(address, path)| ExpanderPort::prepare(address, &path));
+    let tls = args.tls.files_for(&args.listen)?;
+
+    // The expander is prepared first, because the autoscaler exits if it starts before the
+    // certificate exists.
+    let expander = match (args.expander_listen, args.expander_cert) {
+        (Some(address), Some(certificate)) => Some(ExpanderPort::prepare(address, &certificate)?),
+        _ => None,
+    };
+
     let options = Options {
-        expander: expander.transpose()?,
+        expander,
         listen: args.listen,
         http_listen: args.http_listen,
         keep_priorities: args.keep_priorities,
@@ -114,16 +131,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         tls,
     };
     let (source, config) = Source::open(move |inputs| args.source.load(inputs))?;
-    // The start can take seconds, and a signal that comes meanwhile must be kept.
+
+    // Starting can take seconds, so the handlers are installed before it and no signal is lost.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;
+
     let mut running = server::start(config, options, Wiring::real()).await?;
     running.follow_config(source);
     tracing::info!(grpc = %running.grpc_address, http = %running.http_address, "listening");
 
-    let (reload, stop) = (running.reload.clone(), CancellationToken::new());
-    let mut serving = std::pin::pin!(running.until(stop.cancelled()));
+    let reload = running.reload.clone();
+    let stop = CancellationToken::new();
+    let mut serving = pin!(running.until(stop.cancelled()));
     loop {
         tokio::select! {
             biased;
@@ -135,8 +155,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 continue;
             }
         }
+
         if stop.is_cancelled() {
-            bail!("a second signal cut the drain short; orders that had not gone out are dropped");
+            bail!(
+                "a second signal ended the graceful shutdown; orders that had not been sent to the \
+                 cloud are dropped"
+            );
         }
         stop.cancel();
     }

@@ -1,8 +1,9 @@
-//! Where a command gets its config: a file, or the in-tree providers' flags and variables.
+//! The flags that say where the config comes from: a file, Helm values, or the flags and variables
+//! of an in-tree provider.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::bail;
+use anyhow::ensure;
 
 use crate::config::{Config, Form, Purpose};
 use crate::migrate::DropIn;
@@ -13,7 +14,7 @@ pub struct ConfigSource {
     /// The config file, or `-` for standard input
     #[arg(long, short, value_name = "FILE", conflicts_with = "DropIn")]
     config: Option<PathBuf>,
-    /// In place of that: values for the Helm chart, with the config under `config`
+    /// Read the config from the key `config` of this Helm values file, in place of --config
     #[arg(long, value_name = "FILE", conflicts_with_all = ["config", "DropIn"])]
     values: Option<PathBuf>,
     #[command(flatten)]
@@ -22,25 +23,28 @@ pub struct ConfigSource {
 
 impl ConfigSource {
     pub fn file(&self) -> Option<(Form, &Path)> {
-        let config = self.config.as_deref().map(|path| (Form::Config, path));
-        config.or(self.values.as_deref().map(|path| (Form::Values, path)))
+        if let Some(path) = &self.config {
+            return Some((Form::Config, path));
+        }
+        Some((Form::Values, self.values.as_ref()?))
     }
 
-    /// `inputs` records the files that were read.
+    /// Loads a config that can order machines. `inputs` records the files that were read.
     pub fn load(&self, inputs: &Inputs) -> anyhow::Result<Config> {
         self.load_for(Purpose::Ordering, inputs)
     }
 
     pub fn load_for(&self, purpose: Purpose<'_>, inputs: &Inputs) -> anyhow::Result<Config> {
-        match self.file() {
-            Some((form, path)) => Ok(Config::load_for(purpose, form, path, inputs)?),
-            None if self.drop_in.is_used() => self
-                .drop_in
-                .load(&Surroundings::of_process(Path::new("")), inputs),
-            None => bail!(
-                "there is no config; give --config FILE, or --nodes as for the in-tree providers. \
-                 `davit init` writes one"
-            ),
+        if let Some((form, path)) = self.file() {
+            return Ok(Config::load_for(purpose, form, path, inputs)?);
         }
+
+        ensure!(
+            self.drop_in.is_used(),
+            "there is no config; pass --config FILE, or --nodes as for the in-tree providers. \
+             `davit init` writes a config"
+        );
+        let surroundings = Surroundings::of_process(Path::new(""));
+        self.drop_in.load(&surroundings, inputs)
     }
 }

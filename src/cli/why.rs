@@ -1,4 +1,4 @@
-//! `davit why pod` and `davit why node`.
+//! `davit why pod` explains why a pod is pending, and `davit why node` why a node is not removed.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use itertools::Itertools;
 
 use super::output::{Outcome, Output};
-use super::running::Whereabouts;
+use super::running::DavitLocator;
 use crate::explain::{Facts, NodeAnswer, PodAnswer};
 use crate::fleet::ClusterView;
 use crate::kubernetes::Connection;
@@ -15,18 +15,19 @@ use crate::scheduling::{Cluster, ObjectName, Pod};
 
 #[derive(clap::Subcommand)]
 pub enum Question {
-    /// Say for each group why it does not take a pending pod, and what to change
+    /// Explain for each group why it does not add a node for a pending pod, and what to change
     ///
-    /// Exits with 3 if a pod stays pending until someone changes something.
+    /// Exits with 3 if a pod will stay pending until someone changes something.
     Pod {
-        /// [default: one of each workload that has pending pods]
+        /// The pod to explain [default: one pending pod of each workload]
         #[arg(value_name = "[NAMESPACE/]NAME")]
         name: Option<String>,
         #[command(flatten)]
         common: Common,
     },
-    /// Say what keeps a node from being removed or replaced
+    /// Explain what keeps a node from being removed or replaced
     Node {
+        /// The name of the Node
         name: String,
         #[command(flatten)]
         common: Common,
@@ -38,11 +39,12 @@ pub struct Common {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    davit: Whereabouts,
+    davit: DavitLocator,
 }
 
 pub async fn run(question: Question) -> anyhow::Result<Outcome> {
     let (Question::Pod { common, .. } | Question::Node { common, .. }) = &question;
+
     let connection = common.davit.cluster().await?;
     let view = connection.read_cluster().await?;
     let running = common.davit.find().await?;
@@ -55,13 +57,13 @@ pub async fn run(question: Question) -> anyhow::Result<Outcome> {
     match &question {
         Question::Pod {
             name: Some(name), ..
-        } => one_pod(facts, name, &connection, &common.output).await,
-        Question::Pod { name: None, .. } => all_pods(facts, &common.output),
-        Question::Node { name, .. } => node(facts, name, &view, &common.output),
+        } => explain_pod(facts, name, &connection, &common.output).await,
+        Question::Pod { name: None, .. } => explain_pending_pods(facts, &common.output),
+        Question::Node { name, .. } => explain_node(facts, name, &view, &common.output),
     }
 }
 
-async fn one_pod(
+async fn explain_pod(
     facts: Facts<'_>,
     name: &str,
     connection: &Connection,
@@ -75,28 +77,8 @@ async fn one_pod(
     Ok(Outcome::needs_attention_if(answer.is_stranded()))
 }
 
-fn all_pods(facts: Facts, output: &Output) -> anyhow::Result<Outcome> {
-    let mut kinds = BTreeMap::<_, Vec<&Pod>>::new();
-    for pod in facts.cluster.pods.unschedulable() {
-        let kind = (pod.template.family(), pod.spec(), &pod.claims);
-        kinds.entry(kind).or_default().push(pod);
-    }
-
-    // The pods of a StatefulSet or an indexed Job all differ, and mostly get the same answer.
-    let mut answers = BTreeMap::<_, PodAnswer>::new();
-    for pods in kinds.values() {
-        let mut answer = PodAnswer::of(facts, pods[0]);
-        answer.others = pods.len() - 1;
-
-        let template = &pods[0].template;
-        let reasons = Vec::from_iter(answer.groups.iter().map(|group| group.reason.text.clone()));
-        let words = (answer.summary.clone(), reasons);
-        answers
-            .entry((&template.namespace, &template.workload, words))
-            .and_modify(|first| first.others += pods.len())
-            .or_insert(answer);
-    }
-    let answers = Vec::from_iter(answers.into_values());
+fn explain_pending_pods(facts: Facts, output: &Output) -> anyhow::Result<Outcome> {
+    let answers = answers_by_workload(facts);
 
     output.print(&answers, |answers| {
         if answers.is_empty() {
@@ -104,15 +86,50 @@ fn all_pods(facts: Facts, output: &Output) -> anyhow::Result<Outcome> {
         }
         answers.iter().map(PodAnswer::text).join("\n")
     })?;
+
     let is_any_stranded = answers.iter().any(PodAnswer::is_stranded);
     Ok(Outcome::needs_attention_if(is_any_stranded))
 }
 
-fn node(facts: Facts, name: &str, view: &ClusterView, output: &Output) -> anyhow::Result<Outcome> {
+/// Explains all pending pods. The pods of a workload that get the same answer share one.
+fn answers_by_workload(facts: Facts) -> Vec<PodAnswer> {
+    let mut equivalent_pods = BTreeMap::<_, Vec<&Pod>>::new();
+    for pod in facts.cluster.pods.unschedulable() {
+        let key = (pod.template.family(), pod.spec(), &pod.claims);
+        equivalent_pods.entry(key).or_default().push(pod);
+    }
+
+    // The pods of a StatefulSet or an indexed Job all differ, but mostly get the same answer, so
+    // equal answers are merged too.
+    let mut answers = BTreeMap::<_, PodAnswer>::new();
+    for pods in equivalent_pods.values() {
+        let first = pods[0];
+        let mut answer = PodAnswer::of(facts, first);
+        answer.others = pods.len() - 1;
+
+        let groups = answer.groups.iter();
+        let reasons: Vec<_> = groups.map(|group| group.reason.text.clone()).collect();
+        let workload = (&first.template.namespace, &first.template.workload);
+        answers
+            .entry((workload, answer.summary.clone(), reasons))
+            .and_modify(|earlier| earlier.others += pods.len())
+            .or_insert(answer);
+    }
+
+    answers.into_values().collect()
+}
+
+fn explain_node(
+    facts: Facts,
+    name: &str,
+    view: &ClusterView,
+    output: &Output,
+) -> anyhow::Result<Outcome> {
     let name = name.strip_prefix("node/").unwrap_or(name);
     let node = view.node(name);
-    let is_disabled = node.is_some_and(|node| node.state.is_scale_down_disabled);
-    let answer = NodeAnswer::of(facts, name, is_disabled).with_context(|| {
+    let is_scale_down_disabled = node.is_some_and(|node| node.state.is_scale_down_disabled);
+
+    let answer = NodeAnswer::of(facts, name, is_scale_down_disabled).with_context(|| {
         let names = facts.cluster.nodes.keys().map(|name| &**name);
         format!("there is no Node {name:?}; {}", nearest(name, names))
     })?;
@@ -121,22 +138,29 @@ fn node(facts: Facts, name: &str, view: &ClusterView, output: &Output) -> anyhow
     Ok(Outcome::Fine)
 }
 
-/// With no namespace, it is the pod in the kubeconfig's, or else the only one of that name.
-fn find_pod<'a>(cluster: &'a Cluster, given: &str, namespace: &str) -> anyhow::Result<&'a Pod> {
-    let (namespace, name) = given.split_once('/').unwrap_or((namespace, given));
+/// Finds the pod `[NAMESPACE/]NAME`. A name without a namespace means the pod in the kubeconfig's
+/// namespace, or else the only pod that has the name.
+fn find_pod<'a>(
+    cluster: &'a Cluster,
+    given: &str,
+    default_namespace: &str,
+) -> anyhow::Result<&'a Pod> {
+    let (namespace, name) = given.split_once('/').unwrap_or((default_namespace, given));
     let wanted = ObjectName::new(namespace, name);
-    let alike = Vec::from_iter(cluster.pods.names().filter(|other| *other.name == *name));
+    let pod_names = cluster.pods.names();
+    let same_name: Vec<_> = pod_names.filter(|other| *other.name == *name).collect();
 
-    let found = match alike[..] {
-        _ if alike.contains(&&wanted) => &wanted,
+    let found = match same_name[..] {
+        _ if same_name.contains(&&wanted) => &wanted,
         [only] if !given.contains('/') => only,
         [] => bail!(
-            "there is no pod {given:?}, or it has ended; `davit why pod` explains all that are pending"
+            "there is no pod {given:?}, or it has terminated; run `davit why pod` without a name to \
+             explain all pending pods"
         ),
         _ => bail!(
-            "there is no pod {wanted}; write one of: {}",
-            alike.iter().join(", ")
+            "there is no pod {wanted}; use one of: {}",
+            same_name.iter().join(", ")
         ),
     };
-    cluster.pods.get(found).context("the pod has gone")
+    cluster.pods.get(found).context("the pod no longer exists")
 }

@@ -1,4 +1,4 @@
-//! A purge as JSON. Its form is a promise: add to it, never rename.
+//! The JSON output of a purge. Scripts read it, so never rename or remove a field.
 
 use serde::Serialize;
 
@@ -6,9 +6,9 @@ use super::{Item, Purge, Survey};
 use crate::model::{CloudName, Text};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct PurgeReport {
     cluster: Text,
-    /// What was to be removed.
+    /// What the first survey found to remove.
     found: Vec<ItemReport>,
     kept: Vec<ItemReport>,
     pub removed: Vec<ItemReport>,
@@ -24,20 +24,22 @@ pub struct ItemReport {
     name: String,
     id: Text,
     hourly_price: Option<f64>,
-    /// Why it is kept.
+    /// Why the item is kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
 
 impl Purge<'_> {
-    pub fn report(&self, survey: &Survey) -> Report {
-        let kept = survey.spared.iter().map(|(item, reason)| ItemReport {
+    /// Starts a report. The caller adds what was removed, and any error.
+    pub fn report(&self, survey: &Survey) -> PurgeReport {
+        let kept = survey.kept.iter().map(|(item, reason)| ItemReport {
             reason: Some(reason.clone()),
             ..item.report()
         });
-        Report {
+
+        PurgeReport {
             cluster: self.config.cluster.clone(),
-            found: survey.doomed.iter().map(Item::report).collect(),
+            found: survey.to_remove.iter().map(Item::report).collect(),
             kept: kept.collect(),
             removed: Vec::new(),
             error: None,
@@ -47,13 +49,12 @@ impl Purge<'_> {
 
 impl Item {
     pub fn report(&self) -> ItemReport {
-        let (cloud, kind, id) = self.key();
         ItemReport {
-            cloud,
+            cloud: self.cloud.clone(),
             group: self.group().to_owned(),
-            kind,
+            kind: self.kind(),
             name: self.name().to_owned(),
-            id,
+            id: self.id(),
             hourly_price: self.tariff.map(|tariff| tariff.hourly),
             reason: None,
         }

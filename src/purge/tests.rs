@@ -1,3 +1,5 @@
+//! Tests of a purge against the simulated Hetzner.
+
 use std::cell::RefCell;
 
 use serde_json::json;
@@ -14,8 +16,15 @@ struct Rig {
     wiring: Wiring,
 }
 
+struct Run {
+    /// Everything that the user would see, including an error.
+    output: String,
+    succeeded: bool,
+}
+
 impl Rig {
-    /// Two clouds that are one project. It holds `ours`, `orphan`, `adopted` and two of others.
+    /// Configures two clouds that are the same project. The project has the servers `ours`, `orphan`
+    /// and `adopted`, and two that do not belong to the cluster.
     fn new() -> Self {
         let hetzner = json!({"hetzner": {"endpoint": "http://127.0.0.1:1/v1"}});
         let file = json!({
@@ -33,78 +42,95 @@ impl Rig {
             ..Surroundings::default()
         };
         let config = Config::parse(&file.to_string(), &surroundings, &Inputs::default());
+
         let clock = Clock::simulated();
         let cloud = Simulator::new(Hetzner::new(clock));
-        add(&cloud, "ours", &marks("prod", "a"));
-        add(&cloud, "orphan", &marks("prod", "removed"));
-        add(&cloud, "adopted", &[("hcloud/node-group", "a")]);
-        add(&cloud, "staging", &marks("staging", "a"));
-        add(&cloud, "database", &[]);
+        add_server(&cloud, "ours", &ownership_labels("prod", "a"));
+        add_server(&cloud, "orphan", &ownership_labels("prod", "removed"));
+        add_server(&cloud, "adopted", &[("hcloud/node-group", "a")]);
+        add_server(&cloud, "staging", &ownership_labels("staging", "a"));
+        add_server(&cloud, "database", &[]);
+
         let wiring = Wiring::simulated(clock, cloud.clone());
         Self {
             cloud,
-            config: config.unwrap_or_else(|faults| panic!("{faults}")),
+            config: config.unwrap_or_else(|errors| panic!("{errors}")),
             wiring,
         }
     }
 
-    /// Returns all that was said, an error included, and whether it succeeded.
-    async fn purge(&self, scope: Scope) -> (String, bool) {
+    async fn purge(&self, scope: Scope) -> Run {
         let purge = Purge::new(&self.config, &self.wiring, scope).unwrap();
-        let found = purge.first_survey().await;
-        let said = RefCell::new(purge.describe(&found));
-        let say = |line: String| said.borrow_mut().push_str(&(line + "\n"));
-        let failure = purge.remove(found, &say, &|_| ()).await.err();
-        if let Some(error) = &failure {
-            say(error.to_string());
+        let survey = purge.first_survey().await;
+
+        let output = RefCell::new(purge.describe(&survey));
+        let print = |line: String| output.borrow_mut().push_str(&(line + "\n"));
+        let result = purge.remove(survey, &print, &|_| ()).await;
+        if let Err(error) = &result {
+            print(error.to_string());
         }
-        (said.into_inner(), failure.is_none())
+
+        Run {
+            output: output.into_inner(),
+            succeeded: result.is_ok(),
+        }
     }
 
-    fn names(&self) -> Vec<String> {
+    fn server_names(&self) -> Vec<String> {
         let machines = self.cloud.machines().into_iter();
         machines.map(|machine| machine.name).collect()
     }
 }
 
-fn marks<'a>(cluster: &'a str, group: &'a str) -> [(&'a str, &'a str); 2] {
+fn ownership_labels<'a>(cluster: &'a str, group: &'a str) -> [(&'a str, &'a str); 2] {
     [("davit/cluster", cluster), ("davit/node-group", group)]
 }
 
-fn add(cloud: &Simulator<Hetzner>, name: &str, labels: &[(&str, &str)]) -> Id {
+fn add_server(cloud: &Simulator<Hetzner>, name: &str, labels: &[(&str, &str)]) -> Id {
     cloud.add_server(NewServer {
         labels,
         ..NewServer::named(name)
     })
 }
 
+#[track_caller]
+fn assert_printed(run: &Run, expected: &str) {
+    assert!(run.output.contains(expected), "{}", run.output);
+}
+
 #[tokio::test(start_paused = true)]
 async fn it_lists_with_cost_and_removes_only_what_davit_made() {
     let rig = Rig::new();
-    (rig.cloud).add_placement_group("a-1", &marks("prod", "a"));
-    let (said, succeeded) = rig.purge(Scope::default()).await;
-    insta::assert_snapshot!(said);
-    assert!(succeeded);
-    assert_eq!(rig.names(), ["adopted", "staging", "database"]);
+    let labels = ownership_labels("prod", "a");
+    rig.cloud.add_placement_group("a-1", &labels);
+
+    let run = rig.purge(Scope::default()).await;
+
+    insta::assert_snapshot!(run.output);
+    assert!(run.succeeded);
+    assert_eq!(rig.server_names(), ["adopted", "staging", "database"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_group_narrows_it_and_a_flag_widens_it_to_adopted_servers() {
     let rig = Rig::new();
-    let scope = |group: &str, adopted| Scope {
+    let scope = |group: &str, includes_adopted| Scope {
         group: Some(group.to_owned()),
-        adopted,
+        includes_adopted,
     };
-    let (said, _) = rig.purge(scope("b", true)).await;
-    assert!(said.contains("The configured groups are: a."), "{said}");
-    assert!(rig.purge(scope("a", true)).await.1);
-    assert_eq!(rig.names(), ["orphan", "staging", "database"]);
-    assert!(rig.purge(scope("removed", false)).await.1);
-    assert_eq!(rig.names(), ["staging", "database"]);
+
+    let run = rig.purge(scope("b", true)).await;
+    assert_printed(&run, "The configured groups are: a.");
+
+    assert!(rig.purge(scope("a", true)).await.succeeded);
+    assert_eq!(rig.server_names(), ["orphan", "staging", "database"]);
+
+    assert!(rig.purge(scope("removed", false)).await.succeeded);
+    assert_eq!(rig.server_names(), ["staging", "database"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_outlasts_lost_replies_throttling_and_a_lagging_listing() {
+async fn it_survives_lost_replies_throttling_and_a_lagging_listing() {
     let rig = Rig::new();
     rig.cloud.set_listing_lag(Duration::from_secs(10));
     rig.cloud.inject("GET /servers", Fault::Unreachable);
@@ -112,9 +138,11 @@ async fn it_outlasts_lost_replies_throttling_and_a_lagging_listing() {
     for fault in [busy, Fault::LostReply, Fault::Unreachable] {
         rig.cloud.inject("DELETE /servers/{id}", fault);
     }
-    let (said, succeeded) = rig.purge(Scope::default()).await;
-    assert!(succeeded, "{said}");
-    assert_eq!(rig.names(), ["adopted", "staging", "database"]);
+
+    let run = rig.purge(Scope::default()).await;
+
+    assert!(run.succeeded, "{}", run.output);
+    assert_eq!(rig.server_names(), ["adopted", "staging", "database"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -124,14 +152,18 @@ async fn a_failed_listing_is_never_nothing_to_remove() {
         ("GET /placement_groups", false),
         ("GET /servers", true),
     ] {
-        let (rig, mut failing) = (Rig::new(), !after_a_delete);
+        let rig = Rig::new();
+        let mut is_failing = !after_a_delete;
         rig.cloud.choose_faults(move |call| {
-            failing |= call.starts_with("DELETE");
-            (failing && call == operation).then_some(Fault::Unreachable)
+            is_failing |= call.starts_with("DELETE");
+            (is_failing && call == operation).then_some(Fault::Unreachable)
         });
-        let (said, succeeded) = rig.purge(Scope::default()).await;
-        assert!(!succeeded && !said.contains("Nothing"), "{said}");
-        assert!(said.contains("a listing failed: cloud main"), "{said}");
+
+        let run = rig.purge(Scope::default()).await;
+
+        assert!(!run.succeeded, "{}", run.output);
+        assert!(!run.output.contains("Nothing"), "{}", run.output);
+        assert_printed(&run, "a listing failed: cloud main");
     }
 }
 
@@ -140,43 +172,53 @@ async fn a_protected_server_fails_it_but_does_not_stop_the_rest() {
     let rig = Rig::new();
     let ours = rig.cloud.server_id("ours").unwrap();
     rig.cloud.protect_server(ours, true);
-    let (said, succeeded) = rig.purge(Scope::default()).await;
-    assert!(!succeeded);
-    let line = "still there: machine ours in main: the server is protected";
-    assert!(said.contains(line), "{said}");
-    assert_eq!(rig.names(), ["ours", "adopted", "staging", "database"]);
+
+    let run = rig.purge(Scope::default()).await;
+
+    assert!(!run.succeeded);
+    assert_printed(
+        &run,
+        "still there: machine ours in main: the server is protected",
+    );
+    assert_eq!(
+        rig.server_names(),
+        ["ours", "adopted", "staging", "database"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn it_gives_up_on_an_autoscaler_that_keeps_ordering() {
     let rig = Rig::new();
     let orders = async {
+        let labels = ownership_labels("prod", "a");
         for index in 0.. {
             sleep(Duration::from_millis(700)).await;
-            add(&rig.cloud, &format!("new-{index}"), &marks("prod", "a"));
+            add_server(&rig.cloud, &format!("new-{index}"), &labels);
         }
     };
-    let (said, succeeded) = tokio::select! {
+
+    let run = tokio::select! {
         biased;
-        ended = rig.purge(Scope::default()) => ended,
+        run = rig.purge(Scope::default()) => run,
         () = orders => unreachable!(),
     };
-    assert!(said.contains("removed machine new-0"), "{said}");
-    assert!(!succeeded && said.contains("an autoscaler running?"));
+
+    assert!(!run.succeeded);
+    assert_printed(&run, "removed machine new-0");
+    assert_printed(&run, "an autoscaler running?");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_server_that_no_group_adopts_any_more_is_named_and_kept() {
     let rig = Rig::new();
-    add(&rig.cloud, "left", &[("hcloud/node-group", "former")]);
+    add_server(&rig.cloud, "left", &[("hcloud/node-group", "former")]);
     let scope = Scope {
         group: None,
-        adopted: true,
+        includes_adopted: true,
     };
-    let (said, _) = rig.purge(scope).await;
-    assert!(
-        said.contains("Keeping 1 in group former: \"left\" is"),
-        "{said}"
-    );
-    assert_eq!(rig.names(), ["staging", "database", "left"]);
+
+    let run = rig.purge(scope).await;
+
+    assert_printed(&run, "Keeping 1 in group former: \"left\" is");
+    assert_eq!(rig.server_names(), ["staging", "database", "left"]);
 }

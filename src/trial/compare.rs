@@ -1,4 +1,6 @@
-//! How a real Node differs from its group's template.
+//! Finds the differences between a real Node and its group's template.
+
+use std::fmt;
 
 use serde::Serialize;
 
@@ -7,29 +9,45 @@ use crate::kubernetes::TrialNode;
 use crate::model::{Breakdown, Claim, Dialect, Group, Machine, Quantity, Template};
 
 const UNINITIALIZED_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
-/// Taints that tell of a Node's state, and that the autoscaler leaves out of its plans.
-const STATE_TAINTS: [&str; 5] = [
+/// The prefixes of the trial's own taint, and of the taints that only describe a Node's state. The
+/// autoscaler ignores the latter when it plans.
+const IGNORED_TAINTS: [&str; 5] = [
+    TAINT_KEY,
     "node.kubernetes.io/",
     "status-taint.cluster-autoscaler.kubernetes.io/",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
-    TAINT_KEY,
 ];
 const ABSENT: &str = "none";
 
+/// Scripts read the JSON form of this, so never rename or remove a field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Difference {
     pub what: String,
+    /// The value in the template.
     pub template: String,
+    /// The value on the Node.
     pub node: String,
     /// The config key to change.
     pub key: &'static str,
     pub remedy: &'static str,
-    /// The autoscaler would plan wrongly. The others are only worth knowing.
+    /// Whether it would make the autoscaler plan wrongly. Any other difference is only a note.
     pub is_mismatch: bool,
 }
 
+impl fmt::Display for Difference {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = if self.is_mismatch { "mismatch" } else { "note" };
+        write!(
+            formatter,
+            "{level}: {}: the template has {}, but the Node has {}. See `{}`: {}.",
+            self.what, self.template, self.node, self.key, self.remedy
+        )
+    }
+}
+
+/// What the trial's Node should look like.
 pub struct Expected<'a> {
     pub group: &'a Group,
     pub template: &'a Template,
@@ -38,144 +56,192 @@ pub struct Expected<'a> {
 }
 
 impl Expected<'_> {
-    /// Whether davit would take this for the machine's Node, or be stopped by it.
-    pub fn is_about(&self, node: &TrialNode) -> bool {
-        node.name.split('.').next() == Some(&self.machine.name) || self.is_named_in(node)
+    /// Whether the Node has the machine's name or id. A Node with the right name and a wrong id counts
+    /// too, because it would keep davit from finding the machine's Node.
+    pub fn is_node_of_machine(&self, node: &TrialNode) -> bool {
+        let host_name = node.name.split('.').next();
+        host_name == Some(&self.machine.name) || self.has_machine_id(node)
     }
 
-    fn is_named_in(&self, node: &TrialNode) -> bool {
-        (self.dialect.claim)(&node.provider_id) == Claim::Machine(self.machine.id.to_lowercase())
+    fn has_machine_id(&self, node: &TrialNode) -> bool {
+        let claim = (self.dialect.claim)(&node.provider_id);
+        claim == Claim::Machine(self.machine.id.to_lowercase())
     }
 
     pub fn differences(&self, node: &TrialNode) -> Vec<Difference> {
-        let mut found = Vec::from_iter(self.provider_id(node));
-        found.extend(self.labels(node));
-        found.extend(self.taints(node));
-        let resources = self.template.resources.iter();
-        found.extend(resources.filter_map(|(name, it)| resource(name, it, node)));
-        found
+        let mut differences = Vec::new();
+        differences.extend(self.compare_provider_id(node));
+        for (key, value) in &self.template.labels {
+            differences.extend(self.compare_label(key, value, node));
+        }
+        differences.extend(self.compare_taints(node));
+        for (name, breakdown) in &self.template.resources {
+            differences.extend(compare_resource(name, breakdown, node));
+        }
+        differences
     }
 
-    fn provider_id(&self, node: &TrialNode) -> Option<Difference> {
+    fn compare_provider_id(&self, node: &TrialNode) -> Option<Difference> {
         let expected = self.group.guess_provider_id(self.machine);
+        if node.provider_id == expected {
+            return None;
+        }
+
         let claim = (self.dialect.claim)(&node.provider_id);
-        let is_mismatch = claim != Claim::Nothing && !self.is_named_in(node);
-        (node.provider_id != expected).then(|| Difference {
+        let is_mismatch = claim != Claim::Nothing && !self.has_machine_id(node);
+        let remedy = if is_mismatch {
+            "the Node's providerID is that of another machine, so give the kubelet the right one"
+        } else {
+            "davit still matches the Node to its machine, so changing this is optional"
+        };
+
+        let actual = if node.provider_id.is_empty() {
+            ABSENT
+        } else {
+            &node.provider_id
+        };
+        Some(Difference {
             what: "providerID".to_owned(),
             template: expected,
-            node: or_absent(Some(&node.provider_id).filter(|it| !it.is_empty())),
+            node: actual.to_owned(),
             key: "providerID",
-            remedy: match is_mismatch {
-                true => "the Node claims another machine, so give the kubelet the right id",
-                false => "davit ties the two anyway; set it to the Node's form if you like",
-            },
+            remedy,
             is_mismatch,
         })
     }
 
-    fn labels(&self, node: &TrialNode) -> impl Iterator<Item = Difference> {
-        self.template.labels.iter().filter_map(|(key, value)| {
-            let actual = node.labels.get(key);
-            let is_own = self.group.node.labels.contains_key(key);
-            // A DaemonSet that sets the label may be kept off by the trial's taint.
-            let is_mismatch = is_own || actual.is_some();
-            (actual != Some(value)).then(|| Difference {
-                what: format!("label {key}"),
-                template: value.clone(),
-                node: or_absent(actual),
-                key: "labels",
-                remedy: match is_mismatch {
-                    true => "give it the Node's value, or have the user data set the template's",
-                    false => {
-                        "a controller manager or CSI driver sets it; pods that select it need one"
-                    }
-                },
-                is_mismatch,
-            })
+    fn compare_label(&self, key: &str, expected: &str, node: &TrialNode) -> Option<Difference> {
+        let actual = node.labels.get(key).map(String::as_str);
+        if actual == Some(expected) {
+            return None;
+        }
+
+        // A missing label of the cloud's is only a note, because the trial's taint may keep the
+        // DaemonSet that sets it off the Node.
+        let is_configured = self.group.node.labels.contains_key(key);
+        let is_mismatch = is_configured || actual.is_some();
+        let remedy = if is_mismatch {
+            "set the label to the Node's value, or make the user data set the template's value"
+        } else {
+            "a cloud controller manager or CSI driver sets this label, so pods that select it need \
+             one to be running"
+        };
+
+        Some(Difference {
+            what: format!("label {key}"),
+            template: expected.to_owned(),
+            node: actual.unwrap_or(ABSENT).to_owned(),
+            key: "labels",
+            remedy,
+            is_mismatch,
         })
     }
 
-    fn taints(&self, node: &TrialNode) -> Vec<Difference> {
-        let expected = Vec::from_iter(self.template.taints.iter().map(ToString::to_string));
-        let difference = |taint: &String, on_node: bool| {
-            let (here, there) = (taint.clone(), ABSENT.to_owned());
-            let (template, node) = if on_node {
-                (there, here)
-            } else {
-                (here, there)
-            };
-            let (key, remedy) = match on_node {
-                true if taint.starts_with(UNINITIALIZED_TAINT) => (
-                    "join.cloudControllerManager",
-                    "no controller manager has taken the Node up; run one, or set this to false",
-                ),
-                true if self
-                    .group
-                    .node
-                    .is_startup_taint(taint.split(['=', ':']).next().unwrap_or_default()) =>
-                {
-                    (
-                        "startupTaints",
-                        "the agent that should remove it has not; check that it tolerates every taint",
-                    )
-                }
-                true => ("taints", "add it, or see to whatever should remove it"),
-                false => ("taints", "remove it, or have the user data set it"),
-            };
-            Difference {
-                what: "taint".to_owned(),
-                template,
-                node,
-                key,
-                remedy,
-                is_mismatch: !taint.ends_with(":PreferNoSchedule"),
+    fn compare_taints(&self, node: &TrialNode) -> Vec<Difference> {
+        let template_taints = self.template.taints.iter();
+        let expected: Vec<String> = template_taints.map(ToString::to_string).collect();
+
+        let mut differences = Vec::new();
+        for taint in &expected {
+            if !node.taints.contains(taint) {
+                differences.push(missing_taint(taint));
             }
+        }
+        for taint in &node.taints {
+            let is_ignored = IGNORED_TAINTS
+                .iter()
+                .any(|prefix| taint.starts_with(prefix));
+            if !is_ignored && !expected.contains(taint) {
+                differences.push(self.unexpected_taint(taint));
+            }
+        }
+        differences
+    }
+
+    fn unexpected_taint(&self, taint: &str) -> Difference {
+        let taint_key = taint.split(['=', ':']).next().unwrap_or_default();
+        let (key, remedy) = if taint.starts_with(UNINITIALIZED_TAINT) {
+            (
+                "join.cloudControllerManager",
+                "no cloud controller manager has initialised the Node; run one, or set this to false",
+            )
+        } else if self.group.node.is_startup_taint(taint_key) {
+            (
+                "startupTaints",
+                "the agent that should remove the taint has not done so; check that it tolerates \
+                 every taint",
+            )
+        } else {
+            (
+                "taints",
+                "add the taint to the group, or fix whatever should remove it from the Node",
+            )
         };
-        let missing = expected.iter().filter(|it| !node.taints.contains(it));
-        let extra = node.taints.iter().filter(|taint| {
-            !expected.contains(taint) && !STATE_TAINTS.iter().any(|it| taint.starts_with(it))
-        });
-        let missing = missing.map(|it| difference(it, false));
-        missing
-            .chain(extra.map(|it| difference(it, true)))
-            .collect()
+
+        Difference {
+            what: "taint".to_owned(),
+            template: ABSENT.to_owned(),
+            node: taint.to_owned(),
+            key,
+            remedy,
+            is_mismatch: blocks_scheduling(taint),
+        }
     }
 }
 
-/// A Node may have more than its template, which errs small on purpose.
-fn resource(name: &str, template: &Breakdown, node: &TrialNode) -> Option<Difference> {
-    // Static pods are on the Node as pods, and not taken from what it calls allocatable.
-    let of_static_pods = template.reserves.iter().find(|it| it.0 == "staticPods");
-    let promised = (template.allocatable()).plus(of_static_pods.map_or(Quantity::ZERO, |it| it.1));
+fn missing_taint(taint: &str) -> Difference {
+    Difference {
+        what: "taint".to_owned(),
+        template: taint.to_owned(),
+        node: ABSENT.to_owned(),
+        key: "taints",
+        remedy: "remove the taint from the group, or make the user data set it",
+        is_mismatch: blocks_scheduling(taint),
+    }
+}
+
+fn blocks_scheduling(taint: &str) -> bool {
+    !taint.ends_with(":PreferNoSchedule")
+}
+
+/// Reports only a shortfall. A Node may have more than its template, which is small on purpose.
+fn compare_resource(name: &str, template: &Breakdown, node: &TrialNode) -> Option<Difference> {
+    // The template deducts the requests of static pods, but a Node's allocatable includes them.
+    let mut reserves = template.reserves.iter();
+    let static_pods = reserves.find(|(reason, _)| *reason == "staticPods");
+    let static_pod_requests = static_pods.map_or(Quantity::ZERO, |(_, amount)| *amount);
+    let expected = template.allocatable().plus(static_pod_requests);
+
     let actual = node.allocatable.get(name);
-    if actual.copied().unwrap_or_default() >= promised {
+    if actual.copied().unwrap_or_default() >= expected {
         return None;
     }
-    let is_smaller = (node.capacity.get(name)).is_some_and(|it| *it < template.capacity);
+
+    let capacity = node.capacity.get(name);
+    let has_less_capacity = capacity.is_some_and(|capacity| *capacity < template.capacity);
+    let lacks_device = actual.is_none() && name.contains('/');
     let (key, remedy) = match name {
-        "memory" if is_smaller => ("memoryOverhead", "raise it"),
-        "ephemeral-storage" if is_smaller => ("diskOverhead", "raise it"),
+        "memory" if has_less_capacity => ("memoryOverhead", "raise it"),
+        "ephemeral-storage" if has_less_capacity => ("diskOverhead", "raise it"),
         "cpu" | "memory" | "ephemeral-storage" => (
             "kubelet",
             "copy the node's kubeReserved, systemReserved and evictionHard into it",
         ),
-        "pods" => ("kubelet.maxPods", "give it the Node's value"),
-        _ if actual.is_none() && name.contains('/') => (
+        "pods" => ("kubelet.maxPods", "set it to the Node's value"),
+        _ if lacks_device => (
             "resources",
-            "its device plugin has not run here, perhaps for the trial's taint",
+            "the device plugin has not run on the Node, perhaps because it does not tolerate the \
+             trial's taint",
         ),
-        _ => ("resources", "give it the Node's value"),
+        _ => ("resources", "set it to the Node's value"),
     };
+
     Some(Difference {
         what: format!("allocatable {name}"),
-        template: promised.to_string(),
-        node: or_absent(actual),
+        template: expected.to_string(),
+        node: actual.map_or(ABSENT.to_owned(), ToString::to_string),
         key,
         remedy,
-        is_mismatch: actual.is_some() || !name.contains('/'),
+        is_mismatch: !lacks_device,
     })
-}
-
-fn or_absent(value: Option<impl ToString>) -> String {
-    value.map_or(ABSENT.to_owned(), |it| it.to_string())
 }

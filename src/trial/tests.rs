@@ -1,19 +1,29 @@
-use super::*;
-use crate::model::{Claim, Quantity, Shape};
+//! Tests of the comparison between a Node and its template.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::compare::Expected;
+use crate::kubernetes::TrialNode;
+use crate::model::{
+    Claim, Dialect, Effect, Group, Machine, Offer, Quantity, Shape, Taint, Template,
+};
 
 static DIALECT: Dialect = Dialect {
     kind: "test",
     provider_id: "test://{id}",
     afterburn_id: "",
     afterburn_providers: None,
-    claim: |id| (id.strip_prefix("test://")).map_or(Claim::Nothing, |it| Claim::Machine(it.into())),
+    claim: |provider_id| match provider_id.strip_prefix("test://") {
+        Some(id) => Claim::Machine(id.into()),
+        None => Claim::Nothing,
+    },
     late_refusal: Duration::ZERO,
     removes_nodes: true,
     capped_hours: None,
 };
 
-/// What differs once a Node that matches its template is changed, as the key and whether it fails.
-fn after(change: impl Fn(&mut TrialNode)) -> Vec<(&'static str, bool)> {
+fn group() -> Group {
     let mut group = Group {
         provider_id: DIALECT.provider_id.into(),
         ..Group::default()
@@ -26,7 +36,11 @@ fn after(change: impl Fn(&mut TrialNode)) -> Vec<(&'static str, bool)> {
         value: "a".into(),
         effect: Effect::NoSchedule,
     });
-    let offer = Offer {
+    group
+}
+
+fn offer() -> Offer {
+    Offer {
         shape: Some(Shape {
             cpus: 2,
             memory_bytes: 4 << 30,
@@ -35,21 +49,32 @@ fn after(change: impl Fn(&mut TrialNode)) -> Vec<(&'static str, bool)> {
         }),
         labels: [("zone".into(), "z".into())].into(),
         ..Offer::default()
-    };
-    let template = Template::new(&group.node, &offer, &Default::default());
-    let resources = || template.resources.iter();
-    let capacity = || resources().map(|(name, it)| (name.clone(), it.capacity));
-    let mut node = TrialNode {
+    }
+}
+
+fn matching_node(template: &Template) -> TrialNode {
+    let capacity: BTreeMap<_, _> = template
+        .resources
+        .iter()
+        .map(|(name, breakdown)| (name.clone(), breakdown.capacity))
+        .collect();
+    let taints = ["pool=a", "davit/trial", "node.kubernetes.io/unschedulable"];
+
+    TrialNode {
         provider_id: "test://7".into(),
         labels: template.labels.clone(),
-        taints: ["pool=a", "davit/trial", "node.kubernetes.io/unschedulable"]
-            .map(|it| format!("{it}:NoSchedule"))
-            .into(),
-        capacity: capacity().collect(),
-        allocatable: capacity().collect(),
+        taints: taints.map(|taint| format!("{taint}:NoSchedule")).into(),
+        allocatable: capacity.clone(),
+        capacity,
         ..TrialNode::default()
-    };
-    change(&mut node);
+    }
+}
+
+/// Changes a Node that matches its template. Returns the config key of each difference, and whether
+/// it is a mismatch.
+fn differences_after(change: impl Fn(&mut TrialNode)) -> Vec<(&'static str, bool)> {
+    let group = group();
+    let template = Template::new(&group.node, &offer(), &Default::default());
     let expected = Expected {
         group: &group,
         template: &template,
@@ -59,92 +84,106 @@ fn after(change: impl Fn(&mut TrialNode)) -> Vec<(&'static str, bool)> {
         },
         dialect: &DIALECT,
     };
-    let found = expected.differences(&node).into_iter();
-    found.map(|it| (it.key, it.is_mismatch)).collect()
+
+    let mut node = matching_node(&template);
+    change(&mut node);
+
+    expected
+        .differences(&node)
+        .into_iter()
+        .map(|difference| (difference.key, difference.is_mismatch))
+        .collect()
 }
 
 fn quantity(text: &str) -> Quantity {
     text.parse().unwrap()
 }
 
-fn allocatable(node: &mut TrialNode, resource: &str, amount: &str) {
+fn set_allocatable(node: &mut TrialNode, resource: &str, amount: &str) {
     node.allocatable.insert(resource.into(), quantity(amount));
+}
+
+fn set_label(node: &mut TrialNode, key: &str, value: &str) {
+    node.labels.insert(key.into(), value.into());
+}
+
+fn remove_label(node: &mut TrialNode, key: &str) {
+    node.labels.remove(key);
 }
 
 #[test]
 fn a_node_with_more_than_its_template_matches() {
-    assert_eq!(
-        after(|it| drop(it.labels.insert("more".into(), "x".into()))),
-        []
-    );
-    assert_eq!(after(|it| allocatable(it, "memory", "5Gi")), []);
+    let extra_label = differences_after(|node| set_label(node, "more", "x"));
+    let extra_memory = differences_after(|node| set_allocatable(node, "memory", "5Gi"));
+
+    assert_eq!(extra_label, []);
+    assert_eq!(extra_memory, []);
 }
 
 #[test]
 fn each_shortfall_names_its_key() {
-    assert_eq!(
-        after(|it| allocatable(it, "memory", "3Gi")),
-        [("kubelet", true)]
-    );
-    assert_eq!(
-        after(|it| allocatable(it, "pods", "60")),
-        [("kubelet.maxPods", true)]
-    );
-    // Static pods are no excuse for a smaller Node.
-    assert_eq!(
-        after(|it| allocatable(it, "cpu", "1900m")),
-        [("kubelet", true)]
-    );
+    for (resource, amount, key) in [
+        ("memory", "3Gi", "kubelet"),
+        ("pods", "60", "kubelet.maxPods"),
+        // The requests of static pods do not explain a smaller allocatable.
+        ("cpu", "1900m", "kubelet"),
+    ] {
+        let found = differences_after(|node| set_allocatable(node, resource, amount));
+
+        assert_eq!(found, [(key, true)], "{resource}");
+    }
+
     for (resource, key) in [
         ("memory", "memoryOverhead"),
         ("ephemeral-storage", "diskOverhead"),
     ] {
-        let found = after(|it| {
-            it.capacity.insert(resource.into(), quantity("3Gi"));
-            allocatable(it, resource, "3Gi");
+        let found = differences_after(|node| {
+            node.capacity.insert(resource.into(), quantity("3Gi"));
+            set_allocatable(node, resource, "3Gi");
         });
-        assert_eq!(found, [(key, true)]);
+
+        assert_eq!(found, [(key, true)], "{resource}");
     }
 }
 
 #[test]
 fn what_a_daemon_set_would_add_is_only_noted() {
-    assert_eq!(
-        after(|it| drop(it.labels.remove("zone"))),
-        [("labels", false)]
-    );
-    let found = after(|it| it.allocatable.retain(|name, _| name != "example.com/fpga"));
-    assert_eq!(found, [("resources", false)]);
+    let no_zone = differences_after(|node| remove_label(node, "zone"));
+    let no_device = differences_after(|node| {
+        node.allocatable.remove("example.com/fpga");
+    });
+
+    assert_eq!(no_zone, [("labels", false)]);
+    assert_eq!(no_device, [("resources", false)]);
 }
 
 #[test]
-fn labels_and_taints_have_to_agree() {
-    assert_eq!(
-        after(|it| drop(it.labels.remove("pool"))),
-        [("labels", true)]
-    );
-    assert_eq!(
-        after(|it| drop(it.labels.insert("zone".into(), "y".into()))),
-        [("labels", true)]
-    );
-    assert_eq!(after(|it| it.taints.clear()), [("taints", true)]);
-    assert_eq!(
-        after(|it| it.taints.push("own:NoExecute".into())),
-        [("taints", true)]
-    );
-    let uninitialized = "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule";
-    let found = after(|it| it.taints.push(uninitialized.into()));
-    assert_eq!(found, [("join.cloudControllerManager", true)]);
+fn labels_have_to_agree() {
+    let missing = differences_after(|node| remove_label(node, "pool"));
+    let changed = differences_after(|node| set_label(node, "zone", "y"));
+
+    assert_eq!(missing, [("labels", true)]);
+    assert_eq!(changed, [("labels", true)]);
+}
+
+#[test]
+fn taints_have_to_agree() {
+    let cloud_taint = "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule";
+
+    let missing = differences_after(|node| node.taints.clear());
+    let extra = differences_after(|node| node.taints.push("own:NoExecute".into()));
+    let uninitialized = differences_after(|node| node.taints.push(cloud_taint.into()));
+
+    assert_eq!(missing, [("taints", true)]);
+    assert_eq!(extra, [("taints", true)]);
+    assert_eq!(uninitialized, [("join.cloudControllerManager", true)]);
 }
 
 #[test]
 fn only_the_id_of_another_machine_is_a_wrong_provider_id() {
-    assert_eq!(
-        after(|it| it.provider_id = "test://8".into()),
-        [("providerID", true)]
-    );
-    assert_eq!(
-        after(|it| it.provider_id = "k3s://a".into()),
-        [("providerID", false)]
-    );
+    let other_machine = differences_after(|node| node.provider_id = "test://8".into());
+    let other_form = differences_after(|node| node.provider_id = "k3s://a".into());
+
+    assert_eq!(other_machine, [("providerID", true)]);
+    assert_eq!(other_form, [("providerID", false)]);
 }

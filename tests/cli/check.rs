@@ -74,7 +74,7 @@ async fn offline_calls_no_cloud() {
     world.configure(&[&GENERAL.replace("cx33", "nonsense"), BATCH].concat());
     let text = world.davit(&format!("{CHECK} --offline")).success();
     assert_has(&text, "nonsense, cpx32");
-    assert_has(&text, "No cloud was asked");
+    assert_has(&text, "No cloud was called");
     assert_eq!(world.total_calls(), 0);
 }
 

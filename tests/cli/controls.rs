@@ -86,7 +86,7 @@ async fn a_missing_permission_or_namespace_is_named() {
         ("pause -n nowhere", "there is no namespace nowhere"),
         ("pause", "found no running davit pod"),
         ("pause a/b -n kube-system", "invalid value 'a/b'"),
-        ("pause --for 0 -n kube-system", "it is zero"),
+        ("pause --for 0 -n kube-system", "a duration above zero"),
     ] {
         assert_has(
             &davit(&world, &plane.kubeconfig(), args).failure(),

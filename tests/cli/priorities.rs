@@ -81,7 +81,7 @@ async fn they_follow_stock_and_machines_unless_they_are_to_last() {
     assert_eq!(tiers(&world, " --lasting"), expected);
 
     let refusal = world.davit(&format!("{PRIORITIES} --offline")).failure();
-    assert_has(&refusal, "cloud main has to be asked");
+    assert_has(&refusal, "without reading the machine types of cloud main");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -37,7 +37,7 @@ async fn a_template_is_filled_for_the_member_that_is_asked_for() {
     let refusal = world.davit("render general --config davit.yaml").failure();
     assert_has(
         &refusal,
-        "type, location and labels, which cloud main has to tell",
+        "cannot look up the member's type, location and labels in cloud main",
     );
 }
 

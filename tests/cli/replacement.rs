@@ -75,7 +75,7 @@ async fn purge_says_which_machines_have_nodes() {
     let mut purge = world.command("purge --config davit.yaml --dry-run");
     assert_has(
         &support::run(&mut purge).success(),
-        "Whether the machines have Nodes is not known",
+        "Cannot check whether the machines have Nodes",
     );
     purge.env("KUBECONFIG", plane.kubeconfig());
     assert_has(

@@ -110,7 +110,10 @@ async fn a_cap_that_cannot_work_is_named() {
         &(on_hetzner("minCpu: 2") + cap + &on_cloudstack("") + cap),
     );
     let warnings = findings["warnings"].to_string();
-    assert_has(&warnings, "the spend cap of 0.02 does not buy 2 machines");
+    assert_has(
+        &warnings,
+        "the spend cap of 0.02 an hour is too low for 2 machines",
+    );
     assert_has(&warnings, "a member with no price cannot grow");
 }
 

@@ -162,13 +162,13 @@ async fn check_names_each_difference_that_would_break_a_node() {
             fixtures::plain_k3s,
             "Manager: false",
             "Manager: true",
-            "new Nodes run no pods",
+            "new Nodes would wait for one",
         ),
         (
             fixtures::plain_k3s,
             "release: v1.34.1",
             "release: v1.99.1",
-            "supports no node with",
+            "does not support nodes that run",
         ),
         (
             fixtures::hetzner_k3s,
@@ -232,9 +232,6 @@ async fn init_writes_nothing_for_a_node_that_it_cannot_find() {
     world
         .hetzner
         .remove_server(world.hetzner.server_id(fixtures::NAME).unwrap());
-    assert_has(
-        &run(&mut init).failure(),
-        "is on no machine that these credentials show",
-    );
+    assert_has(&run(&mut init).failure(), "cannot find the machine of Node");
     assert!(!world.dir().join("davit.yaml").exists());
 }
