@@ -1,4 +1,5 @@
-//! What the planner asks for, and what comes back. An action leaves its executor nothing to choose.
+//! The calls that the planner asks the engine to make, and their outcomes. An action holds every
+//! detail of its call, so the engine has nothing left to decide.
 
 use std::sync::Arc;
 
@@ -12,41 +13,47 @@ use crate::model::{
 #[derive(Debug)]
 pub struct Action {
     pub cloud: CloudName,
-    /// Goes back unchanged in the outcome.
+    /// The engine copies this into the outcome, which dates the answer.
     pub stamp: Stamp,
     pub step: Step,
 }
 
 #[derive(Debug)]
 pub enum Step {
-    /// It is `urgent` when orders wait for it.
+    /// Looks up the types, locations and images that the groups name.
     Resolve {
+        /// Orders are waiting for this look-up.
         urgent: bool,
         kubernetes_version: Option<String>,
     },
-    /// It is `urgent` when a caller or an order waits for it. It then replaces a routine one.
+    /// Lists the cluster's machines.
     List {
+        /// A caller or an order is waiting for this listing, so it replaces a routine one in flight.
         urgent: bool,
     },
+    /// Asks cheaply whether anything has changed since the last listing.
     Probe,
-    /// It is `urgent` when the next order waits for it.
+    /// Reads which types are in stock.
     ReadStock {
+        /// The next order is waiting for this reading.
         urgent: bool,
     },
+    /// Does the backend's housekeeping after a listing.
     Tidy,
-    /// Looks for what davit made beside machines.
+    /// Lists the side resources that davit has created, such as addresses.
     Survey,
-    /// With `repeat`, an earlier try may have made the machine.
     Create {
         key: Key,
         draft: Draft,
+        /// An earlier attempt may already have created the machine.
         repeat: bool,
     },
-    /// Attaches a canary to its networks, which the rest of its order waits for.
+    /// Attaches a canary to its networks. The rest of its batch waits for this to succeed.
     Attach {
         key: Key,
         machine: Machine,
     },
+    /// Follows a machine that the cloud has accepted until it runs.
     Finish {
         key: Key,
         machine: Machine,
@@ -55,10 +62,12 @@ pub enum Step {
         key: Key,
         machine: Machine,
     },
+    /// Reads a single machine to learn whether it exists.
     Confirm {
         key: Key,
         identity: Identity,
     },
+    /// Grows a pool, or removes machines from it.
     Resize {
         keys: Vec<Key>,
         group: Arc<Group>,
@@ -66,7 +75,7 @@ pub enum Step {
     },
 }
 
-/// An order, less the user data, which can take a call to Kubernetes to make.
+/// An order without its user data. The engine adds that, because it may need a call to Kubernetes.
 #[derive(Debug)]
 pub struct Draft {
     pub name: MachineName,
@@ -102,7 +111,7 @@ pub enum Answer {
     Finished(Key, Result<Machine>),
     Deleted(Key, Result<()>),
     Confirmed(Key, Result<Option<Machine>>),
-    /// A read by id has found the machine, and it is no longer ours.
+    /// A read by id found the machine, but davit no longer owns it.
     Disowned(Key),
     Resized(GroupName, Vec<Key>, Result<Vec<Machine>>),
 }

@@ -1,4 +1,5 @@
-//! What all parts draw on: the time, the queue of events, the order of reads and writes, and randomness.
+//! What every part of the fleet shares: the time, the queue of events, the order of reads and
+//! writes, and randomness.
 
 use std::time::Duration;
 
@@ -8,17 +9,17 @@ use tokio::time::Instant;
 use super::{Event, EventKind, Subject};
 use crate::model::{MachineName, names};
 
-/// The longest pause between two tries of anything that an order waits for.
+/// The longest pause between two attempts at any call that an order waits for.
 pub const MAX_RETRY_PAUSE: Duration = Duration::from_secs(15);
 
-/// Puts calls and their outcomes in order, so that a read can be told from a write that came after
-/// its start. The default comes before all others.
+/// A position in the sequence of calls and outcomes. Comparing stamps shows whether a read began
+/// before a write, in which case the read must not overrule it. The default is the earliest stamp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stamp(u64);
 
 pub struct Context {
     pub now: Instant,
-    /// The same moment, to compare with the times that a cloud gives.
+    /// The same moment as wall-clock time, to compare with the times that a cloud reports.
     pub calendar: Timestamp,
     events: Vec<Event>,
     last_stamp: Stamp,
@@ -36,7 +37,7 @@ impl Context {
         }
     }
 
-    pub fn tell(&mut self, subject: Subject, kind: EventKind) {
+    pub fn emit(&mut self, subject: Subject, kind: EventKind) {
         self.events.push(Event { subject, kind });
     }
 
@@ -53,24 +54,33 @@ impl Context {
         names::machine_name(group, self.random.u64(..)).into()
     }
 
-    /// Doubles from about one second up to `longest`, with jitter so that retries spread out.
+    /// The pause after `failures` failures in a row. It doubles from about one second up to
+    /// `longest`, with jitter so that retries spread out.
     pub fn backoff(&mut self, failures: u32, longest: Duration) -> Duration {
-        let doubled = Duration::from_secs(1 << failures.saturating_sub(1).min(20));
-        doubled.min(longest).mul_f64(1.0 - self.random.f64() / 4.0)
+        let doublings = failures.saturating_sub(1).min(20);
+        let pause = Duration::from_secs(1 << doublings).min(longest);
+        let jitter = 1.0 - self.random.f64() / 4.0;
+        pause.mul_f64(jitter)
     }
 }
 
-/// Remembers the earliest time that the planner has asked about and that is still to come.
+/// Checks the planner's deadlines, and remembers the earliest one that is still to come.
 pub struct Timer {
     pub now: Instant,
     pub wake: Option<Instant>,
 }
 
 impl Timer {
+    /// Whether `time` has come. If it has not, the planner runs again by then.
     pub fn reached(&mut self, time: Instant) -> bool {
+        self.wake_at(time);
+        time <= self.now
+    }
+
+    /// Has the planner run again by `time`, if that is still to come.
+    pub fn wake_at(&mut self, time: Instant) {
         if self.now < time {
             self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
         }
-        time <= self.now
     }
 }

@@ -1,7 +1,9 @@
-//! The fleet's decisions and findings. Logs, metrics, status and Kubernetes Events all read these.
+//! The fleet's decisions and findings, with their messages. Logs, metrics, the status and
+//! Kubernetes Events all come from these.
 
 use std::time::Duration;
 
+use super::machines::Absence;
 use crate::model::{
     CloudError, CloudName, Group, GroupName, MachineId, MachineName, MemberId, Reason, Text,
 };
@@ -13,7 +15,7 @@ pub struct Event {
     pub kind: EventKind,
 }
 
-/// What an event is about, as far as each applies.
+/// What an event is about. A field that does not apply is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subject {
     pub cloud: Option<CloudName>,
@@ -25,9 +27,12 @@ pub struct Subject {
 impl Subject {
     /// The cloud, group, member and machine as text, each empty where it does not apply.
     pub fn labels(&self) -> [&str; 4] {
-        let (cloud, group) = (self.cloud.as_deref(), self.group.as_deref());
-        let (member, machine) = (self.member.as_deref(), self.machine.as_deref());
-        [cloud, group, member, machine].map(Option::unwrap_or_default)
+        [
+            self.cloud.as_deref().unwrap_or_default(),
+            self.group.as_deref().unwrap_or_default(),
+            self.member.as_deref().unwrap_or_default(),
+            self.machine.as_deref().unwrap_or_default(),
+        ]
     }
 
     pub fn of_cloud(name: &CloudName) -> Self {
@@ -45,93 +50,166 @@ impl Subject {
     }
 }
 
-/// Its `Display` is the text in logs, the status and Kubernetes Events.
+/// What has happened. Its `Display` is the message in logs, the status and Kubernetes Events.
+///
+/// A message does not name its [`Subject`], so that the history can fold the same message about
+/// many machines into one row.
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum EventKind {
-    #[display("an autoscaler is calling: now active")]
+    #[display("the autoscaler is calling this replica, which is now active")]
     Active,
-    #[display("the autoscaler has hung up: now on standby")]
+    #[display("the autoscaler has disconnected from this replica, which is now on standby")]
     Standby,
     #[display(
-        "davit did not run for {} s, so it checks its deletes again; look at its CPU limit and its node",
+        "davit did not run for {} s, so it checks its pending deletes again; check its CPU limit \
+         and the load on its Node",
         length.as_secs()
     )]
     Stalled { length: Duration },
+
     #[display("the cloud does not answer: {_0}")]
     CloudDown(CloudError),
     #[display("the cloud answers again")]
     CloudUp,
-    #[display("the cloud has not been listed, so its groups are left out")]
+    #[display(
+        "the cloud's machines have not been listed, so its groups are hidden from the autoscaler \
+         until a listing succeeds"
+    )]
     LeftOut,
-    #[display("cannot grow: {_0}")]
+    #[display("cannot scale up: {_0}")]
     Unresolved(CloudError),
-    #[display("can grow again")]
+    #[display("can scale up again")]
     Resolved,
     #[display("{_0}")]
-    Notice(String),
+    Notice(Notice),
     #[display("the ranking of members has changed")]
     Reranked,
+
     #[display("{}", describe_order(*asked, *granted))]
     Ordered { asked: u32, granted: u32 },
     #[display("order cancelled")]
     Cancelled,
-    #[display("the cloud is creating it as {id}")]
+    #[display("the cloud is creating the machine with id {id}")]
     Accepted { id: MachineId },
-    #[display("running after {} s", after.as_secs())]
+    #[display("machine is running after {} s", after.as_secs())]
     Running { after: Duration },
-    /// `after` is known for machines that this process ordered.
+    /// `after` is known only for the machines that this process ordered.
     #[display("{}", describe_join(node, *after))]
     Joined { node: Text, after: Option<Duration> },
-    #[display("{step} will be retried: {error}")]
+    #[display("{operation} failed and will be retried: {error}")]
     Retrying {
-        step: &'static str,
+        operation: Operation,
         error: CloudError,
     },
-    /// With `tried` false, the cloud was not asked for this machine.
-    #[display("failed{} ({}): {error}", if *tried { "" } else { " untried" }, error.class.name())]
+    /// `tried` is false if davit never asked the cloud for this machine.
+    #[display("{}", describe_failure(error, *tried))]
     Failed { error: CloudError, tried: bool },
-    #[display("no orders for {} s ({})", pause.as_secs(), error.class.name())]
-    Unavailable { error: CloudError, pause: Duration },
+    #[display(
+        "member is unavailable for {} s after a failed order ({})",
+        backoff.as_secs(),
+        error.class.name()
+    )]
+    Unavailable {
+        error: CloudError,
+        backoff: Duration,
+    },
     #[display("{machine_type} is sold out in {location}")]
     StockOut { machine_type: Text, location: Text },
-    #[display("deleting, as the autoscaler asks")]
-    Deleting,
-    /// `node` is the name of the Node that it had.
-    #[display("deleted")]
-    Deleted { id: MachineId, node: Option<Text> },
-    #[display("not deleted, so back in its group: {_0}")]
-    DeleteFailed(CloudError),
-    #[display("delete refused: {_0}")]
-    DeleteRefused(String),
-    #[display("gone from the cloud, and not by davit's doing")]
-    Vanished,
-    /// The machine has left the view, and the cloud has not said that it is gone.
-    #[display("may still be billed, and is left alone: {_0}")]
-    Absent(String),
     #[display(
-        "never joined the cluster; check the user data, the join token and the route to the API server"
+        "machine never joined the cluster; check the user data, the join token and the route to \
+         the API server"
     )]
     NeverJoined,
     #[display(
-        "machines keep failing to join: no orders for {} min, then one at a time until one joins",
+        "machines keep failing to join the cluster, so davit orders none for {} min, and then one \
+         at a time until one joins; check the user data",
         pause.as_secs() / 60
     )]
     Paused { pause: Duration },
-    #[display("{_0}")]
+    /// Holds the name of a Node that may be on the machine, but cannot be matched to it.
+    #[display(
+        "Node {_0:?} may be on this machine, but its name and providerID do not prove it, so davit \
+         deletes the machine neither for that Node nor as unregistered; give the Node a providerID \
+         with the machine's id, or delete the Node if it is stale"
+    )]
     Mismatch(String),
-    #[display("is being replaced ({}) by {successor}", reason.name())]
+
+    #[display("deleting the machine at the autoscaler's request")]
+    Deleting,
+    /// `node` is the name of the Node that the machine had.
+    #[display("machine deleted")]
+    Deleted { id: MachineId, node: Option<Text> },
+    #[display("machine was not deleted and is back in its group: {_0}")]
+    DeleteFailed(CloudError),
+    /// Holds the message with which the autoscaler's request was refused.
+    #[display("delete refused: {_0}")]
+    DeleteRefused(String),
+    #[display("machine is gone from the cloud, but davit did not delete it")]
+    Vanished,
+    /// davit can no longer see the machine, but the cloud has not said that it is gone.
+    #[display("machine may still be billed, but davit leaves it alone: {}", _0.explain())]
+    Absent(Absence),
+
+    #[display("machine is being replaced by {successor} (reason: {})", reason.name())]
     Replacing {
         reason: Reason,
         successor: MachineName,
     },
-    #[display("retires, for the autoscaler to drain")]
+    #[display("machine is retiring; the autoscaler will drain and delete its Node")]
     Retiring,
-    #[display("has been replaced ({}) in {} s", reason.name(), after.as_secs())]
+    #[display("machine has been replaced in {} s (reason: {})", after.as_secs(), reason.name())]
     Replaced { reason: Reason, after: Duration },
-    #[display("is no longer to be replaced")]
+    #[display("replacement of the machine was cancelled")]
     ReplacementCancelled,
-    #[display("is not replaced for now: {setback}")]
+    #[display("gave up replacing the machine for now: {setback}")]
     ReplacementGivenUp { setback: Setback },
+}
+
+/// A call to a cloud that davit repeats when it fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+pub enum Operation {
+    #[display("creating the machine")]
+    Create,
+    #[display("waiting for the machine to start")]
+    Finish,
+    #[display("deleting the machine")]
+    Delete,
+    #[display("looking up the machine")]
+    Read,
+    #[display("housekeeping in the cloud")]
+    Tidy,
+    #[display("searching for leftover cloud resources")]
+    Survey,
+}
+
+/// A finding that an operator should look into, although no order or delete has failed.
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+pub enum Notice {
+    /// A warning about a type, location or image, as the look-up worded it.
+    #[display("{_0}")]
+    Catalogue(String),
+    /// A machine in a listing that the backend could not parse, as the backend worded it.
+    #[display("{_0}")]
+    UnreadableMachine(String),
+    #[display(
+        "Node {} has {}, but the template says {expected:?}, so the autoscaler may add Nodes that \
+         pending pods do not fit; make the group's `labels` match its Nodes",
+        node.escape_debug(),
+        describe_label(label, found.as_deref())
+    )]
+    LabelMismatch {
+        node: String,
+        label: String,
+        found: Option<String>,
+        expected: String,
+    },
+    #[display(
+        "the cloud shows no machine for Node {node:?}, and davit buys no replacement for such \
+         Nodes; check that the credentials are for the right project, or delete the Nodes"
+    )]
+    OrphanNode { node: String },
+    #[display("creating the machine failed, but davit keeps it because it has a Node: {_0}")]
+    KeptDespiteFailure(CloudError),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -169,17 +247,36 @@ impl EventKind {
 }
 
 fn describe_order(asked: u32, granted: u32) -> String {
+    let machines = if asked == 1 { "machine" } else { "machines" };
     if asked == granted {
-        return format!("ordering {asked}");
+        return format!("ordering {asked} {machines}");
     }
+
     format!(
-        "ordering {granted} of {asked}, since another type suits the other pods better or a limit allows no more"
+        "ordering {granted} of the {asked} {machines} that the autoscaler asked for, because \
+         another type suits the other pods better or a limit allows no more"
     )
 }
 
 fn describe_join(node: &str, after: Option<Duration>) -> String {
     match after {
-        Some(after) => format!("joined as Node {node} after {} s", after.as_secs()),
-        None => format!("its Node is {node}"),
+        Some(after) => format!("machine joined as Node {node} after {} s", after.as_secs()),
+        None => format!("machine has already joined; its Node is {node}"),
+    }
+}
+
+fn describe_failure(error: &CloudError, tried: bool) -> String {
+    let class = error.class.name();
+    if tried {
+        format!("order failed ({class}): {error}")
+    } else {
+        format!("order failed without being sent to the cloud ({class}): {error}")
+    }
+}
+
+fn describe_label(label: &str, value: Option<&str>) -> String {
+    match value {
+        Some(value) => format!("{label}={}", value.escape_debug()),
+        None => format!("no label {label}"),
     }
 }

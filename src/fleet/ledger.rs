@@ -9,19 +9,19 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Context, Entry, Groups, Key, Machines, Stage};
 use crate::model::{GroupName, MachineName, Tariff};
 
-/// Settling looks at every machine, which is too much for each of the autoscaler's loops.
+/// Settling visits every machine, which is too slow to do in each of the autoscaler's loops.
 const SETTLE_EVERY: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
 pub struct Ledger {
     totals: BTreeMap<GroupName, Totals>,
-    /// Nothing before this is counted, since another replica may have done so.
+    /// Nothing before this time is counted, because another replica may have counted it.
     counts_from: Timestamp,
     settled_at: Timestamp,
     billed_until: BTreeMap<Key, Timestamp>,
-    /// By successor: what the machines that it stands in for would cost an hour.
+    /// For each successor, the hourly price of the machines that it has replaced.
     replaced: BTreeMap<MachineName, f64>,
-    /// The same for the machines that have gone with no successor since their group last grew.
+    /// For each group, the hourly price of the machines removed without a successor since it last grew.
     removed: BTreeMap<GroupName, f64>,
 }
 
@@ -42,8 +42,10 @@ impl Groups {
         };
 
         // The first listing may come before the price of an address is known.
-        if let Some((new, own)) = member.hourly().zip(prices.of_machine(machine)) {
-            tariff.hourly += (new - own).max(0.0);
+        if let Some(member_price) = member.hourly()
+            && let Some(machine_price) = prices.of_machine(machine)
+        {
+            tariff.hourly += (member_price - machine_price).max(0.0);
         }
         Some(tariff)
     }
@@ -58,7 +60,8 @@ impl Ledger {
         self.counts_from = now;
     }
 
-    /// `old` has gone in a consolidation. What it has itself been saving goes on with its successor.
+    /// Records that a consolidation has removed `old`. If `old` was itself a successor, its own
+    /// successor inherits the saving.
     pub fn note_saving(&mut self, old: &Entry, successor: Option<&MachineName>, groups: &Groups) {
         let own_price = groups.tariff_of(old).map_or(0.0, Tariff::mean_hourly);
         let price = self.replaced.remove(&old.name).unwrap_or(own_price);
@@ -70,7 +73,7 @@ impl Ledger {
         *sum += price;
     }
 
-    /// The removed machines would have taken the new pods, so their absence no longer saves anything.
+    /// Ends the savings from a group's removed machines, because they would have taken the new pods.
     pub fn note_growth(&mut self, group: &GroupName) {
         self.removed.remove(group);
     }
@@ -87,23 +90,28 @@ impl Ledger {
     }
 
     fn add_bills(&mut self, machines: &Machines, groups: &Groups, cx: &Context) {
-        let earlier = std::mem::take(&mut self.billed_until);
+        let previous = std::mem::take(&mut self.billed_until);
+
         for (key, entry) in machines.iter() {
-            let Some((machine, tariff)) = entry.machine().zip(groups.tariff_of(entry)) else {
-                self.billed_until
-                    .extend(earlier.get(&key).map(|until| (key, *until)));
+            let billed_until = previous.get(&key).copied();
+            let (Some(machine), Some(tariff)) = (entry.machine(), groups.tariff_of(entry)) else {
+                if let Some(until) = billed_until {
+                    self.billed_until.insert(key, until);
+                }
                 continue;
             };
 
-            // The cloud's clock may be behind, which must not lose the first hour of a new machine.
-            let from = match earlier.get(&key) {
-                Some(until) => self.counts_from.max(*until),
+            // A new machine counts from its creation. Otherwise its first hour would be lost when
+            // the cloud's clock is behind.
+            let from = match billed_until {
+                Some(until) => self.counts_from.max(until),
                 None if entry.ordered.is_some() => machine.created,
                 None => self.counts_from,
             };
             let mut to = cx.calendar;
             if entry.stage() == Stage::Gone {
-                to = to.checked_sub(cx.now - entry.since).unwrap_or(to);
+                let gone_for = cx.now - entry.since;
+                to = to.checked_sub(gone_for).unwrap_or(to);
             }
 
             let totals = self.totals.entry(entry.group.clone()).or_default();

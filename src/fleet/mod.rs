@@ -1,9 +1,9 @@
 //! Every decision about groups and machines, as plain data.
 //!
-//! Nothing here awaits, reads a clock or knows a cloud. Nine parts hold the state. Others can read a
-//! part, but change it only through its methods. The [`commands`] pass each request or outcome to the
-//! parts that it concerns, the [`queries`] read across them, and the [`plan`] turns their state into
-//! calls to the clouds.
+//! Nothing here awaits, reads a clock or knows a cloud. The state is split into the parts that are
+//! the fields of [`Fleet`]. Any code can read a part, but changes it only through its methods. The
+//! [`commands`] pass each request or outcome to the parts that it concerns, the [`queries`] read
+//! across them, and the [`plan`] turns their state into calls to the clouds.
 
 mod action;
 mod cluster;
@@ -11,6 +11,7 @@ mod commands;
 mod context;
 mod event;
 mod groups;
+mod history_kind;
 mod leadership;
 mod ledger;
 mod machines;
@@ -35,8 +36,11 @@ pub use cluster::{Change, ClusterView, Freshness, Kind, Marks, Node, Record};
 pub use commands::{Increase, Refusal, Review};
 use context::Context;
 pub use event::{Event, EventKind, Severity, Subject};
+use event::{Notice, Operation};
 use groups::Groups;
 pub use groups::{GroupState, Member, ObservedCapacity};
+#[expect(unused_imports, reason = "the history still names its kinds itself")]
+pub use history_kind::HistoryKind;
 pub use leadership::Caller;
 use leadership::Leadership;
 use ledger::Ledger;
@@ -73,7 +77,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// `seed` decides machine names and jitter.
+    /// Builds an empty fleet. `seed` decides machine names and jitter.
     pub fn new(layout: Layout, seed: u64, now: Instant) -> Self {
         let mut fleet = Self {
             machines: Machines::default(),
@@ -93,10 +97,11 @@ impl Fleet {
 
     /// Sets the time at which the next commands and queries happen.
     pub fn advance(&mut self, now: Instant, calendar: Timestamp) {
-        (self.cx.now, self.cx.calendar) = (now, calendar);
+        self.cx.now = now;
+        self.cx.calendar = calendar;
     }
 
-    /// `update` is also given the time.
+    /// Lets `update` change the view of the cluster, and passes it the current time.
     pub fn update_cluster(&mut self, update: impl FnOnce(&mut ClusterView, Timestamp)) {
         update(&mut self.cluster, self.cx.calendar);
     }

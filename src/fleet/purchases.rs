@@ -1,8 +1,9 @@
-//! Has the autoscaler order the basket that davit has chosen for the pending pods.
+//! Steers the autoscaler into ordering the basket that davit has chosen for the pending pods.
 //!
-//! The autoscaler orders from one member in a loop, and counts only the machines that it has asked
-//! for. So its first order is cut to that member's share of the basket. In the next loop, which begins
-//! at once, the basket's other members are below their minimum, and no other has room.
+//! The autoscaler orders from one member per loop, and counts only the machines that it has asked
+//! for. davit therefore cuts its first order to that member's share of the basket. In the next loop,
+//! which begins at once, the basket's other members report a minimum above their size, and every
+//! other member reports that it is full.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,26 +17,27 @@ use crate::purchase::{Advice, Basket};
 
 /// A burst is over when no pod has become unschedulable for this long.
 pub const QUIET: Duration = Duration::from_secs(1);
-/// So many orders in a row may wait for a burst, each for a few seconds.
-const MOST_DEFERRALS: u8 = 3;
-/// After this the pods may have changed, so the rest of a basket is chosen anew.
+/// How many orders in a row may wait for a burst to end. Each waits for a few seconds.
+const MAX_DEFERRALS: u8 = 3;
+/// After this long the pods may have changed, so the remainder of a basket is dropped.
 const BASKET_LASTS: Duration = Duration::from_secs(30);
-/// A machine that takes longer than this to join holds up no other order.
+/// A machine that takes longer than this to join no longer holds up other orders.
 const LONGEST_WAIT: Duration = Duration::from_mins(3);
-/// As long as the autoscaler's backoff, which is the usual reason for it not to order from a member.
+/// This equals the autoscaler's backoff, which is its usual reason for skipping a member.
 const PASSED_OVER_FOR: Duration = Duration::from_mins(3);
 
 #[derive(Default)]
 pub struct Purchases {
     /// What the expander has chosen in this loop. It counts only once the autoscaler orders.
     advice: Option<Advice>,
-    /// What is left of that after the order, and when that was.
-    rest: Option<(Basket, Instant)>,
-    /// What the autoscaler is to order in this loop, and has not yet.
-    due: Option<Basket>,
-    /// When the basket was chosen whose machines have to join before anything else is ordered.
+    /// What the first order has left of the advised basket, and when that order came.
+    remainder: Option<(Basket, Instant)>,
+    /// What the autoscaler still has to order in this loop.
+    to_order: Option<Basket>,
+    /// Set while a basket's machines have to join before anything else is ordered. It holds the
+    /// time at which that basket was chosen.
     awaited_since: Option<Timestamp>,
-    /// The members that it has not ordered from in their turn, and until when that counts.
+    /// The members that the autoscaler was steered to but skipped, each with when that is forgotten.
     passed_over: BTreeMap<MemberId, Instant>,
     loop_began: Timestamp,
     deferrals: u8,
@@ -46,19 +48,21 @@ pub struct Purchases {
 impl Purchases {
     pub fn begin_loop(&mut self, now: Instant, calendar: Timestamp) {
         self.passed_over.retain(|_, until| now < *until);
-        for member in self.due.take().unwrap_or_default().into_keys() {
+        let skipped = self.to_order.take().unwrap_or_default();
+        for member in skipped.into_keys() {
             self.passed_over.insert(member, now + PASSED_OVER_FOR);
             self.awaited_since = None;
         }
 
-        if let Some((rest, chosen_at)) = self.rest.take()
-            && !rest.is_empty()
+        if let Some((remainder, chosen_at)) = self.remainder.take()
+            && !remainder.is_empty()
             && now < chosen_at + BASKET_LASTS
         {
-            self.due = Some(rest);
+            self.to_order = Some(remainder);
         }
+        // An empty basket makes every member report that it is full.
         if self.awaited_since.is_some() {
-            self.due.get_or_insert_default();
+            self.to_order.get_or_insert_default();
         }
 
         self.advice = None;
@@ -66,29 +70,36 @@ impl Purchases {
         self.has_ordered_in_last_loop = std::mem::take(&mut self.has_ordered);
     }
 
-    /// Ends the wait for a basket's machines once they have joined, or other pods have come.
+    /// Ends the wait for a basket's machines once they have joined or are overdue, or once other
+    /// pods have become unschedulable.
     pub fn review_wait(
         &mut self,
-        last_arrival: Option<Timestamp>,
+        last_unschedulable: Option<Timestamp>,
         is_joining: bool,
         calendar: Timestamp,
     ) {
-        self.awaited_since = self.awaited_since.filter(|since| {
-            let is_overdue = calendar.duration_since(*since).unsigned_abs() > LONGEST_WAIT;
-            !is_overdue && last_arrival <= Some(*since) && is_joining
-        });
+        let Some(since) = self.awaited_since else {
+            return;
+        };
+
+        let is_overdue = calendar.duration_since(since).unsigned_abs() > LONGEST_WAIT;
+        let has_new_pods = last_unschedulable.is_some_and(|at| at > since);
+        if is_overdue || has_new_pods || !is_joining {
+            self.awaited_since = None;
+        }
     }
 
     pub fn is_awaiting(&self) -> bool {
         self.awaited_since.is_some()
     }
 
+    /// What the autoscaler still has to order in this loop.
     pub fn due(&self) -> Option<&Basket> {
-        self.due.as_ref()
+        self.to_order.as_ref()
     }
 
     pub fn has_basket(&self) -> bool {
-        self.due.is_some() || self.advice.is_some()
+        self.to_order.is_some() || self.advice.is_some()
     }
 
     pub fn is_passed_over(&self, member: &MemberId) -> bool {
@@ -99,12 +110,13 @@ impl Purchases {
         self.advice = Some(advice);
     }
 
-    /// Raises the minimum of a member that is due, and closes any other. `size` is its target size.
+    /// Raises the minimum of a member that is in this loop's basket, and makes any other member
+    /// report that it is full. `size` is the member's target size.
     pub fn steer(&self, bounds: &mut GroupView, size: u32) {
-        let Some(due) = &self.due else {
+        let Some(basket) = &self.to_order else {
             return;
         };
-        let count = due.get(&bounds.id).copied().unwrap_or(0);
+        let count = basket.get(&bounds.id).copied().unwrap_or(0);
 
         let target = (size + count).min(bounds.max_size);
         if count > 0 {
@@ -113,15 +125,17 @@ impl Purchases {
         bounds.max_size = bounds.min_size.max(target);
     }
 
-    /// Whether an order would be for a part of a burst. One that follows another, as after a refusal,
-    /// never waits.
-    pub fn is_too_early(&self, last_arrival: Option<Timestamp>) -> bool {
-        let is_recent = |arrival: Timestamp| {
-            self.loop_began.duration_since(arrival).as_secs_f64() < QUIET.as_secs_f64()
+    /// Whether an order now would cover only a part of a burst of pods. An order that follows
+    /// another one, as after a refusal, never waits.
+    pub fn is_too_early(&self, last_unschedulable: Option<Timestamp>) -> bool {
+        let Some(last_unschedulable) = last_unschedulable else {
+            return false;
         };
-        last_arrival.is_some_and(is_recent)
-            && self.due.is_none()
-            && self.deferrals < MOST_DEFERRALS
+        let quiet_for = self.loop_began.duration_since(last_unschedulable);
+
+        quiet_for.as_secs_f64() < QUIET.as_secs_f64()
+            && self.to_order.is_none()
+            && self.deferrals < MAX_DEFERRALS
             && !self.has_ordered
             && !self.has_ordered_in_last_loop
     }
@@ -131,37 +145,37 @@ impl Purchases {
         self.advice = None;
     }
 
-    /// Takes up to `most` machines of the member out of the basket. `None` if there is no basket.
-    pub fn take(&mut self, member: &str, most: u32, now: Instant) -> Option<u32> {
+    /// Takes up to `asked` of the member's machines out of the basket, and returns how many it took.
+    /// Returns `None` if there is no basket.
+    pub fn take(&mut self, member: &str, asked: u32, now: Instant) -> Option<u32> {
         self.deferrals = 0;
         self.has_ordered = true;
 
-        if let Some(due) = &mut self.due {
-            return Some(take_from(due, member, most));
+        if let Some(basket) = &mut self.to_order {
+            return Some(take_from(basket, member, asked));
         }
-        let Advice {
-            mut basket,
-            is_worth_awaiting,
-        } = self.advice.take()?;
-        let count = take_from(&mut basket, member, most);
-        self.awaited_since = is_worth_awaiting.then_some(self.loop_began);
-        self.rest = Some((basket, now));
+
+        let mut advice = self.advice.take()?;
+        let count = take_from(&mut advice.basket, member, asked);
+        self.awaited_since = advice.is_worth_awaiting.then_some(self.loop_began);
+        self.remainder = Some((advice.basket, now));
         Some(count)
     }
 
-    /// The pods of a failed order need another plan, in which the rest may be different too.
-    pub fn drop_rest(&mut self) {
-        self.rest = None;
+    /// Drops the basket's remainder after a failed order. The pods need a new plan, in which the
+    /// other machines may differ too.
+    pub fn drop_remainder(&mut self) {
+        self.remainder = None;
         self.awaited_since = None;
     }
 }
 
-fn take_from(basket: &mut Basket, member: &str, most: u32) -> u32 {
+fn take_from(basket: &mut Basket, member: &str, asked: u32) -> u32 {
     let Some(count) = basket.get_mut(member) else {
         return 0;
     };
 
-    let taken = most.min(*count);
+    let taken = asked.min(*count);
     *count -= taken;
     basket.retain(|_, count| *count > 0);
     taken

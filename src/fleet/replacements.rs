@@ -1,4 +1,5 @@
-//! The last plan for replacements, and what has come of it.
+//! Keeps the last plan for replacements, and the overlay from it that the autoscaler is shown in the
+//! current loop.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,32 +12,33 @@ use crate::model::{MemberId, Text};
 use crate::replace::{Memory, Overlay, Progress, Read, Row, Step};
 use crate::scheduling::{Cluster, ObjectName};
 
-/// Without a plan for this long, the API server is out of reach or another replica is in charge.
+/// If no plan has been made for this long, the API server is unreachable or another replica is active.
 const PLAN_LASTS: Duration = Duration::from_secs(30);
-/// For this long after a refused patch, a Node gives its turn to others.
+/// For this long after the API server has refused to patch a Node, other Nodes go first.
 const REFUSAL_LASTS: Duration = Duration::from_secs(60);
-/// How old the word may be that nobody has stopped a machine which is to be repaired.
+/// Before a repair, a read has to show that nobody has stopped the machine. It counts for this long.
 const READ_LASTS: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Replacements {
-    /// By the old machine.
+    /// Each replacement, by the key of the machine that it replaces.
     rows: BTreeMap<Key, Row>,
     memory: Memory,
     /// When the last plan was made, and who led then.
     planned: Option<(Instant, Option<Caller>)>,
-    /// The last plan's, which the next Refresh publishes.
+    /// The last plan's overlay, which the next Refresh publishes.
     overlay: Overlay,
-    /// What the autoscaler is told in this loop.
+    /// The machines that are kept from scale-down in this loop.
     held: BTreeSet<Key>,
+    /// Each member's successors that do not count toward its minimum in this loop.
     surplus: BTreeMap<MemberId, BTreeSet<Key>>,
-    /// By the Node's name: when the API server last refused to change it.
+    /// When the API server last refused to patch each Node, by the Node's name.
     refused: BTreeMap<Text, Instant>,
     /// The pods whose Deployment has been looked at, each with whether it has been restarted.
     restarts: BTreeMap<ObjectName, bool>,
     /// When a read of each machine was last asked for.
     reads: BTreeMap<Key, (Stamp, Instant)>,
-    /// Why the cluster cannot be read, or its Nodes not be marked.
+    /// Why davit cannot read the cluster or patch its Nodes.
     problem: Option<String>,
 }
 
@@ -79,7 +81,7 @@ impl Replacements {
         self.refused.insert(node, now);
     }
 
-    /// Drops the refusals that no longer concern a Node, or that a Node has long outlived.
+    /// Drops the expired refusals of the Nodes that no longer need a patch.
     pub fn forget_refusals(&mut self, is_to_be_patched: impl Fn(&str) -> bool, now: Instant) {
         self.refused
             .retain(|node, at| is_to_be_patched(node) || now < *at + REFUSAL_LASTS);
@@ -93,7 +95,7 @@ impl Replacements {
         self.restarts.insert(pod, is_restarted);
     }
 
-    /// Drops those of the pods that are gone.
+    /// Drops the records of the pods that are gone.
     pub fn forget_restarts(&mut self, cluster: &Cluster) {
         self.restarts
             .retain(|pod, _| cluster.pods.get(pod).is_some());
@@ -114,7 +116,7 @@ impl Replacements {
         self.reads.insert(old, (cx.next_stamp(), cx.now));
     }
 
-    /// A Refresh may come before the next plan has seen the new machine.
+    /// Adds a new successor to the overlay, because a Refresh may come before the next plan sees it.
     pub fn note_order(&mut self, successor: Key) {
         self.overlay.held.insert(successor);
         self.overlay.surplus.insert(successor);
@@ -122,9 +124,11 @@ impl Replacements {
 
     pub fn begin_loop(&mut self, overlay: Overlay, machines: &Machines) {
         self.held = overlay.held;
+
         self.surplus.clear();
         for key in overlay.surplus {
-            if let Some(entry) = machines.get(key).filter(|entry| entry.is_live())
+            if let Some(entry) = machines.get(key)
+                && entry.is_live()
                 && let Some(member) = &entry.member
                 && entry.machine().is_some()
             {
@@ -143,20 +147,24 @@ impl Replacements {
             .is_some_and(|keys| keys.contains(&key))
     }
 
-    /// By how much the minimum is raised in the answer about one of the member's machines.
+    /// How many surplus machines the member has other than this one. The answer about this machine's
+    /// Node raises the minimum by that number.
     pub fn surplus_beside(&self, key: Key, member: &str) -> u32 {
-        let surplus = self.surplus.get(member);
-        surplus.map_or(0, |keys| keys.len() as u32 - u32::from(keys.contains(&key)))
+        let Some(surplus) = self.surplus.get(member) else {
+            return 0;
+        };
+        surplus.len() as u32 - u32::from(surplus.contains(&key))
     }
 
-    /// Under another leader, another replica may have been writing steps.
+    /// Stops trusting the remembered steps if the leader has changed, because another replica may
+    /// have been writing steps in between.
     pub fn note_leader(&mut self, leader: Option<Caller>) {
         if self.planned.is_some_and(|(_, earlier)| earlier != leader) {
             self.memory.leave_charge();
         }
     }
 
-    pub fn take_plan(
+    pub fn set_plan(
         &mut self,
         memory: Memory,
         overlay: Overlay,
@@ -168,18 +176,21 @@ impl Replacements {
         self.planned = Some((now, leader));
     }
 
-    /// Tells what has changed since the last rows.
-    pub fn take_rows(&mut self, rows: BTreeMap<Key, Row>, machines: &Machines, cx: &mut Context) {
-        for (key, before) in std::mem::replace(&mut self.rows, rows) {
-            let is_gone = machines.stage(key) == Some(Stage::Gone);
+    /// Replaces the rows, and emits an event for each replacement that has moved on.
+    pub fn set_rows(&mut self, rows: BTreeMap<Key, Row>, machines: &Machines, cx: &mut Context) {
+        let old_rows = std::mem::replace(&mut self.rows, rows);
+
+        for (key, old_row) in old_rows {
+            let before = old_row.progress.as_ref();
             let after = self.rows.get(&key).and_then(|row| row.progress.as_ref());
-            if let Some(kind) = change(before.progress.as_ref(), after, is_gone, cx) {
-                machines.tell_of(key, kind, cx);
+            let is_gone = machines.stage(key) == Some(Stage::Gone);
+            if let Some(kind) = event_for_change(before, after, is_gone, cx) {
+                machines.emit_for(key, kind, cx);
             }
         }
     }
 
-    /// No more plans are made for now.
+    /// Forgets the plan, because no more plans are made for now.
     pub fn stop(&mut self) {
         self.rows.clear();
         self.planned = None;
@@ -188,7 +199,7 @@ impl Replacements {
     }
 }
 
-fn change(
+fn event_for_change(
     before: Option<&Progress>,
     after: Option<&Progress>,
     is_gone: bool,
@@ -199,12 +210,14 @@ fn change(
     }
 
     let Some(after) = after else {
-        let Progress { reason, began, .. } = *before.filter(|step| step.is_under_way())?;
+        let ended = before.filter(|progress| progress.is_under_way())?;
         if !is_gone {
             return Some(EventKind::ReplacementCancelled);
         }
-        let after = cx.calendar.duration_since(began).unsigned_abs();
-        return Some(EventKind::Replaced { reason, after });
+        return Some(EventKind::Replaced {
+            reason: ended.reason,
+            after: cx.calendar.duration_since(ended.began).unsigned_abs(),
+        });
     };
 
     match &after.step {

@@ -1,4 +1,4 @@
-//! What a caller's coming, leading and going means for the fleet.
+//! Handles a caller's arrival, its taking of the lead and its leaving, and stalls of this process.
 
 use std::time::Duration;
 
@@ -14,14 +14,18 @@ const START_UP: Duration = Duration::from_secs(60);
 const LONG_STALL: Duration = Duration::from_secs(8);
 
 impl Fleet {
-    /// Notes a call of any kind, and returns whether it is the caller's first.
+    /// Records a call of any kind, and returns whether it is the caller's first.
     pub fn hear(&mut self, caller: Caller) -> bool {
         let is_new = self.leadership.arrival_of(caller).is_none();
         if is_new {
-            let (at, fresh_after) = (self.cx.now, self.request_fresh_view());
-            self.leadership.arrive(caller, Arrival { at, fresh_after });
+            let arrival = Arrival {
+                at: self.cx.now,
+                fresh_after: self.request_fresh_view(),
+            };
+            self.leadership.arrive(caller, arrival);
         }
-        self.leadership.hear(caller, self.cx.now);
+
+        self.leadership.note_call(caller, self.cx.now);
         is_new
     }
 
@@ -29,32 +33,35 @@ impl Fleet {
         self.leadership.hang_up(caller, self.cx.now);
     }
 
-    /// This process did not run from `began` until now.
+    /// Records that this process did not run from `began` until now.
     pub fn note_stall(&mut self, began: Instant) {
-        self.leadership.note_stall(self.cx.now);
         let length = self.cx.now - began;
-        (self.cx).tell(Subject::default(), EventKind::Stalled { length });
-        self.machines
-            .distrust_deletes(began, length > LONG_STALL, &mut self.cx);
-        if length > LONG_STALL && self.leadership.is_active(self.cx.now) {
+        let is_long = length > LONG_STALL;
+
+        self.leadership.note_stall(self.cx.now);
+        self.cx
+            .emit(Subject::default(), EventKind::Stalled { length });
+        self.machines.distrust_deletes(began, is_long, &mut self.cx);
+
+        if is_long && self.leadership.is_active(self.cx.now) {
             let fresh_after = self.request_fresh_view();
             self.clouds.require_view_after(fresh_after);
             self.nodes.start_over(self.cx.now);
         }
     }
 
-    /// The process has stopped again before it could read the backlog of a stall.
+    /// Records that the process has stalled again before it could read the backlog of the last stall.
     pub fn prolong_backlog(&mut self) {
         self.leadership.note_stall(self.cx.now);
     }
 
-    /// Admits a request that changes a size. It takes the lead if nobody has it.
+    /// Admits a request that changes a size. Its caller takes the lead if no leader is connected.
     pub(super) fn admit_change(&mut self, caller: Caller) -> Result<(), Refusal> {
         if self.leadership.backlog_until(self.cx.now).is_some() {
-            return Err(Refusal::NotReady(
-                "davit has just been stalled, so this request may be stale; repeat it".to_owned(),
-            ));
+            let message = "davit has just been stalled, so this request may be stale; repeat it";
+            return Err(Refusal::NotReady(message.to_owned()));
         }
+
         if !self.leadership.has_connected_leader() {
             self.take_lead(caller);
         }
@@ -66,7 +73,9 @@ impl Fleet {
         if self.leadership.is_leader(caller) {
             return;
         }
-        if !self.leadership.has_just_heard_leader(self.cx.now) {
+
+        // Unless the previous leader has just called, another replica may have been active since.
+        if !self.leadership.has_leader_just_called(self.cx.now) {
             let fresh_after = match self.leadership.arrival_of(caller) {
                 Some(arrival) if self.cx.now < arrival.at + START_UP => arrival.fresh_after,
                 _ => self.request_fresh_view(),
@@ -75,13 +84,14 @@ impl Fleet {
             self.clouds.begin_grace(self.cx.now);
             self.ledger.skip_to(self.cx.calendar);
         }
+
         self.leadership.lead(caller, &mut self.cx);
         // The Nodes that another caller has or has not shown say nothing of what this one sees.
         self.nodes.start_over(self.cx.now);
     }
 
     fn request_fresh_view(&mut self) -> Stamp {
-        let just_called = self.leadership.has_just_heard_leader(self.cx.now);
-        (self.clouds).request_fresh_view(just_called, &mut self.cx)
+        let just_called = self.leadership.has_leader_just_called(self.cx.now);
+        self.clouds.request_fresh_view(just_called, &mut self.cx)
     }
 }

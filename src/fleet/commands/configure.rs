@@ -1,41 +1,61 @@
-//! Takes in a config, and what the cluster adds to it.
+//! Takes in a config, and the settings that come from the cluster and the autoscaler.
+
+use std::collections::BTreeMap;
 
 use crate::fleet::machines::Entries;
-use crate::fleet::{Caller, Fleet, Key, Layout, ObservedCapacity, Stage};
-use crate::model::Options;
+use crate::fleet::{Caller, Entry, Fleet, Key, Layout, ObservedCapacity, Stage};
+use crate::model::{MemberId, Options};
 
 impl Fleet {
-    /// Takes a new config, with new backends. It changes ids, so while an autoscaler is calling it
+    /// Takes a new config, with new backends. This changes ids, so while an autoscaler is calling it
     /// belongs inside a Refresh.
     pub fn configure(&mut self, layout: Layout) {
-        (self.clouds).configure(&layout, &self.groups, &mut self.cx);
+        self.clouds.configure(&layout, &self.groups, &mut self.cx);
         let new_ids = self.groups.configure(layout, &self.clouds);
+
         for key in self.machines.iter().keys_where(|_| true) {
-            self.machines.rename_cloud(key, &self.clouds);
-            self.machines.rename_group(key, &self.groups);
-            let Some(entry) = self.machines.get(key) else {
-                continue;
-            };
-            if self.clouds.get(&entry.cloud).is_none() {
-                self.machines.remove(key);
-            } else if entry.machine().is_none() {
-                let member = entry.member.as_ref().and_then(|id| new_ids.get(id));
-                // A create that may still land holds its room, in whichever member.
-                let group = self.groups.get(&entry.group);
-                let first = group.and_then(|it| it.members.first());
-                if member.is_none() {
-                    self.machines.withdraw(key, &mut self.cx);
-                }
-                self.machines.set_member(key, member.or(first).cloned());
-            } else if entry.absence().is_none() || entry.member.is_some() {
-                // An absent machine that has given up its place does not get it back.
-                self.assign_member(key);
-            }
+            self.reconfigure_entry(key, &new_ids);
         }
+
         self.groups
             .raise_minimums(self.cluster.controls(), self.cx.calendar);
         self.trim_to_maximum();
         self.publish_members();
+    }
+
+    /// Moves an entry to its cloud, group and member under the new config.
+    fn reconfigure_entry(&mut self, key: Key, new_ids: &BTreeMap<MemberId, MemberId>) {
+        self.machines.rename_cloud(key, &self.clouds);
+        self.machines.rename_group(key, &self.groups);
+        let Some(entry) = self.machines.get(key) else {
+            return;
+        };
+
+        if self.clouds.get(&entry.cloud).is_none() {
+            self.machines.remove(key);
+            return;
+        }
+
+        if entry.machine().is_some() {
+            // An absent machine that has given up its place does not get it back.
+            let has_left_group = entry.absence().is_some() && entry.member.is_none();
+            if !has_left_group {
+                self.assign_member(key);
+            }
+            return;
+        }
+
+        if let Some(member) = entry.member.as_ref().and_then(|id| new_ids.get(id)) {
+            self.machines.set_member(key, Some(member.clone()));
+            return;
+        }
+
+        // The order's member is gone. If its create may still succeed, it has to keep counting
+        // toward the group's maximum, and any member will do for that.
+        let group = self.groups.get(&entry.group);
+        let any_member = group.and_then(|group| group.members.first()).cloned();
+        self.machines.withdraw(key, &mut self.cx);
+        self.machines.set_member(key, any_member);
     }
 
     pub fn set_kubernetes_version(&mut self, version: Option<String>) {
@@ -53,18 +73,19 @@ impl Fleet {
         }
     }
 
-    /// Brings up to date what follows from prices, stock and the machines that there are.
+    /// Updates the spend and the ranking, which follow from prices, stock and the current machines.
     pub(super) fn review_prices(&mut self) {
         self.clouds.count_leftovers(&self.machines);
         self.groups.count_surcharges(&self.machines);
-        if self.clouds.have_been_asked() {
+
+        if self.clouds.have_all_answered() {
             let groups = self.groups.in_configured_order();
-            let bills = Vec::from_iter(groups.map(|it| self.view().spend_of(it)));
+            let bills: Vec<f64> = groups.map(|group| self.view().spend_of(group)).collect();
             self.groups.rank(&bills, &mut self.cx);
         }
     }
 
-    /// Puts an entry into the member that its machine is of.
+    /// Puts an entry into the member for its machine's type and location.
     pub(super) fn assign_member(&mut self, key: Key) {
         if let Some(entry) = self.machines.get(key)
             && let Some(machine) = entry.machine()
@@ -75,22 +96,29 @@ impl Fleet {
     }
 
     pub(super) fn publish_members(&mut self) {
-        (self.groups).publish_members(|id| self.machines.of_member(id).next().is_none());
+        let is_empty = |id: &MemberId| self.machines.of_member(id).next().is_none();
+        self.groups.publish_members(is_empty);
     }
 
     /// Cancels the newest orders of any group that is above its maximum.
     pub(in crate::fleet) fn trim_to_maximum(&mut self) {
+        let can_be_cancelled =
+            |entry: &Entry| entry.stage() == Stage::Ordered && !entry.is_successor_order();
+
         for group in self.groups.iter() {
-            let mut excess = (self.view().live_in(group)).saturating_sub(group.spec.max_size);
-            if excess > 0 {
-                excess = excess.saturating_sub(self.view().successors_in(group));
+            let view = self.view();
+            let above_maximum = view.live_in(group).saturating_sub(group.spec.max_size);
+            if above_maximum == 0 {
+                continue;
             }
+
+            // A successor may take the group above its maximum until the old machine is gone.
+            let excess = above_maximum.saturating_sub(view.successors_in(group));
             if excess == 0 {
                 continue;
             }
-            let entries = self.view().entries_in(group);
-            let orders =
-                entries.keys_where(|it| it.stage() == Stage::Ordered && !it.is_successor_order());
+
+            let orders = view.entries_in(group).keys_where(can_be_cancelled);
             for key in orders.into_iter().rev().take(excess as usize) {
                 self.machines.withdraw(key, &mut self.cx);
             }

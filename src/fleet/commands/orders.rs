@@ -1,4 +1,4 @@
-//! Orders, from the autoscaler's request to their failure.
+//! Handles the autoscaler's requests for more or fewer machines, and the orders that fail.
 
 use std::num::NonZeroU32;
 
@@ -9,14 +9,23 @@ use crate::model::{Class, CloudError, MemberId};
 
 /// Twice the largest cluster that Kubernetes supports.
 const MAX_DELTA: u32 = 10_000;
+/// A refusal names at most this many ids, because its message travels in a gRPC header.
+const MAX_IDS_IN_MESSAGE: usize = 20;
 
 /// What has come of a request for more machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Increase {
-    /// With the first of the new placeholders, if the cloud is to be asked for any.
+    /// Holds the first of the new placeholders, if the cloud is to be asked for any.
     Ordered(Option<Key>),
-    /// Pods are still arriving, so the autoscaler is to count them again.
+    /// Pods are still arriving, so the autoscaler should count them again.
     Deferred,
+}
+
+/// What davit grants of a request for more machines.
+struct Grant {
+    count: u32,
+    /// The member is unavailable, so its orders fail at once with this error.
+    known_error: Option<CloudError>,
 }
 
 impl Fleet {
@@ -28,45 +37,61 @@ impl Fleet {
         delta: NonZeroU32,
     ) -> Result<Increase, Refusal> {
         self.admit_change(caller)?;
-        // The maximum as it is now counts as reported too.
+        // The maximum as it is now is honoured too, even if the autoscaler was told a lower one.
         self.advertise(id);
-        let member = self
-            .groups
-            .published(id)
-            .ok_or_else(|| unknown(self.view(), id))?;
+
         let asked = delta.get();
-        let (mut granted, refusal) = judge_increase(self.view(), member, asked)?;
-        if refusal.is_none() {
-            let Some(wanted) = self.wanted_of(&member.id.clone(), asked) else {
+        let member = published_member(self.view(), id)?;
+        let grant = check_increase(self.view(), member, asked)?;
+
+        let mut granted = grant.count;
+        if grant.known_error.is_none() {
+            let member_id = member.id.clone();
+            let Some(wanted) = self.wanted_of(&member_id, asked) else {
                 return Ok(Increase::Deferred);
             };
             granted = granted.min(wanted);
         }
 
-        let member = self
-            .groups
-            .published(id)
-            .ok_or_else(|| unknown(self.view(), id))?;
-        (self.cx).tell(member.subject(), EventKind::Ordered { asked, granted });
-        if granted > 0 {
-            self.ledger.note_growth(&member.spec.name);
-        }
-        let current = self.nodes.current();
-        let order = |_| (self.machines).order(&member.spec, &member.id, current, &mut self.cx);
-        let keys: Vec<Key> = (0..granted).map(order).collect();
-        if let Some(error) = refusal {
+        let keys = self.add_orders(id, asked, granted)?;
+        if let Some(error) = grant.known_error {
             self.fail(&keys, &error, false);
             return Ok(Increase::Ordered(None));
         }
+
         self.groups
             .note_batch(id, &keys, &self.machines, self.cx.now);
         Ok(Increase::Ordered(keys.first().copied()))
     }
 
+    fn add_orders(&mut self, id: &str, asked: u32, granted: u32) -> Result<Vec<Key>, Refusal> {
+        let Some(member) = self.groups.published(id) else {
+            return Err(unknown_member(self.view(), id));
+        };
+
+        self.cx
+            .emit(member.subject(), EventKind::Ordered { asked, granted });
+        if granted > 0 {
+            self.ledger.note_growth(&member.spec.name);
+        }
+
+        let current = self.nodes.current();
+        let mut keys = Vec::with_capacity(granted as usize);
+        for _ in 0..granted {
+            let key = self
+                .machines
+                .order(&member.spec, &member.id, current, &mut self.cx);
+            keys.push(key);
+        }
+        Ok(keys)
+    }
+
     /// Cancels up to `count` placeholders. It never touches a machine.
     pub fn decrease(&mut self, id: &str, count: NonZeroU32) {
-        let (count, current) = (count.get() as usize, self.nodes.current());
-        (self.machines).withdraw_some(id, count, current, &mut self.cx);
+        let current = self.nodes.current();
+        self.machines
+            .withdraw_some(id, count.get() as usize, current, &mut self.cx);
+
         // The autoscaler skips every loop in which it corrects a size. If a Node with a shared
         // providerID has gone, it stops only once it sees an instance that has no Node.
         if let Some((member, _)) = self.groups.published_or_twin(id) {
@@ -74,38 +99,59 @@ impl Fleet {
         }
     }
 
-    /// Ends orders or broken machines of one member. With `tried` false, the cloud was not asked.
+    /// Fails orders or broken machines of one member. `tried` is false if the cloud was not asked.
     pub(in crate::fleet) fn fail(&mut self, keys: &[Key], error: &CloudError, tried: bool) {
-        self.purchases.drop_rest();
-        let (current, now) = (self.nodes.current(), self.cx.now);
-        let fail = |key: &Key| self.machines.fail(*key, error, current, now);
-        let placeholders: Vec<Entry> = keys.iter().filter_map(fail).collect();
-        let member = placeholders.first().and_then(|it| it.member.as_ref());
-        let is_withheld =
-            member.is_some_and(|id| self.groups.note_failure(id, &self.machines, now));
+        self.purchases.drop_remainder();
+
+        let current = self.nodes.current();
+        let now = self.cx.now;
+        let placeholders: Vec<Entry> = keys
+            .iter()
+            .filter_map(|key| self.machines.fail(*key, error, current, now))
+            .collect();
+
+        let member = placeholders.first().and_then(|first| first.member.as_ref());
+        let is_withheld = match member {
+            Some(id) => self.groups.note_failure(id, &self.machines, now),
+            None => false,
+        };
+
         for placeholder in placeholders {
             let error = error.clone();
-            (self.cx).tell(placeholder.subject(), EventKind::Failed { error, tried });
-            // The autoscaler would back off from a member that it has asked nothing of.
-            if !is_withheld && placeholder.replaces().is_none() {
+            self.cx
+                .emit(placeholder.subject(), EventKind::Failed { error, tried });
+
+            // A failed successor is not listed, or the autoscaler would back off from a member that
+            // it has asked nothing of.
+            let is_successor = placeholder.replaces().is_some();
+            if !is_withheld && !is_successor {
                 self.machines.insert(placeholder);
             }
         }
     }
 
-    /// Fails what the cloud has refused, and the unsent orders that the same refusal awaits.
+    /// Fails an order that the cloud has refused, and the unsent orders that it would refuse for the
+    /// same reason.
     pub(super) fn refuse(&mut self, key: Key, member: Option<MemberId>, error: &CloudError) {
         self.fail(&[key], error, true);
-        let Some(id) = member else { return };
-        for bound in self.groups.note_refusal(&id, error, &mut self.cx) {
-            let unsent = self.machines.of_member(&bound).keys_where(Entry::is_unsent);
-            self.fail(&unsent, error, false);
-        }
-        let Some(cloud) = self.groups.member(&id).map(|it| &it.spec.cloud) else {
+
+        let Some(id) = member else {
             return;
         };
+        for affected in self.groups.note_refusal(&id, error, &mut self.cx) {
+            let unsent = self
+                .machines
+                .of_member(&affected)
+                .keys_where(Entry::is_unsent);
+            self.fail(&unsent, error, false);
+        }
+
+        let Some(member) = self.groups.member(&id) else {
+            return;
+        };
+        let cloud = &member.spec.cloud;
         match error.class {
-            // An id that was looked up may have gone stale.
+            // The id of a type, image or network may have changed since it was looked up.
             Class::Invalid => self.clouds.request(cloud, Task::Lookup, self.cx.now),
             Class::OutOfStock => self.clouds.note_stock_out(cloud, self.cx.now),
             _ => {}
@@ -113,64 +159,80 @@ impl Fleet {
     }
 }
 
-/// How many to order, and the refusal that they are known to meet.
-fn judge_increase(
-    view: View,
-    member: &Member,
-    asked: u32,
-) -> Result<(u32, Option<CloudError>), Refusal> {
-    let (id, name) = (&member.id, &member.spec.name);
-    let group = view.groups.get(name).ok_or_else(|| unknown(view, id))?;
-    let unavailable = view.unavailability(member);
-    let why = unavailable.map_or_else(String::new, |it| format!(": {}", it.message));
-    if (view.groups.members_of(group)).all(|it| view.unavailability(it).is_some()) {
-        return Err(Refusal::Unavailable(format!(
-            "{id} takes no orders now{why}"
-        )));
+/// Checks a request for `asked` more machines, and cuts it to the group's remaining capacity.
+fn check_increase(view: View, member: &Member, asked: u32) -> Result<Grant, Refusal> {
+    let id = &member.id;
+    let Some(group) = view.groups.get(&member.spec.name) else {
+        return Err(unknown_member(view, id));
+    };
+
+    let unavailability = view.unavailability(member);
+    let cause = match unavailability {
+        Some(unavailability) => format!(": {}", unavailability.message),
+        None => String::new(),
+    };
+
+    if view.is_whole_group_unavailable(group) {
+        let message = format!("node group {id} cannot scale up now{cause}");
+        return Err(Refusal::Unavailable(message));
     }
-    // The minimum that this loop reported did not yet count the Nodes that it went on to show.
+    // The minimum that this loop reported did not yet count the Nodes that the loop went on to show.
     if view.nodes.has_new_orphans(&group.spec.name) {
         return Err(Refusal::Unavailable(format!(
-            "{id} has Nodes whose machines the cloud does not show; check that its \
+            "node group {id} has Nodes whose machines the cloud does not show; check that its \
              credentials are for the right project, or delete those Nodes"
         )));
     }
+
     if asked > MAX_DELTA {
-        return Err(Refusal::BadRequest(format!(
-            "ask for at most {MAX_DELTA} at once, not {asked}"
-        )));
+        let message = format!("ask for at most {MAX_DELTA} machines at once, not {asked}");
+        return Err(Refusal::BadRequest(message));
     }
     let counts = view.machines.counts(id);
-    let (size, max) = (counts.size(), member.promised_max);
-    if size + asked > max {
+    let size = counts.size();
+    if size + asked > member.promised_max {
         return Err(Refusal::BadRequest(format!(
-            "{id} has {size}, and {asked} more would pass its maximum of {max}{why}"
+            "node group {id} has a size of {size}, and {asked} more would exceed its maximum of \
+             {}{cause}",
+            member.promised_max
         )));
     }
+
     let (min_size, max_size) = view.groups.limits_of(group);
-    let mut room = (view.room_in(group)).min(view.remaining(group).buys(member));
-    // Failed placeholders take no room, so they need a bound of their own.
-    if unavailable.is_some() {
-        room = room.min(max_size.saturating_sub(counts.failed));
+    let affordable = view.remaining(group).buys(member);
+    let mut capacity = view.room_in(group).min(affordable);
+    // Failed placeholders do not count toward the maximum, so they need a bound of their own.
+    if unavailability.is_some() {
+        capacity = capacity.min(max_size.saturating_sub(counts.failed));
     }
-    // A shortfall is reported even without room, and an OK would have it asked for again at once.
-    if room == 0 && view.live_in(group) < min_size {
+
+    // A group reports that it is below its minimum even when it has no remaining capacity. After an
+    // OK, the autoscaler would ask again at once.
+    if capacity == 0 && view.live_in(group) < min_size {
         return Err(Refusal::Unavailable(format!(
-            "{id} has no room until earlier orders are settled"
+            "node group {id} has no remaining capacity until the outcome of its earlier orders is known"
         )));
     }
-    Ok((asked.min(room), unavailable.map(|it| it.error())))
+
+    Ok(Grant {
+        count: asked.min(capacity),
+        known_error: unavailability.map(|unavailability| unavailability.error()),
+    })
 }
 
-fn unknown(view: View, id: &str) -> Refusal {
-    let ids = view.groups.members().map(|it| &*it.id);
-    let mut known = Vec::from_iter(ids.filter(|it| view.groups.published(it).is_some()));
-    // The message travels in a header.
-    if known.len() > 20 {
-        known.splice(20.., ["and more"]);
+fn published_member<'a>(view: View<'a>, id: &str) -> Result<&'a Member, Refusal> {
+    let member = view.groups.published(id);
+    member.ok_or_else(|| unknown_member(view, id))
+}
+
+fn unknown_member(view: View, id: &str) -> Refusal {
+    let published = view.groups.members().filter(|member| member.is_published);
+    let mut ids: Vec<&str> = published.map(|member| &*member.id).collect();
+    if ids.len() > MAX_IDS_IN_MESSAGE {
+        ids.truncate(MAX_IDS_IN_MESSAGE);
+        ids.push("and more");
     }
-    let known = known.join(", ");
-    Refusal::BadRequest(format!(
-        "there is no node group {id:?}; the ids are: {known}"
-    ))
+
+    let ids = ids.join(", ");
+    Refusal::BadRequest(format!("there is no node group {id:?}; the ids are: {ids}"))
 }

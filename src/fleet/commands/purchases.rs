@@ -1,11 +1,11 @@
 //! Fits the autoscaler's orders to the pending pods.
 
-use crate::fleet::{Context, Fleet, Member};
+use crate::fleet::{Fleet, Member};
 use crate::model::MemberId;
 use crate::purchase::{Advice, Proposals};
 
-/// With no expander, the search runs under the lock, so it has to be short.
-const MOST_PODS_WITHOUT_EXPANDER: usize = 500;
+/// Without the expander, the search for a basket runs under the fleet's lock, so it has to be short.
+const MAX_PODS_WITHOUT_EXPANDER: usize = 500;
 
 impl Fleet {
     /// Takes the expander's advice, and returns the option to order first.
@@ -16,47 +16,48 @@ impl Fleet {
     }
 
     pub(super) fn begin_loop_of_purchases(&mut self) {
-        let Context { now, calendar, .. } = self.cx;
         if self.purchases.is_awaiting() {
             let is_joining = self.view().awaits_machines();
+            let last_unschedulable = self.cluster.last_unschedulable();
             self.purchases
-                .review_wait(self.cluster.last_unschedulable(), is_joining, calendar);
+                .review_wait(last_unschedulable, is_joining, self.cx.calendar);
         }
-        self.purchases.begin_loop(now, calendar);
+
+        self.purchases.begin_loop(self.cx.now, self.cx.calendar);
     }
 
-    /// How many of the machines that the autoscaler asks for are wanted. `None` means none yet, since
-    /// more pods are coming.
+    /// How many of the machines that the autoscaler asks for are wanted. `None` means that the order
+    /// should wait, because more pods are coming.
     pub(super) fn wanted_of(&mut self, id: &MemberId, asked: u32) -> Option<u32> {
         let view = self.view();
         let member = self.groups.member(id)?;
         let group = self.groups.get(&member.spec.name)?;
 
-        let bounds = view
-            .bounds_in(group)
-            .into_iter()
-            .find(|bounds| bounds.id == *id)?;
-        let missing = bounds.min_size.saturating_sub(view.size_of(member));
-        if member.spec.chooses_by_pods() && missing == 0 {
-            if self
-                .purchases
-                .is_too_early(self.cluster.last_unschedulable())
-            {
+        let all_bounds = view.bounds_in(group);
+        let bounds = all_bounds.iter().find(|bounds| bounds.id == *id)?;
+        let below_minimum = bounds.min_size.saturating_sub(view.size_of(member));
+
+        if member.spec.chooses_by_pods() && below_minimum == 0 {
+            let last_unschedulable = self.cluster.last_unschedulable();
+            if self.purchases.is_too_early(last_unschedulable) {
                 self.purchases.defer();
                 return None;
             }
+
             let fills_group = asked >= view.room_in(group);
             if let Some(advice) = self.advice_without_expander(member, asked, fills_group) {
                 self.purchases.advise(advice);
             }
         }
 
-        let in_basket = self.purchases.take(id, asked, self.cx.now);
-        Some(in_basket.map_or(asked, |count| count.max(missing).min(asked)))
+        match self.purchases.take(id, asked, self.cx.now) {
+            Some(in_basket) => Some(in_basket.max(below_minimum).min(asked)),
+            None => Some(asked),
+        }
     }
 
-    /// The autoscaler asks no expander when its best tier has a single member. Its order stands,
-    /// unless that would strand pods or ignore their spread.
+    /// Chooses a basket when the autoscaler has asked no expander, as it does when its best tier has
+    /// a single member. Its order stands unless it could strand pods or ignore their topology spread.
     fn advice_without_expander(
         &self,
         member: &Member,
@@ -65,7 +66,7 @@ impl Fleet {
     ) -> Option<Advice> {
         let view = self.view();
         let pending = || self.cluster.model().pods.unschedulable();
-        if pending().count() > MOST_PODS_WITHOUT_EXPANDER {
+        if pending().count() > MAX_PODS_WITHOUT_EXPANDER {
             return None;
         }
 

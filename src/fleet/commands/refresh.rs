@@ -1,4 +1,5 @@
-//! The autoscaler's loop, and the ids and bounds that it is given.
+//! Handles Refresh, which begins each of the autoscaler's loops, and gives out the members' ids and
+//! bounds.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +8,7 @@ use crate::fleet::{Caller, ClusterView, Entry, Fleet, GroupView, Refusal};
 use crate::model::CloudName;
 
 impl Fleet {
-    /// The first half of a Refresh. Returns whether the caller leads: only then is this a loop.
+    /// The first half of a Refresh. Returns whether the caller leads, as only then does a loop begin.
     pub fn begin_refresh(&mut self, caller: Caller) -> bool {
         if !self.leadership.has_connected_leader() || self.leadership.outranks_leader(caller) {
             self.take_lead(caller);
@@ -18,20 +19,26 @@ impl Fleet {
 
     /// The second half of a leader's Refresh.
     pub fn finish_refresh(&mut self) -> Result<(), Refusal> {
-        if let Some(behind) = self.clouds.spend_grace(self.cx.now) {
+        let now = self.cx.now;
+        if let Some(behind) = self.clouds.spend_grace(now) {
             return Err(not_listed(&behind));
         }
+
         self.release_absent();
         self.publish();
         self.apply_controls();
         self.publish_replacements();
+
         self.begin_loop_of_purchases();
         self.nodes.begin_loop();
-        let (current, now) = (self.nodes.current(), self.cx.now);
-        (self.groups).begin_loop(&self.machines, &self.replacements, current, now);
-        self.review_projects();
+        let current = self.nodes.current();
+        self.groups
+            .begin_loop(&self.machines, &self.replacements, current, now);
+
+        self.clouds.review_projects(&self.machines);
         self.review_prices();
         self.ledger.settle(&self.machines, &self.groups, &self.cx);
+
         self.advertise_all();
         Ok(())
     }
@@ -47,53 +54,72 @@ impl Fleet {
     /// Gives out ids for the calls that come before a Refresh. From then on they change only
     /// in a leader's Refresh.
     pub fn publish_early(&mut self, caller: Caller) -> Result<(), Refusal> {
-        if let Some(stamp) = self.groups.published_at() {
+        if let Some(published_at) = self.groups.published_at() {
             let is_in_loop =
                 self.leadership.is_active(self.cx.now) || self.leadership.has_refreshed(caller);
-            if is_in_loop || !self.clouds.has_news_since(stamp) {
+            if is_in_loop || !self.clouds.has_answer_since(published_at) {
                 return Ok(());
             }
-        } else if let behind @ [_, ..] = &self.clouds.unready(self.cx.now)[..] {
-            return Err(not_listed(behind));
+        } else {
+            let unready = self.clouds.unready(self.cx.now);
+            if !unready.is_empty() {
+                return Err(not_listed(&unready));
+            }
         }
+
         self.publish();
         Ok(())
     }
 
-    /// Returns every published member, and honours its maximum until the next loop.
+    /// Returns every published member and retiring twin. davit honours each member's maximum until
+    /// the next loop.
     pub fn advertise_all(&mut self) -> Vec<GroupView> {
         let groups = self.groups.in_configured_order();
-        let mut views: Vec<_> = groups.flat_map(|it| self.view().bounds_in(it)).collect();
-        for view in &mut views {
-            let size = self.machines.counts(&view.id).size();
-            self.purchases.steer(view, size);
+        let mut all_bounds: Vec<_> = groups
+            .flat_map(|group| self.view().bounds_in(group))
+            .collect();
+
+        for bounds in &mut all_bounds {
+            let size = self.machines.counts(&bounds.id).size();
+            self.purchases.steer(bounds, size);
         }
-        views.retain(|view| self.groups.promise(&view.id, view.max_size));
-        let retiring = self
+        all_bounds.retain(|bounds| self.groups.promise(&bounds.id, bounds.max_size));
+
+        let members_with_twin: BTreeSet<_> = self
             .machines
             .retiring()
-            .filter_map(|(_, it)| it.member.as_ref());
-        let twins = BTreeSet::from_iter(retiring.filter(|it| self.groups.published(it).is_some()));
-        views.extend(twins.into_iter().map(|it| self.view().retiring_bounds(it)));
-        views
+            .filter_map(|(_, entry)| entry.member.as_ref())
+            .filter(|id| self.groups.published(id).is_some())
+            .collect();
+        for id in members_with_twin {
+            all_bounds.push(self.view().retiring_bounds(id));
+        }
+        all_bounds
     }
 
-    /// The same for one member.
+    /// Returns one member's bounds, if it is published. davit honours its maximum until the next loop.
     pub(super) fn advertise(&mut self, id: &str) -> Option<GroupView> {
-        let group = self.groups.get(&self.groups.published(id)?.spec.name)?;
-        let mut views = self.view().bounds_in(group).into_iter();
-        let view = views.find(|view| *view.id == *id)?;
-        self.groups.promise(id, view.max_size).then_some(view)
+        let member = self.groups.published(id)?;
+        let group = self.groups.get(&member.spec.name)?;
+
+        let all_bounds = self.view().bounds_in(group);
+        let bounds = all_bounds.into_iter().find(|bounds| *bounds.id == *id)?;
+
+        self.groups.promise(id, bounds.max_size);
+        Some(bounds)
     }
 
+    /// Decides which ids the autoscaler is told of, and which member each machine is in.
     fn publish(&mut self) {
-        self.clouds.leave_out_the_silent(&mut self.cx);
+        self.clouds.leave_out_unlisted(&mut self.cx);
         self.groups.publish(&self.clouds, self.cx.next_stamp());
+
         self.machines
-            .forget_the_gone(self.nodes.current(), self.cx.now);
+            .forget_gone_machines(self.nodes.current(), self.cx.now);
         for key in self.machines.take_moved() {
             self.assign_member(key);
         }
+
         self.publish_members();
     }
 
@@ -109,27 +135,19 @@ impl Fleet {
         }
     }
 
-    /// Gives up the places of the absent machines that have no Node.
+    /// Takes the absent machines that have no Node out of their groups.
     fn release_absent(&mut self) {
-        let view = self.view();
-        // Another client's Refreshes show no Node, which must not open a cloud that may be another project.
-        let shows_nodes = self.leadership.is_led_by_autoscaler();
-        let absent = self.machines.unsettled().keys_where(|entry| {
-            entry
-                .absence()
-                .is_some_and(|absence| shows_nodes || *absence != Absence::OtherCredentials)
-                && entry.is_live()
-                && (view.member_of(entry))
-                    .is_some_and(|it| !entry.is_on_its_way(it.spec.provision_time(), self.cx.now))
-                && entry.node_in(self.nodes.current()).is_none()
-                && self.nodes.has_seen_whole_loop(entry)
-        });
-        // An adopted machine also leaves the listings when its group stops adopting it.
+        let unsettled = self.machines.unsettled();
+        let released = unsettled.keys_where(|entry| self.is_absent_without_node(entry));
+
+        // An adopted machine also leaves the listings when its group stops adopting it, so it may
+        // still exist.
         let is_gone = |entry: &Entry| {
             entry.absence() == Some(&Absence::Unlisted)
-                && entry.machine().is_some_and(|it| !it.adopted)
+                && entry.machine().is_some_and(|machine| !machine.adopted)
         };
-        for key in absent {
+
+        for key in released {
             if self.machines.get(key).is_some_and(is_gone) {
                 self.vanish(key, "the cloud does not list it");
             } else {
@@ -137,9 +155,28 @@ impl Fleet {
             }
         }
     }
+
+    fn is_absent_without_node(&self, entry: &Entry) -> bool {
+        let (Some(absence), Some(member)) = (entry.absence(), self.view().member_of(entry)) else {
+            return false;
+        };
+
+        // A client other than the autoscaler shows no Nodes. Releasing machines on the strength of
+        // its Refreshes would let davit order in a cloud that may be another project.
+        if *absence == Absence::OtherCredentials && !self.leadership.is_led_by_autoscaler() {
+            return false;
+        }
+
+        entry.is_live()
+            && !entry.is_on_its_way(member.spec.provision_time(), self.cx.now)
+            && entry.node_in(self.nodes.current()).is_none()
+            && self.nodes.has_seen_whole_loop(entry)
+    }
 }
 
 fn not_listed(clouds: &[CloudName]) -> Refusal {
     let clouds = clouds.join(", ");
-    Refusal::NotReady(format!("waiting for the first listing of: {clouds}"))
+    Refusal::NotReady(format!(
+        "davit is still waiting for a listing of the machines in these clouds: {clouds}"
+    ))
 }

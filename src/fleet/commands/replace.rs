@@ -1,4 +1,4 @@
-//! Has replacements planned, carries the plan out, and shows it to the autoscaler.
+//! Runs the replacement planner, carries out its plan, and shows the result to the autoscaler.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ const PATCHES_PER_PLAN: usize = 10;
 /// What a plan asks of the Kubernetes API.
 #[derive(Debug, Default)]
 pub struct Review {
-    /// Each Node as the plan saw it, with what it is to show.
+    /// The Nodes to patch, each as the plan saw it and with the marking that it should have.
     pub patches: Vec<(Node, Marking)>,
     pub restarts: Vec<Restart>,
     pub is_under_way: bool,
@@ -23,7 +23,7 @@ pub struct Review {
 }
 
 impl Fleet {
-    /// The view of the cluster has to be current.
+    /// Plans replacements. The caller must make sure that the view of the cluster is current.
     pub fn review_nodes(&mut self) -> Review {
         let view = self.view();
         if !view.is_active() || view.has_backlog() || !self.leadership.is_led_by_autoscaler() {
@@ -37,12 +37,13 @@ impl Fleet {
         self.replacements.note_leader(leader);
         let plan = replace::plan(&self.view().snapshot());
         let is_under_way = plan.rows.values().any(|row| row.under_way().is_some());
+
         self.book_savings();
         self.replacements.forget_restarts(self.cluster.model());
         self.replacements
-            .take_plan(plan.memory, plan.overlay, leader, self.cx.now);
+            .set_plan(plan.memory, plan.overlay, leader, self.cx.now);
         self.replacements
-            .take_rows(plan.rows, &self.machines, &mut self.cx);
+            .set_rows(plan.rows, &self.machines, &mut self.cx);
 
         let has_needs = !plan.needs.is_empty();
         for (old, need) in plan.needs {
@@ -80,7 +81,7 @@ impl Fleet {
         self.replacements.stop();
     }
 
-    /// Books the consolidations of the last plan whose old machine is now gone.
+    /// Records the savings of the last plan's consolidations whose old machine is now gone.
     fn book_savings(&mut self) {
         for (key, row) in self.replacements.iter() {
             if row.under_way().is_some()
@@ -95,7 +96,7 @@ impl Fleet {
 
     fn order_successor(&mut self, old: Key, id: &MemberId, name: MachineName) {
         let machine = self.machines.get(old).and_then(Entry::machine);
-        let Some((member, machine)) = self.groups.member(id).zip(machine) else {
+        let (Some(member), Some(machine)) = (self.groups.member(id), machine) else {
             return;
         };
 
@@ -106,10 +107,11 @@ impl Fleet {
         self.replacements.note_order(key);
     }
 
-    /// Returns whether there were any.
+    /// Withdraws the orders for successors that the plan no longer names. Returns whether there
+    /// were any.
     fn withdraw_unwanted_successors(&mut self) -> bool {
         let rows = self.replacements.iter();
-        let wanted = BTreeSet::from_iter(rows.filter_map(|(_, row)| row.successor()));
+        let wanted: BTreeSet<_> = rows.filter_map(|(_, row)| row.successor()).collect();
         let is_unwanted =
             |entry: &Entry| entry.is_successor_order() && !wanted.contains(&entry.name);
 
@@ -120,33 +122,37 @@ impl Fleet {
         !unwanted.is_empty()
     }
 
-    /// A step is urgent, and a soft taint is not. A Node that a policy shields holds up no other.
+    /// Picks the patches to send after this plan.
+    ///
+    /// A Node whose patch was refused goes last, so that an admission policy on one Node holds up no
+    /// other. Among the rest, a replacement step goes before a change of taints alone.
     fn most_urgent(&mut self, markings: BTreeMap<Text, Marking>) -> Vec<(Node, Marking)> {
         self.replacements
             .forget_refusals(|node| markings.contains_key(node), self.cx.now);
 
         let mut patches = Vec::new();
         for (name, marking) in markings {
-            if let Some(node) = self.cluster.node(&name) {
-                let shown = &node.state.marking;
-                let can_wait =
-                    shown.progress == marking.progress && shown.is_excluded == marking.is_excluded;
-                patches.push((
-                    (self.replacements.last_refusal(&name), can_wait),
-                    node,
-                    marking,
-                ));
-            }
+            let Some(node) = self.cluster.node(&name) else {
+                continue;
+            };
+
+            let shown = &node.state.marking;
+            let can_wait =
+                shown.progress == marking.progress && shown.is_excluded == marking.is_excluded;
+            let turn = (self.replacements.last_refusal(&name), can_wait);
+            patches.push((turn, node, marking));
         }
 
-        patches.sort_by_key(|(order, ..)| *order);
-        let first = patches.into_iter().take(PATCHES_PER_PLAN);
-        first
+        patches.sort_by_key(|(turn, ..)| *turn);
+        patches
+            .into_iter()
+            .take(PATCHES_PER_PLAN)
             .map(|(_, node, marking)| (node.clone(), marking))
             .collect()
     }
 
-    /// Sizes and bounds have to change together, so this belongs inside a Refresh.
+    /// Shows the last plan to the autoscaler. Sizes and bounds have to change together, so this
+    /// belongs inside a Refresh.
     pub(super) fn publish_replacements(&mut self) {
         let mut overlay = match self.replacements.current_overlay(self.cx.now) {
             Some(overlay) => overlay.clone(),
@@ -157,6 +163,7 @@ impl Fleet {
             self.cluster.forget_deleted_node(&name);
         }
         overlay.retiring.extend(self.view().abandoned_machines());
+
         self.machines
             .set_retiring(std::mem::take(&mut overlay.retiring));
         self.groups
@@ -164,6 +171,7 @@ impl Fleet {
         self.replacements.begin_loop(overlay, &self.machines);
     }
 
+    /// The overlay to use while there is no current plan, worked out from the machines alone.
     fn overlay_without_nodes(&self) -> Overlay {
         let mut groups = Vec::new();
         for group in self.groups.iter() {

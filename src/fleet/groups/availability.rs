@@ -1,4 +1,4 @@
-//! Why a member takes no orders, and for how long.
+//! Works out why a member is unavailable, which means that it takes no orders, and for how long.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -7,70 +7,102 @@ use tokio::time::Instant;
 
 use super::{Groups, Member};
 use crate::fleet::nodes::Loop;
-use crate::fleet::{Clouds, Context, Entry, EventKind, Machines, Replacements};
+use crate::fleet::{Clouds, Context, EventKind, Machines, Replacements};
 use crate::model::{Class, CloudError, CloudName, MemberId};
 
-/// The chart gives the autoscaler's backoff the same length, so that its next try is a real one.
-const REFUSAL_PAUSE: Duration = Duration::from_secs(3 * 60);
+/// How long a member is unavailable after the cloud has refused an order. The chart gives the
+/// autoscaler's backoff the same length, so that its next attempt reaches the cloud.
+const REFUSAL_BACKOFF: Duration = Duration::from_secs(3 * 60);
+/// A smaller type may fit into what is left of its family's quota, so it is tried again sooner.
+const FAMILY_BACKOFF: Duration = Duration::from_secs(60);
 
-/// A smaller type may fit into what is left of its family's quota, so it gets its turn sooner.
-const FAMILY_PAUSE: Duration = Duration::from_secs(60);
-
-/// The memory of a cloud's refusal.
+/// A cloud's refusal that applies to a member.
 pub struct Refused {
     pub error: CloudError,
     until: Instant,
+    /// See [`Unavailability::was_refused`].
     is_own: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Unavailability<'a> {
-    /// A label in metrics.
+    /// The value of the `reason` label in metrics.
     pub reason: &'static str,
     pub class: Class,
     pub message: &'a str,
     pub until: Option<Instant>,
-    /// This member, or its type in its location, was refused, and not just one with a limit in common.
+    /// The cloud refused this member, or its type in its location. This is false if it only refused
+    /// another member that draws on the same limit.
     pub was_refused: bool,
 }
 
-impl Unavailability<'_> {
+impl<'a> Unavailability<'a> {
+    /// A cause that davit has found itself, as opposed to a refusal by the cloud.
+    fn because(reason: &'static str, message: &'a str) -> Self {
+        Self {
+            reason,
+            class: Class::Invalid,
+            message,
+            until: None,
+            was_refused: false,
+        }
+    }
+
     pub fn error(self) -> CloudError {
         CloudError::new(self.class, self.message)
     }
 }
 
 impl Member {
-    fn refused_at(&self, now: Instant) -> Option<&Refused> {
-        self.refused.as_ref().filter(|it| now < it.until)
+    fn current_refusal(&self, now: Instant) -> Option<&Refused> {
+        self.refused.as_ref().filter(|refused| now < refused.until)
     }
 
     fn awaits_machines(&self, machines: &Machines, now: Instant) -> bool {
-        (machines.of_member(&self.id))
-            .any(|(_, it)| it.is_on_its_way(self.spec.provision_time(), now))
+        machines
+            .of_member(&self.id)
+            .any(|(_, entry)| entry.is_on_its_way(self.spec.provision_time(), now))
     }
 
-    /// For how long a refusal of this member's order closes `other`, if it does.
-    fn pause_for(&self, other: &Self, error: &CloudError) -> Option<Duration> {
+    /// For how long a refusal of this member's order makes `other` unavailable, if it does.
+    fn backoff_for(&self, other: &Self, error: &CloudError) -> Option<Duration> {
         if other.id == self.id {
-            return Some(REFUSAL_PAUSE);
+            return Some(REFUSAL_BACKOFF);
         }
-        let (ours, theirs) = self.offer.as_ref().zip(other.offer.as_ref())?;
         if other.spec.cloud != self.spec.cloud || other.spec.pool != self.spec.pool {
             return None;
         }
-        let is_bound = match (error.class, &error.limit) {
-            (Class::OutOfStock, _) => {
-                ours.machine_type.id == theirs.machine_type.id
-                    && ours.location.id == theirs.location.id
-            }
-            (_, Some(limit)) => {
-                (theirs.draws.get(limit)).is_some_and(|it| Some(it) >= ours.draws.get(limit))
-            }
-            (class, None) => class == Class::Quota,
+
+        let ours = self.offer.as_ref()?;
+        let theirs = other.offer.as_ref()?;
+        let would_be_refused = if error.class == Class::OutOfStock {
+            ours.machine_type.id == theirs.machine_type.id && ours.location.id == theirs.location.id
+        } else if let Some(limit) = &error.limit {
+            // The other member would hit the limit too if it draws at least as much on it.
+            let their_draw = theirs.draws.get(limit);
+            their_draw.is_some() && their_draw >= ours.draws.get(limit)
+        } else {
+            error.class == Class::Quota
         };
+        if would_be_refused {
+            return Some(REFUSAL_BACKOFF);
+        }
+
         let is_of_family = error.limit.is_some() && error.limit.as_deref() == theirs.family_limit;
-        (is_bound.then_some(REFUSAL_PAUSE)).or(is_of_family.then_some(FAMILY_PAUSE))
+        is_of_family.then_some(FAMILY_BACKOFF)
+    }
+
+    /// How many of the member's machines have a Node and count toward its minimum.
+    fn count_joined(&self, machines: &Machines, replacements: &Replacements, current: Loop) -> u32 {
+        let mut joined = 0;
+        for (key, entry) in machines.of_member(&self.id) {
+            let is_surplus = replacements.is_surplus(key, &self.id);
+            let stays = entry.is_live() && !entry.is_retiring;
+            if stays && !is_surplus && entry.node_in(current).is_some() {
+                joined += 1;
+            }
+        }
+        joined
     }
 }
 
@@ -81,58 +113,51 @@ impl Groups {
         clouds: &Clouds,
         now: Instant,
     ) -> Option<Unavailability<'a>> {
-        let cut_off = self.cut_off.contains(&member.id).then_some(Unavailability {
-            reason: "location-down",
-            class: Class::Invalid,
-            message: "the Nodes in its location have lost the control plane; check the network there",
-            until: None,
-            was_refused: false,
-        });
-        self.unavailability_in_cloud(member, clouds, now)
-            .or(cut_off)
+        let in_cloud = self.unavailability_in_cloud(member, clouds, now);
+        if in_cloud.is_none() && self.cut_off.contains(&member.id) {
+            let message = "the Nodes in its location cannot reach the control plane; check the \
+                           network there";
+            return Some(Unavailability::because("location-down", message));
+        }
+        in_cloud
     }
 
     pub fn set_cut_off(&mut self, members: BTreeSet<MemberId>) {
         self.cut_off = members;
     }
 
-    /// Every cause but the health of its location's Nodes.
+    /// Like [`Self::unavailability`], but ignores the health of the Nodes in the member's location.
     pub fn unavailability_in_cloud<'a>(
         &self,
         member: &'a Member,
         clouds: &Clouds,
         now: Instant,
     ) -> Option<Unavailability<'a>> {
-        let because = |reason, message, until| {
-            Some(Unavailability {
-                reason,
-                class: Class::Invalid,
-                message,
-                until,
-                was_refused: false,
-            })
-        };
         if member.pair.is_none() {
-            let message = match member.spec.requirements {
-                Some(_) => {
-                    "its type or location no longer meets the requirements, or is not on sale, so it only shrinks"
-                }
-                None => "its type or location is no longer configured, so it only shrinks",
+            let message = if member.spec.requirements.is_some() {
+                "its type or location no longer meets the requirements, or is not on sale, so it \
+                 can only scale down"
+            } else {
+                "its type or location is no longer configured, so it can only scale down"
             };
-            return because("retired", message, None);
+            return Some(Unavailability::because("retired", message));
         }
+
         let Some(offer) = &member.offer else {
-            return because("unresolved", "its names have not been looked up yet", None);
+            let message = "davit has not yet looked up its type, location and image in the cloud";
+            return Some(Unavailability::because("unresolved", message));
         };
         if let Some(problem) = &offer.problem {
-            return because("unresolved", &problem.message, None);
+            return Some(Unavailability::because("unresolved", &problem.message));
         }
+
         if clouds.is_another_project(&member.spec.cloud) {
             let message = "the cloud's new credentials show none of its machines; check that they \
                            are for the same project";
-            return because("other-project", message, None);
+            return Some(Unavailability::because("other-project", message));
         }
-        if let Some(refused) = member.refused_at(now) {
+
+        if let Some(refused) = member.current_refusal(now) {
             return Some(Unavailability {
                 reason: refused.error.class.name(),
                 class: refused.error.class,
@@ -141,12 +166,18 @@ impl Groups {
                 was_refused: refused.is_own,
             });
         }
-        let until = self.get(&member.spec.name)?.join_failures.pause(now)?;
+
+        let group = self.get(&member.spec.name)?;
+        let paused_until = group.join_failures.pause(now)?;
         let message = "its group's machines keep failing to join the cluster; check the user data";
-        because("never-joins", message, Some(until))
+        Some(Unavailability {
+            until: Some(paused_until),
+            ..Unavailability::because("never-joins", message)
+        })
     }
 
-    /// Makes a refused member unavailable, and all that the same refusal awaits. Returns them all.
+    /// Makes a refused member unavailable, along with every member that the cloud would refuse for
+    /// the same reason. Returns all of them.
     pub fn note_refusal(
         &mut self,
         id: &MemberId,
@@ -156,44 +187,47 @@ impl Groups {
         let Some(refused) = self.members.get(id) else {
             return Vec::new();
         };
+        if refused.current_refusal(cx.now).is_none() {
+            report_refusal(refused, error, cx);
+        }
+
+        let affected: Vec<_> = self
+            .members()
+            .filter_map(|other| Some((other.id.clone(), refused.backoff_for(other, error)?)))
+            .collect();
+
         let is_stock_out = error.class == Class::OutOfStock;
-        if let (Some(offer), None) = (&refused.offer, refused.refused_at(cx.now)) {
-            if is_stock_out {
-                let kind = EventKind::StockOut {
-                    machine_type: offer.machine_type.name.clone(),
-                    location: offer.location.name.clone(),
-                };
-                cx.tell(refused.subject(), kind);
+        for (other_id, backoff) in &affected {
+            let Some(other) = self.members.get_mut(other_id) else {
+                continue;
+            };
+
+            // A limit does not overwrite a stock-out, because the next delete would lift it.
+            let earlier = other.current_refusal(cx.now);
+            let is_sold_out =
+                earlier.is_some_and(|earlier| earlier.error.class == Class::OutOfStock);
+            if is_sold_out && !is_stock_out {
+                continue;
             }
-            let (error, pause) = (error.clone(), REFUSAL_PAUSE);
-            cx.tell(refused.subject(), EventKind::Unavailable { error, pause });
+
+            other.refused = Some(Refused {
+                error: error.clone(),
+                until: cx.now + *backoff,
+                is_own: is_stock_out || other_id == id,
+            });
         }
-        let pause = |it: &Member| Some((it.id.clone(), refused.pause_for(it, error)?));
-        let bound: Vec<_> = self.members().filter_map(pause).collect();
-        // A stock-out outlasts a limit, which the next delete lifts.
-        let is_sold_out = |it: &Refused| it.error.class == Class::OutOfStock;
-        for (other, pause) in &bound {
-            if let Some(member) = self.members.get_mut(other)
-                && (is_stock_out || !member.refused_at(cx.now).is_some_and(is_sold_out))
-            {
-                member.refused = Some(Refused {
-                    error: error.clone(),
-                    until: cx.now + *pause,
-                    is_own: is_stock_out || other == id,
-                });
-            }
-        }
-        bound.into_iter().map(|(id, _)| id).collect()
+
+        affected.into_iter().map(|(id, _)| id).collect()
     }
 
-    /// A machine has gone, so whatever was full in its cloud may have room again.
+    /// Lifts the refusals for a quota or another limit, because a deleted machine may have freed it.
     pub fn lift_limits(&mut self, cloud: &CloudName) {
         self.lift(cloud, |class| {
             class.is_shortage() && class != Class::OutOfStock
         });
     }
 
-    /// The cloud takes the credentials again.
+    /// Lifts the refusals for bad credentials, because the cloud accepts the credentials again.
     pub fn lift_denials(&mut self, cloud: &CloudName) {
         self.lift(cloud, |class| class == Class::Denied);
     }
@@ -201,24 +235,30 @@ impl Groups {
     fn lift(&mut self, cloud: &CloudName, is_over: impl Fn(Class) -> bool) {
         for member in self.members.values_mut() {
             if member.spec.cloud == *cloud {
-                member.refused.take_if(|it| is_over(it.error.class));
+                member
+                    .refused
+                    .take_if(|refused| is_over(refused.error.class));
             }
         }
     }
 
-    /// Returns whether the autoscaler is not to be shown the member's failed order.
+    /// Records that one of the member's orders has failed, and returns whether to withhold that from
+    /// the autoscaler.
     ///
-    /// A failed placeholder makes it back off from the member and try another. From 1.36 it then also
-    /// stops counting on the member's other machines, and orders those again elsewhere. While any are
-    /// on their way, the failure is therefore withheld, and the member reports no room.
+    /// A failed placeholder makes the autoscaler back off from the member and try another. From 1.36
+    /// it then also stops counting on the member's other machines, and orders those again elsewhere.
+    /// While any are on their way, the failure is therefore withheld, and the member reports no
+    /// remaining capacity.
     pub fn note_failure(&mut self, id: &str, machines: &Machines, now: Instant) -> bool {
-        self.members.get_mut(id).is_some_and(|member| {
-            member.withholds_failures = member.awaits_machines(machines, now);
-            member.withholds_failures
-        })
+        let Some(member) = self.members.get_mut(id) else {
+            return false;
+        };
+
+        member.withholds_failures = member.awaits_machines(machines, now);
+        member.withholds_failures
     }
 
-    /// Works out once in each loop what would take too long for each of its calls.
+    /// Works out once per loop what would take too long to work out for each of the loop's calls.
     pub fn begin_loop(
         &mut self,
         machines: &Machines,
@@ -226,19 +266,41 @@ impl Groups {
         current: Loop,
         now: Instant,
     ) {
-        let has_node = |entry: &Entry| {
-            entry.is_live() && !entry.is_retiring && entry.node_in(current).is_some()
-        };
         for member in self.members.values_mut() {
-            (member.promised_max, member.joined) = (0, 0);
+            member.promised_max = 0;
+
             let group = self.groups.get(&member.spec.name);
-            if member.spec.min_size > 0 || group.is_some_and(|group| group.raised_min_size > 0) {
-                let entries = machines.of_member(&member.id);
-                let counted = entries.filter(|(key, _)| !replacements.is_surplus(*key, &member.id));
-                member.joined = counted.map(|(_, it)| u32::from(has_node(it))).sum();
+            let has_minimum =
+                member.spec.min_size > 0 || group.is_some_and(|group| group.raised_min_size > 0);
+            member.joined = if has_minimum {
+                member.count_joined(machines, replacements, current)
+            } else {
+                0
+            };
+
+            if member.withholds_failures {
+                member.withholds_failures = member.awaits_machines(machines, now);
             }
-            member.withholds_failures =
-                member.withholds_failures && member.awaits_machines(machines, now);
         }
     }
+}
+
+fn report_refusal(member: &Member, error: &CloudError, cx: &mut Context) {
+    let Some(offer) = &member.offer else {
+        return;
+    };
+
+    if error.class == Class::OutOfStock {
+        let stock_out = EventKind::StockOut {
+            machine_type: offer.machine_type.name.clone(),
+            location: offer.location.name.clone(),
+        };
+        cx.emit(member.subject(), stock_out);
+    }
+
+    let unavailable = EventKind::Unavailable {
+        error: error.clone(),
+        backoff: REFUSAL_BACKOFF,
+    };
+    cx.emit(member.subject(), unavailable);
 }

@@ -1,4 +1,4 @@
-//! Corrects the templates by what real Nodes report.
+//! Corrects the members' templates with the capacity and reserves that real Nodes report.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,18 @@ use crate::fleet::Node;
 use crate::model::{Amount, CloudName, GroupName, Machine, Observed, Quantity, Text};
 
 const STORAGE: &str = "ephemeral-storage";
-/// A Node with a lower pod limit has hardly room for its DaemonSets, and is not believed.
+/// A lower pod limit would hardly fit a Node's DaemonSets, so davit does not believe it.
 const FEWEST_PODS: u64 = 16;
 
-/// The least that real Nodes have offered to pods. It outlasts the Nodes and the groups.
+/// The least that real Nodes have offered to pods. It is kept when the Nodes and groups go.
 #[derive(Default)]
 pub struct ObservedCapacity {
     capacities: BTreeMap<Hardware, BTreeMap<String, Quantity>>,
-    /// Each without its capacity, since it holds for all of a group's types.
+    /// The `capacity` in these values is empty, because reserves apply to all of a group's types.
     reserves: BTreeMap<Software, Observed>,
 }
 
-/// What decides a machine's capacity. Some types leave their size to the group, so it counts too.
+/// What decides a machine's capacity. Some types leave their size to the group, so the size counts too.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Hardware {
     cloud: CloudName,
@@ -61,14 +61,15 @@ impl Software {
 }
 
 impl ObservedCapacity {
-    /// Learns from a Node, if its machine is just what its member would order now.
+    /// Learns from a Node, if its machine is exactly what its member would order now.
     pub fn note(&mut self, member: &Member, machine: &Machine, node: &Node) {
         let Some(hardware) = Hardware::of(member) else {
             return;
         };
-        // An image that is not known is no drift, but no ground to learn from either.
-        let same_image =
-            member.spec.pool || machine.image.is_some() && hardware.image == machine.image;
+
+        // An unknown image does not count as drift, but davit cannot learn from it either.
+        let has_known_image = machine.image.is_some() && hardware.image == machine.image;
+        let same_image = member.spec.pool || has_known_image;
         let same_type = hardware.machine_type == machine.machine_type.id;
         if !same_image || !same_type || !member.drift_of(machine).is_empty() {
             return;
@@ -106,7 +107,7 @@ impl ObservedCapacity {
                 continue;
             }
 
-            // What a disk holds back is mostly its eviction threshold, which is a share of its size.
+            // A disk's reserve is mostly its eviction threshold, which is a share of its size.
             let held_back = capacity.minus(allocatable);
             let seen = if resource == STORAGE {
                 Amount::share(held_back, capacity)
@@ -148,7 +149,7 @@ impl Groups {
             let known = observed.of(member).unwrap_or_default();
             if member.observed != known {
                 member.observed = known;
-                member.derive();
+                member.recompute();
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::availability::Refused;
 use super::canary::Canary;
-use crate::fleet::{Context, EventKind, NodeRef, Subject};
+use crate::fleet::{Context, EventKind, NodeRef, Notice, Subject};
 use crate::model::{
     Drift, Group, Machine, Make, MemberId, NodeSpec, Observed, Offer, Pair, Template, Text,
     is_role_label,
@@ -16,18 +16,19 @@ use crate::model::{
 pub struct Member {
     pub id: MemberId,
     pub spec: Arc<Group>,
-    /// `None` for a retired member, whose pair is no longer configured or in the catalogue.
+    /// The member's type and location. This is `None` for a retired member, whose pair is no longer
+    /// configured or in the catalogue.
     pub pair: Option<Pair>,
-    /// The catalogue has its type, and that does not meet the group's requirements.
+    /// The member's type is in the catalogue, but does not meet the group's requirements.
     pub(super) is_ruled_out: bool,
-    /// `None` until the first look-up.
+    /// This is `None` until the first look-up.
     pub offer: Option<Arc<Offer>>,
     pub template: Arc<Template>,
     /// Whether the autoscaler has been given its id.
     pub is_published: bool,
     /// The highest maximum that it has reported in this loop.
     pub promised_max: u32,
-    /// How many of its machines had a Node in the last loop. It is counted where a minimum needs it.
+    /// How many of its machines had a Node in the last loop. Only groups with a minimum count this.
     pub joined: u32,
     /// An order has failed and is not listed as such, because other machines are on their way.
     pub withholds_failures: bool,
@@ -35,12 +36,12 @@ pub struct Member {
     pub(super) canary: Option<Canary>,
     pub(super) refused: Option<Refused>,
     hourly: Option<f64>,
-    /// What its machines cost an hour beyond that price.
+    /// What the member's machines together cost per hour beyond `hourly` each.
     pub(super) surcharge: f64,
-    /// Of the user data that a new machine would get.
+    /// The hash of the user data that a new machine would get.
     user_data_hash: Option<Text>,
-    /// Keys of labels on which a real Node has been found to contradict the template.
-    contradicted: BTreeSet<String>,
+    /// The labels for which davit has reported that a real Node contradicts the template.
+    reported_labels: BTreeSet<String>,
 }
 
 impl Member {
@@ -53,16 +54,20 @@ impl Member {
         }
     }
 
-    /// Takes over what the same pair's member knew under the last config.
-    pub(super) fn succeeding(self, old: Self) -> Self {
+    /// Takes over what the member for the same pair knew under the previous config.
+    pub(super) fn inherit_from(self, old: Self) -> Self {
+        // The new config may have fixed any cause of a refusal other than a shortage.
+        let refused = old
+            .refused
+            .filter(|refused| refused.error.class.is_shortage());
+
         Self {
             offer: old.offer,
             observed: old.observed,
             withholds_failures: old.withholds_failures,
             canary: old.canary,
-            // The new config may have mended anything but a shortage.
-            refused: old.refused.filter(|it| it.error.class.is_shortage()),
-            contradicted: old.contradicted,
+            refused,
+            reported_labels: old.reported_labels,
             ..self
         }
     }
@@ -75,22 +80,22 @@ impl Member {
     }
 
     pub fn attaches_later(&self) -> bool {
-        self.offer.as_ref().is_some_and(|it| it.attaches_later)
+        self.offer
+            .as_ref()
+            .is_some_and(|offer| offer.attaches_later)
     }
 
-    /// The configured price, else the cloud's.
+    /// The configured hourly price, or else the cloud's.
     pub fn hourly(&self) -> Option<f64> {
         self.hourly
     }
 
-    /// The same, unless the cloud's price applies and lacks that of the address.
+    /// Like [`Self::hourly`], but `None` if the cloud's price applies and lacks that of the address.
     pub fn whole_price(&self) -> Option<f64> {
         let offer = self.offer.as_ref()?;
         if offer.is_price_partial {
-            return self
-                .spec
-                .prices
-                .hourly(&offer.machine_type, &offer.location, None);
+            let prices = &self.spec.prices;
+            return prices.hourly(&offer.machine_type, &offer.location, None);
         }
         self.hourly
     }
@@ -99,7 +104,7 @@ impl Member {
         self.offer.as_ref().map(|offer| &offer.location.id)
     }
 
-    /// The cheaper first. Those with no price come last, and go by size.
+    /// Orders the cheaper member first. Members with no price come last, the smaller first.
     pub fn by_price(&self, other: &Self) -> Ordering {
         let price = |member: &Self| member.hourly.unwrap_or(f64::INFINITY);
         let capacity = |member: &Self| member.template.size().unwrap_or_default().capacity();
@@ -109,6 +114,7 @@ impl Member {
         }
     }
 
+    /// The launch configuration that a new machine of this member would get.
     pub fn make(&self) -> Make<'_> {
         Make {
             group: &self.spec,
@@ -123,31 +129,38 @@ impl Member {
         self.make().drift_of(machine)
     }
 
-    /// Works out again all that follows from the group and the offer.
-    pub(super) fn derive(&mut self) {
-        let unknown = Offer::default();
-        let offer = self.offer.as_deref().unwrap_or(&unknown);
+    /// Recomputes all that follows from the group and the offer.
+    pub(super) fn recompute(&mut self) {
+        let unknown_offer = Offer::default();
+        let offer = self.offer.as_deref().unwrap_or(&unknown_offer);
         self.template = Arc::new(Template::new(&self.spec.node, offer, &self.observed));
-        self.hourly = (self.offer.as_ref()).and_then(|it| self.spec.prices.of_offer(it));
-        self.user_data_hash = None;
-        // The fingerprint needs the shape only for a GPU label of the user's own, so a type that has
-        // left the catalogue can do without.
+
+        let known_offer = self.offer.as_ref();
+        self.hourly = known_offer.and_then(|offer| self.spec.prices.of_offer(offer));
+
+        // The fingerprint needs the shape only for a custom GPU label, so a type that has left the
+        // catalogue can otherwise do without it.
         let needs_shape =
             self.pair.is_some() || self.spec.node.gpu_label != NodeSpec::default().gpu_label;
-        if offer.shape.is_some() || !needs_shape {
-            self.user_data_hash = self.spec.user_data.fingerprint(&self.spec, offer);
-        }
+        self.user_data_hash = if needs_shape && offer.shape.is_none() {
+            None
+        } else {
+            self.spec.user_data.fingerprint(&self.spec, offer)
+        };
     }
 
+    /// Whether the member stands for this type and location, however the config spells them.
     pub(super) fn is_for(&self, pair: &Pair) -> bool {
-        let is_offered = |it: &Arc<Offer>| {
-            it.machine_type.is(&pair.machine_type) && it.location.is(&pair.location)
+        let Some(own) = &self.pair else {
+            return false;
         };
-        self.pair.as_ref().is_some_and(|own| {
-            own.machine_type.eq_ignore_ascii_case(&pair.machine_type)
-                && own.location.eq_ignore_ascii_case(&pair.location)
-                || self.offer.as_ref().is_some_and(is_offered)
-        })
+
+        let is_spelled_alike = own.machine_type.eq_ignore_ascii_case(&pair.machine_type)
+            && own.location.eq_ignore_ascii_case(&pair.location);
+        let is_offered = |offer: &Arc<Offer>| {
+            offer.machine_type.is(&pair.machine_type) && offer.location.is(&pair.location)
+        };
+        is_spelled_alike || self.offer.as_ref().is_some_and(is_offered)
     }
 
     pub(super) fn is_retired_pair_of(&self, machine: &Machine) -> bool {
@@ -158,7 +171,7 @@ impl Member {
         self.pair.is_none() && self.offer.as_ref().is_some_and(is_same)
     }
 
-    pub(super) fn take_offer(&mut self, mut offer: Offer, cx: &mut Context) {
+    pub(super) fn apply_offer(&mut self, mut offer: Offer, cx: &mut Context) {
         let old = self.offer.take().unwrap_or_default();
 
         // The template must not collapse because a type has left the catalogue.
@@ -174,44 +187,60 @@ impl Member {
             };
         }
 
+        // An earlier complete price is better than a new one that lacks the address.
         if offer.is_price_partial && !old.is_price_partial && old.hourly.is_some() {
             offer.hourly = old.hourly;
             offer.is_price_partial = false;
         }
 
-        if offer.problem != old.problem {
-            let kind = (offer.problem.clone()).map_or(EventKind::Resolved, EventKind::Unresolved);
-            cx.tell(self.subject(), kind);
-        }
-        let known = old.notices();
-        for notice in offer.notices() {
-            if !known.contains(&notice) {
-                cx.tell(self.subject(), EventKind::Notice(notice));
-            }
-        }
+        self.report_changes(&old, &offer, cx);
+
         if offer.image != old.image {
             self.observed = Observed::default();
         }
         self.offer = Some(Arc::new(offer));
-        self.derive();
+        self.recompute();
     }
 
-    pub(super) fn compare_labels(&mut self, node: &NodeRef, settled: bool, cx: &mut Context) {
-        for (label, promised) in &self.template.labels {
-            let found = match node.labels.get(label) {
-                Some(value) if value != promised => format!("{label}={}", value.escape_debug()),
-                None if settled && !label.starts_with("beta.") && !is_role_label(label) => {
-                    format!("no label {label}")
-                }
-                _ => continue,
+    fn report_changes(&self, old: &Offer, new: &Offer, cx: &mut Context) {
+        if new.problem != old.problem {
+            let kind = match &new.problem {
+                Some(problem) => EventKind::Unresolved(problem.clone()),
+                None => EventKind::Resolved,
             };
-            if self.pair.is_some() && self.contradicted.insert(label.clone()) {
-                let text = format!(
-                    "Node {} has {found}, but the template says {promised:?}, so pods may be \
-                     planned for nodes that they do not fit; make `labels` and the nodes agree",
-                    node.name.escape_debug()
-                );
-                cx.tell(self.subject(), EventKind::Notice(text));
+            cx.emit(self.subject(), kind);
+        }
+
+        let old_notices = old.notices();
+        for text in new.notices() {
+            if !old_notices.contains(&text) {
+                cx.emit(self.subject(), EventKind::Notice(Notice::Catalogue(text)));
+            }
+        }
+    }
+
+    /// Reports the labels on which a real Node contradicts the template. A missing label counts only
+    /// once the Node's labels have `settled`.
+    pub(super) fn compare_labels(&mut self, node: &NodeRef, settled: bool, cx: &mut Context) {
+        if self.pair.is_none() {
+            return;
+        }
+
+        for (label, expected) in &self.template.labels {
+            let found = node.labels.get(label);
+            let contradicts = match found {
+                Some(value) => value != expected,
+                None => settled && !label.starts_with("beta.") && !is_role_label(label),
+            };
+
+            if contradicts && self.reported_labels.insert(label.clone()) {
+                let notice = Notice::LabelMismatch {
+                    node: node.name.clone(),
+                    label: label.clone(),
+                    found: found.cloned(),
+                    expected: expected.clone(),
+                };
+                cx.emit(self.subject(), EventKind::Notice(notice));
             }
         }
     }

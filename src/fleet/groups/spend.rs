@@ -1,16 +1,16 @@
-//! What the machines of the groups cost an hour.
+//! Adds up the hourly cost of the groups' machines.
 
 use super::{GroupState, Groups, Member};
 use crate::fleet::Machines;
 
 #[derive(Clone, Copy, Debug, Default, derive_more::Add, derive_more::Sum)]
 pub struct Spend {
-    /// Of the machines with a price.
+    /// The hourly cost of the machines that have a price.
     pub hourly: f64,
     pub unpriced_machines: u32,
 }
 
-/// What all groups come to, as it was at one [revision](Machines::billing_revision).
+/// The totals of all groups, as they were at one [revision](Machines::billing_revision).
 #[derive(Clone, Copy)]
 pub struct Totals {
     billing_revision: u64,
@@ -40,27 +40,30 @@ impl Groups {
         self.totals(machines).spend
     }
 
-    /// A cap must hold, so a machine without a price counts as the most expensive type of any group.
-    pub fn under_a_cap(&self, spend: Spend, machines: &Machines) -> f64 {
-        spend.hourly + self.totals(machines).highest_price * f64::from(spend.unpriced_machines)
+    /// The hourly cost to count against a spend cap. A cap must hold, so a machine without a price
+    /// counts as the most expensive type of any group.
+    pub fn cost_against_cap(&self, spend: Spend, machines: &Machines) -> f64 {
+        let highest_price = self.totals(machines).highest_price;
+        spend.hourly + highest_price * f64::from(spend.unpriced_machines)
     }
 
-    /// Finds the machines that cost more than a new one of their member, as with an address that the
-    /// group no longer orders.
+    /// Adds up what machines cost beyond a new one of their member, for example because they have
+    /// an address that the group no longer orders.
     pub fn count_surcharges(&mut self, machines: &Machines) {
         for member in self.members.values_mut() {
-            let entries = machines.of_member(&member.id);
-            let live = entries.filter(|(_, entry)| entry.is_live());
-            let listed = member.offer.as_ref().and_then(|offer| offer.hourly);
+            let list_price = member.offer.as_ref().and_then(|offer| offer.hourly);
 
             let mut surcharge = 0.0;
-            for machine in live.filter_map(|(_, entry)| entry.machine()) {
-                if machine.hourly > listed
-                    && let Some(own) = member.spec.prices.of_machine(machine)
+            for (_, entry) in machines.of_member(&member.id) {
+                if entry.is_live()
+                    && let Some(machine) = entry.machine()
+                    && machine.hourly > list_price
+                    && let Some(price) = member.spec.prices.of_machine(machine)
                 {
-                    surcharge += (own - member.hourly().unwrap_or(own)).max(0.0);
+                    surcharge += (price - member.hourly().unwrap_or(price)).max(0.0);
                 }
             }
+
             if member.surcharge != surcharge {
                 member.surcharge = surcharge;
                 self.totals.set(None);
@@ -68,8 +71,8 @@ impl Groups {
         }
     }
 
-    /// Under a cap on the cluster, the answer about each group and each Node needs these. They are
-    /// therefore kept until a price or a count changes.
+    /// Under a spend cap on the cluster, the answer about each group and each Node needs the totals.
+    /// They are therefore cached until a price or a count changes.
     fn totals(&self, machines: &Machines) -> Totals {
         let billing_revision = machines.billing_revision();
         if let Some(known) = self.totals.get()
@@ -78,16 +81,12 @@ impl Groups {
             return known;
         }
 
+        let spends = self.iter().map(|group| self.spend_of(group, machines));
+        let prices = self.members().filter_map(Member::hourly);
         let totals = Totals {
             billing_revision,
-            spend: self
-                .iter()
-                .map(|group| self.spend_of(group, machines))
-                .sum(),
-            highest_price: self
-                .members()
-                .filter_map(Member::hourly)
-                .fold(0.0, f64::max),
+            spend: spends.sum(),
+            highest_price: prices.fold(0.0, f64::max),
         };
         self.totals.set(Some(totals));
         totals

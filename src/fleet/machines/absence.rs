@@ -1,25 +1,25 @@
 //! Accounts for the machines that a listing should have shown and did not.
 //!
-//! A machine is gone only when the cloud says so. One that has left the view in another way keeps
-//! its place in its group while its Node is there, and is reported as a leftover.
+//! A machine is gone only when the cloud says so. One that davit stops seeing in any other way is
+//! absent: it keeps its place in its group while its Node is there, and is reported as a leftover.
 
 use std::collections::BTreeSet;
 
-use super::{Entries, Entry, Key, Machines, Record, Stage};
+use super::{CancelReason, Entries, Entry, Key, Machines, Record, Stage};
 use crate::fleet::context::Stamp;
 use crate::fleet::{Context, Credentials, EventKind};
 use crate::model::{CloudName, Text};
 
-/// With more machines in question than this, another listing is cheaper than a read of each.
+/// When more machines than this are in question, another listing is cheaper than a read of each.
 pub const MAX_READS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Absence {
-    /// Two listings in a row have missed it, and many others too.
+    /// Two listings in a row have missed the machine, along with too many others to read each by id.
     Unlisted,
-    /// The cloud has it, but not as davit's. The text says why.
+    /// The cloud has the machine, but davit no longer owns it. The text says why.
     Disowned(Text),
-    /// It was last seen with other credentials, which may be those of another project.
+    /// The machine was last seen with other credentials, which may be for another project.
     OtherCredentials,
 }
 
@@ -37,62 +37,70 @@ impl Absence {
 }
 
 impl Machines {
-    /// Judges the entries that a listing has missed. `shown` are those that it showed in any way.
-    pub fn judge_unlisted(
+    /// Handles the entries that a listing has missed. `shown` are those that it showed in any way.
+    pub fn handle_unlisted(
         &mut self,
-        (cloud, credentials): (&CloudName, Credentials),
+        cloud: &CloudName,
+        credentials: Credentials,
         shown: &BTreeSet<Key>,
         stamp: Stamp,
         cx: &mut Context,
     ) {
         self.has_grown = true;
-        let others = self.iter().filter(|(key, _)| !shown.contains(key));
-        let missing = others.keys_where(|it| it.cloud == *cloud && it.predates(stamp));
-        let mut missed_before = Vec::new();
-        for key in missing {
-            let Some((entry, record)) = self.get(key).and_then(|it| Some((it, it.record()?)))
-            else {
+
+        let unlisted = self
+            .iter()
+            .filter(|(key, _)| !shown.contains(key))
+            .keys_where(|entry| entry.cloud == *cloud && entry.predates(stamp));
+
+        let mut missed_twice = Vec::new();
+        for key in unlisted {
+            let Some(entry) = self.get(key) else {
                 continue;
             };
-            let is_followed =
-                entry.awaits_delete() || entry.stage() == Stage::Creating && entry.calls.finish;
-            match entry.stage() {
-                Stage::Gone => drop(self.update_record(key, Record::settle)),
-                Stage::Vanishing => self.mark_gone(key, EventKind::Vanished, cx),
-                _ if entry.seen_with != credentials => {
-                    self.note_absence(key, Absence::OtherCredentials, cx);
+            let Some(record) = entry.record() else {
+                continue;
+            };
+            let is_finishing = entry.stage() == Stage::Creating && entry.calls.finish;
+            let has_own_call = entry.awaits_delete() || is_finishing;
+
+            if entry.stage() == Stage::Gone {
+                self.update_record(key, Record::settle);
+            } else if entry.stage() == Stage::Vanishing {
+                self.mark_gone(key, EventKind::Vanished, cx);
+            } else if entry.seen_with != credentials {
+                self.note_absence(key, Absence::OtherCredentials, cx);
+            } else if has_own_call && record.absence.is_none() {
+                // The outcome of that call will show what has become of the machine.
+                self.update_record(key, Record::settle);
+            } else {
+                if record.contradicted && record.needs_read && record.absence.is_none() {
+                    missed_twice.push(key);
                 }
-                // The call that is under way will tell what has become of it.
-                _ if is_followed && record.absence.is_none() => {
-                    self.update_record(key, Record::settle);
-                }
-                _ => {
-                    if record.contradicted && record.needs_read && record.absence.is_none() {
-                        missed_before.push(key);
-                    }
-                    self.update_record(key, |it| (it.needs_read, it.contradicted) = (true, true));
-                }
+                self.update_record(key, Record::contradict);
             }
         }
-        if missed_before.len() > MAX_READS {
-            for key in missed_before {
+
+        if missed_twice.len() > MAX_READS {
+            for key in missed_twice {
                 self.note_absence(key, Absence::Unlisted, cx);
             }
         }
     }
 
     pub fn note_absence(&mut self, key: Key, absence: Absence, cx: &mut Context) {
-        let reason = absence.explain().to_owned();
-        if matches!(absence, Absence::Disowned(_)) {
-            self.cancel_delete(key, &reason, cx);
+        if let Absence::Disowned(reason) = &absence {
+            self.cancel_delete(key, CancelReason::Disowned(reason.clone()), cx);
         }
-        let is_news = self.get(key).and_then(Entry::absence) != Some(&absence);
+
+        let is_new = self.get(key).and_then(Entry::absence) != Some(&absence);
         self.update_record(key, |record| {
             record.needs_read = absence == Absence::Unlisted;
-            record.absence = Some(Box::new(absence));
+            record.absence = Some(Box::new(absence.clone()));
         });
-        if is_news {
-            self.tell_of(key, EventKind::Absent(reason), cx);
+
+        if is_new {
+            self.emit_for(key, EventKind::Absent(absence), cx);
         }
     }
 
@@ -100,7 +108,7 @@ impl Machines {
         self.update_record(key, |record| record.needs_read = needs_read);
     }
 
-    /// The cloud has said that it lacks a machine that davit is deleting or has deleted.
+    /// Records that the cloud no longer has a machine that davit is deleting or has deleted.
     pub fn confirm_deletion(&mut self, key: Key) {
         self.update_record(key, |record| {
             record.absence = None;

@@ -1,4 +1,4 @@
-//! The calls that are in flight for each entry, and the pauses between their tries.
+//! Tracks the calls that are in flight for each entry, and the backoff between their attempts.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use tokio::time::Instant;
 
 use super::{Key, Machines, Stage, State, Write};
 use crate::fleet::context::MAX_RETRY_PAUSE;
-use crate::fleet::{Context, Credentials, EventKind};
+use crate::fleet::{Context, Credentials, EventKind, Operation};
 use crate::model::CloudError;
 
 /// How soon a machine that someone else is deleting is read again.
 const VANISHING_POLL: Duration = Duration::from_secs(8);
-/// The longest pause between two tries of a delete or a read.
+/// The longest pause between two attempts at a delete or a read.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
@@ -29,13 +29,14 @@ impl Machines {
                 CallKind::Finish => entry.calls.finish = true,
                 CallKind::Read => entry.calls.read = true,
             }
+
             if entry.machine().is_none() {
                 entry.seen_with = credentials;
             }
         });
     }
 
-    /// Returns the stage that the entry is in.
+    /// Records that a call has ended, and returns the stage that the entry is in.
     pub fn end_call(&mut self, key: Key, kind: CallKind) -> Option<Stage> {
         self.update(key, |entry| match kind {
             CallKind::Write => entry.calls.write = Write::None,
@@ -57,29 +58,32 @@ impl Machines {
         });
     }
 
-    pub fn retry(&mut self, key: Key, step: &'static str, error: CloudError, cx: &mut Context) {
-        // Only the first failure is told, since the repeats would flood the log.
-        if self.get(key).is_some_and(|it| it.calls.failures == 0) {
-            self.tell_of(key, EventKind::Retrying { step, error }, cx);
+    /// Schedules another attempt after a failed call.
+    pub fn retry(&mut self, key: Key, operation: Operation, error: CloudError, cx: &mut Context) {
+        // Only the first failure is reported, since the repeats would flood the log.
+        if self.get(key).is_some_and(|entry| entry.calls.failures == 0) {
+            self.emit_for(key, EventKind::Retrying { operation, error }, cx);
         }
         self.back_off(key, cx);
     }
 
     pub fn back_off(&mut self, key: Key, cx: &mut Context) {
         self.update(key, |entry| {
-            if entry.is_unsettled() {
-                entry.calls.failures += 1;
-                let longest = match entry.stage() {
-                    Stage::Ordered | Stage::Creating => MAX_RETRY_PAUSE,
-                    _ => LONGEST_PAUSE,
-                };
-                entry.calls.due = cx.now + cx.backoff(entry.calls.failures, longest);
+            if !entry.is_unsettled() {
+                return;
             }
+
+            let longest = match entry.stage() {
+                Stage::Ordered | Stage::Creating => MAX_RETRY_PAUSE,
+                _ => LONGEST_PAUSE,
+            };
+            entry.calls.failures += 1;
+            entry.calls.next_attempt = cx.now + cx.backoff(entry.calls.failures, longest);
         });
     }
 
     pub fn postpone(&mut self, key: Key, until: Instant) {
-        self.update(key, |entry| entry.calls.due = until);
+        self.update(key, |entry| entry.calls.next_attempt = until);
     }
 
     /// Spaces out the reads of a machine that someone else is still deleting.
@@ -87,7 +91,7 @@ impl Machines {
         self.update(key, |entry| {
             if entry.stage() == Stage::Vanishing {
                 entry.calls.failures += 1;
-                entry.calls.due = now + VANISHING_POLL * entry.calls.failures;
+                entry.calls.next_attempt = now + VANISHING_POLL * entry.calls.failures;
             }
         });
     }

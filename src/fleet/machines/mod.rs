@@ -1,12 +1,15 @@
-//! Every machine and order, with the indexes that keep an RPC's cost apart from the size of the fleet.
+//! Every machine and order, with the indexes that keep the cost of an RPC independent of the size of
+//! the fleet.
 
 mod absence;
 mod calls;
+mod counts;
 mod entry;
 mod fence;
 mod inventory;
 mod lifecycle;
 mod sightings;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -17,10 +20,13 @@ pub use crate::model::Key;
 use crate::model::{MachineId, MemberId, Text};
 pub use absence::{Absence, MAX_READS};
 pub use calls::CallKind;
-use entry::{DeleteRequest, Life, Record, Sighting, Write};
-pub use entry::{Entry, Stage, State};
-pub use fence::{Clearance, Evidence, LONGEST_HOLD};
-pub use inventory::Location;
+pub use counts::Counts;
+pub use entry::Entry;
+use entry::{Sighting, Write};
+pub use fence::{CancelReason, Clearance, Evidence, LONGEST_DELETE_WAIT};
+pub use inventory::Match;
+use state::{DeleteRequest, MachineState, Record};
+pub use state::{Stage, State};
 
 #[derive(Default)]
 pub struct Machines {
@@ -28,71 +34,32 @@ pub struct Machines {
     last_key: Key,
     /// Ids and names are sets of pairs because neither is unique across clouds.
     by_id: BTreeSet<(MachineId, Key)>,
-    /// By the name in lower case.
+    /// The names in this index are in lower case.
     by_name: BTreeSet<(Text, Key)>,
-    by_member: BTreeMap<MemberId, (BTreeSet<Key>, Counts)>,
+    by_member: BTreeMap<MemberId, MemberIndex>,
+    /// The entries that the planner has to look at.
     unsettled: BTreeSet<Key>,
     /// Entries whose machine now belongs to another member. They move in the next Refresh.
     moved: BTreeSet<Key>,
     retiring: BTreeSet<Key>,
-    /// A machine has joined a group, which may have taken it above its maximum.
+    /// A machine may have been added to a group, which may now be above its maximum.
     has_grown: bool,
-    /// The last delete of a drained machine that came to the fence found its Node's taint.
+    /// The fence found the deletion taint on the last drained Node that it checked, so it can be
+    /// expected to read the next one's too.
     reads_taints: bool,
     /// Rises whenever a member's count of billed machines may have changed.
     billing_revision: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
-    pub live: u32,
-    pub failed: u32,
-    /// These are off the autoscaler's list, but may yet become or stay machines of the group.
-    pub uncertain: u32,
-    /// These are being deleted, and are billed until they are gone.
-    pub leaving: u32,
-    /// Those of the live ones that are retiring.
-    pub retiring: u32,
-    /// Those of the uncertain ones that are orders for successors.
-    pub successor_orders: u32,
-}
-
-impl Counts {
-    /// The size of the member as the autoscaler sees it, failed orders aside.
-    pub fn size(self) -> u32 {
-        self.live - self.retiring
-    }
-
-    /// Orders count, and so do machines until they are gone.
-    pub fn billed(self) -> u32 {
-        self.live + self.uncertain + self.leaving
-    }
-
-    fn change(&mut self, entry: &Entry, change: fn(&mut u32)) {
-        match entry.stage() {
-            Stage::Failed => change(&mut self.failed),
-            Stage::Withdrawn => change(&mut self.uncertain),
-            Stage::Gone if entry.is_in_question() => change(&mut self.uncertain),
-            Stage::Gone => {}
-            Stage::Deleting if entry.calls.failures > 0 => change(&mut self.uncertain),
-            Stage::Deleting | Stage::Broken | Stage::Vanishing => change(&mut self.leaving),
-            Stage::Ordered if entry.is_successor_order() => {
-                change(&mut self.uncertain);
-                change(&mut self.successor_orders);
-            }
-            Stage::Ordered | Stage::Creating | Stage::Running | Stage::Stopped => {
-                change(&mut self.live);
-                if entry.is_retiring {
-                    change(&mut self.retiring);
-                }
-            }
-        }
-    }
+#[derive(Default)]
+struct MemberIndex {
+    keys: BTreeSet<Key>,
+    counts: Counts,
 }
 
 /// Entries with their keys, in the order of the keys.
 pub trait Entries<'a>: Iterator<Item = (Key, &'a Entry)> + Sized {
-    /// Gathers keys, so that their entries can then be changed.
+    /// Collects the keys of the matching entries, so that the caller can then change those entries.
     fn keys_where(self, test: impl Fn(&Entry) -> bool) -> Vec<Key> {
         let found = self.filter(|(_, entry)| test(entry));
         found.map(|(key, _)| key).collect()
@@ -118,13 +85,14 @@ impl Machines {
         self.look_up(range(&self.by_id, id.into()))
     }
 
-    /// Ignores case.
+    /// The entries with this name, ignoring case.
     pub fn with_name(&self, name: &str) -> impl Entries<'_> + use<'_> {
         self.look_up(range(&self.by_name, name.to_ascii_lowercase().into()))
     }
 
     pub fn of_member(&self, member: &str) -> impl Entries<'_> + use<'_> {
-        self.look_up(self.by_member.get(member).into_iter().flat_map(|it| &it.0))
+        let index = self.by_member.get(member);
+        self.look_up(index.into_iter().flat_map(|index| &index.keys))
     }
 
     pub fn unsettled(&self) -> impl Entries<'_> {
@@ -132,7 +100,8 @@ impl Machines {
     }
 
     pub fn counts(&self, member: &str) -> Counts {
-        (self.by_member.get(member)).map_or_else(Counts::default, |it| it.1)
+        let index = self.by_member.get(member);
+        index.map_or_else(Counts::default, |index| index.counts)
     }
 
     pub fn billing_revision(&self) -> u64 {
@@ -151,9 +120,10 @@ impl Machines {
         self.retiring = keys;
     }
 
-    pub fn tell_of(&self, key: Key, kind: EventKind, cx: &mut Context) {
+    /// Emits an event about an entry, if the entry exists.
+    pub fn emit_for(&self, key: Key, kind: EventKind, cx: &mut Context) {
         if let Some(entry) = self.get(key) {
-            cx.tell(entry.subject(), kind);
+            cx.emit(entry.subject(), kind);
         }
     }
 
@@ -169,7 +139,8 @@ impl Machines {
         self.unindex(key);
     }
 
-    /// The only way to change anything that an index depends on.
+    /// Changes an entry and keeps the indexes in step. Anything that an index depends on must be
+    /// changed through this.
     fn update<T>(&mut self, key: Key, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         let mut entry = self.unindex(key)?;
         let billed_before = billed_member(&entry);
@@ -192,15 +163,17 @@ impl Machines {
     }
 
     fn index(&mut self, key: Key, entry: Box<Entry>) {
-        self.by_name.insert((folded_name(&entry), key));
+        self.by_name.insert((lowercase_name(&entry), key));
         if let Some(machine) = entry.machine() {
             self.by_id.insert((machine.id.clone(), key));
         }
+
         if let Some(member) = &entry.member {
-            let (keys, counts) = self.by_member.entry(member.clone()).or_default();
-            keys.insert(key);
-            counts.change(&entry, |count| *count += 1);
+            let index = self.by_member.entry(member.clone()).or_default();
+            index.keys.insert(key);
+            index.counts.add(&entry);
         }
+
         if entry.is_unsettled() {
             self.unsettled.insert(key);
         }
@@ -209,19 +182,22 @@ impl Machines {
 
     fn unindex(&mut self, key: Key) -> Option<Box<Entry>> {
         let entry = self.entries.remove(&key)?;
-        self.by_name.remove(&(folded_name(&entry), key));
+
+        self.by_name.remove(&(lowercase_name(&entry), key));
         if let Some(machine) = entry.machine() {
             self.by_id.remove(&(machine.id.clone(), key));
         }
+
         if let Some(member) = &entry.member
-            && let Some((keys, counts)) = self.by_member.get_mut(member)
+            && let Some(index) = self.by_member.get_mut(member)
         {
-            keys.remove(&key);
-            counts.change(&entry, |count| *count -= 1);
-            if keys.is_empty() {
+            index.keys.remove(&key);
+            index.counts.subtract(&entry);
+            if index.keys.is_empty() {
                 self.by_member.remove(member);
             }
         }
+
         self.unsettled.remove(&key);
         Some(entry)
     }
@@ -230,17 +206,24 @@ impl Machines {
 /// The member whose spend includes the entry, if there is one.
 fn billed_member(entry: &Entry) -> Option<MemberId> {
     let mut counts = Counts::default();
-    counts.change(entry, |count| *count += 1);
-    entry.member.clone().filter(|_| counts.billed() > 0)
+    counts.add(entry);
+
+    if counts.billed() == 0 {
+        return None;
+    }
+    entry.member.clone()
 }
 
+/// The keys that an index holds for `wanted`.
 fn range<T: Ord + Clone>(index: &BTreeSet<(T, Key)>, wanted: T) -> impl Iterator<Item = &Key> {
-    let found = index.range((wanted.clone(), Key(u64::MIN))..=(wanted, Key(u64::MAX)));
-    found.map(|(_, key)| key)
+    let first = (wanted.clone(), Key(u64::MIN));
+    let last = (wanted, Key(u64::MAX));
+    index.range(first..=last).map(|(_, key)| key)
 }
 
-/// Shares the entry's own name where it can, since there is one for every machine.
-fn folded_name(entry: &Entry) -> Text {
+/// A name that is already in lower case is shared with the entry, which saves an allocation for
+/// nearly every machine.
+fn lowercase_name(entry: &Entry) -> Text {
     if entry.name.bytes().any(|byte| byte.is_ascii_uppercase()) {
         entry.name.to_ascii_lowercase().into()
     } else {

@@ -1,4 +1,4 @@
-//! Notes the Nodes that the autoscaler shows for each machine.
+//! Records the Nodes that the autoscaler shows for each machine.
 
 use std::time::Duration;
 
@@ -12,16 +12,20 @@ use crate::model::Text;
 /// Controller managers and CSI drivers label a Node some time after it has registered.
 const LABELS_SETTLE: Duration = Duration::from_secs(5 * 60);
 
+/// What is new about a Node that the autoscaler has just shown.
 pub struct Seen {
+    /// The machine has had no Node before.
     pub is_first: bool,
-    /// The Node is new or its labels have just settled, so they are worth holding against the template.
-    pub has_news: bool,
+    /// The Node is new or its labels have just settled, so they are worth comparing with the template.
+    pub needs_label_check: bool,
     pub labels_settled: bool,
 }
 
 impl Machines {
-    /// This runs for every Node in every loop, so it allocates nothing and touches no index.
-    pub fn sight(
+    /// Records that the autoscaler has shown the machine's Node.
+    ///
+    /// This runs for every Node in every loop, so it reuses the strings that it has and touches no index.
+    pub fn note_node(
         &mut self,
         key: Key,
         node: &NodeRef,
@@ -30,16 +34,29 @@ impl Machines {
         now: Instant,
     ) -> Option<Seen> {
         let entry = self.entries.get_mut(&key)?;
-        let known = entry.node.sighting.take();
-        let first_seen = known.as_ref().map_or(now, |known| known.first_seen);
+        let previous = entry.node.sighting.take();
+
+        let is_first = previous.is_none();
+        let first_seen = previous.as_ref().map_or(now, |seen| seen.first_seen);
         let labels_settled = first_seen + LABELS_SETTLE <= now;
-        let is_first = known.is_none();
-        let same = known.filter(|known| *known.provider_id == node.provider_id);
-        let has_news = (same.as_ref()).is_none_or(|known| known.labels_settled != labels_settled);
-        let name = Some(entry.name.text()).filter(|name| **name == node.name);
+
+        let same_node = previous.filter(|seen| *seen.provider_id == node.provider_id);
+        let needs_label_check = same_node
+            .as_ref()
+            .is_none_or(|seen| seen.labels_settled != labels_settled);
+        let provider_id = match same_node {
+            Some(seen) => seen.provider_id,
+            None => Text::from(&*node.provider_id),
+        };
+
+        let mut name = entry.name.text();
+        if *name != node.name {
+            name = node.name.as_str().into();
+        }
+
         entry.node.sighting = Some(Sighting {
-            name: name.unwrap_or_else(|| node.name.as_str().into()),
-            provider_id: same.map_or_else(|| Text::from(&*node.provider_id), |it| it.provider_id),
+            name,
+            provider_id,
             by_id,
             seen_in: current,
             first_seen,
@@ -47,38 +64,42 @@ impl Machines {
         });
         Some(Seen {
             is_first,
-            has_news,
+            needs_label_check,
             labels_settled,
         })
     }
 
     /// Lists each machine whose Node this loop has not shown under its own id again. The Node still
-    /// shields it from a delete.
+    /// protects the machine from a delete.
     pub fn reset_unseen_ids(&mut self, member: &Member, current: Loop) {
-        let is_unseen = |it: &Entry| it.node_in(current).is_some_and(|it| it.seen_in < current);
+        let is_unseen = |entry: &Entry| {
+            let sighting = entry.node_in(current);
+            sighting.is_some_and(|sighting| sighting.seen_in < current)
+        };
+
         for key in self.of_member(&member.id).keys_where(is_unseen) {
             if let Some(entry) = self.entries.get_mut(&key)
-                && let Some(id) = entry.machine().map(|it| member.spec.guess_provider_id(it))
-                && let Some(sighting) = &mut entry.node.sighting
+                && let Some(machine) = entry.machine()
             {
-                sighting.provider_id = id.into();
+                let own_id = member.spec.guess_provider_id(machine);
+                if let Some(sighting) = &mut entry.node.sighting {
+                    sighting.provider_id = own_id.into();
+                }
             }
         }
     }
 
-    /// Shields the machines that a Node may be on, although it cannot be tied to one.
+    /// Protects from deletion the machines that a Node may be on, when it cannot be matched to one.
     pub fn contest(&mut self, keys: &[Key], node: &str, current: Loop, cx: &mut Context) {
         for key in keys {
-            if let Some(entry) = self.entries.get_mut(key)
-                && entry.node.contested_in.replace(current).is_none()
-                && entry.is_live()
-            {
-                let text = format!(
-                    "Node {node:?} may be on this machine, but its name and providerID do not settle \
-                     that, so the machine is not deleted through it or as unregistered; give the Node \
-                     a providerID with the machine's id, or delete the Node if it is stale"
-                );
-                cx.tell(entry.subject(), EventKind::Mismatch(text));
+            let Some(entry) = self.entries.get_mut(key) else {
+                continue;
+            };
+
+            let is_first = entry.node.contested_in.is_none();
+            entry.node.contested_in = Some(current);
+            if is_first && entry.is_live() {
+                cx.emit(entry.subject(), EventKind::Mismatch(node.to_owned()));
             }
         }
     }

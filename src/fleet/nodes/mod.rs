@@ -1,5 +1,5 @@
-//! Counts the autoscaler's loops, and remembers the Nodes that match no machine, since each may be on
-//! one all the same.
+//! Counts the autoscaler's loops, and remembers the Nodes that match no machine, because each of
+//! them may still be running on one.
 
 mod identify;
 
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::{Context, Entry, EventKind, Groups, Subject};
+use super::{Context, Entry, EventKind, Groups, Notice, Subject};
 use crate::model::{Group, GroupName};
 pub use identify::{Identified, NodeRef, identify, placeholder_id};
 
@@ -19,7 +19,7 @@ const MAX_NAME_BYTES: usize = 253;
 /// A Node that is missing from this many loops is forgotten.
 const MEMORY_LOOPS: u64 = 3;
 
-/// The number of the leaders' Refreshes that have succeeded.
+/// One of the autoscaler's loops, numbered by the leaders' Refreshes that have succeeded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Loop(u64);
 
@@ -35,24 +35,26 @@ impl Loop {
 
 pub struct Nodes {
     current: Loop,
-    /// The first loop of the present leader, and when it took the lead.
-    first: (Loop, Instant),
-    /// Worker Nodes that neither providerID nor name ties to a machine, by name.
+    /// The first loop of the present leader.
+    first_loop: Loop,
+    /// When the present leader took the lead.
+    led_since: Instant,
+    /// The worker Nodes that match no machine by providerID or by name, keyed by their name.
     unmatched: BTreeMap<String, Unmatched>,
-    /// The Nodes that are named like a group's machines, in a cloud that began with none.
+    /// The Nodes that are named like a group's machines, in a cloud whose first listing was empty.
     orphans: BTreeMap<GroupName, Orphans>,
 }
 
 struct Unmatched {
     first_seen: Instant,
     seen_in: Loop,
-    /// The groups whose labels it has.
-    fits: Vec<GroupName>,
+    /// The groups whose labels the Node has.
+    groups: Vec<GroupName>,
 }
 
 struct Orphans {
     first_seen_in: Loop,
-    /// The loop in which each was last seen, by name.
+    /// The loop in which each Node was last seen, by the Node's name.
     nodes: BTreeMap<String, Loop>,
 }
 
@@ -60,7 +62,8 @@ impl Nodes {
     pub fn new(now: Instant) -> Self {
         Self {
             current: Loop(0),
-            first: (Loop(1), now),
+            first_loop: Loop(1),
+            led_since: now,
             unmatched: BTreeMap::new(),
             orphans: BTreeMap::new(),
         }
@@ -72,60 +75,77 @@ impl Nodes {
 
     pub fn begin_loop(&mut self) {
         self.current = self.current.next();
+
         let is_recent = |seen_in: Loop| seen_in.is_recent_in(self.current);
-        self.unmatched.retain(|_, it| is_recent(it.seen_in));
+        self.unmatched.retain(|_, node| is_recent(node.seen_in));
         self.orphans.retain(|_, orphans| {
             orphans.nodes.retain(|_, seen_in| is_recent(*seen_in));
             !orphans.nodes.is_empty()
         });
     }
 
-    /// What earlier loops have shown of Nodes no longer counts as complete.
+    /// Stops assuming that earlier loops have shown every Node.
     pub fn start_over(&mut self, now: Instant) {
-        self.first = (self.current.next(), now);
+        self.first_loop = self.current.next();
+        self.led_since = now;
     }
 
     /// Whether the autoscaler has had the chance to show every Node since the entry became known.
     pub fn has_seen_whole_loop(&self, entry: &Entry) -> bool {
-        // A machine that was ordered here has been recognisable by name from the start.
-        self.current > self.first.0
+        // A machine that this process ordered has been recognisable by name from the start.
+        self.current > self.first_loop
             && (entry.ordered.is_some() || self.current > entry.node.known_in.next())
     }
 
     /// Whether the present leader would have shown the entry's Node by now, if it had one.
     pub fn would_know_node_of(&self, entry: &Entry) -> bool {
-        entry.ordered >= Some(self.first.1) || self.has_seen_whole_loop(entry)
+        let is_ordered_under_leader = entry.ordered.is_some_and(|at| at >= self.led_since);
+        is_ordered_under_leader || self.has_seen_whole_loop(entry)
     }
 
     pub fn note_unmatched(&mut self, node: &NodeRef, groups: &Groups, now: Instant) {
         let known = self.unmatched.remove(&node.name);
+
         let is_worker = node.labels.contains_key(HOSTNAME_LABEL)
             && !node.labels.contains_key(CONTROL_PLANE_LABEL);
         if !is_worker || node.name.len() > MAX_NAME_BYTES || self.unmatched.len() >= MAX_NODES {
             return;
         }
-        let has = |(label, value): (&String, &String)| node.labels.get(label) == Some(value);
-        let fitting = (groups.iter()).filter(|it| it.spec.node.labels.iter().all(has));
+
+        let has_label = |(label, value): (&String, &String)| node.labels.get(label) == Some(value);
+        let matching_groups = groups
+            .iter()
+            .filter(|group| group.spec.node.labels.iter().all(has_label))
+            .map(|group| group.spec.name.clone());
+
         let unmatched = Unmatched {
             first_seen: known.map_or(now, |known| known.first_seen),
             seen_in: self.current,
-            fits: fitting.map(|group| group.spec.name.clone()).collect(),
+            groups: matching_groups.collect(),
         };
         self.unmatched.insert(node.name.clone(), unmatched);
     }
 
-    /// A Node that could be this machine's. It has the group's labels, and where there are none to go
-    /// by, it appeared after the machine was ordered.
+    /// The name of an unmatched Node that could be on this machine.
+    ///
+    /// The Node must have the group's labels. If this process ordered the machine, the Node must
+    /// also have appeared after the order. Otherwise the labels are all there is to go by, so the
+    /// group must have some.
     pub fn unmatched_like(&self, entry: &Entry, group: &Group) -> Option<&str> {
         if entry.machine().is_none() || entry.node.sighting.is_some() {
             return None;
         }
-        let has_labels = !group.node.labels.is_empty();
-        let like = self.unmatched.iter().find(|(_, node)| {
-            entry.ordered.map_or(has_labels, |at| at < node.first_seen)
-                && node.fits.contains(&entry.group)
-        });
-        like.map(|(name, _)| &**name)
+
+        for (name, node) in &self.unmatched {
+            let is_plausible = match entry.ordered {
+                Some(ordered) => ordered < node.first_seen,
+                None => !group.node.labels.is_empty(),
+            };
+            if is_plausible && node.groups.contains(&entry.group) {
+                return Some(name);
+            }
+        }
+        None
     }
 
     /// Holds a place in the group for a Node whose machine may be in another project.
@@ -133,25 +153,25 @@ impl Nodes {
         if node.name.len() > MAX_NAME_BYTES {
             return;
         }
+
         let orphans = self.orphans.entry(group.name.clone()).or_insert(Orphans {
             first_seen_in: self.current,
             nodes: BTreeMap::new(),
         });
-        let (nodes, most) = (&mut orphans.nodes, MAX_NODES.min(group.max_size as usize));
-        if nodes.is_empty() && most > 0 {
-            let text = format!(
-                "the cloud shows no machine for Node {:?}, and none is bought in the place of such \
-                 Nodes; check that the credentials are for the right project, or delete the Nodes",
-                node.name
-            );
-            cx.tell(Subject::of_group(group), EventKind::Notice(text));
+        let limit = MAX_NODES.min(group.max_size as usize);
+
+        if orphans.nodes.is_empty() && limit > 0 {
+            let notice = Notice::OrphanNode {
+                node: node.name.clone(),
+            };
+            cx.emit(Subject::of_group(group), EventKind::Notice(notice));
         }
-        if nodes.len() < most || nodes.contains_key(&node.name) {
-            nodes.insert(node.name.clone(), self.current);
+        if orphans.nodes.len() < limit || orphans.nodes.contains_key(&node.name) {
+            orphans.nodes.insert(node.name.clone(), self.current);
         }
     }
 
-    /// The Node's machine has been found.
+    /// Gives up the place of a Node whose machine has been found.
     pub fn forget_orphan(&mut self, group: &str, node: &str) {
         if let Some(orphans) = self.orphans.get_mut(group) {
             orphans.nodes.remove(node);
@@ -159,11 +179,13 @@ impl Nodes {
     }
 
     pub fn orphans_of(&self, group: &str) -> u32 {
-        (self.orphans.get(group)).map_or(0, |it| it.nodes.len() as u32)
+        let orphans = self.orphans.get(group);
+        orphans.map_or(0, |orphans| orphans.nodes.len() as u32)
     }
 
     pub fn has_new_orphans(&self, group: &str) -> bool {
-        (self.orphans.get(group)).is_some_and(|it| it.first_seen_in == self.current)
+        let orphans = self.orphans.get(group);
+        orphans.is_some_and(|orphans| orphans.first_seen_in == self.current)
     }
 }
 
@@ -174,19 +196,18 @@ mod tests {
 
     #[test]
     fn orphans_hold_at_most_the_maximum_and_are_forgotten_after_three_loops() {
-        let (mut nodes, mut cx) = (Nodes::new(Instant::now()), Context::new(0, Instant::now()));
+        let mut nodes = Nodes::new(Instant::now());
+        let mut cx = Context::new(0, Instant::now());
+
         for name in 0..9 {
             nodes.note_orphan(&node(&name.to_string(), ""), &simple(), &mut cx);
         }
         assert_eq!(cx.take_events().len(), 1);
-        let in_each_loop = [(); 4].map(|()| {
-            let seen = (nodes.orphans_of("a"), nodes.has_new_orphans("a"));
+
+        for (count, are_new) in [(5, true), (5, false), (5, false), (0, false)] {
+            assert_eq!(nodes.orphans_of("a"), count);
+            assert_eq!(nodes.has_new_orphans("a"), are_new);
             nodes.begin_loop();
-            seen
-        });
-        assert_eq!(
-            in_each_loop,
-            [(5, true), (5, false), (5, false), (0, false)]
-        );
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The next call for one machine or order.
+//! Plans the next call for one machine or order.
 
 use std::sync::Arc;
 
@@ -7,24 +7,24 @@ use crate::fleet::commands::{UNKNOWN_OUTCOME_SETTLES, overdue};
 use crate::fleet::machines::MAX_READS;
 use crate::fleet::{Draft, Identity, Key, Stage, Step};
 
-/// Calls in flight for each cloud.
+/// The most creates that are in flight to one cloud.
 const MAX_CREATES: usize = 16;
+/// The most deletes that are in flight to one cloud.
 const MAX_DELETES: usize = 64;
 
 impl Planner<'_> {
-    /// `None` only ends the planning of this entry early.
-    pub(super) fn plan_entry(&mut self, key: Key) -> Option<()> {
+    pub(super) fn plan_entry(&mut self, key: Key) {
         let view = self.fleet.view();
-        let entry = view.machines.get(key)?;
-        let (cloud, in_pool) = (entry.cloud.clone(), view.groups.is_pool(&entry.group));
-        let load = self.load.get(&cloud)?;
-        match (entry.stage(), entry.machine()) {
-            (Stage::Ordered, _) => self.plan_order(key)?,
-            (Stage::Withdrawn, _) => match entry.unknown_outcome() {
-                Some(at) if !self.timer.reached(at + UNKNOWN_OUTCOME_SETTLES) => {}
-                Some(_) if !in_pool => self.plan_read(key)?,
-                _ => self.fleet.machines.remove(key),
-            },
+        let Some(entry) = view.machines.get(key) else {
+            return;
+        };
+        let Some(load) = self.load.get(&entry.cloud) else {
+            return;
+        };
+
+        match entry.stage() {
+            Stage::Ordered => self.plan_order(key),
+            Stage::Withdrawn => self.plan_withdrawn(key),
             _ if entry.is_in_question() => {
                 let is_left_to_listing = entry.absence().is_none() && load.in_question > MAX_READS;
                 if !is_left_to_listing && view.clouds.has_credentials_for(entry) {
@@ -32,105 +32,207 @@ impl Planner<'_> {
                 }
             }
             _ if !view.clouds.may_write_to(entry) => {}
-            (Stage::Deleting | Stage::Broken, Some(machine))
-                if !in_pool && load.deletes < MAX_DELETES =>
-            {
-                let machine = machine.clone();
-                if self.take_turn(key) {
-                    self.load.get_mut(&cloud)?.deletes += 1;
-                    self.send(cloud, &[key], Step::Delete { key, machine });
-                }
-            }
-            (Stage::Creating, Some(machine))
-                if view.clouds.is_in_step(&cloud) && !entry.calls.finish =>
-            {
-                // Machines of groups that are not configured are reported and left alone.
-                let member = view.member_of(entry)?;
-                if self.timer.reached(entry.calls.due) {
-                    let machine = machine.clone();
-                    let is_canary = member.is_waiting_for(key, view.now);
-                    let step = match is_canary && member.attaches_later() {
-                        true => Step::Attach { key, machine },
-                        false => Step::Finish { key, machine },
-                    };
-                    self.send(cloud, &[key], step);
-                }
-            }
+            Stage::Deleting | Stage::Broken if load.deletes < MAX_DELETES => self.plan_delete(key),
+            Stage::Creating => self.plan_finish(key),
             _ => {}
         }
-        Some(())
     }
 
-    fn plan_order(&mut self, key: Key) -> Option<()> {
+    /// Fails an order that is overdue or that is certain to be refused, and otherwise sends it.
+    fn plan_order(&mut self, key: Key) {
         let view = self.fleet.view();
-        let entry = view.machines.get(key).filter(|it| !it.calls.read)?;
-        let (member, repeat) = (view.member_of(entry)?, entry.unknown_outcome().is_some());
+        let Some(entry) = view.machines.get(key).filter(|entry| !entry.calls.read) else {
+            return;
+        };
+        let Some(member) = view.member_of(entry) else {
+            return;
+        };
+
         let deadline = entry.since + member.spec.provision_time();
         if self.timer.reached(deadline) {
-            if repeat && !member.spec.pool {
-                return self.plan_read(key);
+            // An order that may have created a machine is looked up before it is called failed.
+            if entry.unknown_outcome().is_some() && !member.spec.pool {
+                self.plan_read(key);
+            } else {
+                let tried = entry.calls.failures > 0;
+                self.fleet.fail(&[key], &overdue(), tried);
             }
-            let tried = entry.calls.failures > 0;
-            self.fleet.fail(&[key], &overdue(), tried);
-            return None;
+            return;
         }
+
         if !view.clouds.takes_orders(&entry.cloud) {
-            return None;
+            return;
         }
         if entry.is_unsent()
-            && let Some(error) = view.unavailability(member).map(|it| it.error())
+            && let Some(unavailability) = view.unavailability(member)
         {
+            let error = unavailability.error();
             self.fleet.fail(&[key], &error, false);
-            return None;
+            return;
         }
-        // An order that may have landed must not be repeated in another project.
-        if member.spec.pool || view.clouds.is_another_project(&entry.cloud) {
-            return None;
+
+        // A pool's orders go out together, as one resize.
+        if member.spec.pool {
+            return;
         }
+        // An order that may have created a machine must not be repeated in another project.
+        if view.clouds.is_another_project(&entry.cloud) {
+            return;
+        }
+        // A growing pool counts the cluster's Ready Nodes, so no other machine may join meanwhile.
         if self.has_growing_pool && entry.is_unsent() {
-            return None;
+            return;
         }
+
+        let Some(offer) = member.offer.clone() else {
+            return;
+        };
         let draft = Draft {
             name: entry.name.clone(),
             group: Arc::clone(&member.spec),
             member: member.id.clone(),
-            offer: member.offer.clone()?,
+            offer,
             replaces: entry.replaces().cloned(),
         };
-        let (cloud, due) = (entry.cloud.clone(), entry.calls.due);
-        let (load, timer) = (self.load.get_mut(&cloud)?, &mut self.timer);
-        let (groups, machines) = (&mut self.fleet.groups, &self.fleet.machines);
-        let has_turn = load.creates < MAX_CREATES;
-        let may_pass = groups.let_order_pass(&draft.member, key, has_turn, machines, timer);
-        if may_pass && timer.reached(due) {
-            load.creates += 1;
-            self.send(cloud, &[key], Step::Create { key, draft, repeat });
-        }
-        Some(())
+        self.plan_create(key, draft);
     }
 
-    fn plan_read(&mut self, key: Key) -> Option<()> {
-        let entry = self.fleet.machines.get(key).filter(|it| !it.calls.read)?;
+    /// Sends an order once its canary, the limit on calls in flight and its backoff allow it.
+    fn plan_create(&mut self, key: Key, draft: Draft) {
+        let fleet = &mut *self.fleet;
+        let Some(entry) = fleet.machines.get(key) else {
+            return;
+        };
+        let Some(load) = self.load.get_mut(&entry.cloud) else {
+            return;
+        };
+
+        let has_slot = load.creates < MAX_CREATES;
+        let timer = &mut self.timer;
+        let may_pass =
+            fleet
+                .groups
+                .let_order_pass(&draft.member, key, has_slot, &fleet.machines, timer);
+        if !may_pass || !timer.reached(entry.calls.next_attempt) {
+            return;
+        }
+
+        load.creates += 1;
+        let cloud = entry.cloud.clone();
+        let repeat = entry.unknown_outcome().is_some();
+        self.send(cloud, &[key], Step::Create { key, draft, repeat });
+    }
+
+    /// Drops a withdrawn order. If a create for it had an unknown outcome, davit first waits until
+    /// that create can no longer reach the cloud, and then looks the name up.
+    fn plan_withdrawn(&mut self, key: Key) {
+        let Some(entry) = self.fleet.machines.get(key) else {
+            return;
+        };
+
+        if let Some(at) = entry.unknown_outcome() {
+            if !self.timer.reached(at + UNKNOWN_OUTCOME_SETTLES) {
+                return;
+            }
+            // A pool names its machines itself, so there is no name to look up.
+            if !self.fleet.groups.is_pool(&entry.group) {
+                self.plan_read(key);
+                return;
+            }
+        }
+
+        self.fleet.machines.remove(key);
+    }
+
+    fn plan_finish(&mut self, key: Key) {
+        let view = self.fleet.view();
+        let Some(entry) = view.machines.get(key) else {
+            return;
+        };
+        if entry.calls.finish || !view.clouds.is_in_step(&entry.cloud) {
+            return;
+        }
+        // A machine whose group is not configured has no member. It is reported and left alone.
+        let (Some(member), Some(machine)) = (view.member_of(entry), entry.machine()) else {
+            return;
+        };
+        if !self.timer.reached(entry.calls.next_attempt) {
+            return;
+        }
+
+        let machine = machine.clone();
+        let is_canary = member.is_waiting_for(key, view.now);
+        let step = if is_canary && member.attaches_later() {
+            Step::Attach { key, machine }
+        } else {
+            Step::Finish { key, machine }
+        };
+
+        let cloud = entry.cloud.clone();
+        self.send(cloud, &[key], step);
+    }
+
+    fn plan_delete(&mut self, key: Key) {
+        let Some(entry) = self.fleet.machines.get(key) else {
+            return;
+        };
+        // A pool's deletes go out together, as one resize.
+        if self.fleet.groups.is_pool(&entry.group) {
+            return;
+        }
+        let Some(machine) = entry.machine().cloned() else {
+            return;
+        };
+
+        let cloud = entry.cloud.clone();
+        if self.take_turn(key)
+            && let Some(load) = self.load.get_mut(&cloud)
+        {
+            load.deletes += 1;
+            self.send(cloud, &[key], Step::Delete { key, machine });
+        }
+    }
+
+    fn plan_read(&mut self, key: Key) {
+        let Some(entry) = self.fleet.machines.get(key) else {
+            return;
+        };
+        let load = self.load.get(&entry.cloud);
+        let has_slot = load.is_some_and(|load| load.reads < MAX_READS);
+        if entry.calls.read || !has_slot {
+            return;
+        }
+
         let identity = match entry.machine() {
             Some(machine) => Identity::Id(machine.id.clone()),
             None => Identity::Name(entry.name.clone()),
         };
+
         let cloud = entry.cloud.clone();
-        if self.load.get(&cloud)?.reads < MAX_READS && self.take_turn(key) {
-            self.load.get_mut(&cloud)?.reads += 1;
+        if self.take_turn(key)
+            && let Some(load) = self.load.get_mut(&cloud)
+        {
+            load.reads += 1;
             self.send(cloud, &[key], Step::Confirm { key, identity });
         }
-        Some(())
     }
 
-    /// Whether a delete or a read is due. A retry is charged to the cloud's budget for those.
+    /// Whether a delete or a read may go out now. Any but the first attempt on a machine that is not
+    /// absent is charged to the cloud's budget for retries.
     fn take_turn(&mut self, key: Key) -> bool {
-        self.fleet.machines.get(key).is_some_and(|entry| {
-            let can_wait = entry.absence().is_some();
-            let is_free = entry.calls.failures == 0 && !can_wait;
-            self.timer.reached(entry.calls.due)
-                && (is_free
-                    || (self.fleet.clouds).take_retry(&entry.cloud, can_wait, &mut self.timer))
-        })
+        let Some(entry) = self.fleet.machines.get(key) else {
+            return false;
+        };
+        if !self.timer.reached(entry.calls.next_attempt) {
+            return false;
+        }
+
+        let can_wait = entry.absence().is_some();
+        if entry.calls.failures == 0 && !can_wait {
+            return true;
+        }
+        self.fleet
+            .clouds
+            .take_retry(&entry.cloud, can_wait, &mut self.timer)
     }
 }

@@ -34,16 +34,17 @@ struct Load {
     creates: usize,
     deletes: usize,
     reads: usize,
-    /// The machines that a listing could settle.
+    /// How many machines are in question that another listing could settle.
     in_question: usize,
 }
 
 impl Fleet {
-    /// Returns the calls to make, and notes them as in flight.
+    /// Returns the calls to make, and records them as in flight.
     pub fn plan(&mut self) -> Plan {
         let now = self.cx.now;
         let view = self.view();
-        let has_growing_pool = view.groups.iter().any(|it| view.is_growing(it));
+        let has_growing_pool = view.groups.iter().any(|group| view.is_growing(group));
+
         let mut planner = Planner {
             has_growing_pool,
             stamp: self.cx.next_stamp(),
@@ -53,6 +54,7 @@ impl Fleet {
             load: BTreeMap::new(),
         };
         planner.run();
+
         Plan {
             actions: planner.actions,
             wake: planner.timer.wake,
@@ -62,20 +64,27 @@ impl Fleet {
 
 impl Planner<'_> {
     fn run(&mut self) {
-        let (fleet, now) = (&mut *self.fleet, self.timer.now);
-        if let Some(ends) = fleet.leadership.backlog_until(now) {
-            self.timer.reached(ends);
+        let fleet = &mut *self.fleet;
+        let now = self.timer.now;
+
+        // After a stall, unread requests may still change what has to be done.
+        if let Some(backlog_ends) = fleet.leadership.backlog_until(now) {
+            self.timer.wake_at(backlog_ends);
             return;
         }
-        if let Some(lapse) = fleet.leadership.next_lapse(now) {
-            self.timer.reached(lapse);
+        if let Some(expiry) = fleet.leadership.next_expiry(now) {
+            self.timer.wake_at(expiry);
         }
-        (fleet.machines).cancel_lapsed_deletes(&fleet.leadership, &mut fleet.cx);
+
+        fleet
+            .machines
+            .cancel_expired_deletes(&fleet.leadership, &mut fleet.cx);
         if fleet.machines.take_growth() {
             fleet.trim_to_maximum();
         }
+
         if fleet.leadership.is_active(now) {
-            for key in self.waiting() {
+            for key in self.waiting_entries() {
                 self.plan_entry(key);
             }
             self.plan_pools();
@@ -83,35 +92,58 @@ impl Planner<'_> {
             fleet.leadership.stand_by(&mut fleet.cx);
             fleet.machines.drop_orders(&mut fleet.cx);
         }
-        let (fleet, load) = (&mut *self.fleet, &self.load);
-        let resizing = || fleet.groups.iter().filter(|group| group.is_resizing);
-        let demand = |name: &CloudName| Demand {
-            needs_listing: load.get(name).is_some_and(|it| it.in_question > MAX_READS),
-            is_resizing: resizing().any(|group| group.spec.cloud == *name),
+
+        self.plan_periodic_tasks();
+    }
+
+    fn plan_periodic_tasks(&mut self) {
+        let Fleet {
+            clouds,
+            groups,
+            leadership,
+            ..
+        } = &mut *self.fleet;
+
+        let demand_on = |cloud: &CloudName| {
+            let load = self.load.get(cloud);
+            Demand {
+                needs_listing: load.is_some_and(|load| load.in_question > MAX_READS),
+                is_resizing: groups
+                    .iter()
+                    .any(|group| group.is_resizing && group.spec.cloud == *cloud),
+            }
         };
-        for (cloud, step) in (fleet.clouds).start_tasks(demand, &fleet.leadership, &mut self.timer)
-        {
+
+        for (cloud, step) in clouds.start_tasks(demand_on, leadership, &mut self.timer) {
             self.push(cloud, step);
         }
     }
 
-    /// Counts the calls in flight, and returns the entries that may need one, in their turn.
-    fn waiting(&mut self) -> Vec<Key> {
+    /// Counts the calls in flight, and returns the entries that may need one in the order to serve them.
+    fn waiting_entries(&mut self) -> Vec<Key> {
         let mut waiting = Vec::new();
+
         for (key, entry) in self.fleet.machines.unsettled() {
             let load = self.load.entry(entry.cloud.clone()).or_default();
-            load.reads += usize::from(entry.calls.read);
-            load.in_question += usize::from(entry.is_in_question() && entry.absence().is_none());
+            if entry.calls.read {
+                load.reads += 1;
+            }
+            if entry.is_in_question() && entry.absence().is_none() {
+                load.in_question += 1;
+            }
+
             if !entry.is_writing() {
-                // Orders go in the order of their keys, and retries take turns.
+                // Orders and first attempts go first, by key. Retries follow, longest overdue first.
                 let is_retry = entry.machine().is_some() && entry.calls.failures > 0;
-                waiting.push((is_retry.then_some(entry.calls.due), key));
+                let retry_at = is_retry.then_some(entry.calls.next_attempt);
+                waiting.push((retry_at, key));
             } else if entry.awaits_delete() || entry.stage() == Stage::Vanishing {
                 load.deletes += 1;
             } else {
                 load.creates += 1;
             }
         }
+
         waiting.sort_unstable();
         waiting.into_iter().map(|(_, key)| key).collect()
     }
@@ -121,7 +153,7 @@ impl Planner<'_> {
         self.actions.push(Action { cloud, stamp, step });
     }
 
-    /// Makes one call for these entries, which are of one cloud.
+    /// Plans one call for these entries, which all belong to `cloud`, and records it as in flight.
     fn send(&mut self, cloud: CloudName, keys: &[Key], step: Step) {
         let kind = match step {
             Step::Attach { .. } | Step::Finish { .. } => CallKind::Finish,
@@ -129,6 +161,7 @@ impl Planner<'_> {
             _ => CallKind::Write,
         };
         let credentials = self.fleet.clouds.credentials(&cloud).unwrap_or_default();
+
         for &key in keys {
             self.fleet.machines.begin_call(key, kind, credentials);
         }

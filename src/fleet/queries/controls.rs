@@ -1,4 +1,4 @@
-//! What the operators' controls mean for a group.
+//! Whether an operator has paused a group.
 
 use super::View;
 use crate::model::{GroupName, Pause};
@@ -8,7 +8,8 @@ impl<'a> View<'a> {
         self.cluster.controls()?.pause_of(group, self.calendar)
     }
 
-    /// A process that has just started does not know yet, and must not act in a pause.
+    /// Whether the group is paused, or davit cannot know yet. A process that has just started has
+    /// not read the controls, and must not act during a pause.
     pub fn may_be_paused(self, group: &GroupName) -> bool {
         self.cluster.awaits_controls() || self.pause_of(group).is_some()
     }

@@ -1,4 +1,4 @@
-//! The machines that still run after someone has deleted their Node.
+//! Finds the machines that still run after someone has deleted their Node.
 
 use std::collections::BTreeMap;
 
@@ -12,11 +12,12 @@ use crate::model::Text;
 
 /// Someone who deletes a Node in order to restart its kubelet has this long to do so.
 const TIME_TO_REGISTER_AGAIN: SignedDuration = SignedDuration::from_secs(45);
-/// A cloud that has not been listed yet may still show the Node's machine.
+/// A deleted Node is remembered for this long even if it has no known machine, because a cloud that
+/// has not been listed yet may still show one.
 const REMEMBERED_AT_LEAST: SignedDuration = SignedDuration::from_mins(10);
 
 impl<'a> View<'a> {
-    /// The machines that need not wait for a new Node.
+    /// The machines whose Node has been deleted and is not expected to register again.
     ///
     /// A kubelet registers only when it starts, so the autoscaler would wait a whole provision time
     /// for them. As retiring machines they get a short one.
@@ -34,7 +35,8 @@ impl<'a> View<'a> {
             let Some(group) = self.groups.get(name) else {
                 continue;
             };
-            // So many at once are more likely a mistake, which someone needs time to undo.
+            // If more than a third of a group's Nodes are deleted at once, that is more likely a
+            // mistake, which someone needs time to undo.
             let most_at_once = (self.live_in(group) / 3).max(1);
             if group.spec.pool || machines.len() > most_at_once as usize {
                 continue;

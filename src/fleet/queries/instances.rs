@@ -1,4 +1,4 @@
-//! What the autoscaler reads of one member.
+//! What the autoscaler reads of one member: its size, instances, template and options.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::View;
 use crate::fleet::nodes::placeholder_id;
-use crate::fleet::{Entry, Key, Member, Stage, State};
+use crate::fleet::{Entry, Member, Stage, State};
 use crate::model::{CloudError, Options, Template};
 
-/// Above any Node's utilisation, so that a retiring one is a candidate however full it is.
+/// This is above any Node's utilisation, so that a retiring one is a candidate however full it is.
 const ANY_UTILIZATION: f64 = 2.0;
 /// The autoscaler has to find in two loops that a retiring Node's pods fit elsewhere.
 const RETIRING_TIME: Duration = Duration::from_secs(1);
@@ -30,15 +30,37 @@ pub enum InstanceState {
     Failed(CloudError),
 }
 
+impl InstanceState {
+    /// Returns `None` for an entry that is not listed to the autoscaler.
+    fn of(entry: &Entry) -> Option<Self> {
+        if let State::Failed(error) = &entry.state {
+            return Some(Self::Failed(CloudError::clone(error)));
+        }
+        if entry.is_successor_order() {
+            return None;
+        }
+
+        match entry.shown_stage() {
+            Stage::Ordered | Stage::Creating => Some(Self::Creating),
+            Stage::Running | Stage::Stopped => Some(Self::Running),
+            Stage::Deleting | Stage::Vanishing => Some(Self::Deleting),
+            _ => None,
+        }
+    }
+}
+
 impl View<'_> {
-    /// Always the number of instances that are not being deleted.
+    /// The target size always equals the number of instances that are not being deleted.
     pub fn target_size(self, id: &str) -> u32 {
         let Some((member, is_twin)) = self.groups.published_or_twin(id) else {
             return 0;
         };
-        match self.machines.counts(&member.id) {
-            counts if is_twin => counts.retiring,
-            counts => counts.size() + counts.failed,
+
+        let counts = self.machines.counts(&member.id);
+        if is_twin {
+            counts.retiring
+        } else {
+            counts.size() + counts.failed
         }
     }
 
@@ -46,49 +68,53 @@ impl View<'_> {
         let Some((member, is_twin)) = self.groups.published_or_twin(id) else {
             return Vec::new();
         };
-        let instance = |(_, entry): (Key, &Entry)| {
-            if entry.is_retiring != is_twin || entry.is_successor_order() {
-                return None;
+
+        let mut instances = Vec::new();
+        for (_, entry) in self.machines.of_member(&member.id) {
+            if entry.is_retiring != is_twin {
+                continue;
             }
-            let state = match (entry.shown_stage(), &entry.state) {
-                (_, State::Failed(error)) => InstanceState::Failed((**error).clone()),
-                (Stage::Ordered | Stage::Creating, _) => InstanceState::Creating,
-                (Stage::Running | Stage::Stopped, _) => InstanceState::Running,
-                (Stage::Deleting | Stage::Vanishing, _) => InstanceState::Deleting,
-                _ => return None,
+            let Some(state) = InstanceState::of(entry) else {
+                continue;
             };
-            let id = match (entry.node_in(self.nodes.current()), entry.machine()) {
-                (Some(node), _) => node.provider_id.to_string(),
-                (None, Some(machine)) => member.spec.guess_provider_id(machine),
-                (None, None) => placeholder_id(id, &entry.name),
+
+            let id = if let Some(node) = entry.node_in(self.nodes.current()) {
+                node.provider_id.to_string()
+            } else if let Some(machine) = entry.machine() {
+                member.spec.guess_provider_id(machine)
+            } else {
+                placeholder_id(id, &entry.name)
             };
-            Some(Instance { id, state })
-        };
-        self.machines
-            .of_member(&member.id)
-            .filter_map(instance)
-            .collect()
+            instances.push(Instance { id, state });
+        }
+        instances
     }
 
     /// An id without a template would stop every scale-up, so an unknown one gets one that fits no pod.
     pub fn template(self, id: &str) -> Arc<Template> {
-        let member = self.groups.published_or_twin(id);
-        member.map_or_else(Arc::default, |(it, _)| Arc::clone(&it.template))
+        match self.groups.published_or_twin(id) {
+            Some((member, _)) => Arc::clone(&member.template),
+            None => Arc::default(),
+        }
     }
 
+    /// A retiring twin's options make the autoscaler drain its Nodes at once.
     pub fn options(self, id: &str) -> Options {
-        match self.groups.published_or_twin(id) {
-            Some((member, false)) => member.spec.options,
-            Some((member, true)) => Options {
-                utilization_threshold: Some(ANY_UTILIZATION),
-                gpu_utilization_threshold: Some(ANY_UTILIZATION),
-                unneeded_time: Some(RETIRING_TIME),
-                unready_time: Some(RETIRING_TIME),
-                startup_time: Some(RETIRING_TIME),
-                provision_time: self.retiring_provision_time(member),
-                ..member.spec.options
-            },
-            None => Options::default(),
+        let Some((member, is_twin)) = self.groups.published_or_twin(id) else {
+            return Options::default();
+        };
+        if !is_twin {
+            return member.spec.options;
+        }
+
+        Options {
+            utilization_threshold: Some(ANY_UTILIZATION),
+            gpu_utilization_threshold: Some(ANY_UTILIZATION),
+            unneeded_time: Some(RETIRING_TIME),
+            unready_time: Some(RETIRING_TIME),
+            startup_time: Some(RETIRING_TIME),
+            provision_time: self.retiring_provision_time(member),
+            ..member.spec.options
         }
     }
 
@@ -103,7 +129,10 @@ impl View<'_> {
     }
 
     pub fn gpu_types(self) -> BTreeSet<String> {
-        let gpus = (self.groups.members()).filter_map(|member| member.template.gpu.as_ref());
-        gpus.map(|gpu| gpu.model.clone()).collect()
+        self.groups
+            .members()
+            .filter_map(|member| member.template.gpu.as_ref())
+            .map(|gpu| gpu.model.clone())
+            .collect()
     }
 }

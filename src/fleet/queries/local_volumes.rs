@@ -1,18 +1,9 @@
-//! Which machines hold the data of a claimed PersistentVolume, and so have to stay.
+//! Finds the machines that hold the data of a claimed PersistentVolume, and so have to stay.
 
 use super::View;
 use crate::fleet::{Entry, Freshness, Kind, Node};
 use crate::model::Text;
 use crate::scheduling::Volume;
-
-impl Kind {
-    /// What davit has to watch in order to protect local volumes.
-    pub const FOR_LOCAL_VOLUMES: [Self; 3] = [
-        Self::PersistentVolumes,
-        Self::PersistentVolumeClaims,
-        Self::Nodes,
-    ];
-}
 
 impl<'a> View<'a> {
     /// The volume that keeps a machine from scale-down and replacement.
@@ -31,10 +22,9 @@ impl<'a> View<'a> {
         if is_forced || !self.protects_volumes_of(entry) {
             return None;
         }
-        self.cluster
-            .model()
-            .volumes
-            .tied_to(name, node.map(|node| &*node.spec))
+
+        let volumes = &self.cluster.model().volumes;
+        volumes.tied_to(name, node.map(|node| &*node.spec))
     }
 
     /// Whether a delete has to wait until the volumes are known. It does not if davit has no way to

@@ -1,36 +1,40 @@
-//! How the members of a group share its minimum, which is spread evenly over its locations.
+//! Shares out a group's minimum among its members, spread evenly over its locations.
 
-use super::View;
+use super::{Remaining, View};
 use crate::fleet::{GroupState, Member};
 
 /// What one location has, and the most that it can be given.
 #[derive(Clone, Copy)]
 struct Level {
     has: u32,
-    room: u32,
+    capacity: u32,
 }
 
 impl<'a> View<'a> {
-    /// One for each of the group's members.
+    /// The minimum of each of the group's `members`, in the same order.
     pub(super) fn minimums(
         self,
         group: &'a GroupState,
         members: &[&'a Member],
-        is_all_closed: bool,
+        is_all_unavailable: bool,
     ) -> Vec<u32> {
         let mut minimums = vec![0; members.len()];
         let (min_size, _) = self.groups.limits_of(group);
         if min_size == 0 {
             return minimums;
         }
+
         let locations = by_location(members, group.spec.spreads_minimum(min_size));
+        let sizes: Vec<u32> = members.iter().map(|member| self.size_of(member)).collect();
+        let joined: Vec<u32> = members
+            .iter()
+            .zip(&sizes)
+            .map(|(member, size)| member.joined.min(*size))
+            .collect();
 
         // The autoscaler removes nothing from a member at its minimum, not even a machine that never
-        // joined. The minimum therefore goes to the machines with a Node first, other than to
-        // successors that stand in for no machine yet.
-        let sizes = Vec::from_iter(members.iter().map(|member| self.size_of(member)));
-        let joined = members.iter().zip(&sizes);
-        let joined = Vec::from_iter(joined.map(|(member, size)| member.joined.min(*size)));
+        // joined. The minimum therefore goes first to the machines with a Node, except for
+        // successors that have not yet taken the place of an old machine.
         assign(min_size, &joined, &locations, &mut minimums);
         assign(min_size, &sizes, &locations, &mut minimums);
 
@@ -39,34 +43,45 @@ impl<'a> View<'a> {
             return minimums;
         }
 
-        let left = self.remaining(group);
+        // In each location, one member buys that location's share of the missing machines.
+        let remaining = self.remaining(group);
         let mut buyers = Vec::new();
         let mut levels = Vec::new();
         for location in &locations {
-            let there = || location.iter().map(|index| members[*index]);
-            let buyer = if is_all_closed {
-                there().find(|member| !member.withholds_failures)
-            } else {
-                let open = there().filter(|member| self.unavailability(member).is_none());
-                self.best_of(open.filter(|member| left.buys(member) > 0))
-            };
+            let candidates = location.iter().map(|index| members[*index]);
+            let buyer = self.buyer_among(candidates, remaining, is_all_unavailable);
 
             levels.push(Level {
                 has: location.iter().map(|index| sizes[*index]).sum(),
-                room: buyer.map_or(0, |member| left.buys(member).min(shortfall)),
+                capacity: buyer.map_or(0, |member| remaining.buys(member).min(shortfall)),
             });
             buyers.push(buyer);
         }
 
         // The locations draw on one spend cap, so together they get no more than one of them could.
-        let most = levels.iter().map(|level| level.room).max().unwrap_or(0);
-        for (buyer, share) in buyers.into_iter().zip(fill_evenly(most, &levels)) {
-            let is_buyer = |member: &&Member| buyer.is_some_and(|buyer| buyer.id == member.id);
-            if let Some(index) = members.iter().position(is_buyer) {
+        let total = levels.iter().map(|level| level.capacity).max().unwrap_or(0);
+        for (buyer, share) in buyers.into_iter().zip(fill_evenly(total, &levels)) {
+            if let Some(buyer) = buyer
+                && let Some(index) = members.iter().position(|member| member.id == buyer.id)
+            {
                 minimums[index] += share;
             }
         }
         minimums
+    }
+
+    /// The member that is to make up for a shortfall. If the whole group is unavailable, one member
+    /// still reports the shortfall, so that the autoscaler reports the failure.
+    fn buyer_among(
+        self,
+        mut members: impl Iterator<Item = &'a Member>,
+        remaining: Remaining,
+        is_all_unavailable: bool,
+    ) -> Option<&'a Member> {
+        if is_all_unavailable {
+            return members.find(|member| !member.withholds_failures);
+        }
+        self.best_of(members.filter(|member| self.can_buy(member, remaining)))
     }
 
     /// How many machines the group lacks for its minimum, as far as that is certain.
@@ -76,11 +91,13 @@ impl<'a> View<'a> {
         }
 
         let counts = group.members.iter().map(|id| self.machines.counts(id));
-        let held: u32 = counts
+        let machines: u32 = counts
             .map(|counts| counts.live + counts.successor_orders)
             .sum();
-        let held = held + self.nodes.orphans_of(&group.spec.name);
-        self.groups.limits_of(group).0.saturating_sub(held)
+        let orphans = self.nodes.orphans_of(&group.spec.name);
+
+        let (min_size, _) = self.groups.limits_of(group);
+        min_size.saturating_sub(machines + orphans)
     }
 }
 
@@ -89,14 +106,13 @@ fn by_location(members: &[&Member], is_spread: bool) -> Vec<Vec<usize>> {
     let mut locations = Vec::<Vec<usize>>::new();
 
     for (index, member) in members.iter().enumerate() {
-        let is_beside = |others: &&mut Vec<usize>| {
-            !is_spread
-                || others
-                    .iter()
-                    .take(1)
-                    .any(|other| members[*other].location() == member.location())
-        };
-        match locations.iter_mut().find(is_beside) {
+        let is_beside =
+            |other: &usize| !is_spread || members[*other].location() == member.location();
+        let same_location = locations
+            .iter_mut()
+            .find(|others| others.first().is_some_and(is_beside));
+
+        match same_location {
             Some(others) => others.push(index),
             None => locations.push(vec![index]),
         }
@@ -104,44 +120,37 @@ fn by_location(members: &[&Member], is_spread: bool) -> Vec<Vec<usize>> {
     locations
 }
 
-/// Raises the members' minimums until they add up to `total`, each to at most its entry in `most`.
-fn assign(total: u32, most: &[u32], locations: &[Vec<usize>], minimums: &mut [u32]) {
+/// Raises the members' minimums until they add up to `total`, each to at most its entry in `caps`.
+fn assign(total: u32, caps: &[u32], locations: &[Vec<usize>], minimums: &mut [u32]) {
     let mut levels = Vec::new();
     for location in locations {
         let sum = |of: &[u32]| location.iter().map(|index| of[*index]).sum::<u32>();
         levels.push(Level {
             has: sum(minimums),
-            room: sum(most) - sum(minimums),
+            capacity: sum(caps) - sum(minimums),
         });
     }
 
     let unassigned = total - minimums.iter().sum::<u32>();
     for (location, mut share) in locations.iter().zip(fill_evenly(unassigned, &levels)) {
         for &index in location {
-            let part = share.min(most[index] - minimums[index]);
+            let part = share.min(caps[index] - minimums[index]);
             minimums[index] += part;
             share -= part;
         }
     }
 }
 
-/// Shares out up to `amount`, always to whoever has the least. The earlier ones win a tie.
+/// Shares out up to `amount`, always to the level that has the least. The earlier ones win a tie.
 fn fill_evenly(amount: u32, levels: &[Level]) -> Vec<u32> {
-    let share_at = |height: u32, level: &Level| height.saturating_sub(level.has).min(level.room);
-    let needed_for = |height| {
-        levels
-            .iter()
-            .map(|level| share_at(height, level))
-            .sum::<u32>()
-    };
+    let share_at =
+        |height: u32, level: &Level| height.saturating_sub(level.has).min(level.capacity);
+    let needed_for = |height| -> u32 { levels.iter().map(|level| share_at(height, level)).sum() };
 
+    // A binary search finds the greatest height to which `amount` can fill every level.
+    let highest = levels.iter().map(|level| level.has + level.capacity).max();
     let mut height = 0;
-    let mut too_high = levels
-        .iter()
-        .map(|level| level.has + level.room)
-        .max()
-        .unwrap_or(0)
-        + 1;
+    let mut too_high = highest.unwrap_or(0) + 1;
     while height + 1 < too_high {
         let middle = height.midpoint(too_high);
         if needed_for(middle) <= amount {
@@ -151,6 +160,7 @@ fn fill_evenly(amount: u32, levels: &[Level]) -> Vec<u32> {
         }
     }
 
+    // What is left over raises the earliest levels by one more.
     let mut left = amount - needed_for(height);
     let mut shares = Vec::new();
     for level in levels {
@@ -167,9 +177,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_emptiest_locations_are_filled_first_and_none_beyond_its_room() {
+    fn the_emptiest_locations_are_filled_first_and_none_beyond_its_capacity() {
         let fill = |amount, levels: &[(u32, u32)]| {
-            let levels = levels.iter().map(|&(has, room)| Level { has, room });
+            let levels = levels
+                .iter()
+                .map(|&(has, capacity)| Level { has, capacity });
             fill_evenly(amount, &Vec::from_iter(levels))
         };
 

@@ -1,4 +1,4 @@
-//! Answers that need more than one part. None of them changes anything.
+//! Answers the questions that need more than one part of the fleet. No query changes anything.
 
 mod bounds;
 mod controls;
@@ -62,28 +62,41 @@ impl<'a> View<'a> {
         self.groups.unavailability(member, self.clouds, self.now)
     }
 
+    /// Whether every member of the group is unavailable.
+    pub(super) fn is_whole_group_unavailable(self, group: &'a GroupState) -> bool {
+        self.groups
+            .members_of(group)
+            .all(|member| self.unavailability(member).is_some())
+    }
+
     pub(super) fn identify(self, node: &NodeRef) -> Identified {
         identify(node, self.machines, self.clouds, self.nodes.current())
     }
 
     pub(super) fn entries_in(self, group: &'a GroupState) -> impl Entries<'a> {
-        (group.members.iter()).flat_map(move |id| self.machines.of_member(id))
+        group
+            .members
+            .iter()
+            .flat_map(move |id| self.machines.of_member(id))
     }
 
     pub(super) fn member_of(self, entry: &Entry) -> Option<&'a Member> {
         self.groups.member(entry.member.as_ref()?)
     }
 
-    /// Until when a call other than a leader's Refresh had better wait for a listing, if at all.
+    /// Until when a call other than a leader's Refresh should wait for a listing, if at all.
     pub fn awaits_listing(self, caller: Caller) -> Option<Instant> {
         // A leader's loop must not stall on each of its many calls.
         if self.leadership.is_leader(caller) && self.groups.published_at().is_some() {
             return None;
         }
-        (self.clouds).awaited_since(self.leadership.arrival_of(caller)?, self.now)
+
+        let arrival = self.leadership.arrival_of(caller)?;
+        self.clouds.awaited_since(arrival, self.now)
     }
 
-    /// Whether the cloud's verdict on an order is still out, and if so until when at the latest.
+    /// If the cloud may still refuse an order, until when to wait for that. An order that the cloud
+    /// has not answered yet is awaited until `latest`.
     pub fn awaits_verdict(self, key: Key, latest: Instant) -> Option<Instant> {
         let entry = self.machines.get(key)?;
         match entry.stage() {
@@ -96,19 +109,23 @@ impl<'a> View<'a> {
     /// For how much longer a burst of pods counts as arriving.
     pub fn rest_of_burst(self) -> Option<Duration> {
         let last = self.cluster.last_unschedulable()?;
-        let since = Duration::try_from(self.calendar.duration_since(last)).ok()?;
-        QUIET.checked_sub(since).filter(|rest| !rest.is_zero())
+        let quiet_for = Duration::try_from(self.calendar.duration_since(last)).ok()?;
+        if quiet_for >= QUIET {
+            return None;
+        }
+        Some(QUIET - quiet_for)
     }
 
     /// Whether a create or a delete is in flight or has yet to go out for the first time.
     pub fn has_writes_pending(self) -> bool {
         self.machines.unsettled().any(|(_, entry)| {
-            let waits = match entry.stage() {
+            let can_go_out = match entry.stage() {
                 Stage::Ordered => self.is_active() && self.clouds.takes_orders(&entry.cloud),
                 Stage::Deleting => self.clouds.may_write_to(entry),
                 _ => false,
             };
-            entry.is_writing() || waits && entry.calls.failures == 0
+            let awaits_first_attempt = can_go_out && entry.calls.failures == 0;
+            entry.is_writing() || awaits_first_attempt
         })
     }
 }

@@ -1,17 +1,18 @@
 //! Hourly prices for the autoscaler's price expander.
 
 use super::View;
-use crate::fleet::NodeRef;
 use crate::fleet::nodes::Identified;
+use crate::fleet::{Member, NodeRef};
 use crate::model::Quantity;
 
-/// What a pod is worth an hour. The expander divides by this, so it must be the same on every cloud.
+// What a pod's requests are worth per hour. The expander divides by that, so these rates must be
+// the same on every cloud.
 const CPU_HOUR: f64 = 0.005;
 const GIB_HOUR: f64 = 0.001;
 const GPU_HOUR: f64 = 0.5;
-/// Keeps the price of a pod with no requests above zero.
+/// This keeps the price of a pod with no requests above zero.
 const POD_HOUR: f64 = 0.000_01;
-/// A member without a price is taken to be dear, so that it is used, but last.
+/// A member without a price counts as expensive, so that it is used, but last.
 const UNPRICED_FACTOR: f64 = 100.0;
 const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 const GIBIBYTE: f64 = (1u64 << 30) as f64;
@@ -41,23 +42,34 @@ impl Resources {
     }
 }
 
-impl View<'_> {
-    /// The hourly price of a model Node or a real one.
+impl<'a> View<'a> {
+    /// The hourly price of a real Node, or of one that the autoscaler has made up from a template.
     pub fn node_price(self, node: &NodeRef) -> Option<f64> {
-        let by_machine = || match self.identify(node) {
-            Identified::Entry { key, .. } => self.member_of(self.machines.get(key)?),
-            _ => None,
-        };
-        let by_labels = || {
-            let machine_type = node.labels.get(TYPE_LABEL)?;
-            let agrees = |(label, value)| node.labels.get(label).is_none_or(|found| found == value);
-            self.groups.members().find(|member| {
-                let labels = &member.template.labels;
-                labels.get(TYPE_LABEL) == Some(machine_type) && labels.iter().all(agrees)
-            })
-        };
-        let member = (self.groups.modelled_by(node).or_else(by_machine)).or_else(by_labels)?;
+        let member = self
+            .groups
+            .modelled_by(node)
+            .or_else(|| self.member_by_machine(node))
+            .or_else(|| self.member_by_labels(node))?;
+
         let size = Resources::from_fn(|resource| member.template.capacity(resource));
         Some(member.hourly().unwrap_or(size.hourly() * UNPRICED_FACTOR))
+    }
+
+    fn member_by_machine(self, node: &NodeRef) -> Option<&'a Member> {
+        let Identified::Entry { key, .. } = self.identify(node) else {
+            return None;
+        };
+        self.member_of(self.machines.get(key)?)
+    }
+
+    /// The first member of the Node's type whose template no label of the Node contradicts.
+    fn member_by_labels(self, node: &NodeRef) -> Option<&'a Member> {
+        let machine_type = node.labels.get(TYPE_LABEL)?;
+        let agrees = |(label, value)| node.labels.get(label).is_none_or(|found| found == value);
+
+        self.groups.members().find(|member| {
+            let labels = &member.template.labels;
+            labels.get(TYPE_LABEL) == Some(machine_type) && labels.iter().all(agrees)
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! The fleet and the cluster in the terms of a purchase.
+//! Describes the fleet and the cluster in the terms of a purchase.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::purchase::{Allowance, Basket, Offer, Proposals, Question, Situation};
 use crate::scheduling::Node;
 
 impl<'a> View<'a> {
-    /// `None` if davit does not know enough to have an opinion.
+    /// Returns `None` if davit does not know enough about the cluster to choose a basket.
     pub fn purchase_question(self, proposals: &Proposals) -> Option<Question> {
         if !self.cluster.is_current(&Kind::FOR_PURCHASES) {
             return None;
@@ -40,7 +40,8 @@ impl<'a> View<'a> {
         situation.question(proposals)
     }
 
-    /// The smallest comes first, since the first machine to join fills up with whatever pods there are.
+    /// The proposed member of the basket to order first. That is the smallest, because the first
+    /// machine to join fills up with whatever pods there are.
     pub fn first_to_order(self, basket: &Basket, proposals: &Proposals) -> Option<MemberId> {
         let ids = proposals.options.iter().map(|(id, _)| id);
         let members = ids
@@ -60,24 +61,25 @@ impl<'a> View<'a> {
     /// Whether some order has yet to become a Ready Node.
     pub(in crate::fleet) fn awaits_machines(self) -> bool {
         let is_coming = |entry: &Entry| {
-            let provision_time = self
-                .member_of(entry)
-                .map(|member| member.spec.provision_time());
-            entry.stage() == Stage::Ordered
-                || provision_time.is_some_and(|time| entry.is_on_its_way(time, self.now))
+            let is_on_its_way =
+                |member: &Member| entry.is_on_its_way(member.spec.provision_time(), self.now);
+            entry.stage() == Stage::Ordered || self.member_of(entry).is_some_and(is_on_its_way)
         };
+
         let mut states = self.cluster.nodes().map(|node| &node.state);
         self.machines.iter().any(|(_, entry)| is_coming(entry))
             || states.any(|state| state.is_starting(Options::PROVISION_TIME, self.calendar))
     }
 
+    /// The group's members that a basket may hold. The proposed ones are in tier zero, and those that
+    /// may stand in for them are in later tiers.
     fn offers_of(self, group: &'a GroupState, index: usize, proposed: &[&Member]) -> Vec<Offer> {
         let tiers = proposed.iter().map(|member| self.groups.tier_of(member));
         let proposed_tier = tiers.min().unwrap_or(0);
 
         let mut offers = Vec::new();
         for member in self.groups.members_of(group) {
-            let Some((offer, size)) = member.offer.as_ref().zip(member.template.size()) else {
+            let (Some(offer), Some(size)) = (&member.offer, member.template.size()) else {
                 continue;
             };
             if self.unavailability(member).is_some() {
@@ -93,11 +95,8 @@ impl<'a> View<'a> {
                 if !may_stand_in {
                     continue;
                 }
-                tier = self
-                    .groups
-                    .tier_of(member)
-                    .saturating_sub(proposed_tier)
-                    .max(1);
+                let tiers_behind = self.groups.tier_of(member).saturating_sub(proposed_tier);
+                tier = tiers_behind.max(1);
             }
 
             offers.push(Offer {
@@ -116,17 +115,19 @@ impl<'a> View<'a> {
     fn allowance_of(self, group: &'a GroupState) -> Allowance {
         let mut capacity = BTreeMap::new();
         for member in self.groups.members_of(group) {
-            if let Some((location, size)) = member.location().zip(member.template.size()) {
+            if let Some(location) = member.location()
+                && let Some(size) = member.template.size()
+            {
                 let count = f64::from(self.machines.counts(&member.id).live);
                 *capacity.entry(location.clone()).or_default() += size.capacity() * count;
             }
         }
 
-        let left = self.remaining(group);
+        let remaining = self.remaining(group);
         Allowance {
             machines: self.room_in(group),
-            hourly: left.hourly,
-            limits: left.limits,
+            hourly: remaining.hourly,
+            limits: remaining.limits,
             capacity,
         }
     }

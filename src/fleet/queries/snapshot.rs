@@ -1,4 +1,4 @@
-//! The fleet and the cluster in the terms of the replacement planner.
+//! Describes the fleet and the cluster in the terms of the replacement planner.
 
 use std::collections::BTreeMap;
 
@@ -24,20 +24,23 @@ impl<'a> View<'a> {
                     true
                 }
                 Identified::Contested(_) => true,
-                Identified::Unmatched | Identified::Nobody => false,
+                Identified::Unmatched | Identified::Foreign => false,
             };
             let node = node_snapshot(node);
             other_nodes.push(OtherNode { node, may_be_ours });
         }
 
-        let groups = self.groups.iter();
+        let groups = self
+            .groups
+            .iter()
+            .map(|group| self.group_snapshot(group, &nodes))
+            .collect();
+
         Snapshot {
             now: self.calendar,
             cluster: self.cluster.model(),
             rules: self.cluster.rules,
-            groups: groups
-                .map(|group| self.group_snapshot(group, &nodes))
-                .collect(),
+            groups,
             other_nodes,
             budget_left: self.cluster_budget_left(),
             restarts: self.replacements.restarts(),
@@ -59,30 +62,28 @@ impl<'a> View<'a> {
                 let node = nodes.get(&key).copied();
                 machines.extend(self.machine_snapshot(key, entry, members.len(), node));
             }
-            let counts = self.machines.counts(&member.id);
-            billed += counts.live + counts.uncertain + counts.leaving;
+            billed += self.machines.counts(&member.id).billed();
             members.push(self.member_snapshot(member));
         }
 
-        let left = self.remaining(group);
-        let own = group.spec.options.unneeded_time;
-        let unneeded_time = own.or(self.groups.default_options().unneeded_time);
+        let remaining = self.remaining(group);
+        let (min_size, _) = self.groups.limits_of(group);
+        let flags = self.groups.default_options();
+        let unneeded_time = group.spec.options.unneeded_time.or(flags.unneeded_time);
+
         replace::Group {
             spec: &group.spec,
             is_current: self.clouds.is_current(&group.spec.cloud),
-            is_cloud_failing: self
-                .clouds
-                .get(&group.spec.cloud)
-                .is_some_and(|cloud| cloud.view.error.is_some()),
+            is_cloud_failing: self.clouds.is_failing(&group.spec.cloud),
             provision_time: group.spec.provision_time(),
             unneeded_time: unneeded_time.unwrap_or(Options::UNNEEDED_TIME),
             is_paused: self.pause_of(&group.spec.name).is_some(),
-            min_size: self.groups.limits_of(group).0,
+            min_size,
             live: self.live_in(group),
             billed,
             allowance: group.allowance(self.machines, self.now),
-            budget_left: left.hourly,
-            limits_left: left.limits,
+            budget_left: remaining.hourly,
+            limits_left: remaining.limits,
             members,
             machines,
         }
@@ -93,15 +94,17 @@ impl<'a> View<'a> {
         let unavailable = self
             .groups
             .unavailability_in_cloud(member, self.clouds, self.now);
+        let has_failed_order = unavailable.is_some_and(|cause| {
+            cause.was_refused && matches!(cause.class, Class::Invalid | Class::Failed)
+        });
+
         replace::Member {
             id: &member.id,
             make: member.make(),
             template: &member.template,
             hourly: member.whole_price(),
-            unavailable: unavailable.map(|why| why.message),
-            has_failed_order: unavailable.is_some_and(|why| {
-                why.was_refused && matches!(why.class, Class::Invalid | Class::Failed)
-            }),
+            unavailable: unavailable.map(|cause| cause.message),
+            has_failed_order,
         }
     }
 
@@ -123,7 +126,13 @@ impl<'a> View<'a> {
             Stage::Gone => replace::Stage::Gone,
         };
 
-        let replacements = self.replacements;
+        let local_volume =
+            node.and_then(|node| self.local_volume_on(entry, &node.spec.name, Some(node)));
+        let is_patch_refused = node.is_some_and(|node| {
+            self.replacements
+                .is_patch_refused(&node.spec.name, self.now)
+        });
+
         Some(replace::Machine {
             key,
             name: &entry.name,
@@ -135,11 +144,9 @@ impl<'a> View<'a> {
             has_had_node: entry.node.sighting.is_some(),
             is_released: entry.is_released(),
             is_held: self.held_until(entry).is_some(),
-            local_volume: node
-                .and_then(|node| self.local_volume_on(entry, &node.spec.name, Some(node))),
-            read: replacements.read_of(key, entry, self.now),
-            is_patch_refused: node
-                .is_some_and(|node| replacements.is_patch_refused(&node.spec.name, self.now)),
+            local_volume,
+            read: self.replacements.read_of(key, entry, self.now),
+            is_patch_refused,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What the fleet can say of the cluster's Nodes, and of the machines that are to become one.
+//! Answers questions about the cluster's Nodes, and about the machines that are to become one.
 
 use std::time::Duration;
 
@@ -20,13 +20,13 @@ pub struct Standing {
 /// How far an order has come on its way into the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// A machine exists or may yet come to, and has no Node.
+    /// The machine exists or may yet be created, and has no Node.
     Awaited,
-    /// Its Node was first seen then.
+    /// The machine's Node was first seen at that time.
     Joined(Instant),
-    /// Its machine is gone or going.
+    /// The machine is gone or being deleted.
     Ended,
-    /// It was refused, cancelled or dropped.
+    /// The order was refused, cancelled or dropped.
     Unfilled,
 }
 
@@ -47,7 +47,8 @@ pub struct Vacancy {
 impl<'a> View<'a> {
     pub fn observe_capacity(self, node: &Node, observed: &mut ObservedCapacity) {
         if let Some(entry) = self.entry_of(&node.reference)
-            && let Some((member, machine)) = self.member_of(entry).zip(entry.machine())
+            && let Some(member) = self.member_of(entry)
+            && let Some(machine) = entry.machine()
         {
             observed.note(member, machine, node);
         }
@@ -55,20 +56,27 @@ impl<'a> View<'a> {
 
     /// The group of the live machine that a Node is on.
     pub fn group_of(self, node: &NodeRef) -> Option<&'a Group> {
-        Some(&self.member_of(self.entry_of(node)?)?.spec)
+        let entry = self.entry_of(node)?;
+        let member = self.member_of(entry)?;
+        Some(&member.spec)
     }
 
-    /// `None` if the Node is not on a live machine of ours, or if nothing can be told yet.
+    /// Returns `None` if the Node is not on one of davit's live machines, or if davit cannot tell yet.
     pub fn standing_of(self, node: &NodeRef) -> Option<Standing> {
         let entry = self.entry_of(node)?;
         let machine = entry.machine()?;
         let Some(member) = self.member_of(entry) else {
             return Some(Standing::default());
         };
-        let is_configured = member.pair.is_some();
-        // Without an image to compare with, a drifted machine would seem to have mended.
-        let has_image = member.offer.as_ref()?.image.is_some();
-        (has_image || member.spec.pool || !is_configured).then(|| Standing {
+
+        // Without an image to compare with, a drifted machine would seem to be up to date.
+        let offer = member.offer.as_ref()?;
+        let needs_image = member.pair.is_some() && !member.spec.pool;
+        if needs_image && offer.image.is_none() {
+            return None;
+        }
+
+        Some(Standing {
             drift: member.drift_of(machine),
             fallback: self.groups.preferred_to(member).is_some(),
         })
@@ -90,9 +98,11 @@ impl<'a> View<'a> {
 
     pub fn inherited_joiners(self) -> Vec<Joiner> {
         let mut joiners = Vec::new();
-        for member in
-            (self.groups.members()).filter(|it| it.spec.user_data.needs_credentials().is_some())
-        {
+        for member in self.groups.members() {
+            if member.spec.user_data.needs_credentials().is_none() {
+                continue;
+            }
+
             for (_, entry) in self.machines.of_member(&member.id) {
                 if let Some(machine) = entry.machine()
                     && entry.ordered.is_none()
@@ -118,42 +128,56 @@ impl<'a> View<'a> {
             }
             claims_an_id |= claim != Claim::Nothing;
         }
+
         let is_contested = matches!(self.identify(node), Identified::Contested(_));
         !claims_an_id && !is_contested && self.entry_of(node).is_none()
     }
 
-    /// For a Node that is named like a machine of a configured group, and is on none.
+    /// If a Node is named like a machine of a configured group but is on none, the machine that it
+    /// would be on.
     pub fn vacancy_of(self, node: &NodeRef) -> Option<Vacancy> {
         let cloud = &self.groups.named_in(&node.name)?.spec.cloud;
-        let (_, claim) = (self.clouds.claims(&node.provider_id)).find(|(it, _)| *it == cloud)?;
-        let is_taken = match self.identify(node) {
+
+        let mut claims = self.clouds.claims(&node.provider_id);
+        let (_, claim) = claims.find(|(name, _)| *name == cloud)?;
+        let id = match claim {
+            Claim::Machine(id) => Some(id),
+            Claim::Nothing => None,
+            Claim::Foreign => return None,
+        };
+
+        let may_have_machine = match self.identify(node) {
             Identified::Entry { key, .. } => self.machines.stage(key) != Some(Stage::Gone),
             Identified::Contested(_) => true,
-            Identified::Unmatched | Identified::Nobody => false,
+            Identified::Unmatched | Identified::Foreign => false,
         };
-        if is_taken || self.clouds.is_another_project(cloud) {
+        if may_have_machine || self.clouds.is_another_project(cloud) {
             return None;
         }
+
+        let host = node.name.split('.').next()?;
         Some(Vacancy {
             cloud: cloud.clone(),
-            name: node.name.split('.').next()?.to_owned(),
-            id: match claim {
-                Claim::Machine(id) => Some(id),
-                Claim::Nothing => None,
-                Claim::Foreign => return None,
-            },
+            name: host.to_owned(),
+            id,
         })
     }
 
     /// The names of the machines that are in no pool, and have a Node or are about to.
     pub fn machines_outside_pools(self) -> Vec<MachineName> {
-        let groups = self.groups.iter().filter(|group| !group.spec.pool);
-        let entries = groups.flat_map(|group| self.entries_in(group));
-        let joins = |it: &&Entry| {
-            it.is_live() && (it.machine()).map_or(!it.is_unsent(), |it| it.phase != Phase::Stopped)
-        };
-        let entries = entries.map(|(_, entry)| entry).filter(joins);
-        entries.map(|entry| entry.name.clone()).collect()
+        let mut names = Vec::new();
+        for group in self.groups.iter().filter(|group| !group.spec.pool) {
+            for (_, entry) in self.entries_in(group) {
+                let may_join = match entry.machine() {
+                    Some(machine) => machine.phase != Phase::Stopped,
+                    None => !entry.is_unsent(),
+                };
+                if entry.is_live() && may_join {
+                    names.push(entry.name.clone());
+                }
+            }
+        }
+        names
     }
 
     /// The live machine that a Node is on.

@@ -1,4 +1,4 @@
-//! Bounds what repeated deletes and reads may take of a cloud's API budget.
+//! Limits how much of a cloud's API budget repeated deletes and reads may take.
 
 use std::time::Duration;
 
@@ -22,24 +22,29 @@ impl RetryBudget {
         Self { full_at: now }
     }
 
+    /// How long the bucket needs to fill up again.
     fn debt(&self, now: Instant) -> Duration {
         self.full_at.saturating_duration_since(now)
     }
 }
 
 impl Clouds {
-    /// Charges a retry, if one may go now. One that `can_wait` leaves half of the budget to the others.
+    /// Charges a retry to the budget, and returns whether it may go out now. A retry that `can_wait`
+    /// leaves half of the budget to the others.
     pub fn take_retry(&mut self, name: &str, can_wait: bool, timer: &mut Timer) -> bool {
         let Some(cloud) = self.clouds.get_mut(name) else {
             return true;
         };
-        let debt = cloud.retries.debt(timer.now);
+
         let burst = if can_wait { BURST / 2 } else { BURST };
-        let may_go = timer.reached(timer.now + debt.saturating_sub(REFILL_EVERY * (burst - 1)));
-        if may_go {
-            cloud.retries.full_at = timer.now + debt + REFILL_EVERY;
+        let debt = cloud.retries.debt(timer.now);
+        let wait = debt.saturating_sub(REFILL_EVERY * (burst - 1));
+        if !timer.reached(timer.now + wait) {
+            return false;
         }
-        may_go
+
+        cloud.retries.full_at = timer.now + debt + REFILL_EVERY;
+        true
     }
 
     /// A retry that works pays for two more, so a queue drains quickly once an outage has ended.
@@ -47,7 +52,8 @@ impl Clouds {
         if entry.calls.failures > 0
             && let Some(cloud) = self.clouds.get_mut(&entry.cloud)
         {
-            cloud.retries.full_at = now + cloud.retries.debt(now).saturating_sub(REFILL_EVERY * 2);
+            let debt = cloud.retries.debt(now);
+            cloud.retries.full_at = now + debt.saturating_sub(REFILL_EVERY * 2);
         }
     }
 }

@@ -1,47 +1,33 @@
-//! The periodic calls to each cloud: when they are due, and what their answers change.
+//! Decides when each of the periodic calls to a cloud starts.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Cloud, Clouds, Listed};
-use crate::backend::{Listing, Result, SideResource};
-use crate::fleet::context::{MAX_RETRY_PAUSE, Stamp, Timer};
-use crate::fleet::{Context, EventKind, Leadership, Step, Subject};
+use super::{Cloud, Clouds};
+use crate::fleet::context::Timer;
+use crate::fleet::{Leadership, Step};
 use crate::model::CloudName;
 
-const LIST_EVERY: Duration = Duration::from_secs(15 * 60);
-/// With the listing that follows, a change made by hand shows within 90 s.
-const PROBE_EVERY: Duration = Duration::from_secs(75);
-const BUSY_PROBE_EVERY: Duration = Duration::from_secs(5);
-const LOOK_UP_EVERY: Duration = Duration::from_secs(30 * 60);
-/// While a member cannot grow, look-ups come sooner: from the first of these, doubling to the second.
-const LOOK_UP_AGAIN: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(10 * 60));
-/// Doubles with each failure of the housekeeping in a row.
-const TIDY_AGAIN: Duration = Duration::from_secs(10);
-const SURVEY_EVERY: Duration = Duration::from_secs(3600);
+/// How often a cloud is probed while one of its pools is being resized.
+pub(super) const BUSY_PROBE_EVERY: Duration = Duration::from_secs(5);
 /// The pause before a listing that is to settle many machines. It doubles while they stay in question.
 const RELIST_AFTER: Duration = Duration::from_secs(1);
-/// The longest pause between tries of a listing that only keeps the inventory fresh.
-const ROUTINE_RETRY_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Tasks {
-    listing: PeriodicTask,
-    probe: PeriodicTask,
-    lookup: PeriodicTask,
-    pub(super) stock: PeriodicTask,
-    tidy: PeriodicTask,
-    survey: PeriodicTask,
+pub(super) struct Tasks {
+    pub listing: PeriodicTask,
+    pub probe: PeriodicTask,
+    pub lookup: PeriodicTask,
+    pub stock: PeriodicTask,
+    pub tidy: PeriodicTask,
+    pub survey: PeriodicTask,
+    /// How many look-ups in a row have found a problem with some member.
+    pub lookups_with_problems: u32,
     listing_is_urgent: bool,
-    /// Listings in a row that left many machines in question.
+    /// How many listings in a row have started with many machines in question.
     relistings: u32,
-    lookups_with_problems: u32,
 }
-
-/// When a call began, and what came of it.
-pub type Ended<T> = (Stamp, Result<T>);
 
 /// The tasks that keep the view of a cloud fresh.
 #[derive(Clone, Copy)]
@@ -52,7 +38,7 @@ pub enum Task {
 }
 
 impl Tasks {
-    fn get(&mut self, task: Task) -> &mut PeriodicTask {
+    pub fn get(&mut self, task: Task) -> &mut PeriodicTask {
         match task {
             Task::Listing => &mut self.listing,
             Task::Probe => &mut self.probe,
@@ -64,12 +50,34 @@ impl Tasks {
 /// A recurring call, of which one runs at a time.
 #[derive(Default)]
 pub(super) struct PeriodicTask {
-    pub(super) due: Option<Instant>,
-    pub(super) running: bool,
-    failures: u32,
+    pub next_run: Option<Instant>,
+    pub running: bool,
+    pub failures: u32,
 }
 
-/// What the other parts need of a cloud just now.
+impl PeriodicTask {
+    /// Makes the task run at `at` or sooner. If it is running, it then runs once more.
+    pub fn request(&mut self, at: Instant) {
+        self.next_run = Some(self.next_run.map_or(at, |next_run| next_run.min(at)));
+    }
+
+    pub fn succeed(&mut self, next_run: Instant) {
+        self.failures = 0;
+        self.request(next_run);
+    }
+
+    /// Starts the task if its time has come, and returns whether it did.
+    fn start(&mut self, timer: &mut Timer) -> bool {
+        let starts = !self.running && self.next_run.is_some_and(|at| timer.reached(at));
+        if starts {
+            self.running = true;
+            self.next_run = None;
+        }
+        starts
+    }
+}
+
+/// What the other parts of the fleet need from a cloud just now.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
     /// So many machines are in question that a listing is cheaper than a read of each.
@@ -77,118 +85,38 @@ pub struct Demand {
     pub is_resizing: bool,
 }
 
-impl PeriodicTask {
-    /// Makes it run at `at` or sooner. If it is running, it then runs once more.
-    pub(super) fn request(&mut self, at: Instant) {
-        self.due = Some(self.due.map_or(at, |due| due.min(at)));
-    }
-
-    fn succeed(&mut self, next: Instant) {
-        self.failures = 0;
-        self.request(next);
-    }
-
-    fn start(&mut self, timer: &mut Timer) -> bool {
-        let starts = !self.running && self.due.is_some_and(|due| timer.reached(due));
-        if starts {
-            (self.running, self.due) = (true, None);
-        }
-        starts
-    }
-}
-
-impl Cloud {
-    pub(super) fn start_over(&mut self, now: Instant) {
-        (self.view.resolved, self.tasks.lookups_with_problems) = (false, 0);
-        self.tasks.survey.request(now);
-        self.request_fresh_view(now);
-    }
-
-    pub(super) fn request_fresh_view(&mut self, now: Instant) {
-        let tasks = &mut self.tasks;
-        tasks.listing.request(now);
-        if !self.view.resolved && !tasks.lookup.running || tasks.lookups_with_problems > 0 {
-            tasks.lookup.request(now);
-        }
-    }
-
-    fn confirm(&mut self, now: Instant) {
-        let pause = match &self.view.listed {
-            Some(listed) if listed.is_busy => BUSY_PROBE_EVERY,
-            _ => PROBE_EVERY,
-        };
-        (self.view.confirmed, self.tasks.probe.due) = (Some(now), None);
-        self.tasks.probe.succeed(now + pause);
-    }
+/// Everything outside a cloud that decides which of its tasks start.
+#[derive(Clone, Copy)]
+struct Conditions<'a> {
+    demand: Demand,
+    is_active: bool,
+    has_callers: bool,
+    /// The listing that the last new caller has asked for is still missing.
+    is_listing_awaited: bool,
+    kubernetes_version: Option<&'a str>,
 }
 
 impl Clouds {
-    /// Returns the periodic calls that are due, and notes them as running.
+    /// Returns the periodic calls whose time has come, and records them as running.
     pub fn start_tasks(
         &mut self,
-        demand: impl Fn(&CloudName) -> Demand,
+        demand_on: impl Fn(&CloudName) -> Demand,
         leadership: &Leadership,
         timer: &mut Timer,
     ) -> Vec<(CloudName, Step)> {
-        let (active, mut steps) = (leadership.is_active(timer.now), Vec::new());
+        let is_active = leadership.is_active(timer.now);
+        let has_callers = leadership.connected_callers() > 0;
+
+        let mut steps = Vec::new();
         for (name, cloud) in &mut self.clouds {
-            let (demand, mut push) = (demand(name), |step| steps.push((name.clone(), step)));
-            let is_awaited = !cloud.is_listed_after(self.last_request.fresh_after);
-            let urgent = is_awaited || !cloud.is_listed_with_present_credentials();
-            let Cloud {
-                tasks, view, stock, ..
-            } = cloud;
-            // A standby takes one inventory for its readiness, and one for each new caller.
-            if (active || !view.ever_resolved) && tasks.lookup.start(timer) {
-                push(Step::Resolve {
-                    urgent: !view.resolved,
-                    kubernetes_version: self.kubernetes_version.clone(),
-                });
-            }
-            if active && view.resolved && tasks.stock.start(timer) {
-                let urgent = stock.is_awaited;
-                push(Step::ReadStock { urgent });
-            }
-            // A routine listing can wait a long time for the API budget, so an urgent one replaces it.
-            if urgent && !tasks.listing_is_urgent && tasks.listing.due.is_some() {
-                tasks.listing.running = false;
-            }
-            // A listing that has failed keeps its backoff: the time after `confirmed` may be long past.
-            if !demand.needs_listing {
-                tasks.relistings = 0;
-            } else if !tasks.listing.running
-                && tasks.listing.failures == 0
-                && let Some(confirmed) = view.confirmed
-            {
-                (tasks.listing).request(confirmed + RELIST_AFTER * (1 << tasks.relistings.min(10)));
-            }
-            // A caller that has left again is not worth the retries.
-            let is_wanted =
-                is_awaited && (leadership.connected_callers() > 0 || view.error.is_none());
-            if (active || is_wanted || view.listed.is_none()) && tasks.listing.start(timer) {
-                // The listing does the probe's job, and sets its next time.
-                (tasks.probe.due, tasks.listing_is_urgent) = (None, urgent);
-                tasks.relistings += u32::from(demand.needs_listing);
-                push(Step::List { urgent });
-            }
-            if !active || tasks.listing.running {
-                continue;
-            }
-            if demand.is_resizing && tasks.probe.due.is_some() {
-                tasks.probe.request(timer.now + BUSY_PROBE_EVERY);
-            }
-            if tasks.probe.start(timer) {
-                push(Step::Probe);
-            }
-            if !view.resolved || urgent || view.is_another_project {
-                continue;
-            }
-            if tasks.tidy.start(timer) {
-                push(Step::Tidy);
-            }
-            if !tasks.tidy.running && tasks.survey.start(timer) {
-                push(Step::Survey);
-            }
+            let conditions = Conditions {
+                demand: demand_on(name),
+                is_active,
+                has_callers,
+                is_listing_awaited: !cloud.is_listed_after(self.last_request.fresh_after),
+                kubernetes_version: self.kubernetes_version.as_deref(),
+            };
+            cloud.start_tasks(conditions, timer, |step| steps.push((name.clone(), step)));
         }
         steps
     }
@@ -208,145 +136,111 @@ impl Clouds {
             }
         }
     }
+}
 
-    /// Ends a task that began at `stamp`, and hands on a success of the present backend.
-    pub fn end_task<T>(
-        &mut self,
-        name: &CloudName,
-        task: Task,
-        (stamp, result): Ended<T>,
-        active: bool,
-        cx: &mut Context,
-    ) -> Option<T> {
-        let cloud = self.clouds.get_mut(name)?;
-        let blocks_orders = !cloud.view.resolved || !cloud.is_listed_after(self.activated_at);
-        let (task, view) = (cloud.tasks.get(task), &mut cloud.view);
-        (task.running, view.heard_at) = (false, cx.next_stamp());
-        if stamp < self.configured_at {
-            task.request(cx.now);
-            return None;
-        }
-        let before = std::mem::replace(&mut view.error, result.as_ref().err().cloned());
-        match &result {
-            Ok(_) if before.is_some() => cx.tell(Subject::of_cloud(name), EventKind::CloudUp),
-            Ok(_) => {}
-            Err(error) => {
-                task.failures += 1;
-                let longest = if active && blocks_orders {
-                    MAX_RETRY_PAUSE
-                } else {
-                    ROUTINE_RETRY_PAUSE
-                };
-                task.request(cx.now + cx.backoff(task.failures, longest));
-                if before.is_none_or(|before| before.class != error.class) {
-                    cx.tell(Subject::of_cloud(name), EventKind::CloudDown(error.clone()));
-                }
-            }
-        }
-        result.ok()
+impl Cloud {
+    /// Has a new backend look everything up again.
+    pub(super) fn start_over(&mut self, now: Instant) {
+        self.view.resolved = false;
+        self.tasks.lookups_with_problems = 0;
+        self.tasks.survey.request(now);
+        self.request_fresh_view(now);
     }
 
-    /// `listing` has been taken in, and `is_empty` says that it showed no machine.
-    pub fn note_listing(
+    pub(super) fn request_fresh_view(&mut self, now: Instant) {
+        let tasks = &mut self.tasks;
+        tasks.listing.request(now);
+
+        let lacks_lookup = !self.view.resolved && !tasks.lookup.running;
+        if lacks_lookup || tasks.lookups_with_problems > 0 {
+            tasks.lookup.request(now);
+        }
+    }
+
+    fn start_tasks(
         &mut self,
-        name: &CloudName,
-        listing: &Listing,
-        is_empty: bool,
-        stamp: Stamp,
-        cx: &mut Context,
+        conditions: Conditions,
+        timer: &mut Timer,
+        mut send: impl FnMut(Step),
     ) {
-        let Some(cloud) = self.clouds.get_mut(name) else {
+        let is_active = conditions.is_active;
+
+        // A standby replica needs one look-up to become ready.
+        if (is_active || !self.view.ever_resolved) && self.tasks.lookup.start(timer) {
+            send(Step::Resolve {
+                urgent: !self.view.resolved,
+                kubernetes_version: conditions.kubernetes_version.map(str::to_owned),
+            });
+        }
+        if is_active && self.view.resolved && self.tasks.stock.start(timer) {
+            let urgent = self.stock.is_awaited;
+            send(Step::ReadStock { urgent });
+        }
+
+        let urgent = conditions.is_listing_awaited || !self.is_listed_with_present_credentials();
+        if self.start_listing(conditions, urgent, timer) {
+            send(Step::List { urgent });
+        }
+        if !is_active || self.tasks.listing.running {
             return;
-        };
-        let before = cloud.view.listed.take();
-        // A pool that has stopped changing may have left or entered a state that blocks orders.
-        if before.as_ref().is_some_and(|it| it.is_busy) && !listing.busy {
-            cloud.tasks.lookup.request(cx.now);
         }
-        cloud.view.began_empty |= is_empty && before.is_none();
-        let unreadable_rows =
-            BTreeSet::from_iter(listing.unreadable.iter().map(|it| it.to_string()));
-        let known_rows = before.map(|it| it.unreadable_rows).unwrap_or_default();
-        for row in unreadable_rows.difference(&known_rows) {
-            cx.tell(Subject::of_cloud(name), EventKind::Notice(row.clone()));
-        }
-        cloud.view.listed = Some(Listed {
-            stamp,
-            credentials: cloud.info.credentials,
-            is_empty,
-            is_busy: listing.busy,
-            unreadable_rows,
-        });
-        cloud.tasks.listing.succeed(cx.now + LIST_EVERY);
-        cloud.tasks.tidy.request(cx.now);
-        cloud.confirm(cx.now);
-    }
 
-    pub fn note_probe(&mut self, name: &str, has_changed: Option<bool>, now: Instant) {
-        match self.clouds.get_mut(name).zip(has_changed) {
-            Some((cloud, true)) => cloud.tasks.listing.request(now),
-            Some((cloud, false)) => cloud.confirm(now),
-            None => {}
+        if conditions.demand.is_resizing && self.tasks.probe.next_run.is_some() {
+            self.tasks.probe.request(timer.now + BUSY_PROBE_EVERY);
+        }
+        if self.tasks.probe.start(timer) {
+            send(Step::Probe);
+        }
+        if !self.view.resolved || urgent || self.view.is_another_project {
+            return;
+        }
+
+        if self.tasks.tidy.start(timer) {
+            send(Step::Tidy);
+        }
+        if !self.tasks.tidy.running && self.tasks.survey.start(timer) {
+            send(Step::Survey);
         }
     }
 
-    /// Returns whether the present backend had made a look-up before.
-    pub fn note_lookup(&mut self, name: &str, has_problems: bool, now: Instant) -> bool {
-        let Some(Cloud { tasks, view, .. }) = self.clouds.get_mut(name) else {
+    /// Starts a listing if one is needed now, and returns whether it did.
+    fn start_listing(&mut self, conditions: Conditions, urgent: bool, timer: &mut Timer) -> bool {
+        let Self { tasks, view, .. } = self;
+        let needs_relisting = conditions.demand.needs_listing;
+
+        // A routine listing can wait a long time for the API budget, so an urgent one replaces it.
+        if urgent && !tasks.listing_is_urgent && tasks.listing.next_run.is_some() {
+            tasks.listing.running = false;
+        }
+
+        // A listing that has failed keeps its backoff, because a time that is counted from
+        // `confirmed` may be long past.
+        if !needs_relisting {
+            tasks.relistings = 0;
+        } else if !tasks.listing.running
+            && tasks.listing.failures == 0
+            && let Some(confirmed) = view.confirmed
+        {
+            let pause = RELIST_AFTER * (1 << tasks.relistings.min(10));
+            tasks.listing.request(confirmed + pause);
+        }
+
+        // A standby replica lists once to become ready, and once for each new caller. It does not
+        // retry for a caller that has left again.
+        let is_for_caller =
+            conditions.is_listing_awaited && (conditions.has_callers || view.error.is_none());
+        let is_wanted = conditions.is_active || is_for_caller || view.last_listing.is_none();
+        if !is_wanted || !tasks.listing.start(timer) {
             return false;
-        };
-        if has_problems {
-            let (first, longest) = LOOK_UP_AGAIN;
-            let pause = longest.min(first * (1 << tasks.lookups_with_problems.min(10)));
-            tasks.lookup.succeed(now + pause);
-            tasks.lookups_with_problems += 1;
-        } else {
-            tasks.lookup.succeed(now + LOOK_UP_EVERY);
-            tasks.lookups_with_problems = 0;
         }
-        view.ever_resolved = true;
-        std::mem::replace(&mut view.resolved, true)
-    }
 
-    pub fn end_tidying(&mut self, name: &CloudName, result: Result<()>, cx: &mut Context) {
-        let Some(Cloud { tasks, .. }) = self.clouds.get_mut(name) else {
-            return;
-        };
-        tasks.tidy.running = false;
-        let Err(error) = result else {
-            tasks.tidy.failures = 0;
-            return;
-        };
-        tasks.tidy.failures += 1;
-        // It works from a listing, and each listing asks for it again.
-        if error.class.is_transient() {
-            (tasks.listing).request(cx.now + TIDY_AGAIN * (1 << tasks.tidy.failures.min(10)));
+        // The listing does the probe's job, and its answer schedules the next probe.
+        tasks.probe.next_run = None;
+        tasks.listing_is_urgent = urgent;
+        if needs_relisting {
+            tasks.relistings += 1;
         }
-        let step = "housekeeping";
-        cx.tell(Subject::of_cloud(name), EventKind::Retrying { step, error });
-    }
-
-    pub fn end_survey(
-        &mut self,
-        name: &CloudName,
-        result: Result<Vec<SideResource>>,
-        cx: &mut Context,
-    ) {
-        let Some(Cloud { tasks, view, .. }) = self.clouds.get_mut(name) else {
-            return;
-        };
-        tasks.survey.running = false;
-        match result {
-            Ok(resources) => {
-                view.side_resources = resources;
-                tasks.survey.request(cx.now + SURVEY_EVERY);
-            }
-            Err(error) => {
-                tasks.survey.request(cx.now + LIST_EVERY);
-                let step = "the search for leftovers";
-                cx.tell(Subject::of_cloud(name), EventKind::Retrying { step, error });
-            }
-        }
+        true
     }
 }
 
@@ -356,14 +250,19 @@ mod tests {
 
     #[test]
     fn a_task_that_is_requested_while_it_runs_runs_once_more() {
-        let (now, mut task) = (Instant::now(), PeriodicTask::default());
+        let now = Instant::now();
+        let later = now + Duration::from_secs(15 * 60);
         let mut timer = Timer { now, wake: None };
-        task.request(now + LIST_EVERY);
+        let mut task = PeriodicTask::default();
+
+        task.request(later);
         assert!(!task.start(&mut timer));
-        assert_eq!(timer.wake, Some(now + LIST_EVERY));
+        assert_eq!(timer.wake, Some(later));
+
         for _ in 0..2 {
             task.request(now);
-            assert!(task.start(&mut timer) && !task.start(&mut timer));
+            assert!(task.start(&mut timer));
+            assert!(!task.start(&mut timer));
             task.running = false;
         }
         assert!(!task.start(&mut timer));

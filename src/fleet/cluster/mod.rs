@@ -1,109 +1,16 @@
-//! davit's one view of the cluster: the records that the watches deliver, and how fresh they are.
+//! davit's one view of the cluster: the records that the watches have delivered, and how fresh they are.
+
+mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{NodeRef, Standing};
 use crate::model::{Controls, Text};
-use crate::replace::{Marking, NodeState};
-use crate::scheduling::{
-    self, Budget, Claim, Cluster, DrainRules, Interner, ObjectName, Pod, Resources, Volume,
-    VolumeLimits,
-};
-
-/// A kind of object that davit watches. It is shown as RBAC spells it.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
-)]
-#[strum(serialize_all = "lowercase")]
-pub enum Kind {
-    Nodes,
-    PersistentVolumes,
-    PersistentVolumeClaims,
-    Pods,
-    PodDisruptionBudgets,
-    CsiNodes,
-    /// Only the one with the controls.
-    ConfigMaps,
-}
-
-/// What davit keeps of one object.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Record {
-    Node(Box<Node>),
-    Volume(Volume),
-    Claim(Claim),
-    Pod(Pod),
-    Budget(Budget),
-    VolumeLimits(VolumeLimits),
-    Controls(Box<Controls>),
-}
-
-/// What a watch reports, in this order: a listing, and then single changes.
-#[derive(Debug)]
-pub enum Change {
-    ListingBegins,
-    Put(ObjectName, Record),
-    /// What the listing has not shown is gone.
-    ListingEnds,
-    /// From here on, no change is missed.
-    Following,
-    Removed(ObjectName),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub enum Freshness {
-    /// Nothing will read the objects, as when davit runs outside a cluster.
-    #[default]
-    Unwatched,
-    /// The objects are about to be known.
-    Awaited,
-    Current,
-    /// The records are the last that were known.
-    Failed {
-        problem: String,
-        is_denied: bool,
-    },
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Node {
-    /// Without its labels.
-    pub reference: NodeRef,
-    pub uid: String,
-    /// Its resourceVersion, which grows with each change.
-    pub version: u64,
-    pub spec: Arc<scheduling::Node>,
-    pub state: NodeState,
-    pub capacity: Resources,
-    /// Those of its addresses for traffic within the cluster that are public.
-    pub public_addresses: Box<[IpAddr]>,
-    /// Its CNI sends IP-in-IP from one of those.
-    pub has_public_ip_in_ip: bool,
-    pub marks: Marks,
-}
-
-impl<'a> FromIterator<&'a Node> for crate::model::Peers {
-    fn from_iter<Nodes: IntoIterator<Item = &'a Node>>(nodes: Nodes) -> Self {
-        let mut peers = Self::default();
-        for node in nodes {
-            peers.addresses.extend(&node.public_addresses);
-            peers.use_ip_in_ip |= node.has_public_ip_in_ip;
-        }
-        peers
-    }
-}
-
-/// The values of davit's labels and annotation on a Node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
-    pub drifted: Option<String>,
-    pub reasons: Option<String>,
-    pub fallback: Option<String>,
-}
+use crate::replace::Marking;
+use crate::scheduling::{Cluster, DrainRules, Interner, ObjectName, Pod};
+pub use records::{Change, Freshness, Kind, Marks, Node, Record};
 
 #[derive(Default)]
 pub struct ClusterView {
@@ -117,15 +24,15 @@ pub struct ClusterView {
     /// The Nodes that have been deleted, and have not registered again.
     deleted_nodes: BTreeMap<Text, DeletedNode>,
     model: Cluster,
-    /// `None` until they have been read.
+    /// This is `None` until the controls have been read.
     controls: Option<Controls>,
-    /// The ConfigMap that they come from, while there is one.
+    /// The ConfigMap that holds the controls, while it exists.
     controls_name: Option<ObjectName>,
     watches: BTreeMap<Kind, Watch>,
     texts: Interner<str>,
 }
 
-/// Its labels still tell which volumes are on its machine.
+/// A deleted Node is remembered because its labels still show which volumes are on its machine.
 pub struct DeletedNode {
     pub node: Box<Node>,
     pub noticed: Timestamp,
@@ -134,7 +41,7 @@ pub struct DeletedNode {
 #[derive(Default)]
 struct Watch {
     freshness: Freshness,
-    /// The objects that the listing under way has yet to show. They count until it ends.
+    /// The objects that the current listing has not shown yet. They are kept until it ends.
     unlisted: BTreeSet<ObjectName>,
 }
 
@@ -200,7 +107,7 @@ impl ClusterView {
             .all(|kind| *self.freshness(*kind) == Freshness::Current)
     }
 
-    /// Why one of these kinds cannot be watched.
+    /// Why one of these kinds cannot be watched, if any cannot.
     pub fn problem(&self, kinds: &[Kind]) -> Option<&str> {
         kinds.iter().find_map(|kind| match self.freshness(*kind) {
             Freshness::Failed { problem, .. } => Some(problem.as_str()),
@@ -244,7 +151,7 @@ impl ClusterView {
         }
     }
 
-    /// Takes the reply to a patch, unless the Node has gone meanwhile.
+    /// Stores the Node from the reply to a patch, unless it has been deleted meanwhile.
     pub fn update_node(&mut self, node: Node, now: Timestamp) {
         let known = self.node(&node.reference.name);
         if known.is_some_and(|known| known.uid == node.uid) {
@@ -286,9 +193,11 @@ impl ClusterView {
             Record::Volume(volume) => self.model.volumes.put_volume(volume),
             Record::Claim(claim) => self.model.volumes.put_claim(name, claim),
             Record::Pod(pod) => self.put_pod(&name, pod, now),
-            Record::Budget(budget) => drop(self.model.budgets.insert(name, budget)),
+            Record::Budget(budget) => {
+                self.model.budgets.insert(name, budget);
+            }
             Record::VolumeLimits(limits) => {
-                drop(self.model.volume_limits.insert(name.name, limits))
+                self.model.volume_limits.insert(name.name, limits);
             }
             Record::Controls(controls) => {
                 self.controls = Some(*controls);
@@ -309,7 +218,7 @@ impl ClusterView {
     }
 
     fn put_node(&mut self, mut node: Box<Node>, now: Timestamp) {
-        // The reply to a patch can overtake the watch, and the newer word stands.
+        // The reply to a patch can overtake the watch, so the newer version wins.
         let known = self
             .node(&node.reference.name)
             .filter(|known| known.uid == node.uid);
@@ -317,10 +226,13 @@ impl ClusterView {
             return;
         }
 
-        // Between two listings, a Node may have been Ready and failed again.
-        let has_missed_nothing = self.is_current(&[Kind::Nodes]);
-        let earlier = known.filter(|_| has_missed_nothing);
-        node.state.follow(earlier.map(|known| &known.state), now);
+        // The previous state counts only if the watch has missed nothing. Between two listings, a
+        // Node may have become Ready and failed again.
+        let previous_state = match known {
+            Some(known) if self.is_current(&[Kind::Nodes]) => Some(&known.state),
+            _ => None,
+        };
+        node.state.follow(previous_state, now);
 
         let spec = Arc::make_mut(&mut node.spec);
         spec.labels.share(&mut self.texts);
@@ -344,52 +256,16 @@ impl ClusterView {
             Kind::PersistentVolumes => self.model.volumes.remove_volume(&name.name),
             Kind::PersistentVolumeClaims => self.model.volumes.remove_claim(name),
             Kind::Pods => self.model.pods.remove(name),
-            Kind::PodDisruptionBudgets => drop(self.model.budgets.remove(name)),
-            Kind::CsiNodes => drop(self.model.volume_limits.remove(&name.name)),
+            Kind::PodDisruptionBudgets => {
+                self.model.budgets.remove(name);
+            }
+            Kind::CsiNodes => {
+                self.model.volume_limits.remove(&name.name);
+            }
             Kind::ConfigMaps => {
                 self.controls = Some(Controls::default());
                 self.controls_name = None;
             }
-        }
-    }
-}
-
-impl Kind {
-    pub const FOR_PURCHASES: [Self; 2] = [Self::Nodes, Self::Pods];
-    pub const FOR_PENDING_PODS: [Self; 4] = [
-        Self::Pods,
-        Self::Nodes,
-        Self::PersistentVolumes,
-        Self::PersistentVolumeClaims,
-    ];
-    pub const FOR_REPLACEMENT: [Self; 6] = [
-        Self::Nodes,
-        Self::PersistentVolumes,
-        Self::PersistentVolumeClaims,
-        Self::Pods,
-        Self::PodDisruptionBudgets,
-        Self::CsiNodes,
-    ];
-
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-}
-
-impl Marks {
-    pub const DRIFTED_LABEL: &str = "davit/drifted";
-    pub const REASONS_ANNOTATION: &str = "davit/drift-reasons";
-    pub const FALLBACK_LABEL: &str = "davit/fallback";
-}
-
-impl From<Standing> for Marks {
-    fn from(Standing { drift, fallback }: Standing) -> Self {
-        let reasons: Vec<&str> = drift.iter().map(|reason| reason.name()).collect();
-        let is_drifted = !reasons.is_empty();
-        Self {
-            drifted: is_drifted.then(|| "true".to_owned()),
-            reasons: is_drifted.then(|| reasons.join(",")),
-            fallback: fallback.then(|| "true".to_owned()),
         }
     }
 }
