@@ -7,12 +7,13 @@ use super::rig::*;
 const NEXT_LOOKUP: u64 = 31 * MINUTE;
 
 fn ids(rig: &mut Rig) -> String {
-    rig.fleet.advertise_all().iter().map(|it| &it.id).join(" ")
+    let members = rig.fleet.advertise_all();
+    members.iter().map(|member| &member.id).join(" ")
 }
 
 fn ranking(rig: &Rig) -> String {
     let tiers = &rig.view().groups.ranking().unwrap().0;
-    tiers.iter().map(|it| it.iter().join(" ")).join(" > ")
+    tiers.iter().map(|tier| tier.iter().join(" ")).join(" > ")
 }
 
 fn drift(rig: &Rig, id: &str) -> Vec<Drift> {
@@ -24,10 +25,13 @@ fn drift(rig: &Rig, id: &str) -> Vec<Drift> {
 #[test]
 fn types_come_and_go_with_the_catalogue_and_ids_change_only_in_a_refresh() {
     let mut rig = Rig::new([by_requirements(4..=16)], Vec::new());
+
     assert_eq!(ids(&mut rig), "a-c4-x a-c8-x");
+
     rig.catalogue = vec!["c2", "c8", "c16"];
     rig.idle(NEXT_LOOKUP);
     assert_eq!(rig.bounds(), ["a-c8-x 0..20", "a-c4-x 0..0"]);
+
     rig.refresh().unwrap();
     assert_eq!(ids(&mut rig), "a-c8-x a-c16-x");
 }
@@ -36,18 +40,20 @@ fn types_come_and_go_with_the_catalogue_and_ids_change_only_in_a_refresh() {
 fn a_short_or_failed_catalogue_is_no_drift_and_keeps_a_member_that_has_machines() {
     let mut rig = Rig::new([by_requirements(2..=8)], running(2));
     let nodes = [node_of("1"), node_of("2")];
+
     rig.down = true;
     rig.run(NEXT_LOOKUP, &nodes);
     assert_eq!(ids(&mut rig), "a-c2-x a-c4-x a-c8-x");
 
-    (rig.down, rig.catalogue) = (false, Vec::new());
+    rig.down = false;
+    rig.catalogue = Vec::new();
     rig.run(2 * MINUTE, &nodes);
     assert_eq!(rig.bounds(), ["a-c2-x 0..2"]);
     assert_eq!(rig.states("a-c2-x"), ["running"; 2]);
     assert_eq!(drift(&rig, "1"), []);
     assert!(!rig.view().template("a-c2-x").resources.is_empty());
 
-    // It is read again soon.
+    // The catalogue is read again soon.
     rig.catalogue = vec!["c2"];
     rig.run(5 * MINUTE, &nodes);
     assert_eq!(rig.bounds(), ["a-c2-x 0..20"]);
@@ -56,11 +62,14 @@ fn a_short_or_failed_catalogue_is_no_drift_and_keeps_a_member_that_has_machines(
 #[test]
 fn a_machine_that_new_requirements_rule_out_has_drifted_and_its_member_only_shrinks() {
     let cloud = [("1", "c2", "x"), ("2", "c4", "x"), ("3", "c4", "y")];
-    let cloud = cloud.map(|(id, of, at)| machine(id, "a", of, at));
+    let cloud = cloud.map(|(id, machine_type, location)| machine(id, "a", machine_type, location));
     let mut rig = Rig::new([by_requirements(2..=4)], cloud.into());
+
     assert_eq!(drift(&rig, "1"), []);
+
     rig.reload([by_requirements(4..=4)]);
     assert_eq!(rig.bounds(), ["a-c4-x 0..18", "a-c2-x 0..1", "a-c4-y 0..1"]);
+
     let drifts = ["1", "2", "3"].map(|id| drift(&rig, id));
     assert_eq!(drifts, [vec![Drift::Type], vec![], vec![Drift::Location]]);
 }
@@ -68,24 +77,32 @@ fn a_machine_that_new_requirements_rule_out_has_drifted_and_its_member_only_shri
 #[test]
 fn an_order_survives_a_reload_that_keeps_its_type() {
     let mut rig = Rig::new([simple()], Vec::new());
+
     rig.increase("a", 2).unwrap();
     rig.reload([by_requirements(2..=4)]);
+
     assert_eq!(rig.states("a-c2-x"), ["creating"; 2]);
-    assert_eq!(rig.told(|it| *it == EventKind::Cancelled), 0);
+    assert_eq!(rig.count_events(|event| *event == EventKind::Cancelled), 0);
 }
 
 #[test]
 fn a_member_of_another_group_keeps_its_id() {
     let other = group("a-c4-x", (0, 1), "c16", "x");
     let mut rig = Rig::new([by_requirements(2..=4), other], Vec::new());
+
     assert_eq!(rig.bounds(), ["a-c2-x 0..20", "a-c4-x 0..1"]);
-    assert_eq!(rig.told(|it| it.to_string().contains("same id")), 1);
+    assert_eq!(
+        rig.count_events(|event| event.to_string().contains("same id")),
+        1
+    );
 }
 
 #[test]
 fn the_first_refusal_has_the_stock_read_and_a_hint_only_moves_a_member_back() {
     let mut rig = Rig::new([by_requirements(2..=8)], Vec::new());
+
     assert_eq!(ranking(&rig), "a-c2-x a-c4-x a-c8-x");
+
     rig.sold_out = vec!["c2", "c4"];
     rig.reads.clear();
     for id in ["a-c2-x", "a-c8-x"] {
@@ -109,10 +126,12 @@ fn a_minimum_is_filled_from_the_cheapest_member_in_stock() {
         ..by_requirements(2..=8)
     };
     let mut rig = Rig::new([group], Vec::new());
+
     assert_eq!(
         rig.bounds(),
         ["a-c2-x 2..20", "a-c4-x 0..20", "a-c8-x 0..20"]
     );
+
     rig.sold_out = vec!["c2"];
     rig.run(6 * MINUTE, &[]);
     assert_eq!(
@@ -142,6 +161,7 @@ fn the_limit_on_all_members_cuts_the_largest_groups_and_is_no_drift() {
     let mut groups = wide_groups(33);
     groups.push(by_requirements(2..=8));
     let mut rig = Rig::new(groups, vec![machine("1", "g0", "c8", "z49")]);
+
     assert_eq!(rig.bounds().len(), 33 * 150 + 3);
     assert_eq!(problems(&rig, "g0"), [""; 0]);
 
@@ -155,6 +175,7 @@ fn the_limit_on_all_members_cuts_the_largest_groups_and_is_no_drift() {
     assert!(rig.bounds().contains(&"g0-c8-z49 0..1".to_owned()));
     assert_eq!(drift(&rig, "1"), []);
     assert_eq!(problems(&rig, "a"), [""; 0]);
+
     let expected = "all groups together have more than 5000 members, so this one orders from only \
                     124 of its 150; narrow the groups' `requirements`, or list fewer locations";
     assert_eq!(problems(&rig, "g0"), [expected]);

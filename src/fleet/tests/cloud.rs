@@ -4,56 +4,62 @@ use super::rig::*;
 use crate::backend::{Listing, Offers, Stock};
 
 impl Rig {
+    /// Answers a read, and returns `None` for any other call.
     pub fn read(&mut self, step: &Step) -> Option<Answer> {
-        let up = if self.down {
-            Err(error(Class::Unknown))
-        } else {
-            Ok(())
-        };
         let (name, answer) = match step {
-            Step::Resolve { .. } => ("resolve", Answer::Resolved(up.map(|()| self.offers()))),
-            Step::ReadStock { .. } => {
-                let hints = self.offers().members.into_values().filter_map(|it| {
-                    Some(((it.machine_type.name, it.location.name), it.available?))
-                });
-                let stock = Stock {
-                    available: hints.collect(),
-                    has_other_types: false,
-                };
-                ("stock", Answer::StockRead(up.map(|()| stock)))
-            }
-            Step::List { .. } => {
-                let mut machines = self.cloud.clone();
-                machines.retain(|machine| !self.unlisted.contains(&machine.id));
-                (
-                    "list",
-                    Answer::Listed(up.map(|()| Listing {
-                        machines,
-                        ..Listing::default()
-                    })),
-                )
-            }
-            Step::Probe => ("probe", Answer::Probed(up.map(|()| true))),
-            Step::Tidy => ("tidy", Answer::Tidied(up)),
-            Step::Survey => ("survey", Answer::Surveyed(up.map(|()| Vec::new()))),
-            Step::Confirm {
-                key,
-                identity: Identity::Id(id),
-            } if self.foreign.contains(id) => ("confirm", Answer::Disowned(*key)),
-            Step::Confirm { key, identity } => {
-                let found = self.cloud.iter().find(|machine| match identity {
-                    Identity::Id(id) => machine.id == *id,
-                    Identity::Name(name) => machine.name == *name,
-                });
-                (
-                    "confirm",
-                    Answer::Confirmed(*key, up.map(|()| found.cloned())),
-                )
-            }
+            Step::Resolve { .. } => ("resolve", Answer::Resolved(self.reply(self.offers()))),
+            Step::ReadStock { .. } => ("stock", Answer::StockRead(self.reply(self.stock()))),
+            Step::List { .. } => ("list", Answer::Listed(self.reply(self.listing()))),
+            Step::Probe => ("probe", Answer::Probed(self.reply(true))),
+            Step::Tidy => ("tidy", Answer::Tidied(self.reply(()))),
+            Step::Survey => ("survey", Answer::Surveyed(self.reply(Vec::new()))),
+            Step::Confirm { key, identity } => ("confirm", self.confirm(*key, identity)),
             _ => return None,
         };
+
         self.reads.push(name);
         Some(answer)
+    }
+
+    fn reply<T>(&self, value: T) -> Result<T, CloudError> {
+        if self.down {
+            return Err(error(Class::Unknown));
+        }
+        Ok(value)
+    }
+
+    fn listing(&self) -> Listing {
+        let mut machines = self.cloud.clone();
+        machines.retain(|machine| !self.unlisted.contains(&machine.id));
+        Listing {
+            machines,
+            ..Listing::default()
+        }
+    }
+
+    fn confirm(&self, key: Key, identity: &Identity) -> Answer {
+        if let Identity::Id(id) = identity
+            && self.foreign.contains(id)
+        {
+            return Answer::Disowned(key);
+        }
+
+        let found = self.cloud.iter().find(|machine| match identity {
+            Identity::Id(id) => machine.id == *id,
+            Identity::Name(name) => machine.name == *name,
+        });
+        Answer::Confirmed(key, self.reply(found.cloned()))
+    }
+
+    fn stock(&self) -> Stock {
+        let mut stock = Stock::default();
+        for offer in self.offers().members.into_values() {
+            if let Some(is_available) = offer.available {
+                let pair = (offer.machine_type.name, offer.location.name);
+                stock.available.insert(pair, is_available);
+            }
+        }
+        stock
     }
 
     fn offers(&self) -> Offers {
@@ -69,6 +75,7 @@ impl Rig {
                 let selection = requirements.select(&group.name, candidates.collect());
                 offers.selections.insert(group.name.clone(), selection);
             }
+
             for pair in offers.pairs_of(group).to_vec() {
                 // Only the types of the catalogue have hints.
                 let name = pair.machine_type.as_str();
@@ -84,10 +91,9 @@ impl Rig {
     }
 
     pub fn record(&mut self, action: &Action, answer: Answer) {
-        let (cloud, stamp) = (action.cloud.clone(), action.stamp);
         self.fleet.record(Outcome {
-            cloud,
-            stamp,
+            cloud: action.cloud.clone(),
+            stamp: action.stamp,
             answer,
         });
     }
@@ -97,41 +103,44 @@ impl Rig {
         self.calls.iter().map(|action| kind(&action.step)).collect()
     }
 
+    /// Removes the oldest call of a kind from those in flight, and returns it.
     pub fn take(&mut self, wanted: &str) -> Action {
-        let position = self
-            .calls
-            .iter()
-            .position(|action| kind(&action.step) == wanted);
-        self.calls
-            .remove(position.unwrap_or_else(|| panic!("no {wanted} is in flight")))
+        let is_wanted = |action: &Action| kind(&action.step) == wanted;
+        let Some(position) = self.calls.iter().position(is_wanted) else {
+            panic!("no {wanted} is in flight");
+        };
+        self.calls.remove(position)
     }
 
-    /// Makes the machine of a create, without answering it.
-    pub fn make(&mut self, action: &Action) -> Machine {
+    /// Creates the machine of a create, without answering the call.
+    pub fn create_machine(&mut self, action: &Action) -> Machine {
         let Step::Create { draft, .. } = &action.step else {
             panic!("not a create")
         };
-        self.made += 1;
-        let (machine_type, location) = (&draft.offer.machine_type.id, &draft.offer.location.id);
-        let made = Machine {
+
+        self.last_id += 1;
+        let id = self.last_id.to_string();
+        let offer = &draft.offer;
+        let created = Machine {
             name: draft.name.clone(),
             phase: Phase::Unfinished,
             ..machine(
-                &self.made.to_string(),
+                &id,
                 &draft.group.name,
-                machine_type,
-                location,
+                &offer.machine_type.id,
+                &offer.location.id,
             )
         };
-        self.cloud.push(made.clone());
-        made
+
+        self.cloud.push(created.clone());
+        created
     }
 
     /// Lets the oldest call of a kind succeed.
     pub fn accept(&mut self, kind: &str) {
         let action = self.take(kind);
         let answer = match &action.step {
-            Step::Create { key, .. } => Answer::Created(*key, Ok(self.make(&action))),
+            Step::Create { key, .. } => Answer::Created(*key, Ok(self.create_machine(&action))),
             Step::Finish { key, machine } => {
                 let stored = self
                     .cloud
@@ -146,11 +155,11 @@ impl Rig {
                 Answer::Deleted(*key, Ok(()))
             }
             Step::Resize { keys, group, .. } => {
-                let (keys, group) = (keys.clone(), group.name.clone());
-                Answer::Resized(group, keys, Ok(self.cloud.clone()))
+                Answer::Resized(group.name.clone(), keys.clone(), Ok(self.cloud.clone()))
             }
             _ => unreachable!(),
         };
+
         self.record(&action, answer);
         self.settle();
     }

@@ -90,6 +90,12 @@ pub fn node_of(id: &str) -> NodeRef {
     node(&format!("host-{id}"), &format!("test://{id}"))
 }
 
+/// The Nodes of `running(count)`.
+pub fn nodes(count: u32) -> Vec<NodeRef> {
+    (1..=count).map(|id| node_of(&id.to_string())).collect()
+}
+
+/// The Node that the autoscaler makes up for an instance that has none.
 pub fn fake(id: &str) -> NodeRef {
     NodeRef {
         fake: true,
@@ -110,7 +116,7 @@ pub fn layout(groups: &[Arc<Group>], credentials: u32) -> Layout {
     Layout {
         clouds: groups
             .iter()
-            .map(|it| (it.cloud.clone(), info.clone()))
+            .map(|group| (group.cloud.clone(), info.clone()))
             .collect(),
         groups: groups.to_vec(),
         max_hourly_cost: None,

@@ -43,6 +43,7 @@ fn a_paid_hour_is_held_until_the_unneeded_time_and_the_margin_are_left() {
 #[test]
 fn the_leaders_flags_set_the_unneeded_time() {
     let mut rig = holding(0, Some(2));
+
     for (caller, time) in [(rig.caller, 1), (Caller(99), 30)] {
         let options = Options {
             unneeded_time: Some(minutes(time)),
@@ -62,10 +63,12 @@ fn a_minimum_lifetime_ends_once_and_outlasts_a_paid_hour() {
 #[test]
 fn a_hold_orders_nothing_shields_no_unregistered_machine_and_refuses_no_delete() {
     let mut rig = holding(30, Some(5));
+
     assert!(is_held(&mut rig, &node_of("1")));
     assert!(!is_held(&mut rig, &fake("test://1")));
     assert_eq!(rig.bounds(), ["a 0..5"]);
     assert!(rig.increase("a", 5).is_err());
+
     rig.delete("a", &[node_of("1")]).unwrap();
     assert_eq!(rig.in_flight(), ["delete"]);
 }

@@ -1,11 +1,15 @@
+//! How listings and reads keep the fleet in line with the cloud.
+
 use super::rig::*;
 use crate::backend::Listing;
 
 #[test]
 fn a_machine_that_a_listing_skips_is_confirmed_by_id_and_kept() {
     let mut rig = Rig::new([simple()], running(2));
+
     rig.unlisted.push("1".into());
     rig.run(80, &[]);
+
     assert!(rig.reads.contains(&"confirm"));
     assert_eq!(rig.states("a"), ["running"; 2]);
 }
@@ -13,12 +17,14 @@ fn a_machine_that_a_listing_skips_is_confirmed_by_id_and_kept() {
 #[test]
 fn an_outage_loses_nothing() {
     let mut rig = Rig::new([simple()], running(2));
+
     rig.down = true;
     rig.run(40 * MINUTE, &[]);
+
     assert_eq!(rig.states("a"), ["running"; 2]);
     assert_eq!(rig.bounds(), ["a 0..5"]);
     assert_eq!(
-        rig.told(|event| matches!(event, EventKind::CloudDown(_))),
+        rig.count_events(|event| matches!(event, EventKind::CloudDown(_))),
         1
     );
 }
@@ -26,10 +32,12 @@ fn an_outage_loses_nothing() {
 #[test]
 fn the_node_of_a_vanished_machine_keeps_its_group_until_it_is_deleted() {
     let mut rig = Rig::new([simple()], running(1));
+
     rig.cloud.clear();
     rig.run(20 * MINUTE, &[node_of("1")]);
     assert!(rig.states("a").is_empty());
     assert_eq!(rig.group_of(&node_of("1")).as_deref(), Some("a"));
+
     rig.delete("a", &[node_of("1")]).unwrap();
     assert_eq!(rig.group_of(&node_of("1")), None);
     assert!(rig.calls.is_empty());
@@ -38,6 +46,7 @@ fn the_node_of_a_vanished_machine_keeps_its_group_until_it_is_deleted() {
 #[test]
 fn a_listing_cannot_overrule_a_write_that_came_after_its_start() {
     let mut rig = Rig::new([simple()], running(1));
+
     let old = Action {
         cloud: "main".into(),
         stamp: rig.fleet.cx.next_stamp(),
@@ -48,14 +57,14 @@ fn a_listing_cannot_overrule_a_write_that_came_after_its_start() {
     rig.delete("a", &[node_of("1")]).unwrap();
     rig.accept("delete");
     rig.reads.clear();
-    rig.record(
-        &old,
-        Answer::Listed(Ok(Listing {
-            machines: running(1),
-            ..Listing::default()
-        })),
-    );
+
+    let stale = Listing {
+        machines: running(1),
+        ..Listing::default()
+    };
+    rig.record(&old, Answer::Listed(Ok(stale)));
     rig.settle();
+
     assert_eq!(rig.ids("a"), ["test://101"]);
     assert!(!rig.reads.contains(&"confirm"));
 }
@@ -63,9 +72,12 @@ fn a_listing_cannot_overrule_a_write_that_came_after_its_start() {
 #[test]
 fn a_restart_finishes_half_made_machines_and_leaves_stopped_ones() {
     let mut cloud = running(2);
-    (cloud[0].phase, cloud[1].phase) = (Phase::Unfinished, Phase::Stopped);
+    cloud[0].phase = Phase::Unfinished;
+    cloud[1].phase = Phase::Stopped;
     let mut rig = Rig::new([simple()], cloud);
+
     assert_eq!(rig.states("a"), ["creating", "running"]);
+
     rig.accept("finish");
     assert!(rig.calls.is_empty());
 }
@@ -75,7 +87,9 @@ fn a_machine_that_someone_else_is_deleting_is_followed_to_its_end() {
     let mut cloud = running(1);
     cloud[0].phase = Phase::Deleting;
     let mut rig = Rig::new([simple()], cloud);
+
     assert_eq!(rig.states("a"), ["deleting"]);
+
     rig.cloud.clear();
     rig.idle(10);
     assert!(rig.states("a").is_empty());
@@ -85,9 +99,11 @@ fn a_machine_that_someone_else_is_deleting_is_followed_to_its_end() {
 #[test]
 fn a_settled_fleet_plans_nothing_until_its_next_probe() {
     let mut rig = Rig::new([simple()], running(3));
+
     rig.reads.clear();
     rig.run(70, &[]);
     assert!(rig.reads.is_empty());
+
     rig.run(10, &[]);
     assert_eq!(rig.reads[0], "probe");
 }
@@ -95,6 +111,7 @@ fn a_settled_fleet_plans_nothing_until_its_next_probe() {
 #[test]
 fn a_probes_refreshes_do_not_open_a_cloud_that_may_be_another_project() {
     let mut rig = Rig::new([simple()], running(1));
+
     rig.run(MINUTE, &[node_of("1")]);
     rig.cloud.clear();
     rig.change_credentials(2);

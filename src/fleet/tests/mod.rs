@@ -1,4 +1,4 @@
-//! Scenarios for the fleet, with the test in the part of the cloud and of the autoscaler.
+//! Scenarios for the fleet, in which the test plays the cloud and the autoscaler.
 
 mod accounting;
 mod catalogue;

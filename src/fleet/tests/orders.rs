@@ -1,3 +1,5 @@
+//! An order from the autoscaler's request to its machine, or to its failure.
+
 use super::rig::*;
 
 fn name_in(action: &Action) -> MachineName {
@@ -10,11 +12,14 @@ fn name_in(action: &Action) -> MachineName {
 #[test]
 fn the_first_create_goes_alone_and_the_rest_follow_together() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 3).unwrap();
     assert_eq!(rig.states("a"), ["creating"; 3]);
     assert_eq!(rig.in_flight(), ["create"]);
+
     rig.accept("create");
     assert_eq!(rig.in_flight(), ["finish", "create", "create"]);
+
     rig.accept("finish");
     assert_eq!(rig.states("a"), ["running", "creating", "creating"]);
     assert_eq!(rig.ids("a")[0], "test://101");
@@ -23,6 +28,7 @@ fn the_first_create_goes_alone_and_the_rest_follow_together() {
 #[test]
 fn a_refusal_fails_the_unsent_orders_untried_until_the_autoscaler_deletes_them() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 3).unwrap();
     let mut ids = rig.ids("a");
     rig.refuse("create", error(Class::OutOfStock));
@@ -33,6 +39,7 @@ fn a_refusal_fails_the_unsent_orders_untried_until_the_autoscaler_deletes_them()
 
     let fakes: Vec<NodeRef> = ids.drain(..).map(|id| fake(&id)).collect();
     assert_eq!(rig.group_of(&fakes[0]).as_deref(), Some("a"));
+
     rig.delete("a", &fakes).unwrap();
     assert!(rig.states("a").is_empty());
     assert_eq!(rig.delete("a", &fakes), Ok(()));
@@ -41,13 +48,15 @@ fn a_refusal_fails_the_unsent_orders_untried_until_the_autoscaler_deletes_them()
 #[test]
 fn a_known_stock_out_refuses_the_call_and_changes_nothing() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 1).unwrap();
     rig.refuse("create", error(Class::OutOfStock));
     assert_eq!(rig.bounds(), ["a 0..5"]);
-    assert!(
-        matches!(rig.increase("a", 1), Err(Refusal::Unavailable(text)) if text.contains("cloud's words"))
-    );
+
+    let result = rig.increase("a", 1);
+    assert!(matches!(result, Err(Refusal::Unavailable(text)) if text.contains("cloud's words")));
     assert_eq!(rig.states("a").len(), 1);
+
     rig.run(3 * MINUTE, &[]);
     rig.increase("a", 1).unwrap();
     assert_eq!(rig.in_flight(), ["create"]);
@@ -56,6 +65,7 @@ fn a_known_stock_out_refuses_the_call_and_changes_nothing() {
 #[test]
 fn a_delta_past_the_maximum_or_an_unknown_id_changes_nothing() {
     let mut rig = Rig::new([simple()], running(2));
+
     for (id, delta) in [("a", 4), ("a", u32::MAX), ("b", 1)] {
         assert!(matches!(
             rig.increase(id, delta),
@@ -69,6 +79,7 @@ fn a_delta_past_the_maximum_or_an_unknown_id_changes_nothing() {
 #[test]
 fn a_lost_reply_is_retried_under_the_same_name_at_most_15_s_apart() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 2).unwrap();
     let first = rig.take("create");
     rig.fail(&first, error(Class::Unknown));
@@ -79,6 +90,7 @@ fn a_lost_reply_is_retried_under_the_same_name_at_most_15_s_apart() {
         assert_eq!(name_in(&rig.calls[0]), name_in(&first));
         rig.refuse("repeat", error(Class::Throttled));
     }
+
     assert_eq!(rig.states("a"), ["creating"; 2]);
 }
 
@@ -88,14 +100,16 @@ fn an_order_with_an_unknown_outcome_is_looked_up_before_it_fails_at_the_provisio
         let mut spec = simple();
         spec.options.provision_time = Some(std::time::Duration::from_secs(5));
         let mut rig = Rig::new([spec], vec![]);
+
         rig.increase("a", 1).unwrap();
         let create = rig.take("create");
         if exists {
-            rig.make(&create);
+            rig.create_machine(&create);
         }
         rig.idle(6);
         rig.fail(&create, error(Class::Unknown));
         rig.idle(2);
+
         assert_eq!(
             rig.states("a"),
             [if exists { "creating" } else { "unknown" }]
@@ -138,11 +152,13 @@ fn the_provision_time_is_the_groups_own_or_else_the_autoscalers() {
 #[test]
 fn a_listing_that_outruns_the_reply_counts_the_machine_once() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 1).unwrap();
     let create = rig.take("create");
-    let made = rig.make(&create);
+    let made = rig.create_machine(&create);
     rig.run(80, &[]);
     assert_eq!(rig.ids("a"), ["test://101"]);
+
     let Step::Create { key, .. } = create.step else {
         unreachable!()
     };
@@ -155,10 +171,12 @@ fn a_listing_that_outruns_the_reply_counts_the_machine_once() {
 #[test]
 fn a_machine_that_breaks_is_deleted_and_listed_as_one_failed_placeholder() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 1).unwrap();
     rig.accept("create");
     rig.refuse("finish", error(Class::OutOfStock));
     assert_eq!(rig.states("a"), ["out-of-stock"]);
+
     rig.accept("delete");
     assert_eq!(rig.states("a"), ["out-of-stock"]);
     assert!(rig.cloud.is_empty());
@@ -167,10 +185,12 @@ fn a_machine_that_breaks_is_deleted_and_listed_as_one_failed_placeholder() {
 #[test]
 fn a_machine_with_a_node_is_never_failed() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 1).unwrap();
     rig.accept("create");
     rig.group_of(&node_of("101"));
     rig.refuse("finish", error(Class::Failed));
+
     assert_eq!(rig.states("a"), ["running"]);
     assert!(rig.calls.is_empty());
 }
@@ -178,36 +198,43 @@ fn a_machine_with_a_node_is_never_failed() {
 #[test]
 fn bad_credentials_fail_no_machine() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 1).unwrap();
     rig.accept("create");
     rig.refuse("finish", error(Class::Denied));
     rig.idle(2);
+
     assert_eq!(rig.in_flight(), ["finish"]);
 }
 
 #[test]
 fn decreasing_cancels_placeholders_and_never_a_machine() {
     let mut rig = Rig::new([simple()], running(1));
+
     rig.increase("a", 3).unwrap();
     rig.decrease("a", 2);
     assert_eq!(rig.states("a"), ["running", "creating"]);
+
     rig.decrease("a", 9);
     assert_eq!(rig.states("a"), ["running"]);
-    // The create in flight holds its room, and its machine is kept.
+    // The create in flight counts toward the maximum, and its machine is kept.
     assert_eq!(rig.bounds(), ["a 0..4"]);
+
     rig.accept("create");
     assert_eq!(rig.states("a"), ["running", "creating"]);
     assert_eq!(rig.in_flight(), ["finish"]);
 }
 
 #[test]
-fn a_cancelled_order_with_an_unknown_outcome_gives_back_its_room_once_the_name_is_not_found() {
+fn a_cancelled_order_with_an_unknown_outcome_stops_counting_once_the_name_is_not_found() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 1).unwrap();
     rig.refuse("create", error(Class::Unknown));
     rig.decrease("a", 1);
     rig.run(MINUTE, &[]);
     assert_eq!(rig.bounds(), ["a 0..4"]);
+
     rig.run(MINUTE, &[]);
     assert_eq!(rig.bounds(), ["a 0..5"]);
     assert!(rig.calls.is_empty());
@@ -216,6 +243,7 @@ fn a_cancelled_order_with_an_unknown_outcome_gives_back_its_room_once_the_name_i
 #[test]
 fn machines_that_keep_failing_to_join_slow_the_group_until_one_joins() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 3).unwrap();
     for id in 101..=103 {
         rig.accept("create");
@@ -224,23 +252,28 @@ fn machines_that_keep_failing_to_join_slow_the_group_until_one_joins() {
         rig.accept("delete");
     }
     assert!(matches!(rig.increase("a", 1), Err(Refusal::Unavailable(_))));
+
     rig.run(10 * MINUTE, &[]);
     assert_eq!(rig.bounds(), ["a 0..1"]);
+
     rig.increase("a", 1).unwrap();
     rig.accept("create");
     assert_eq!(rig.bounds(), ["a 0..1"]);
+
     rig.group_of(&node_of("104"));
     assert_eq!(rig.bounds(), ["a 0..5"]);
 }
 
 #[test]
-fn a_machine_that_vanishes_before_it_runs_is_a_failure_and_closes_its_member() {
+fn a_machine_that_vanishes_before_it_runs_is_a_failure_and_makes_its_member_unavailable() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 1).unwrap();
     rig.accept("create");
     rig.cloud.clear();
     rig.run(80, &[]);
     assert_eq!(rig.states("a"), ["creating"]);
+
     rig.refuse("finish", error(Class::Gone));
     assert_eq!(rig.states("a"), ["failed"]);
     assert!(rig.calls.is_empty());
@@ -250,6 +283,7 @@ fn a_machine_that_vanishes_before_it_runs_is_a_failure_and_closes_its_member() {
 #[test]
 fn a_slowed_group_does_not_wait_for_ever_on_a_machine_that_is_never_deleted() {
     let mut rig = Rig::new([simple()], vec![]);
+
     rig.increase("a", 4).unwrap();
     for _ in 0..4 {
         rig.accept("create");
@@ -262,14 +296,17 @@ fn a_slowed_group_does_not_wait_for_ever_on_a_machine_that_is_never_deleted() {
     .unwrap();
     rig.run(11 * MINUTE, &[]);
     assert_eq!(rig.bounds(), ["a 0..1"]);
+
     rig.run(5 * MINUTE, &[]);
     assert_eq!(rig.bounds(), ["a 0..2"]);
 }
 
 #[test]
-fn a_shortfall_with_no_room_is_refused_so_that_the_autoscaler_backs_off() {
+fn a_shortfall_with_no_remaining_capacity_is_refused_so_that_the_autoscaler_backs_off() {
     let mut rig = Rig::new([group("a", (1, 1), "c2", "x")], vec![]);
+
     rig.increase("a", 1).unwrap();
     rig.decrease("a", 1);
+
     assert!(matches!(rig.increase("a", 1), Err(Refusal::Unavailable(_))));
 }

@@ -18,11 +18,11 @@ pub struct Rig {
     pub caller: Caller,
     /// The Nodes that the Kubernetes API shows, each with the time of its deletion taint.
     pub api: Vec<(NodeRef, Option<Instant>)>,
-    /// What the cloud has.
+    /// The machines that the cloud has.
     pub cloud: Vec<Machine>,
     /// Ids that listings miss.
     pub unlisted: Vec<MachineId>,
-    /// Ids that the cloud has, though not as ours.
+    /// Ids of machines that the cloud has, but that davit no longer owns.
     pub foreign: Vec<MachineId>,
     pub down: bool,
     /// Writes and finishes that wait for the test's answer.
@@ -31,10 +31,11 @@ pub struct Rig {
     pub reads: Vec<&'static str>,
     pub events: Vec<EventKind>,
     pub groups: Vec<Arc<Group>>,
-    pub made: u32,
+    /// The id of the machine that was created last.
+    pub last_id: u32,
     /// The types that requirements choose from.
     pub catalogue: Vec<&'static str>,
-    /// The types whose hint says so.
+    /// The types that the cloud's hints show as sold out.
     pub sold_out: Vec<&'static str>,
     pub max_hourly_cost: Option<f64>,
 }
@@ -57,7 +58,7 @@ impl Rig {
             reads: Vec::new(),
             events: Vec::new(),
             groups,
-            made: 100,
+            last_id: 100,
             catalogue: vec!["c2", "c4", "c8"],
             sold_out: Vec::new(),
             max_hourly_cost: None,
@@ -111,18 +112,15 @@ impl Rig {
             _ => None,
         });
         let key = key.expect("a delete is in flight");
-        let name = self
-            .view()
-            .machines
-            .get(key)
-            .map(|entry| entry.node_name())
-            .unwrap();
+
+        let name = self.view().machines.get(key).unwrap().node_name();
         let found = self.api.iter().find(|(node, _)| *node.name == *name);
         let evidence = found.map(|(node, tainted)| Evidence {
             node: node.clone(),
             tainted_for: tainted.map(|at| self.now - at),
             is_detaching: false,
         });
+
         self.fleet.clear_deletes(&[(key, evidence)], true)
     }
 
@@ -133,6 +131,7 @@ impl Rig {
         if !leads {
             return self.fleet.publish_early(self.caller);
         }
+
         let result = self.fleet.finish_refresh();
         self.settle();
         result
@@ -163,11 +162,13 @@ impl Rig {
     pub fn settle(&mut self) {
         for _ in 0..1000 {
             let actions = self.fleet.plan().actions;
+            let events = self.fleet.take_events();
             self.events
-                .extend(self.fleet.take_events().into_iter().map(|event| event.kind));
+                .extend(events.into_iter().map(|event| event.kind));
             if actions.is_empty() {
                 return;
             }
+
             for action in actions {
                 match self.read(&action.step) {
                     Some(answer) => self.record(&action, answer),
@@ -175,7 +176,7 @@ impl Rig {
                 }
             }
         }
-        panic!("the planner never comes to rest");
+        panic!("the planner never runs out of calls");
     }
 
     pub fn increase(&mut self, id: &str, delta: u32) -> Result<(), Refusal> {
@@ -225,7 +226,9 @@ impl Rig {
 
     /// The instances' states. It also checks the target size against them.
     pub fn states(&self, id: &str) -> Vec<&'static str> {
-        let states: Vec<_> = (self.view().instances(id).iter())
+        let instances = self.view().instances(id);
+        let states: Vec<_> = instances
+            .iter()
             .map(|instance| match &instance.state {
                 InstanceState::Creating => "creating",
                 InstanceState::Running => "running",
@@ -233,12 +236,13 @@ impl Rig {
                 InstanceState::Failed(error) => error.class.name(),
             })
             .collect();
+
         let counted = states.iter().filter(|state| **state != "deleting").count();
         assert_eq!(self.view().target_size(id) as usize, counted);
         states
     }
 
-    pub fn told(&self, test: fn(&EventKind) -> bool) -> usize {
+    pub fn count_events(&self, test: fn(&EventKind) -> bool) -> usize {
         self.events.iter().filter(|kind| test(kind)).count()
     }
 }
