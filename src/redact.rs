@@ -1,71 +1,92 @@
-//! Takes a known secret out of a cloud's words, since an error may quote the request.
+//! Removes a known secret from a cloud's error message, which may quote the request.
 
 use std::collections::HashSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-/// What stands in for a secret.
+/// The text that replaces a secret.
 pub const HIDDEN: &str = "<hidden>";
-/// A quotation may be cut anywhere, so every run of this length that is also in the secret is hidden.
-/// A shorter one would hide common words.
-const RUN: usize = 16;
-/// A secret shorter than a run is looked for as a whole, down to this length.
-const SHORTEST: usize = 6;
-/// Several times what is shown of an error. It bounds the work.
+/// A cloud may cut a quotation anywhere, so every run of this many bytes that also occurs in the
+/// secret is hidden. A shorter run would hide common words too.
+const RUN_BYTES: usize = 16;
+/// A secret that is shorter than a run is matched as a whole, unless it is shorter than this.
+const MIN_SECRET_BYTES: usize = 6;
+/// Longer text is cut off to bound the work. davit shows only a fraction of this much of an error.
 const MAX_TEXT_CHARS: usize = 4096;
 
-/// `text` less the quotations of `secret`, be they plain, escaped, URL-encoded or in base64.
+/// Hides every quotation of `secret` in `text`, whether plain, escaped, URL-encoded or in base64.
 pub fn redact(text: &str, secret: &[u8]) -> String {
     let text: String = text.chars().take(MAX_TEXT_CHARS).collect();
     let secret = secret.trim_ascii();
-    if secret.len() < SHORTEST {
+    if secret.len() < MIN_SECRET_BYTES {
         return text;
     }
-    let run = secret.len().min(RUN);
-    let (folded, forms) = (fold(text.as_bytes()), forms(secret));
-    let in_text: HashSet<&[u8]> = folded.windows(run).collect();
-    let quoted: HashSet<&[u8]> = (forms.iter().flat_map(|form| form.windows(run)))
-        .filter(|piece| in_text.contains(piece))
+
+    let run_length = secret.len().min(RUN_BYTES);
+    let normalized = normalize(text.as_bytes());
+    let runs_in_text: HashSet<&[u8]> = normalized.windows(run_length).collect();
+    let encodings = encodings_of(secret);
+    let quoted_runs: HashSet<&[u8]> = encodings
+        .iter()
+        .flat_map(|encoding| encoding.windows(run_length))
+        .filter(|run| runs_in_text.contains(run))
         .collect();
 
-    let (mut shown, mut hidden_until, mut was_hidden) = (String::new(), 0, false);
+    let mut redacted = String::new();
+    let mut hidden_until = 0;
+    let mut was_hidden = false;
     for (index, character) in text.char_indices() {
         for start in index..index + character.len_utf8() {
-            if (folded.get(start..start + run)).is_some_and(|piece| quoted.contains(piece)) {
-                hidden_until = start + run;
+            let end = start + run_length;
+            let run = normalized.get(start..end);
+            if run.is_some_and(|run| quoted_runs.contains(run)) {
+                hidden_until = end;
             }
         }
+
         let is_hidden = index < hidden_until;
-        match (is_hidden, was_hidden) {
-            (false, _) => shown.push(character),
-            (true, false) => shown.push_str(HIDDEN),
-            (true, true) => {}
+        if !is_hidden {
+            redacted.push(character);
+        } else if !was_hidden {
+            redacted.push_str(HIDDEN);
         }
         was_hidden = is_hidden;
     }
-    shown
+    redacted
 }
 
-fn forms(secret: &[u8]) -> Vec<Vec<u8>> {
+/// Every form in which a cloud may quote the secret, normalized.
+fn encodings_of(secret: &[u8]) -> Vec<Vec<u8>> {
+    let mut plain_and_base64 = vec![secret.to_vec()];
     // Inside a longer text, the base64 of a secret depends on its offset.
-    let tails = (0..3).filter_map(|skip| secret.get(skip..));
-    let mut forms: Vec<Vec<u8>> = tails.map(|it| BASE64_STANDARD.encode(it).into()).collect();
-    forms.push(secret.to_vec());
-    let url_encoded = (forms.iter()).map(|it| form_urlencoded::byte_serialize(it).collect());
-    let mut encoded: Vec<String> = url_encoded.collect();
-    encoded.push(serde_json::Value::from(String::from_utf8_lossy(secret)).to_string());
-    let all = (forms.iter().map(Vec::as_slice)).chain(encoded.iter().map(String::as_bytes));
-    all.map(fold).collect()
+    for offset in 0..3 {
+        if let Some(tail) = secret.get(offset..) {
+            plain_and_base64.push(BASE64_STANDARD.encode(tail).into_bytes());
+        }
+    }
+
+    let mut encodings = Vec::new();
+    for bytes in &plain_and_base64 {
+        let url_encoded: String = form_urlencoded::byte_serialize(bytes).collect();
+        encodings.push(normalize(bytes));
+        encodings.push(normalize(url_encoded.as_bytes()));
+    }
+
+    let json_string = serde_json::Value::from(String::from_utf8_lossy(secret)).to_string();
+    encodings.push(normalize(json_string.as_bytes()));
+    encodings
 }
 
-/// Evens out letter case and line breaks, and keeps every byte in its place.
-fn fold(bytes: &[u8]) -> Vec<u8> {
-    let fold = |byte: &u8| match byte.is_ascii_control() {
-        true => b' ',
-        false => byte.to_ascii_lowercase(),
-    };
-    bytes.iter().map(fold).collect()
+/// Lowers the case and turns control characters into spaces. Every byte keeps its position.
+fn normalize(bytes: &[u8]) -> Vec<u8> {
+    let mut normalized = bytes.to_ascii_lowercase();
+    for byte in &mut normalized {
+        if byte.is_ascii_control() {
+            *byte = b' ';
+        }
+    }
+    normalized
 }
 
 #[cfg(test)]
@@ -88,7 +109,9 @@ mod tests {
             &base64[..20],
         ] {
             let text = format!("bad user data [{quotation}]: too long");
+
             let shown = redact(&text, SECRET.as_bytes());
+
             assert_eq!(shown, "bad user data [<hidden>]: too long");
         }
     }

@@ -33,6 +33,7 @@ pub enum Trust {
     System,
     /// The system's authorities and those in this PEM bundle.
     Extra(Vec<u8>),
+    /// Certificates are not verified.
     Anything,
 }
 
@@ -47,12 +48,14 @@ impl HttpTransport {
             .connect_timeout(CONNECT_TIMEOUT)
             // A redirect would carry the credentials to a host that nobody configured.
             .redirect(reqwest::redirect::Policy::none());
+
         if is_loopback(endpoint) {
             builder = builder.no_proxy();
         }
         if endpoint.scheme() == "http" {
             builder = builder.tls_built_in_root_certs(false);
         }
+
         match trust {
             Trust::System => {}
             Trust::Anything => builder = builder.danger_accept_invalid_certs(true),
@@ -62,6 +65,7 @@ impl HttpTransport {
                 }
             }
         }
+
         builder.build().map(Self).map_err(describe)
     }
 }
@@ -71,8 +75,10 @@ impl Transport for HttpTransport {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
         let request = reqwest::Request::try_from(request).map_err(describe)?;
         let mut reply = self.0.execute(request).await.map_err(describe)?;
-        let announced = reply.content_length().unwrap_or(0);
-        let mut body = BytesMut::with_capacity(announced.min(MAX_REPLY_BYTES as u64) as usize);
+
+        let announced_bytes = reply.content_length().unwrap_or(0);
+        let capacity = announced_bytes.min(MAX_REPLY_BYTES as u64) as usize;
+        let mut body = BytesMut::with_capacity(capacity);
         while let Some(chunk) = reply.chunk().await.map_err(describe)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Err(TransportError(format!(
@@ -82,6 +88,7 @@ impl Transport for HttpTransport {
             }
             body.extend_from_slice(&chunk);
         }
+
         let mut response = Response::new(body.freeze());
         *response.status_mut() = reply.status();
         *response.headers_mut() = std::mem::take(reply.headers_mut());
@@ -98,7 +105,8 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// reqwest's own message hides the cause, such as an unknown certificate authority.
+/// Includes the error's causes, because reqwest's own message leaves out the useful part, such as
+/// an unknown certificate authority.
 fn describe(error: reqwest::Error) -> TransportError {
     let error = error.without_url();
     let mut causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
