@@ -1,7 +1,7 @@
 //! The autoscaler's gRPC expander, which asks davit which of several members to order from.
 //!
-//! Each option repeats all its pods, so a request for a large burst has hundreds of megabytes. It is
-//! therefore read as it arrives, and not through generated code, which would hold it whole.
+//! Each option repeats all its pods, so a request for a large burst has hundreds of megabytes. davit
+//! therefore parses the request as it arrives. Generated code would hold all of it in memory.
 
 mod request;
 #[cfg(test)]
@@ -25,6 +25,8 @@ use tonic::body::Body;
 use crate::engine::Engine;
 
 const PATH: &str = "/grpcplugin.Expander/BestOptions";
+/// The first byte of a gRPC frame whose message is not compressed.
+const UNCOMPRESSED: u8 = 0;
 
 #[derive(Message)]
 struct BestOptionsResponse {
@@ -40,46 +42,48 @@ struct ChosenOption {
 
 pub struct Expander {
     engine: Arc<Engine>,
-    /// One request at a time bounds the memory, whoever calls.
-    turn: Mutex<()>,
+    /// Held while a request is handled, which bounds the memory however many clients call.
+    one_at_a_time: Mutex<()>,
 }
 
 impl Expander {
     pub fn new(engine: Arc<Engine>) -> Self {
-        let turn = Mutex::new(());
-        Self { engine, turn }
+        Self {
+            engine,
+            one_at_a_time: Mutex::new(()),
+        }
     }
 
-    /// After any error, the autoscaler goes on to its next expander with all options.
+    /// After any error, the autoscaler passes all options on to its next expander.
     pub async fn answer(&self, request: Request<Body>) -> Result<Response<Body>, Infallible> {
-        Ok(match self.best_options(request).await {
-            Ok(response) => reply(&response),
-            Err(status) => status.into_http(),
-        })
+        match self.best_options(request).await {
+            Ok(response) => Ok(grpc_response(&response)),
+            Err(status) => Ok(status.into_http()),
+        }
     }
 
     async fn best_options(&self, request: Request<Body>) -> Result<BestOptionsResponse, Status> {
         if request.uri().path() != PATH {
-            return Err(Status::unimplemented(format!(
-                "this port serves only {PATH}"
-            )));
+            let message = format!("this port serves only {PATH}");
+            return Err(Status::unimplemented(message));
         }
-        let _turn = self.turn.lock().await;
+        let _guard = self.one_at_a_time.lock().await;
 
-        let chunks = request
-            .into_body()
-            .into_data_stream()
-            .map_err(io::Error::other);
-        let proposals = request::read(StreamReader::new(chunks)).await;
-        let proposals = proposals.map_err(|error| {
-            Status::invalid_argument(format!("cannot read the options: {error}"))
+        let chunks = request.into_body().into_data_stream();
+        let body = StreamReader::new(chunks.map_err(io::Error::other));
+        let proposals = request::read(body).await.map_err(|error| {
+            Status::invalid_argument(format!("cannot read the BestOptions request: {error}"))
         })?;
 
-        let mut chosen = Vec::from_iter(self.engine.best_option(&proposals).await);
-        // An empty answer would cancel the scale-up.
-        if chosen.is_empty() {
-            chosen.extend(proposals.options.into_iter().map(|(member, _)| member));
-        }
+        let chosen = match self.engine.best_option(&proposals).await {
+            Some(member) => vec![member],
+            // An empty answer would cancel the scale-up, so davit returns every option.
+            None => {
+                let options = proposals.options.into_iter();
+                options.map(|(member, _count)| member).collect()
+            }
+        };
+
         let options = chosen.iter().map(|member| ChosenOption {
             node_group_id: member.to_string(),
         });
@@ -89,8 +93,8 @@ impl Expander {
     }
 }
 
-fn reply(message: &impl Message) -> Response<Body> {
-    const UNCOMPRESSED: u8 = 0;
+/// Frames one message as a successful gRPC response.
+fn grpc_response(message: &impl Message) -> Response<Body> {
     let mut frame = vec![UNCOMPRESSED];
     frame.put_u32(message.encoded_len() as u32);
     frame.extend(message.encode_to_vec());
@@ -100,7 +104,7 @@ fn reply(message: &impl Message) -> Response<Body> {
     let body = Full::new(Bytes::from(frame)).with_trailers(async { Some(Ok(trailers)) });
 
     let mut response = Response::new(Body::new(body));
-    let grpc = HeaderValue::from_static("application/grpc");
-    response.headers_mut().insert(CONTENT_TYPE, grpc);
+    let content_type = HeaderValue::from_static("application/grpc");
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
     response
 }

@@ -1,3 +1,5 @@
+//! The streaming parser of `BestOptions` requests.
+
 use prost::Message;
 
 use super::request::read;
