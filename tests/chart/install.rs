@@ -190,25 +190,15 @@ async fn a_release_installs_upgrades_and_uninstalls_in_a_restricted_namespace() 
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs helm, etcd, kubectl and the Kubernetes servers"]
-async fn davit_takes_over_the_ranking_of_chart_0_1_and_no_upgrade_touches_it() {
+async fn davit_writes_the_ranking_and_no_upgrade_touches_it() {
     const NAME: &str = "cluster-autoscaler-priority-expander";
-    let (cluster, home) = (Cluster::start().await, tempfile::tempdir().unwrap());
+    let cluster = Cluster::start().await;
+    let home = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| std::fs::write(home.path().join(name), text).unwrap();
-    std::fs::create_dir(home.path().join("templates")).unwrap();
-    write(
-        "Chart.yaml",
-        "{apiVersion: v2, name: davit, version: 0.1.0}",
-    );
-    let head = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {NAME}}}");
-    write(
-        "templates/ranking.yaml",
-        &format!("{head}\ndata: {{priorities: old}}"),
-    );
-    let install = ["install", "davit", "-n", NAMESPACE];
-    run(cluster.0.command("helm").args(install).arg(home.path())).success();
     let ranking = || cluster.get(&format!("configmap/{NAME}"))["data"]["priorities"].take();
+
     cluster.deploy("");
-    assert_eq!(ranking(), "old");
+    assert_eq!(ranking(), Value::Null);
 
     let cloud = Simulator::new(Hetzner::new(Clock::System));
     let cloud = cloud.serve().await.unwrap();
@@ -221,9 +211,12 @@ async fn davit_takes_over_the_ranking_of_chart_0_1_and_no_upgrade_touches_it() {
         "nodeGroups": [{"name": "a", "maxSize": 1, "requirements": {}}],
     });
     write("davit.yaml", &config.to_string());
+
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_davit"));
     let kubeconfig = cluster.0.service_account_kubeconfig(NAMESPACE, "davit");
-    (command.env_clear().env("KUBECONFIG", kubeconfig))
+    command
+        .env_clear()
+        .env("KUBECONFIG", kubeconfig)
         .current_dir(&home)
         .args(["serve", "--config=davit.yaml", "--http-listen=127.0.0.1:0"])
         .args(["--listen=127.0.0.1:0", "--keep-priorities", NAMESPACE]);

@@ -21,7 +21,7 @@
 {{- get $releases (include "davit.clusterMinor" .) | default (values $releases | sortAlpha | last) -}}
 {{- end }}
 
-{{/* The autoscaler's minor version. A tag that tells none is taken for the default release. */}}
+{{/* The autoscaler's minor version. A tag without a version counts as the default release. */}}
 {{- define "davit.autoscaler.minor" -}}
 {{- $version := regexFind "^v?1\\.[0-9]+" .Values.autoscaler.image.tag | default (include "davit.autoscaler.defaultTag" .) -}}
 {{- index (splitList "." $version) 1 -}}
@@ -44,11 +44,11 @@
 {{- uniq $keys | toJson -}}
 {{- end }}
 
-{{/* The flags that davit's design leans on, wherever the autoscaler runs. */}}
+{{/* The flags that davit relies on, wherever the autoscaler runs. */}}
 {{- define "davit.autoscaler.designFlags" -}}
 expander: priority,least-waste
 enforce-node-group-min-size: true
-{{/* Left alone, the autoscaler models an empty group on its last node for ten years. */ -}}
+{{/* By default, the autoscaler models an empty group on its last node for ten years. */ -}}
 node-info-cache-expire-time: 5m
 {{/* The first loop does not wait for every list, so none of them may be throttled at start-up. */ -}}
 kube-client-burst: 100
@@ -68,14 +68,14 @@ startup-taint_{{ printf "%02d" (add1 $index) }}: {{ quote $key }}
 initial-node-group-backoff-duration: 3m
 max-node-group-backoff-duration: 3m
 {{- end }}
-{{/* A scale-up in one group would otherwise keep the empty nodes of all, and stop every roll. */ -}}
+{{/* Otherwise a scale-up in one group delays scale-down in all groups, and stops every replacement. */ -}}
 scale-down-delay-type-local: true
-{{/* A local cooldown restarts the unneeded time, which alone keeps a new node as long as before. */ -}}
+{{/* A cooldown in the group would restart each node's unneeded time. That time alone protects a new node. */ -}}
 scale-down-delay-after-add: 0s
 {{/* These pods go with their node, so they are no reason to keep it. */ -}}
 ignore-daemonsets-utilization: true
 ignore-mirror-pods-utilization: true
-{{/* A new pod is too young for the loop that it sets off, and each drain begins with a loop too. */ -}}
+{{/* The loop that a new pod triggers ignores it as too young, so the pod waits for the next one. So does each drain. */ -}}
 scan-interval: 2s
 {{- if include "davit.replaces" . }}
 {{/* A Node whose pods did not fit a moment ago would otherwise not be tried for five minutes. */ -}}
@@ -87,14 +87,14 @@ balancing-label: node.kubernetes.io/instance-type
 {{- end }}
 {{- end }}
 
-{{/* Every flag in force as JSON, from its name to a list of values. RBAC and probes follow this. */}}
+{{/* All of the autoscaler's flags, as a JSON map from name to a list of values. RBAC and probes follow from these. */}}
 {{- define "davit.autoscaler.flags" -}}
 {{- $own := include "davit.autoscaler.designFlags" . | fromYaml -}}
 {{- $_ := set $own "cloud-provider" "externalgrpc" -}}
 {{- $_ = set $own "cloud-config" "/etc/autoscaler/cloud-config.yaml" -}}
 {{- $_ = set $own "namespace" (include "davit.namespace" .) -}}
 {{- $_ = set $own "leader-elect-resource-name" .Values.autoscaler.leaseName -}}
-{{- /* Balancing would undo davit's choice, and the user may have an expander of their own. */ -}}
+{{- /* davit's gRPC expander is left out with balancing, which would undo its choice, or if the user has their own. */ -}}
 {{- $givenNames := keys .Values.autoscaler.extraArgs | join " " -}}
 {{- if and .Values.autoscaler.enabled (not (regexMatch "grpc.expander" $givenNames)) -}}
   {{- if not (or .Values.autoscaler.balance (regexMatch "balance.similar" $givenNames)) -}}
@@ -132,7 +132,7 @@ balancing-label: node.kubernetes.io/instance-type
 {{- get $flags (index . 1) | default (list (index . 2)) | last -}}
 {{- end }}
 
-{{/* The same for a boolean flag: "true" or nothing. */}}
+{{/* Like davit.autoscaler.flag, for a boolean flag. Prints "true" or nothing. */}}
 {{- define "davit.autoscaler.isOn" -}}
 {{- if has (include "davit.autoscaler.flag" . | lower) (list "true" "t" "1") }}true{{ end -}}
 {{- end }}
@@ -142,7 +142,7 @@ balancing-label: node.kubernetes.io/instance-type
 {{- include "davit.autoscaler.flag" (list . "namespace" "kube-system") -}}
 {{- end }}
 
-{{/* The name of the ConfigMap with its status, if it writes one. */}}
+{{/* The name of the autoscaler's status ConfigMap, if it writes one. */}}
 {{- define "davit.autoscaler.statusMap" -}}
 {{- if include "davit.autoscaler.isOn" (list . "write-status-configmap" "true") -}}
 {{- include "davit.autoscaler.flag" (list . "status-config-map-name" "cluster-autoscaler-status") -}}
@@ -161,7 +161,7 @@ balancing-label: node.kubernetes.io/instance-type
 {{- if include "davit.usesSocket" . }}unix:///run/davit/expander.sock{{ else }}127.0.0.1:8088{{ end -}}
 {{- end }}
 
-{{/* davit makes it as it starts, so the chart renders the same every time. */}}
+{{/* davit generates this certificate when it starts, so that the chart renders the same every time. */}}
 {{- define "davit.expanderCertificate" -}}
 /etc/davit-expander/tls.crt
 {{- end }}
@@ -170,11 +170,16 @@ balancing-label: node.kubernetes.io/instance-type
 {{- if eq (include "davit.autoscaler.flag" (list . "grpc-expander-cert" "")) (include "davit.expanderCertificate" .) }}true{{ end -}}
 {{- end }}
 
+{{/* The autoscaler's priority expander reads only the ConfigMap with this name. */}}
+{{- define "davit.priorityConfigMap" -}}
+cluster-autoscaler-priority-expander
+{{- end }}
+
 {{- define "davit.keepsPriorities" -}}
 {{- if .Values.autoscaler.priorityConfigMap }}{{ include "davit.autoscaler.usesPriorities" . }}{{ end -}}
 {{- end }}
 
-{{/* Values that connect the official cluster-autoscaler chart to davit alone. */}}
+{{/* The values that connect the official cluster-autoscaler chart to a davit that runs without the autoscaler. */}}
 {{- define "davit.autoscaler.officialValues" -}}
 cloudProvider: externalgrpc
 autoDiscovery:

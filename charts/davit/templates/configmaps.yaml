@@ -18,16 +18,11 @@ data:
     cacert: /etc/autoscaler/ca.crt
     {{- end }}
 {{- if include "davit.keepsPriorities" . }}
-{{- $name := "cluster-autoscaler-priority-expander" }}
+{{- $name := include "davit.priorityConfigMap" . }}
 {{- $namespace := include "davit.autoscaler.namespace" . }}
 ---
 # davit writes the data. The manifest has none, so Helm, Argo CD and Flux leave it alone.
 apiVersion: v1
 kind: ConfigMap
 {{ include "davit.metadata" (dict "root" . "name" $name "namespace" $namespace) }}
-{{- /* A ranking that davit has not yet replaced stays, since the old pod chooses by it. */}}
-{{- $live := lookup "v1" "ConfigMap" $namespace $name }}
-{{- if and $live.data (not (hasKey ($live.metadata.annotations | default dict) "davit/keeps-priorities")) }}
-data: {{ toJson $live.data }}
-{{- end }}
 {{- end }}

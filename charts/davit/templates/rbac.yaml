@@ -1,4 +1,4 @@
-{{- /* Of the templates that read the config, Helm renders this one first. */}}
+{{- /* The values are validated here, because Helm renders this template before the others that read the config. */}}
 {{- include "davit.validate" . }}
 {{- if .Values.serviceAccount.create }}
 apiVersion: v1
@@ -14,7 +14,10 @@ kind: ServiceAccount
 {{- include "davit.grant" (dict "root" . "name" "autoscaler" "namespace" $namespace "rules" (include "davit.rules.autoscalerNamespace" .)) }}
 {{- end }}
 
-{{- /* davit itself needs only what its config switches on. */}}
+{{- /*
+davit gets only the permissions of the features that its config turns on. The tests in
+src/kubernetes/tests/chart.rs compare these rules with the calls that davit makes.
+*/}}
 {{- $features := (include "davit.config" . | fromJson).kubernetes | default dict }}
 {{- $replaces := include "davit.replaces" . }}
 {{- $countsPods := include "davit.isNotOff" $features.countPods }}
@@ -45,7 +48,7 @@ kind: ServiceAccount
 
 {{- if include "davit.keepsPriorities" . }}
 {{- $rules := include "davit.rule" (list "" "configmaps" (list "get" "patch")) }}
-{{- $rules = printf "%s\n  resourceNames: [cluster-autoscaler-priority-expander]" $rules }}
+{{- $rules = printf "%s\n  resourceNames: [%s]" $rules (include "davit.priorityConfigMap" .) }}
 {{- include "davit.grant" (dict "root" . "name" "priorities" "namespace" (include "davit.autoscaler.namespace" .) "rules" $rules) }}
 {{- end }}
 
@@ -54,7 +57,7 @@ kind: ServiceAccount
 {{- include "davit.grant" (dict "root" $ "name" "status" "namespace" (include "davit.autoscaler.namespace" $) "rules" $rules) }}
 {{- end }}
 
-{{- /* The commands create this ConfigMap. It is no part of the release, so no upgrade or sync resets it. */}}
+{{- /* `davit pause` and `davit reserve` create this ConfigMap. It is not part of the release, so no upgrade or sync resets it. */}}
 {{- if include "davit.isNotOff" $features.controls }}
 {{- $rules := printf "%s\n  resourceNames: [davit-controls]" (include "davit.rule" (list "" "configmaps" (list "list" "watch"))) }}
 {{- include "davit.grant" (dict "root" . "name" "controls" "namespace" (include "davit.namespace" .) "rules" $rules) }}
