@@ -50,11 +50,11 @@ fn contradictions_are_refused() {
         ("autoscaler: {image: {tag: v1.28.2}}", "older than 1.29"),
         (
             "{replicas: 2, autoscaler: {extraArgs: {leader-elect: false}}}",
-            "need the leader election",
+            "needs leader election",
         ),
         (
             "autoscaler: {image: {tag: v1.29.5}, extraArgs: {frequent-loops-enabled: true}}",
-            "stops an autoscaler before 1.30",
+            "an autoscaler before 1.30 does not know",
         ),
         (
             "autoscaler: {enabled: false, extraArgs: {v: 4}}",
@@ -69,7 +69,7 @@ fn contradictions_are_refused() {
 #[ignore = "needs helm"]
 fn contradictions_of_davit_alone_are_refused() {
     for (values, expected) in [
-        ("replicas: 2", "two davits behind one Service"),
+        ("replicas: 2", "two replicas behind one Service"),
         (
             "tls: {certManager: true, existingSecret: a, existingClientSecret: b}",
             "two sources of certificates",
@@ -90,7 +90,7 @@ fn flags_that_break_the_autoscaler_are_refused() {
     for (flag, expected) in [
         ("cloud-provider: hetzner", "changes cloud-provider"),
         ("cloud-config: []", "changes cloud-config"),
-        ("nodes: ['0:3:cx33:fsn1:a']", "never reaches davit"),
+        ("nodes: ['0:3:cx33:fsn1:a']", "has no effect with davit"),
         ("address: '127.0.0.1:8085'", "cannot probe"),
         ("address: ':8086'", "one of davit's ports"),
         ("balancing-ignore-label: a", "the autoscaler refuses"),

@@ -22,7 +22,7 @@
 {{- define "davit.groups" -}}
 {{- $config := include "davit.config" . | fromJson -}}
 {{- $groups := list -}}
-{{- if not (kindIs "map" ($config.defaults | default dict)) }}{{ fail "config.defaults: write a map" }}{{ end -}}
+{{- if not (kindIs "map" ($config.defaults | default dict)) }}{{ fail "config.defaults must be a map" }}{{ end -}}
 {{- range $index, $own := $config.nodeGroups -}}
   {{- if not (and (kindIs "map" $own) (hasKey $own "name")) -}}
     {{- fail (printf "config.nodeGroups[%d] needs a name" $index) -}}
@@ -36,12 +36,12 @@
 {{- toJson $groups -}}
 {{- end }}
 
-{{/* For a key that is on by default: "true" or nothing. The config takes several words for false. */}}
+{{/* Prints "true" or nothing, for a key that is on by default. davit accepts several words for false. */}}
 {{- define "davit.isNotOff" -}}
 {{- if not (has (toString . | lower) (list "false" "no" "off")) }}true{{ end -}}
 {{- end }}
 
-{{/* For a key that is off by default. davit reads "false" in quotes as false, and so must the chart. */}}
+{{/* Prints "true" or nothing, for a key that is off by default. Like davit, it reads "false" in quotes as false. */}}
 {{- define "davit.isOn" -}}
 {{- if has (toString . | lower) (list "true" "yes" "on") }}true{{ end -}}
 {{- end }}
@@ -51,7 +51,7 @@
 {{- if kindIs "map" . }}{{ include "davit.text" .key }}{{ else }}{{ regexFind "^[^=:]+" (include "davit.text" . | trim) }}{{ end -}}
 {{- end }}
 
-{{/* "true" if the pending pods can decide between two members, or nothing. */}}
+{{/* Prints "true" if davit may choose between members by the pending pods, for which it has to watch them. */}}
 {{- define "davit.hasChoice" -}}
 {{- $groups := include "davit.groups" . | fromJsonArray -}}
 {{- $hasChoice := gt (len $groups) 1 -}}
@@ -61,7 +61,7 @@
 {{- if $hasChoice }}true{{ end -}}
 {{- end }}
 
-{{/* "true" if davit may replace machines, or nothing. By default every group does so on request. */}}
+{{/* Prints "true" if davit may replace machines. By default, it does so in any group when an operator asks. */}}
 {{- define "davit.replaces" -}}
 {{- $replaces := include "davit.isNotOff" ((include "davit.config" . | fromJson).kubernetes).controls -}}
 {{- range include "davit.groups" . | fromJsonArray -}}

@@ -6,7 +6,7 @@
 {{- .Values.namespaceOverride | default .Release.Namespace -}}
 {{- end }}
 
-{{/* Short enough for every suffix, and valid as a Service name, which a release name need not be. */}}
+{{/* This name leaves space for every suffix. Unlike a release's name, it is always valid for a Service. */}}
 {{- define "davit.fullname" -}}
 {{- $name := .Release.Name | replace "." "-" -}}
 {{- if not (contains (include "davit.name" .) $name) }}{{ $name = printf "%s-%s" $name (include "davit.name" .) }}{{ end -}}
@@ -58,7 +58,7 @@ metadata:
 {{ $repository }}:{{ .image.tag | default .tag }}{{ with .image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
-{{/* Umbrella charts give the global ones as names or as objects. */}}
+{{/* Umbrella charts list global pull Secrets either as names or as objects. */}}
 {{- define "davit.imagePullSecrets" -}}
 {{- $all := list -}}
 {{- range concat (.Values.imagePullSecrets | default list) ((.Values.global).imagePullSecrets | default list) -}}
@@ -120,7 +120,7 @@ end of a manifest and deletes "<no value>" from it.
 {{ include "davit.fullname" . }}.{{ include "davit.namespace" . }}.svc
 {{- end }}
 
-{{/* cert-manager's Secrets have names of their own, for Helm cannot take them over later. */}}
+{{/* cert-manager's Secrets have different names, because Helm could not take them over after a change of source. */}}
 {{- define "davit.serverSecret" -}}
 {{- $suffix := ternary "-server-cert" "-server-tls" .Values.tls.certManager -}}
 {{- .Values.tls.existingSecret | default (print (include "davit.fullname" .) $suffix) -}}

@@ -1,7 +1,7 @@
-{{/* Holds `config` against files/config.schema.json, which `davit schema` writes. */}}
+{{/* Validates `config` against files/config.schema.json, which `davit schema` writes. */}}
 
-{{/* Prints one line for each fault. */}}
-{{- define "davit.config.faults" -}}
+{{/* Prints one line for each error. */}}
+{{- define "davit.config.errors" -}}
 {{- $schema := .Files.Get "files/config.schema.json" | fromJson }}
 {{- $config := include "davit.config" . | fromJson }}
 {{- include "davit.schema.value" (dict "value" $config "schema" $schema "path" "config" "key" "" "isMap" (kindIs "map" .Values.config)) }}
@@ -90,6 +90,6 @@ an id, or a duration of zero, which needs no unit.
   {{- $isSafe = and (eq .value (floor .value)) (lt .value 9e15) (not $isOctal) }}
 {{- end }}
 {{- if not $isSafe }}
-{{ .path }}: Helm reads this as {{ toJson .value }}, however it was spelt; quote it
+{{ .path }}: Helm turns this value into {{ toJson .value }}, which may not be what you wrote; quote it
 {{- end }}
 {{- end }}

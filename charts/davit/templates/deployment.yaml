@@ -21,7 +21,7 @@ spec:
   selector:
     matchLabels:
       {{- include "davit.selectorLabels" . | nindent 6 }}
-  {{- /* Only the autoscaler's flags depend on `config`. davit reloads it, and the pod stays. */}}
+  {{- /* The pod has no checksum of `config`, because davit reloads it without a restart. */}}
   template:
     metadata:
       labels:
@@ -34,7 +34,7 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      {{- /* davit drains within 25 s. */}}
+      {{- /* davit shuts down within 25 s. */}}
       terminationGracePeriodSeconds: 30
       {{- /* A Service named davit would otherwise set DAVIT_PORT and the like. */}}
       enableServiceLinks: false

@@ -4,24 +4,24 @@
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 {{ include "davit.metadata" (dict "root" $ "name" $class "clusterWide" true) }}
-{{- /* The lowest priority for which the autoscaler still orders a node. */}}
+{{- /* This is the lowest priority for which the autoscaler still adds a node. */}}
 value: -10
 preemptionPolicy: Never
 description: Placeholders that any other pod displaces.
-{{- range $name, $room := . }}
+{{- range $name, $placeholders := . }}
 {{- $group := dict }}
 {{- range include "davit.groups" $ | fromJsonArray }}{{ if eq (include "davit.text" .name) $name }}{{ $group = . }}{{ end }}{{ end }}
 {{- if not $group }}{{ fail (printf "headroom.groups names %q, which is not in config.nodeGroups" $name) }}{{ end }}
 {{- $selector := dict }}
-{{- range $key, $value := $room.nodeSelector | default $group.labels }}
+{{- range $key, $value := $placeholders.nodeSelector | default $group.labels }}
   {{- if kindIs "string" $value }}
     {{- $_ := set $selector $key $value }}
   {{- else if not (kindIs "invalid" $value) }}
-    {{- fail (printf "headroom.groups.%s selects by the label %s, whose value Helm reads as %s however it was spelt; quote it" $name $key (toJson $value)) }}
+    {{- fail (printf "headroom.groups.%s selects nodes by the label %s, and Helm turns its value into %s, which may not be what you wrote; quote it" $name $key (toJson $value)) }}
   {{- end }}
 {{- end }}
 {{- if not $selector }}
-  {{- fail (printf "headroom.groups.%s cannot select its nodes: give the group a label, or set nodeSelector here" $name) }}
+  {{- fail (printf "headroom.groups.%s has no label by which to select its nodes: give the group a label in config.nodeGroups, or set headroom.groups.%s.nodeSelector" $name $name) }}
 {{- end }}
 {{- $labels := dict "app.kubernetes.io/name" "davit-headroom" "app.kubernetes.io/instance" $.Release.Name "davit/node-group" $name }}
 ---
@@ -29,7 +29,7 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "davit.metadata" (dict "root" $ "suffix" (printf "-headroom-%s" (regexReplaceAll "[^a-z0-9]+" (lower $name) "-"))) }}
 spec:
-  replicas: {{ int $room.replicas }}
+  replicas: {{ int $placeholders.replicas }}
   selector:
     matchLabels: {{ toJson $labels }}
   template:
@@ -57,7 +57,7 @@ spec:
           image: {{ include "davit.image" (dict "root" $ "image" $.Values.headroom.image "tag" "3.10") | quote }}
           imagePullPolicy: {{ $.Values.headroom.image.pullPolicy }}
           resources:
-            requests: {{ toJson $room.requests }}
+            requests: {{ toJson $placeholders.requests }}
           securityContext: {{ toJson $.Values.securityContext }}
 {{- end }}
 {{- end }}

@@ -21,7 +21,7 @@ spec:
   selector:
     {{- include "davit.selectorLabels" . | nindent 4 }}
   ports:
-    {{- /* Not named grpc, which service meshes take for plaintext. */}}
+    {{- /* Service meshes assume that a port named grpc is plaintext. */}}
     - {name: tls-grpc, port: 8086, targetPort: grpc}
 {{- end }}
 {{- if .Values.networkPolicy.enabled }}

@@ -1,5 +1,5 @@
 {{- if and .Values.tls.certManager (not .Values.autoscaler.enabled) }}
-{{- /* Whoever holds a certificate of this CA can delete machines, so no shared issuer will do. */}}
+{{- /* Whoever holds a certificate from this CA can delete machines, so the release has an issuer of its own. */}}
 {{- $fullname := include "davit.fullname" . }}
 {{- $hours := mul .Values.tls.validityDays 24 }}
 apiVersion: cert-manager.io/v1

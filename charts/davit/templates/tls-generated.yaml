@@ -5,7 +5,7 @@
 apiVersion: v1
 kind: Secret
 {{ include "davit.metadata" (dict "root" $ "name" .) }}
-{{- /* A Secret's type cannot change, and one of this type cannot be without data. */}}
+{{- /* An existing Secret of type kubernetes.io/tls is kept as it is, because its type cannot change and requires data. */}}
 {{- $live := lookup "v1" "Secret" (include "davit.namespace" $) . }}
 {{- if eq ($live.type | default "") "kubernetes.io/tls" }}
 type: kubernetes.io/tls
