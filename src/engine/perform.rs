@@ -1,4 +1,4 @@
-//! Carries out one action against a backend.
+//! Turns one action of the fleet's plan into calls to a backend.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,13 +14,12 @@ use crate::backend::{
 };
 use crate::config::Config;
 use crate::fleet::{Action, Answer, Draft, Identity, Key, Outcome, Step};
-use crate::model::{Class, CloudError, Machine, Subject};
+use crate::model::{Class, CloudError, Group, Machine, Subject};
 use crate::redact::redact;
 
-/// A wait on the cloud ends after this, so that the planner can decide whether it still matters.
-const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
+/// A wait for the cloud ends after this time, so that the planner can decide whether it still matters.
+const CLOUD_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
-/// Each kind of step is boxed alone, since thousands of the small ones can be waiting at once.
 pub fn perform(
     action: Action,
     backend: Arc<dyn Backend>,
@@ -29,87 +28,109 @@ pub fn perform(
 ) -> BoxFuture<'static, Outcome> {
     let Action { cloud, stamp, step } = action;
     let priority = priority_of(&step);
-    let issuer = engine.wiring.issuer.clone();
-    let fence = |keys| DeleteFence {
-        engine: Arc::clone(engine),
-        keys,
-    };
-    let answer: BoxFuture<'static, Answer> = match step {
-        Step::Resolve {
-            kubernetes_version, ..
-        } => async move { Answer::Resolved(backend.resolve(kubernetes_version.as_deref()).await) }
-            .boxed(),
-        Step::List { .. } => async move { Answer::Listed(backend.list().await) }.boxed(),
-        Step::Probe => async move { Answer::Probed(backend.changed().await) }.boxed(),
-        Step::ReadStock { .. } => async move { Answer::StockRead(backend.stock().await) }.boxed(),
-        Step::Tidy => async move { Answer::Tidied(bounded(backend.tidy()).await) }.boxed(),
-        Step::Survey => {
-            async move { Answer::Surveyed(backend.list_side_resources().await) }.boxed()
-        }
-        Step::Create { key, draft, repeat } => Box::pin(async move {
-            let (name, order) = (draft.name.clone(), complete(draft, issuer.as_deref()));
-            let created = create(&*backend, &name, order, repeat);
-            Answer::Created(key, bounded(created).await)
-        }),
-        Step::Attach { key, machine } => {
-            async move { Answer::Attached(key, bounded(backend.attach(&machine)).await) }.boxed()
-        }
-        Step::Finish { key, machine } => {
-            let group = config.groups.iter().find(|it| it.name == machine.group);
-            let group = group.cloned();
-            async move {
-                let finished = bounded(backend.finish(&machine)).await;
-                let finished = finished.map_err(|error| match group {
-                    Some(group) => without_quotations(error, &group.user_data.sample(&group)),
-                    None => error,
-                });
-                Answer::Finished(key, finished)
-            }
-            .boxed()
-        }
-        Step::Delete { key, machine } => {
-            let fence = fence(vec![key]);
-            async move { Answer::Deleted(key, bounded(backend.delete(&machine, &fence)).await) }
-                .boxed()
-        }
-        Step::Confirm { key, identity } => {
-            async move { confirm(&*backend, key, &identity).await }.boxed()
-        }
-        // A pool's change lasts until its nodes are Ready, and the cloud bounds that.
-        Step::Resize {
-            keys,
-            group,
-            change,
-        } => {
-            let fence = fence(keys.clone());
-            async move {
-                let cluster = cluster_view(&fence.engine).await;
-                let fence: &dyn Fence = match change {
-                    Resize::Grow { .. } => &Unfenced,
-                    Resize::Remove(_) => &fence,
-                };
-                let result = match backend.pools() {
-                    Some(pools) => pools.resize(&group, &change, &cluster, fence).await,
-                    None => Err(invalid(format!("group {} is not a pool", group.name))),
-                };
-                Answer::Resized(group.name.clone(), keys, result)
-            }
-            .boxed()
-        }
-    };
+    let call = call_backend(step, backend, config, engine);
+
     let outcome = move |answer| Outcome {
         cloud,
         stamp,
         answer,
     };
-    priority.scope(answer).map(outcome).boxed()
+    priority.scope(call).map(outcome).boxed()
+}
+
+/// Each kind of step gets a future of its own. One `async` block for all kinds would be as large as
+/// the largest, and thousands of the small ones can be waiting at once.
+fn call_backend(
+    step: Step,
+    backend: Arc<dyn Backend>,
+    config: &Config,
+    engine: &Arc<Engine>,
+) -> BoxFuture<'static, Answer> {
+    let fence_for = |keys| DeleteFence {
+        engine: Arc::clone(engine),
+        keys,
+    };
+
+    match step {
+        Step::Resolve {
+            kubernetes_version, ..
+        } => Box::pin(async move {
+            let offers = backend.resolve(kubernetes_version.as_deref()).await;
+            Answer::Resolved(offers)
+        }),
+        Step::List { .. } => Box::pin(async move { Answer::Listed(backend.list().await) }),
+        Step::Probe => Box::pin(async move { Answer::Probed(backend.changed().await) }),
+        Step::ReadStock { .. } => Box::pin(async move { Answer::StockRead(backend.stock().await) }),
+        Step::Tidy => Box::pin(async move { Answer::Tidied(with_timeout(backend.tidy()).await) }),
+        Step::Survey => {
+            Box::pin(async move { Answer::Surveyed(backend.list_side_resources().await) })
+        }
+        Step::Confirm { key, identity } => {
+            Box::pin(async move { confirm(&*backend, key, &identity).await })
+        }
+
+        Step::Create { key, draft, repeat } => {
+            let issuer = engine.wiring.issuer.clone();
+            Box::pin(async move {
+                let name = draft.name.clone();
+                let order = prepare_order(draft, issuer.as_deref());
+                let created = with_timeout(create(&*backend, &name, order, repeat)).await;
+                Answer::Created(key, created)
+            })
+        }
+        Step::Attach { key, machine } => Box::pin(async move {
+            let attached = with_timeout(backend.attach(&machine)).await;
+            Answer::Attached(key, attached)
+        }),
+        Step::Finish { key, machine } => {
+            let mut groups = config.groups.iter();
+            let group = groups.find(|group| group.name == machine.group).cloned();
+            Box::pin(async move {
+                let finished = with_timeout(backend.finish(&machine)).await;
+                let finished = finished.map_err(|error| without_user_data(error, group.as_ref()));
+                Answer::Finished(key, finished)
+            })
+        }
+
+        Step::Delete { key, machine } => {
+            let fence = fence_for(vec![key]);
+            Box::pin(async move {
+                let deleted = with_timeout(backend.delete(&machine, &fence)).await;
+                Answer::Deleted(key, deleted)
+            })
+        }
+
+        // A resize has no timeout here. It lasts until the pool's nodes are Ready, and the cloud
+        // limits that time itself.
+        Step::Resize {
+            keys,
+            group,
+            change,
+        } => {
+            let fence = fence_for(keys.clone());
+            Box::pin(async move {
+                let cluster = cluster_view(&fence.engine).await;
+                let fence: &dyn Fence = match change {
+                    Resize::Grow { .. } => &Unfenced,
+                    Resize::Remove(_) => &fence,
+                };
+
+                let result = match backend.pools() {
+                    Some(pools) => pools.resize(&group, &change, &cluster, fence).await,
+                    None => Err(invalid(format!("group {} is not a pool", group.name))),
+                };
+                Answer::Resized(group.name.clone(), keys, result)
+            })
+        }
+    }
 }
 
 async fn cluster_view(engine: &Engine) -> ClusterView {
     let nodes = match &engine.wiring.witness {
-        Some(witness) if engine.config().kubernetes.read_taints => witness.nodes().await,
+        Some(reader) if engine.config().kubernetes.read_taints => reader.nodes().await,
         _ => None,
     };
+
     ClusterView {
         nodes,
         other_machines: engine.inspect(|fleet| fleet.machines_outside_pools()),
@@ -135,6 +156,8 @@ fn priority_of(step: &Step) -> Priority {
     }
 }
 
+/// Looks for one machine. If davit cannot find it among its own, but its id still exists, then
+/// someone has removed its ownership labels.
 async fn confirm(backend: &dyn Backend, key: Key, identity: &Identity) -> Answer {
     let id = match identity {
         Identity::Name(name) => {
@@ -142,49 +165,71 @@ async fn confirm(backend: &dyn Backend, key: Key, identity: &Identity) -> Answer
         }
         Identity::Id(id) => id,
     };
+
     match backend.find(Find::Id(id)).await {
-        Ok(None) => match backend.exists(id).await {
-            Ok(true) => Answer::Disowned(key),
-            result => Answer::Confirmed(key, result.map(|_| None)),
-        },
-        found => Answer::Confirmed(key, found),
+        Ok(None) => {}
+        found => return Answer::Confirmed(key, found),
+    }
+
+    match backend.exists(id).await {
+        Ok(true) => Answer::Disowned(key),
+        Ok(false) => Answer::Confirmed(key, Ok(None)),
+        Err(error) => Answer::Confirmed(key, Err(error)),
     }
 }
 
-async fn bounded<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Err(unknown("the cloud is taking more than five minutes"));
-    timeout(LONGEST_WAIT, call).await.unwrap_or_else(late)
+async fn with_timeout<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    match timeout(CLOUD_TIMEOUT, call).await {
+        Ok(result) => result,
+        Err(_) => Err(unknown("the cloud is taking more than five minutes")),
+    }
 }
 
-/// `repeat` says that an earlier try may have made the machine. If it has, `order` is not awaited.
+/// Creates a machine at most once.
+///
+/// `is_retry` means that an earlier attempt may have created it. If so, that machine is returned
+/// and `order` is never awaited.
 pub async fn create(
     backend: &dyn Backend,
     name: &str,
     order: impl Future<Output = Result<Order>>,
-    repeat: bool,
+    is_retry: bool,
 ) -> Result<Machine> {
-    if repeat && let Some(machine) = earlier_try(backend, name).await? {
+    if is_retry && let Some(machine) = find_earlier_attempt(backend, name).await? {
         return Ok(machine);
     }
+
     let order = order.await?;
-    let created = backend.create(&order).await;
-    match created.map_err(|error| without_quotations(error, &order.user_data.bytes)) {
-        // The earlier try may have landed since the look, and taken the last of the stock or quota.
-        Err(refusal) if repeat && !refusal.class.is_transient() => {
-            earlier_try(backend, &order.name).await?.ok_or(refusal)
-        }
-        result => result,
+    let error = match backend.create(&order).await {
+        Ok(machine) => return Ok(machine),
+        Err(error) => without_quotations(error, &order.user_data.bytes),
+    };
+
+    // The earlier attempt may have succeeded since the look-up above, and caused this refusal by
+    // taking the last of the stock or quota.
+    if is_retry && !error.class.is_transient() {
+        let machine = find_earlier_attempt(backend, &order.name).await?;
+        return machine.ok_or(error);
     }
+    Err(error)
 }
 
-/// The error goes to the log, the status and the autoscaler's events.
+/// Redacts the user data from an error, which goes to the log, the status and the autoscaler's Events.
 pub fn without_quotations(error: CloudError, user_data: &[u8]) -> CloudError {
     let message = redact(&error.message, user_data);
     CloudError { message, ..error }
 }
 
-/// Failing to look is never a refusal: it leaves the order's outcome as unknown as it was.
-async fn earlier_try(backend: &dyn Backend, name: &str) -> Result<Option<Machine>> {
+/// The machine's own user data is not kept after the create, so a sample of its group's stands in.
+fn without_user_data(error: CloudError, group: Option<&Arc<Group>>) -> CloudError {
+    match group {
+        Some(group) => without_quotations(error, &group.user_data.sample(group)),
+        None => error,
+    }
+}
+
+/// A failed look-up is always reported as transient, because the order's outcome is still unknown.
+async fn find_earlier_attempt(backend: &dyn Backend, name: &str) -> Result<Option<Machine>> {
     let found = backend.find(Find::Name(name)).await;
     found.map_err(|error| CloudError {
         class: Class::Throttled,
@@ -192,22 +237,26 @@ async fn earlier_try(backend: &dyn Backend, name: &str) -> Result<Option<Machine
     })
 }
 
-async fn complete(draft: Draft, issuer: Option<&dyn Issuer>) -> Result<Order> {
-    let (name, group) = (draft.name, draft.group);
-    let credentials = match issuer.zip(group.user_data.needs_credentials()) {
-        Some((issuer, distribution)) => Some(
-            issuer
-                .issue(&name, distribution, group.provision_time())
-                .await?,
-        ),
-        None => None,
-    };
+/// Issues the machine's join credentials, if its group needs any, and renders its user data.
+async fn prepare_order(draft: Draft, issuer: Option<&dyn Issuer>) -> Result<Order> {
+    let name = draft.name;
+    let group = draft.group;
+
+    let mut credentials = None;
+    if let Some(issuer) = issuer
+        && let Some(distribution) = group.user_data.needs_credentials()
+    {
+        let valid_for = group.provision_time();
+        credentials = Some(issuer.issue(&name, distribution, valid_for).await?);
+    }
+
     let user_data = group.user_data.render(&Subject {
         name: &name,
         group: &group,
         offer: &draft.offer,
         credentials: credentials.as_ref(),
     })?;
+
     Ok(Order {
         name,
         group,

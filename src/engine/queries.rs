@@ -1,17 +1,17 @@
-//! What others may ask of the fleet. None of it changes anything.
+//! Reads of the fleet and of the clouds. None of them changes anything.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::Engine;
-use crate::backend::{Budget, Clues, Find, Result};
-use crate::fleet::{Caller, Fate, Instance, Joiner, NodeRef, Vacancy, View};
-use crate::model::{CloudName, MachineId, Options, Ranking, Template};
+use crate::backend::{Backend, Budget, Clues, Find, Result};
+use crate::fleet::{Vacancy, View};
+use crate::model::CloudName;
 
 impl Engine {
-    /// Reads the whole fleet at one moment, for a report.
+    /// Reads the fleet as it is at one moment. `read` runs under the lock, so it must not call the
+    /// engine.
     pub fn inspect<T>(&self, read: impl FnOnce(View) -> T) -> T {
         self.with_fleet(|fleet| read(fleet.view()))
     }
@@ -21,94 +21,74 @@ impl Engine {
     }
 
     pub fn budgets(&self, cloud: &CloudName) -> Vec<Budget> {
-        let backend = self.state.lock().setup.backends.get(cloud).cloned();
-        backend.map_or_else(Vec::new, |it| it.budgets())
+        match self.backend(cloud) {
+            Some(backend) => backend.budgets(),
+            None => Vec::new(),
+        }
     }
 
-    pub fn is_active(&self) -> bool {
-        self.inspect(|fleet| fleet.is_active())
-    }
-
-    pub fn is_leader(&self, caller: Caller) -> bool {
-        self.inspect(|fleet| fleet.leadership.is_leader(caller))
-    }
-
-    pub fn unready_clouds(&self) -> Vec<CloudName> {
-        self.inspect(|fleet| fleet.clouds.unready(fleet.now))
-    }
-
-    pub fn target_size(&self, id: &str) -> u32 {
-        self.inspect(|fleet| fleet.target_size(id))
-    }
-
-    pub fn instances(&self, id: &str) -> Vec<Instance> {
-        self.inspect(|fleet| fleet.instances(id))
-    }
-
-    pub fn template(&self, id: &str) -> Arc<Template> {
-        self.inspect(|fleet| fleet.template(id))
-    }
-
-    pub fn options(&self, id: &str) -> Options {
-        self.inspect(|fleet| fleet.options(id))
-    }
-
-    pub fn ranking(&self) -> Option<Ranking> {
-        self.inspect(|fleet| fleet.groups.ranking().cloned())
-    }
-
-    pub fn gpu_types(&self) -> BTreeSet<String> {
-        self.inspect(|fleet| fleet.gpu_types())
-    }
-
-    pub fn node_price(&self, node: &NodeRef) -> Option<f64> {
-        self.inspect(|fleet| fleet.node_price(node))
-    }
-
-    pub fn fate_of(&self, machine: &str) -> Fate {
-        self.inspect(|fleet| fleet.fate_of(machine))
-    }
-
-    pub fn inherited_joiners(&self) -> Vec<Joiner> {
-        self.inspect(|fleet| fleet.inherited_joiners())
-    }
-
-    pub fn vacancy_of(&self, node: &NodeRef) -> Option<Vacancy> {
-        self.inspect(|fleet| fleet.vacancy_of(node))
-    }
-
-    /// Whether the cloud says that it has no machine of that id, and none of ours of that name.
-    pub async fn confirm_vacancy(&self, Vacancy { cloud, name, id }: &Vacancy) -> Result<bool> {
-        let Some(backend) = self.state.lock().setup.backends.get(cloud).cloned() else {
+    /// Asks the cloud whether a Node's machine is really gone. It is if no machine has its id, and
+    /// none of davit's has its name.
+    pub async fn confirm_vacancy(&self, vacancy: &Vacancy) -> Result<bool> {
+        let Some(backend) = self.backend(&vacancy.cloud) else {
             return Ok(false);
         };
-        if let Some(id) = id
+
+        if let Some(id) = &vacancy.id
             && backend.exists(id).await?
         {
             return Ok(false);
         }
-        Ok(backend.find(Find::Name(name)).await?.is_none())
+
+        let machine = backend.find(Find::Name(&vacancy.name)).await?;
+        Ok(machine.is_none())
     }
 
-    /// The `cluster` that the machine is labelled with, if it exists and has one.
-    pub async fn cluster_label_of(
-        &self,
-        Vacancy { cloud, name, id }: &Vacancy,
-    ) -> Result<Option<String>> {
-        let Some(backend) = self.state.lock().setup.backends.get(cloud).cloned() else {
+    /// Returns the cluster in the ownership labels of a Node's machine, if that machine exists and
+    /// has such labels.
+    pub async fn cluster_label_of(&self, vacancy: &Vacancy) -> Result<Option<String>> {
+        let Some(backend) = self.backend(&vacancy.cloud) else {
             return Ok(None);
         };
 
         let clues = Clues {
-            id: id.as_deref(),
-            name,
+            id: vacancy.id.as_deref(),
+            name: &vacancy.name,
             addresses: &[],
         };
         let machine = backend.inspect(&clues).await?;
         Ok(machine.and_then(|machine| machine.cluster))
     }
 
-    pub fn was_on(&self, node: &NodeRef, cloud: &CloudName, id: &MachineId) -> bool {
-        self.inspect(|fleet| fleet.was_on(node, cloud, id))
+    fn backend(&self, cloud: &CloudName) -> Option<Arc<dyn Backend>> {
+        self.state.lock().setup.backends.get(cloud).cloned()
+    }
+}
+
+/// Shorthands for the simulation.
+#[cfg(all(test, feature = "sim"))]
+impl Engine {
+    pub fn is_active(&self) -> bool {
+        self.inspect(|fleet| fleet.is_active())
+    }
+
+    pub fn is_leader(&self, caller: crate::fleet::Caller) -> bool {
+        self.inspect(|fleet| fleet.leadership.is_leader(caller))
+    }
+
+    pub fn target_size(&self, id: &str) -> u32 {
+        self.inspect(|fleet| fleet.target_size(id))
+    }
+
+    pub fn instances(&self, id: &str) -> Vec<crate::fleet::Instance> {
+        self.inspect(|fleet| fleet.instances(id))
+    }
+
+    pub fn template(&self, id: &str) -> Arc<crate::model::Template> {
+        self.inspect(|fleet| fleet.template(id))
+    }
+
+    pub fn ranking(&self) -> Option<crate::model::Ranking> {
+        self.inspect(|fleet| fleet.groups.ranking().cloned())
     }
 }

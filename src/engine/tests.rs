@@ -18,7 +18,7 @@ use crate::sim::hetzner::{self, Hetzner, NewServer};
 use crate::sim::{Api, Fault, Simulator};
 use crate::transport::Transport;
 
-const MARKS: [(&str, &str); 2] = [("davit/cluster", "prod"), ("davit/node-group", "a")];
+const OWNERSHIP_LABELS: [(&str, &str); 2] = [("davit/cluster", "prod"), ("davit/node-group", "a")];
 
 fn on_hetzner(keys: &str) -> String {
     format!(
@@ -95,12 +95,12 @@ impl Running {
     /// The drift of the one machine in group `a`, and why it would be replaced.
     fn drift(&self) -> (Vec<Drift>, Option<Reason>) {
         self.engine.inspect(|fleet| {
-            let make = fleet.groups.member("a").unwrap().make();
+            let launch_config = fleet.groups.member("a").unwrap().make();
             let (_, entry) = fleet.machines.of_member("a").next().unwrap();
             let machine = entry.machine().unwrap();
             (
-                make.drift_of(machine),
-                make.outdates(machine, fleet.calendar),
+                launch_config.drift_of(machine),
+                launch_config.outdates(machine, fleet.calendar),
             )
         })
     }
@@ -118,7 +118,7 @@ async fn a_server_whose_snapshot_was_deleted_has_drifted() {
     let old = cloud.add_snapshot("old", "x86", &[("role", "node")]);
     let server = cloud.add_server(NewServer {
         image: Some(&old.to_string()),
-        labels: &MARKS,
+        labels: &OWNERSHIP_LABELS,
         ..NewServer::named("a-1")
     });
     delete_image_of(&cloud, server);
@@ -139,7 +139,7 @@ async fn a_removed_build_of_a_system_image_counts_only_as_a_rebuilt_image() {
         let clock = Clock::simulated();
         let cloud = Simulator::new(Hetzner::new(clock));
         let server = cloud.add_server(NewServer {
-            labels: &MARKS,
+            labels: &OWNERSHIP_LABELS,
             ..NewServer::named("a-1")
         });
         cloud.rebuild_image("ubuntu-24.04");
@@ -159,7 +159,7 @@ async fn a_vm_whose_template_was_deleted_has_drifted() {
     let clock = Clock::simulated();
     let cloud = Simulator::new(CloudStack::new(clock));
     let mut vm = NewVm::new("a-1").detail("davit/name", "a-1");
-    for (key, value) in MARKS {
+    for (key, value) in OWNERSHIP_LABELS {
         vm = vm.detail(key, value).tag(key, value);
     }
     cloud.add_vm(vm);
@@ -185,11 +185,12 @@ async fn a_failed_look_up_on_hetzner_leaves_the_image_and_attachments() {
         "GET /firewalls",
         "GET /server_types",
     ];
+
     for (operation, status) in itertools::iproduct!(operations, [503, 403]) {
         let clock = Clock::simulated();
         let cloud = Simulator::new(Hetzner::new(clock));
         cloud.add_server(NewServer {
-            labels: &MARKS,
+            labels: &OWNERSHIP_LABELS,
             ..NewServer::named("a-1")
         });
         let davit = Running::start(&config, clock, cloud.clone()).await;
@@ -212,7 +213,7 @@ async fn a_failed_look_up_beside_a_config_error_leaves_the_image() {
     let cloud = Simulator::new(Hetzner::new(clock));
     cloud.retire_type("cx23", None, Duration::ZERO);
     cloud.add_server(NewServer {
-        labels: &MARKS,
+        labels: &OWNERSHIP_LABELS,
         ..NewServer::named("a-1")
     });
     let config = on_hetzner("image: debian-13, userData: x");
@@ -227,6 +228,7 @@ async fn a_failed_look_up_beside_a_config_error_leaves_the_image() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_look_up_on_cloudstack_leaves_the_image_and_attachments() {
     let config = on_cloudstack("cloudstack: {networks: [nodes], affinityGroups: [apart]}");
+
     for operation in [
         "listNetworks",
         "listAffinityGroups",

@@ -1,4 +1,4 @@
-//! Protobuf for tonic, with a bound on what a small request can unfold to.
+//! A protobuf codec for tonic that limits how much memory a small request can take once decoded.
 
 use std::marker::PhantomData;
 
@@ -8,11 +8,12 @@ use tonic::Status;
 use tonic::codec::{BufferSettings, DecodeBuf};
 use tonic_prost::ProstEncoder;
 
-/// An empty node is two bytes on the wire and hundreds in memory. This many real ones exceed the
-/// size of a request anyway.
+/// An empty node takes two bytes on the wire and hundreds in memory. This limit refuses no real
+/// request, because so many real nodes would exceed the limit on its size.
 const MAX_NODES: usize = 50_000;
+const EMPTY_NODE_BYTES: usize = 2;
 
-/// Counts the entries of field 1, which holds the nodes of a DeleteNodes, and keeps nothing.
+/// Counts the entries of field 1, which holds the nodes of a DeleteNodes request, without storing them.
 #[derive(Message)]
 struct Entries {
     #[prost(message, repeated, tag = "1")]
@@ -50,16 +51,26 @@ impl<U: Message + Default> tonic::codec::Decoder for Decoder<U> {
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
         let bytes = buffer.copy_to_bytes(buffer.remaining());
-        if bytes.len() > 2 * MAX_NODES {
-            let mut counted = Entries::default();
-            // In other requests field 1 is text, and what was counted up to a fault still stands.
-            let _ = counted.merge(&*bytes);
-            if counted.entries.len() > MAX_NODES {
-                let message = format!("the request has more than {MAX_NODES} nodes; split it");
-                return Err(Status::invalid_argument(message));
-            }
+        if has_too_many_nodes(&bytes) {
+            let message = format!("the request has more than {MAX_NODES} nodes; split it");
+            return Err(Status::invalid_argument(message));
         }
-        let message = U::decode(bytes).map_err(|error| Status::internal(error.to_string()));
-        message.map(Some)
+
+        match U::decode(bytes) {
+            Ok(message) => Ok(Some(message)),
+            Err(error) => Err(Status::internal(error.to_string())),
+        }
     }
+}
+
+fn has_too_many_nodes(request: &[u8]) -> bool {
+    if request.len() <= EMPTY_NODE_BYTES * MAX_NODES {
+        return false;
+    }
+
+    // An error is expected for other requests, whose field 1 is text. The entries before an error
+    // still count, since decoding would allocate them too.
+    let mut counted = Entries::default();
+    let _ = counted.merge(request);
+    counted.entries.len() > MAX_NODES
 }

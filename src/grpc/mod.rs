@@ -1,4 +1,5 @@
-//! The autoscaler's CloudProvider service. Each method parses, asks the engine and converts.
+//! The autoscaler's CloudProvider service. Each method validates its request, calls the engine, and
+//! converts the answer.
 
 mod codec;
 mod convert;
@@ -20,20 +21,21 @@ use crate::engine::Engine;
 use crate::fleet::{Caller, Refusal};
 use wire::cloud_provider_server::{CloudProvider, CloudProviderServer};
 
-/// Holds the largest pod twice over, as autoscaler 1.34 sends it.
-pub const MAX_REQUEST_BYTES: usize = 4 << 20;
+/// This is enough for two copies of the largest pod, which is what autoscaler 1.34 sends.
+const MAX_REQUEST_BYTES: usize = 4 << 20;
 
-/// Lets the connection read a cancellation that lies right behind its request.
+/// This gives the connection time to read a cancellation that directly follows its request.
 const CANCELLATION_WAIT: Duration = Duration::from_millis(5);
 
 type Reply<T> = Result<Response<T>, Status>;
 
 pub struct Service(pub Arc<Engine>);
 
-/// The service, with gRPC health and both versions of reflection.
+/// The service, together with gRPC health checks and both versions of reflection.
 pub async fn routes(engine: Arc<Engine>) -> Result<Routes, tonic_reflection::server::Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<CloudProviderServer<Service>>().await;
+
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(wire::DESCRIPTORS)
@@ -41,6 +43,7 @@ pub async fn routes(engine: Arc<Engine>) -> Result<Routes, tonic_reflection::ser
     };
     let provider =
         CloudProviderServer::new(Service(engine)).max_decoding_message_size(MAX_REQUEST_BYTES);
+
     Ok(Routes::new(provider)
         .add_service(health)
         .add_service(reflection().build_v1()?)
@@ -48,25 +51,27 @@ pub async fn routes(engine: Arc<Engine>) -> Result<Routes, tonic_reflection::ser
 }
 
 impl Service {
+    /// Returns the engine once it is ready to answer this caller.
     async fn admit(&self, caller: Caller) -> Result<&Engine, Status> {
         self.0.admit(caller).await?;
         Ok(&self.0)
     }
 
-    /// The server drops a request that is cancelled while it waits here, and it then does nothing.
-    async fn admit_change(&self, caller: Caller) -> Result<(), Status> {
-        self.0.admit(caller).await?;
+    /// Like [`Self::admit`], for a call that creates or deletes machines. If the autoscaler has
+    /// already cancelled the request, the server drops it during the wait, and nothing changes.
+    async fn admit_change(&self, caller: Caller) -> Result<&Engine, Status> {
+        let engine = self.admit(caller).await?;
         sleep(CANCELLATION_WAIT).await;
-        Ok(())
+        Ok(engine)
     }
 }
 
-/// The server puts the caller into each request. Without a server, all requests are of one.
+/// The server adds the caller to each request. Without a server, all requests have the same caller.
 fn caller_of<T>(request: &Request<T>) -> Caller {
     request.extensions().get().copied().unwrap_or_default()
 }
 
-fn open<T>(request: Request<T>) -> (Caller, T) {
+fn caller_and_message<T>(request: Request<T>) -> (Caller, T) {
     (caller_of(&request), request.into_inner())
 }
 
@@ -99,8 +104,10 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupsRequest>,
     ) -> Reply<wire::NodeGroupsResponse> {
-        let views = self.admit(caller_of(&request)).await?.advertise_groups();
-        let node_groups = views.iter().map(convert::node_group).collect();
+        let engine = self.admit(caller_of(&request)).await?;
+        let groups = engine.advertise_groups();
+
+        let node_groups = groups.iter().map(convert::node_group).collect();
         Ok(wire::NodeGroupsResponse { node_groups }.into())
     }
 
@@ -108,10 +115,15 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupForNodeRequest>,
     ) -> Reply<wire::NodeGroupForNodeResponse> {
-        let (caller, request) = open(request);
+        let (caller, request) = caller_and_message(request);
         let node = convert::required_node(request.node)?;
-        let view = self.admit(caller).await?.observe_node(caller, &node);
-        let node_group = Some(view.as_ref().map(convert::node_group).unwrap_or_default());
+
+        let engine = self.admit(caller).await?;
+        let group = engine.observe_node(caller, &node);
+
+        // A group with an empty id tells the autoscaler that the Node is not davit's.
+        let group = group.as_ref().map(convert::node_group).unwrap_or_default();
+        let node_group = Some(group);
         Ok(wire::NodeGroupForNodeResponse { node_group }.into())
     }
 
@@ -119,8 +131,11 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupTargetSizeRequest>,
     ) -> Reply<wire::NodeGroupTargetSizeResponse> {
-        let (caller, request) = open(request);
-        let size = self.admit(caller).await?.target_size(&request.id);
+        let (caller, request) = caller_and_message(request);
+
+        let engine = self.admit(caller).await?;
+        let size = engine.inspect(|fleet| fleet.target_size(&request.id));
+
         let target_size = convert::int32(size);
         Ok(wire::NodeGroupTargetSizeResponse { target_size }.into())
     }
@@ -129,8 +144,11 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupNodesRequest>,
     ) -> Reply<wire::NodeGroupNodesResponse> {
-        let (caller, request) = open(request);
-        let instances = self.admit(caller).await?.instances(&request.id);
+        let (caller, request) = caller_and_message(request);
+
+        let engine = self.admit(caller).await?;
+        let instances = engine.inspect(|fleet| fleet.instances(&request.id));
+
         let instances = instances.into_iter().map(convert::instance).collect();
         Ok(wire::NodeGroupNodesResponse { instances }.into())
     }
@@ -139,9 +157,12 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupTemplateNodeInfoRequest>,
     ) -> Reply<wire::NodeGroupTemplateNodeInfoResponse> {
-        let (caller, request) = open(request);
+        let (caller, request) = caller_and_message(request);
         let id = convert::id(&request.id)?;
-        let template = self.admit(caller).await?.template(id);
+
+        let engine = self.admit(caller).await?;
+        let template = engine.inspect(|fleet| fleet.template(id));
+
         Ok(template::response(id, &template).into())
     }
 
@@ -149,12 +170,14 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupAutoscalingOptionsRequest>,
     ) -> Reply<wire::NodeGroupAutoscalingOptionsResponse> {
-        let (caller, request) = open(request);
-        let overrides = self.admit(caller).await?.options(&request.id);
+        let (caller, request) = caller_and_message(request);
+
+        let engine = self.admit(caller).await?;
+        let overrides = engine.inspect(|fleet| fleet.options(&request.id));
         if let Some(defaults) = &request.defaults {
-            self.0
-                .note_default_options(caller, options::flags(defaults));
+            engine.note_default_options(caller, options::flags(defaults));
         }
+
         Ok(Response::new(wire::NodeGroupAutoscalingOptionsResponse {
             node_group_autoscaling_options: options::merge(overrides, request.defaults),
         }))
@@ -164,11 +187,13 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupIncreaseSizeRequest>,
     ) -> Reply<wire::NodeGroupIncreaseSizeResponse> {
-        let (caller, request) = open(request);
-        let delta = convert::count(request.delta.into(), "above")?;
-        self.admit_change(caller).await?;
+        let (caller, request) = caller_and_message(request);
+        let count = convert::increase(request.delta)?;
+
+        let engine = self.admit_change(caller).await?;
         let id = convert::id(&request.id)?;
-        self.0.increase(caller, id, delta).await?;
+        engine.increase(caller, id, count).await?;
+
         Ok(wire::NodeGroupIncreaseSizeResponse {}.into())
     }
 
@@ -176,12 +201,14 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupDeleteNodesRequest>,
     ) -> Reply<wire::NodeGroupDeleteNodesResponse> {
-        let (caller, request) = open(request);
+        let (caller, request) = caller_and_message(request);
         let id = convert::id(&request.id)?;
         let nodes = request.nodes.into_iter().map(convert::node);
         let nodes = nodes.collect::<Result<Vec<_>, _>>()?;
-        self.admit_change(caller).await?;
-        self.0.delete_nodes(caller, id, &nodes)?;
+
+        let engine = self.admit_change(caller).await?;
+        engine.delete_nodes(caller, id, &nodes)?;
+
         Ok(wire::NodeGroupDeleteNodesResponse {}.into())
     }
 
@@ -189,10 +216,12 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::NodeGroupDecreaseTargetSizeRequest>,
     ) -> Reply<wire::NodeGroupDecreaseTargetSizeResponse> {
-        let (caller, request) = open(request);
-        let count = convert::count(-i64::from(request.delta), "below")?;
-        self.admit_change(caller).await?;
-        self.0.decrease(&request.id, count);
+        let (caller, request) = caller_and_message(request);
+        let count = convert::decrease(request.delta)?;
+
+        let engine = self.admit_change(caller).await?;
+        engine.decrease(&request.id, count);
+
         Ok(wire::NodeGroupDecreaseTargetSizeResponse {}.into())
     }
 
@@ -200,15 +229,19 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::PricingNodePriceRequest>,
     ) -> Reply<wire::PricingNodePriceResponse> {
-        let (caller, request) = open(request);
+        let (caller, request) = caller_and_message(request);
         let hours = pricing::hours(
             request.start_timestamp.or(request.start_time),
             request.end_timestamp.or(request.end_time),
         )?;
         let node = convert::required_node(request.node)?;
-        let hourly = self.admit(caller).await?.node_price(&node);
-        let unknown = || Status::not_found("the node is in none of davit's groups");
-        let price = hourly.ok_or_else(unknown)? * hours;
+
+        let engine = self.admit(caller).await?;
+        let Some(hourly_price) = engine.inspect(|fleet| fleet.node_price(&node)) else {
+            return Err(Status::not_found("the node is in none of davit's groups"));
+        };
+
+        let price = hourly_price * hours;
         Ok(wire::PricingNodePriceResponse { price }.into())
     }
 
@@ -216,13 +249,16 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::PricingPodPriceRequest>,
     ) -> Reply<wire::PricingPodPriceResponse> {
-        let (caller, request) = open(request);
-        self.0.hear(caller);
+        let (caller, request) = caller_and_message(request);
+        self.0.note_call(caller);
+
         let hours = pricing::hours(
             request.start_timestamp.or(request.start_time),
             request.end_timestamp.or(request.end_time),
         )?;
-        let price = pricing::requests(&request.pod_bytes, request.pod)?.hourly() * hours;
+        let requests = pricing::requests(&request.pod_bytes, request.pod)?;
+
+        let price = requests.hourly() * hours;
         Ok(wire::PricingPodPriceResponse { price }.into())
     }
 
@@ -230,7 +266,8 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::GpuLabelRequest>,
     ) -> Reply<wire::GpuLabelResponse> {
-        self.0.hear(caller_of(&request));
+        self.0.note_call(caller_of(&request));
+
         let label = self.0.config().gpu_label.clone();
         Ok(wire::GpuLabelResponse { label }.into())
     }
@@ -239,9 +276,11 @@ impl CloudProvider for Service {
         &self,
         request: Request<wire::GetAvailableGpuTypesRequest>,
     ) -> Reply<wire::GetAvailableGpuTypesResponse> {
-        let models = self.admit(caller_of(&request)).await?.gpu_types();
-        let with_no_details = |model| (model, Default::default());
-        let gpu_types = models.into_iter().map(with_no_details).collect();
+        let engine = self.admit(caller_of(&request)).await?;
+        let models = engine.inspect(|fleet| fleet.gpu_types());
+
+        let without_details = |model| (model, Default::default());
+        let gpu_types = models.into_iter().map(without_details).collect();
         Ok(wire::GetAvailableGpuTypesResponse { gpu_types }.into())
     }
 }

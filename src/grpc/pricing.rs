@@ -6,53 +6,64 @@ use tonic::Status;
 
 use super::wire::kubernetes::{self, Pod, PodSpec, ResourceRequirements};
 use crate::fleet::Resources;
+use crate::kubernetes::PodRequests;
 use crate::model::Quantity;
+use crate::scheduling;
 
-/// The length of the span. A request without one is priced for an hour.
+/// The length of the time span in hours. A request without a span is priced for one hour.
 pub fn hours(start: Option<Timestamp>, end: Option<Timestamp>) -> Result<f64, Status> {
     let (Some(start), Some(end)) = (start, end) else {
         return Ok(1.0);
     };
+
     let seconds = |time: Timestamp| time.seconds as f64 + f64::from(time.nanos) / 1e9;
     let hours = (seconds(end) - seconds(start)) / 3600.0;
     if hours < 0.0 {
-        return Err(Status::invalid_argument(
-            "the time span ends before it starts",
-        ));
+        let message = "the time span ends before it starts";
+        return Err(Status::invalid_argument(message));
     }
     Ok(hours)
 }
 
-/// What the scheduler sets aside for a pod.
+/// The pod's requests for the resources that have a price. Depending on its release, the autoscaler
+/// sends the pod as bytes or as an embedded message.
 pub fn requests(encoded: &[u8], embedded: Option<Pod>) -> Result<Resources, Status> {
-    let pod = match encoded {
-        [] => embedded.unwrap_or_default(),
-        _ => {
-            Pod::decode(encoded).map_err(|_| Status::invalid_argument("pod_bytes is not a Pod"))?
-        }
+    let pod = if encoded.is_empty() {
+        embedded.unwrap_or_default()
+    } else {
+        Pod::decode(encoded).map_err(|_| Status::invalid_argument("pod_bytes is not a Pod"))?
     };
+
     let spec = pod.spec.unwrap_or_default();
-    Ok(Resources::from_fn(|resource| request(&spec, resource)))
+    Ok(Resources::from_fn(|resource| request_for(resource, &spec)))
 }
 
-fn request(spec: &PodSpec, resource: &str) -> Quantity {
-    let parse = |quantity: &kubernetes::Quantity| quantity.string.parse::<Quantity>().ok();
-    let asked = |wants: &Option<ResourceRequirements>| {
-        let ResourceRequirements { requests, limits } = wants.as_ref()?;
-        parse(requests.get(resource).or(limits.get(resource))?)
+/// Looks at one resource only, so that a pod with countless others causes no more work.
+fn request_for(resource: &str, spec: &PodSpec) -> Quantity {
+    let parse = |amount: Option<&kubernetes::Quantity>| -> scheduling::Resources {
+        let amount = amount.and_then(|amount| amount.string.parse().ok());
+        [(resource, amount.unwrap_or_default())]
+            .into_iter()
+            .collect()
     };
-    // Init containers run one at a time, beside the sidecars that started before them.
-    let (mut running, mut peak) = (Quantity::ZERO, Quantity::ZERO);
-    for container in &spec.init_containers {
-        let with_it = running.plus(asked(&container.resources).unwrap_or_default());
-        peak = peak.max(with_it);
-        if container.restart_policy == "Always" {
-            running = with_it;
+    // A limit stands in for a missing request, as it does when the API server admits a pod.
+    let requested = |requirements: &Option<ResourceRequirements>| match requirements {
+        Some(ResourceRequirements { requests, limits }) => {
+            parse(requests.get(resource).or(limits.get(resource)))
         }
+        None => scheduling::Resources::default(),
+    };
+
+    let mut pod = PodRequests::default();
+    for container in &spec.init_containers {
+        let is_sidecar = container.restart_policy == "Always";
+        pod.add_init_container(requested(&container.resources), is_sidecar);
     }
-    let containers = spec.containers.iter().filter_map(|it| asked(&it.resources));
-    let total = containers.fold(running, Quantity::plus).max(peak);
-    let overhead = spec.overhead.get(resource).and_then(parse);
-    let total = asked(&spec.resources).unwrap_or(total);
-    total.plus(overhead.unwrap_or_default())
+    for container in &spec.containers {
+        pod.add_container(&requested(&container.resources));
+    }
+
+    let overhead = parse(spec.overhead.get(resource));
+    let total = pod.total(&requested(&spec.resources), &overhead);
+    total.get(resource)
 }

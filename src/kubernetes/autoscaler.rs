@@ -1,17 +1,18 @@
-//! Reads the ConfigMap in which the autoscaler tells of its backoff and health.
+//! Reads the ConfigMap in which the autoscaler reports its backoffs and health.
 
 use async_trait::async_trait;
 use tokio::time::sleep;
 
 use super::api::Result;
-use super::link::{Right, bounded};
-use super::{Context, Job, TURN_EVERY};
+use super::job::{Context, JOB_INTERVAL, Job};
+use super::link::with_timeout;
+use super::permission::Permission;
 
-/// Until its first call the autoscaler may be stuck in its start, which only its status tells. It
-/// is then read once in so many turns.
-const TURNS_BEFORE_FIRST_CALL: u32 = 12;
+/// An autoscaler that has never called may be stuck while starting, which only its status shows.
+/// Until its first call, davit therefore reads the status once in this many intervals.
+const INTERVALS_BEFORE_FIRST_CALL: u32 = 12;
 
-/// A ConfigMap.
+/// The namespace and name of the autoscaler's status ConfigMap.
 #[derive(Clone)]
 pub struct StatusMap {
     pub namespace: String,
@@ -19,8 +20,8 @@ pub struct StatusMap {
 }
 
 impl StatusMap {
-    /// Where the autoscaler writes unless it is told otherwise.
-    pub fn usual(namespace: Option<&str>) -> Self {
+    /// Where an autoscaler in this namespace writes its status, unless its flags say otherwise.
+    pub fn default_in(namespace: Option<&str>) -> Self {
         Self {
             namespace: namespace.unwrap_or("kube-system").to_owned(),
             name: "cluster-autoscaler-status".to_owned(),
@@ -30,35 +31,37 @@ impl StatusMap {
 
 pub struct StatusReader<F> {
     pub map: StatusMap,
-    /// Is given the text, or why there is none.
+    /// Receives the text of the status, or the message to show in its place.
     pub report: F,
 }
 
 #[async_trait]
 impl<F: Fn(Result<String, String>) + Send + Sync> Job for StatusReader<F> {
-    /// Nothing depends on it, so a failure goes to the status and not to the log.
-    async fn turn(&mut self, context: &Context) -> Result<()> {
-        let has_called =
-            (context.engine).inspect(|fleet| fleet.leadership.last_refresh().is_some());
-        if has_called && !context.is_active() {
+    /// No decision depends on the autoscaler's status, so a failure is reported but not logged.
+    async fn run(&mut self, context: &Context) -> Result<()> {
+        let engine = &context.engine;
+        let has_been_called = engine.inspect(|fleet| fleet.leadership.last_refresh().is_some());
+        if has_been_called && !context.is_active() {
             return Ok(());
         }
 
         let StatusMap { namespace, name } = &self.map;
-        let read = bounded(context.link.api.autoscaler_status(namespace, name)).await;
-        (self.report)(match &read {
-            Ok(text) => text.clone().ok_or_else(|| {
-                format!("there is no ConfigMap {namespace}/{name}; check --autoscaler-status")
-            }),
-            Err(failure) => Err(Right::READ_AUTOSCALER_STATUS.explain(failure).message),
-        });
+        let result = with_timeout(context.link.api.autoscaler_status(namespace, name)).await;
+        let status = match &result {
+            Ok(Some(text)) => Ok(text.clone()),
+            Ok(None) => Err(format!(
+                "there is no ConfigMap {namespace}/{name}; check --autoscaler-status"
+            )),
+            Err(error) => Err(Permission::READ_AUTOSCALER_STATUS.explain(error).message),
+        };
+        (self.report)(status);
 
-        // The first call ends the wait, so that the status is known soon after it.
-        for _ in 0..TURNS_BEFORE_FIRST_CALL {
+        // The autoscaler's first call cuts this wait short, so that its status is known soon after.
+        for _ in 0..INTERVALS_BEFORE_FIRST_CALL {
             if !context.is_active() {
-                sleep(TURN_EVERY).await;
+                sleep(JOB_INTERVAL).await;
             }
         }
-        read.map(drop)
+        result.map(drop)
     }
 }

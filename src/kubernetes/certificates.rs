@@ -1,8 +1,8 @@
-//! Fills two Secrets with certificates for mutual TLS, so that the chart need not make any.
+//! Fills two Secrets with certificates for mutual TLS, so that the chart need not generate any.
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
@@ -15,7 +15,7 @@ use serde_json::json;
 use x509_parser::pem::parse_x509_pem;
 
 use super::Connection;
-use super::link::bounded;
+use super::link::with_timeout;
 
 const KEYS: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 const DAY: std::time::Duration = std::time::Duration::from_hours(24);
@@ -28,11 +28,12 @@ pub struct CertificateRequest<'a> {
     pub days: u32,
 }
 
-/// By the names in [`KEYS`].
+/// The contents of a Secret, by the names in [`KEYS`].
 type Files = BTreeMap<&'static str, Vec<u8>>;
 
 impl Connection {
-    /// Keeps what the Secrets hold if the two belong together and are still valid. Returns davit's.
+    /// Keeps the certificates in the two Secrets if they share a CA and are still valid, and issues
+    /// new ones otherwise. Returns the files of the server's Secret.
     pub async fn keep_certificates(
         &self,
         request: &CertificateRequest<'_>,
@@ -40,12 +41,13 @@ impl Connection {
         let secrets = Api::<Secret>::namespaced(self.client.clone(), request.namespace);
         let server = read(&secrets, request.server_secret).await?;
         let client = read(&secrets, request.client_secret).await?;
-        if is_usable(&server) && is_usable(&client) && server.get("ca.crt") == client.get("ca.crt")
-        {
+
+        let share_a_ca = server.get("ca.crt") == client.get("ca.crt");
+        if share_a_ca && is_usable(&server) && is_usable(&client) {
             return Ok(server);
         }
 
-        // The authority's key is thrown away, so that no third certificate can exist.
+        // The CA's key is never stored, so nobody can issue a third certificate.
         let authority = authority(request.days)?;
         let hosts = [request.host, "localhost", "127.0.0.1"];
         let server = issue(
@@ -70,40 +72,43 @@ impl Connection {
 }
 
 async fn read(secrets: &Api<Secret>, name: &str) -> anyhow::Result<Files> {
-    let secret = bounded(async { Ok(secrets.get(name).await?) }).await;
-    let secret = secret.with_context(|| {
+    let secret = with_timeout(secrets.get(name)).await.with_context(|| {
         format!("cannot read the Secret {name}; create it, and let davit get and patch it")
     })?;
-
     let mut data = secret.data.unwrap_or_default();
-    Ok(KEYS
-        .into_iter()
-        .filter_map(|key| Some((key, data.remove(key)?.0)))
-        .collect())
+
+    let mut files = Files::new();
+    for key in KEYS {
+        if let Some(content) = data.remove(key) {
+            files.insert(key, content.0);
+        }
+    }
+    Ok(files)
 }
 
 async fn write(secrets: &Api<Secret>, name: &str, files: &Files) -> anyhow::Result<()> {
-    let texts = BTreeMap::from_iter(
-        files
-            .iter()
-            .map(|(key, pem)| (key, String::from_utf8_lossy(pem))),
-    );
+    let texts: BTreeMap<_, _> = files
+        .iter()
+        .map(|(key, pem)| (key, String::from_utf8_lossy(pem)))
+        .collect();
     let patch = Patch::Merge(json!({"stringData": texts}));
 
-    let patched = bounded(async { Ok(secrets.patch(name, &Default::default(), &patch).await?) });
-    let refusal =
-        |failure| anyhow!("cannot write the Secret {name} ({failure}); let davit patch it");
-    patched.await.map(drop).map_err(refusal)
+    if let Err(error) = with_timeout(secrets.patch(name, &Default::default(), &patch)).await {
+        bail!("cannot write the Secret {name} ({error}); let davit patch it");
+    }
+    Ok(())
 }
 
 fn is_usable(files: &Files) -> bool {
-    let block = files
-        .get("tls.crt")
-        .and_then(|pem| parse_x509_pem(pem).ok());
-    let expiry = block
-        .and_then(|(_, block)| Some(block.parse_x509().ok()?.validity().not_after.timestamp()));
-    files.len() == KEYS.len()
-        && expiry.is_some_and(|seconds| Timestamp::now().as_second() < seconds)
+    let is_complete = files.len() == KEYS.len();
+    is_complete && expiry(files).is_some_and(|expiry| Timestamp::now().as_second() < expiry)
+}
+
+/// When the certificate expires, in seconds since 1970.
+fn expiry(files: &Files) -> Option<i64> {
+    let (_, block) = parse_x509_pem(files.get("tls.crt")?).ok()?;
+    let certificate = block.parse_x509().ok()?;
+    Some(certificate.validity().not_after.timestamp())
 }
 
 fn authority(days: u32) -> Result<CertifiedIssuer<'static, KeyPair>, rcgen::Error> {
@@ -125,15 +130,16 @@ fn issue(
     let key = KeyPair::generate()?;
     let certificate = params.signed_by(&key, authority)?;
 
-    let texts = [authority.pem(), certificate.pem(), key.serialize_pem()];
-    Ok(KEYS
-        .into_iter()
-        .zip(texts.map(String::into_bytes))
-        .collect())
+    Ok(Files::from([
+        ("ca.crt", authority.pem().into_bytes()),
+        ("tls.crt", certificate.pem().into_bytes()),
+        ("tls.key", key.serialize_pem().into_bytes()),
+    ]))
 }
 
 fn params(name: &str, hosts: &[&str], days: u32) -> Result<CertificateParams, rcgen::Error> {
-    let mut params = CertificateParams::new(Vec::from_iter(hosts.iter().map(ToString::to_string)))?;
+    let hosts: Vec<String> = hosts.iter().map(ToString::to_string).collect();
+    let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
 
     // A day's margin allows for a node whose clock is behind.

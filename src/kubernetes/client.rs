@@ -1,28 +1,23 @@
-//! The real API server, reached through the pod's ServiceAccount or `KUBECONFIG`.
+//! Implements [`Api`] for a real API server.
 
 use std::convert::Infallible;
 use std::error::Error;
 
 use async_trait::async_trait;
-use http::HeaderValue;
-use http::header::USER_AGENT;
 use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{self as core, ConfigMap, ObjectReference, Secret};
-use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::api::core::v1::{self as core, ConfigMap, Secret};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::CSINode;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::ResourceExt;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use secrecy::ExposeSecret;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::api::{Api, Failure, Labels, Note, OnChange, Result, Token};
-use super::priorities::CONFIG_MAP;
+use super::api::{Api, ApiError, Labels, OnChange, PodEvent, Result, Token};
+use super::kubeconfig::{client_for_server, env_var, is_configured};
+use super::manifests;
+use super::priorities::CONFIG_MAP as PRIORITIES_CONFIG_MAP;
 use super::records::deployment::{restart_patch, surges_its_only_replica};
 use super::records::node::marking_patch;
 use super::stream::{self, Watched};
@@ -30,18 +25,12 @@ use crate::fleet::{Change, Kind, Marks, Node, Record};
 use crate::replace::Marking;
 use crate::scheduling::ObjectName;
 
-/// Tells the chart that the ranking in the ConfigMap is davit's.
-const KEPT_ANNOTATION: &str = "davit/keeps-priorities";
-const MAX_NOTE_BYTES: usize = 1024;
+/// An error message from the API server is cut off after this many words.
+const MAX_MESSAGE_WORDS: usize = 60;
 
-/// Reads its credentials at the first request, so that it costs nothing while no feature is on.
+/// It reads its credentials at the first request, so it costs nothing while no feature needs it.
 #[derive(Default)]
 pub struct Client(OnceCell<kube::Client>);
-
-/// Whether there is a cluster to ask. It may still be out of reach.
-pub fn is_configured() -> bool {
-    variable("KUBECONFIG").is_some() || kube::Config::incluster().is_ok()
-}
 
 impl From<kube::Client> for Client {
     fn from(client: kube::Client) -> Self {
@@ -51,21 +40,35 @@ impl From<kube::Client> for Client {
 
 impl Client {
     async fn connected(&self) -> Result<kube::Client> {
-        let connect = || async { connect().await.map_err(Failure::Unreachable) };
-        self.0.get_or_try_init(connect).await.cloned()
+        match self.0.get_or_try_init(client_for_server).await {
+            Ok(client) => Ok(client.clone()),
+            Err(error) => Err(ApiError::Unreachable(error.to_string())),
+        }
     }
 
-    pub async fn node_api(&self) -> Result<kube::Api<core::Node>> {
+    async fn node_api(&self) -> Result<kube::Api<core::Node>> {
         Ok(kube::Api::all(self.connected().await?))
     }
 
-    /// A list of one, which needs no further right.
+    async fn config_maps(&self, namespace: &str) -> Result<kube::Api<ConfigMap>> {
+        Ok(kube::Api::namespaced(self.connected().await?, namespace))
+    }
+
+    async fn token_secrets(&self) -> Result<kube::Api<Secret>> {
+        let client = self.connected().await?;
+        Ok(kube::Api::namespaced(client, "kube-system"))
+    }
+
+    /// Reads one Node by listing with a field selector, so that davit needs no `get` permission.
     pub async fn node_object(&self, name: &str) -> Result<Option<core::Node>> {
+        // Other characters could change the meaning of the selector.
         if !is_object_name(name) {
             return Ok(None);
         }
-        let named = ListParams::default().fields(&format!("metadata.name={name}"));
-        Ok(self.node_api().await?.list(&named).await?.items.pop())
+
+        let by_name = ListParams::default().fields(&format!("metadata.name={name}"));
+        let mut list = self.node_api().await?.list(&by_name).await?;
+        Ok(list.items.pop())
     }
 
     async fn follow<K: Watched>(&self, on_change: OnChange<'_>) -> Result<Infallible> {
@@ -76,11 +79,9 @@ impl Client {
     async fn follow_controls(&self, on_change: OnChange<'_>) -> Result<Infallible> {
         let client = self.connected().await?;
         let namespace = own_namespace(&client);
-        stream::follow(
-            kube::Api::<ConfigMap>::namespaced(client, &namespace),
-            on_change,
-        )
-        .await
+
+        let api = kube::Api::<ConfigMap>::namespaced(client, &namespace);
+        stream::follow(api, on_change).await
     }
 
     /// Fails with `Conflict` if the name now belongs to another Node.
@@ -90,23 +91,33 @@ impl Client {
 
         let nodes = self.node_api().await?;
         let patched = nodes.patch(name, &Default::default(), &patch).await;
-        match patched.map_err(Failure::from) {
-            // To a patch, another UID is an attempt to change an immutable field.
-            Err(Failure::Rejected(why)) if why.contains("metadata.uid") => Err(Failure::Conflict),
-            result => result.map(Node::from),
+
+        match patched.map_err(ApiError::from) {
+            Ok(node) => Ok(node.into()),
+            // The API server treats a different UID as an attempt to change an immutable field.
+            Err(ApiError::Rejected(message)) if message.contains("metadata.uid") => {
+                Err(ApiError::Conflict)
+            }
+            Err(error) => Err(error),
         }
     }
 
-    /// One key of a ConfigMap in kube-public.
-    async fn public_text(&self, name: &str, key: &str) -> Result<String> {
-        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, "kube-public");
-        let mut data = maps.get(name).await?.data.unwrap_or_default();
+    /// Reads one key of a ConfigMap in kube-public. A missing key reads as empty text.
+    async fn public_value(&self, name: &str, key: &str) -> Result<String> {
+        let map = self.config_maps("kube-public").await?.get(name).await?;
+        let mut data = map.data.unwrap_or_default();
         Ok(data.remove(key).unwrap_or_default())
     }
 
-    async fn secrets(&self) -> Result<kube::Api<Secret>> {
-        let client = self.connected().await?;
-        Ok(kube::Api::namespaced(client, "kube-system"))
+    /// Reads one key of a ConfigMap, where neither has to exist.
+    async fn optional_value(
+        &self,
+        namespace: &str,
+        name: &str,
+        key: &str,
+    ) -> Result<Option<String>> {
+        let map = self.config_maps(namespace).await?.get_opt(name).await?;
+        Ok(map.and_then(|map| map.data?.remove(key)))
     }
 }
 
@@ -121,8 +132,8 @@ impl Api for Client {
         Ok(client.apiserver_version().await?.git_version)
     }
 
-    async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> Failure {
-        let Err(failure) = match kind {
+    async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> ApiError {
+        let Err(error) = match kind {
             Kind::Nodes => self.follow::<core::Node>(on_change).await,
             Kind::Pods => self.follow::<core::Pod>(on_change).await,
             Kind::PodDisruptionBudgets => self.follow::<PodDisruptionBudget>(on_change).await,
@@ -133,17 +144,18 @@ impl Api for Client {
             }
             Kind::ConfigMaps => self.follow_controls(on_change).await,
         };
-        failure
+        error
     }
 
     async fn nodes(&self) -> Result<Vec<Node>> {
         let mut nodes = Vec::new();
-        let mut keep = |change| {
+        let mut collect = |change| {
             if let Change::Put(_, Record::Node(node)) = change {
                 nodes.push(*node);
             }
         };
-        stream::list(&self.node_api().await?, &mut keep).await?;
+
+        stream::list(&self.node_api().await?, &mut collect).await?;
         Ok(nodes)
     }
 
@@ -151,30 +163,34 @@ impl Api for Client {
         Ok(self.node_object(name).await?.map(Node::from))
     }
 
-    /// A patch replaces all taints, so it is made from a fresh read and bound to that version.
+    /// A merge patch replaces the whole list of taints. The patch is therefore built from a fresh
+    /// read of the Node, and applies only to that version.
     async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
         let name = &seen.reference.name;
-        let object = self.node_object(name).await?.ok_or(Failure::Missing)?;
+        let object = self.node_object(name).await?.ok_or(ApiError::NotFound)?;
         let patch = Patch::Merge(marking_patch(&object, marking));
-        let found = Node::from(object);
-        if (&found.uid, &found.state.marking) != (&seen.uid, &seen.state.marking) {
-            return Err(Failure::Conflict);
+
+        let current = Node::from(object);
+        if current.uid != seen.uid || current.state.marking != seen.state.marking {
+            return Err(ApiError::Conflict);
         }
+
         let nodes = self.node_api().await?;
-        Ok(nodes.patch(name, &Default::default(), &patch).await?.into())
+        let patched = nodes.patch(name, &Default::default(), &patch).await?;
+        Ok(patched.into())
     }
 
-    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node> {
+    async fn set_drift_labels(&self, name: &str, uid: &str, labels: &Marks) -> Result<Node> {
         let metadata = json!({
-            "labels": {Marks::DRIFTED_LABEL: marks.drifted, Marks::FALLBACK_LABEL: marks.fallback},
-            "annotations": {Marks::REASONS_ANNOTATION: marks.reasons},
+            "labels": {Marks::DRIFTED_LABEL: labels.drifted, Marks::FALLBACK_LABEL: labels.fallback},
+            "annotations": {Marks::REASONS_ANNOTATION: labels.reasons},
         });
         self.patch_metadata(name, uid, metadata).await
     }
 
     async fn label_node(&self, name: &str, uid: &str, labels: &Labels) -> Result<Node> {
-        self.patch_metadata(name, uid, json!({"labels": labels}))
-            .await
+        let metadata = json!({"labels": labels});
+        self.patch_metadata(name, uid, metadata).await
     }
 
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()> {
@@ -189,6 +205,7 @@ impl Api for Client {
     async fn restart_deployment(&self, name: &ObjectName, at: Timestamp) -> Result<bool> {
         let client = self.connected().await?;
         let deployments = kube::Api::<Deployment>::namespaced(client, &name.namespace);
+
         let deployment = deployments.get_opt(&name.name).await?;
         if !deployment.is_some_and(|deployment| surges_its_only_replica(&deployment)) {
             return Ok(false);
@@ -202,170 +219,103 @@ impl Api for Client {
     }
 
     async fn cluster_info(&self) -> Result<String> {
-        self.public_text("cluster-info", "kubeconfig").await
+        self.public_value("cluster-info", "kubeconfig").await
     }
 
     async fn root_ca(&self) -> Result<String> {
-        self.public_text("kube-root-ca.crt", "ca.crt").await
+        self.public_value("kube-root-ca.crt", "ca.crt").await
     }
 
     async fn create_token(&self, token: &Token) -> Result<()> {
-        let description = format!("Made by davit for the machine {}.", token.machine);
-        // Each distribution lets its own group read the cluster's settings and get a certificate.
-        let distribution = token.distribution.name();
-        let group = format!("system:bootstrappers:{distribution}:default-node-token");
-        let data = [
-            ("description", &*description),
-            ("token-id", &token.id),
-            ("token-secret", token.secret.expose_secret()),
-            ("expiration", &format!("{:.0}", token.expires)),
-            ("usage-bootstrap-authentication", "true"),
-            ("usage-bootstrap-signing", "true"),
-            ("auth-extra-groups", &group),
-        ];
-        let secret = Secret {
-            metadata: ObjectMeta {
-                name: Some(format!("bootstrap-token-{}", token.id)),
-                labels: Some([("app.kubernetes.io/managed-by".into(), "davit".into())].into()),
-                ..ObjectMeta::default()
-            },
-            type_: Some("bootstrap.kubernetes.io/token".to_owned()),
-            string_data: Some(data.map(|(key, value)| (key.into(), value.into())).into()),
-            ..Secret::default()
-        };
-        let secrets = self.secrets().await?;
+        let secret = manifests::token_secret(token);
+
+        let secrets = self.token_secrets().await?;
         secrets.create(&Default::default(), &secret).await?;
         Ok(())
     }
 
     async fn delete_token(&self, id: &str) -> Result<()> {
-        let (secrets, name) = (self.secrets().await?, format!("bootstrap-token-{id}"));
+        let name = manifests::token_secret_name(id);
+
+        let secrets = self.token_secrets().await?;
         secrets.delete(&name, &Default::default()).await?;
         Ok(())
     }
 
     async fn priorities(&self, namespace: &str) -> Result<Option<String>> {
-        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, namespace);
-        let map = maps.get_opt(CONFIG_MAP).await?;
-        let kept = map.filter(|it| it.annotations().contains_key(KEPT_ANNOTATION));
-        Ok(kept.and_then(|it| it.data?.remove("priorities")))
+        self.optional_value(namespace, PRIORITIES_CONFIG_MAP, "priorities")
+            .await
     }
 
     async fn set_priorities(&self, namespace: &str, text: &str) -> Result<()> {
-        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, namespace);
         let patch = Patch::Apply(json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
-            "metadata": {"name": CONFIG_MAP, "annotations": {KEPT_ANNOTATION: "true"}},
+            "metadata": {"name": PRIORITIES_CONFIG_MAP},
             "data": {"priorities": text},
         }));
         let params = PatchParams::apply("davit").force();
-        maps.patch(CONFIG_MAP, &params, &patch).await?;
+
+        let maps = self.config_maps(namespace).await?;
+        maps.patch(PRIORITIES_CONFIG_MAP, &params, &patch).await?;
         Ok(())
     }
 
     async fn autoscaler_status(&self, namespace: &str, name: &str) -> Result<Option<String>> {
-        let maps = kube::Api::<ConfigMap>::namespaced(self.connected().await?, namespace);
-        let map = maps.get_opt(name).await?;
-        Ok(map.and_then(|it| it.data?.remove("status")))
+        self.optional_value(namespace, name, "status").await
     }
 
-    async fn post_event(&self, note: &Note) -> Result<()> {
+    async fn post_event(&self, event: &PodEvent) -> Result<()> {
         let client = self.connected().await?;
         let namespace = own_namespace(&client);
+
         let events = kube::Api::namespaced(client, &namespace);
-        let pod = variable("POD_NAME").unwrap_or_else(|| "davit".to_owned());
-        let text = &note.text[..note.text.floor_char_boundary(MAX_NOTE_BYTES)];
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some("davit-".to_owned()),
-                ..ObjectMeta::default()
-            },
-            event_time: Some(MicroTime(note.time)),
-            type_: Some(if note.is_warning { "Warning" } else { "Normal" }.to_owned()),
-            reason: Some(note.reason.to_owned()),
-            action: Some(note.action.to_owned()),
-            note: Some(text.to_owned()),
-            reporting_controller: Some("davit".to_owned()),
-            reporting_instance: Some(pod.clone()),
-            regarding: Some(ObjectReference {
-                api_version: Some("v1".to_owned()),
-                kind: Some("Pod".to_owned()),
-                namespace: Some(namespace),
-                name: Some(pod),
-                uid: variable("POD_UID"),
-                ..ObjectReference::default()
-            }),
-            ..Event::default()
-        };
+        let event = manifests::event(event, namespace);
         events.create(&Default::default(), &event).await?;
         Ok(())
     }
 }
 
 fn own_namespace(client: &kube::Client) -> String {
-    variable("POD_NAMESPACE").unwrap_or_else(|| client.default_namespace().to_owned())
+    env_var(manifests::POD_NAMESPACE).unwrap_or_else(|| client.default_namespace().to_owned())
 }
 
-/// A server never reads `~/.kube/config`, since its current context may be any cluster.
-async fn connect() -> std::result::Result<kube::Client, String> {
-    let config = match variable("KUBECONFIG") {
-        Some(path) => {
-            // The parser's message would quote the file, and with it the credentials.
-            let file = Kubeconfig::from_env().ok().flatten();
-            let file = file.ok_or(format!("KUBECONFIG={path} is no readable kubeconfig"))?;
-            let options = KubeConfigOptions::default();
-            let config = kube::Config::from_custom_kubeconfig(file, &options).await;
-            config.map_err(|error| format!("KUBECONFIG={path}: {error}"))?
-        }
-        None => kube::Config::incluster()
-            .map_err(|_| "KUBECONFIG is not set, and no ServiceAccount is mounted".to_owned())?,
-    };
-    client_with(config)
+fn is_object_name(name: &str) -> bool {
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "-.".contains(character);
+    !name.is_empty() && name.chars().all(is_allowed)
 }
 
-pub fn client_with(mut config: kube::Config) -> std::result::Result<kube::Client, String> {
-    // HTTPS_PROXY is meant for the clouds.
-    config.proxy_url = None;
-    config.default_retry = false;
-    let agent = HeaderValue::from_static(concat!("davit/", env!("CARGO_PKG_VERSION")));
-    config.headers.push((USER_AGENT, agent));
-    kube::Client::try_from(config).map_err(|error| error.to_string())
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-pub fn is_object_name(name: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_alphanumeric() || "-.".contains(c);
-    !name.is_empty() && name.chars().all(allowed)
-}
-
-impl From<kube::Error> for Failure {
+impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         let status = match error {
             kube::Error::Api(status) => status,
             kube::Error::SerdeError(_) => {
-                let why = "the reply is not that of a Kubernetes API server";
-                return Failure::Unreachable(why.to_owned());
+                let message = "the reply is not that of a Kubernetes API server";
+                return Self::Unreachable(message.to_owned());
             }
-            error => {
-                let causes =
-                    std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-                let root = causes.last().map(ToString::to_string);
-                return Failure::Unreachable(root.unwrap_or_default());
-            }
+            error => return Self::Unreachable(root_cause(&error)),
         };
-        let words = status.message.split_whitespace().take(60).join(" ");
-        let message = format!("{} {words}", status.code);
+
+        let words = status.message.split_whitespace();
+        let text = words.take(MAX_MESSAGE_WORDS).join(" ");
+        let message = format!("{} {text}", status.code);
+
         match status.code {
-            403 => Failure::Forbidden(message),
-            404 => Failure::Missing,
-            409 => Failure::Conflict,
-            // 401 passes when the ServiceAccount's token is renewed, and 410 when a listing starts anew.
-            401 | 408 | 410 | 429 | 500.. => Failure::Unreachable(message),
-            _ => Failure::Rejected(message),
+            403 => Self::Forbidden(message),
+            404 => Self::NotFound,
+            409 => Self::Conflict,
+            // These errors are temporary. A 401 ends when the ServiceAccount's token is renewed,
+            // and a 410 when the listing starts again.
+            401 | 408 | 410 | 429 | 500.. => Self::Unreachable(message),
+            _ => Self::Rejected(message),
         }
     }
+}
+
+fn root_cause(mut error: &dyn Error) -> String {
+    while let Some(cause) = error.source() {
+        error = cause;
+    }
+    error.to_string()
 }

@@ -1,4 +1,5 @@
-//! The Secrets and variables of davit's pod, for a command that runs where they are missing.
+//! Reads the Secrets and variables of davit's pod, for a command that needs the clouds' credentials
+//! but runs outside that pod.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,10 +10,10 @@ use kube::Api;
 use super::operator::CONTAINER;
 use super::{Connection, Replica};
 
-/// The chart's volume that has the config and, beside it, the keys of the user's Secrets.
-const CONFIG_VOLUME: &str = "davit-config";
+/// The chart's volume that holds the config and, beside it, the keys of the user's Secrets.
+pub(super) const CONFIG_VOLUME: &str = "davit-config";
 
-/// It has no `Debug`, so that it cannot reach a log.
+/// This type does not implement `Debug`, so that it cannot reach a log.
 #[derive(Default)]
 pub struct Credentials {
     pub files: BTreeMap<String, Vec<u8>>,
@@ -35,7 +36,12 @@ impl Connection {
 
         let mut containers = spec.containers.iter();
         let container = containers.find(|container| container.name == CONTAINER);
-        let container = container.context("the pod has no container of davit's")?;
+        let container = container.with_context(|| {
+            format!(
+                "the pod {} has no container named {CONTAINER}",
+                replica.name
+            )
+        })?;
         credentials.variables = self.variables_of(namespace, container).await?;
         Ok(credentials)
     }
@@ -82,11 +88,17 @@ impl Connection {
 }
 
 fn mounted_secrets(spec: &PodSpec) -> BTreeSet<&str> {
-    let mut volumes = spec.volumes.iter().flatten();
-    let volume = volumes.find(|volume| volume.name == CONFIG_VOLUME);
-    let sources = volume.and_then(|volume| volume.projected.as_ref()?.sources.as_ref());
+    let mut names = BTreeSet::new();
 
-    let sources = sources.into_iter().flatten();
-    let secrets = sources.filter_map(|source| source.secret.as_ref());
-    secrets.map(|secret| secret.name.as_str()).collect()
+    let mut volumes = spec.volumes.iter().flatten();
+    if let Some(volume) = volumes.find(|volume| volume.name == CONFIG_VOLUME)
+        && let Some(projected) = &volume.projected
+    {
+        for source in projected.sources.iter().flatten() {
+            if let Some(secret) = &source.secret {
+                names.insert(secret.name.as_str());
+            }
+        }
+    }
+    names
 }

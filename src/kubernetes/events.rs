@@ -1,4 +1,4 @@
-//! Posts the events that a cluster's operator has to act on as Kubernetes Events.
+//! Posts those of the fleet's events that concern a cluster's operator as Kubernetes Events.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -8,20 +8,19 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::api::{Failure, Note, Result};
-use super::link::Right;
-use super::{Context, Job};
+use super::api::{ApiError, EventAction, EventReason, PodEvent, Result};
+use super::job::{Context, Job};
+use super::permission::Permission;
 use crate::clock::Clock;
 use crate::engine::Observer;
 use crate::fleet::{Event, EventKind, Severity};
 use crate::model::Text;
 
-/// Within this time a member gets one Event of each reason.
-const QUIET: Duration = Duration::from_secs(10 * 60);
-/// In that time, for warnings and for the rest apart, so that a busy roll hides no warning.
-const MAX_NOTES: usize = 30;
-/// Events with this action are about one machine, and need no `kubernetes.events`.
-const REPLACE: &str = "Replace";
+/// Within this time, each topic gets only one Event.
+const RATE_WINDOW: Duration = Duration::from_secs(10 * 60);
+/// The most Events in one window. Warnings are counted apart from the rest, so that a busy
+/// replacement cannot crowd them out.
+const MAX_EVENTS: usize = 30;
 
 pub struct Events {
     clock: Clock,
@@ -30,9 +29,40 @@ pub struct Events {
 
 #[derive(Default)]
 struct Outbox {
-    /// By reason, action, whether it is a warning, group, and member or machine.
-    recent: BTreeMap<(&'static str, &'static str, bool, Text, Text), Instant>,
-    waiting: VecDeque<Note>,
+    /// When each topic last got an Event.
+    recent: BTreeMap<Topic, Instant>,
+    waiting: VecDeque<PodEvent>,
+}
+
+/// Events with the same topic are repeats of each other.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Topic {
+    reason: EventReason,
+    is_warning: bool,
+    group: Text,
+    /// The machine for an Event about a replacement, and the member for any other.
+    subject: Text,
+}
+
+impl Outbox {
+    fn accepts(&self, topic: &Topic) -> bool {
+        let is_warning = topic.is_warning;
+        let recent = self.recent.keys();
+        let recent = recent.filter(|other| other.is_warning == is_warning);
+        let waiting = self.waiting.iter();
+        let waiting = waiting.filter(|event| event.is_warning == is_warning);
+
+        recent.count() < MAX_EVENTS
+            && waiting.count() < MAX_EVENTS
+            && !self.recent.contains_key(topic)
+    }
+
+    fn keep_only_replacements(&mut self) {
+        self.waiting
+            .retain(|event| event.reason.is_about_replacement());
+        self.recent
+            .retain(|topic, _| topic.reason.is_about_replacement());
+    }
 }
 
 impl Events {
@@ -43,67 +73,90 @@ impl Events {
         }
     }
 
-    fn first(&self) -> Option<Note> {
+    fn next_waiting(&self) -> Option<PodEvent> {
         self.outbox.lock().waiting.front().cloned()
+    }
+}
+
+/// Returns `None` for an event that only goes to the log and the metrics.
+fn reason_of(kind: &EventKind) -> Option<EventReason> {
+    match kind {
+        EventKind::StockOut { .. } => Some(EventReason::OutOfStock),
+        EventKind::NeverJoined => Some(EventReason::NeverJoined),
+        EventKind::Paused { .. } => Some(EventReason::GroupPaused),
+        EventKind::Replacing { .. } => Some(EventReason::Replacing),
+        EventKind::Retiring => Some(EventReason::Retiring),
+        EventKind::Replaced { .. } => Some(EventReason::Replaced),
+        EventKind::ReplacementGivenUp { .. } => Some(EventReason::ReplacementGivenUp),
+        _ => None,
     }
 }
 
 impl Observer for Events {
     fn observe(&self, Event { subject, kind }: &Event) {
-        let [_, group, member, machine] = subject.labels();
-        let (reason, action, about) = match kind {
-            EventKind::StockOut { .. } => ("OutOfStock", "Order", String::new()),
-            EventKind::NeverJoined => ("NeverJoined", "Join", format!("{machine} ")),
-            EventKind::Paused { .. } => ("GroupPaused", "Order", String::new()),
-            EventKind::Replacing { .. } => ("Replacing", REPLACE, format!("{machine} ")),
-            EventKind::Retiring => ("Retiring", REPLACE, format!("{machine} ")),
-            EventKind::Replaced { .. } => ("Replaced", REPLACE, format!("{machine} ")),
-            EventKind::ReplacementGivenUp { .. } => {
-                ("ReplacementGivenUp", REPLACE, format!("{machine} "))
-            }
-            _ => return,
+        let Some(reason) = reason_of(kind) else {
+            return;
         };
-        let Outbox { recent, waiting } = &mut *self.outbox.lock();
-        recent.retain(|_, at| at.elapsed() < QUIET);
-        let of = if action == REPLACE { machine } else { member };
-        let is_warning = action != REPLACE || kind.severity() == Severity::Warning;
-        let topic = (reason, action, is_warning, group.into(), of.into());
-        let told = recent.keys().filter(|(_, _, it, ..)| *it == is_warning);
-        let unsent = waiting.iter().filter(|it| it.is_warning == is_warning);
-        if told.count().max(unsent.count()) < MAX_NOTES && !recent.contains_key(&topic) {
-            recent.insert(topic, Instant::now());
-            waiting.push_back(Note {
-                reason,
-                action,
-                is_warning,
-                text: format!("Node group {group}: {about}{kind}"),
-                time: self.clock.now(),
-            });
+
+        let [_cloud, group, member, machine] = subject.labels();
+        let is_about_replacement = reason.is_about_replacement();
+        let is_warning = !is_about_replacement || kind.severity() == Severity::Warning;
+        let subject = if is_about_replacement {
+            machine
+        } else {
+            member
+        };
+        let topic = Topic {
+            reason,
+            is_warning,
+            group: group.into(),
+            subject: subject.into(),
+        };
+
+        let mut outbox = self.outbox.lock();
+        outbox.recent.retain(|_, at| at.elapsed() < RATE_WINDOW);
+        if !outbox.accepts(&topic) {
+            return;
         }
+
+        let text = match reason.action() {
+            EventAction::Order => format!("Node group {group}: {kind}"),
+            EventAction::Join | EventAction::Replace => {
+                format!("Node group {group}: {machine} {kind}")
+            }
+        };
+        outbox.recent.insert(topic, Instant::now());
+        outbox.waiting.push_back(PodEvent {
+            reason,
+            is_warning,
+            text,
+            time: self.clock.now(),
+        });
     }
 }
 
 #[async_trait]
 impl Job for Arc<Events> {
-    async fn turn(&mut self, context: &Context) -> Result<()> {
+    async fn run(&mut self, context: &Context) -> Result<()> {
+        // Events about replacements are posted even without `kubernetes.events`.
         if !context.features().events {
-            let Outbox { recent, waiting } = &mut *self.outbox.lock();
-            waiting.retain(|it| it.action == REPLACE);
-            recent.retain(|(_, action, ..), _| *action == REPLACE);
+            self.outbox.lock().keep_only_replacements();
         }
+
+        let link = &context.link;
         while context.is_active()
-            && let Some(note) = self.first()
+            && let Some(event) = self.next_waiting()
         {
-            let posted = (context.link).call(Right::CREATE_EVENTS, |api| api.post_event(&note));
-            match posted.await {
-                Err(failure @ (Failure::Unreachable(_) | Failure::Forbidden(_))) => {
-                    return Err(failure);
+            let post = link.call(Permission::CREATE_EVENTS, |api| api.post_event(&event));
+            match post.await {
+                Err(error @ (ApiError::Unreachable(_) | ApiError::Forbidden(_))) => {
+                    return Err(error);
                 }
-                Err(Failure::Missing) => {
+                Err(ApiError::NotFound) => {
                     tracing::warn!("cannot post an Event; set POD_NAMESPACE to davit's namespace");
                 }
-                // One that is refused for what it says must not hold up the rest.
-                _ => {}
+                // An Event that is rejected for its content is dropped, or it would block the rest.
+                Ok(()) | Err(ApiError::Conflict | ApiError::Rejected(_)) => {}
             }
             self.outbox.lock().waiting.pop_front();
         }
@@ -117,8 +170,9 @@ mod tests {
     use crate::fleet::Subject;
 
     #[tokio::test]
-    async fn a_busy_roll_leaves_room_for_warnings() {
+    async fn a_busy_roll_does_not_crowd_out_warnings() {
         let events = Events::new(Clock::simulated());
+
         for kind in [EventKind::Retiring, EventKind::NeverJoined] {
             for number in 0..100 {
                 let subject = Subject {
@@ -131,8 +185,9 @@ mod tests {
                 });
             }
         }
+
         let waiting = &events.outbox.lock().waiting;
-        assert_eq!(waiting.len(), MAX_NOTES + 1);
-        assert_eq!(waiting[MAX_NOTES].reason, "NeverJoined");
+        assert_eq!(waiting.len(), MAX_EVENTS + 1);
+        assert_eq!(waiting[MAX_EVENTS].reason, EventReason::NeverJoined);
     }
 }

@@ -13,13 +13,13 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Controllers;
-use super::api::{Api, Failure, Labels, Note, OnChange, Result, Token};
+use super::api::{Api, ApiError, Labels, OnChange, PodEvent, Result, Token};
 use crate::engine::Wiring;
 use crate::fleet::{Change, Kind, Marks, Node, Record};
 use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
 use crate::scheduling::{self, DrainRules, ObjectName, Pod};
 
-/// How far the watches are behind.
+/// How long a change takes to reach the watches.
 const WATCH_LAG: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -39,27 +39,31 @@ pub struct World {
     pub nodes: BTreeMap<String, Node>,
     /// All objects but Nodes.
     objects: BTreeMap<Kind, Arc<Records>>,
-    /// Each that has been written, after the one that it replaced.
+    /// Every write of a replacement's step, as the value before and the value after.
     pub markings: Vec<[Marking; 2]>,
-    /// By id. Nothing removes one that has expired.
+    /// The bootstrap tokens by id. Nothing removes one that has expired.
     pub tokens: BTreeMap<String, Token>,
-    pub events: Vec<Note>,
+    pub events: Vec<PodEvent>,
     /// Each Deployment that has been restarted.
     pub restarted: Vec<ObjectName>,
+    /// Whether the API server is unreachable.
     pub down: bool,
-    /// Nodes that an admission policy lets nobody change.
+    /// The Nodes that an admission policy protects from every change.
     pub shielded: BTreeSet<String>,
-    /// Names of [`Api`]'s methods, or of kinds for their listing, like the two fields below.
+
+    // The next three fields name a call by its method in `Api`, and a watch's listing by its kind.
+    /// These calls fail with 403.
     pub forbidden: BTreeSet<&'static str>,
-    /// The next such call takes effect, and fails.
+    /// The next such call takes effect, but its reply is lost.
     pub lose_reply: BTreeSet<&'static str>,
+    /// Every call so far.
     pub calls: Vec<&'static str>,
 }
 
 type Records = BTreeMap<ObjectName, Record>;
 
 impl FakeCluster {
-    /// The controllers for this cluster, whose tokens follow from the wiring's seed.
+    /// Creates the controllers for this cluster. Their join tokens are derived from the wiring's seed.
     pub fn attach(self: &Arc<Self>, cluster: &str, wiring: &mut Wiring) -> Controllers {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &wiring.seed.to_be_bytes());
         Controllers::attach_to(self.clone(), key, cluster, DrainRules::default(), wiring)
@@ -88,6 +92,7 @@ impl FakeCluster {
 
         self.answer("watch", |_| Ok(()))?;
         on_change(Change::Following);
+
         loop {
             let _ = touched.changed().await;
             sleep(WATCH_LAG).await;
@@ -96,7 +101,7 @@ impl FakeCluster {
             let records = {
                 let world = self.world.lock();
                 if world.down {
-                    return Err(Failure::Unreachable("connection reset".to_owned()));
+                    return Err(ApiError::Unreachable("connection reset".to_owned()));
                 }
                 world.records(kind)
             };
@@ -114,17 +119,19 @@ impl FakeCluster {
     ) -> Result<T> {
         let mut world = self.world();
         world.calls.push(call);
+
         if world.down {
-            return Err(Failure::Unreachable("connection refused".to_owned()));
+            return Err(ApiError::Unreachable("connection refused".to_owned()));
         }
         if world.forbidden.contains(call) {
-            return Err(Failure::Forbidden("403".to_owned()));
+            return Err(ApiError::Forbidden("403".to_owned()));
         }
+
         let result = act(&mut world);
-        match world.lose_reply.remove(call) {
-            true => Err(Failure::Unreachable("connection reset".to_owned())),
-            false => result,
+        if world.lose_reply.remove(call) {
+            return Err(ApiError::Unreachable("connection reset".to_owned()));
         }
+        result
     }
 }
 
@@ -132,13 +139,14 @@ impl World {
     /// Adds a Node that is Ready, or finds the one with this name.
     pub fn put_node(&mut self, name: &str, provider_id: &str) -> &mut NodeState {
         let node = self.nodes.entry(name.to_owned()).or_default();
-        (node.reference.name, node.reference.provider_id) = (name.into(), provider_id.into());
+        node.reference.name = name.into();
+        node.reference.provider_id = provider_id.into();
         Arc::make_mut(&mut node.spec).name = name.into();
         node.version += 1;
         &mut node.state
     }
 
-    /// The labels, taints and size of a Node that exists.
+    /// Changes the labels, taints or size of a Node, if it exists.
     pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut scheduling::Node)) {
         if let Some(node) = self.nodes.get_mut(name) {
             edit(Arc::make_mut(&mut node.spec));
@@ -171,12 +179,16 @@ impl World {
         Arc::new(records)
     }
 
-    fn node_with(&mut self, name: &str, uid: &str) -> Result<&mut Node> {
+    fn writable_node(&mut self, name: &str, uid: &str) -> Result<&mut Node> {
         if self.shielded.contains(name) {
-            return Err(Failure::Forbidden("403".to_owned()));
+            return Err(ApiError::Forbidden("403".to_owned()));
         }
-        let node = self.nodes.get_mut(name).ok_or(Failure::Missing)?;
-        (node.uid == uid).then_some(node).ok_or(Failure::Conflict)
+
+        let node = self.nodes.get_mut(name).ok_or(ApiError::NotFound)?;
+        if node.uid != uid {
+            return Err(ApiError::Conflict);
+        }
+        Ok(node)
     }
 }
 
@@ -201,9 +213,9 @@ impl Api for FakeCluster {
         self.answer("version", |world| Ok(world.version.clone()))
     }
 
-    async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> Failure {
-        let Err(failure) = self.follow(kind, on_change).await;
-        failure
+    async fn watch(&self, kind: Kind, on_change: OnChange<'_>) -> ApiError {
+        let Err(error) = self.follow(kind, on_change).await;
+        error
     }
 
     async fn nodes(&self) -> Result<Vec<Node>> {
@@ -214,10 +226,10 @@ impl Api for FakeCluster {
         self.answer("node", |world| Ok(world.nodes.get(name).cloned()))
     }
 
-    async fn mark_node(&self, name: &str, uid: &str, marks: &Marks) -> Result<Node> {
-        self.answer("mark_node", |world| {
-            let node = world.node_with(name, uid)?;
-            node.marks = marks.clone();
+    async fn set_drift_labels(&self, name: &str, uid: &str, labels: &Marks) -> Result<Node> {
+        self.answer("set_drift_labels", |world| {
+            let node = world.writable_node(name, uid)?;
+            node.marks = labels.clone();
             node.version += 1;
             Ok(node.clone())
         })
@@ -225,13 +237,13 @@ impl Api for FakeCluster {
 
     async fn label_node(&self, name: &str, uid: &str, labels: &Labels) -> Result<Node> {
         self.answer("label_node", |world| {
-            let node = world.node_with(name, uid)?;
+            let node = world.writable_node(name, uid)?;
+
             let spec = Arc::make_mut(&mut node.spec);
-            let own = spec
-                .labels
-                .iter()
-                .map(|(key, value)| (key.to_string(), value.to_string()));
-            spec.labels = own.chain(labels.clone()).collect();
+            let existing = spec.labels.iter();
+            let existing = existing.map(|(key, value)| (key.to_string(), value.to_string()));
+            spec.labels = existing.chain(labels.clone()).collect();
+
             node.version += 1;
             Ok(node.clone())
         })
@@ -239,25 +251,27 @@ impl Api for FakeCluster {
 
     async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
         self.answer("set_marking", |world| {
-            let node = world.node_with(&seen.reference.name, &seen.uid)?;
+            let node = world.writable_node(&seen.reference.name, &seen.uid)?;
             if node.state.marking != seen.state.marking {
-                return Err(Failure::Conflict);
+                return Err(ApiError::Conflict);
             }
-            (node.state.marking, node.version) = (marking.clone(), node.version + 1);
+
+            node.state.marking = marking.clone();
+            node.version += 1;
             let taints = &mut Arc::make_mut(&mut node.spec).taints;
             taints.retain(|taint| ![OUTDATED_TAINT, RETIRING_TAINT].contains(&&*taint.key));
             taints.extend(marking.taints());
-            let node = node.clone();
-            world
-                .markings
-                .push([seen.state.marking.clone(), marking.clone()]);
-            Ok(node)
+            let patched = node.clone();
+
+            let before_and_after = [seen.state.marking.clone(), marking.clone()];
+            world.markings.push(before_and_after);
+            Ok(patched)
         })
     }
 
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()> {
         self.answer("delete_node", |world| {
-            world.node_with(name, uid)?;
+            world.writable_node(name, uid)?;
             world.nodes.remove(name);
             Ok(())
         })
@@ -272,20 +286,20 @@ impl Api for FakeCluster {
 
     async fn cluster_info(&self) -> Result<String> {
         self.answer("cluster_info", |world| {
-            world.cluster_info.clone().ok_or(Failure::Missing)
+            world.cluster_info.clone().ok_or(ApiError::NotFound)
         })
     }
 
     async fn root_ca(&self) -> Result<String> {
         self.answer("root_ca", |world| {
-            world.root_ca.clone().ok_or(Failure::Missing)
+            world.root_ca.clone().ok_or(ApiError::NotFound)
         })
     }
 
     async fn create_token(&self, token: &Token) -> Result<()> {
         self.answer("create_token", |world| {
             if world.tokens.contains_key(&token.id) {
-                return Err(Failure::Conflict);
+                return Err(ApiError::Conflict);
             }
             world.tokens.insert(token.id.clone(), token.clone());
             Ok(())
@@ -294,7 +308,7 @@ impl Api for FakeCluster {
 
     async fn delete_token(&self, id: &str) -> Result<()> {
         self.answer("delete_token", |world| {
-            world.tokens.remove(id).map(drop).ok_or(Failure::Missing)
+            world.tokens.remove(id).map(drop).ok_or(ApiError::NotFound)
         })
     }
 
@@ -315,9 +329,9 @@ impl Api for FakeCluster {
         })
     }
 
-    async fn post_event(&self, note: &Note) -> Result<()> {
+    async fn post_event(&self, event: &PodEvent) -> Result<()> {
         self.answer("post_event", |world| {
-            world.events.push(note.clone());
+            world.events.push(event.clone());
             Ok(())
         })
     }

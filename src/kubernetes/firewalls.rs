@@ -1,44 +1,52 @@
-//! Tells the clouds the Nodes' public addresses, which their managed firewalls have to admit.
+//! Gives the clouds the Nodes' public addresses, which their managed firewalls have to admit.
 
 use async_trait::async_trait;
 
 use super::api::Result;
-use super::{Context, Job};
+use super::job::{Context, Job};
 use crate::fleet::{Freshness, Kind, View};
 use crate::model::Peers;
 
 #[derive(Default)]
 pub struct Firewalls {
-    /// A failure is logged once, until it changes.
-    last_failure: Option<String>,
+    /// The message of the last run's error. The same error is not logged twice in a row.
+    last_error: Option<String>,
 }
 
 #[async_trait]
 impl Job for Firewalls {
-    async fn turn(&mut self, context: &Context) -> Result<()> {
+    async fn run(&mut self, context: &Context) -> Result<()> {
         let Some(peers) = context.engine.inspect(peers) else {
             return Ok(());
         };
 
-        let failure = context.engine.admit_nodes(&peers).await.err();
-        let failure = failure.map(|error| error.message);
-        if let Some(why) = &failure
-            && failure != self.last_failure
-        {
-            tracing::warn!("cannot update a managed firewall, so new Nodes may be cut off: {why}");
+        let Err(error) = context.engine.admit_nodes(&peers).await else {
+            self.last_error = None;
+            return Ok(());
+        };
+
+        let message = error.message;
+        if self.last_error.as_ref() != Some(&message) {
+            tracing::warn!(
+                "cannot update a managed firewall, so new Nodes may be cut off: {message}"
+            );
         }
-        self.last_failure = failure;
+        self.last_error = Some(message);
         Ok(())
     }
 }
 
-/// `None` unless every Node is known, since one that is left out would be cut off.
+/// Returns `None` unless every Node is known, because the firewalls would block one that is left out.
 fn peers(fleet: View) -> Option<Peers> {
-    // Where it may not watch them, davit still lists them once a minute.
-    let is_listed = match fleet.cluster.freshness(Kind::Nodes) {
+    let are_nodes_known = match fleet.cluster.freshness(Kind::Nodes) {
         Freshness::Current => true,
+        // Without the permission to watch Nodes, davit still lists them once a minute.
         Freshness::Failed { is_denied, .. } => *is_denied && fleet.cluster.nodes().next().is_some(),
         Freshness::Unwatched | Freshness::Awaited => false,
     };
-    (fleet.is_active() && is_listed).then(|| fleet.cluster.nodes().collect())
+
+    if !fleet.is_active() || !are_nodes_known {
+        return None;
+    }
+    Some(fleet.cluster.nodes().collect())
 }

@@ -1,4 +1,4 @@
-//! Bounds each call to the API server, and tells of each trouble once.
+//! Gives each call to the API server a timeout, and logs each problem only when it begins and ends.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,140 +8,101 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::api::{Api, Failure, Result};
-use crate::fleet::Kind;
-use crate::model::{Class, CloudError};
+use super::api::{Api, ApiError, Result};
+use super::permission::Permission;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What a call asks for, in the words of RBAC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
-#[display("{_0} {_1}")]
-pub struct Right(&'static str, &'static str);
-
-impl Right {
-    pub const READ_VERSION: Self = Self("get", "/version");
-    pub const LIST_NODES: Self = Self("list", "nodes");
-    pub const WATCH_NODES: Self = Self("watch", "nodes");
-    pub const PATCH_NODES: Self = Self("patch", "nodes");
-    pub const DELETE_NODES: Self = Self("delete", "nodes");
-    pub const RESTART_DEPLOYMENTS: Self = Self("get and patch", "deployments");
-    pub const READ_PODS: Self = Self("get", "pods");
-    pub const READ_LOGS: Self = Self("get", "pods/log");
-    pub const DELETE_PODS: Self = Self("delete", "pods");
-    pub const READ_CLUSTER_INFO: Self = Self("get", "the ConfigMap cluster-info in kube-public");
-    pub const READ_ROOT_CA: Self = Self("get", "the ConfigMap kube-root-ca.crt in kube-public");
-    pub const READ_PRIORITIES: Self = Self("get", "the priority expander's ConfigMap");
-    pub const WRITE_PRIORITIES: Self = Self("patch", "the priority expander's ConfigMap");
-    pub const READ_AUTOSCALER_STATUS: Self = Self("get", "the autoscaler's status ConfigMap");
-    pub const CREATE_SECRETS: Self = Self("create", "secrets in kube-system");
-    pub const DELETE_SECRETS: Self = Self("delete", "secrets in kube-system");
-    pub const CREATE_EVENTS: Self = Self("create", "events.k8s.io events in its namespace");
-
-    pub fn list(kind: Kind) -> Self {
-        Self("list", objects_of(kind))
-    }
-
-    pub fn watch(kind: Kind) -> Self {
-        Self("watch", objects_of(kind))
-    }
-
-    /// The cause and the remedy.
-    pub fn explain(self, failure: &Failure) -> CloudError {
-        let (class, message) = match failure {
-            Failure::Unreachable(why) => (
-                Class::Throttled,
-                format!(
-                    "cannot reach the Kubernetes API ({why}); check the API server, and davit's \
-                     ServiceAccount or KUBECONFIG"
-                ),
-            ),
-            Failure::Forbidden(why) => (
-                Class::Denied,
-                format!(
-                    "davit may not {self}; grant that, as `helm upgrade` with the same config \
-                     does, or switch off what needs it ({why})"
-                ),
-            ),
-            other => (
-                Class::Failed,
-                format!("Kubernetes refuses to {self} ({other}); check its admission policies"),
-            ),
-        };
-        CloudError::new(class, message)
-    }
-}
-
-fn objects_of(kind: Kind) -> &'static str {
-    match kind {
-        Kind::ConfigMaps => "the ConfigMap davit-controls in its namespace",
-        _ => kind.name(),
-    }
-}
-
+/// The controllers' shared link to the API server.
 pub struct Link {
     pub api: Arc<dyn Api>,
-    /// The troubles that have been logged and have not passed. `None` is an outage.
-    troubles: Mutex<BTreeSet<Option<Right>>>,
+    problems: Mutex<Problems>,
+}
+
+/// The problems that have been logged and have not ended.
+#[derive(Default)]
+struct Problems {
+    is_unreachable: bool,
+    refused: BTreeSet<Permission>,
 }
 
 impl Link {
     pub fn new(api: Arc<dyn Api>) -> Self {
         Self {
             api,
-            troubles: Mutex::default(),
+            problems: Mutex::default(),
         }
     }
 
+    /// Makes a call that needs `permission`.
     pub async fn call<'a, T>(
         &'a self,
-        right: Right,
+        permission: Permission,
         request: impl FnOnce(&'a dyn Api) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        let result = bounded(request(&*self.api)).await;
-        self.note(right, result.as_ref().err());
+        let result = with_timeout(request(&*self.api)).await;
+        self.log_outcome(permission, result.as_ref().err());
         result
     }
 
-    pub fn note(&self, right: Right, failure: Option<&Failure>) {
-        let mut troubles = self.troubles.lock();
-        let is_outage = matches!(failure, Some(Failure::Unreachable(_)));
-        if !is_outage && troubles.remove(&None) {
+    /// Logs the outcome of a call if it begins or ends a problem.
+    pub fn log_outcome(&self, permission: Permission, error: Option<&ApiError>) {
+        let mut problems = self.problems.lock();
+
+        let was_unreachable = problems.is_unreachable;
+        problems.is_unreachable = error.is_some_and(ApiError::is_unreachable);
+        if was_unreachable && !problems.is_unreachable {
             tracing::info!("the Kubernetes API answers again");
         }
-        match failure {
-            None | Some(Failure::Missing | Failure::Conflict) => {
-                if troubles.remove(&Some(right)) {
-                    tracing::info!("davit can now {right}");
+
+        match error {
+            None | Some(ApiError::NotFound | ApiError::Conflict) => {
+                if problems.refused.remove(&permission) {
+                    tracing::info!("davit can now {permission}");
                 }
             }
-            Some(failure) => {
-                if troubles.insert((!is_outage).then_some(right)) {
-                    tracing::warn!("{}", right.explain(failure));
+            Some(error @ ApiError::Unreachable(_)) => {
+                if !was_unreachable {
+                    tracing::warn!("{}", permission.explain(error));
+                }
+            }
+            Some(error @ (ApiError::Forbidden(_) | ApiError::Rejected(_))) => {
+                if problems.refused.insert(permission) {
+                    tracing::warn!("{}", permission.explain(error));
                 }
             }
         }
     }
 }
 
-pub async fn bounded<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
-    bounded_by(TIMEOUT, request).await
+/// Gives a request, of either [`Api`] or the `kube` crate, the usual time to be answered.
+pub async fn with_timeout<T, E>(request: impl Future<Output = Result<T, E>>) -> Result<T>
+where
+    ApiError: From<E>,
+{
+    with_timeout_of(TIMEOUT, request).await
 }
 
-pub async fn bounded_by<T>(limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| {
-        Err(Failure::Unreachable(format!(
-            "no answer in {} s",
-            limit.as_secs()
-        )))
-    };
-    timeout(limit, request).await.unwrap_or_else(late)
+pub async fn with_timeout_of<T, E>(
+    limit: Duration,
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T>
+where
+    ApiError: From<E>,
+{
+    match timeout(limit, request).await {
+        Ok(result) => result.map_err(ApiError::from),
+        Err(_) => {
+            let message = format!("no answer in {} s", limit.as_secs());
+            Err(ApiError::Unreachable(message))
+        }
+    }
 }
 
-/// A write to an object that is gone, or has been replaced, leaves nothing to do.
-pub fn unless_gone(result: Result<()>) -> Result<()> {
+/// If the object of a write is gone or has been replaced, there is nothing left to do.
+pub fn ignore_if_gone(result: Result<()>) -> Result<()> {
     match result {
-        Err(Failure::Missing | Failure::Conflict) => Ok(()),
+        Err(ApiError::NotFound | ApiError::Conflict) => Ok(()),
         other => other,
     }
 }

@@ -1,31 +1,32 @@
-//! What the commands for the person on call read and write, with that person's own credentials.
+//! The reads and writes of the on-call commands, such as `davit why` and `davit pause`. They use the
+//! operator's own credentials.
 
 use std::collections::BTreeMap;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::core::v1::{self as core, ConfigMap};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::CSINode;
-use kube::api::{ListParams, ObjectMeta, Patch};
+use kube::api::{ListParams, ObjectMeta, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Connection;
-use super::api::Failure;
-use super::client::variable;
-use super::link::bounded;
+use super::api::ApiError;
+use super::kubeconfig::env_var;
+use super::link::with_timeout;
 use super::records::node::{REMOVE_ANNOTATION, REPLACE_ANNOTATION};
 use super::stream::{self, Watched};
 use crate::fleet::{Change, ClusterView, Kind};
 use crate::model::Controls;
 use crate::scheduling::ObjectName;
 
-/// The chart's, unless its `nameOverride` is set.
-const POD_SELECTOR: &str = "app.kubernetes.io/name=davit";
+/// This selects the chart's pods, unless its `nameOverride` is set.
+pub(super) const POD_SELECTOR: &str = "app.kubernetes.io/name=davit";
+const CONTAINER_PORT_NAME: &str = "http";
 pub(super) const CONTAINER: &str = "davit";
-const HTTP_PORT: &str = "http";
 
 /// One of davit's pods.
 #[derive(Clone)]
@@ -34,7 +35,7 @@ pub struct Replica {
     port: i32,
 }
 
-/// What an operator asks for a Node. `force` gives up its local volumes.
+/// What an operator wants done with a Node. With `force`, the data on its local volumes may be lost.
 #[derive(Clone, Copy)]
 pub enum Request {
     Replace { force: bool },
@@ -47,18 +48,21 @@ impl Connection {
         self.client.default_namespace()
     }
 
-    /// As the API server knows the person, or else as this computer does.
+    /// The operator's name according to the API server, or else their login name on this computer.
     pub async fn user_name(&self) -> String {
-        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
-        let (params, review) = Default::default();
-        let answer = bounded(async { Ok(reviews.create(&params, &review).await?) })
-            .await
-            .ok();
-        let name = answer.and_then(|review| review.status?.user_info?.username);
-        name.or_else(|| variable("USER")).unwrap_or_default()
+        let name = self.authenticated_name().await;
+        name.or_else(|| env_var("USER")).unwrap_or_default()
     }
 
-    /// Reads all that the scheduling model needs, once.
+    async fn authenticated_name(&self) -> Option<String> {
+        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
+        let request = SelfSubjectReview::default();
+
+        let review = with_timeout(reviews.create(&Default::default(), &request)).await;
+        review.ok()?.status?.user_info?.username
+    }
+
+    /// Reads everything that the scheduling model needs, once.
     pub async fn read_cluster(&self) -> anyhow::Result<ClusterView> {
         let mut view = ClusterView::default();
         self.read::<core::Node>(Kind::Nodes, &mut view).await?;
@@ -73,22 +77,21 @@ impl Connection {
         Ok(view)
     }
 
-    /// What the scheduler has last said of a pod that it has not placed.
+    /// The scheduler's latest explanation of why a pod is pending.
     pub async fn scheduler_message(&self, pod: &ObjectName) -> Option<String> {
         let pods = Api::<core::Pod>::namespaced(self.client.clone(), &pod.namespace);
-        let pod = bounded(async { Ok(pods.get(&pod.name).await?) })
-            .await
-            .ok()?;
+        let pod = with_timeout(pods.get(&pod.name)).await.ok()?;
+
         let mut conditions = pod.status?.conditions?.into_iter();
-        conditions
-            .find(|condition| condition.type_ == "PodScheduled")?
-            .message
+        let scheduled = conditions.find(|condition| condition.type_ == "PodScheduled")?;
+        scheduled.message
     }
 
     /// The running pods of davit, in one namespace or in all.
     pub async fn replicas(&self, namespace: Option<&str>) -> anyhow::Result<Vec<Replica>> {
         let client = self.client.clone();
         let running = ListParams::default().fields("status.phase=Running");
+
         let pods = match namespace {
             Some(namespace) => {
                 let action = format!("list pods in the namespace {namespace}");
@@ -96,7 +99,7 @@ impl Connection {
                 self.call(&action, api.list(&running)).await?
             }
             None => {
-                let action = "list pods in all namespaces, which --namespace would spare";
+                let action = "list pods in all namespaces (not needed with --namespace)";
                 let params = running.labels(POD_SELECTOR);
                 self.call(action, Api::all(client).list(&params)).await?
             }
@@ -119,9 +122,9 @@ impl Connection {
     pub async fn control_keys(&self, namespace: &str) -> anyhow::Result<Vec<String>> {
         let maps = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
         let action = format!("get the ConfigMap {namespace}/{}", Controls::CONFIG_MAP);
-        let map = self
-            .call(&action, maps.get_opt(Controls::CONFIG_MAP))
-            .await?;
+        let get = maps.get_opt(Controls::CONFIG_MAP);
+        let map = self.call(&action, get).await?;
+
         let data = map.and_then(|map| map.data).unwrap_or_default();
         Ok(data.into_keys().collect())
     }
@@ -135,19 +138,20 @@ impl Connection {
         let maps = Api::<ConfigMap>::namespaced(self.client.clone(), namespace);
         let name = Controls::CONFIG_MAP;
         let patch = Patch::Merge(json!({"data": changes}));
-        let patch_map = async || Ok(maps.patch(name, &Default::default(), &patch).await?);
+        let params = PatchParams::default();
 
-        let mut outcome = bounded(patch_map()).await;
-        if matches!(outcome, Err(Failure::Missing)) {
+        let mut outcome = with_timeout(maps.patch(name, &params, &patch)).await;
+        if matches!(outcome, Err(ApiError::NotFound)) {
             self.create_controls(&maps, namespace).await?;
-            outcome = bounded(patch_map()).await;
+            outcome = with_timeout(maps.patch(name, &params, &patch)).await;
         }
 
         let action = format!("patch the ConfigMap {namespace}/{name}");
-        outcome.map_err(|failure| self.explain(&action, failure))?;
+        outcome.map_err(|error| self.explain(&action, error))?;
         Ok(())
     }
 
+    /// Annotates a Node with the request, which replaces any earlier one.
     pub async fn request(&self, node: &str, request: Request) -> anyhow::Result<()> {
         let value = |force| Value::from(if force { "force" } else { "true" });
         let (replace, remove) = match request {
@@ -165,7 +169,7 @@ impl Connection {
         Ok(())
     }
 
-    /// It has no label or owner, so Helm and Argo CD take it for none of theirs.
+    /// The ConfigMap gets no label or owner, so that Helm and Argo CD leave it alone.
     async fn create_controls(&self, maps: &Api<ConfigMap>, namespace: &str) -> anyhow::Result<()> {
         let map = ConfigMap {
             metadata: ObjectMeta {
@@ -175,15 +179,15 @@ impl Connection {
             ..ConfigMap::default()
         };
 
-        match bounded(async { Ok(maps.create(&Default::default(), &map).await?) }).await {
-            Ok(_) | Err(Failure::Conflict) => Ok(()),
-            Err(Failure::Missing) => Err(anyhow!(
-                "there is no namespace {namespace} in {}; give --namespace the one that davit runs in",
+        match with_timeout(maps.create(&Default::default(), &map)).await {
+            Ok(_) | Err(ApiError::Conflict) => Ok(()),
+            Err(ApiError::NotFound) => bail!(
+                "there is no namespace {namespace} in {}; set --namespace to the one that davit runs in",
                 self.describe()
-            )),
-            Err(failure) => {
+            ),
+            Err(error) => {
                 let action = format!("create ConfigMaps in the namespace {namespace}");
-                Err(self.explain(&action, failure))
+                Err(self.explain(&action, error))
             }
         }
     }
@@ -194,36 +198,40 @@ impl Connection {
         let listed = stream::list(&api, &mut |change| view.apply(kind, change, now)).await;
 
         let action = format!("list {} in the whole cluster", kind.name());
-        listed.map_err(|failure| self.explain(&action, failure))?;
+        listed.map_err(|error| self.explain(&action, error))?;
+
         view.apply(kind, Change::Following, now);
         Ok(())
     }
 
+    /// Makes a request. `action` completes the words "cannot ..." in the error message.
     pub(super) async fn call<T>(
         &self,
         action: &str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> anyhow::Result<T> {
-        let outcome = bounded(async { Ok(request.await?) }).await;
-        outcome.map_err(|failure| self.explain(action, failure))
+        let outcome = with_timeout(request).await;
+        outcome.map_err(|error| self.explain(action, error))
     }
 
-    fn explain(&self, action: &str, failure: Failure) -> anyhow::Error {
+    fn explain(&self, action: &str, error: ApiError) -> anyhow::Error {
         let cluster = self.describe();
-        match failure {
-            Failure::Forbidden(why) => {
-                anyhow!("in {cluster} you may not {action}; ask for that RBAC permission ({why})")
+        match error {
+            ApiError::Forbidden(cause) => {
+                anyhow!("in {cluster} you may not {action}; ask for that RBAC permission ({cause})")
             }
             other => anyhow!("cannot {action} in {cluster}: {other}"),
         }
     }
 }
 
-fn as_replica(pod: &core::Pod) -> Option<Replica> {
+/// Returns `None` unless the pod has davit's container with its HTTP port.
+pub(super) fn as_replica(pod: &core::Pod) -> Option<Replica> {
     let mut containers = pod.spec.as_ref()?.containers.iter();
     let container = containers.find(|container| container.name == CONTAINER)?;
+
     let mut ports = container.ports.iter().flatten();
-    let port = ports.find(|port| port.name.as_deref() == Some(HTTP_PORT))?;
+    let port = ports.find(|port| port.name.as_deref() == Some(CONTAINER_PORT_NAME))?;
 
     Some(Replica {
         name: ObjectName::new(pod.namespace()?, pod.name_any()),

@@ -1,6 +1,7 @@
-//! Stops a davit that was started with another `cluster` than its Nodes' machines are labelled with.
+//! Stops davit if it was started with a different `cluster` than the one in the ownership labels of
+//! its Nodes' machines.
 //!
-//! A reload refuses that change. After a restart, only the Nodes tell what the name was.
+//! A reload refuses that change. After a restart, only the Nodes show what the name used to be.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,69 +10,86 @@ use anyhow::bail;
 use tokio::time::sleep;
 
 use super::api::Api;
-use super::link::bounded;
+use super::link::with_timeout;
 use crate::engine::Engine;
-use crate::fleet::View;
+use crate::fleet::{Node, Vacancy, View};
 
-const POLL: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_secs(30);
-const TRIES: usize = 5;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_ATTEMPTS: usize = 5;
 
-/// Ends only if the name has changed.
+enum NameCheck {
+    Unchanged,
+    /// The API server or the cloud did not answer.
+    Inconclusive,
+}
+
+/// Returns an error if the name has changed, and otherwise never returns.
 pub async fn guard(api: Arc<dyn Api>, engine: Arc<Engine>) -> anyhow::Result<()> {
-    while !engine.unready_clouds().is_empty() {
-        sleep(POLL).await;
+    while !engine.inspect(|fleet| fleet.clouds.unready(fleet.now).is_empty()) {
+        sleep(POLL_INTERVAL).await;
     }
 
     let features = engine.config().kubernetes;
     let reads_nodes = features.delete_nodes || features.learn_capacity;
+
     if api.is_configured() && reads_nodes && engine.inspect(has_cloud_without_our_machines) {
-        for _ in 0..TRIES {
-            if has_kept_its_name(&*api, &engine).await? {
-                break;
+        for _ in 0..MAX_ATTEMPTS {
+            match check_name(&*api, &engine).await? {
+                NameCheck::Unchanged => break,
+                NameCheck::Inconclusive => sleep(RETRY_INTERVAL).await,
             }
-            sleep(RETRY).await;
         }
     }
     std::future::pending().await
 }
 
-/// Under a new name, a cloud shows only the machines that are adopted, which have no name in their labels.
+/// This is the sign of a new name. A cloud then lists only adopted machines, whose labels name no
+/// cluster.
 fn has_cloud_without_our_machines(fleet: View) -> bool {
-    fleet.clouds.iter().any(|(name, _)| {
-        let entries = fleet
+    fleet.clouds.iter().any(|(cloud, _)| {
+        fleet
             .machines
             .iter()
-            .filter(|(_, entry)| entry.cloud == *name);
-        entries
+            .filter(|(_, entry)| entry.cloud == *cloud)
             .filter_map(|(_, entry)| entry.machine())
             .all(|machine| machine.adopted)
     })
 }
 
-/// `false` means that it could not be told.
-async fn has_kept_its_name(api: &dyn Api, engine: &Engine) -> anyhow::Result<bool> {
-    let Ok(mut nodes) = bounded(api.nodes()).await else {
-        return Ok(false);
+/// Looks for a Node whose machine davit does not know, and reads that machine's ownership labels.
+async fn check_name(api: &dyn Api, engine: &Engine) -> anyhow::Result<NameCheck> {
+    let Ok(nodes) = with_timeout(api.nodes()).await else {
+        return Ok(NameCheck::Inconclusive);
     };
-
-    // Only the newest counts, since older ones may be from a rename that was meant.
-    nodes.retain(|node| engine.vacancy_of(&node.reference).is_some());
-    let newest = nodes.iter().max_by_key(|node| node.state.created);
-    let Some(vacancy) = newest.and_then(|node| engine.vacancy_of(&node.reference)) else {
-        return Ok(true);
+    let Some(vacancy) = newest_vacancy(&nodes, engine) else {
+        return Ok(NameCheck::Unchanged);
     };
     let Ok(former) = engine.cluster_label_of(&vacancy).await else {
-        return Ok(false);
+        return Ok(NameCheck::Inconclusive);
     };
 
     let cluster = engine.config().cluster.clone();
-    match former {
-        Some(former) if *former != *cluster => bail!(
-            "`cluster` has changed from {former:?} to {cluster:?}, which would disown Node {} and \
-             every other machine; change it back, or remove those machines under the old name first",
+    if let Some(former) = former
+        && *former != *cluster
+    {
+        bail!(
+            "`cluster` has changed from {former:?} to {cluster:?}, so davit would no longer \
+             recognize the machine of Node {} or any other; change it back, or first delete the \
+             machines under the old name",
             vacancy.name
-        ),
-        _ => Ok(true),
+        );
     }
+    Ok(NameCheck::Unchanged)
+}
+
+/// Only the newest Node counts, because older ones may be left from an intended change of the name.
+fn newest_vacancy(nodes: &[Node], engine: &Engine) -> Option<Vacancy> {
+    let vacancy_of = |node: &Node| engine.inspect(|fleet| fleet.vacancy_of(&node.reference));
+
+    let newest = nodes
+        .iter()
+        .filter(|node| vacancy_of(node).is_some())
+        .max_by_key(|node| node.state.created)?;
+    vacancy_of(newest)
 }

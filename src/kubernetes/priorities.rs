@@ -1,4 +1,4 @@
-//! Keeps the ranking in the priority expander's ConfigMap.
+//! Keeps davit's ranking of members in the ConfigMap that the autoscaler's priority expander reads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,21 +7,21 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::api::Result;
-use super::link::Right;
-use super::{Context, Job};
+use super::api::{Api, Result};
+use super::job::{Context, Job};
+use super::permission::Permission;
 use crate::engine::Observer;
 use crate::fleet::{Event, EventKind};
 
 pub const CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
-/// How soon a change by someone else is undone.
-const CHECK_EVERY: Duration = Duration::from_secs(15);
+/// A change by someone else is undone within this time.
+const CHECK_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct Priorities {
     namespace: String,
-    /// Is told after each try why the ConfigMap is not current, if it is not.
+    /// After each attempt, this receives the error message, or `None` on success.
     report: Box<dyn Fn(Option<String>) + Send + Sync>,
-    news: Notify,
+    needs_update: Notify,
 }
 
 impl Priorities {
@@ -29,48 +29,63 @@ impl Priorities {
         Self {
             namespace,
             report: Box::new(report),
-            news: Notify::new(),
+            needs_update: Notify::new(),
         }
     }
 
     async fn update(&self, context: &Context) -> Result<()> {
-        let (link, namespace) = (&context.link, &*self.namespace);
-        let read = link.call(Right::READ_PRIORITIES, |api| api.priorities(namespace));
-        let found = self.reported(Right::READ_PRIORITIES, read.await)?;
-        // A standby's ranking goes stale. It still fills a gap, or the autoscaler's first loop would
-        // choose without prices.
-        if let Some(wanted) = context.engine.ranking().map(|it| it.priorities())
-            && found.is_none_or(|found| found != wanted && context.is_active())
-        {
-            let write = link.call(Right::WRITE_PRIORITIES, |api| {
-                api.set_priorities(namespace, &wanted)
-            });
-            self.reported(Right::WRITE_PRIORITIES, write.await)?;
+        let Context { engine, link, .. } = context;
+
+        let read = |api| Api::priorities(api, &self.namespace);
+        let stored = link.call(Permission::READ_PRIORITIES, read).await;
+        let stored = self.report_error(Permission::READ_PRIORITIES, stored)?;
+
+        let Some(ranking) = engine.inspect(|fleet| fleet.groups.ranking().cloned()) else {
+            return Ok(());
+        };
+        let wanted = ranking.priorities();
+
+        // A standby's ranking goes stale, so it overwrites nothing. It still fills an empty
+        // ConfigMap, or the autoscaler's first loop would choose without regard to prices.
+        let needs_write = match stored {
+            Some(stored) => stored != wanted && context.is_active(),
+            None => true,
+        };
+        if !needs_write {
+            return Ok(());
         }
-        (self.report)(None);
-        Ok(())
+
+        let write = |api| Api::set_priorities(api, &self.namespace, &wanted);
+        let written = link.call(Permission::WRITE_PRIORITIES, write).await;
+        self.report_error(Permission::WRITE_PRIORITIES, written)
     }
 
-    fn reported<T>(&self, right: Right, result: Result<T>) -> Result<T> {
-        result.inspect_err(|failure| (self.report)(Some(right.explain(failure).message)))
+    fn report_error<T>(&self, permission: Permission, result: Result<T>) -> Result<T> {
+        if let Err(error) = &result {
+            (self.report)(Some(permission.explain(error).message));
+        }
+        result
     }
 }
 
 impl Observer for Priorities {
     fn observe(&self, event: &Event) {
         if matches!(event.kind, EventKind::Reranked | EventKind::Active) {
-            self.news.notify_one();
+            self.needs_update.notify_one();
         }
     }
 }
 
 #[async_trait]
 impl Job for Arc<Priorities> {
-    /// It lasts until a call fails, since the autoscaler's next choice is a moment away.
-    async fn turn(&mut self, context: &Context) -> Result<()> {
+    /// One run lasts until a call fails. A new ranking cannot wait for the next run, because the
+    /// autoscaler's next choice may be a moment away.
+    async fn run(&mut self, context: &Context) -> Result<()> {
         loop {
             self.update(context).await?;
-            let _ = timeout(CHECK_EVERY, self.news.notified()).await;
+            (self.report)(None);
+
+            let _ = timeout(CHECK_INTERVAL, self.needs_update.notified()).await;
         }
     }
 

@@ -1,22 +1,25 @@
-//! Has replacements planned while the view of the cluster is current, and writes each step to its Node.
+//! Has the fleet plan replacements while its view of the cluster is current, and writes each step to
+//! the old machine's Node.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
-use super::api::{Api, Failure, Result};
-use super::link::{Right, unless_gone};
-use super::{Context, Job, TURN_EVERY};
+use super::api::{Api, ApiError, Result};
+use super::job::{Context, JOB_INTERVAL, Job};
+use super::link::ignore_if_gone;
+use super::permission::Permission;
+use crate::engine::Observation;
 use crate::fleet::{Kind, Node, View};
 use crate::replace::{Marking, Restart};
 
-/// Between two plans while things are moving.
-const PAUSE: Duration = Duration::from_secs(1);
-/// Things count as moving for this long after a change, in which the cloud catches up with it.
-const AFTER_A_CHANGE: Duration = Duration::from_secs(10);
+/// The time between two plans while a replacement is making progress.
+const FAST_INTERVAL: Duration = Duration::from_secs(1);
+/// The fast interval applies for this long after a change, while the cloud catches up with it.
+const FAST_PERIOD: Duration = Duration::from_secs(10);
 
-/// How much is going on after a plan.
+/// What the last plan has led to.
 #[derive(PartialEq)]
 enum Activity {
     Idle,
@@ -29,110 +32,130 @@ pub struct Replacement;
 
 #[async_trait]
 impl Job for Replacement {
-    /// It never ends, since with a longer pause after a failure the plan would lapse.
-    async fn turn(&mut self, context: &Context) -> Result<()> {
+    /// This never returns, because the plan would expire during the backoff that follows an error.
+    async fn run(&mut self, context: &Context) -> Result<()> {
         let mut last_change = None;
+
         loop {
-            let activity = self.review(context).await;
+            let activity = plan_and_apply(context).await;
             if activity == Activity::Patching {
                 last_change = Some(Instant::now());
             }
 
-            let is_moving = last_change.is_some_and(|at| at.elapsed() < AFTER_A_CHANGE);
-            if is_moving && activity != Activity::Idle {
-                sleep(PAUSE).await;
+            let has_changed_lately = last_change.is_some_and(|at| at.elapsed() < FAST_PERIOD);
+            if has_changed_lately && activity != Activity::Idle {
+                sleep(FAST_INTERVAL).await;
                 continue;
             }
+
             tokio::select! {
                 biased;
                 // A Node has to leave the load balancers before its first pod is evicted.
                 () = context.drain_begins.notified() => {}
-                () = context.changed.notified(), if activity == Activity::Waiting => {
+                () = context.node_or_budget_changed.notified(), if activity == Activity::Waiting => {
                     last_change = Some(Instant::now());
                 }
-                () = sleep(TURN_EVERY) => {}
+                () = sleep(JOB_INTERVAL) => {}
             }
         }
     }
 }
 
-impl Replacement {
-    async fn review(&self, context: &Context) -> Activity {
-        let engine = &context.engine;
-        let kinds: &[Kind] = if context.replaces_machines() {
-            &Kind::FOR_REPLACEMENT
-        } else if engine.inspect(has_something_to_finish) {
-            &[Kind::Nodes]
-        } else {
-            &[]
-        };
-        if kinds.is_empty() || !context.is_active() {
-            engine.end_reviews();
-            return Activity::Idle;
-        }
+async fn plan_and_apply(context: &Context) -> Activity {
+    let engine = &context.engine;
 
-        if !engine.inspect(|fleet| fleet.cluster.is_current(kinds)) {
-            let problem = engine.inspect(|fleet| fleet.cluster.problem(kinds).map(str::to_owned));
-            engine.note_review_problem(problem);
-            return Activity::Idle;
-        }
+    let kinds = kinds_needed(context);
+    if kinds.is_empty() || !context.is_active() {
+        engine.record(Observation::ReplacementStopped);
+        return Activity::Idle;
+    }
 
-        let review = engine.review_nodes();
-        let failure = patch_all(&review.patches, context).await.err();
-        let problem = failure
-            .as_ref()
-            .map(|failure| Right::PATCH_NODES.explain(failure).message);
-        engine.note_review_problem(problem);
-        restart_all(&review.restarts, context).await;
+    if !engine.inspect(|fleet| fleet.cluster.is_current(kinds)) {
+        let problem = engine.inspect(|fleet| fleet.cluster.problem(kinds).map(str::to_owned));
+        engine.record(Observation::ReplacementProblem(problem));
+        return Activity::Idle;
+    }
 
-        if failure.is_some() {
-            Activity::Idle
-        } else if !review.patches.is_empty() {
-            Activity::Patching
-        } else if review.is_under_way {
-            Activity::Waiting
-        } else {
-            Activity::Idle
-        }
+    let review = engine.review_nodes();
+    let patched = patch_nodes(&review.patches, context).await;
+    let problem = match &patched {
+        Ok(()) => None,
+        Err(error) => Some(Permission::PATCH_NODES.explain(error).message),
+    };
+    engine.record(Observation::ReplacementProblem(problem));
+
+    restart_deployments(&review.restarts, context).await;
+
+    if patched.is_err() {
+        Activity::Idle
+    } else if !review.patches.is_empty() {
+        Activity::Patching
+    } else if review.is_under_way {
+        Activity::Waiting
+    } else {
+        Activity::Idle
     }
 }
 
-fn has_something_to_finish(fleet: View) -> bool {
+/// The kinds whose watches have to be current for a plan. There are none if no plan is needed.
+fn kinds_needed(context: &Context) -> &'static [Kind] {
+    if context.replaces_machines() {
+        &Kind::FOR_REPLACEMENT
+    } else if context.engine.inspect(has_replacements_to_clean_up) {
+        &[Kind::Nodes]
+    } else {
+        &[]
+    }
+}
+
+fn has_replacements_to_clean_up(fleet: View) -> bool {
     fleet.cluster.has_markings() || fleet.replacements.iter().next().is_some()
 }
 
-/// Where davit may not restart a Deployment, the drain goes on as usual.
-async fn restart_all(restarts: &[Restart], context: &Context) {
-    for restart in restarts.iter().take_while(|_| context.is_active()) {
-        let Restart { deployment, at, .. } = restart;
-        let call = |api| Api::restart_deployment(api, deployment, *at);
-        let outcome = context.link.call(Right::RESTART_DEPLOYMENTS, call).await;
-        if matches!(outcome, Err(Failure::Unreachable(_))) {
-            return;
+/// If davit may not restart a Deployment, the drain goes on without the restart.
+async fn restart_deployments(restarts: &[Restart], context: &Context) {
+    let Context { engine, link, .. } = context;
+
+    for restart in restarts {
+        if !context.is_active() {
+            break;
         }
 
-        let is_restarted = outcome == Ok(true);
+        let deployment = &restart.deployment;
+        let request = |api| Api::restart_deployment(api, deployment, restart.at);
+        let is_restarted = match link.call(Permission::RESTART_DEPLOYMENTS, request).await {
+            Ok(is_restarted) => is_restarted,
+            Err(ApiError::Unreachable(_)) => return,
+            Err(_) => false,
+        };
+
         if is_restarted {
             tracing::info!("restarted Deployment {deployment} to move it off a retiring Node");
         }
-        context
-            .engine
-            .note_restart(restart.pod.clone(), is_restarted);
+        let pod = restart.pod.clone();
+        engine.record(Observation::Restart { pod, is_restarted });
     }
 }
 
-async fn patch_all(patches: &[(Node, Marking)], context: &Context) -> Result<()> {
-    for (seen, marking) in patches.iter().take_while(|_| context.is_active()) {
-        let patched = context
-            .link
-            .call(Right::PATCH_NODES, |api| api.set_marking(seen, marking));
-        let noted = patched.await.map(|node| context.note_node(node));
+/// Stops at the first patch that fails.
+async fn patch_nodes(patches: &[(Node, Marking)], context: &Context) -> Result<()> {
+    let Context { engine, link, .. } = context;
 
-        if let Err(failure) = unless_gone(noted) {
-            if !matches!(failure, Failure::Unreachable(_)) {
-                context.engine.note_refused_patch(seen.spec.name.clone());
+    for (seen, marking) in patches {
+        if !context.is_active() {
+            break;
+        }
+
+        let patch = |api| Api::set_marking(api, seen, marking);
+        let patched = link.call(Permission::PATCH_NODES, patch).await;
+        let stored = patched.map(|node| context.store_patched_node(node));
+
+        if let Err(error) = ignore_if_gone(stored) {
+            if !error.is_unreachable() {
+                let node = seen.spec.name.clone();
+                engine.record(Observation::PatchRefused { node });
             }
-            return Err(failure);
+            return Err(error);
         }
     }
     Ok(())

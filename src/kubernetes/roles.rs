@@ -6,12 +6,13 @@ use async_trait::async_trait;
 use tokio::time::{sleep, timeout};
 
 use super::api::{Api, Labels, Result};
-use super::link::{Right, unless_gone};
-use super::{Context, Job, TURN_EVERY};
+use super::job::{Context, JOB_INTERVAL, Job};
+use super::link::ignore_if_gone;
+use super::permission::Permission;
 use crate::fleet::View;
 
-/// Between two looks at all Nodes.
-const PAUSE: Duration = Duration::from_millis(500);
+/// The least time between two passes over all Nodes.
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Roles;
 
@@ -23,27 +24,29 @@ struct Patch {
 
 #[async_trait]
 impl Job for Roles {
-    /// A Node that is Ready before it has its labels could make the autoscaler order another, so
-    /// this follows the watch.
-    async fn turn(&mut self, context: &Context) -> Result<()> {
+    /// This reacts to the watch, because a Node that is Ready before it has its labels could make
+    /// the autoscaler order another machine.
+    async fn run(&mut self, context: &Context) -> Result<()> {
         while context.engine.config().has_role_labels() && context.is_active() {
             label_nodes(context).await?;
 
-            sleep(PAUSE).await;
-            let _ = timeout(TURN_EVERY, context.node_changed.notified()).await;
+            sleep(MIN_INTERVAL).await;
+            let _ = timeout(JOB_INTERVAL, context.node_changed.notified()).await;
         }
         Ok(())
     }
 }
 
-/// A Node that a policy shields holds up no other.
+/// Tries every Node and then returns the first error, so that a Node that an admission policy
+/// protects does not block the others.
 async fn label_nodes(context: &Context) -> Result<()> {
     let mut outcome = Ok(());
     for Patch { name, uid, labels } in context.engine.inspect(missing_labels) {
         let patch = |api| Api::label_node(api, &name, &uid, &labels);
-        let patched = context.link.call(Right::PATCH_NODES, patch).await;
-        let noted = patched.map(|node| context.note_node(node));
-        outcome = outcome.and(unless_gone(noted));
+        let patched = context.link.call(Permission::PATCH_NODES, patch).await;
+
+        let stored = patched.map(|node| context.store_patched_node(node));
+        outcome = outcome.and(ignore_if_gone(stored));
     }
     outcome
 }
@@ -57,7 +60,8 @@ fn missing_labels(fleet: View) -> Vec<Patch> {
 
         let mut labels = Labels::new();
         for (key, value) in group.node.role_labels() {
-            if node.spec.labels.get(key).is_none_or(|own| **own != **value) {
+            let current = node.spec.labels.get(key);
+            if current.is_none_or(|current| **current != **value) {
                 labels.insert(key.clone(), value.clone());
             }
         }

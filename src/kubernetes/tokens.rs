@@ -1,7 +1,8 @@
-//! A short-lived bootstrap token for each machine.
+//! Creates a short-lived bootstrap token for each machine, and deletes it once it is not needed.
 //!
-//! davit may not read Secrets. A token's id therefore follows from the machine's name, which lets
-//! the next process remove it, and every token expires in case none does.
+//! davit has no permission to read Secrets. A token's id is therefore derived from the machine's
+//! name, so that davit can still delete it after a restart. Every token also expires, in case
+//! nothing deletes it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,48 +16,59 @@ use ring::{digest, hmac};
 use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
-use super::api::{Failure, Result, Token};
+use super::api::{Api, ApiError, Result, Token};
 use super::discovery::{bundle_hash, ca_cert_hashes};
-use super::link::{Link, Right, unless_gone};
-use super::{Context, Job};
+use super::job::{Context, Job};
+use super::link::{Link, ignore_if_gone};
+use super::permission::Permission;
 use crate::clock::Clock;
 use crate::engine::{Engine, Issuer, Observer};
-use crate::fleet::{Event, EventKind, Fate};
+use crate::fleet::{Event, EventKind, Fate, Joiner};
 use crate::model::{CloudError, Distribution, JoinCredentials, MachineName, Text};
 
-/// A kubelet registers with a certificate of its own, and this is for kubeadm's last steps.
-const AFTER_JOINING: Duration = Duration::from_secs(30);
-/// How long after its expiry the removal of a token is still tried.
+/// How long a token stays after its Node has registered. The kubelet has its own certificate by
+/// then, but kubeadm's last steps still use the token.
+const GRACE_AFTER_JOINING: Duration = Duration::from_secs(30);
+/// How long after a token has expired davit still tries to delete it.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(24 * 3600);
-/// One read of the cluster's CA serves a whole batch of orders.
-const HASHES_LAST: Duration = Duration::from_secs(60);
+/// The CA's hashes are cached for this long, so that one read serves a whole batch of orders.
+const HASHES_LIFETIME: Duration = Duration::from_secs(60);
 const ID_CHARS: usize = 6;
 const SECRET_CHARS: usize = 16;
 
 pub struct Tokens {
     link: Arc<Link>,
     clock: Clock,
+    /// Each token's secret is derived from this key and the machine's name.
     key: hmac::Key,
     cluster: Text,
-    hashes: Mutex<Option<(Distribution, Vec<String>, Instant)>>,
-    /// By machine name. A token is entered before it is asked for, since the reply may be lost.
-    ledger: Mutex<BTreeMap<MachineName, Record>>,
+    cached_hashes: Mutex<Option<CachedHashes>>,
+    /// The token of each machine. It is recorded before it is created, because the API server's
+    /// reply may be lost.
+    records: Mutex<BTreeMap<MachineName, Record>>,
+}
+
+struct CachedHashes {
+    distribution: Distribution,
+    hashes: Vec<String>,
+    read_at: Instant,
 }
 
 struct Record {
     expires: Timestamp,
     stage: Stage,
-    /// A standby forgets its orders, even one whose machine is about to appear.
+    /// Whether davit has gone on standby since it recorded the token. A standby forgets its orders,
+    /// even one whose machine is about to appear and will need the token.
     has_seen_standby: bool,
 }
 
 enum Stage {
-    /// The token may exist.
+    /// The token may or may not exist.
     Unconfirmed,
-    /// It exists, and its machine was given these hashes.
-    Made(Vec<String>),
-    /// Remembered until it would have expired, so that it is not removed over and over.
-    Removed,
+    /// The token exists, and its machine was given these hashes of the CA.
+    Created(Vec<String>),
+    /// The record stays until the token would have expired, so that davit does not delete it again.
+    Deleted,
 }
 
 impl Record {
@@ -68,28 +80,33 @@ impl Record {
         }
     }
 
-    fn is_spent(&self, fate: Fate, calendar: Timestamp) -> bool {
+    fn should_be_deleted(&self, fate: Fate, now: Timestamp) -> bool {
+        if matches!(self.stage, Stage::Deleted) {
+            return false;
+        }
+
         let is_needed = match fate {
             Fate::Awaited => true,
-            Fate::Joined(at) => at.elapsed() < AFTER_JOINING,
+            Fate::Joined(at) => at.elapsed() < GRACE_AFTER_JOINING,
             Fate::Unfilled => self.has_seen_standby,
             Fate::Ended => false,
         };
-        !matches!(self.stage, Stage::Removed) && (!is_needed || self.expires <= calendar)
+        !is_needed || self.expires <= now
     }
 
-    fn is_worth_keeping(&self, calendar: Timestamp) -> bool {
+    fn is_worth_keeping(&self, now: Timestamp) -> bool {
         match self.stage {
-            Stage::Removed => calendar < self.expires,
-            _ => calendar < later(self.expires, GIVE_UP_AFTER),
+            Stage::Deleted => now < self.expires,
+            Stage::Unconfirmed | Stage::Created(_) => now < later(self.expires, GIVE_UP_AFTER),
         }
     }
 }
 
-/// Join tokens are as secret as this key.
+/// Generates the key for [`Tokens`]. Whoever knows it can compute every join token.
 pub fn random_key() -> anyhow::Result<hmac::Key> {
-    hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new())
-        .map_err(|_| anyhow::anyhow!("the system gives no random numbers"))
+    hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new()).map_err(|_| {
+        anyhow::anyhow!("cannot get random numbers for join tokens from the operating system")
+    })
 }
 
 impl Tokens {
@@ -99,8 +116,8 @@ impl Tokens {
             clock,
             key,
             cluster: cluster.into(),
-            hashes: Mutex::default(),
-            ledger: Mutex::default(),
+            cached_hashes: Mutex::default(),
+            records: Mutex::default(),
         }
     }
 
@@ -121,73 +138,104 @@ impl Tokens {
         }
     }
 
-    /// Empty if the cluster publishes none, in which case the config has to.
-    async fn hashes(&self, distribution: Distribution) -> Result<Vec<String>, CloudError> {
-        if let Some((known_for, hashes, read_at)) = self.hashes.lock().clone()
-            && known_for == distribution
-            && read_at.elapsed() < HASHES_LAST
+    /// The hashes that the machine was given, if its token has already been created.
+    fn hashes_given_to(&self, machine: &str) -> Option<Vec<String>> {
+        match &self.records.lock().get(machine)?.stage {
+            Stage::Created(hashes) => Some(hashes.clone()),
+            Stage::Unconfirmed | Stage::Deleted => None,
+        }
+    }
+
+    /// The hashes of the cluster's CA. If the cluster publishes none, the config has to provide them.
+    async fn ca_hashes(&self, distribution: Distribution) -> Result<Vec<String>, CloudError> {
+        if let Some(cached) = &*self.cached_hashes.lock()
+            && cached.distribution == distribution
+            && cached.read_at.elapsed() < HASHES_LIFETIME
         {
-            return Ok(hashes);
+            return Ok(cached.hashes.clone());
         }
 
-        let (right, read) = if distribution == Distribution::Kubeadm {
-            let right = Right::READ_CLUSTER_INFO;
-            let kubeconfig = self.link.call(right, |api| api.cluster_info()).await;
-            (right, kubeconfig.map(|text| ca_cert_hashes(&text)))
+        let hashes = self.read_ca_hashes(distribution).await?;
+        *self.cached_hashes.lock() = Some(CachedHashes {
+            distribution,
+            hashes: hashes.clone(),
+            read_at: Instant::now(),
+        });
+        Ok(hashes)
+    }
+
+    async fn read_ca_hashes(&self, distribution: Distribution) -> Result<Vec<String>, CloudError> {
+        let permission;
+        let hashes = if distribution == Distribution::Kubeadm {
+            permission = Permission::READ_CLUSTER_INFO;
+            let kubeconfig = self.link.call(permission, |api| api.cluster_info()).await;
+            kubeconfig.map(|text| ca_cert_hashes(&text))
         } else {
-            let right = Right::READ_ROOT_CA;
-            let bundle = self.link.call(right, |api| api.root_ca()).await;
-            (right, bundle.map(|text| Vec::from_iter(bundle_hash(&text))))
-        };
-        let hashes = match read {
-            Ok(hashes) => hashes,
-            Err(Failure::Missing) => Vec::new(),
-            Err(failure) => return Err(right.explain(&failure)),
+            permission = Permission::READ_ROOT_CA;
+            let bundle = self.link.call(permission, |api| api.root_ca()).await;
+            bundle.map(|text| Vec::from_iter(bundle_hash(&text)))
         };
 
-        *self.hashes.lock() = Some((distribution, hashes.clone(), Instant::now()));
-        Ok(hashes)
+        match hashes {
+            Ok(hashes) => Ok(hashes),
+            Err(ApiError::NotFound) => Ok(Vec::new()),
+            Err(error) => Err(permission.explain(&error)),
+        }
     }
 
     async fn create(&self, token: &Token, hashes: &[String]) -> Result<()> {
         let machine = token.machine.as_str();
         let record = Record::new(token.expires);
-        let is_first = self.ledger.lock().insert(machine.into(), record).is_none();
-        let created = (self.link).call(Right::CREATE_SECRETS, |api| api.create_token(token));
-        let result = match created.await {
-            // The earlier try has landed after all.
-            Err(Failure::Conflict) if !is_first => Ok(()),
+        let is_retry = self.records.lock().insert(machine.into(), record).is_some();
+
+        let create = |api| Api::create_token(api, token);
+        let result = match self.link.call(Permission::CREATE_SECRETS, create).await {
+            // The earlier attempt succeeded after all.
+            Err(ApiError::Conflict) if is_retry => Ok(()),
             result => result,
         };
-        let mut ledger = self.ledger.lock();
-        match (&result, ledger.get_mut(machine)) {
-            (Ok(()), Some(record)) => record.stage = Stage::Made(hashes.to_vec()),
-            (Err(Failure::Unreachable(_)), _) => {}
-            // Whatever has that id is someone else's.
-            _ if is_first => drop(ledger.remove(machine)),
-            _ => {}
+
+        let mut records = self.records.lock();
+        match &result {
+            Ok(()) => {
+                if let Some(record) = records.get_mut(machine) {
+                    record.stage = Stage::Created(hashes.to_vec());
+                }
+            }
+            // The first attempt was refused. If a token has this id, it is not davit's to delete.
+            Err(error) if !is_retry && !error.is_unreachable() => {
+                records.remove(machine);
+            }
+            Err(_) => {}
         }
         result
     }
 
-    /// Enters the tokens of an earlier process, and returns the machines whose token is spent.
-    fn review(&self, engine: &Engine) -> Vec<MachineName> {
-        // The engine hands out events as it answers, so the ledger is not locked meanwhile.
-        let (joiners, calendar) = (engine.inherited_joiners(), self.clock.now());
-        let mut machines: Vec<MachineName> = {
-            let mut ledger = self.ledger.lock();
-            ledger.retain(|_, record| record.is_worth_keeping(calendar));
-            for joiner in joiners {
-                let expires = expiry(joiner.created, joiner.provision_time);
-                if calendar < expires {
-                    ledger.entry(joiner.name).or_insert(Record::new(expires));
-                }
+    /// Drops old records, adds those for the tokens of an earlier process, and returns the machines
+    /// whose tokens should be deleted.
+    ///
+    /// The records are never locked while the engine is called, because the engine may call
+    /// [`Observer::observe`], which locks them too.
+    fn tokens_to_delete(&self, engine: &Engine) -> Vec<MachineName> {
+        let inherited: Vec<Joiner> = engine.inspect(|fleet| fleet.inherited_joiners());
+        let now = self.clock.now();
+
+        let mut records = self.records.lock();
+        records.retain(|_, record| record.is_worth_keeping(now));
+        for joiner in inherited {
+            let expires = expiry(joiner.created, joiner.provision_time);
+            if now < expires {
+                records.entry(joiner.name).or_insert(Record::new(expires));
             }
-            ledger.keys().cloned().collect()
-        };
+        }
+        let mut machines: Vec<MachineName> = records.keys().cloned().collect();
+        drop(records);
+
         machines.retain(|machine| {
-            let fate = engine.fate_of(machine);
-            (self.ledger.lock().get(machine)).is_some_and(|it| it.is_spent(fate, calendar))
+            let fate = engine.inspect(|fleet| fleet.fate_of(machine));
+            let records = self.records.lock();
+            let record = records.get(machine);
+            record.is_some_and(|record| record.should_be_deleted(fate, now))
         });
         machines
     }
@@ -200,22 +248,20 @@ impl Issuer for Tokens {
         machine: &str,
         distribution: Distribution,
         valid_for: Duration,
-    ) -> std::result::Result<JoinCredentials, CloudError> {
+    ) -> Result<JoinCredentials, CloudError> {
         let expires = expiry(self.clock.now(), valid_for);
         let token = self.token_for(machine, distribution, expires);
-        let given = match self.ledger.lock().get(machine).map(|record| &record.stage) {
-            Some(Stage::Made(hashes)) => Some(hashes.clone()),
-            _ => None,
-        };
-        let ca_cert_hashes = match given {
+
+        let ca_cert_hashes = match self.hashes_given_to(machine) {
             Some(hashes) => hashes,
             None => {
-                let hashes = self.hashes(distribution).await?;
+                let hashes = self.ca_hashes(distribution).await?;
                 let created = self.create(&token, &hashes).await;
-                created.map_err(|why| Right::CREATE_SECRETS.explain(&why))?;
+                created.map_err(|error| Permission::CREATE_SECRETS.explain(&error))?;
                 hashes
             }
         };
+
         Ok(JoinCredentials {
             token: format!("{}.{}", token.id, token.secret.expose_secret()).into(),
             ca_cert_hashes,
@@ -226,7 +272,7 @@ impl Issuer for Tokens {
 impl Observer for Tokens {
     fn observe(&self, event: &Event) {
         if matches!(event.kind, EventKind::Standby) {
-            for record in self.ledger.lock().values_mut() {
+            for record in self.records.lock().values_mut() {
                 record.has_seen_standby = true;
             }
         }
@@ -235,17 +281,19 @@ impl Observer for Tokens {
 
 #[async_trait]
 impl Job for Arc<Tokens> {
-    async fn turn(&mut self, context: &Context) -> Result<()> {
-        for machine in self.review(&context.engine) {
+    async fn run(&mut self, context: &Context) -> Result<()> {
+        for machine in self.tokens_to_delete(&context.engine) {
             if !context.is_active() {
                 break;
             }
+
             let id = self.id_for(&machine);
-            let deleted = (self.link).call(Right::DELETE_SECRETS, |api| api.delete_token(&id));
-            unless_gone(deleted.await)?;
-            tracing::debug!(machine = &*machine, "its join token is removed");
-            if let Some(record) = self.ledger.lock().get_mut(&machine) {
-                record.stage = Stage::Removed;
+            let delete = |api| Api::delete_token(api, &id);
+            ignore_if_gone(self.link.call(Permission::DELETE_SECRETS, delete).await)?;
+            tracing::debug!(machine = &*machine, "deleted the machine's join token");
+
+            if let Some(record) = self.records.lock().get_mut(&machine) {
+                record.stage = Stage::Deleted;
             }
         }
         Ok(())
@@ -261,10 +309,15 @@ fn later(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
 
-/// Lower-case letters and digits, as a bootstrap token has them.
-fn base36(random: &[u8], chars: usize) -> String {
-    let head = random.first_chunk().copied().unwrap_or_default();
-    let rests = std::iter::successors(Some(u128::from_be_bytes(head)), |rest| Some(rest / 36));
-    let digits = rests.filter_map(|rest| char::from_digit((rest % 36) as u32, 36));
-    digits.take(chars).collect()
+/// Turns random bytes into lower-case letters and digits, which is what a bootstrap token consists of.
+fn base36(random: &[u8], length: usize) -> String {
+    let first_bytes = random.first_chunk().copied().unwrap_or_default();
+    let mut number = u128::from_be_bytes(first_bytes);
+
+    let mut text = String::new();
+    for _ in 0..length {
+        text.extend(char::from_digit((number % 36) as u32, 36));
+        number /= 36;
+    }
+    text
 }

@@ -1,75 +1,105 @@
-//! Takes the Kubernetes version for image names from the cluster.
+//! Reads the cluster's Kubernetes version, which fills `{version}` and `{minor}` in image names.
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::api::{Api, Failure, Result};
+use super::Connection;
+use super::api::{Api, ApiError, Result};
 use super::client::Client;
-use super::link::{Right, bounded};
-use super::{Connection, Context, Job};
+use super::job::{Context, Job};
+use super::link::with_timeout;
+use super::permission::Permission;
 use crate::config::Config;
 use crate::model::CloudError;
 
-const READ_EVERY: Duration = Duration::from_secs(5 * 60);
+const READ_INTERVAL: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Default)]
 pub struct Version {
-    known: Option<(String, Instant)>,
+    last_reading: Option<Reading>,
+}
+
+struct Reading {
+    version: String,
+    at: Instant,
 }
 
 #[async_trait]
 impl Job for Version {
-    async fn turn(&mut self, context: &Context) -> Result<()> {
+    async fn run(&mut self, context: &Context) -> Result<()> {
+        let Context { engine, link, .. } = context;
+
         if !context.features().learn_version {
-            if self.known.take().is_some() {
-                context.engine.set_kubernetes_version(None);
+            if self.last_reading.take().is_some() {
+                engine.set_kubernetes_version(None);
             }
             return Ok(());
         }
-        // A standby reads it once, for its one look-up.
-        let is_due = |(_, read): &(_, Instant)| read.elapsed() >= READ_EVERY && context.is_active();
-        if !self.known.as_ref().is_none_or(is_due) {
+
+        // A standby reads the version only once, because it looks up images only once.
+        if let Some(reading) = &self.last_reading
+            && (reading.at.elapsed() < READ_INTERVAL || !context.is_active())
+        {
             return Ok(());
         }
-        let link = &context.link;
-        let version = link.call(Right::READ_VERSION, |api| Box::pin(read(api)));
-        let version = version.await?;
-        if self.known.as_ref().is_none_or(|(old, _)| *old != version) {
+
+        let request = link.call(Permission::READ_VERSION, |api| Box::pin(read(api)));
+        let version = request.await?;
+
+        let last_version = self.last_reading.as_ref().map(|reading| &reading.version);
+        if last_version != Some(&version) {
             tracing::info!("the cluster runs Kubernetes {version}");
-            context.engine.set_kubernetes_version(Some(version.clone()));
+            engine.set_kubernetes_version(Some(version.clone()));
         }
-        self.known = Some((version, Instant::now()));
+
+        self.last_reading = Some(Reading {
+            version,
+            at: Instant::now(),
+        });
         Ok(())
     }
 }
 
-/// For the commands that run once. It is `None`, with no call, unless `learnVersion` is on.
+/// Reads the version once, for a command. Unless `learnVersion` is on, it makes no call and returns
+/// `None`.
 pub async fn cluster_version(
     cluster: Option<&Connection>,
     config: &Config,
-) -> std::result::Result<Option<String>, CloudError> {
+) -> Result<Option<String>, CloudError> {
     if !config.kubernetes.learn_version {
         return Ok(None);
     }
-    let client = cluster.map(|cluster| Client::from(cluster.client.clone()));
-    let version = bounded(read(&client.unwrap_or_default())).await;
-    version
-        .map(Some)
-        .map_err(|failure| Right::READ_VERSION.explain(&failure))
+
+    let client = match cluster {
+        Some(cluster) => Client::from(cluster.client.clone()),
+        None => Client::default(),
+    };
+    match with_timeout(read(&client)).await {
+        Ok(version) => Ok(Some(version)),
+        Err(error) => Err(Permission::READ_VERSION.explain(&error)),
+    }
 }
 
 async fn read(api: &dyn Api) -> Result<String> {
     let text = api.version().await?;
-    let odd = || Failure::Unreachable(format!("its version {text:?} is not like v1.34.1"));
-    plain(&text).map(str::to_owned).ok_or_else(odd)
+
+    match plain(&text) {
+        Some(version) => Ok(version.to_owned()),
+        None => Err(ApiError::Unreachable(format!(
+            "it reports the version {text:?}, which is not of the form v1.34.1"
+        ))),
+    }
 }
 
+/// The three numbers of a version, without its prefix or suffix.
 fn plain(version: &str) -> Option<&str> {
     let numbers = version.trim_start_matches('v').split(['+', '-']).next()?;
-    let parts = numbers.split('.').map(|part| part.parse::<u32>().is_ok());
-    parts.eq([true; 3]).then_some(numbers)
+
+    let has_three_parts = numbers.split('.').count() == 3;
+    let are_numbers = numbers.split('.').all(|part| part.parse::<u32>().is_ok());
+    (has_three_parts && are_numbers).then_some(numbers)
 }
 
 #[cfg(test)]

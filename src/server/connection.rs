@@ -1,4 +1,4 @@
-//! Serves one connection, within limits on what a client may hold and for how long.
+//! Serves one HTTP or gRPC connection, and limits what its client may hold and for how long.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -19,35 +19,37 @@ use tonic::body::Body;
 use tower::{Service, ServiceExt};
 
 use super::gate::Gate;
-use super::listener::{Connection, Seat};
+use super::listener::{Connection, Slot};
 use super::tls::Acceptor;
 use crate::engine::Engine;
 use crate::fleet::Caller;
 
-/// The autoscaler makes a dozen calls at once. A client holds back any beyond the limit.
+/// The autoscaler makes a dozen calls at once. A client queues any calls beyond this limit.
 const MAX_STREAMS: u32 = 128;
 const MAX_HEADER_BYTES: u32 = 32 << 10;
-/// From connecting to the first request's headers, on either port.
-const FIRST_REQUEST: Duration = Duration::from_secs(10);
-/// It does not bind the leader, whose scan interval may be longer.
-const IDLE: Duration = Duration::from_secs(10 * 60);
+/// The time that a client of either port has to send the headers of its first request.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// The leader is exempt from this timeout, because its scan interval may be longer.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(20);
-/// From telling a client to go away to closing on it. It outlasts the gate's last calls.
-const FAREWELL: Duration = Duration::from_secs(4);
-/// The whole life of a connection to the HTTP port, which carries one request.
+/// The time between sending GOAWAY and closing the connection. It is longer than the time that the
+/// gate gives the last RPCs.
+const GOAWAY_TIMEOUT: Duration = Duration::from_secs(4);
+/// The whole lifetime of a connection to the HTTP port, which carries one request.
 const HTTP_LIFETIME: Duration = Duration::from_secs(30);
 
 pub async fn http(connection: Connection, router: axum::Router) {
     let served = http1::Builder::new()
         .timer(TokioTimer::new())
         .keep_alive(false)
-        .header_read_timeout(FIRST_REQUEST)
+        .header_read_timeout(FIRST_REQUEST_TIMEOUT)
         .max_header_size(MAX_HEADER_BYTES as usize)
         .serve_connection(
             TokioIo::new(connection.stream),
             TowerToHyperService::new(router),
         );
+
     if let Ok(Err(error)) = timeout(HTTP_LIFETIME, served).await {
         tracing::debug!(peer = %connection.peer, "an HTTP connection failed: {error}");
     }
@@ -64,26 +66,30 @@ pub async fn grpc<S>(
     S: Clone + Send + 'static,
     S::Future: Send,
 {
-    let Connection { stream, peer, seat } = connection;
+    let Connection { stream, peer, slot } = connection;
+
     let result = match tls {
-        None => multiplex(stream, seat, gate, &engine, service).await,
+        None => serve_http2(stream, slot, gate, &engine, service).await,
         Some(tls) => {
             let handshake = gate.closed.run_until_cancelled(tls.accept(stream, &peer));
             let Some(stream) = handshake.await.flatten() else {
                 return;
             };
-            seat.keep();
-            multiplex(stream, seat, gate, &engine, service).await
+
+            slot.protect();
+            serve_http2(stream, slot, gate, &engine, service).await
         }
     };
+
     if let Err(error) = result {
         tracing::debug!(%peer, "a gRPC connection failed: {error}");
     }
 }
 
-pub(super) async fn multiplex<S>(
+/// Serves the RPCs of one caller until it disconnects, it is idle for too long, or the gate closes.
+pub(super) async fn serve_http2<S>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    seat: Seat,
+    slot: Slot,
     gate: Gate,
     engine: &Engine,
     service: S,
@@ -93,20 +99,22 @@ where
     S: Clone + Send + 'static,
     S::Future: Send,
 {
-    static LAST_CALLER: AtomicU64 = AtomicU64::new(0);
-    let caller = Caller(LAST_CALLER.fetch_add(1, Ordering::Relaxed) + 1);
-    let closed = gate.closed.clone();
-    let idle_at = Arc::new(Mutex::new(Instant::now() + FIRST_REQUEST));
+    let caller = next_caller();
+    let gate_closed = gate.closed.clone();
+    let idle_deadline = Arc::new(Mutex::new(Instant::now() + FIRST_REQUEST_TIMEOUT));
+
     let answer = service_fn({
-        let idle_at = Arc::clone(&idle_at);
+        let idle_deadline = Arc::clone(&idle_deadline);
         move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(caller);
-            seat.keep();
-            *idle_at.lock() = Instant::now() + IDLE;
+            slot.protect();
+            *idle_deadline.lock() = Instant::now() + IDLE_TIMEOUT;
+
             let rpc = service.clone().oneshot(request.map(Body::new));
             gate.clone().pass(rpc)
         }
     });
+
     let mut served = pin!(
         http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
@@ -116,26 +124,35 @@ where
             .keep_alive_timeout(PING_TIMEOUT)
             .serve_connection(TokioIo::new(stream), answer)
     );
+
     loop {
-        let mut until = *idle_at.lock();
-        if until <= Instant::now() {
-            if !engine.is_leader(caller) {
+        let mut next_check = *idle_deadline.lock();
+        if next_check <= Instant::now() {
+            let is_leader = engine.inspect(|fleet| fleet.leadership.is_leader(caller));
+            if !is_leader {
                 engine.hang_up(caller);
                 break;
             }
-            until = Instant::now() + IDLE;
+            next_check = Instant::now() + IDLE_TIMEOUT;
         }
+
         tokio::select! {
             biased;
-            // The caller has not left, so what it has asked for stands during the drain.
-            () = closed.cancelled() => break,
+            // This is no hang-up: what the caller has asked for still stands during the shutdown.
+            () = gate_closed.cancelled() => break,
             result = &mut served => {
                 engine.hang_up(caller);
                 return result;
             }
-            () = sleep_until(until) => {}
+            () = sleep_until(next_check) => {}
         }
     }
+
     served.as_mut().graceful_shutdown();
-    timeout(FAREWELL, served).await.unwrap_or(Ok(()))
+    timeout(GOAWAY_TIMEOUT, served).await.unwrap_or(Ok(()))
+}
+
+fn next_caller() -> Caller {
+    static LAST_CALLER: AtomicU64 = AtomicU64::new(0);
+    Caller(LAST_CALLER.fetch_add(1, Ordering::Relaxed) + 1)
 }

@@ -1,7 +1,7 @@
 //! The port of the autoscaler's gRPC expander, and its certificate.
 //!
-//! The autoscaler insists on TLS there, and has no certificate of its own. So the port is local, and
-//! what it is told counts only once an order follows on the provider's port.
+//! The autoscaler requires TLS there, but sends no client certificate. The port is therefore local,
+//! and a request to it has no effect until an order follows on the provider's port.
 
 use std::fs;
 use std::io::Write;
@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -31,13 +31,13 @@ pub struct ExpanderPort {
 }
 
 impl ExpanderPort {
-    /// Makes the certificate unless it is there. The autoscaler reads it once, so it has to outlast a
-    /// restart of davit.
+    /// Creates the certificate unless it exists. The autoscaler reads it only once, so it has to
+    /// stay the same when davit restarts.
     pub fn prepare(address: Address, certificate: &Path) -> anyhow::Result<Self> {
         ensure!(
             address.is_local(),
-            "--expander-listen takes a loopback address or a socket, since the autoscaler does not \
-             identify itself there"
+            "--expander-listen takes a loopback address or a Unix socket, because the autoscaler \
+             sends no client certificate to an expander"
         );
 
         let key = certificate.with_added_extension("key");
@@ -60,12 +60,15 @@ impl ExpanderPort {
         Ok(Self { address, tls })
     }
 
-    /// Without the port, the autoscaler goes on to its next expander, so a failure stops nothing.
+    /// Never returns. If the port cannot be bound, davit keeps running, because the autoscaler then
+    /// falls back to its next expander.
     pub(super) async fn serve(self, engine: Arc<Engine>) {
         let listener = match Listener::bind(&self.address, "--expander-listen").await {
             Ok(listener) => listener,
             Err(error) => {
-                tracing::warn!("sizes are not chosen by price: {error:#}");
+                tracing::warn!(
+                    "the gRPC expander is off, so machine sizes are not chosen by price: {error:#}"
+                );
                 return std::future::pending().await;
             }
         };
@@ -79,7 +82,10 @@ impl ExpanderPort {
 async fn answer(connection: Connection, tls: TlsAcceptor, expander: Arc<Expander>) {
     let stream = match tls.accept(connection.stream).await {
         Ok(stream) => stream,
-        Err(error) => return tracing::debug!("a handshake with the expander failed: {error}"),
+        Err(error) => {
+            tracing::debug!("a TLS handshake on the expander's port failed: {error}");
+            return;
+        }
     };
 
     let service = service_fn(move |request: http::Request<_>| {
@@ -89,36 +95,41 @@ async fn answer(connection: Connection, tls: TlsAcceptor, expander: Arc<Expander
     let served = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(1)
         .serve_connection(TokioIo::new(stream), service);
+
     if let Err(error) = served.await {
         tracing::debug!("a connection to the expander failed: {error}");
     }
 }
 
-/// The certificate comes last and appears whole, since the autoscaler may be reading it already.
+/// Writes the certificate last and atomically, because the autoscaler may already be reading it.
 fn create_certificate(address: &Address, certificate: &Path, key: &Path) -> anyhow::Result<()> {
     let mut names = vec!["localhost".to_owned()];
     if let Address::Tcp(address) = address {
         names.push(address.ip().to_string());
     }
-    let made = rcgen::generate_simple_self_signed(names)?;
+    let generated = rcgen::generate_simple_self_signed(names)?;
 
-    let mut options = fs::File::options();
-    options.write(true).create(true).truncate(true).mode(0o600);
-    let pem = made.signing_key.serialize_pem();
-    options.open(key)?.write_all(pem.as_bytes())?;
+    let mut key_file = fs::File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(key)?;
+    key_file.write_all(generated.signing_key.serialize_pem().as_bytes())?;
 
-    let unfinished = certificate.with_added_extension("new");
-    fs::write(&unfinished, made.cert.pem())?;
-    Ok(fs::rename(unfinished, certificate)?)
+    let temporary = certificate.with_added_extension("new");
+    fs::write(&temporary, generated.cert.pem())?;
+    fs::rename(temporary, certificate)?;
+    Ok(())
 }
 
 fn load(certificate: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
-    // The parser's own errors quote the file.
-    let certificate = CertificateDer::from_pem_file(certificate).ok();
-    let key = PrivateKeyDer::from_pem_file(key).ok();
-    let (certificate, key) = certificate
-        .zip(key)
-        .context("one is missing or is not PEM")?;
+    // The parser's errors are dropped, because they quote the file.
+    let certificate = CertificateDer::from_pem_file(certificate);
+    let key = PrivateKeyDer::from_pem_file(key);
+    let (Ok(certificate), Ok(key)) = (certificate, key) else {
+        bail!("one of the files is missing or is not PEM");
+    };
 
     let mut config = ServerConfig::builder_with_provider(super::tls::provider())
         .with_safe_default_protocol_versions()?

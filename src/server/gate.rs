@@ -1,4 +1,4 @@
-//! Every RPC passes here, so that a drain knows when no more work can come in.
+//! Tracks the RPCs in flight, so that a shutdown knows when no more work can come in.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,48 +10,55 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 use tonic::body::Body;
 
-/// No RPC waits on a cloud for more than five seconds, so the rest is a client that sends slowly.
+/// No RPC waits for a cloud for more than five seconds, so only a slow client can reach this limit.
 const RPC_TIMEOUT: Duration = Duration::from_secs(15);
-/// Covers the three seconds that an RPC may wait for the first listing before it places its order.
-const LAST_CALLS: Duration = Duration::from_millis(3500);
+/// How long a shutdown lets RPCs finish. It covers the three seconds that an RPC may wait for the
+/// first listing before it places its order.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(3500);
 
 #[derive(Clone, Default)]
 pub struct Gate {
-    /// Cancelled once new RPCs are refused.
+    /// This token is cancelled once new RPCs are refused.
     pub closed: CancellationToken,
-    cut: CancellationToken,
-    inside: TaskTracker,
+    /// This one is cancelled once the RPCs in flight have used up their grace period.
+    aborted: CancellationToken,
+    in_flight: TaskTracker,
 }
 
 impl Gate {
+    /// Runs an RPC, unless the server is shutting down.
     pub async fn pass(
         self,
         rpc: impl Future<Output = Result<Response<Body>, Infallible>>,
     ) -> Result<Response<Body>, Infallible> {
-        let stopping = || Status::unavailable("davit is shutting down").into_http();
-        // Counted before the check, so that `close` cannot miss an RPC that found the gate open.
-        let _inside = self.inside.token();
+        let shutting_down = || Status::unavailable("davit is shutting down").into_http();
+
+        // The RPC is counted before the check, so that `close` cannot miss one that got through.
+        let _in_flight = self.in_flight.token();
         if self.closed.is_cancelled() {
-            return Ok(stopping());
+            return Ok(shutting_down());
         }
+
         tokio::select! {
             biased;
-            () = self.cut.cancelled() => Ok(stopping()),
+            () = self.aborted.cancelled() => Ok(shutting_down()),
             response = rpc => response,
             () = sleep(RPC_TIMEOUT) => {
-                let text = format!("the request took more than {RPC_TIMEOUT:?} to arrive");
-                Ok(Status::deadline_exceeded(text).into_http())
+                let message = format!("the request took more than {RPC_TIMEOUT:?} to arrive");
+                Ok(Status::deadline_exceeded(message).into_http())
             }
         }
     }
 
-    /// When this returns, every order that was or will be answered with OK is in the fleet.
+    /// When this returns, the fleet has every order that was or will be answered with OK.
     pub async fn close(&self) {
         self.closed.cancel();
-        self.inside.close();
-        if timeout(LAST_CALLS, self.inside.wait()).await.is_err() {
-            self.cut.cancel();
-            self.inside.wait().await;
+        self.in_flight.close();
+
+        let finished = timeout(SHUTDOWN_GRACE, self.in_flight.wait()).await;
+        if finished.is_err() {
+            self.aborted.cancel();
+            self.in_flight.wait().await;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The routes of the HTTP port. All of them only read.
+//! The routes of the HTTP port: probes, metrics and the status. None of them changes anything.
 
 use std::sync::Arc;
 
@@ -27,16 +27,18 @@ pub fn router(engine: Arc<Engine>, telemetry: Telemetry) -> Router {
         .route("/metrics", get(metrics))
         .route("/status", get(status))
         .route("/templates", get(templates))
-        .layer(map_response(forbid_guessing))
+        .layer(map_response(forbid_caching_and_sniffing))
         .with_state(Sources { engine, telemetry })
 }
 
 async fn ready(State(Sources { engine, .. }): State<Sources>) -> (StatusCode, String) {
-    let waiting = engine.unready_clouds().join(", ");
-    if waiting.is_empty() {
+    let unready_clouds = engine.inspect(|fleet| fleet.clouds.unready(fleet.now));
+    let names = unready_clouds.join(", ");
+    if names.is_empty() {
         return (StatusCode::OK, "ok\n".to_owned());
     }
-    let text = format!("waiting for the first inventory of: {waiting}\n");
+
+    let text = format!("waiting for the first list of machines from these clouds: {names}\n");
     (StatusCode::SERVICE_UNAVAILABLE, text)
 }
 
@@ -62,14 +64,16 @@ async fn page(
 ) -> Response {
     let policy = [(header::CONTENT_SECURITY_POLICY, content_security_policy())];
     let shows_all = query.as_deref() == Some("all");
+
     match crate::status::page(&telemetry.status(&engine), shows_all) {
         Ok(html) => (policy, Html(html)).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }
 
-/// Every answer is of this moment, and may quote a cloud: no browser may keep it or take it for HTML.
-async fn forbid_guessing(response: Response) -> impl IntoResponse {
+/// Every response shows the current state, so a browser must not cache it. It may also quote a
+/// cloud's error message, which a browser must not mistake for HTML.
+async fn forbid_caching_and_sniffing(response: Response) -> impl IntoResponse {
     let headers = [
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

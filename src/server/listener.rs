@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::logging::Throttle;
 use super::socket::{Address, Socket, Stream};
 
-/// For each port. Both together stay well inside the usual limit of 1,024 open files.
-pub const MAX_CONNECTIONS: usize = 128;
-/// An error such as a lack of file descriptors would come again at once.
+/// The limit applies to each port. Together they stay well inside the usual limit of 1,024 open files.
+const MAX_CONNECTIONS: usize = 128;
+/// Without a pause, an error such as a lack of file descriptors would repeat in a busy loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 pub struct Listener {
@@ -26,25 +26,26 @@ pub struct Listener {
 pub struct Connection {
     pub stream: Stream,
     pub peer: Address,
-    pub seat: Seat,
+    pub slot: Slot,
 }
 
-/// A connection's place under the limit. A newcomer may take it until it is kept, so that silent
-/// connections cannot lock out the autoscaler or the kubelet's probes.
+/// A connection's place under the limit. A new connection may take the slot until it is protected,
+/// so that silent connections cannot lock out the autoscaler or the kubelet's probes.
 #[derive(Clone, Default)]
-pub struct Seat(Arc<AtomicBool>);
+pub struct Slot(Arc<AtomicBool>);
 
-impl Seat {
-    pub fn keep(&self) {
+impl Slot {
+    pub fn protect(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    fn is_kept(&self) -> bool {
+    fn is_protected(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }
 
 impl Listener {
+    /// `flag` is the command-line flag that sets the address, for the error message.
     pub async fn bind(address: &Address, flag: &str) -> anyhow::Result<Self> {
         let socket = Socket::bind(address).await.with_context(|| {
             format!("cannot listen on {address}; free it or choose another with {flag}")
@@ -53,15 +54,17 @@ impl Listener {
         Ok(Self { socket, address })
     }
 
-    /// Gives each connection a task. At `stop` it closes the port and waits for those tasks.
+    /// Serves each connection in a task. At `stop` it closes the port and waits for those tasks.
     pub async fn run<F>(self, stop: CancellationToken, serve: impl Fn(Connection) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let Self { socket, address } = self;
         let mut tasks = JoinSet::new();
-        let mut seats = Seats::default();
-        let (failures, overflows) = (Throttle::default(), Throttle::default());
+        let mut open = OpenConnections::default();
+        let failure_log = Throttle::default();
+        let overflow_log = Throttle::default();
+
         loop {
             let accepted = tokio::select! {
                 biased;
@@ -69,54 +72,63 @@ impl Listener {
                 Some(_) = tasks.join_next() => continue,
                 accepted = socket.accept() => accepted,
             };
+
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    if let Some(skipped) = failures.admit() {
+                    if let Some(skipped) = failure_log.admit() {
                         tracing::warn!(%address, skipped, "cannot accept a connection: {error}");
                     }
                     sleep(PAUSE_AFTER_ERROR).await;
                     continue;
                 }
             };
-            if seats.are_full() {
-                if let Some(skipped) = overflows.admit() {
+
+            if open.is_full() {
+                if let Some(skipped) = overflow_log.admit() {
                     tracing::warn!(
                         %address, %peer, skipped,
                         "closing a connection, because {MAX_CONNECTIONS} are open"
                     );
                 }
-                if !seats.free_one() {
+                if !open.close_oldest_unprotected() {
                     continue;
                 }
             }
 
-            let seat = Seat::default();
+            let slot = Slot::default();
             let task = tasks.spawn(serve(Connection {
                 stream,
                 peer,
-                seat: seat.clone(),
+                slot: slot.clone(),
             }));
-            seats.0.push_back((seat, task));
+            open.0.push_back((slot, task));
         }
+
         drop(socket);
         while tasks.join_next().await.is_some() {}
     }
 }
 
-/// The open connections, oldest first.
+/// The slot and the task of each open connection, oldest first.
 #[derive(Default)]
-struct Seats(VecDeque<(Seat, AbortHandle)>);
+struct OpenConnections(VecDeque<(Slot, AbortHandle)>);
 
-impl Seats {
-    fn are_full(&mut self) -> bool {
+impl OpenConnections {
+    fn is_full(&mut self) -> bool {
         self.0.retain(|(_, task)| !task.is_finished());
         self.0.len() >= MAX_CONNECTIONS
     }
 
-    fn free_one(&mut self) -> bool {
-        let oldest = self.0.iter().position(|(seat, _)| !seat.is_kept());
-        let freed = oldest.and_then(|index| self.0.remove(index));
-        freed.map(|(_, task)| task.abort()).is_some()
+    /// Returns false if every connection is protected.
+    fn close_oldest_unprotected(&mut self) -> bool {
+        let Some(oldest) = self.0.iter().position(|(slot, _)| !slot.is_protected()) else {
+            return false;
+        };
+
+        if let Some((_, task)) = self.0.remove(oldest) {
+            task.abort();
+        }
+        true
     }
 }

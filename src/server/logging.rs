@@ -13,16 +13,16 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::prelude::*;
 
-/// The least time between two lines about something that any client can cause at will.
-const QUIET: Duration = Duration::from_secs(10);
+/// The least time between two log lines about something that any client can cause at will.
+const THROTTLE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logs")]
 pub struct Logging {
-    /// Lines for people, or one JSON object a line
+    /// Write plain text, or one JSON object per line
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: Format,
-    /// The least severe lines to write
+    /// Write only messages of this severity or higher
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: Verbosity,
 }
@@ -52,12 +52,13 @@ impl Logging {
             Verbosity::Debug => Level::DEBUG,
             Verbosity::Trace => Level::TRACE,
         };
-        // Libraries log headers, URLs and bodies, so none is heard at any level.
-        let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+        // Libraries log headers, URLs and bodies, which may hold secrets, so their logs are always off.
+        let only_davit = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(stderr)
             .with_target(false)
-            // Complaining on standard error that it is closed would panic.
+            // If standard error is closed, reporting that on standard error would panic.
             .log_internal_errors(false);
         let lines = match self.log_format {
             Format::Text => {
@@ -66,18 +67,23 @@ impl Logging {
             }
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
-        tracing_subscriber::registry().with(ours).with(lines).init();
+
+        tracing_subscriber::registry()
+            .with(only_davit)
+            .with(lines)
+            .init();
         std::panic::set_hook(Box::new(|panic| {
             tracing::error!("{}", one_line(&panic.to_string()));
         }));
     }
 }
 
-/// Escapes control characters, with which a cloud's words could forge a line or drive a terminal.
+/// Escapes control characters, with which a cloud's message could forge a log line or control a terminal.
 fn write_field(out: &mut Writer<'_>, field: &Field, value: &dyn fmt::Debug) -> fmt::Result {
     if field.name() != "message" {
         write!(out, "{field}=")?;
     }
+
     for character in format!("{value:?}").chars() {
         if character.is_control() {
             write!(out, "{}", character.escape_debug())?;
@@ -99,18 +105,31 @@ pub fn one_line(text: &str) -> String {
 
 /// Keeps one kind of warning from flooding the log.
 #[derive(Default)]
-pub struct Throttle(Mutex<Option<(Instant, u64)>>);
+pub struct Throttle(Mutex<Option<LastLine>>);
+
+struct LastLine {
+    written_at: Instant,
+    skipped_since: u64,
+}
 
 impl Throttle {
-    /// If a line is due, the number that were left out since the last one.
+    /// Returns `None` if this line is to be skipped. Otherwise it returns the number of lines that
+    /// were skipped since the last one.
     pub fn admit(&self) -> Option<u64> {
         let now = Instant::now();
-        match &mut *self.0.lock() {
-            Some((written, skipped)) if now < *written + QUIET => {
-                *skipped += 1;
-                None
-            }
-            last => Some(last.replace((now, 0)).map_or(0, |(_, skipped)| skipped)),
+        let mut last_line = self.0.lock();
+
+        if let Some(last) = last_line.as_mut()
+            && now < last.written_at + THROTTLE_INTERVAL
+        {
+            last.skipped_since += 1;
+            return None;
         }
+
+        let previous = last_line.replace(LastLine {
+            written_at: now,
+            skipped_since: 0,
+        });
+        Some(previous.map_or(0, |line| line.skipped_since))
     }
 }

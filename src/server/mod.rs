@@ -1,4 +1,4 @@
-//! Puts the engine and the listeners together, and takes them apart in order.
+//! Starts the engine, the Kubernetes controllers and the listeners, and shuts them down in order.
 
 mod connection;
 mod expander;
@@ -36,7 +36,7 @@ pub use socket::Address;
 use tls::Acceptor;
 pub use tls::TlsFiles;
 
-const BUG: &str = "davit has a bug and cannot go on; please report it";
+const BUG: &str = "davit is stopping because of an internal error; please report this bug";
 
 pub struct Options {
     pub listen: Address,
@@ -46,14 +46,14 @@ pub struct Options {
     /// Where the autoscaler writes its status, if not in the usual place.
     pub autoscaler_status: Option<StatusMap>,
     pub cluster: Cluster,
-    /// Without it, gRPC is served in plaintext to anyone who can connect.
+    /// Without these files, gRPC is served in plaintext to anyone who can connect.
     pub tls: Option<TlsFiles>,
     pub expander: Option<ExpanderPort>,
 }
 
 /// The Kubernetes API that the server talks to.
 pub enum Cluster {
-    /// The one that it runs in, or that of `KUBECONFIG`.
+    /// The cluster that davit runs in, or the one in `KUBECONFIG`.
     Real(DrainRules),
     #[cfg(feature = "sim")]
     Simulated(Arc<crate::kubernetes::fake::FakeCluster>),
@@ -71,13 +71,13 @@ pub struct Running {
     pub telemetry: Telemetry,
     pub grpc_address: Address,
     pub http_address: Address,
-    /// A send has all files read again, changed or not.
+    /// Sending on this channel reloads all files, whether or not they have changed.
     pub reload: watch::Sender<()>,
     gate: Gate,
     stop_engine: CancellationToken,
-    /// A drain waits for these.
+    /// A shutdown waits for these tasks.
     work: Tasks,
-    /// These run to the very end, so that probes are answered during a drain.
+    /// These tasks run to the very end, so that probes are answered during a shutdown.
     services: Tasks,
 }
 
@@ -91,25 +91,14 @@ pub async fn start(
     let telemetry = Telemetry::new();
     telemetry.attach(&mut wiring);
     log_warnings(&config);
-    let mut controllers = match options.cluster {
-        Cluster::Real(rules) => Controllers::attach(&config.cluster, rules, &mut wiring)?,
-        #[cfg(feature = "sim")]
-        Cluster::Simulated(api) => api.attach(&config.cluster, &mut wiring),
-    };
-    let usual = || StatusMap::usual(options.keep_priorities.as_deref());
-    controllers.read_status(options.autoscaler_status.unwrap_or_else(usual), {
-        let telemetry = telemetry.clone();
-        move |text| telemetry.set_autoscaler_status(text)
-    });
-    if let Some(namespace) = options.keep_priorities {
-        let telemetry = telemetry.clone();
-        let report = move |error| telemetry.set_priorities_error(error);
-        controllers.keep_priorities(Priorities::new(namespace, report), &mut wiring);
-    }
+
+    let controllers = attach_controllers(&config, &options, &telemetry, &mut wiring)?;
     let engine = Engine::new(config, wiring)?;
+
     let grpc_listener = Listener::bind(&options.listen, "--listen").await?;
     let http_address = Address::Tcp(options.http_listen);
     let http_listener = Listener::bind(&http_address, "--http-listen").await?;
+
     let mut running = Running {
         engine: Arc::clone(&engine),
         telemetry: telemetry.clone(),
@@ -121,34 +110,67 @@ pub async fn start(
         work: Tasks::new(),
         services: Tasks::new(),
     };
+    let tls = match options.tls {
+        Some(files) => Some(running.follow_tls(files)?),
+        None => None,
+    };
 
-    let tls = options.tls.map(|files| running.follow_tls(files));
-    let (tls, gate) = (tls.transpose()?, running.gate.clone());
     let routes = grpc::routes(Arc::clone(&engine)).await?.prepare();
     let service = telemetry.rpc_layer().layer(routes);
-    let grpc = grpc_listener.run(gate.closed.clone(), {
+    let grpc = grpc_listener.run(running.gate.closed.clone(), {
         let engine = Arc::clone(&engine);
+        let gate = running.gate.clone();
         move |accepted| {
-            let (tls, gate, engine) = (tls.clone(), gate.clone(), Arc::clone(&engine));
-            connection::grpc(accepted, tls, gate, engine, service.clone())
+            let engine = Arc::clone(&engine);
+            connection::grpc(accepted, tls.clone(), gate.clone(), engine, service.clone())
         }
     });
+
     let router = http::router(Arc::clone(&engine), telemetry);
     let http = http_listener.run(CancellationToken::new(), move |accepted| {
         connection::http(accepted, router.clone())
     });
+
     running.services.spawn(controllers.guard_ownership(&engine));
     spawn(&mut running.services, controllers.start(&engine).await);
     spawn(&mut running.work, engine.run(running.stop_engine.clone()));
     spawn(&mut running.work, grpc);
     spawn(&mut running.services, http);
     if let Some(port) = options.expander {
-        spawn(
-            &mut running.services,
-            port.serve(Arc::clone(&running.engine)),
-        );
+        let expander = port.serve(Arc::clone(&running.engine));
+        spawn(&mut running.services, expander);
     }
     Ok(running)
+}
+
+/// Sets up the Kubernetes controllers, and has them report to the status.
+fn attach_controllers(
+    config: &Config,
+    options: &Options,
+    telemetry: &Telemetry,
+    wiring: &mut Wiring,
+) -> anyhow::Result<Controllers> {
+    let mut controllers = match &options.cluster {
+        Cluster::Real(rules) => Controllers::attach(&config.cluster, *rules, wiring)?,
+        #[cfg(feature = "sim")]
+        Cluster::Simulated(api) => api.attach(&config.cluster, wiring),
+    };
+
+    let status_map = match &options.autoscaler_status {
+        Some(map) => map.clone(),
+        None => StatusMap::default_in(options.keep_priorities.as_deref()),
+    };
+    controllers.read_status(status_map, {
+        let telemetry = telemetry.clone();
+        move |text| telemetry.set_autoscaler_status(text)
+    });
+
+    if let Some(namespace) = &options.keep_priorities {
+        let telemetry = telemetry.clone();
+        let report = move |error| telemetry.set_priorities_error(error);
+        controllers.keep_priorities(Priorities::new(namespace.clone(), report), wiring);
+    }
+    Ok(controllers)
 }
 
 impl Running {
@@ -161,7 +183,8 @@ impl Running {
         });
     }
 
-    /// Serves until `signal`, then drains: 3.5 s at most for the RPCs, and 20 s for the clouds.
+    /// Serves until `signal`, and then shuts down. That takes at most 3.5 s for the RPCs in flight,
+    /// and 20 s for the calls to the clouds.
     pub async fn until(mut self, signal: impl Future<Output = ()>) -> anyhow::Result<()> {
         tokio::select! {
             biased;
@@ -169,13 +192,15 @@ impl Running {
             Some(ended) = self.services.join_next() => return outcome(ended),
             () = signal => {}
         }
+
         tracing::info!("draining");
-        // The engine stops once it has nothing to send, so it must hear the last RPC first.
+        // The engine stops as soon as it has nothing to send, so the last RPC must reach it first.
         self.gate.close().await;
         self.stop_engine.cancel();
         while let Some(ended) = self.work.join_next().await {
             outcome(ended)?;
         }
+
         tracing::info!("stopped");
         Ok(())
     }
@@ -184,7 +209,9 @@ impl Running {
         let (source, material) = Source::open(move |inputs| files.load(inputs))?;
         self.telemetry.set_certificate_expiry(material.expires);
         let acceptor = Arc::new(Acceptor::new(material));
-        let (telemetry, current) = (self.telemetry.clone(), Arc::clone(&acceptor));
+
+        let telemetry = self.telemetry.clone();
+        let current = Arc::clone(&acceptor);
         self.follow("certificate", source, move |material| {
             telemetry.set_certificate_expiry(material.expires);
             current.replace(material);
@@ -201,8 +228,9 @@ impl Running {
     ) {
         let telemetry = self.telemetry.clone();
         let record = move |result| telemetry.record_reload(what, result);
-        let asked = self.reload.subscribe();
-        let following = source.follow(what, asked, apply, record);
+        let reload_requests = self.reload.subscribe();
+
+        let following = source.follow(what, reload_requests, apply, record);
         self.services.spawn(async { following.await.context(BUG) });
     }
 }
@@ -214,8 +242,8 @@ fn spawn(tasks: &mut Tasks, task: impl Future<Output = ()> + Send + 'static) {
     });
 }
 
-/// Before a drain, a task ends only by a panic or a changed `cluster`. A restart rebuilds everything
-/// from the clouds.
+/// Before a shutdown, a task ends only if it panics or finds that `cluster` has changed. Exiting is
+/// then safe, because a restart rebuilds all state from the clouds.
 fn outcome(ended: Result<anyhow::Result<()>, JoinError>) -> anyhow::Result<()> {
     ended.context(BUG)?
 }

@@ -1,4 +1,5 @@
-//! Follows a set of files, and keeps the last good version of what is made from them.
+//! Reloads the config or the certificates when their files change. If the new files are invalid, the
+//! last good version stays in force.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,22 +12,22 @@ use super::logging::one_line;
 use crate::settings::Inputs;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// Files must stay as they were read for this long. Otherwise some may be from before a symlink
-/// swap and some from after it, or one may be half written.
-const SETTLE: Duration = Duration::from_millis(250);
-/// How often the start reads files that keep changing. The poll then catches up with them.
-const FIRST_READS: usize = 3;
+/// The files must stay unchanged for this long after they were read. Otherwise some may be from
+/// before a symlink swap and some from after it, or one may be half written.
+const SETTLE_TIME: Duration = Duration::from_millis(250);
+/// How often davit reads files that keep changing while it starts. Polling catches up afterwards.
+const MAX_FIRST_READS: usize = 3;
 
 type Load<T> = dyn Fn(&Inputs) -> anyhow::Result<T> + Send + Sync;
 
-/// The way to make a `T` from files, and those files as they last were.
+/// A function that loads a `T` from files, and the contents of those files at the last load.
 pub struct Source<T> {
     load: Arc<Load<T>>,
     inputs: Arc<Inputs>,
 }
 
 impl<T: Send + 'static> Source<T> {
-    /// Reads the first version.
+    /// Loads the first version.
     pub fn open(
         load: impl Fn(&Inputs) -> anyhow::Result<T> + Send + Sync + 'static,
     ) -> anyhow::Result<(Self, T)> {
@@ -35,55 +36,66 @@ impl<T: Send + 'static> Source<T> {
             let inputs = Arc::new(Inputs::default());
             let version = load(&inputs);
             reads += 1;
-            if reads == FIRST_READS || !inputs.changed() {
+
+            if reads == MAX_FIRST_READS || !inputs.changed() {
                 let load = Arc::new(load);
                 return Ok((Self { load, inputs }, version?));
             }
         }
     }
 
-    /// Applies each new version, and the present one when `asked`. Each is reported once. It ends
-    /// only if one of the callbacks panics.
+    /// Applies each new version, and the current one again on each of `reload_requests`. The result
+    /// of each attempt goes to the log and to `record`. This ends only if a callback panics.
     pub async fn follow(
         mut self,
         what: &'static str,
-        mut asked: watch::Receiver<()>,
+        mut reload_requests: watch::Receiver<()>,
         apply: impl Fn(T) -> anyhow::Result<()> + Send + Sync + 'static,
         record: impl Fn(Result<(), String>),
     ) -> anyhow::Result<()> {
         let apply = Arc::new(apply);
+
         loop {
-            let is_asked = match timeout(POLL_INTERVAL, asked.changed()).await {
-                Ok(asked) => asked.map(|()| true)?,
-                Err(_) => false,
-            };
-            if !is_asked && !self.changed().await? {
-                continue;
+            match timeout(POLL_INTERVAL, reload_requests.changed()).await {
+                Ok(request) => request?,
+                Err(_) if self.has_changed().await? => {}
+                Err(_) => continue,
             }
-            let (version, apply) = (self.read_settled().await?, Arc::clone(&apply));
+
+            let version = self.read_settled().await?;
+            let apply = Arc::clone(&apply);
             let result = spawn_blocking(move || apply(version?)).await?;
+
             let result = result.map_err(|error| one_line(&format!("{error:#}")));
             match &result {
                 Ok(()) => tracing::info!(what, "reloaded"),
-                Err(error) => tracing::error!(what, "keeping the last good version: {error}"),
+                Err(error) => {
+                    tracing::error!(
+                        what,
+                        "cannot reload, so keeping the last good version: {error}"
+                    );
+                }
             }
             record(result);
         }
     }
 
+    /// Loads the files again and again, until they stay as they were read.
     async fn read_settled(&mut self) -> Result<anyhow::Result<T>, JoinError> {
         loop {
             self.inputs = Arc::default();
-            let (load, inputs) = (Arc::clone(&self.load), Arc::clone(&self.inputs));
+            let load = Arc::clone(&self.load);
+            let inputs = Arc::clone(&self.inputs);
             let version = spawn_blocking(move || load(&inputs)).await?;
-            sleep(SETTLE).await;
-            if !self.changed().await? {
+
+            sleep(SETTLE_TIME).await;
+            if !self.has_changed().await? {
                 return Ok(version);
             }
         }
     }
 
-    async fn changed(&self) -> Result<bool, JoinError> {
+    async fn has_changed(&self) -> Result<bool, JoinError> {
         let inputs = Arc::clone(&self.inputs);
         spawn_blocking(move || inputs.changed()).await
     }

@@ -77,12 +77,13 @@ impl Socket {
         }
     }
 
-    /// Returns a connection and its peer. A Unix socket's clients go by the socket's own path.
+    /// Returns a connection and its peer. A client of a Unix socket has no address, so the socket's
+    /// own path stands in for it.
     pub async fn accept(&self) -> io::Result<(Stream, Address)> {
         match self {
             Self::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
-                // It fails only on a connection that is gone, which its task then finds out.
+                // This fails only if the connection is already gone, which its task will notice.
                 let _ = stream.set_nodelay(true);
                 Ok((Either::Left(stream), Address::Tcp(peer)))
             }
@@ -94,7 +95,7 @@ impl Socket {
     }
 }
 
-/// A container that restarts finds the socket of its last run.
+/// Removes a socket that nothing listens on, such as the one that a restarted container left behind.
 async fn remove_if_abandoned(path: &Path) -> io::Result<()> {
     let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
     if is_socket && UnixStream::connect(path).await.is_err() {

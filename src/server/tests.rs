@@ -1,4 +1,5 @@
-//! What takes too long for `tests/server`, on a paused clock, and what only a bug can cause.
+//! The server's timeouts, which need a paused clock, and its handling of panics. The other tests of
+//! the server are in `tests/server`.
 
 use std::convert::Infallible;
 use std::fs;
@@ -17,9 +18,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::body::Body;
 use tonic::{Code, Status};
+use tower::ServiceExt;
 
 use super::gate::Gate;
-use super::listener::Seat;
+use super::listener::Slot;
 use super::logging::Throttle;
 use super::{Options, Running, Source, TlsFiles, connection, start};
 use crate::clock::Clock;
@@ -80,10 +82,12 @@ async fn seconds_until_closed(mut stream: impl AsyncRead + Unpin) -> u64 {
 fn grpc_connection() -> DuplexStream {
     let (client, server) = duplex(1 << 16);
     let service = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
-    let (seat, gate) = (Seat::default(), Gate::default());
     let (config, wiring, _) = site();
     let engine = Engine::new(config, wiring).unwrap();
-    tokio::spawn(async move { connection::multiplex(server, seat, gate, &engine, service).await });
+
+    tokio::spawn(async move {
+        connection::serve_http2(server, Slot::default(), Gate::default(), &engine, service).await
+    });
     client
 }
 
@@ -110,6 +114,7 @@ async fn a_live_grpc_client_stays_until_ten_minutes_after_its_last_call() {
     let handshake = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream);
     let (mut sender, connection) = handshake.await.unwrap();
     let connection = tokio::spawn(connection);
+
     for pause in [0, 590, 590] {
         sleep(Duration::from_secs(pause)).await;
         let request = Request::post("http://localhost/").body(Body::empty());
@@ -117,6 +122,7 @@ async fn a_live_grpc_client_stays_until_ten_minutes_after_its_last_call() {
     }
     let last_call = Instant::now();
     connection.await.unwrap().unwrap();
+
     assert_eq!(last_call.elapsed().as_secs(), 600);
 }
 
@@ -166,6 +172,7 @@ async fn silence_ends_a_tls_handshake_and_an_http_request() {
         client_ca: pem,
     }))
     .await;
+
     for port in [&running.grpc_address, &running.http_address] {
         let stream = TcpStream::connect(port.to_string()).await.unwrap();
         // The clock may jump to the next timer before a socket's news is read.
@@ -188,7 +195,39 @@ async fn a_stuck_client_and_a_silent_cloud_together_hold_the_exit_under_25_s() {
 
     let signalled = Instant::now();
     running.until(async {}).await.unwrap();
+
     assert_eq!(signalled.elapsed(), Duration::from_millis(23_500));
+    assert!(signalled.elapsed() < grace_period_in_the_chart());
+}
+
+fn grace_period_in_the_chart() -> Duration {
+    let template = include_str!("../../charts/davit/templates/deployment.yaml");
+    let (_, rest) = template
+        .split_once("terminationGracePeriodSeconds: ")
+        .unwrap();
+    let seconds = rest.lines().next().unwrap();
+    Duration::from_secs(seconds.parse().unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_paths_of_the_charts_probes_are_served() {
+    let helpers = include_str!("../../charts/davit/templates/_helpers.tpl");
+    let probe = regex_lite::Regex::new(r"path: (\S+), port: http\}").unwrap();
+    let paths: Vec<String> = probe
+        .captures_iter(helpers)
+        .map(|captures| captures[1].to_owned())
+        .collect();
+    assert_eq!(paths.len(), 2);
+
+    let (running, _) = running(None).await;
+    running.engine.refresh(Default::default()).await.unwrap();
+    let router = super::http::router(running.engine.clone(), running.telemetry.clone());
+
+    for path in paths {
+        let request = Request::get(&path).body(Body::empty()).unwrap();
+        let Ok(response) = router.clone().oneshot(request).await;
+        assert!(response.status().is_success(), "{path}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -212,8 +251,11 @@ type Log = Arc<Mutex<Vec<String>>>;
 
 /// Notes each version that is applied and each error that is reported.
 fn follow(source: Source<String>) -> (Log, watch::Sender<()>) {
-    let (log, ask) = (Log::default(), watch::Sender::new(()));
-    let (versions, errors) = (log.clone(), log.clone());
+    let log = Log::default();
+    let ask = watch::Sender::new(());
+
+    let versions = log.clone();
+    let errors = log.clone();
     let apply = move |version| {
         versions.lock().push(version);
         Ok(())
@@ -258,7 +300,9 @@ async fn a_swap_between_two_reads_never_gives_a_mixed_version() {
             assert!(files.iter().all(Result::is_ok));
         };
         write("0");
-        let (root, loads) = (directory.path().to_owned(), AtomicUsize::new(0));
+
+        let root = directory.path().to_owned();
+        let loads = AtomicUsize::new(0);
         let (source, first) = Source::open(move |inputs| {
             let read = |name| String::from_utf8(inputs.read(&root.join(name)).unwrap()).unwrap();
             let before = read("a");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rustls::crypto::CryptoProvider;
@@ -23,7 +23,8 @@ use super::socket::{Address, Stream};
 use crate::settings::{Inputs, decode_text};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Closing with data unread would reset the connection before the client has read why.
+/// How long davit keeps reading after a failed handshake. Closing the socket with unread data would
+/// reset the connection before the client has read the reason.
 const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -33,7 +34,7 @@ pub struct TlsFiles {
     pub client_ca: PathBuf,
 }
 
-/// A certificate, its key and the clients' authorities, which only ever change together.
+/// A certificate, its key and the clients' CAs, which are always replaced together.
 pub struct Material {
     config: Arc<ServerConfig>,
     pub expires: Timestamp,
@@ -42,47 +43,65 @@ pub struct Material {
 impl TlsFiles {
     pub fn load(&self, inputs: &Inputs) -> anyhow::Result<Material> {
         let chain: Vec<CertificateDer<'_>> = read_pem(&self.certificate, "certificate", inputs)?;
-        let key = read_pem::<PrivateKeyDer<'_>>(&self.key, "unencrypted private key", inputs)?
-            .into_iter()
-            .next();
+        let keys: Vec<PrivateKeyDer<'_>> = read_pem(&self.key, "unencrypted private key", inputs)?;
         let authorities = read_pem(&self.client_ca, "certificate", inputs)?;
-        let [certificate_file, key_file, ca_file] =
-            [&self.certificate, &self.key, &self.client_ca].map(|path| path.display());
 
-        let (Some(expires), Some(key)) = (chain.first().and_then(expiry), key) else {
-            anyhow::bail!("the certificate in {certificate_file} is damaged; issue it again");
+        let certificate_file = self.certificate.display();
+        let expires = chain.first().and_then(expiry);
+        let (Some(expires), Some(key)) = (expires, keys.into_iter().next()) else {
+            bail!("the certificate in {certificate_file} is damaged; issue it again");
         };
         ensure!(
             Timestamp::now() < expires,
             "the certificate in {certificate_file} expired at {expires}; renew it"
         );
-        let mut roots = RootCertStore::empty();
-        for authority in authorities {
-            (roots.add(authority))
-                .with_context(|| format!("a certificate in {ca_file} is damaged; replace it"))?;
-        }
+
         let provider = provider();
+        let roots = self.root_store(authorities)?;
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier.build()?)
             .with_single_cert(chain, key)
-            .map_err(|error| match error {
-                rustls::Error::InconsistentKeys(_) => anyhow!(
-                    "the key in {key_file} does not belong to the first certificate in \
-                     {certificate_file}; give a matching pair"
-                ),
-                error => anyhow!(
-                    "cannot use {certificate_file} with {key_file}: {error}; use an X.509 v3 \
-                     certificate with an ECDSA, Ed25519 or RSA key"
-                ),
-            })?;
+            .map_err(|error| self.explain_unusable_pair(error))?;
+
         config.alpn_protocols = vec![b"h2".to_vec()];
         // A resumed session would skip the check of the client's certificate.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        let config = Arc::new(config);
-        Ok(Material { config, expires })
+
+        Ok(Material {
+            config: Arc::new(config),
+            expires,
+        })
+    }
+
+    fn root_store(&self, authorities: Vec<CertificateDer<'_>>) -> anyhow::Result<RootCertStore> {
+        let ca_file = self.client_ca.display();
+
+        let mut roots = RootCertStore::empty();
+        for authority in authorities {
+            roots
+                .add(authority)
+                .with_context(|| format!("a certificate in {ca_file} is damaged; replace it"))?;
+        }
+        Ok(roots)
+    }
+
+    fn explain_unusable_pair(&self, error: rustls::Error) -> anyhow::Error {
+        let certificate_file = self.certificate.display();
+        let key_file = self.key.display();
+
+        match error {
+            rustls::Error::InconsistentKeys(_) => anyhow!(
+                "the key in {key_file} does not belong to the first certificate in \
+                 {certificate_file}; give a matching pair"
+            ),
+            error => anyhow!(
+                "cannot use {certificate_file} with {key_file}: {error}; use an X.509 v3 \
+                 certificate with an ECDSA, Ed25519 or RSA key"
+            ),
+        }
     }
 }
 
@@ -97,17 +116,22 @@ pub fn provider() -> Arc<CryptoProvider> {
 fn read_pem<T: PemObject>(path: &Path, kind: &str, inputs: &Inputs) -> anyhow::Result<Vec<T>> {
     let name = path.display();
     let bytes = inputs.read(path).map_err(anyhow::Error::msg)?;
-    // The parser's own errors quote the file, which may hold a key.
-    let items = decode_text(&bytes).ok().and_then(|text| {
-        let items: Result<Vec<T>, _> = T::pem_slice_iter(text.as_bytes()).collect();
-        items.ok()
-    });
-    let items = items.with_context(|| format!("{name} is not valid PEM; give a PEM file"))?;
+
+    let Some(items) = parse_pem(&bytes) else {
+        bail!("{name} is not valid PEM; give a PEM file");
+    };
     ensure!(
         !items.is_empty(),
         "{name} holds no {kind} in PEM form; check that it is the right file"
     );
     Ok(items)
+}
+
+/// The parser's errors are dropped, because they quote the file, which may hold a key.
+fn parse_pem<T: PemObject>(bytes: &[u8]) -> Option<Vec<T>> {
+    let text = decode_text(bytes).ok()?;
+    let items: Result<Vec<T>, _> = T::pem_slice_iter(text.as_bytes()).collect();
+    items.ok()
 }
 
 fn expiry(certificate: &CertificateDer<'_>) -> Option<Timestamp> {
@@ -130,46 +154,55 @@ impl Acceptor {
         }
     }
 
-    /// Connections that are open stay so.
+    /// Affects only new connections.
     pub fn replace(&self, material: Material) {
         *self.config.lock() = material.config;
     }
 
     pub async fn accept(&self, stream: Stream, peer: &Address) -> Option<TlsStream<Stream>> {
         let acceptor = TlsAcceptor::from(Arc::clone(&self.config.lock()));
-        match timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream).into_fallible()).await {
+        let handshake = acceptor.accept(stream).into_fallible();
+
+        let (error, mut stream) = match timeout(HANDSHAKE_TIMEOUT, handshake).await {
             Ok(Ok(stream)) => return Some(stream),
-            Ok(Err((error, mut stream))) => {
-                match reason(&error) {
-                    Some(reason) => self.report(peer, &reason),
-                    // Such as a load balancer's check of the port.
-                    None => tracing::debug!(%peer, "a client left during the TLS handshake"),
-                }
-                let linger = async {
-                    stream.shutdown().await?;
-                    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-                };
-                let _ = timeout(LINGER, linger).await;
+            Ok(Err(failure)) => failure,
+            Err(_) => {
+                self.log_refusal(peer, "the client did not finish the handshake in time");
+                return None;
             }
-            Err(_) => self.report(peer, "the client did not finish it in time"),
+        };
+
+        match explain_failed_handshake(&error) {
+            Some(reason) => self.log_refusal(peer, &reason),
+            // A load balancer does this when it checks the port.
+            None => tracing::debug!(%peer, "a client left during the TLS handshake"),
         }
+
+        let linger = async {
+            stream.shutdown().await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        };
+        let _ = timeout(LINGER, linger).await;
         None
     }
 
-    fn report(&self, peer: &Address, reason: &str) {
+    fn log_refusal(&self, peer: &Address, reason: &str) {
         if let Some(skipped) = self.refusals.admit() {
             tracing::warn!(%peer, skipped, "refused a TLS handshake: {reason}");
         }
     }
 }
 
-fn reason(error: &io::Error) -> Option<String> {
+/// Returns `None` if the failure was in the connection and not in TLS.
+fn explain_failed_handshake(error: &io::Error) -> Option<String> {
     use CertificateError::{BadSignature, Expired, ExpiredContext, UnknownIssuer};
     use rustls::Error::{
         AlertReceived, InvalidCertificate, InvalidMessage, NoCertificatesPresented,
     };
 
-    Some(match error.get_ref()?.downcast_ref()? {
+    let tls_error: &rustls::Error = error.get_ref()?.downcast_ref()?;
+
+    let reason = match tls_error {
         NoCertificatesPresented => "the client has no certificate, or none from this authority; \
                                     set cert, key and cacert in the autoscaler's cloud config"
             .into(),
@@ -183,9 +216,10 @@ fn reason(error: &io::Error) -> Option<String> {
                               autoscaler's cloud config"
             .into(),
         AlertReceived(alert) => format!(
-            "the client objects ({alert:?}); check that it trusts davit's certificate, and that \
-             the certificate names the address it calls"
+            "the client aborted the handshake ({alert:?}); check that it trusts davit's \
+             certificate, and that the certificate names the address it calls"
         ),
         other => other.to_string(),
-    })
+    };
+    Some(reason)
 }

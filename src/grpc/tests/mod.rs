@@ -51,12 +51,14 @@ impl Server {
         let clock = Clock::simulated();
         let cloud = Simulator::new(Hetzner::new(clock));
         prepare(&cloud);
+
         let variables = [("HCLOUD_TOKEN".to_owned(), TOKEN.to_owned())].into();
         let surroundings = Surroundings {
             variables,
             ..Surroundings::default()
         };
         let config = Config::parse(config, &surroundings, &Inputs::default()).unwrap();
+
         let wiring = Wiring::simulated(clock, cloud.clone());
         let engine = Engine::new(config, wiring).unwrap();
         let reconciler = tokio::spawn(Arc::clone(&engine).run(Default::default()));
@@ -122,15 +124,11 @@ fn recorded(release: &str) -> Vec<(String, Vec<u8>)> {
     let all: serde_json::Value =
         serde_json::from_str(include_str!("../../../tests/data/autoscaler-requests.json")).unwrap();
     let request = |request: &serde_json::Value| {
-        let hex = request["request_hex"].as_str().unwrap();
-        let bytes = (0..hex.len())
-            .step_by(2)
-            .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
-        (
-            request["method"].as_str().unwrap().to_owned(),
-            bytes.collect(),
-        )
+        let method = request["method"].as_str().unwrap().to_owned();
+        let bytes = hex::decode(request["request_hex"].as_str().unwrap()).unwrap();
+        (method, bytes)
     };
+
     all["clients"][release]
         .as_array()
         .unwrap()
@@ -143,8 +141,12 @@ fn recorded(release: &str) -> Vec<(String, Vec<u8>)> {
 async fn every_recorded_request_of_both_generations_is_understood() {
     for release in ["1.31.5", "1.35.2"] {
         let server = Server::start().await;
+
         server.cloud.set_sold_out("cx33", "fsn1", true);
-        let (mut node_prices, mut pod_prices, mut options) = (Vec::new(), Vec::new(), Vec::new());
+
+        let mut node_prices = Vec::new();
+        let mut pod_prices = Vec::new();
+        let mut options = Vec::new();
         for (method, request) in recorded(release) {
             sleep(Duration::from_millis(100)).await;
             let price = async || {
@@ -169,9 +171,11 @@ async fn every_recorded_request_of_both_generations_is_understood() {
                 ),
             }
         }
+
         assert_eq!(server.cloud.accepted_create_count(), 2, "{release}");
         assert_eq!(node_prices[0], 0.25);
         assert!(node_prices[1] > 0.0 && node_prices[1] < 0.25);
+
         // The dummy pod has 500m and 500 Mi; the real ones have 1500m and 100 Mi.
         assert!(
             (pod_prices[0] - 0.002_998).abs() < 1e-6,
@@ -187,6 +191,7 @@ async fn every_recorded_request_of_both_generations_is_understood() {
         };
         assert_eq!(merged.scale_down_utilization_threshold, 0.7);
         assert_eq!(merged.scale_down_gpu_utilization_threshold, 0.5);
+
         let old = [
             merged.scale_down_unneeded_time,
             merged.scale_down_unready_time,
@@ -222,13 +227,16 @@ fn recorded_nodes_are_told_apart_as_real_and_fake() {
 #[tokio::test(start_paused = true)]
 async fn the_template_is_the_same_node_in_both_fields_and_on_every_call() {
     let server = Server::start().await;
+
     let reply: wire::NodeGroupTemplateNodeInfoResponse =
         server.about("NodeGroupTemplateNodeInfo", "b").await;
     let node = kubernetes::Node::decode(&reply.node_bytes[..]).unwrap();
     assert_eq!(reply.node_info.as_ref(), Some(&node));
     assert_eq!(reply, server.about("NodeGroupTemplateNodeInfo", "b").await);
 
-    let (labels, status) = (node.metadata.unwrap().labels, node.status.unwrap());
+    let labels = node.metadata.unwrap().labels;
+    let status = node.status.unwrap();
+
     for (key, value) in [
         ("pool", "b"),
         ("kubernetes.io/arch", "amd64"),
@@ -248,6 +256,7 @@ async fn the_template_is_the_same_node_in_both_fields_and_on_every_call() {
 #[tokio::test(start_paused = true)]
 async fn an_unknown_id_answers_as_an_empty_group() {
     let server = Server::start().await;
+
     let size: wire::NodeGroupTargetSizeResponse = server.about("NodeGroupTargetSize", "gone").await;
     let template: wire::NodeGroupTemplateNodeInfoResponse =
         server.about("NodeGroupTemplateNodeInfo", "gone").await;
@@ -267,12 +276,14 @@ async fn an_unknown_id_answers_as_an_empty_group() {
 #[tokio::test(start_paused = true)]
 async fn increase_returns_with_the_first_answer_or_after_two_seconds() {
     let server = Server::start().await;
+
     server.call::<()>("Refresh", ()).await.unwrap();
     server.cloud.set_sold_out("cx33", "fsn1", true);
     server.cloud.set_latency(Duration::from_millis(1200));
     let start = Instant::now();
     server.increase("a", 3).await.unwrap();
     assert_eq!(start.elapsed().as_millis() / 100, 12);
+
     let errors = server
         .statuses("a")
         .await
@@ -287,6 +298,7 @@ async fn increase_returns_with_the_first_answer_or_after_two_seconds() {
     // The next Refresh waits for the stock to be read.
     server.call::<()>("Refresh", ()).await.unwrap();
     assert_eq!(start.elapsed().as_millis() / 100, 24);
+
     server.cloud.set_latency(Duration::from_secs(8));
     let start = Instant::now();
     server.increase("b", 3).await.unwrap();
@@ -296,6 +308,7 @@ async fn increase_returns_with_the_first_answer_or_after_two_seconds() {
 #[tokio::test(start_paused = true)]
 async fn orders_made_during_an_outage_go_through_once_each_when_it_ends() {
     let server = Server::start().await;
+
     server.call::<()>("Refresh", ()).await.unwrap();
     server.cloud.inject("POST /servers", Fault::LostReply);
     server.cloud.set_down(true);
@@ -319,6 +332,7 @@ async fn orders_made_during_an_outage_go_through_once_each_when_it_ends() {
 #[tokio::test(start_paused = true)]
 async fn before_the_first_listing_no_group_is_reported_as_empty() {
     let server = Server::start().await;
+
     server.cloud.add_server(NewServer {
         labels: &[("davit/cluster", "test"), ("davit/node-group", "a")],
         server_type: "cx33",
@@ -337,6 +351,7 @@ async fn before_the_first_listing_no_group_is_reported_as_empty() {
         server.call::<()>("Refresh", ()).await,
         Err(Code::Unavailable)
     );
+
     server.cloud.set_down(false);
     sleep(Duration::from_secs(20)).await;
     assert_eq!(size().await.unwrap().target_size, 1);
@@ -345,6 +360,7 @@ async fn before_the_first_listing_no_group_is_reported_as_empty() {
 #[tokio::test(start_paused = true)]
 async fn bad_requests_are_refused_without_a_call_to_the_cloud() {
     let server = Server::start().await;
+
     for delta in [0, -1, i32::MIN, 6, i32::MAX] {
         assert_eq!(
             server.increase("a", delta).await,
@@ -365,6 +381,7 @@ async fn bad_requests_are_refused_without_a_call_to_the_cloud() {
         server.call::<()>("NodeGroupForNode", ()).await,
         Err(Code::InvalidArgument)
     );
+
     let garbage = wire::PricingPodPriceRequest {
         pod_bytes: vec![0xff],
         ..Default::default()
@@ -385,7 +402,9 @@ async fn a_request_past_a_limit_is_refused() {
         let request = wire::NodeGroupDeleteNodesRequest { id, nodes };
         server.call::<()>("NodeGroupDeleteNodes", request)
     };
-    let (longest, refused) = ("x".repeat(1024), Err(Code::InvalidArgument));
+    let longest = "x".repeat(1024);
+    let refused = Err(Code::InvalidArgument);
+
     assert_ne!(delete(&longest, 50_000).await, refused);
     assert_eq!(delete("a", 50_001).await, refused);
     assert_eq!(delete(&format!("{longest}x"), 1).await, refused);
@@ -415,6 +434,7 @@ fn a_pod_requests_its_containers_and_sidecars_or_its_largest_init_step() {
         }),
         restart_policy: restart_policy.into(),
     };
+
     for (init, expected) in [("2", "3"), ("4", "5")] {
         let spec = kubernetes::PodSpec {
             containers: vec![container("1", ""), container("1", "")],
@@ -431,6 +451,7 @@ async fn a_template_carries_devices_and_declared_features() {
     let keys = "    declaredFeatures: [B, A]
     devices: [{driver: gpu.example.com, count: 2, attributes: {index: {int: 0}}, capacity: {memory: 24Gi}}]\n";
     let server = Server::start_with(&format!("{CONFIG}{keys}"), |_| ()).await;
+
     let reply: wire::NodeGroupTemplateNodeInfoResponse =
         server.about("NodeGroupTemplateNodeInfo", "b").await;
 
@@ -438,6 +459,7 @@ async fn a_template_carries_devices_and_declared_features() {
         reply.node_info.unwrap().status.unwrap().declared_features,
         ["A", "B"]
     );
+
     let [bytes] = reply.resource_slice_bytes.try_into().unwrap();
     let slice = kubernetes::ResourceSlice::decode(&bytes[..])
         .unwrap()

@@ -1,4 +1,4 @@
-//! Scaling goes on in a large project, on a spent budget, and beside a fault of one group.
+//! Scaling goes on in a large project, on a spent API budget, and while one group has a problem.
 
 use serde_json::json;
 
@@ -59,9 +59,11 @@ async fn a_large_listing_ends_although_one_call_in_twenty_fails() {
         });
     });
     let server = server.await;
+
     server
         .loop_until(async || server.size("a").await == 5000)
         .await;
+
     assert!(server.cloud.count("GET /servers") < 2 * 110);
 }
 
@@ -72,6 +74,7 @@ async fn a_listing_ends_on_a_spent_budget() {
         cloud.set_rate_remaining(RateBudget::General, 0);
     });
     let server = server.await;
+
     let seconds = server
         .loop_until(async || server.size("a").await == 1000)
         .await;
@@ -82,6 +85,7 @@ async fn a_listing_ends_on_a_spent_budget() {
 async fn an_order_goes_ahead_of_a_thousand_deletes_on_a_low_budget() {
     let mut ids = Vec::new();
     let server = Server::start_with(LARGE, |cloud| ids = add_servers(cloud, 1000)).await;
+
     server
         .loop_until(async || server.size("a").await == 1000)
         .await;
@@ -108,6 +112,7 @@ async fn an_order_goes_ahead_of_a_thousand_deletes_on_a_low_budget() {
     server
         .loop_until(async || server.cloud.accepted_create_count() == 1)
         .await;
+
     assert!(start.elapsed() <= 20 * SECOND, "{:?}", start.elapsed());
     assert!(server.cloud.server_count() > 900);
 }
@@ -143,7 +148,9 @@ async fn odd_rows_take_no_cloud_out() {
         cloud.patch_server(ids[2], &json!({"server_type": 7}));
     });
     let server = server.await;
+
     server.increase("b", 1).await.unwrap();
+
     assert_eq!(server.cloud.accepted_create_count(), 1);
     assert_eq!(server.size("a").await, 3);
 }
@@ -151,12 +158,14 @@ async fn odd_rows_take_no_cloud_out() {
 #[tokio::test(start_paused = true)]
 async fn a_full_network_costs_one_server() {
     let server = Server::start_with(LARGE, |cloud| cloud.set_network_limit(0)).await;
+
     server.increase("subnet", 6).await.unwrap();
     let codes = async || {
         let errors = server.statuses("subnet").await.into_iter();
         Vec::from_iter(errors.filter_map(|status| Some(status.error_info?.error_code)))
     };
     server.loop_until(async || codes().await.len() == 6).await;
+
     assert_eq!(codes().await, ["network-full"; 6]);
     assert_eq!(server.cloud.accepted_create_count(), 1);
 }

@@ -1,4 +1,4 @@
-//! What one Node shows of how it was set up.
+//! What a Node object reveals about how its machine was set up.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -20,7 +20,7 @@ pub struct Worker {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub is_ready: bool,
-    /// A small cluster has no other Node to go by.
+    /// In a small cluster, a control plane node may be the only model there is.
     pub is_control_plane: bool,
     /// Such as `v1.34.1+k3s1`.
     pub kubelet_version: String,
@@ -29,9 +29,9 @@ pub struct Worker {
     pub architecture: String,
     pub internal_addresses: Vec<IpAddr>,
     pub external_addresses: Vec<IpAddr>,
-    /// Where its CNI's tunnels end, if the CNI tells.
+    /// The addresses at which its CNI's tunnels end, if the CNI publishes them.
     pub overlay_addresses: Vec<IpAddr>,
-    /// The cluster's primary family first.
+    /// The range of the cluster's primary IP family comes first.
     pub pod_ranges: Vec<IpNet>,
     pub has_public_ip_in_ip: bool,
     /// The flags of its k3s or RKE2 process, without their dashes. Tokens are masked there.
@@ -48,8 +48,8 @@ impl From<core::Node> for Worker {
         let info = status.node_info.unwrap_or_default();
 
         let has_role = |role: &&str| {
-            node.labels()
-                .contains_key(&format!("node-role.kubernetes.io/{role}"))
+            let label = format!("node-role.kubernetes.io/{role}");
+            node.labels().contains_key(&label)
         };
         let pod_ranges = spec.pod_cidrs.iter().flatten();
 
@@ -77,16 +77,17 @@ impl From<core::Node> for Worker {
 }
 
 impl Worker {
-    /// The Node with the lowest is the best to go by. davit's own would only repeat its config.
+    /// The Node with the lowest value is the best model for new ones. The criteria are listed from
+    /// the worst to the least important.
     pub fn unsuitability(&self) -> impl Ord + use<> {
-        let is_elsewhere = self.provider_id.starts_with("hrobot://")
+        let is_dedicated_server = self.provider_id.starts_with("hrobot://")
             || self.provider_id.starts_with("hcloud://bm-");
-        let is_windows = self
-            .labels
-            .get("kubernetes.io/os")
-            .is_some_and(|os| os != "linux");
+        let os = self.labels.get("kubernetes.io/os");
+        let is_windows = os.is_some_and(|os| os != "linux");
+
         [
-            is_elsewhere || is_windows,
+            is_dedicated_server || is_windows,
+            // One of davit's own machines would only mirror its config.
             names::is_machine_name(&self.name),
             self.is_control_plane,
             !self.is_ready,
@@ -99,23 +100,23 @@ impl Worker {
         self.os_image.starts_with("Talos")
     }
 
-    /// k3s or RKE2, which put their names into the kubelet's version.
+    /// Recognizes k3s and RKE2, which put their names into the kubelet's version.
     pub fn rancher_distribution(&self) -> Option<Distribution> {
-        let names_it = |distribution: &Distribution| {
-            self.kubelet_version
-                .contains(&format!("+{}", distribution.name()))
-        };
-        [Distribution::K3s, Distribution::Rke2]
-            .into_iter()
-            .find(names_it)
+        for distribution in [Distribution::K3s, Distribution::Rke2] {
+            let suffix = format!("+{}", distribution.name());
+            if self.kubelet_version.contains(&suffix) {
+                return Some(distribution);
+            }
+        }
+        None
     }
 
+    /// Every value of one flag of k3s or RKE2.
     pub fn agent_flag(&self, wanted: &str) -> impl Iterator<Item = &str> {
-        let matching = self
-            .agent_flags
+        self.agent_flags
             .iter()
-            .filter(move |(name, _)| name == wanted);
-        matching.map(|(_, value)| value.as_str())
+            .filter(move |(name, _)| name == wanted)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
@@ -123,18 +124,18 @@ impl Worker {
     }
 }
 
-/// k3s and RKE2 record their arguments, with those from their config files, and their variables.
+/// k3s and RKE2 annotate their Node with their variables and arguments, which include the settings
+/// from their config files.
 fn agent_flags(annotations: &BTreeMap<String, String>) -> Vec<(String, String)> {
     let mut flags = Vec::new();
     for program in ["k3s", "rke2"] {
         let annotation = |name: &str| {
-            annotations
-                .get(&format!("{program}.io/{name}"))
-                .map_or("", String::as_str)
+            let key = format!("{program}.io/{name}");
+            annotations.get(&key).map_or("", String::as_str)
         };
 
         let words: Vec<String> = serde_json::from_str(annotation("node-args")).unwrap_or_default();
-        flags.extend(pair_up(words));
+        flags.extend(parse_flags(words));
 
         let mut variables: BTreeMap<String, String> =
             serde_json::from_str(annotation("node-env")).unwrap_or_default();
@@ -145,7 +146,8 @@ fn agent_flags(annotations: &BTreeMap<String, String>) -> Vec<(String, String)> 
     flags
 }
 
-fn pair_up(words: Vec<String>) -> Vec<(String, String)> {
+/// Understands `--name=value`, `--name value`, and `--name` alone, which means true.
+fn parse_flags(words: Vec<String>) -> Vec<(String, String)> {
     let mut flags = Vec::new();
     let mut words = words.into_iter().peekable();
 

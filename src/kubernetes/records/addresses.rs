@@ -7,7 +7,8 @@ use kube::ResourceExt;
 
 use crate::model::is_public;
 
-/// Where CNIs note the end of their tunnels. Those that do not use the Node's InternalIP.
+/// The annotations in which CNIs publish the address of their tunnels. Other CNIs use the Node's
+/// InternalIP.
 const OVERLAY_ANNOTATIONS: [&str; 4] = [
     "flannel.alpha.coreos.com/public-ip",
     "flannel.alpha.coreos.com/public-ipv6",
@@ -25,16 +26,22 @@ pub fn external(node: &Node) -> Vec<IpAddr> {
 }
 
 pub fn of_overlay(node: &Node) -> Vec<IpAddr> {
-    let annotations = node.annotations();
-    let texts = OVERLAY_ANNOTATIONS
-        .iter()
-        .filter_map(|key| annotations.get(*key));
-    // Calico adds the length of the network's prefix.
-    let addresses = texts.filter_map(|text| text.split('/').next()?.parse().ok());
-    addresses.collect()
+    let mut addresses = Vec::new();
+    for key in OVERLAY_ANNOTATIONS {
+        let Some(text) = node.annotations().get(key) else {
+            continue;
+        };
+
+        // Calico appends the length of the network's prefix.
+        let address = text.split('/').next().unwrap_or(text);
+        if let Ok(address) = address.parse() {
+            addresses.push(address);
+        }
+    }
+    addresses
 }
 
-/// Those of its addresses for traffic within the cluster that are public.
+/// The public addresses that the Node uses for traffic within the cluster.
 pub fn public_in_cluster(node: &Node) -> Box<[IpAddr]> {
     // Hetzner's controller manager reports no InternalIP unless it is given a network.
     let mut in_use = internal(node);
@@ -54,12 +61,13 @@ pub fn has_public_ip_in_ip(node: &Node) -> bool {
 }
 
 fn of_type(node: &Node, wanted: &str) -> Vec<IpAddr> {
-    let all = node
-        .status
-        .iter()
-        .flat_map(|status| status.addresses.iter().flatten());
-    let matching = all.filter(|address| address.type_ == wanted);
-    matching
+    let Some(status) = &node.status else {
+        return Vec::new();
+    };
+
+    let addresses = status.addresses.iter().flatten();
+    addresses
+        .filter(|address| address.type_ == wanted)
         .filter_map(|address| address.address.parse().ok())
         .collect()
 }

@@ -12,48 +12,52 @@ use crate::scheduling::{
 
 const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
-/// One with an operator or effect that is not known here tolerates nothing, so it is left out.
 pub fn tolerations(given: Option<Vec<core::Toleration>>) -> Vec<Toleration> {
-    let convert = |toleration: core::Toleration| {
-        let value = match toleration.operator.as_deref() {
-            None | Some("" | "Equal") => Some(toleration.value.unwrap_or_default().into()),
-            Some("Exists") => None,
-            Some(_) => return None,
-        };
-        let effect = match toleration.effect.as_deref() {
-            None | Some("") => None,
-            Some(effect) => Some(effect.parse().ok()?),
-        };
-        let key = toleration.key.filter(|key| !key.is_empty()).map(Text::from);
-        Some(Toleration { key, value, effect })
+    given.into_iter().flatten().filter_map(toleration).collect()
+}
+
+/// Returns `None` for an operator or effect that davit does not know, which then tolerates nothing.
+fn toleration(given: core::Toleration) -> Option<Toleration> {
+    let value = match given.operator.as_deref() {
+        None | Some("" | "Equal") => Some(given.value.unwrap_or_default().into()),
+        Some("Exists") => None,
+        Some(_) => return None,
     };
-    given.into_iter().flatten().filter_map(convert).collect()
+    let effect = match given.effect.as_deref() {
+        None | Some("") => None,
+        Some(effect) => Some(effect.parse().ok()?),
+    };
+
+    let key = given.key.filter(|key| !key.is_empty()).map(Text::from);
+    Some(Toleration { key, value, effect })
 }
 
 pub fn host_ports(spec: &core::PodSpec) -> Vec<HostPort> {
-    let sidecars = spec
-        .init_containers
-        .iter()
-        .flatten()
-        .filter(|init| is_sidecar(init));
+    let init_containers = spec.init_containers.iter().flatten();
+    let sidecars = init_containers.filter(|container| is_sidecar(container));
+
     let mut host_ports = Vec::new();
     for container in sidecars.chain(&spec.containers) {
         for port in container.ports.iter().flatten() {
             let Some(number) = port.host_port.filter(|number| *number > 0) else {
                 continue;
             };
-            let address = port.host_ip.as_deref();
-            let address = address.filter(|address| !["", "0.0.0.0"].contains(address));
+
+            let address = match port.host_ip.as_deref() {
+                None | Some("" | "0.0.0.0") => None,
+                Some(address) => Some(address.into()),
+            };
             host_ports.push(HostPort {
                 port: number,
                 protocol: port.protocol.as_deref().unwrap_or("TCP").into(),
-                address: address.map(Text::from),
+                address,
             });
         }
     }
     host_ports
 }
 
+/// The topology spread constraints that the scheduler enforces.
 pub fn spreads(
     given: Option<Vec<core::TopologySpreadConstraint>>,
     pod: &PodTemplate,
@@ -70,6 +74,7 @@ pub fn spreads(
                 selector.0.push(Requirement::one_of(key, [value.clone()]));
             }
         }
+
         spreads.push(Spread {
             topology_key: constraint.topology_key.into(),
             selector,
@@ -82,6 +87,7 @@ pub fn spreads(
     spreads
 }
 
+/// The topology keys over which the pod prefers to be spread, without requiring it.
 pub fn soft_spread_keys(spec: &core::PodSpec) -> Vec<Text> {
     let mut keys = Vec::new();
     for constraint in spec.topology_spread_constraints.iter().flatten() {
@@ -90,9 +96,10 @@ pub fn soft_spread_keys(spec: &core::PodSpec) -> Vec<Text> {
         }
     }
 
-    let affinity = spec.affinity.as_ref();
-    if let Some(apart) = affinity.and_then(|affinity| affinity.pod_anti_affinity.as_ref()) {
-        let preferred = &apart.preferred_during_scheduling_ignored_during_execution;
+    if let Some(affinity) = &spec.affinity
+        && let Some(anti_affinity) = &affinity.pod_anti_affinity
+    {
+        let preferred = &anti_affinity.preferred_during_scheduling_ignored_during_execution;
         for term in preferred.iter().flatten() {
             keys.push(term.pod_affinity_term.topology_key.as_str().into());
         }
@@ -100,21 +107,18 @@ pub fn soft_spread_keys(spec: &core::PodSpec) -> Vec<Text> {
     keys
 }
 
+/// Adds the required node affinity, pod affinity and pod anti-affinity to `spec`.
 pub fn add_affinity(spec: &mut PodSpec, affinity: core::Affinity, pod: &PodTemplate) {
-    let of_node = affinity.node_affinity.unwrap_or_default();
-    spec.node_affinity = of_node
-        .required_during_scheduling_ignored_during_execution
-        .map(node_selector);
+    let node_affinity = affinity.node_affinity.unwrap_or_default();
+    let required = node_affinity.required_during_scheduling_ignored_during_execution;
+    spec.node_affinity = required.map(node_selector);
     if matches!(spec.owner, Owner::DaemonSet(_)) {
         spec.node_affinity = spec.node_affinity.take().and_then(without_node_name);
     }
 
-    let near = affinity.pod_affinity.unwrap_or_default();
-    for term in near
-        .required_during_scheduling_ignored_during_execution
-        .into_iter()
-        .flatten()
-    {
+    let pod_affinity = affinity.pod_affinity.unwrap_or_default();
+    let required = pod_affinity.required_during_scheduling_ignored_during_execution;
+    for term in required.into_iter().flatten() {
         if namespaces_of(&term, pod).is_err() {
             spec.unknown_constraint =
                 Some("a pod affinity that selects namespaces by label".into());
@@ -122,17 +126,15 @@ pub fn add_affinity(spec: &mut PodSpec, affinity: core::Affinity, pod: &PodTempl
         spec.affinity.push(affinity_term(term, pod));
     }
 
-    let apart = affinity.pod_anti_affinity.unwrap_or_default();
-    for term in apart
-        .required_during_scheduling_ignored_during_execution
-        .into_iter()
-        .flatten()
-    {
+    let anti_affinity = affinity.pod_anti_affinity.unwrap_or_default();
+    let required = anti_affinity.required_during_scheduling_ignored_during_execution;
+    for term in required.into_iter().flatten() {
         spec.anti_affinity.push(affinity_term(term, pod));
     }
 }
 
-/// A DaemonSet pins each of its pods to one Node, and makes another for a new Node.
+/// Removes the part of a DaemonSet pod's affinity that pins it to its Node, since the DaemonSet
+/// would create another pod for a new Node. Returns `None` if the rest matches every Node.
 fn without_node_name(mut affinity: NodeSelector) -> Option<NodeSelector> {
     for term in &mut affinity.0 {
         term.fields = Selector::default();
@@ -143,8 +145,8 @@ fn without_node_name(mut affinity: NodeSelector) -> Option<NodeSelector> {
     Some(affinity)
 }
 
-/// The API server has already merged `matchLabelKeys` into the selector. Namespaces that cannot be
-/// told count as all, which is the safe side for an anti-affinity.
+/// The API server has already merged `matchLabelKeys` into the selector. If davit cannot tell which
+/// namespaces the term selects, it assumes all, which is the safe side for an anti-affinity.
 fn affinity_term(term: core::PodAffinityTerm, pod: &PodTemplate) -> AffinityTerm {
     AffinityTerm {
         namespaces: namespaces_of(&term, pod).unwrap_or_default(),
@@ -153,9 +155,10 @@ fn affinity_term(term: core::PodAffinityTerm, pod: &PodTemplate) -> AffinityTerm
     }
 }
 
-/// davit does not watch namespaces, so of their labels it knows only the one with the name.
+/// davit does not watch namespaces, so the only label of theirs that it knows is their name.
 struct SelectsByLabel;
 
+/// The namespaces that a term selects, where `None` stands for all.
 fn namespaces_of(
     term: &core::PodAffinityTerm,
     pod: &PodTemplate,

@@ -7,7 +7,7 @@ use crate::kubernetes::stream::Watched;
 use crate::model::Controls;
 
 impl Watched for ConfigMap {
-    /// RBAC can limit a list and a watch to one name only if they select it like this.
+    /// An RBAC rule with `resourceNames` allows a list or a watch only with this field selector.
     const FIELDS: &str = "metadata.name=davit-controls";
 
     fn into_record(self) -> Record {

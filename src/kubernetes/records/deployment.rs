@@ -1,14 +1,15 @@
-//! Whether the restart of a Deployment helps, and the patch that asks for one.
+//! Decides whether restarting a Deployment keeps it available during a drain, and builds the patch
+//! that restarts it.
 
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
-/// The one that `kubectl rollout restart` sets, which GitOps tools leave alone.
+/// `kubectl rollout restart` sets the same annotation, so GitOps tools leave it alone.
 const RESTART_ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 
-/// Whether it has one replica, and keeps that until a new one is Ready.
+/// Whether the Deployment has one replica, and a rollout keeps that pod until a new one is Ready.
 pub fn surges_its_only_replica(deployment: &Deployment) -> bool {
     let Some(spec) = &deployment.spec else {
         return false;
@@ -18,22 +19,20 @@ pub fn surges_its_only_replica(deployment: &Deployment) -> bool {
         return false;
     };
 
-    // A percentage of one replica is rounded down, and with no surge Kubernetes takes it as one.
-    let is_zero = |amount: &Option<IntOrString>| match amount {
-        Some(IntOrString::Int(count)) => *count == 0,
-        Some(IntOrString::String(percent)) => percent == "0%",
-        None => false,
-    };
+    // Kubernetes rounds a percentage down here, so anything below 100% of one replica is zero.
     let may_be_unavailable = match &rolling.max_unavailable {
         Some(IntOrString::Int(count)) => *count > 0,
         Some(IntOrString::String(percent)) => percent == "100%",
         None => false,
     };
+    // Without a surge, Kubernetes lets one replica be unavailable whatever `maxUnavailable` says.
+    let may_surge = match &rolling.max_surge {
+        Some(IntOrString::Int(count)) => *count != 0,
+        Some(IntOrString::String(percent)) => percent != "0%",
+        None => true,
+    };
 
-    spec.replicas == Some(1)
-        && spec.paused != Some(true)
-        && !may_be_unavailable
-        && !is_zero(&rolling.max_surge)
+    spec.replicas == Some(1) && spec.paused != Some(true) && !may_be_unavailable && may_surge
 }
 
 pub fn restart_patch(at: Timestamp) -> Value {

@@ -1,11 +1,11 @@
-//! Cuts Kubernetes' objects down to the records that davit keeps.
+//! Converts Kubernetes' objects into the much smaller records that davit keeps of them.
 
 pub mod addresses;
 mod constraints;
 mod controls;
 pub mod deployment;
 pub mod node;
-mod pod;
+pub mod pod;
 pub mod requests;
 mod selectors;
 mod volumes;

@@ -1,4 +1,4 @@
-//! Between Kubernetes' Node object and what davit keeps of it.
+//! Converts a Node object into davit's record of it, and a replacement's step into a patch.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub const REMOVE_ANNOTATION: &str = "davit/remove";
 const PROGRESS_ANNOTATION: &str = "davit/replacement";
 const NO_SCALE_DOWN_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
-/// Any value excludes the Node. This one tells davit that the label is its own to remove.
+/// Any value of that label excludes the Node. This value shows that davit set it and may remove it.
 const EXCLUDED_BY_DAVIT: &str = "davit";
 
 impl Watched for core::Node {
@@ -35,6 +35,7 @@ impl From<core::Node> for Node {
     fn from(node: core::Node) -> Self {
         let status = node.status.as_ref();
         let labels = node.labels();
+
         let spec = scheduling::Node {
             name: node.name_any().into(),
             labels: labels
@@ -44,11 +45,12 @@ impl From<core::Node> for Node {
             taints: taints_of(&node),
             allocatable: resources(status.and_then(|status| status.allocatable.as_ref())),
         };
-        let marks = Marks {
+        let drift_labels = Marks {
             drifted: labels.get(Marks::DRIFTED_LABEL).cloned(),
             reasons: node.annotations().get(Marks::REASONS_ANNOTATION).cloned(),
             fallback: labels.get(Marks::FALLBACK_LABEL).cloned(),
         };
+
         let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.clone());
         let version = node
             .resource_version()
@@ -67,21 +69,20 @@ impl From<core::Node> for Node {
             capacity: resources(status.and_then(|status| status.capacity.as_ref())),
             public_addresses: addresses::public_in_cluster(&node),
             has_public_ip_in_ip: addresses::has_public_ip_in_ip(&node),
-            marks,
+            marks: drift_labels,
         }
     }
 }
 
 impl From<Node> for ClusterNode {
     fn from(node: Node) -> Self {
+        let mut taints = node.spec.taints.iter();
+        let is_cordoned = taints.any(|taint| taint.key == CORDON_TAINT);
+
         Self {
             name: node.reference.name,
             is_ready: node.state.is_ready(),
-            is_cordoned: node
-                .spec
-                .taints
-                .iter()
-                .any(|taint| taint.key == CORDON_TAINT),
+            is_cordoned,
             is_leaving: node.state.tainted_for_deletion.is_some(),
         }
     }
@@ -103,10 +104,9 @@ fn taints_of(node: &core::Node) -> Vec<Taint> {
         });
     }
 
-    if node
-        .spec
-        .as_ref()
-        .is_some_and(|spec| spec.unschedulable == Some(true))
+    // The scheduler treats a cordon like this taint, even before a controller has added it.
+    if let Some(spec) = &node.spec
+        && spec.unschedulable == Some(true)
     {
         taints.push(Taint {
             key: CORDON_TAINT.to_owned(),
@@ -118,72 +118,97 @@ fn taints_of(node: &core::Node) -> Vec<Taint> {
 }
 
 fn state_of(node: &core::Node) -> NodeState {
-    let status = node.status.as_ref();
-    let annotation = |key: &str| node.annotations().get(key).map(String::as_str);
-    let taint = |key: &str| raw_taints(node).find(|taint| taint.key == key);
-    let created = node
-        .creation_timestamp()
-        .map(|time| time.0)
-        .unwrap_or_default();
+    let created = node.creation_timestamp().map(|time| time.0);
+    let created = created.unwrap_or_default();
 
-    let mut conditions = status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    let readiness = conditions.find(|condition| condition.type_ == "Ready");
+    let readiness = ready_condition(node);
     let is_ready = readiness.is_some_and(|condition| condition.status == "True");
-    let changed = readiness.and_then(|condition| condition.last_transition_time.as_ref());
-    let changed = changed.map_or(created, |time| time.0);
+    let transition = readiness.and_then(|condition| condition.last_transition_time.as_ref());
+    let since = transition.map_or(created, |time| time.0);
 
-    let replace = annotation(REPLACE_ANNOTATION);
-    let remove = annotation(REMOVE_ANNOTATION);
-    let exclusion = node.labels().get(EXCLUSION_LABEL);
+    // A taint without a time must not seem older than any request to delete the machine.
+    let tainted_for_deletion =
+        taint(node, DELETION_TAINT).map(|taint| time_of(taint).unwrap_or(Timestamp::MAX));
+
+    let status = node.status.as_ref();
     let attached = status.and_then(|status| status.volumes_attached.as_ref());
+    let replace = annotation(node, REPLACE_ANNOTATION);
+    let remove = annotation(node, REMOVE_ANNOTATION);
+
     NodeState {
         created,
-        unready_since: (!is_ready).then_some(changed),
-        ready_since: is_ready.then_some(changed),
-        // A taint with no time is not known to be older than any request.
-        tainted_for_deletion: taint(DELETION_TAINT)
-            .map(|taint| time_of(taint).unwrap_or(Timestamp::MAX)),
+        unready_since: (!is_ready).then_some(since),
+        ready_since: is_ready.then_some(since),
+        tainted_for_deletion,
         has_volumes: attached.is_some_and(|volumes| !volumes.is_empty()),
         is_requested: matches!(replace, Some("true" | "force")),
         is_unwanted: matches!(remove, Some("true" | "force")),
         is_forced: replace == Some("force") || remove == Some("force"),
-        is_scale_down_disabled: annotation(NO_SCALE_DOWN_ANNOTATION) == Some("true"),
-        is_excluded_by_others: exclusion.is_some_and(|value| value != EXCLUDED_BY_DAVIT),
-        marking: Marking {
-            progress: annotation(PROGRESS_ANNOTATION)
-                .and_then(|json| serde_json::from_str(json).ok()),
-            is_outdated: taint(OUTDATED_TAINT).is_some(),
-            is_retiring: taint(RETIRING_TAINT).is_some(),
-            is_excluded: exclusion.is_some_and(|value| value == EXCLUDED_BY_DAVIT),
-        },
+        is_scale_down_disabled: annotation(node, NO_SCALE_DOWN_ANNOTATION) == Some("true"),
+        is_excluded_by_others: exclusion(node).is_some_and(|value| value != EXCLUDED_BY_DAVIT),
+        marking: marking_of(node),
         ..NodeState::default()
     }
 }
 
+fn marking_of(node: &core::Node) -> Marking {
+    let progress = annotation(node, PROGRESS_ANNOTATION);
+
+    Marking {
+        progress: progress.and_then(|json| serde_json::from_str(json).ok()),
+        is_outdated: taint(node, OUTDATED_TAINT).is_some(),
+        is_retiring: taint(node, RETIRING_TAINT).is_some(),
+        is_excluded: exclusion(node) == Some(EXCLUDED_BY_DAVIT),
+    }
+}
+
+pub fn ready_condition(node: &core::Node) -> Option<&core::NodeCondition> {
+    let conditions = node.status.as_ref()?.conditions.as_ref()?;
+    conditions
+        .iter()
+        .find(|condition| condition.type_ == "Ready")
+}
+
+fn annotation<'a>(node: &'a core::Node, key: &str) -> Option<&'a str> {
+    node.annotations().get(key).map(String::as_str)
+}
+
+fn taint<'a>(node: &'a core::Node, key: &str) -> Option<&'a core::Taint> {
+    raw_taints(node).find(|taint| taint.key == key)
+}
+
+/// The value of the label that takes the Node out of load balancers.
+fn exclusion(node: &core::Node) -> Option<&str> {
+    node.labels().get(EXCLUSION_LABEL).map(String::as_str)
+}
+
 /// The value of the autoscaler's taint is the time in seconds since 1970.
 fn time_of(taint: &core::Taint) -> Option<Timestamp> {
-    Timestamp::from_second(taint.value.as_ref()?.parse().ok()?).ok()
+    let seconds = taint.value.as_ref()?.parse().ok()?;
+    Timestamp::from_second(seconds).ok()
 }
 
 /// A merge patch that applies only to this version of the Node.
 pub fn marking_patch(node: &core::Node, marking: &Marking) -> Value {
-    let is_ours = |taint: &core::Taint| [OUTDATED_TAINT, RETIRING_TAINT].contains(&&*taint.key);
-    let others = raw_taints(node).filter(|taint| !is_ours(taint));
-    let mut taints = Vec::from_iter(others.map(|taint| json!(taint)));
+    let mut taints = Vec::new();
+    for taint in raw_taints(node) {
+        if taint.key != OUTDATED_TAINT && taint.key != RETIRING_TAINT {
+            taints.push(json!(taint));
+        }
+    }
     for taint in marking.taints() {
         taints.push(json!({"key": taint.key, "effect": taint.effect.name()}));
     }
 
-    let exclusion = match node.labels().get(EXCLUSION_LABEL) {
-        Some(value) if value != EXCLUDED_BY_DAVIT => Some(value.as_str()),
-        _ => marking.is_excluded.then_some(EXCLUDED_BY_DAVIT),
+    let exclusion = match exclusion(node) {
+        // Someone else has set the label, so it stays as it is.
+        Some(value) if value != EXCLUDED_BY_DAVIT => Some(value),
+        _ if marking.is_excluded => Some(EXCLUDED_BY_DAVIT),
+        _ => None,
     };
-    let progress = marking
-        .progress
-        .as_ref()
-        .map(|progress| json!(progress).to_string());
+    let progress = marking.progress.as_ref();
+    let progress = progress.map(|progress| json!(progress).to_string());
+
     json!({
         "metadata": {
             "resourceVersion": node.metadata.resource_version,

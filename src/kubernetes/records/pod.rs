@@ -1,4 +1,4 @@
-//! Pods, and their disruption budgets.
+//! Converts pods and their disruption budgets into the records of the scheduling model.
 
 use std::sync::Arc;
 
@@ -19,13 +19,13 @@ use crate::scheduling::{Budget, Eviction, Owner, Pod, PodSpec, PodTemplate};
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 const DAEMON_SET_POD: &str = "cluster-autoscaler.kubernetes.io/daemonset-pod";
-const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
-/// The scheduler's words for claims that do not wait for their first pod.
+/// The scheduler's message for a pod whose claims have to be bound before it can be placed.
 const UNBOUND_CLAIMS: &str = "unbound immediate PersistentVolumeClaims";
 
 impl Watched for core::Pod {
-    /// A pod that has ended takes no room, and the watch reports it as removed.
+    /// A pod that has ended holds no resources. With this selector, the watch reports it as removed.
     const FIELDS: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
     fn into_record(self) -> Record {
@@ -49,8 +49,11 @@ impl From<core::Pod> for Pod {
         let created = pod.creation_timestamp().map(|time| time.0);
         let mut metadata = pod.metadata;
         let mut spec = pod.spec.unwrap_or_default();
+
         let ready = condition(pod.status.as_ref(), "Ready");
         let scheduled = condition(pod.status.as_ref(), "PodScheduled");
+        let scheduler_reason = scheduled.and_then(|condition| condition.reason.as_deref());
+        let scheduler_message = scheduled.and_then(|condition| condition.message.as_deref());
 
         let mut template = PodTemplate {
             namespace: metadata.namespace.take().unwrap_or_default().into(),
@@ -58,13 +61,11 @@ impl From<core::Pod> for Pod {
             workload: workload_of(&metadata),
             is_terminating: metadata.deletion_timestamp.is_some(),
             is_unready: ready.is_none_or(|ready| ready.status != "True"),
-            is_unschedulable: scheduled
-                .is_some_and(|scheduled| scheduled.reason.as_deref() == Some("Unschedulable")),
-            awaits_binding: scheduled
-                .and_then(|scheduled| scheduled.message.as_ref())
-                .is_some_and(|message| message.contains(UNBOUND_CLAIMS)),
+            is_unschedulable: scheduler_reason == Some("Unschedulable"),
+            awaits_binding: scheduler_message.is_some_and(|text| text.contains(UNBOUND_CLAIMS)),
             spec: Arc::default(),
         };
+
         let mut record = PodSpec {
             requests: requests_of(&spec, pod.status.as_ref()),
             priority: spec.priority.unwrap_or(0),
@@ -80,11 +81,8 @@ impl From<core::Pod> for Pod {
             spread: spreads(spec.topology_spread_constraints.take(), &template),
             ..PodSpec::default()
         };
-        add_affinity(
-            &mut record,
-            spec.affinity.take().unwrap_or_default(),
-            &template,
-        );
+        let affinity = spec.affinity.take().unwrap_or_default();
+        add_affinity(&mut record, affinity, &template);
         template.spec = Arc::new(record);
 
         Self {
@@ -106,11 +104,14 @@ fn controller_of(metadata: &ObjectMeta) -> Option<&OwnerReference> {
     owners.find(|owner| owner.controller == Some(true))
 }
 
-/// The pods of a Job are no replicas: each does work of its own.
+/// The name of the controller, if its pods are replicas of each other. Those of a Job are not,
+/// because each does work of its own.
 fn workload_of(metadata: &ObjectMeta) -> Option<Text> {
     let controller = controller_of(metadata)?;
-    let has_replicas = !matches!(controller.kind.as_str(), "Job" | "DaemonSet" | "Node");
-    has_replicas.then(|| controller.name.as_str().into())
+    match controller.kind.as_str() {
+        "Job" | "DaemonSet" | "Node" => None,
+        _ => Some(controller.name.as_str().into()),
+    }
 }
 
 fn condition<'a>(
@@ -171,26 +172,33 @@ fn claims_of(pod_name: &str, spec: &core::PodSpec) -> Box<[Text]> {
     claims.into()
 }
 
+/// Describes something that restricts where the pod can run, and that the scheduling model lacks.
 fn unknown_constraint(spec: &core::PodSpec) -> Option<Text> {
     if let Some(scheduler) = &spec.scheduler_name
         && scheduler != DEFAULT_SCHEDULER
     {
         return Some(format!("the scheduler {scheduler}").into());
     }
-    if spec.resource_claims.iter().flatten().next().is_some() {
+
+    if let Some(claims) = &spec.resource_claims
+        && !claims.is_empty()
+    {
         return Some("a resource claim".into());
     }
 
-    // The scheduler has rules of its own for these disks, which predate CSI.
-    let disk = spec.volumes.iter().flatten().find(|volume| {
-        volume.aws_elastic_block_store.is_some()
-            || volume.azure_disk.is_some()
-            || volume.cinder.is_some()
-            || volume.gce_persistent_disk.is_some()
-            || volume.iscsi.is_some()
-            || volume.portworx_volume.is_some()
-            || volume.rbd.is_some()
-            || volume.vsphere_volume.is_some()
-    });
-    disk.map(|disk| format!("the in-tree disk {}", disk.name).into())
+    let mut volumes = spec.volumes.iter().flatten();
+    let disk = volumes.find(|volume| is_in_tree_disk(volume))?;
+    Some(format!("the in-tree disk {}", disk.name).into())
+}
+
+/// The scheduler has special rules for these disks, which predate CSI.
+fn is_in_tree_disk(volume: &core::Volume) -> bool {
+    volume.aws_elastic_block_store.is_some()
+        || volume.azure_disk.is_some()
+        || volume.cinder.is_some()
+        || volume.gce_persistent_disk.is_some()
+        || volume.iscsi.is_some()
+        || volume.portworx_volume.is_some()
+        || volume.rbd.is_some()
+        || volume.vsphere_volume.is_some()
 }

@@ -1,58 +1,65 @@
-//! What the scheduler sets aside for a pod.
+//! Reads the resources that the scheduler sets aside for a pod.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, PodStatus, ResourceRequirements};
+use k8s_openapi::api::core::v1::{
+    Container, ContainerStatus, PodSpec, PodStatus, ResourceRequirements,
+};
 use k8s_openapi::apimachinery::pkg::api::resource;
 
+use crate::kubernetes::PodRequests;
 use crate::model::Quantity;
 use crate::scheduling::Resources;
 
+/// Leaves out any amount that cannot be parsed.
 pub fn resources(amounts: Option<&BTreeMap<String, resource::Quantity>>) -> Resources {
     let amounts = amounts.into_iter().flatten();
-    let parsed = amounts.filter_map(|(name, amount)| Some((name.as_str(), amount.0.parse().ok()?)));
-    parsed.collect()
+    amounts
+        .filter_map(|(name, amount)| Some((name.as_str(), amount.0.parse().ok()?)))
+        .collect()
 }
 
+/// The pod's total requests, which include one of its Node's `pods`.
 pub fn requests_of(spec: &PodSpec, status: Option<&PodStatus>) -> Resources {
-    // Init containers run one at a time, beside the sidecars that started before them.
-    let mut running = Resources::default();
-    let mut peak = Resources::default();
+    let mut pod = PodRequests::default();
     for container in spec.init_containers.iter().flatten() {
-        let mut with_sidecars = container_requests(container, status);
-        with_sidecars.add(&running);
-        peak.raise_to(&with_sidecars);
-        if is_sidecar(container) {
-            running = with_sidecars;
-        }
+        pod.add_init_container(container_requests(container, status), is_sidecar(container));
     }
     for container in &spec.containers {
-        running.add(&container_requests(container, status));
+        pod.add_container(&container_requests(container, status));
     }
 
-    peak.raise_to(&running);
-    peak.raise_to(&requested(spec.resources.as_ref()));
-    peak.add(&resources(spec.overhead.as_ref()));
-    peak.add(&Resources::from_iter([("pods", Quantity::units(1))]));
-    peak
+    let pod_level = requested(spec.resources.as_ref());
+    let overhead = resources(spec.overhead.as_ref());
+    let mut total = pod.total(&pod_level, &overhead);
+
+    total.add(&Resources::from_iter([("pods", Quantity::units(1))]));
+    total
 }
 
 pub fn is_sidecar(init_container: &Container) -> bool {
     init_container.restart_policy.as_deref() == Some("Always")
 }
 
-/// During a resize in place, a container holds the larger of its old and its new size.
+/// During an in-place resize, a container holds the larger of its old and its new size.
 fn container_requests(container: &Container, pod_status: Option<&PodStatus>) -> Resources {
     let mut requests = requested(container.resources.as_ref());
 
-    let lists =
-        pod_status.map(|status| [&status.container_statuses, &status.init_container_statuses]);
-    let mut statuses = lists.into_iter().flatten().flatten().flatten();
-    if let Some(status) = statuses.find(|status| status.name == container.name) {
+    if let Some(pod_status) = pod_status
+        && let Some(status) = status_of(container, pod_status)
+    {
         requests.raise_to(&requested(status.resources.as_ref()));
         requests.raise_to(&resources(status.allocated_resources.as_ref()));
     }
     requests
+}
+
+fn status_of<'a>(container: &Container, pod: &'a PodStatus) -> Option<&'a ContainerStatus> {
+    let regular = pod.container_statuses.iter().flatten();
+    let init = pod.init_container_statuses.iter().flatten();
+    regular
+        .chain(init)
+        .find(|status| status.name == container.name)
 }
 
 fn requested(requirements: Option<&ResourceRequirements>) -> Resources {

@@ -1,4 +1,4 @@
-//! Label selectors and node selectors.
+//! Converts label selectors and node selectors into those of the scheduling model.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use crate::model::Text;
 use crate::scheduling::{NodeSelector, NodeTerm, Operator, Requirement, Selector};
 
-/// An absent selector matches nothing, and an empty one everything.
+/// An absent selector matches nothing, and an empty one matches everything.
 pub fn label_selector(selector: Option<LabelSelector>) -> Selector {
     let Some(selector) = selector else {
         return Selector::nothing();
@@ -27,11 +27,8 @@ pub fn label_selector(selector: Option<LabelSelector>) -> Selector {
 
 pub fn equalities(labels: Option<BTreeMap<String, String>>) -> Selector {
     let labels = labels.into_iter().flatten();
-    Selector(
-        labels
-            .map(|(key, value)| Requirement::one_of(key, [value]))
-            .collect(),
-    )
+    let requirements = labels.map(|(key, value)| Requirement::one_of(key, [value]));
+    Selector(requirements.collect())
 }
 
 pub fn node_selector(selector: core::NodeSelector) -> NodeSelector {

@@ -1,4 +1,4 @@
-//! PersistentVolumes, their claims, and how many of them a Node can attach.
+//! Converts PersistentVolumes, their claims, and each Node's limit on attached volumes into records.
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::CSINode;
@@ -31,13 +31,17 @@ impl Watched for PersistentVolume {
         // A volume keeps its claimRef after the claim has been deleted.
         let phase = self.status.and_then(|status| status.phase);
         let is_released = matches!(phase.as_deref(), Some("Released" | "Failed"));
-        let claim = spec.claim_ref.filter(|_| !is_released).map(|claim| {
-            let namespace = claim.namespace.unwrap_or_default();
-            ObjectName::new(namespace, claim.name.unwrap_or_default())
-        });
+        let claim = match spec.claim_ref {
+            Some(claim) if !is_released => {
+                let namespace = claim.namespace.unwrap_or_default();
+                Some(ObjectName::new(namespace, claim.name.unwrap_or_default()))
+            }
+            _ => None,
+        };
 
         let required = spec.node_affinity.and_then(|affinity| affinity.required);
         let is_on_host = required.is_some() && (spec.local.is_some() || spec.host_path.is_some());
+
         Record::Volume(Volume {
             name,
             claim,
@@ -55,11 +59,14 @@ impl Watched for PersistentVolumeClaim {
             owners.any(|owner| owner.controller == Some(true) && owner.kind == "Pod");
         let is_bound = self.annotations().contains_key(BOUND_ANNOTATION);
         let is_terminating = self.metadata.deletion_timestamp.is_some();
+
         let spec = self.spec.unwrap_or_default();
         let mut modes = spec.access_modes.iter().flatten();
         let is_shareable = modes.any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany");
+        let volume = if is_bound { spec.volume_name } else { None };
+
         Record::Claim(Claim {
-            volume: spec.volume_name.filter(|_| is_bound).map(Text::from),
+            volume: volume.map(Text::from),
             is_ephemeral,
             is_terminating,
             is_shareable,
@@ -89,6 +96,7 @@ fn zones_of(volume: &PersistentVolume) -> Vec<Requirement> {
     requirements
 }
 
+/// Narrows a volume's node affinity to its zones.
 fn within(zones: Vec<Requirement>, affinity: Option<NodeSelector>) -> Option<NodeSelector> {
     if zones.is_empty() {
         return affinity;

@@ -1,3 +1,5 @@
+//! Hetzner's managed firewalls, which have to admit the Nodes and nobody else.
+
 use std::net::IpAddr;
 
 use super::*;

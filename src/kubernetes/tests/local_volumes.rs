@@ -53,6 +53,7 @@ impl Rig {
 #[tokio::test(start_paused = true)]
 async fn only_a_claimed_volume_on_the_machine_itself_holds_it() {
     let (mut rig, machine) = Rig::with_one_node(json!({})).await;
+
     let labels = [
         ("zone", "fsn1"),
         ("disk", "ssd"),

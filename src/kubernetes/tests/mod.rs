@@ -1,6 +1,7 @@
 //! The real engine and Hetzner backend, between a simulated cloud and a cluster in memory.
 
 mod against_scheduler;
+mod chart;
 mod firewalls;
 mod local_volumes;
 mod nodes;
@@ -23,7 +24,8 @@ use super::fake::FakeCluster;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
-use crate::fleet::{Caller, Node, NodeRef};
+use crate::fleet::{Caller, Instance, Node, NodeRef};
+use crate::model::{Options, Template};
 use crate::replace::NodeState;
 use crate::scheduling::{HOSTNAME_LABEL, Resources};
 use crate::settings::{Inputs, Surroundings};
@@ -51,35 +53,44 @@ fn group(name: &str, changes: Value) -> Value {
         "image": "ubuntu-24.04",
         "userData": "#!/bin/sh\n",
     });
+
     let keys = group.as_object_mut().unwrap();
     keys.extend(changes.as_object().unwrap().clone());
     keys.retain(|_, value| !value.is_null());
     group
 }
 
-/// With only these of the features that read or delete Nodes.
+/// Of the features that watch or delete objects in the cluster, only `features` are on.
 fn config(features: &[&str], groups: &[Value]) -> Config {
-    config_of("prod", features, groups)
+    parse(&config_file("prod", features, groups))
 }
 
-fn config_of(cluster: &str, features: &[&str], groups: &[Value]) -> Config {
-    let off = ["deleteNodes", "learnCapacity", "countPods", "controls"].map(|name| (name, false));
-    let features = off
-        .into_iter()
-        .chain(features.iter().map(|name| (*name, true)));
-    let file = json!({
+fn config_file(cluster: &str, features: &[&str], groups: &[Value]) -> Value {
+    let mut kubernetes = json!({});
+    for name in ["deleteNodes", "learnCapacity", "countPods", "controls"] {
+        kubernetes[name] = false.into();
+    }
+    for name in features {
+        kubernetes[name] = true.into();
+    }
+
+    json!({
         "version": 1,
         "cluster": cluster,
-        "kubernetes": features.collect::<Value>(),
+        "kubernetes": kubernetes,
         "clouds": {"main": {"hetzner": {"endpoint": "http://127.0.0.1:1/v1"}}},
         "nodeGroups": groups,
-    });
+    })
+}
+
+fn parse(file: &Value) -> Config {
     let surroundings = Surroundings {
         variables: [("HCLOUD_TOKEN".to_owned(), TOKEN.to_owned())].into(),
         ..Surroundings::default()
     };
+
     let config = Config::parse(&file.to_string(), &surroundings, &Inputs::default());
-    config.unwrap_or_else(|faults| panic!("{faults}"))
+    config.unwrap_or_else(|errors| panic!("{errors}"))
 }
 
 impl Rig {
@@ -105,17 +116,24 @@ impl Rig {
             ..Wiring::simulated(clock, cloud.clone())
         };
         let mut controllers = cluster.attach(&config.cluster, &mut wiring);
-        // Only these tests' groups with requirements have their ranking kept.
-        if config.groups.iter().any(|it| it.requirements.is_some()) {
+
+        // In these tests, davit writes the ranking only if a group has requirements.
+        if config
+            .groups
+            .iter()
+            .any(|group| group.requirements.is_some())
+        {
             let priorities = super::Priorities::new("kube-system".to_owned(), drop);
             controllers.keep_priorities(priorities, &mut wiring);
         }
         let engine = Engine::new(config, wiring).unwrap();
-        let (mut tasks, stop) = (JoinSet::new(), CancellationToken::new());
+
+        let mut tasks = JoinSet::new();
         let guard = controllers.guard_ownership(&engine);
         tasks.spawn(async { panic!("{:?}", guard.await) });
         tasks.spawn(controllers.start(&engine).await);
-        tasks.spawn(Arc::clone(&engine).run(stop));
+        tasks.spawn(Arc::clone(&engine).run(CancellationToken::new()));
+
         Self {
             cloud,
             cluster,
@@ -132,7 +150,7 @@ impl Rig {
         Self::launch(self.cloud, self.cluster, self.clock, self.seed + 1, config).await
     }
 
-    /// The autoscaler's loops, as far as they only read.
+    /// Plays the autoscaler's loops for a while, without changing any size.
     async fn run(&mut self, seconds: u64) {
         for _ in 0..seconds.div_ceil(LOOP_SECONDS) {
             self.engine.refresh(AUTOSCALER).await.unwrap();
@@ -211,8 +229,24 @@ impl Rig {
             node.state.tainted_for_deletion = Some(self.clock.now());
         }
         let engine = &self.engine;
-        engine.hear(AUTOSCALER);
+        engine.note_call(AUTOSCALER);
         engine.delete_nodes(AUTOSCALER, member, &[node]).unwrap();
+    }
+
+    fn target_size(&self, member: &str) -> u32 {
+        self.engine.inspect(|fleet| fleet.target_size(member))
+    }
+
+    fn instances(&self, member: &str) -> Vec<Instance> {
+        self.engine.inspect(|fleet| fleet.instances(member))
+    }
+
+    fn template(&self, member: &str) -> Arc<Template> {
+        self.engine.inspect(|fleet| fleet.template(member))
+    }
+
+    fn options(&self, member: &str) -> Options {
+        self.engine.inspect(|fleet| fleet.options(member))
     }
 
     fn calls(&self, name: &str) -> usize {
@@ -250,6 +284,7 @@ async fn with_no_feature_on_the_cluster_is_never_called() {
     rig.delete("a", node_ref(&machines[0]));
     rig.delete("a", unregistered(&machines[1]));
     rig.run(3600).await;
+
     assert_eq!(rig.cloud.server_count(), 0);
     assert_eq!(rig.cluster.world().calls, [""; 0]);
 }
@@ -299,24 +334,30 @@ async fn the_image_follows_the_clusters_version() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn events_tell_of_each_trouble_once_in_ten_minutes() {
+async fn each_problem_gets_one_event_in_ten_minutes() {
     let groups = [
         group("a", json!({})),
         group("b", json!({"location": "nbg1"})),
     ];
     let mut rig = Rig::start(config(&["events"], &groups)).await;
+
     for machine in rig.boot("a", 4).await {
         rig.delete("a", unregistered(&machine));
     }
     rig.cloud.set_sold_out("cpx22", "nbg1", true);
-    let reasons = |rig: &Rig| -> Vec<&str> {
+    let reasons = |rig: &Rig| -> Vec<String> {
         let events = &rig.cluster.world().events;
-        events.iter().map(|note| note.reason).collect()
+        events
+            .iter()
+            .map(|event| event.reason.to_string())
+            .collect()
     };
+
     for _ in 0..3 {
         rig.order("b", 1).await;
         rig.run(210).await;
     }
+
     assert_eq!(rig.cloud.refused_create_count(), 3);
     assert_eq!(reasons(&rig), ["NeverJoined", "GroupPaused", "OutOfStock"]);
     let text = rig.cluster.world().events[2].text.clone();

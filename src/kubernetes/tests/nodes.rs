@@ -1,13 +1,15 @@
+//! What davit learns from Nodes, how it labels them, and when it removes them.
+
 use super::*;
 use crate::fleet::Marks;
 
 impl Rig {
     fn capacity(&self, member: &str, resource: &str) -> String {
-        let template = self.engine.template(member);
+        let template = self.template(member);
         template.capacity(resource).to_string()
     }
 
-    fn marks(&self, machine: &SimMachine) -> Marks {
+    fn drift_labels(&self, machine: &SimMachine) -> Marks {
         self.cluster.world().nodes[&machine.name].marks.clone()
     }
 
@@ -17,8 +19,8 @@ impl Rig {
 
     async fn grow(&mut self, member: &str, count: u32) -> Vec<SimMachine> {
         let machines = self.boot(member, count).await;
-        for it in &machines {
-            self.join(it, "3814Mi");
+        for machine in &machines {
+            self.join(machine, "3814Mi");
         }
         self.run(10).await;
         machines
@@ -44,6 +46,7 @@ async fn the_smallest_capacity_is_shared_by_type_and_image_and_outlasts_the_node
     ];
     let mut rig = Rig::start(config(&["learnCapacity"], &groups)).await;
     let machines = rig.boot("a", 3).await;
+
     for (machine, memory) in machines.iter().zip(["3820Mi", "3814Mi", "0"]) {
         rig.join(machine, memory);
     }
@@ -59,8 +62,8 @@ async fn the_smallest_capacity_is_shared_by_type_and_image_and_outlasts_the_node
     assert_eq!(rig.capacity("elsewhere", "memory"), "3814Mi");
     assert_eq!(rig.capacity("debian", "memory"), ESTIMATE);
 
-    for it in &machines {
-        rig.delete("a", node_ref(it));
+    for machine in &machines {
+        rig.delete("a", node_ref(machine));
     }
     rig.cluster.world().nodes.clear();
     groups.push(group("later", json!({})));
@@ -108,19 +111,19 @@ async fn labels_come_and_go_with_drift_and_fallback() {
     let mut rig = Rig::start(with(json!({"location": locations}))).await;
     let first = rig.grow("a-cpx22-fsn1", 1).await.remove(0);
     let second = rig.grow("a-cpx22-nbg1", 1).await.remove(0);
-    assert_eq!(rig.marks(&first), Marks::default());
-    assert_eq!(rig.marks(&second).fallback.as_deref(), Some("true"));
-    assert_eq!(rig.calls("mark_node"), 1);
+    assert_eq!(rig.drift_labels(&first), Marks::default());
+    assert_eq!(rig.drift_labels(&second).fallback.as_deref(), Some("true"));
+    assert_eq!(rig.calls("set_drift_labels"), 1);
 
     let changes = json!({"image": "debian-12", "userData": "new"});
     rig.reload(with(changes)).await;
-    assert_eq!(rig.marks(&first), drifted("image,user-data"));
-    assert_eq!(rig.marks(&second), drifted("location,user-data"));
+    assert_eq!(rig.drift_labels(&first), drifted("image,user-data"));
+    assert_eq!(rig.drift_labels(&second), drifted("location,user-data"));
 
     rig.reload(with(json!({"location": ["nbg1", "fsn1"]})))
         .await;
-    assert_eq!(rig.marks(&first).drifted, None);
-    assert_eq!(rig.marks(&second), Marks::default());
+    assert_eq!(rig.drift_labels(&first).drifted, None);
+    assert_eq!(rig.drift_labels(&second), Marks::default());
 }
 
 #[tokio::test(start_paused = true)]
@@ -131,7 +134,8 @@ async fn labels_stay_while_the_image_cannot_be_looked_up() {
     rig.reload(with("debian-12")).await;
     let mut rig = rig.crash(with("misspelt")).await;
     rig.run(60).await;
-    assert_eq!(rig.marks(&machine), drifted("image"));
+
+    assert_eq!(rig.drift_labels(&machine), drifted("image"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,19 +149,24 @@ async fn a_cluster_is_listed_once_and_then_watched_even_when_patches_are_forbidd
     assert_eq!(rig.cluster.world().calls, [""; 0]);
 
     rig.cluster.world().calls.clear();
-    rig.cluster.world().forbidden.insert("mark_node");
+    rig.cluster.world().forbidden.insert("set_drift_labels");
     let groups = [group("a", json!({"image": "debian-12"}))];
     rig.reload(config(&features, &groups)).await;
     rig.run(600).await;
     assert_eq!((rig.calls("nodes"), rig.calls("node")), (0, 0));
-    assert!(rig.calls("mark_node") < 15);
+    assert!(rig.calls("set_drift_labels") < 15);
+
     rig.cluster.world().forbidden.clear();
     rig.run(60).await;
-    assert!(machines.iter().all(|it| rig.marks(it) == drifted("image")));
+    assert!(
+        machines
+            .iter()
+            .all(|machine| rig.drift_labels(machine) == drifted("image"))
+    );
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_the_right_to_watch_nodes_are_listed_once_a_minute() {
+async fn without_the_permission_to_watch_nodes_are_listed_once_a_minute() {
     let with = |changes| config(&["labelDrift", "learnCapacity"], &[group("a", changes)]);
     let rig = Rig::start(config(&[], &[group("a", json!({}))])).await;
     rig.cluster.world().forbidden.insert("watch");
@@ -166,11 +175,13 @@ async fn without_the_right_to_watch_nodes_are_listed_once_a_minute() {
     let machine = rig.grow("a", 1).await.remove(0);
     rig.run(120).await;
     assert_eq!(rig.capacity("a", "memory"), "3814Mi");
+
     rig.reload(with(json!({"userData": "new"}))).await;
-    assert_eq!(rig.marks(&machine), drifted("user-data"));
+    assert_eq!(rig.drift_labels(&machine), drifted("user-data"));
+
     rig.cluster.world().calls.clear();
     rig.run(600).await;
-    assert_eq!((rig.calls("nodes"), rig.calls("mark_node")), (10, 0));
+    assert_eq!((rig.calls("nodes"), rig.calls("set_drift_labels")), (10, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -181,7 +192,11 @@ async fn only_the_node_of_a_machine_that_davit_deleted_is_removed() {
     rig.cloud.remove_server(machines[1].id.parse().unwrap());
     rig.run(1200).await;
     assert_eq!(crate::status::Report::of(&rig.engine).groups[0].size, 1);
-    let remain: Vec<bool> = machines.iter().map(|it| rig.has_node(it)).collect();
+
+    let remain: Vec<bool> = machines
+        .iter()
+        .map(|machine| rig.has_node(machine))
+        .collect();
     assert_eq!(remain, [false, true, true]);
 }
 
@@ -195,11 +210,12 @@ async fn an_unready_node_whose_machine_is_gone_is_removed_after_a_restart_too() 
     rig.delete("a", node_ref(&machines[0]));
     rig.run(60).await;
     assert_eq!(rig.cloud.machines().len(), 4);
+
     rig.cloud.relabel_server(id(1), &[]);
     let mut rig = rig.crash(config()).await;
     rig.cluster.world().down = false;
     rig.run(60).await;
-    assert!(machines.iter().all(|it| rig.has_node(it)));
+    assert!(machines.iter().all(|machine| rig.has_node(machine)));
 
     rig.cloud.remove_server(id(2));
     rig.cloud.remove_server(id(3));
@@ -209,7 +225,10 @@ async fn an_unready_node_whose_machine_is_gone_is_removed_after_a_restart_too() 
         node.state.unready_since = Some(rig.clock.now());
     }
     rig.run(1200).await;
-    let remain: Vec<bool> = machines.iter().map(|it| rig.has_node(it)).collect();
+    let remain: Vec<bool> = machines
+        .iter()
+        .map(|machine| rig.has_node(machine))
+        .collect();
     assert_eq!(remain, [false, true, false, true, true]);
 }
 
@@ -222,23 +241,28 @@ async fn a_removal_outlasts_an_outage_and_spares_another_node_of_that_name() {
         let node = nodes.get_mut(&machines[index].name).unwrap();
         node.reference.provider_id = provider_id.to_owned();
     };
+
     edit(&rig, 1, "");
     rig.cluster.world().down = true;
-    for it in &machines {
-        rig.delete("a", node_ref(it));
+    for machine in &machines {
+        rig.delete("a", node_ref(machine));
     }
     rig.run(3600).await;
+
     edit(&rig, 2, "hcloud://77");
     rig.join(&machines[3], "1Gi");
     edit(&rig, 3, "");
     rig.cluster.world().down = false;
     rig.run(60).await;
-    let remain: Vec<bool> = machines.iter().map(|it| rig.has_node(it)).collect();
+    let remain: Vec<bool> = machines
+        .iter()
+        .map(|machine| rig.has_node(machine))
+        .collect();
     assert_eq!(remain, [false, false, true, true]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_a_policy_shields_does_not_hold_up_the_others() {
+async fn a_node_that_a_policy_protects_does_not_hold_up_the_others() {
     let with = |changes| config(&["deleteNodes", "labelDrift"], &[group("a", changes)]);
     let mut rig = Rig::start(with(json!({}))).await;
     let mut machines = rig.grow("a", 2).await;
@@ -247,7 +271,8 @@ async fn a_node_that_a_policy_shields_does_not_hold_up_the_others() {
     rig.cluster.world().shielded.insert(shielded);
     rig.reload(with(json!({"userData": "new"}))).await;
     rig.run(30).await;
-    assert_eq!(rig.marks(&machines[1]), drifted("user-data"));
+    assert_eq!(rig.drift_labels(&machines[1]), drifted("user-data"));
+
     for machine in &machines {
         rig.delete("a", node_ref(machine));
         rig.run(30).await;
@@ -275,7 +300,7 @@ async fn a_standby_makes_no_call() {
 
     rig.run(10).await;
     assert!(!rig.has_node(&machines[0]));
-    assert_eq!(rig.marks(&machines[1]), drifted("user-data"));
+    assert_eq!(rig.drift_labels(&machines[1]), drifted("user-data"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -304,7 +329,7 @@ async fn a_template_follows_the_reserves_and_the_pod_limit_of_real_nodes() {
     }
     rig.run(15).await;
 
-    let template = rig.engine.template("a");
+    let template = rig.template("a");
     let allocatable =
         ["cpu", "memory", "pods"].map(|name| template.resources[name].allocatable().to_string());
     assert_eq!(allocatable, ["1700m", "2800Mi", "250"]);
@@ -331,11 +356,11 @@ async fn a_node_gets_its_groups_role_labels_once_it_has_joined() {
     };
     assert!(has_role(&with_role) && !has_role(&without));
     assert_eq!(rig.calls("label_node"), 1);
-    assert_eq!(rig.engine.template("a").labels[ROLE], "");
+    assert_eq!(rig.template("a").labels[ROLE], "");
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_node_is_removed_on_the_word_of_a_project_that_began_with_no_machine() {
+async fn no_node_is_removed_if_the_project_began_with_no_machine() {
     let config = || config(&["deleteNodes"], &[group("a", json!({}))]);
     let mut rig = Rig::start(config()).await;
     let machine = rig.grow("a", 1).await.remove(0);

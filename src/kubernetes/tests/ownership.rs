@@ -1,11 +1,10 @@
+//! A restart under another `cluster`.
+
 use super::*;
 
 fn named(cluster: &str) -> Config {
-    config_of(
-        cluster,
-        &["deleteNodes"],
-        &[group("a", json!({"hetzner": {"adopt": true}}))],
-    )
+    let groups = [group("a", json!({"hetzner": {"adopt": true}}))];
+    parse(&config_file(cluster, &["deleteNodes"], &groups))
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,16 +12,21 @@ fn general() -> Config {
 /// The types in the ConfigMap's best tier.
 fn best(rig: &Rig) -> Vec<String> {
     let text = rig.cluster.world().priorities.clone().unwrap();
-    let lines = text.lines().skip(1).take_while(|it| it.starts_with(' '));
-    Vec::from_iter(lines.map(|it| it.split('-').nth(2).unwrap().to_owned()))
+    let lines = text
+        .lines()
+        .skip(1)
+        .take_while(|line| line.starts_with(' '));
+    Vec::from_iter(lines.map(|line| line.split('-').nth(2).unwrap().to_owned()))
 }
 
 #[tokio::test(start_paused = true)]
 async fn it_is_written_once_and_restored_when_someone_changes_it() {
     let mut rig = Rig::start(general()).await;
+
     rig.run(600).await;
     assert_eq!(best(&rig), ["cx23", "cx33", "cx43"]);
     assert_eq!(rig.calls("set_priorities"), 1);
+
     rig.cluster.world().priorities = Some("1: ['.*']".to_owned());
     rig.run(20).await;
     assert_eq!(best(&rig).len(), 3);
@@ -34,6 +39,7 @@ async fn a_standby_fills_a_gap_and_overwrites_nothing() {
     let rig = rig.crash(general()).await;
     sleep(Duration::from_secs(1)).await;
     assert_eq!(best(&rig).len(), 3);
+
     rig.cluster.world().priorities = Some("the leader's".to_owned());
     sleep(Duration::from_secs(60)).await;
     assert_eq!(
@@ -53,6 +59,7 @@ async fn the_refresh_after_a_refusal_waits_for_the_stock() {
     rig.order("a-cx33-fsn1", 1).await;
     rig.engine.refresh(AUTOSCALER).await.unwrap();
     sleep(Duration::from_millis(1)).await;
+
     assert_eq!(best(&rig), ["ccx13", "ccx23", "ccx33"]);
 }
 
@@ -74,28 +81,27 @@ async fn types_appear_and_go_with_no_reload_and_within_the_idle_budget() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refusal_of_dedicated_cores_closes_the_family_and_the_smaller_types_reopen_first() {
+async fn a_refusal_of_dedicated_cores_makes_the_family_unavailable_and_the_smaller_types_return_first()
+ {
     let mut rig = Rig::start(general()).await;
     rig.cloud.set_quota(Quota::DedicatedCores, Some(4));
     rig.order("a-ccx33-fsn1", 1).await;
-    let closed = |rig: &Rig| {
-        let groups = rig.engine.advertise_groups().into_iter();
-        Vec::from_iter(
-            groups
-                .filter(|it| it.max_size == 0)
-                .map(|it| it.id.to_string()),
-        )
+    let unavailable = |rig: &Rig| {
+        let members = rig.engine.advertise_groups().into_iter();
+        let unavailable = members.filter(|member| member.max_size == 0);
+        Vec::from_iter(unavailable.map(|member| member.id.to_string()))
     };
+
     assert_eq!(
-        closed(&rig),
+        unavailable(&rig),
         ["a-ccx13-fsn1", "a-ccx23-fsn1", "a-ccx33-fsn1"]
     );
     rig.run(65).await;
-    assert_eq!(closed(&rig), ["a-ccx33-fsn1"]);
+    assert_eq!(unavailable(&rig), ["a-ccx33-fsn1"]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_missing_right_stops_no_order() {
+async fn a_missing_permission_stops_no_order() {
     let mut rig = Rig::start(general()).await;
     rig.cluster.world().forbidden.insert("priorities");
     rig.boot("a-cx23-fsn1", 3).await;

@@ -1,3 +1,5 @@
+//! The bootstrap token of each machine, from its order until it is deleted.
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::SignedDuration;
 use rcgen::{CertificateParams, KeyPair, PublicKeyData};
@@ -49,11 +51,13 @@ impl Rig {
     }
 
     fn failure(&self) -> Option<CloudError> {
-        let instances = self.engine.instances("a");
-        instances.into_iter().find_map(|it| match it.state {
-            InstanceState::Failed(error) => Some(error),
-            _ => None,
-        })
+        let instances = self.instances("a");
+        instances
+            .into_iter()
+            .find_map(|instance| match instance.state {
+                InstanceState::Failed(error) => Some(error),
+                _ => None,
+            })
     }
 
     fn cancel(&self) {
@@ -63,7 +67,9 @@ impl Rig {
 
 #[test]
 fn each_authority_of_a_rotation_gets_a_hash() {
-    let ((old, old_hash), (new, new_hash)) = (authority(), authority());
+    let (old, old_hash) = authority();
+    let (new, new_hash) = authority();
+
     let hashes = ca_cert_hashes(&cluster_info(&(old + &new)));
     assert_eq!(hashes, [old_hash, new_hash]);
     for broken in ["", "[", &cluster_info("no certificate")] {
@@ -74,9 +80,11 @@ fn each_authority_of_a_rotation_gets_a_hash() {
 #[tokio::test(start_paused = true)]
 async fn each_machine_has_its_own_token_until_a_while_after_it_has_joined() {
     let mut rig = start().await;
+
     let latest = rig.clock.now() + SignedDuration::from_mins(31);
     let machines = rig.boot("a", 3).await;
     assert_eq!((rig.token_count(), rig.calls("cluster_info")), (3, 1));
+
     for token in rig.cluster.world().tokens.values() {
         assert_eq!(
             (token.id.len(), token.secret.expose_secret().len()),
@@ -87,8 +95,9 @@ async fn each_machine_has_its_own_token_until_a_while_after_it_has_joined() {
     rig.join(&machines[0], "1Gi");
     rig.run(20).await;
     assert!(machines.iter().all(|machine| rig.admits(machine)));
+
     rig.run(20).await;
-    let admitted: Vec<bool> = machines.iter().map(|it| rig.admits(it)).collect();
+    let admitted: Vec<bool> = machines.iter().map(|machine| rig.admits(machine)).collect();
     assert_eq!(admitted, [false, true, true]);
 
     rig.run(1800).await;
@@ -127,6 +136,7 @@ async fn a_token_goes_with_an_order_that_is_refused_or_cancelled() {
 async fn a_machine_that_appears_after_its_order_was_cancelled_or_dropped_can_join() {
     for is_dropped in [false, true] {
         let mut rig = start().await;
+
         let delay = Duration::from_secs(100);
         rig.cloud.inject("POST /servers", Fault::LateRequest(delay));
         rig.order("a", 1).await;
@@ -140,6 +150,7 @@ async fn a_machine_that_appears_after_its_order_was_cancelled_or_dropped_can_joi
         rig.run(200).await;
         let machine = rig.cloud.machines().remove(0);
         assert!(rig.admits(&machine));
+
         rig.join(&machine, "1Gi");
         rig.run(45).await;
         assert_eq!(rig.token_count(), 0);
@@ -153,6 +164,7 @@ async fn an_order_waits_for_the_api_server_and_a_lost_reply_makes_no_second_toke
     rig.order("a", 1).await;
     rig.run(120).await;
     assert_eq!((rig.cloud.server_count(), rig.failure()), (0, None));
+
     rig.cluster.world().down = false;
     rig.cluster.world().lose_reply.insert("create_token");
     rig.run(40).await;
@@ -161,7 +173,7 @@ async fn an_order_waits_for_the_api_server_and_a_lost_reply_makes_no_second_toke
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_missing_right_fails_the_order_with_the_remedy() {
+async fn a_missing_permission_fails_the_order_with_the_remedy() {
     let mut rig = start().await;
     rig.cluster.world().forbidden.insert("create_token");
     rig.order("a", 1).await;
@@ -183,8 +195,10 @@ async fn the_next_process_removes_the_tokens_but_only_once_it_is_active() {
     let mut rig = rig.crash(joining()).await;
     sleep(Duration::from_secs(120)).await;
     assert_eq!(rig.token_count(), 2);
+
     rig.run(45).await;
     assert!(!rig.admits(&machines[0]) && rig.admits(&machines[1]));
+
     rig.run(1800).await;
     assert_eq!((rig.token_count(), rig.calls("delete_token")), (0, 2));
 }

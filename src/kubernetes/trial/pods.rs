@@ -1,10 +1,11 @@
-//! Shows with two pods that a Node works: one on it calls one on another Node.
+//! Tests that a new Node works. A pod on it has to reach a pod on another Node and resolve a name,
+//! and its log has to be readable.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use anyhow::bail;
+use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, LogParams};
 use parking_lot::Mutex;
@@ -12,18 +13,26 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::Cluster;
-use crate::kubernetes::api::{Api as _, Failure};
-use crate::kubernetes::link::{Right, bounded, unless_gone};
+use crate::fleet::Node;
+use crate::kubernetes::api::{Api as _, ApiError};
+use crate::kubernetes::link::{ignore_if_gone, with_timeout};
+use crate::kubernetes::permission::Permission;
 use crate::model::CloudError;
 
 const PORT: u16 = 8080;
-const POLL: Duration = Duration::from_secs(1);
-/// A pod that a killed trial leaves behind ends after this many seconds.
-const LONGEST_LIFE: u32 = 3600;
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_LOG_READS: usize = 10;
+/// If the trial is killed and leaves a pod behind, that pod ends after this time.
+const POD_DEADLINE_SECONDS: u32 = 3600;
+
+// The script's exit codes.
 const NO_DNS: i32 = 11;
 const NO_PEER: i32 = 12;
+/// The script prints this at its end.
 const PROOF: &str = "davit trial passed";
-/// Routes and rules reach a new Node some seconds after it is Ready, so each test has a minute.
+
+/// Routes and firewall rules reach a new Node some seconds after it is Ready, so the script retries
+/// each test for a minute.
 const SCRIPT: &str = r#"
 patiently() {
   deadline=$(($(date +%s) + 60))
@@ -43,25 +52,27 @@ pub struct PodTest<'a> {
     pods: Api<Pod>,
     image: &'a str,
     /// The names of the pods that may exist.
-    made: Mutex<Vec<String>>,
+    created: Mutex<Vec<String>>,
+    /// The state of the pod that the test is waiting for.
     awaited: Mutex<Option<String>>,
 }
 
 impl Cluster {
-    /// `image` has BusyBox's programs.
+    /// `image` must contain BusyBox's programs.
     pub fn pod_test<'a>(&'a self, namespace: &str, image: &'a str) -> PodTest<'a> {
         PodTest {
             cluster: self,
             pods: Api::namespaced(self.nodes.clone().into_client(), namespace),
             image,
-            made: Mutex::default(),
+            created: Mutex::default(),
             awaited: Mutex::default(),
         }
     }
 }
 
 impl PodTest<'_> {
-    /// Returns the other Node that was reached, if the cluster has one. It has no deadline.
+    /// Returns the other Node that the pod reached, if the cluster has one. The caller has to set
+    /// a deadline.
     pub async fn run(&self, node: &str) -> anyhow::Result<Option<String>> {
         let other = self.other_node(node).await?;
         let mut peer = String::new();
@@ -83,16 +94,6 @@ impl PodTest<'_> {
         });
         self.create(&name, node, container).await?;
 
-        let exit_code = |pod: &Pod| {
-            Some(
-                container_status(pod)?
-                    .state
-                    .as_ref()?
-                    .terminated
-                    .as_ref()?
-                    .exit_code,
-            )
-        };
         match self.wait_for(&name, exit_code).await? {
             0 => {}
             NO_PEER => bail!(
@@ -104,62 +105,62 @@ impl PodTest<'_> {
                 "a pod on the Node cannot resolve kubernetes.default; check that kube-proxy runs \
                  there, and that it reaches the cluster's DNS pods"
             ),
-            code => bail!("the test pod ended with {code}; check that --pod-image has BusyBox"),
+            code => bail!(
+                "the test pod exited with code {code}; check that --pod-image contains BusyBox"
+            ),
         }
 
         self.read_proof(&name).await?;
         Ok(other)
     }
 
-    /// Why `run` has not ended yet, once it has begun.
+    /// Describes what [`Self::run`] is waiting for, once it has created a pod.
     pub fn awaited(&self) -> Option<String> {
         self.awaited.lock().clone()
     }
 
-    /// They get no grace period, since the kubelet that would confirm it is about to go.
+    /// The pods get no grace period, because the kubelet that would confirm their end is about to go.
     pub async fn remove_pods(&self) -> Result<(), CloudError> {
-        let names = self.made.lock().clone();
+        let names = self.created.lock().clone();
         let at_once = DeleteParams::default().grace_period(0);
+
         for name in names {
-            let deleted = bounded(async { Ok(self.pods.delete(&name, &at_once).await?) }).await;
-            unless_gone(deleted.map(drop))
-                .map_err(|failure| Right::DELETE_PODS.explain(&failure))?;
+            let deleted = with_timeout(self.pods.delete(&name, &at_once)).await;
+            ignore_if_gone(deleted.map(drop))
+                .map_err(|error| Permission::DELETE_PODS.explain(&error))?;
         }
         Ok(())
     }
 
-    async fn other_node(&self, own: &str) -> Result<Option<String>, CloudError> {
+    /// Picks a Ready Linux Node for the peer. It prefers few taints, and then the oldest.
+    async fn other_node(&self, trial_node: &str) -> Result<Option<String>, CloudError> {
         let nodes = self.cluster.client.nodes().await;
-        let mut nodes = nodes.map_err(|failure| Right::LIST_NODES.explain(&failure))?;
-        nodes.retain(|node| {
-            let is_linux = node
-                .spec
-                .labels
-                .get("kubernetes.io/os")
-                .is_none_or(|os| &**os == "linux");
-            node.reference.name != own && node.state.is_ready() && is_linux
-        });
+        let nodes = nodes.map_err(|error| Permission::LIST_NODES.explain(&error))?;
 
-        let plainest = nodes
+        let can_run_peer = |node: &Node| {
+            let os = node.spec.labels.get("kubernetes.io/os");
+            let is_linux = os.is_none_or(|os| &**os == "linux");
+            node.reference.name != trial_node && node.state.is_ready() && is_linux
+        };
+        let best = nodes
             .into_iter()
+            .filter(can_run_peer)
             .min_by_key(|node| (node.spec.taints.len(), node.state.created));
-        Ok(plainest.map(|node| node.reference.name))
+        Ok(best.map(|node| node.reference.name))
     }
 
+    /// Starts the peer on the Node `other`, and returns its address.
     async fn start_server(&self, node: &str, other: &str) -> anyhow::Result<SocketAddr> {
         let name = format!("davit-{node}-peer");
         let command = ["httpd", "-f", "-h", "/etc", "-p", &PORT.to_string()];
         self.create(&name, other, json!({"command": command}))
             .await?;
 
-        let address = |pod: &Pod| {
-            container_status(pod)?.state.as_ref()?.running.as_ref()?;
-            pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
-        };
-        Ok(SocketAddr::new(self.wait_for(&name, address).await?, PORT))
+        let address = self.wait_for(&name, address_once_running).await?;
+        Ok(SocketAddr::new(address, PORT))
     }
 
-    /// The pod meets Pod Security's restricted level, and any taint.
+    /// The pod meets Pod Security's restricted level, and tolerates every taint.
     async fn create(&self, name: &str, node: &str, mut container: Value) -> anyhow::Result<()> {
         let size = json!({"cpu": "10m", "memory": "32Mi"});
         container["name"] = "test".into();
@@ -172,6 +173,7 @@ impl PodTest<'_> {
             "runAsUser": 65532,
             "seccompProfile": {"type": "RuntimeDefault"},
         });
+
         let pod = serde_json::from_value(json!({
             "metadata": {"name": name, "labels": {"app.kubernetes.io/name": "davit-trial"}},
             "spec": {
@@ -179,83 +181,97 @@ impl PodTest<'_> {
                 "containers": [container],
                 "tolerations": [{"operator": "Exists"}],
                 "restartPolicy": "Never",
-                "activeDeadlineSeconds": LONGEST_LIFE,
+                "activeDeadlineSeconds": POD_DEADLINE_SECONDS,
                 "automountServiceAccountToken": false,
             },
         }))?;
 
-        self.made.lock().push(name.to_owned());
-        let created = bounded(async { Ok(self.pods.create(&Default::default(), &pod).await?) });
-        let refusal = |failure| {
-            anyhow!(
-                "cannot create the test pod ({failure}); choose another --namespace, or pass --no-pod-test"
-            )
-        };
-        created.await.map(drop).map_err(refusal)
+        // The name is recorded first, because the pod may exist even if the call fails.
+        self.created.lock().push(name.to_owned());
+        if let Err(error) = with_timeout(self.pods.create(&Default::default(), &pod)).await {
+            bail!(
+                "cannot create the test pod ({error}); choose another --namespace, or pass --no-pod-test"
+            );
+        }
+        Ok(())
     }
 
+    /// Polls a pod until `outcome` returns something, or the pod fails.
     async fn wait_for<T>(
         &self,
         name: &str,
         outcome: impl Fn(&Pod) -> Option<T>,
     ) -> anyhow::Result<T> {
         loop {
-            match bounded(async { Ok(self.pods.get(name).await?) }).await {
+            match with_timeout(self.pods.get(name)).await {
                 Ok(pod) => {
                     if let Some(outcome) = outcome(&pod) {
                         return Ok(outcome);
                     }
 
                     let state = describe(&pod);
-                    if pod.status.and_then(|status| status.phase).as_deref() == Some("Failed") {
+                    let phase = pod.status.and_then(|status| status.phase);
+                    if phase.as_deref() == Some("Failed") {
                         bail!("{state}");
                     }
                     *self.awaited.lock() = Some(state);
                 }
-                Err(Failure::Unreachable(_)) => {}
-                Err(failure) => return Err(Right::READ_PODS.explain(&failure).into()),
+                Err(ApiError::Unreachable(_)) => {}
+                Err(error) => return Err(Permission::READ_PODS.explain(&error).into()),
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// A new kubelet's serving certificate can take a moment to be approved.
+    /// Reads the pod's log, and retries because a new kubelet's serving certificate can take a
+    /// moment to be approved.
     async fn read_proof(&self, name: &str) -> anyhow::Result<()> {
         let mut cause = String::new();
-        for _ in 0..10 {
-            match bounded(async { Ok(self.pods.logs(name, &LogParams::default()).await?) }).await {
+        for _ in 0..MAX_LOG_READS {
+            match with_timeout(self.pods.logs(name, &LogParams::default())).await {
                 Ok(log) if log.contains(PROOF) => return Ok(()),
                 Ok(_) => cause = "it is empty".to_owned(),
-                Err(failure @ Failure::Forbidden(_)) => {
-                    return Err(Right::READ_LOGS.explain(&failure).into());
+                Err(error @ ApiError::Forbidden(_)) => {
+                    return Err(Permission::READ_LOGS.explain(&error).into());
                 }
-                Err(failure) => cause = failure.to_string(),
+                Err(error) => cause = error.to_string(),
             }
-            sleep(POLL * 3).await;
+            sleep(POLL_INTERVAL * 3).await;
         }
+
         bail!(
             "the log of a pod on the Node cannot be read ({cause}); check that the API server \
-             reaches the Node's address on port 10250, and `join.nodeIP`"
+             reaches the Node's address on port 10250, and that `join.nodeIP` is right"
         )
     }
 }
 
-fn container_status(pod: &Pod) -> Option<&ContainerStatus> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.first()
+fn container_state(pod: &Pod) -> Option<&ContainerState> {
+    let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
+    statuses.first()?.state.as_ref()
+}
+
+fn exit_code(pod: &Pod) -> Option<i32> {
+    let terminated = container_state(pod)?.terminated.as_ref()?;
+    Some(terminated.exit_code)
+}
+
+fn address_once_running(pod: &Pod) -> Option<IpAddr> {
+    let _running = container_state(pod)?.running.as_ref()?;
+    pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()
 }
 
 fn describe(pod: &Pod) -> String {
-    let status = pod.status.clone().unwrap_or_default();
-    let waiting = container_status(pod).and_then(|status| status.state.clone()?.waiting);
-    let detail = waiting
-        .and_then(|waiting| waiting.message.or(waiting.reason))
-        .or(status.message);
-
     let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+    let node = node.unwrap_or_default();
+    let status = pod.status.clone().unwrap_or_default();
     let phase = status.phase.unwrap_or_default();
-    let text = format!(
-        "the test pod on Node {} is {phase}",
-        node.unwrap_or_default()
-    );
-    detail.map_or(text.clone(), |detail| format!("{text}: {detail}"))
+
+    let waiting = container_state(pod).and_then(|state| state.waiting.clone());
+    let waiting_for = waiting.and_then(|waiting| waiting.message.or(waiting.reason));
+
+    match waiting_for.or(status.message) {
+        Some(detail) => format!("the test pod on Node {node} is {phase}: {detail}"),
+        None => format!("the test pod on Node {node} is {phase}"),
+    }
 }

@@ -21,7 +21,7 @@ use crate::scheduling::DELETION_TAINT;
 
 const NODES: &str = "/api/v1/nodes";
 const CLAIMS: &str = "persistentvolumeclaims";
-/// It marks the pods that the scheduler is asked about. No generated selector has this key.
+/// This label is on the pods that the scheduler is asked about. No generated selector has this key.
 const ASKED_LABEL: &str = "asked";
 
 /// The scheduler bound the pod, or gave this reason why not.

@@ -65,6 +65,7 @@ async fn a_pause_stops_orders_and_deletes_from_the_first_call_after_a_restart_un
                 .await
                 .is_err()
         );
+
         for node in [node_ref(&machines[0]), unregistered(&never_joined)] {
             let refusal = rig
                 .engine
@@ -161,11 +162,11 @@ async fn the_machine_of_a_deleted_node_goes_soon_unless_the_node_registers_again
     rig.cluster.world().nodes.clear();
     rig.run(30).await;
     rig.join(&machines[1], "3Gi");
-    assert_eq!(rig.engine.target_size("a-retiring"), 0);
+    assert_eq!(rig.target_size("a-retiring"), 0);
     rig.run(30).await;
 
-    assert_eq!(rig.engine.target_size("a-retiring"), 1);
-    let provision_time = rig.engine.options("a-retiring").provision_time;
+    assert_eq!(rig.target_size("a-retiring"), 1);
+    let provision_time = rig.options("a-retiring").provision_time;
     assert_eq!(provision_time.map(|time| time.as_secs()), Some(15));
     let reports = MachineReport::all(&rig.engine);
     let states = reports
@@ -203,7 +204,7 @@ async fn deleted_nodes_get_the_provision_time_if_they_are_many_or_may_hold_data(
         }
         rig.run(2 * MINUTE).await;
 
-        assert_eq!(rig.engine.target_size("a-retiring"), retiring);
+        assert_eq!(rig.target_size("a-retiring"), retiring);
     }
 }
 
@@ -236,6 +237,7 @@ async fn without_controls_a_request_counts_only_in_a_group_with_a_section() {
 #[tokio::test(start_paused = true)]
 async fn pending_pods_are_counted_by_whether_a_group_can_take_them() {
     let (mut rig, machines) = Rig::controlled_with_nodes(1).await;
+
     for (name, cpu) in [("small", "1"), ("large", "64"), ("large-too", "64")] {
         let mut pod = pod_on(&machines[0], cpu);
         Arc::make_mut(&mut pod.template).is_unschedulable = true;

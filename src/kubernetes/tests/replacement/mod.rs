@@ -91,7 +91,7 @@ impl Rig {
     }
 
     fn kill(&self, machine: &SimMachine) {
-        self.edit(machine, |it| it.unready_since = Some(self.clock.now()));
+        self.edit(machine, |node| node.unready_since = Some(self.clock.now()));
     }
 
     fn marking(&self, machine: &SimMachine) -> Marking {
@@ -103,7 +103,7 @@ impl Rig {
 
     fn successors(&self) -> Vec<SimMachine> {
         let mut machines = self.cloud.machines();
-        machines.retain(|it| it.marks.contains_key("davit/replaces"));
+        machines.retain(|machine| machine.marks.contains_key("davit/replaces"));
         machines
     }
 
@@ -123,8 +123,9 @@ impl Rig {
     #[track_caller]
     fn assert_waits(&self, words: &str, stuck: bool) {
         let rows = self.rows();
-        let is_it = |it: &ReplacementReport| it.waits_for.contains(words) && it.stuck == stuck;
-        assert!(rows.iter().any(is_it), "{rows:#?}");
+        let is_match =
+            |row: &ReplacementReport| row.waits_for.contains(words) && row.stuck == stuck;
+        assert!(rows.iter().any(is_match), "{rows:#?}");
     }
 
     /// Lets the one successor join.
@@ -140,13 +141,14 @@ impl Rig {
 #[tokio::test(start_paused = true)]
 async fn an_old_machine_retires_only_once_its_successor_takes_pods() {
     let (mut rig, old) = Rig::with_nodes(2, json!({})).await;
+
     let changes = json!({"minSize": 2, "maxSize": 2, "userData": "#!/bin/sh\n# new\n"});
     rig.reload(replacing(json!({"drifted": true}), changes))
         .await;
     rig.run(MINUTE).await;
     let [new] = rig.successors().try_into().unwrap();
     assert_eq!(new.marks["davit/replaces"], old[0].name);
-    assert!(old.iter().all(|it| rig.marking(it).is_outdated));
+    assert!(old.iter().all(|machine| rig.marking(machine).is_outdated));
     assert_eq!(rig.answer(&old[1]), ("a".to_owned(), 3));
     assert_eq!(rig.engine.advertise_groups()[0].min_size, 2);
 
@@ -154,25 +156,25 @@ async fn an_old_machine_retires_only_once_its_successor_takes_pods() {
     rig.set_taints(&new, &["node.cilium.io/agent-not-ready"]);
     rig.run(MINUTE).await;
     assert!(!rig.marking(&old[0]).is_retiring);
+
     rig.set_taints(&new, &[]);
     rig.run(15).await;
     assert!(rig.marking(&old[0]).is_retiring);
-    let answers = [&old[0], &old[1], &new].map(|it| rig.answer(it));
+
+    let answers = [&old[0], &old[1], &new].map(|machine| rig.answer(machine));
     let expected = [("a-retiring", 0), ("a", 1_000_000), ("a", 1_000_000)];
     assert_eq!(answers, expected.map(|(id, min)| (id.to_owned(), min)));
     assert_eq!(
-        ["a", "a-retiring"].map(|it| rig.engine.target_size(it)),
+        ["a", "a-retiring"].map(|member| rig.target_size(member)),
         [2, 1]
     );
-    assert_eq!(
-        rig.engine.options("a-retiring").utilization_threshold,
-        Some(2.0)
-    );
+    assert_eq!(rig.options("a-retiring").utilization_threshold, Some(2.0));
 
     // A drain that began before a restart names the member that the machine was then in.
     let mut rig = rig.crash(drifting(json!({"drifted": true}))).await;
     rig.run(5).await;
     assert_eq!(rig.answer(&new).1, 1_000_000);
+
     rig.delete("a-retiring", node_ref(&old[0]));
     rig.run(MINUTE).await;
     assert!(rig.answer(&new).1 < 2);
@@ -182,16 +184,20 @@ async fn an_old_machine_retires_only_once_its_successor_takes_pods() {
 #[tokio::test(start_paused = true)]
 async fn age_waits_for_the_minimum_age_and_a_window() {
     let (mut rig, _) = Rig::with_nodes(1, json!({})).await;
+
     // The clock starts at midnight UTC on a Friday.
     let window =
         json!({"days": "thu", "from": "19:40", "to": "20:00", "timeZone": "America/New_York"});
     let replace = json!({"olderThan": "10m", "minAge": "20m", "windows": [window]});
     rig.reload(replacing(replace, json!({}))).await;
     assert!(rig.rows().is_empty());
+
     rig.run(10 * MINUTE).await;
     rig.assert_waits("`minAge`", false);
+
     rig.run(20 * MINUTE).await;
     rig.assert_waits("a window", false);
+
     rig.run(8 * MINUTE).await;
     assert_eq!(rig.successors().len(), 1);
 }
@@ -200,6 +206,7 @@ async fn age_waits_for_the_minimum_age_and_a_window() {
 async fn a_budget_opens_after_the_first_successor_and_unready_nodes_use_it() {
     let (mut rig, old) = Rig::with_nodes(8, json!({})).await;
     assert!(rig.cloud.stop_server(old[7].id.parse().unwrap()));
+
     rig.kill(&old[7]);
     rig.reload(drifting(json!({"drifted": true, "budget": "50%"})))
         .await;
@@ -212,6 +219,7 @@ async fn a_budget_opens_after_the_first_successor_and_unready_nodes_use_it() {
 async fn a_share_of_a_full_group_buys_its_whole_budget() {
     for (size, budget, expected) in [(11, "10%", 2), (3, "100%", 3)] {
         let (mut rig, _) = Rig::with_nodes(size, json!({})).await;
+
         let changes = json!({"maxSize": size, "userData": "#!/bin/sh\n# new\n"});
         rig.reload(replacing(
             json!({"drifted": true, "budget": budget}),
@@ -221,7 +229,7 @@ async fn a_share_of_a_full_group_buys_its_whole_budget() {
         rig.run_until_retiring().await;
         rig.run(MINUTE).await;
         assert_eq!(rig.successors().len(), expected, "{budget} of {size}");
-        assert!(!rig.rows().iter().any(|it| it.stuck));
+        assert!(!rig.rows().iter().any(|row| row.stuck));
     }
 }
 
@@ -243,7 +251,7 @@ async fn a_machine_of_a_withdrawn_type_rolls_for_new_user_data_and_vouches_for_n
     assert!(rig.rows().is_empty());
 
     for machine in &old[..2] {
-        rig.edit(machine, |it| it.is_requested = true);
+        rig.edit(machine, |node| node.is_requested = true);
     }
     rig.run(MINUTE).await;
     rig.assert_waits("the first successor", false);
@@ -255,7 +263,8 @@ async fn a_machine_of_a_withdrawn_type_rolls_for_new_user_data_and_vouches_for_n
 #[tokio::test(start_paused = true)]
 async fn each_kind_of_drift_is_a_reason_and_a_rebuilt_image_only_if_asked() {
     let hetzner = |section| json!({"hetzner": section});
-    for (changes, rebuilt_images, is_due) in [
+
+    for (changes, rebuilt_images, is_candidate) in [
         (json!({}), false, false),
         (json!({}), true, true),
         (json!({"image": "debian-13"}), false, true),
@@ -271,33 +280,38 @@ async fn each_kind_of_drift_is_a_reason_and_a_rebuilt_image_only_if_asked() {
         (hetzner(json!({"spread": true})), false, true),
     ] {
         let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+
         rig.cloud.rebuild_image("ubuntu-24.04");
         let replace = json!({"drifted": true, "rebuiltImages": rebuilt_images});
         rig.reload(replacing(replace, changes.clone())).await;
-        if is_due {
+        if is_candidate {
             rig.run_until_retiring().await;
         }
         rig.run(MINUTE).await;
-        assert_eq!(rig.marking(&old[0]).is_retiring, is_due, "{changes}");
-        assert_eq!(rig.rows().len(), usize::from(is_due), "{changes}");
+        assert_eq!(rig.marking(&old[0]).is_retiring, is_candidate, "{changes}");
+        assert_eq!(rig.rows().len(), usize::from(is_candidate), "{changes}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_delete_waits_two_minutes_at_most_for_volumes() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+
     rig.kill(&old[2]);
     for machine in &old {
-        rig.edit(machine, |it| it.has_volumes = true);
+        rig.edit(machine, |node| node.has_volumes = true);
         rig.delete("a", node_ref(machine));
     }
     rig.run(30).await;
     assert_eq!(rig.cloud.machines().len(), 2);
-    rig.edit(&old[0], |it| it.has_volumes = false);
+
+    rig.edit(&old[0], |node| node.has_volumes = false);
     rig.run(5).await;
     assert_eq!(rig.cloud.machines().len(), 1);
+
     rig.run(80).await;
     assert_eq!(rig.cloud.machines().len(), 1);
+
     rig.run(10).await;
     assert_eq!(rig.cloud.machines().len(), 0);
 }
@@ -305,12 +319,14 @@ async fn a_delete_waits_two_minutes_at_most_for_volumes() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_read_of_the_node_does_not_end_the_wait_for_volumes() {
     let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
-    rig.edit(&old[0], |it| it.has_volumes = true);
+
+    rig.edit(&old[0], |node| node.has_volumes = true);
     rig.delete("a", node_ref(&old[0]));
     rig.run(10).await;
     rig.cluster.world().down = true;
     rig.run(100).await;
     assert_eq!(rig.cloud.machines().len(), 1);
+
     rig.run(30).await;
     assert_eq!(rig.cloud.machines().len(), 0);
 }
@@ -320,22 +336,26 @@ async fn a_renamed_group_keeps_its_nodes_and_buys_none() {
     let (mut rig, old) = Rig::with_nodes(2, json!({})).await;
     rig.reload(config(&[], &[group("b", json!({}))])).await;
     let leftovers = Report::of(&rig.engine).leftovers;
-    assert_eq!(leftovers.iter().filter(|it| it.node.is_some()).count(), 2);
+    assert_eq!(
+        leftovers
+            .iter()
+            .filter(|leftover| leftover.node.is_some())
+            .count(),
+        2
+    );
 
     let renamed =
         json!({"formerNames": ["a"], "minSize": 2, "replace": {"drifted": true, "minAge": 0}});
     rig.reload(config(&[], &[group("b", renamed)])).await;
     rig.run(MINUTE).await;
     assert_eq!(rig.answer(&old[0]), ("b".to_owned(), 2));
-    assert_eq!(
-        (rig.engine.target_size("b"), rig.cloud.machines().len()),
-        (2, 2)
-    );
+    assert_eq!((rig.target_size("b"), rig.cloud.machines().len()), (2, 2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_taint_that_the_old_nodes_have_too_does_not_slow_a_roll() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+
     for machine in &old {
         rig.set_taints(machine, &["dedicated"]);
     }
@@ -346,5 +366,6 @@ async fn a_taint_that_the_old_nodes_have_too_does_not_slow_a_roll() {
     rig.join(&new, "3Gi");
     rig.set_taints(&new, &["dedicated"]);
     rig.run(MINUTE).await;
+
     assert_eq!(rig.successors().len(), 3);
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_repair_needs_no_room_and_spares_stopped_machines_and_wide_faults() {
+async fn a_repair_needs_no_remaining_capacity_and_spares_stopped_machines_and_outages() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
     let replace = json!({"unreadyFor": "10m", "windows": [{"days": "Mon"}]});
     rig.reload(replacing(replace, json!({"minSize": 3}))).await;
@@ -12,7 +12,7 @@ async fn a_repair_needs_no_room_and_spares_stopped_machines_and_wide_faults() {
     rig.run(12 * MINUTE).await;
     rig.assert_waits("2 of the group's 3", true);
 
-    rig.edit(&old[1], |it| it.unready_since = None);
+    rig.edit(&old[1], |node| node.unready_since = None);
     assert!(rig.cloud.stop_server(old[0].id.parse().unwrap()));
     rig.run(5 * MINUTE).await;
     assert!(rig.rows().is_empty() && rig.successors().is_empty());
@@ -33,17 +33,20 @@ async fn a_node_that_is_still_starting_has_its_provision_time() {
     let changes = json!({"autoscaler": {"maxNodeProvisionTime": "30m"}});
     let mut rig = Rig::start(replacing(json!({"unreadyFor": "1m"}), changes)).await;
     let machines = rig.boot("a", 3).await;
+
     for machine in &machines {
         rig.join(machine, "3Gi");
-        rig.edit(machine, |it| it.created = rig.clock.now());
+        rig.edit(machine, |node| node.created = rig.clock.now());
         rig.kill(machine);
     }
     rig.run(29 * MINUTE).await;
     assert!(rig.rows().is_empty());
+
     rig.run(2 * MINUTE).await;
     rig.assert_waits("3 of the group's 3", true);
+
     for machine in &machines[1..] {
-        rig.edit(machine, |it| it.unready_since = None);
+        rig.edit(machine, |node| node.unready_since = None);
     }
     rig.run(MINUTE).await;
     assert_eq!(rig.answer(&machines[0]).0, "a-retiring");
@@ -52,9 +55,11 @@ async fn a_node_that_is_still_starting_has_its_provision_time() {
 #[tokio::test(start_paused = true)]
 async fn nodes_that_never_become_ready_are_not_bought_over_and_over() {
     let replace = || json!({"unreadyFor": "1m"});
-    let new_user_data = json!({"minSize": 1, "userData": "#!/bin/sh\n# mended\n"});
+    let new_user_data = json!({"minSize": 1, "userData": "#!/bin/sh\n# fixed\n"});
+
     for remedy in ["time", "a new config", "a machine that joins"] {
         let mut rig = Rig::start(replacing(replace(), json!({"minSize": 1}))).await;
+
         let boot_in_vain = async |rig: &mut Rig| {
             let machine = rig.boot("a", 1).await.remove(0);
             rig.join(&machine, "3Gi");
@@ -64,6 +69,7 @@ async fn nodes_that_never_become_ready_are_not_bought_over_and_over() {
         };
         let first = boot_in_vain(&mut rig).await;
         assert_eq!(rig.answer(&first).0, "a-retiring");
+
         rig.delete("a-retiring", node_ref(&first));
         rig.run(MINUTE).await;
         rig.cluster.world().nodes.remove(&first.name);
@@ -72,9 +78,13 @@ async fn nodes_that_never_become_ready_are_not_bought_over_and_over() {
         rig.run(5 * 60 * MINUTE).await;
         assert_eq!(rig.answer(&second).0, "a");
         rig.assert_waits("never became Ready either", true);
+
         match remedy {
             "time" => rig.run(40 * MINUTE).await,
-            "a new config" => (rig.reload(replacing(replace(), new_user_data.clone()))).await,
+            "a new config" => {
+                rig.reload(replacing(replace(), new_user_data.clone()))
+                    .await
+            }
             _ => {
                 let third = rig.boot("a", 1).await.remove(0);
                 rig.join(&third, "3Gi");

@@ -46,6 +46,7 @@ impl Rig {
 async fn a_saving_takes_the_cheapest_type_that_fits_and_is_never_a_loss() {
     let types = json!({"machineType": ["cx43", "cx33", "cx23"], "strategy": "cheapest"});
     let cheaper = || replacing(json!({"cheaper": true}), types.clone());
+
     for (cpu, cx43_cents, expected) in [
         ("1", 1599, Some("cx23")),
         ("3", 1599, Some("cx33")),
@@ -53,6 +54,7 @@ async fn a_saving_takes_the_cheapest_type_that_fits_and_is_never_a_loss() {
         ("3", 900, None),
     ] {
         let mut rig = Rig::start(cheaper()).await;
+
         for (name, cents) in [("cx23", 549), ("cx33", 849), ("cx43", cx43_cents)] {
             rig.cloud.set_price(name, cents);
         }
@@ -64,8 +66,9 @@ async fn a_saving_takes_the_cheapest_type_that_fits_and_is_never_a_loss() {
         rig.reload(cheaper()).await;
         rig.run(9 * MINUTE).await;
         assert!(rig.successors().is_empty());
+
         rig.run(3 * MINUTE).await;
-        let bought = rig.successors().pop().map(|it| it.machine_type);
+        let bought = rig.successors().pop().map(|machine| machine.machine_type);
         assert_eq!(bought.as_deref(), expected, "{cpu} CPUs at {cx43_cents}");
     }
 }
@@ -84,6 +87,7 @@ async fn a_server_from_before_the_rise_and_a_volume_elsewhere_are_no_saving() {
             ..NewServer::named(name)
         });
     }
+
     for machine in rig.cloud.machines() {
         rig.join(&machine, "3Gi");
         rig.load(&machine, "1500m");
@@ -92,6 +96,7 @@ async fn a_server_from_before_the_rise_and_a_volume_elsewhere_are_no_saving() {
     rig.reload(replacing(json!({"cheaper": true, "budget": 3}), members))
         .await;
     rig.run(13 * MINUTE).await;
+
     let [new] = rig.successors().try_into().unwrap();
     assert_eq!(
         [

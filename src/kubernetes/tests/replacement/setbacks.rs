@@ -5,6 +5,7 @@ use super::*;
 #[tokio::test(start_paused = true)]
 async fn a_successor_that_never_joins_stops_the_roll_until_the_config_changes() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+
     let broken = || drifting(json!({"drifted": true, "budget": 3}));
     rig.reload(broken()).await;
     rig.run(60 * MINUTE).await;
@@ -14,12 +15,13 @@ async fn a_successor_that_never_joins_stops_the_roll_until_the_config_changes() 
     assert!(
         rig.rows()
             .iter()
-            .all(|it| it.waits_for.contains("never became Ready"))
+            .all(|row| row.waits_for.contains("never became Ready"))
     );
-    assert!(!old.iter().any(|it| rig.marking(it).is_retiring));
+    assert!(!old.iter().any(|machine| rig.marking(machine).is_retiring));
+
     rig.reload(replacing(
         json!({"drifted": true}),
-        json!({"userData": "#!/bin/sh\n# mended\n"}),
+        json!({"userData": "#!/bin/sh\n# fixed\n"}),
     ))
     .await;
     rig.run(MINUTE).await;
@@ -27,8 +29,9 @@ async fn a_successor_that_never_joins_stops_the_roll_until_the_config_changes() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_successor_whose_room_is_taken_is_followed_by_one_more() {
+async fn a_successor_that_other_pods_fill_is_followed_by_one_more() {
     let (mut rig, old) = Rig::with_nodes(1, json!({})).await;
+
     rig.reload(drifting(json!({"drifted": true, "drainTimeout": "5m"})))
         .await;
     for count in [1, 2] {
@@ -39,10 +42,15 @@ async fn a_successor_whose_room_is_taken_is_followed_by_one_more() {
         rig.run(3 * MINUTE).await;
     }
     rig.run(56 * MINUTE).await;
+
     rig.assert_waits("did not drain it", true);
     assert_eq!(rig.successors().len(), 2);
     assert!(!rig.marking(&old[0]).is_retiring);
-    assert!(rig.successors().iter().all(|it| rig.answer(it).1 == 0));
+    assert!(
+        rig.successors()
+            .iter()
+            .all(|machine| rig.answer(machine).1 == 0)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,7 +62,7 @@ async fn an_outage_or_a_changed_mind_leaves_no_hold_and_no_taint() {
     rig.run(50 * MINUTE).await;
     assert_eq!(
         [rig.answer(&old[0]), rig.answer(&new)],
-        [0, 0].map(|it| ("a".to_owned(), it))
+        [0, 0].map(|minimum| ("a".to_owned(), minimum))
     );
     assert!(Report::of(&rig.engine).replacement_problem.is_some());
 
@@ -66,7 +74,7 @@ async fn an_outage_or_a_changed_mind_leaves_no_hold_and_no_taint() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_no_room_it_waits_says_why_and_shows_the_autoscaler_no_failure() {
+async fn with_no_remaining_capacity_it_waits_says_why_and_shows_the_autoscaler_no_failure() {
     let (mut rig, _) = Rig::with_nodes(2, json!({})).await;
     let changes = json!({"userData": "#!/bin/sh\n# new\n", "maxHourlyCost": 0.03});
     rig.reload(replacing(json!({"drifted": true}), changes))
@@ -80,7 +88,7 @@ async fn with_no_room_it_waits_says_why_and_shows_the_autoscaler_no_failure() {
     rig.assert_waits("room for a successor: resource_limit_exceeded", true);
     rig.run(60 * MINUTE).await;
     assert!(rig.cloud.refused_create_count() <= 10);
-    assert_eq!(rig.engine.instances("a").len(), 2);
+    assert_eq!(rig.instances("a").len(), 2);
     rig.cloud.set_quota(Quota::Servers, None);
     rig.run(11 * MINUTE).await;
     assert_eq!(rig.successors().len(), 1);
@@ -89,7 +97,8 @@ async fn with_no_room_it_waits_says_why_and_shows_the_autoscaler_no_failure() {
 #[tokio::test(start_paused = true)]
 async fn a_node_that_cannot_be_drained_is_passed_over() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
-    rig.edit(&old[0], |it| it.is_scale_down_disabled = true);
+
+    rig.edit(&old[0], |node| node.is_scale_down_disabled = true);
     let mut pod = pod_on(&old[1], "1");
     Arc::make_mut(&mut Arc::make_mut(&mut pod.template).spec).has_local_storage = true;
     rig.cluster.world().put_pod(pod);
@@ -105,6 +114,7 @@ async fn a_successor_that_keeps_a_start_up_taint_stops_the_roll_and_frees_no_old
         "node.cilium.io/agent-not-ready",
     ] {
         let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+
         let changes = json!({"minSize": 3, "userData": "#!/bin/sh\n# new\n"});
         rig.reload(replacing(json!({"drifted": true, "budget": 3}), changes))
             .await;
@@ -116,7 +126,7 @@ async fn a_successor_that_keeps_a_start_up_taint_stops_the_roll_and_frees_no_old
         assert_eq!(rig.successors().len(), 1, "{taint}");
         rig.assert_waits("never became Ready", true);
         assert_eq!(
-            [&old[0], &old[2], &new].map(|it| rig.answer(it).1),
+            [&old[0], &old[2], &new].map(|machine| rig.answer(machine).1),
             [4, 4, 3]
         );
 
@@ -146,6 +156,7 @@ async fn a_node_that_may_not_be_patched_holds_up_no_other() {
 #[tokio::test(start_paused = true)]
 async fn an_unready_successor_of_another_member_takes_no_share_of_the_minimum() {
     let (mut rig, old) = Rig::with_nodes(3, json!({})).await;
+
     let changes = json!({"minSize": 3, "maxSize": 3, "location": "nbg1"});
     rig.reload(replacing(json!({"drifted": true}), changes))
         .await;
@@ -155,8 +166,9 @@ async fn an_unready_successor_of_another_member_takes_no_share_of_the_minimum() 
     rig.kill(&new);
     rig.run(MINUTE).await;
     assert_eq!(rig.answer(&old[2]).1, 3);
+
     rig.run(60 * MINUTE).await;
-    assert_eq!([&old[2], &new].map(|it| rig.answer(it).1), [3, 0]);
+    assert_eq!([&old[2], &new].map(|machine| rig.answer(machine).1), [3, 0]);
 }
 
 #[tokio::test(start_paused = true)]
