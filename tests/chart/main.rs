@@ -1,6 +1,7 @@
 //! The Helm chart, under the real helm, promtool and API server.
 
 mod autoscaler_flags;
+mod command_line;
 mod config;
 mod control_plane;
 mod helm;
