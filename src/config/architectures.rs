@@ -1,24 +1,27 @@
-//! Finds Arm groups that pods with amd64 images would land on.
+//! Warns about Arm groups that pods with amd64-only images could be scheduled on.
 
 use super::Config;
 use crate::model::{Arch, Effect, Group};
 use crate::settings::Place;
 
-/// The scheduler does not look at a pod's image, and the autoscaler takes the cheaper group.
+/// The scheduler ignores the architecture of a pod's image, and the autoscaler takes the cheaper
+/// group. Only a taint keeps an amd64 pod off an Arm Node.
 pub fn warn_of_mixed(config: &Config, at: &Place<'_>) {
-    let open_with = |arch: Arch| {
-        let groups = config.groups.iter().filter(|group| takes_any_pod(group));
-        groups.filter(move |group| architectures_of(group, config) == [arch])
+    let untainted_groups = |arch: Arch| {
+        config
+            .groups
+            .iter()
+            .filter(move |group| takes_any_pod(group) && architectures_of(group, config) == [arch])
     };
-    let Some(amd64) = open_with(Arch::Amd64).next() else {
+    let Some(amd64) = untainted_groups(Arch::Amd64).next() else {
         return;
     };
 
-    for arm64 in open_with(Arch::Arm64) {
+    for arm64 in untainted_groups(Arch::Arm64) {
         at.warn(format!(
-            "group {} is arm64 and has no taint, beside the amd64 group {}, so a pod whose image \
-             is only for amd64 can land on it and crash; add a taint such as \
-             `kubernetes.io/arch=arm64:NoSchedule`, or if every image is for both, use one group \
+            "group {} is arm64 and has no taint, while group {} is amd64, so a pod with an amd64-only \
+             image can be scheduled on an Arm Node and crash; add a taint such as \
+             `kubernetes.io/arch=arm64:NoSchedule`, or if every image is multi-arch, use one group \
              with `requirements.arch: [amd64, arm64]`",
             arm64.name, amd64.name
         ));
@@ -33,6 +36,8 @@ fn takes_any_pod(group: &Group) -> bool {
 }
 
 fn architectures_of(group: &Group, config: &Config) -> Vec<Arch> {
-    let cloud = config.clouds.get(&group.cloud);
-    cloud.map_or(Vec::new(), |cloud| cloud.account.architectures(group))
+    match config.clouds.get(&group.cloud) {
+        Some(cloud) => cloud.account.architectures(group),
+        None => Vec::new(),
+    }
 }

@@ -1,113 +1,127 @@
-//! Checks the keys that say which machine types a group buys.
+//! Validates the keys that choose a group's machine types and locations.
+
+use std::collections::BTreeSet;
 
 use wildmatch::WildMatch;
 
 use super::file::{GroupFile, RequirementsFile, StrategyFile};
-use super::group::required;
-use crate::model::{Arch, Group, MAX_GROUP_MEMBERS, Pair, Quantity, Requirements, Strategy};
+use super::values::{read_memory, read_required};
+use crate::model::{Arch, Group, MAX_GROUP_MEMBERS, Pair, Requirements, Strategy};
 use crate::settings::{Place, Texts};
 
-/// The keys that each give a group its types.
+/// The alternative keys that give a group its machine types.
 pub const TYPE_KEYS: [&str; 2] = ["machineType", "requirements"];
-/// No machine has less memory, so a smaller figure lacks its unit.
-const LEAST_MEBIBYTES: u64 = 16;
 
+/// Sets the group's pairs or requirements, and its strategy.
 pub fn read(file: &GroupFile, group: &mut Group, at: &Place<'_>) {
-    let locations = required(&file.location, "a location or zone", &at.key("location"));
-    match &file.requirements {
-        Some(requirements) => {
-            if !file.machine_type.to_vec().is_empty() {
-                (at.key("requirements")).fault("`machineType` is set too; keep one of the two");
-            }
-            let requirements = read_requirements(requirements, &at.key("requirements"));
-            group.pairs = Vec::new();
-            group.requirements = Some(Requirements {
-                locations: distinct(locations, &at.key("location")),
-                ..requirements
-            });
+    let locations = read_required(&file.location, "a location or zone", &at.key("location"));
+
+    if let Some(requirements) = &file.requirements {
+        let at_requirements = at.key("requirements");
+        if !file.machine_type.to_vec().is_empty() {
+            at_requirements.fault("`machineType` is set too; keep one of the two");
         }
-        None => group.pairs = read_pairs(&group.name, file, &locations, at),
+        let requirements = read_requirements(requirements, &at_requirements);
+        check_distinct(&locations, &at.key("location"));
+
+        group.pairs = Vec::new();
+        group.requirements = Some(Requirements {
+            locations,
+            ..requirements
+        });
+    } else {
+        group.pairs = read_pairs(&group.name, file, &locations, at);
     }
-    group.strategy = match (file.strategy, &file.requirements) {
-        (Some(StrategyFile::Cheapest), _) | (None, Some(_)) => Strategy::Cheapest,
-        (Some(StrategyFile::Ordered), _) | (None, None) => Strategy::Ordered,
+
+    group.strategy = match file.strategy {
+        Some(StrategyFile::Cheapest) => Strategy::Cheapest,
+        Some(StrategyFile::Ordered) => Strategy::Ordered,
+        None if file.requirements.is_some() => Strategy::Cheapest,
+        None => Strategy::Ordered,
     };
     group.node.larger_wins_ties = group.strategy == Strategy::Cheapest;
 }
 
 fn read_pairs(name: &str, file: &GroupFile, locations: &[String], at: &Place<'_>) -> Vec<Pair> {
+    // The group meant to have `requirements`, and the error in them has already been reported.
     if at.key("requirements").is_explained() && file.machine_type.to_vec().is_empty() {
         return Vec::new();
     }
-    let (what, at) = (
-        "a server type or service offering, or give `requirements`",
-        at.key("machineType"),
-    );
-    let machine_types = required(&file.machine_type, what, &at);
+
+    let at = at.key("machineType");
+    let what = "a server type or service offering, or give `requirements`";
+    let machine_types = read_required(&file.machine_type, what, &at);
+
     if machine_types.len().saturating_mul(locations.len()) > MAX_GROUP_MEMBERS {
         at.fault(format!(
-            "types times locations make more than {MAX_GROUP_MEMBERS} members; list fewer"
+            "the group has more than {MAX_GROUP_MEMBERS} members (combinations of type and \
+             location); list fewer types or locations"
         ));
         return Vec::new();
     }
     Pair::all(name, &machine_types, locations)
 }
 
-fn distinct(locations: Vec<String>, at: &Place<'_>) -> Vec<String> {
-    let mut seen = std::collections::BTreeSet::new();
-    if let Some(twice) = locations.iter().find(|it| !seen.insert(it.to_lowercase())) {
-        at.fault(format!("{twice:?} is there twice; list each location once"));
+fn check_distinct(locations: &[String], at: &Place<'_>) {
+    let mut seen = BTreeSet::new();
+    for location in locations {
+        if !seen.insert(location.to_lowercase()) {
+            at.fault(format!(
+                "{location:?} is listed twice; list each location once"
+            ));
+            return;
+        }
     }
-    locations
 }
 
 fn read_requirements(file: &RequirementsFile, at: &Place<'_>) -> Requirements {
-    let any = Requirements::default();
+    let unrestricted = Requirements::default();
     let min_memory = read_memory(&file.min_memory, &at.key("minMemory"));
     let max_memory = read_memory(&file.max_memory, &at.key("maxMemory"));
     let requirements = Requirements {
         cpus: file.min_cpu.unwrap_or(0)..=file.max_cpu.unwrap_or(u32::MAX),
-        memory: min_memory.unwrap_or_default()..=max_memory.unwrap_or(*any.memory.end()),
-        arch: read_arch(&file.arch, &at.key("arch")),
+        memory: min_memory.unwrap_or_default()..=max_memory.unwrap_or(*unrestricted.memory.end()),
+        arch: read_architectures(&file.arch, &at.key("arch")),
         include: read_patterns(&file.include, &at.key("include")),
         exclude: read_patterns(&file.exclude, &at.key("exclude")),
-        ..any
+        ..unrestricted
     };
+
     if requirements.cpus.is_empty() {
-        (at.key("maxCpu")).fault("it is below `minCpu`; raise it, or lower that");
+        at.key("maxCpu")
+            .fault("this is below `minCpu`; raise it, or lower `minCpu`");
     }
     if requirements.memory.is_empty() {
-        (at.key("maxMemory")).fault("it is below `minMemory`; raise it, or lower that");
+        at.key("maxMemory")
+            .fault("this is below `minMemory`; raise it, or lower `minMemory`");
     }
     requirements
 }
 
-pub fn read_memory(text: &Option<String>, at: &Place<'_>) -> Option<Quantity> {
-    let text = text.as_deref()?;
-    let memory: Quantity = at.parse(text)?;
-    if memory > Quantity::ZERO && memory < Quantity::mebibytes(LEAST_MEBIBYTES) {
-        at.fault(format!(
-            "{text:?} is less than any machine has; give it a unit, as in 4Gi"
-        ));
-        return None;
+fn read_architectures(texts: &Texts, at: &Place<'_>) -> Vec<Arch> {
+    let mut architectures = Vec::new();
+    for text in texts.to_vec() {
+        let known = [Arch::Amd64, Arch::Arm64]
+            .into_iter()
+            .find(|arch| arch.name().eq_ignore_ascii_case(&text));
+        match known {
+            Some(arch) => architectures.push(arch),
+            None => at.fault(format!(
+                "{text:?} is not a known architecture; write amd64 or arm64"
+            )),
+        }
     }
-    Some(memory)
-}
-
-fn read_arch(texts: &Texts, at: &Place<'_>) -> Vec<Arch> {
-    let read = |text: &String| {
-        let mut known = [Arch::Amd64, Arch::Arm64].into_iter();
-        let arch = known.find(|it| it.name().eq_ignore_ascii_case(text));
-        at.check(arch.ok_or(format!("{text:?} is unknown; write amd64 or arm64")))
-    };
-    texts.to_vec().iter().filter_map(read).collect()
+    architectures
 }
 
 fn read_patterns(texts: &Texts, at: &Place<'_>) -> Vec<WildMatch> {
-    let texts = texts.to_vec();
-    if texts.iter().any(String::is_empty) {
+    let patterns = texts.to_vec();
+    if patterns.iter().any(String::is_empty) {
         at.fault("a pattern is empty; write a type's name, with `*` for any text");
     }
-    let patterns = texts.iter().map(|it| WildMatch::new(&it.to_lowercase()));
-    patterns.collect()
+
+    patterns
+        .iter()
+        .map(|pattern| WildMatch::new(&pattern.to_lowercase()))
+        .collect()
 }

@@ -1,12 +1,13 @@
-//! Checks a group's `devices`.
+//! Validates a group's `devices`, which describe its machines' DRA devices.
 
 use super::file::{AttributeFile, DevicesFile};
 use crate::model::{Attribute, Devices, names};
 use crate::settings::Place;
 
 pub fn read(files: &[DevicesFile], at: &Place<'_>) -> Vec<Devices> {
-    let indexed = files.iter().enumerate();
-    indexed
+    files
+        .iter()
+        .enumerate()
         .map(|(index, file)| read_devices(file, &at.item(index)))
         .collect()
 }
@@ -23,9 +24,11 @@ fn read_devices(file: &DevicesFile, at: &Place<'_>) -> Devices {
         attributes: Default::default(),
         capacity: Default::default(),
     };
+
     for (name, value) in &file.attributes {
-        if let Some(value) = at.key("attributes").key(name).check(attribute(value)) {
-            devices.attributes.insert(name.clone(), value);
+        let at = at.key("attributes").key(name);
+        if let Some(attribute) = at.check(parse_attribute(value)) {
+            devices.attributes.insert(name.clone(), attribute);
         }
     }
     for (name, text) in &file.capacity {
@@ -36,7 +39,7 @@ fn read_devices(file: &DevicesFile, at: &Place<'_>) -> Devices {
     devices
 }
 
-fn attribute(file: &AttributeFile) -> Result<Attribute, String> {
+fn parse_attribute(file: &AttributeFile) -> Result<Attribute, String> {
     match (&file.string, file.int, file.bool, &file.version) {
         (Some(text), None, None, None) => Ok(Attribute::String(text.clone())),
         (None, Some(number), None, None) => Ok(Attribute::Int(number)),

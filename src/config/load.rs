@@ -1,24 +1,21 @@
-//! From a file, standard input or Helm's values to a config or its faults.
+//! The entry points for loading a config from a file, standard input or Helm values.
 
 use std::path::Path;
 
-use itertools::Itertools;
-
-use super::{Config, Purpose, read};
+use super::document::Document;
+use super::{Config, Purpose, top_level};
 use crate::clouds::KINDS;
-use crate::settings::tree::{self, Node};
 use crate::settings::{Fault, Faults, Inputs, Reader, Surroundings, decode_text};
 
-/// Where the chart's values have the config, alone or under an umbrella chart.
-const VALUES_PATHS: [&str; 2] = ["config", "davit.config"];
-
+/// What kind of file holds the config.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Config,
+    /// Helm values, with the config under a key.
     Values,
 }
 
-/// A config that can be parsed more than once, although it may have come through a pipe.
+/// The text of a config. It is kept so that one that came through a pipe can be parsed more than once.
 pub struct ConfigText {
     file: String,
     form: Form,
@@ -46,13 +43,13 @@ impl ConfigText {
         let file = self.file.clone();
         match Config::parse_for(purpose, self.form, &self.text, &self.surroundings, inputs) {
             Ok(config) => Ok(Config { file, ..config }),
-            Err(faults) => Err(Faults::new(file, faults.list)),
+            Err(errors) => Err(Faults::new(file, errors.list)),
         }
     }
 }
 
 impl Config {
-    /// Reads the file and all that it names. `inputs` records them, also when there are faults.
+    /// Reads the config and every file that it names. `inputs` records them, even if there are errors.
     #[cfg(any(test, feature = "sim"))]
     pub fn load(path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
         Self::load_for(Purpose::Ordering, Form::Config, path, inputs)
@@ -79,94 +76,23 @@ impl Config {
         surroundings: &Surroundings,
         inputs: &Inputs,
     ) -> Result<Self, Faults> {
-        let failed = |faults| Faults::new("config".to_owned(), faults);
-        let document = Document::find(text, form).map_err(|fault| failed(vec![fault]))?;
+        let failure = |errors| Faults::new("config".to_owned(), errors);
+        let document = Document::parse(text, form).map_err(|error| failure(vec![error]))?;
+
         let mut reader = Reader::new(surroundings, inputs, &KINDS);
         reader.is_helm_map = document.is_helm_map;
         reader.tolerates_absence = purpose == Purpose::WithoutSecrets;
-        let config = read(document.root.clone(), purpose, &reader);
+        let config = top_level::read(document.root.clone(), purpose, &reader);
+
         let absent = reader.absent.take();
-        let (faults, warnings) = reader.finish();
+        let (errors, warnings) = reader.finish();
         match config {
-            Some(config) if faults.is_empty() => Ok(Self {
-                warnings: document.place(warnings),
+            Some(config) if errors.is_empty() => Ok(Self {
+                warnings: document.locate(warnings),
                 absent,
                 ..config
             }),
-            _ => Err(failed(document.place(faults))),
-        }
-    }
-}
-
-/// The config, and where it stands in its file.
-struct Document {
-    root: Node,
-    key: &'static str,
-    lines_before: u32,
-    is_helm_map: bool,
-}
-
-impl Document {
-    fn find(text: &str, form: Form) -> Result<Self, Fault> {
-        let mut document = Self {
-            root: tree::parse_one(text)?,
-            key: "",
-            lines_before: 0,
-            is_helm_map: false,
-        };
-        if form == Form::Config {
-            return Ok(document);
-        }
-        let at = |path: &'static str| {
-            let node = path.split('.').try_fold(&document.root, Node::get)?;
-            (node.kind != tree::Kind::Null).then(|| (path, node.clone()))
-        };
-        let (key, node) = VALUES_PATHS.into_iter().find_map(at).ok_or_else(|| {
-            Fault::unplaced(
-                "these values have no `config`; if this is a config, give it as --config",
-            )
-        })?;
-        document.key = key;
-        if let Some(text) = node.text() {
-            document.lines_before = node.line;
-            document.root = tree::parse_one(text).map_err(|fault| document.within(fault))?;
-        } else {
-            (document.root, document.is_helm_map) = (node, true);
-        }
-        Ok(document)
-    }
-
-    fn place(&self, faults: Vec<Fault>) -> Vec<Fault> {
-        let placed = faults.into_iter().map(|it| self.within(self.blame(it)));
-        placed.dedup().collect()
-    }
-
-    /// Groups are read with the defaults laid under them, so a group's fault may be theirs.
-    fn blame(&self, mut fault: Fault) -> Fault {
-        let parts = fault
-            .path
-            .strip_prefix("nodeGroups[")
-            .and_then(|it| it.split_once(']'));
-        let (Some((index, rest)), Some(defaults)) = (parts, self.root.get("defaults")) else {
-            return fault;
-        };
-        let groups = self.root.get("nodeGroups").map(|it| &it.kind);
-        if let (Some(tree::Kind::List(groups)), Ok(index)) = (groups, index.parse::<usize>())
-            && (groups.get(index)).is_some_and(|group| group.reach(rest) < defaults.reach(rest))
-        {
-            fault.path = format!("defaults{rest}");
-        }
-        fault
-    }
-
-    fn within(&self, fault: Fault) -> Fault {
-        let path = [self.key, &fault.path]
-            .into_iter()
-            .filter(|it| !it.is_empty());
-        Fault {
-            line: fault.line.saturating_add(self.lines_before),
-            path: path.collect_vec().join("."),
-            ..fault
+            _ => Err(failure(document.locate(errors))),
         }
     }
 }

@@ -1,9 +1,11 @@
-//! Checks the keys of a group that describe its nodes.
+//! Validates the keys of a group that describe its Nodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::str::FromStr;
 
-use super::file::{EffectFile, GroupFile, KeyedTaint, KubeletFile, TaintFile};
+use super::devices;
+use super::file::{EffectFile, GpuFile, GroupFile, KeyedTaint, KubeletFile, TaintFile};
 use crate::model::names::{check_label_key, check_label_value};
 use crate::model::{Amount, Effect, Gpu, Kubelet, NodeSpec, Quantity, Taint, nearest};
 use crate::settings::Place;
@@ -22,11 +24,6 @@ const EVICTION_SIGNALS: [&str; 8] = [
 ];
 
 pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
-    let defaults = NodeSpec::default();
-    let amount = |key: &str, text: &Option<String>| {
-        warn_of_millibytes(text.as_deref()?, &at.key(key));
-        at.key(key).parse::<Amount>(text.as_deref()?)
-    };
     check_labels(&file.labels, &at.key("labels"));
 
     let taints = read_taints(&file.taints, &at.key("taints"));
@@ -34,47 +31,55 @@ pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
     for Taint { key, .. } in &startup_taints {
         if taints.iter().any(|taint| taint.key == *key) {
             at.key("startupTaints").fault(format!(
-                "{key} is under `taints` too; keep it there if it stays on the Node, or else here"
+                "{key} is under `taints` too; list it only under `taints` if it stays on the Node, \
+                 or only here if an agent removes it"
             ));
         }
     }
 
+    let mut declared_features = file.declared_features.to_vec();
+    declared_features.sort();
+    declared_features.dedup();
+
+    let defaults = NodeSpec::default();
+    let is_requestable = |name: &str| check_known(name, &REQUESTABLE);
     NodeSpec {
         labels: file.labels.clone(),
         taints,
         startup_taints,
         kubelet: read_kubelet(&file.kubelet, &at.key("kubelet")),
-        memory_overhead: amount("memoryOverhead", &file.memory_overhead),
-        static_pods: read_map(
-            &file.static_pods,
-            |name| one_of(name, &REQUESTABLE),
-            &at.key("staticPods"),
-        ),
-        disk_overhead: amount("diskOverhead", &file.disk_overhead)
+        memory_overhead: read_overhead(&file.memory_overhead, &at.key("memoryOverhead")),
+        static_pods: read_map(&file.static_pods, is_requestable, &at.key("staticPods")),
+        disk_overhead: read_overhead(&file.disk_overhead, &at.key("diskOverhead"))
             .unwrap_or(defaults.disk_overhead),
         resources: read_map(&file.resources, check_resource_name, &at.key("resources")),
-        gpu: file.gpu.as_ref().map(|gpu| {
-            at.key("gpu")
-                .key("type")
-                .check(check_label_value(&gpu.model));
-            Gpu {
-                model: gpu.model.clone(),
-                count: gpu.count.unwrap_or(1),
-            }
-        }),
-        devices: super::devices::read(&file.devices, &at.key("devices")),
-        declared_features: BTreeSet::from_iter(file.declared_features.to_vec())
-            .into_iter()
-            .collect(),
+        gpu: file.gpu.as_ref().map(|gpu| read_gpu(gpu, &at.key("gpu"))),
+        devices: devices::read(&file.devices, &at.key("devices")),
+        declared_features,
         gpu_label: gpu_label.to_owned(),
         ..defaults
     }
 }
 
+fn read_overhead(text: &Option<String>, at: &Place<'_>) -> Option<Amount> {
+    let text = text.as_deref()?;
+    warn_of_millibytes(text, at);
+    at.parse(text)
+}
+
+fn read_gpu(file: &GpuFile, at: &Place<'_>) -> Gpu {
+    at.key("type").check(check_label_value(&file.model));
+    Gpu {
+        model: file.model.clone(),
+        count: file.count.unwrap_or(1),
+    }
+}
+
 fn check_labels(labels: &BTreeMap<String, String>, at: &Place<'_>) {
     for (key, value) in labels {
-        at.key(key).check(check_label_key(key));
-        at.key(key).check(check_label_value(value));
+        let at = at.key(key);
+        at.check(check_label_key(key));
+        at.check(check_label_value(value));
     }
 }
 
@@ -82,16 +87,11 @@ fn read_taints(files: &[TaintFile], at: &Place<'_>) -> Vec<Taint> {
     let mut taints: Vec<Taint> = Vec::new();
     for (index, file) in files.iter().enumerate() {
         let at = at.item(index);
-        let (taint, places) = match file {
-            TaintFile::Keyed(file) => (keyed_taint(file), [at.key("key"), at.key("value")]),
-            TaintFile::Spelt(text) => match at.parse::<Taint>(text) {
-                Some(taint) => (taint, [at.clone(), at.clone()]),
-                None => continue,
-            },
+        let Some(taint) = read_taint(file, &at) else {
+            continue;
         };
-        places[0].check(check_label_key(&taint.key));
-        places[1].check(check_label_value(&taint.value));
-        if taints.iter().any(|other| other.conflicts_with(&taint)) {
+
+        if taints.iter().any(|earlier| earlier.conflicts_with(&taint)) {
             at.fault(
                 "an earlier taint has the same key and effect, which Kubernetes refuses; keep one",
             );
@@ -99,6 +99,23 @@ fn read_taints(files: &[TaintFile], at: &Place<'_>) -> Vec<Taint> {
         taints.push(taint);
     }
     taints
+}
+
+fn read_taint(file: &TaintFile, at: &Place<'_>) -> Option<Taint> {
+    match file {
+        TaintFile::Keyed(file) => {
+            let taint = keyed_taint(file);
+            at.key("key").check(check_label_key(&taint.key));
+            at.key("value").check(check_label_value(&taint.value));
+            Some(taint)
+        }
+        TaintFile::Text(text) => {
+            let taint: Taint = at.parse(text)?;
+            at.check(check_label_key(&taint.key));
+            at.check(check_label_value(&taint.value));
+            Some(taint)
+        }
+    }
 }
 
 fn keyed_taint(file: &KeyedTaint) -> Taint {
@@ -113,7 +130,7 @@ fn keyed_taint(file: &KeyedTaint) -> Taint {
     }
 }
 
-/// Kubernetes' `m` is a thousandth, also of a byte.
+/// In a Kubernetes quantity `m` means a thousandth, even of a byte. It is usually a typo for `Mi`.
 fn warn_of_millibytes(text: &str, at: &Place<'_>) {
     if let Some(number) = text.trim().strip_suffix('m') {
         at.warn(format!(
@@ -123,62 +140,79 @@ fn warn_of_millibytes(text: &str, at: &Place<'_>) {
 }
 
 fn read_kubelet(file: &KubeletFile, at: &Place<'_>) -> Kubelet {
-    let reserved = |key: &str, map| read_map(map, |name| one_of(name, &RESERVABLE), &at.key(key));
-    let is_signal = |name: &str| one_of(name, &EVICTION_SIGNALS);
+    let is_reservable = |name: &str| check_known(name, &RESERVABLE);
+    let is_signal = |name: &str| check_known(name, &EVICTION_SIGNALS);
     let kubelet = Kubelet {
         max_pods: file.max_pods,
-        kube_reserved: reserved("kubeReserved", &file.kube_reserved),
-        system_reserved: reserved("systemReserved", &file.system_reserved),
+        kube_reserved: read_map(&file.kube_reserved, is_reservable, &at.key("kubeReserved")),
+        system_reserved: read_map(
+            &file.system_reserved,
+            is_reservable,
+            &at.key("systemReserved"),
+        ),
         eviction_hard: read_map(&file.eviction_hard, is_signal, &at.key("evictionHard")),
         volume_plugin_dir: file.volume_plugin_dir.clone(),
     };
 
-    let is_plain_path = |path: &str| {
-        path.starts_with('/')
-            && path
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
-    };
-    if !file.volume_plugin_dir.as_deref().is_none_or(is_plain_path) {
+    if let Some(path) = &file.volume_plugin_dir
+        && !is_plain_absolute_path(path)
+    {
         at.key("volumePluginDir")
             .fault("write an absolute path of letters, digits, `.`, `_` and `-`");
     }
     kubelet
 }
 
-fn read_map<T: FromStr<Err = String>>(
-    map: &BTreeMap<String, String>,
+fn is_plain_absolute_path(path: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
+    path.starts_with('/') && path.chars().all(is_allowed)
+}
+
+/// Reads a map from resource names or eviction signals to amounts.
+fn read_map<T: FromStr<Err: Display>>(
+    texts: &BTreeMap<String, String>,
     check_key: impl Fn(&str) -> Result<(), String>,
     at: &Place<'_>,
 ) -> BTreeMap<String, T> {
-    let entry = |(key, text): (&String, &String)| {
-        at.key(key).check(check_key(key));
-        if key != "cpu" && !key.contains('/') {
-            warn_of_millibytes(text, &at.key(key));
+    let mut amounts = BTreeMap::new();
+    for (key, text) in texts {
+        let at = at.key(key);
+        at.check(check_key(key));
+
+        let allows_thousandths = key == "cpu" || key.contains('/');
+        if !allows_thousandths {
+            warn_of_millibytes(text, &at);
         }
-        Some((key.clone(), at.key(key).parse(text)?))
-    };
-    map.iter().filter_map(entry).collect()
+        if let Some(amount) = at.parse(text) {
+            amounts.insert(key.clone(), amount);
+        }
+    }
+    amounts
 }
 
-fn one_of(name: &str, known: &[&str]) -> Result<(), String> {
+fn check_known(name: &str, known: &[&str]) -> Result<(), String> {
     if known.contains(&name) {
         return Ok(());
     }
+
+    let suggestions = nearest(name, known.iter().copied());
     Err(format!(
-        "the kubelet does not know this name; {}",
-        nearest(name, known.iter().copied())
+        "the kubelet does not know this name; {suggestions}"
     ))
 }
 
 fn check_resource_name(name: &str) -> Result<(), String> {
-    match name.strip_prefix("hugepages-") {
-        Some(size) => size.parse::<Quantity>().map(drop),
-        None if name.contains('/') => check_label_key(name),
-        None => Err(
-            "name an extended resource such as example.com/fpga, or huge pages such as \
-                     hugepages-2Mi; CPU, memory, disk and pods come from the type and `kubelet`"
-                .to_owned(),
-        ),
+    if let Some(page_size) = name.strip_prefix("hugepages-") {
+        return match page_size.parse::<Quantity>() {
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        };
     }
+    if name.contains('/') {
+        return check_label_key(name);
+    }
+
+    let message = "name an extended resource such as example.com/fpga, or huge pages such as \
+        hugepages-2Mi; CPU, memory, disk and pods come from the machine type and `kubelet`";
+    Err(message.to_owned())
 }

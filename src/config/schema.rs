@@ -1,73 +1,108 @@
-//! The config's JSON Schema, for editors and for the chart.
+//! The config's published JSON Schema, for editors and for the chart.
+//!
+//! The schema that is derived from the structs is stricter than davit. This one also allows what
+//! davit accepts in practice, such as a number for a string, or null to cancel a default.
 
 use serde_json::{Map, Value, json};
 
 use super::SCHEMA;
-use crate::settings::conform::forms;
+use crate::settings::form::{Form, forms, free_form_schema};
 
-pub fn json_schema() -> Value {
-    let mut schema = json!({"$schema": SCHEMA["$schema"], "title": "davit config"});
-    if let (Value::Object(keys), Value::Object(root)) =
-        (&mut schema, form("object", &SCHEMA, false))
-    {
-        keys.extend(root);
-    }
-    schema["patternProperties"] = json!({"^x-": {}});
-    schema
+/// Where a value stands. `defaults` is merged into maps and not into lists, so the rules differ.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Position {
+    MapValue,
+    ListItem,
 }
 
-/// The first entry of each `type` is davit's own. The others are what it takes in its place.
-fn publish(schema: &Value, is_item: bool) -> Value {
-    let all = forms(schema)
-        .into_iter()
-        .map(|(name, it)| form(name, it, is_item));
-    let mut published = match <[Value; 1]>::try_from(Vec::from_iter(all)) {
-        Ok([only]) => only,
-        Err(several) => json!({"anyOf": several}),
+pub fn json_schema() -> Value {
+    let root = Form {
+        json_type: "object",
+        schema: &SCHEMA,
     };
-    if let Some(text) = schema["description"].as_str() {
-        published["description"] = text.replace('\n', " ").into();
+
+    let mut schema = Map::new();
+    schema.insert("$schema".to_owned(), SCHEMA["$schema"].clone());
+    schema.insert("title".to_owned(), "davit config".into());
+    if let Value::Object(keys) = publish_form(root, Position::MapValue) {
+        schema.extend(keys);
+    }
+    schema.insert("patternProperties".to_owned(), json!({"^x-": {}}));
+    schema.into()
+}
+
+fn publish(schema: &Value, position: Position) -> Value {
+    let mut alternatives: Vec<Value> = forms(schema)
+        .into_iter()
+        .map(|form| publish_form(form, position))
+        .collect();
+    let mut published = if alternatives.len() == 1 {
+        alternatives.remove(0)
+    } else {
+        json!({"anyOf": alternatives})
+    };
+
+    if let Some(description) = schema["description"].as_str() {
+        published["description"] = description.replace('\n', " ").into();
     }
     published
 }
 
-fn form(name: &str, schema: &Value, is_item: bool) -> Value {
-    let mut types = vec![name];
-    if name == "string" && schema.get("enum").is_none() {
+fn publish_form(form: Form<'_>, position: Position) -> Value {
+    let schema = form.schema;
+    let is_nullable = position == Position::MapValue;
+
+    // The chart takes the first type as the real one. The others are accepted in its place.
+    let mut types = vec![form.json_type];
+    if form.json_type == "string" && schema.get("enum").is_none() {
         types.extend(["number", "boolean"]);
     }
-    // Null takes a default back.
-    types.extend((!is_item).then_some("null"));
-    let mut form = json!({"type": types});
-    match name {
-        "object" => {
-            if let Some(known) = schema["properties"].as_object() {
-                let known = known
-                    .iter()
-                    .map(|(key, it)| (key.clone(), publish(it, false)));
-                form["properties"] = Map::from_iter(known).into();
-            }
-            let others = schema
-                .get("additionalProperties")
-                .filter(|it| it.is_object());
-            form["additionalProperties"] = others.map_or(false.into(), |it| publish(it, false));
-            // Outside a list, `defaults` may supply the key.
-            if let (true, Some(required)) = (is_item, schema.get("required")) {
-                form["required"] = required.clone();
-            }
-        }
-        "array" => form["items"] = publish(&schema["items"], true),
+    if is_nullable {
+        types.push("null");
+    }
+    let mut published = json!({"type": types});
+
+    match form.json_type {
+        "object" => add_keys(&mut published, schema, position),
+        "array" => published["items"] = publish(&schema["items"], Position::ListItem),
         "integer" | "number" => {
-            form["minimum"] = schema.get("minimum").cloned().unwrap_or(0.into());
-            form["maximum"] = schema.get("maximum").cloned().unwrap_or(i32::MAX.into());
+            published["minimum"] = schema.get("minimum").cloned().unwrap_or(0.into());
+            published["maximum"] = schema.get("maximum").cloned().unwrap_or(i32::MAX.into());
         }
         _ => {}
     }
+
     if let Some(choices) = schema["enum"].as_array() {
-        let words = choices.iter().filter(|it| it.is_string()).cloned();
-        form["enum"] = words.chain((!is_item).then_some(Value::Null)).collect();
+        let mut choices = choices.clone();
+        choices.retain(Value::is_string);
+        if is_nullable {
+            choices.push(Value::Null);
+        }
+        published["enum"] = choices.into();
     }
-    form
+    published
+}
+
+fn add_keys(published: &mut Value, schema: &Value, position: Position) {
+    if let Some(known) = schema["properties"].as_object() {
+        let mut properties = Map::new();
+        for (key, property) in known {
+            properties.insert(key.clone(), publish(property, Position::MapValue));
+        }
+        published["properties"] = properties.into();
+    }
+
+    published["additionalProperties"] = match free_form_schema(schema) {
+        Some(values) => publish(values, Position::MapValue),
+        None => false.into(),
+    };
+
+    // Outside a list, `defaults` may supply a required key.
+    if position == Position::ListItem
+        && let Some(required) = schema.get("required")
+    {
+        published["required"] = required.clone();
+    }
 }
 
 #[test]
@@ -77,11 +112,12 @@ fn the_charts_copy_is_current() {
         "/charts/davit/files/config.schema.json"
     );
     let current = format!("{:#}\n", json_schema());
+
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return std::fs::write(path, current).unwrap();
     }
     assert!(
         std::fs::read_to_string(path).unwrap() == current,
-        "it is stale: UPDATE_DOCS=1 cargo test config::schema"
+        "the chart's schema is stale; run UPDATE_DOCS=1 cargo test config::schema"
     );
 }

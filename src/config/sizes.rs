@@ -1,13 +1,13 @@
-//! Checks the keys that bound a group's size.
+//! Validates the keys that bound a group's size.
 
-use super::choice::read_memory;
 use super::file::{GroupFile, LimitsFile};
 use super::replace::read_window;
+use super::values::read_memory;
 use crate::model::{Limits, Quantity, ScheduledMinimum, Size};
 use crate::settings::Place;
 
 const LARGEST_MAX_SIZE: u32 = 100_000;
-/// No kubelet runs on less, so this is what turns limits into a number of machines.
+/// No kubelet runs on less. A group without `maxSize` may have as many of these as fit its `limits`.
 const SMALLEST_MACHINE: Size = Size {
     cpus: 1.0,
     memory_bytes: (512 << 20) as f64,
@@ -16,8 +16,9 @@ const SMALLEST_MACHINE: Size = Size {
 pub fn read_limits(file: &LimitsFile, at: &Place<'_>) -> Limits {
     let memory = read_memory(&file.memory, &at.key("memory"));
     if memory == Some(Quantity::ZERO) {
-        at.key("memory")
-            .fault("it allows no machine; raise it, or write `maxSize: 0` to stop the group");
+        at.key("memory").fault(
+            "a limit of zero allows no machine; raise it, or write `maxSize: 0` to stop the group",
+        );
     }
 
     Limits {
@@ -26,14 +27,14 @@ pub fn read_limits(file: &LimitsFile, at: &Place<'_>) -> Limits {
     }
 }
 
-/// The minimum and the maximum.
+/// Returns the group's minimum and maximum size.
 pub fn read_bounds(file: &GroupFile, limits: Limits, at: &Place<'_>) -> (u32, u32) {
-    let floor = u32::from(file.sections.is_pool());
-    let mut min_size = file.min_size.unwrap_or(floor);
-    if min_size < floor {
+    let lowest_min_size = if file.sections.is_pool() { 1 } else { 0 };
+    let mut min_size = file.min_size.unwrap_or(lowest_min_size);
+    if min_size < lowest_min_size {
         at.key("minSize")
             .warn("the cloud keeps one machine in this group, so the minimum is 1");
-        min_size = floor;
+        min_size = lowest_min_size;
     }
 
     let max_size = match file.max_size {
@@ -44,10 +45,11 @@ pub fn read_bounds(file: &GroupFile, limits: Limits, at: &Place<'_>) -> (u32, u3
         }
         None => {
             at.key("maxSize")
-                .missing("missing; add the most machines that the group may have, or `limits`");
+                .missing("missing; set the group's maximum number of machines, or set `limits`");
             min_size
         }
     };
+
     if max_size < min_size {
         at.key("maxSize").fault(format!(
             "{max_size} is below the minimum of {min_size}; raise it, or lower `minSize`"
@@ -62,7 +64,7 @@ pub fn read_schedule(file: &GroupFile, max_size: u32, at: &Place<'_>) -> Vec<Sch
         let at = at.item(index);
         if entry.min_size.is_none() {
             at.key("minSize")
-                .missing("missing; write how many machines the group is to have in this window");
+                .missing("missing; set the group's minimum number of machines during this window");
         }
 
         let min_size = entry.min_size.unwrap_or(0);

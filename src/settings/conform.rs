@@ -1,7 +1,7 @@
-//! Holds a tree against the JSON Schema of a struct, and keeps the parts that fit.
+//! Checks a tree against the JSON Schema of a struct, and deserializes the parts that are valid.
 //!
-//! serde alone stops at the first fault and cannot read `8` as text. Here the schema decides what
-//! a scalar means, and a value that does not fit is reported and left out.
+//! serde alone stops at the first error, and cannot read `8` as a string. Here the schema decides
+//! what a scalar means. An invalid value is reported and dropped, and the check carries on.
 
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -9,17 +9,20 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::form::{Form, forms, free_form_schema};
 use super::helm;
-use super::place::{Lines, Place, Reader};
+use super::lines::{Lines, key_path};
 use super::tree::{Kind, Node};
+use super::{Place, Reader};
 
-/// How alike two keys must be for one to be offered in place of the other.
-const LIKELY: f64 = 0.8;
-/// The most items of a list or keys of a map.
+/// How similar a known key must be to an unknown one to be suggested in its place, from 0 to 1.
+const MIN_SIMILARITY: f64 = 0.8;
+/// The most items in a list or keys in a map.
 pub const MAX_ENTRIES: usize = 1000;
-/// About what a value takes in memory beside its text.
+/// Roughly how much memory a value takes, not counting its text.
 pub const ENTRY_BYTES: usize = 100;
 
+/// A deserialized value, with the lines that its parts came from.
 pub struct Checked<T> {
     pub value: T,
     root: String,
@@ -38,211 +41,198 @@ pub fn schema_of<T: JsonSchema>() -> Value {
     generator.into_root_schema_for::<T>().to_value()
 }
 
-/// `schema` is that of `T`.
+/// Deserializes the node at the path `root`, and reports its errors to `reader`. `schema` must be the
+/// schema of `T`.
 pub fn check<T>(node: &Node, schema: &Value, root: &str, reader: &Reader<'_>) -> Option<Checked<T>>
 where
     T: DeserializeOwned,
 {
-    let mut walk = Walk {
+    let mut checker = Checker {
         reader,
         lines: Lines::default(),
-        key: String::new(),
+        nearest_known_key: String::new(),
     };
-    let value = walk.value(node, schema, root)?;
-    match serde_json::from_value(value) {
+    let json = checker.value(node, schema, root)?;
+
+    match serde_json::from_value(json) {
         Ok(value) => Some(Checked {
             value,
             root: root.to_owned(),
-            lines: walk.lines,
+            lines: checker.lines,
         }),
-        Err(error) => walk.refuse(node, root, error.to_string()),
+        Err(error) => {
+            checker.reject(node, root, error.to_string());
+            None
+        }
     }
 }
 
-struct Walk<'a> {
+/// Walks a tree and converts its valid parts to JSON.
+struct Checker<'a> {
     reader: &'a Reader<'a>,
     lines: Lines,
-    /// The last key on the way here that the schema names.
-    key: String,
+    /// The last key visited that the schema names, as opposed to a free-form key such as a label.
+    nearest_known_key: String,
 }
 
-impl Walk<'_> {
+impl Checker<'_> {
+    /// Returns `None` for an invalid value, after reporting it.
     fn value(&mut self, node: &Node, schema: &Value, path: &str) -> Option<Value> {
         self.reader.charge(node.line, ENTRY_BYTES + path.len())?;
         self.lines.record(path, node.line);
         if node.len() > MAX_ENTRIES {
-            return self.refuse(node, path, too_many(node.len()));
+            self.reject(node, path, too_many(node.len()));
+            return None;
         }
+
         let forms = forms(schema);
-        let fitting = |wanted: &str| forms.iter().find(|(form, _)| *form == wanted).map(|f| f.1);
-        let found = match (&node.kind, fitting("object"), fitting("array")) {
-            (Kind::Map(entries), Some(schema), _) => return self.map(node, entries, schema, path),
-            (Kind::Null, Some(schema), _) => return self.map(node, &[], schema, path),
-            (Kind::List(items), _, Some(schema)) => return Some(self.list(items, schema, path)),
-            (Kind::Text(text), _, _) => match forms.iter().find_map(|f| scalar(text, f.0, f.1)) {
-                Some(value) if self.is_changed_by_helm(node, &value) => {
-                    let message = "Helm reads this as a number or a boolean, and loses its \
-                                   spelling; quote it";
-                    return self.refuse(node, path, message.to_owned());
+        let form_of_type = |json_type: &str| forms.iter().find(|form| form.json_type == json_type);
+        match &node.kind {
+            Kind::Map(_) | Kind::Null => {
+                if let Some(form) = form_of_type("object") {
+                    return self.map(node, form.schema, path);
                 }
-                Some(value) => return Some(value),
-                // The value is not quoted back, as it could be a secret under the wrong key.
-                None => "",
-            },
-            (Kind::Map(_), ..) => ", not a map",
-            (Kind::List(_), ..) => ", not a list",
-            (Kind::Null, ..) => ", not an empty value",
-        };
-        let wanted = forms.iter().map(|f| describe(f.0, f.1)).join(", or ");
-        self.refuse(node, path, format!("write {wanted}{found}"))
+            }
+            Kind::List(items) => {
+                if let Some(form) = form_of_type("array") {
+                    return Some(self.list(items, form.schema, path));
+                }
+            }
+            Kind::Text(text) => {
+                if let Some(value) = forms.iter().find_map(|form| form.parse_scalar(text)) {
+                    return self.unless_changed_by_helm(node, value, path);
+                }
+            }
+        }
+
+        self.reject(node, path, wrong_type(node, &forms));
+        None
     }
 
-    fn is_changed_by_helm(&self, node: &Node, value: &Value) -> bool {
-        let is_changed = |text| !helm::survives(text, &self.key);
-        self.reader.is_helm_map && node.is_plain && value.as_str().is_some_and(is_changed)
+    fn unless_changed_by_helm(&mut self, node: &Node, value: Value, path: &str) -> Option<Value> {
+        if self.reader.is_helm_map
+            && node.is_plain
+            && let Some(text) = value.as_str()
+            && !helm::survives(text, &self.nearest_known_key)
+        {
+            let message =
+                "Helm reads this as a number or a boolean, and loses its spelling; quote it";
+            self.reject(node, path, message.to_owned());
+            return None;
+        }
+        Some(value)
     }
 
     fn list(&mut self, items: &[Node], schema: &Value, path: &str) -> Value {
         let mut kept = Vec::new();
         for (index, item) in items.iter().enumerate() {
-            let written = format!("{path}[{index}]");
-            if let Some(value) = self.value(item, &schema["items"], &written) {
-                self.lines
-                    .renumber(format!("{path}[{}]", kept.len()), written);
+            let written_path = format!("{path}[{index}]");
+            if let Some(value) = self.value(item, &schema["items"], &written_path) {
+                let kept_path = format!("{path}[{}]", kept.len());
+                self.lines.renumber(kept_path, written_path);
                 kept.push(value);
             }
         }
         Value::Array(kept)
     }
 
-    fn map(
-        &mut self,
-        node: &Node,
-        entries: &[(String, Node)],
-        schema: &Value,
-        path: &str,
-    ) -> Option<Value> {
+    /// Returns `None` if a required key is missing or invalid.
+    fn map(&mut self, node: &Node, schema: &Value, path: &str) -> Option<Value> {
         let mut kept = Map::new();
-        for (key, child) in entries {
-            let here = Lines::join(path, key);
-            if schema["properties"].get(key).is_some() {
-                self.key.clone_from(key);
-            }
-            let any_key = schema.get("additionalProperties").filter(|s| s.is_object());
-            match schema["properties"].get(key).or(any_key) {
-                // Null takes back a default, so it counts as absent.
-                Some(_) if child.kind == Kind::Null && !self.reader.bare_keys.contains(&&**key) => {
-                }
-                Some(schema) => {
-                    kept.extend(self.value(child, schema, &here).map(|v| (key.clone(), v)))
-                }
-                // Such keys exist to hold anchors.
-                None if path.is_empty() && key.starts_with("x-") => {}
-                None => self.unknown_key(key, child, schema, path),
+        for (key, child) in node.entries() {
+            if let Some(value) = self.entry(key, child, schema, path) {
+                kept.insert(key.clone(), value);
             }
         }
+
         let required = schema["required"].as_array().into_iter().flatten();
-        let required = required.filter_map(Value::as_str);
-        let mut whole = true;
-        for key in required.filter(|key| !kept.contains_key(*key)) {
-            whole = false;
-            let here = Lines::join(path, key);
-            if !self.lines.is_explained(&here) {
-                self.refuse::<()>(node, &here, format!("missing; add `{key}`"));
+        let mut is_complete = true;
+        for key in required.filter_map(Value::as_str) {
+            if kept.contains_key(key) {
+                continue;
+            }
+
+            is_complete = false;
+            let missing_path = key_path(path, key);
+            if !self.lines.is_explained(&missing_path) {
+                self.reject(node, &missing_path, format!("missing; add `{key}`"));
             }
         }
-        whole.then_some(Value::Object(kept))
+        is_complete.then_some(Value::Object(kept))
     }
 
-    fn unknown_key(&mut self, key: &str, node: &Node, schema: &Value, path: &str) {
-        let properties = schema["properties"].as_object();
-        let known = || properties.into_iter().flat_map(Map::keys);
-        let likeness = |name: &str| strsim::jaro_winkler(&key.to_lowercase(), &name.to_lowercase());
-        let likely = known().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        let remedy = match likely.filter(|name| likeness(name) >= LIKELY) {
-            Some(name) => {
-                self.lines.explain(&Lines::join(path, name));
-                format!("did you mean `{name}`?")
+    /// Checks one entry of a map. `map_schema` and `map_path` are those of the map.
+    fn entry(
+        &mut self,
+        key: &str,
+        node: &Node,
+        map_schema: &Value,
+        map_path: &str,
+    ) -> Option<Value> {
+        let known = map_schema["properties"].get(key);
+        if known.is_some() {
+            key.clone_into(&mut self.nearest_known_key);
+        }
+
+        let Some(schema) = known.or(free_form_schema(map_schema)) else {
+            // Top-level keys that start with `x-` exist to hold anchors.
+            let is_extension = map_path.is_empty() && key.starts_with("x-");
+            if !is_extension {
+                self.unknown_key(key, node, map_schema, map_path);
             }
-            None => format!("remove it, or use one of: {}", known().join(", ")),
+            return None;
         };
-        let here = Lines::join(path, key);
-        self.refuse::<()>(node, &here, format!("unknown key; {remedy}"));
+
+        // Null cancels a default, so it counts as absent.
+        if node.kind == Kind::Null && !self.reader.bare_keys.contains(&key) {
+            return None;
+        }
+        self.value(node, schema, &key_path(map_path, key))
     }
 
-    fn refuse<T>(&mut self, node: &Node, path: &str, message: String) -> Option<T> {
+    fn unknown_key(&mut self, key: &str, node: &Node, map_schema: &Value, map_path: &str) {
+        let properties = map_schema["properties"].as_object();
+        let known_keys = || properties.into_iter().flat_map(Map::keys);
+        let similarity =
+            |known: &str| strsim::jaro_winkler(&key.to_lowercase(), &known.to_lowercase());
+        let closest =
+            known_keys().max_by(|left, right| similarity(left).total_cmp(&similarity(right)));
+
+        let remedy = match closest {
+            Some(known) if similarity(known) >= MIN_SIMILARITY => {
+                // One typo should give one error, so the intended key is not also reported as missing.
+                self.lines.explain(&key_path(map_path, known));
+                format!("did you mean `{known}`?")
+            }
+            _ => format!("remove it, or use one of: {}", known_keys().join(", ")),
+        };
+        self.reject(
+            node,
+            &key_path(map_path, key),
+            format!("unknown key; {remedy}"),
+        );
+    }
+
+    fn reject(&mut self, node: &Node, path: &str, message: String) {
         self.lines.explain(path);
-        self.reader.fault(node.line, path, message);
-        None
+        self.reader.error(node.line, path, message);
     }
 }
 
+/// The message for a value that fits none of the allowed forms.
+fn wrong_type(node: &Node, allowed: &[Form<'_>]) -> String {
+    let wanted = allowed.iter().map(Form::describe).join(", or ");
+    let found = match node.kind {
+        // The text is not quoted, because it could be a secret under the wrong key.
+        Kind::Text(_) => "",
+        Kind::Map(_) => ", not a map",
+        Kind::List(_) => ", not a list",
+        Kind::Null => ", not an empty value",
+    };
+    format!("write {wanted}{found}")
+}
+
+/// The message for a list or map with more than [`MAX_ENTRIES`].
 pub fn too_many(entries: usize) -> String {
     format!("this has {entries} entries, and the limit is {MAX_ENTRIES}; use fewer")
-}
-
-/// The JSON types that a schema allows, less null, each with the schema that holds for it.
-pub fn forms(schema: &Value) -> Vec<(&str, &Value)> {
-    if let Some(choices) = schema["anyOf"].as_array() {
-        return choices.iter().flat_map(forms).collect();
-    }
-    let types = match &schema["type"] {
-        Value::Array(types) => types,
-        one => std::slice::from_ref(one),
-    };
-    let named = types.iter().filter_map(Value::as_str);
-    let named = named.filter(|form| *form != "null");
-    named.map(|form| (form, schema)).collect()
-}
-
-fn scalar(text: &str, form: &str, schema: &Value) -> Option<Value> {
-    let (low, high) = range(schema);
-    match form {
-        "string" => match schema["enum"].as_array() {
-            Some(choices) => {
-                let mut choices = choices.iter().filter_map(Value::as_str);
-                Some(choices.find(|it| it.eq_ignore_ascii_case(text))?.into())
-            }
-            None => Some(text.into()),
-        },
-        "boolean" => match text.to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" => Some(true.into()),
-            "false" | "no" | "off" => Some(false.into()),
-            _ => None,
-        },
-        "integer" | "number" => {
-            let number: f64 = text.trim().parse().ok()?;
-            match form {
-                _ if !(low..=high).contains(&number) => None,
-                "number" => Some(number.into()),
-                _ => (number.fract() == 0.0).then(|| (number as i64).into()),
-            }
-        }
-        _ => None,
-    }
-}
-
-fn range(schema: &Value) -> (f64, f64) {
-    let high = schema["maximum"].as_f64().unwrap_or(f64::from(i32::MAX));
-    (schema["minimum"].as_f64().unwrap_or(0.0), high)
-}
-
-pub fn describe(form: &str, schema: &Value) -> String {
-    let (low, high) = range(schema);
-    let span = match schema.get("maximum") {
-        Some(_) => format!("from {low} to {high}"),
-        None => format!("of {low} or more"),
-    };
-    match (form, schema["enum"].as_array()) {
-        ("string", Some(choices)) => {
-            let names = choices.iter().filter_map(Value::as_str).join(", ");
-            format!("one of {names}")
-        }
-        ("string", None) => "text".to_owned(),
-        ("boolean", _) => "true or false".to_owned(),
-        ("integer", _) => format!("a whole number {span}"),
-        ("number", _) => format!("a number {span}"),
-        ("array", _) => "a list".to_owned(),
-        _ => "a map".to_owned(),
-    }
 }

@@ -1,11 +1,17 @@
-//! Reads a file of settings, and reports every fault in it with its line. It knows no key of davit's.
+//! A toolkit for reading a config file and reporting every error in it with its line. It knows none
+//! of davit's own keys.
 //!
-//! The text becomes a [`tree`] that knows its lines. [`conform`] holds the tree against the schema of
-//! a struct. The code that then checks the struct for meaning reports its faults at a [`Place`].
+//! Reading has three stages. The text is parsed into a [`tree`] that keeps line numbers. [`conform`]
+//! checks that tree against the JSON Schema of a struct, and deserializes the valid parts. The caller
+//! then validates the struct, and reports its own errors at a [`Place`].
 
 pub mod conform;
+mod error;
+pub mod form;
 mod helm;
+mod lines;
 mod place;
+mod reader;
 mod source;
 pub mod tree;
 pub mod yaml;
@@ -13,7 +19,9 @@ pub mod yaml;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-pub use place::{Fault, Faults, Place, Reader};
+pub use error::{Fault, Faults};
+pub use place::Place;
+pub use reader::Reader;
 pub use source::{Inputs, Surroundings, decode_text};
 
 /// One value or a list.
@@ -25,12 +33,12 @@ pub enum Texts {
 }
 
 impl Texts {
-    /// For a field that is a plain list.
+    /// Deserializes one value or a list into a `Vec`, for `#[serde(deserialize_with)]`.
     pub fn list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
         Self::deserialize(deserializer).map(|texts| texts.to_vec())
     }
 
-    /// The values, less the white space around each.
+    /// The values, with the white space around each trimmed.
     pub fn to_vec(&self) -> Vec<String> {
         let texts = match self {
             Self::One(text) => std::slice::from_ref(text),

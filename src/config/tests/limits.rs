@@ -1,4 +1,6 @@
-//! A small file must not unfold to gigabytes or to minutes.
+//! A small config must not expand to gigabytes of memory or minutes of work.
+
+use itertools::Itertools;
 
 use super::*;
 
@@ -6,7 +8,7 @@ const DEFAULTS: &str = "maxSize: 1, machineType: cx33, location: fsn1, image: ub
 const TOTAL: &str = "comes to more than 64 MiB";
 
 fn list(count: usize, item: impl Fn(usize) -> String) -> String {
-    Vec::from_iter((0..count).map(item)).join(", ")
+    (0..count).map(item).join(", ")
 }
 
 fn config(groups: usize, defaults: &str) -> String {
@@ -25,9 +27,9 @@ fn with_types(config: String, count: usize) -> String {
 
 #[track_caller]
 fn assert_refused(text: &str, words: &str) {
-    let faults = faults(text);
-    let last = faults.iter().find(|fault| fault.contains(words));
-    assert!(last.is_some(), "{:?}", &faults[..faults.len().min(3)]);
+    let errors = errors(text);
+    let is_reported = errors.iter().any(|error| error.contains(words));
+    assert!(is_reported, "{:?}", &errors[..errors.len().min(3)]);
 }
 
 #[test]
@@ -40,8 +42,10 @@ fn a_large_real_config_is_within_every_limit() {
 #[test]
 fn groups_members_and_entries_are_counted() {
     assert_refused(&config(1001, "userData: x"), "has 1001 entries");
+
     let many_labels = format!("userData: x, {}", labels(1001));
     assert_refused(&config(1, &many_labels), "has 1001 entries");
+
     let many_members = with_types(config(26, "userData: x"), 200);
     assert_refused(&many_members, "more than 5000 members");
 }
@@ -53,6 +57,7 @@ fn what_is_copied_for_each_group_or_member_counts_each_time() {
         "x".repeat(1 << 20)
     );
     assert_refused(&config(100, &large), TOTAL);
+
     let many_labels = format!("userData: x, {}", labels(1000));
     assert_refused(&with_types(config(20, &many_labels), 200), TOTAL);
 }
@@ -63,6 +68,7 @@ fn a_file_counts_each_time_it_is_named_or_rendered() {
     std::fs::write(&file, "x".repeat(4 << 20)).unwrap();
     let path = file.path().display();
     assert_refused(&config(1000, &format!("userDataFile: {path}")), TOTAL);
+
     let secrets = |count| {
         let secrets = list(count, |n| format!("s{n}: {path}"));
         config(

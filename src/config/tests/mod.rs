@@ -1,3 +1,5 @@
+//! Tests of loading a config, and of the errors that an invalid one gets.
+
 mod limits;
 
 use std::time::Duration;
@@ -34,21 +36,22 @@ fn parse(text: &str) -> Result<Config, Faults> {
     Config::parse(text, &surroundings, &Inputs::default())
 }
 
-/// The one group of a config that has `more` among its keys.
-fn group_with(more: &str) -> Arc<Group> {
-    parse(&format!("{HEAD}{GROUP}    {more}\n"))
-        .unwrap()
-        .groups
-        .remove(0)
+fn first_group(text: &str) -> Arc<Group> {
+    parse(text).unwrap().groups.remove(0)
 }
 
-fn faults(text: &str) -> Vec<String> {
-    let faults = parse(text).err().expect("the config has no fault");
-    faults.list.iter().map(ToString::to_string).collect()
+/// The one group of a config that has `more` among its keys.
+fn group_with(more: &str) -> Arc<Group> {
+    first_group(&format!("{HEAD}{GROUP}    {more}\n"))
+}
+
+fn errors(text: &str) -> Vec<String> {
+    let errors = parse(text).err().expect("the config has no error");
+    errors.list.iter().map(ToString::to_string).collect()
 }
 
 #[test]
-fn every_fault_is_reported_in_one_run_with_its_line_and_a_remedy() {
+fn every_error_is_reported_in_one_run_with_its_line_and_a_remedy() {
     let text = "\
 version: 2
 cluster: my cluster
@@ -78,12 +81,16 @@ nodeGroups:
     colour: blue
     autoscaler: {maxNodeProvisionTime: 0, scaleDownUnneededTime: 10}
 ";
-    let mut faults = faults(text);
+
+    let mut errors = errors(text);
+
     // The full list of keys belongs to the reference, not to this test.
-    faults
-        .iter_mut()
-        .for_each(|fault| fault.truncate(fault.find(", cloud, minSize").unwrap_or(fault.len())));
-    insta::assert_snapshot!(faults.join("\n"));
+    for error in &mut errors {
+        if let Some(rest_of_keys) = error.find(", cloud, minSize") {
+            error.truncate(rest_of_keys);
+        }
+    }
+    insta::assert_snapshot!(errors.join("\n"));
 }
 
 #[test]
@@ -102,6 +109,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         .chain(clean.encode_utf16())
         .flat_map(u16::to_le_bytes);
     let expected = format!("{:?}", parse(&clean).unwrap().groups);
+
     for bytes in [
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into_bytes(),
         format!("---\n{clean}...\n---\n").into_bytes(),
@@ -120,13 +128,8 @@ fn scalars_keep_their_spelling_where_text_is_wanted() {
     let values: Vec<&str> = group.node.labels.values().map(String::as_str).collect();
     assert_eq!(values, ["", "true", "8", "1.10", "010", "no"]);
 
-    let group = parse(&format!(
-        "{HEAD}{}",
-        GROUP.replace("ubuntu-24.04", "161547269")
-    ))
-    .unwrap()
-    .groups
-    .remove(0);
+    let numeric_image = GROUP.replace("ubuntu-24.04", "161547269");
+    let group = first_group(&format!("{HEAD}{numeric_image}"));
     let references = group
         .image
         .references(Some(Arch::Amd64), &Named::default(), None);
@@ -144,10 +147,9 @@ defaults:
   cloudstack: {networks: [ignored]}
 ";
     let own = "    labels: {b: own, c: ~}\n    taints: []\n";
-    let group = parse(&format!("{HEAD}{defaults}{GROUP}{own}"))
-        .unwrap()
-        .groups
-        .remove(0);
+
+    let group = first_group(&format!("{HEAD}{defaults}{GROUP}{own}"));
+
     assert_eq!(
         format!("{:?}", group.node.labels),
         r#"{"a": "default", "b": "own"}"#
@@ -161,7 +163,7 @@ fn members_are_ordered_by_type_then_location_and_their_ids_may_not_collide() {
     let lists = GROUP
         .replace("cx33", "[CX33, cpx32]")
         .replace("fsn1", "[FSN1, nbg1]");
-    let group = parse(&format!("{HEAD}{lists}")).unwrap().groups.remove(0);
+    let group = first_group(&format!("{HEAD}{lists}"));
     let ids: Vec<&str> = group.pairs.iter().map(|pair| &*pair.member).collect();
     assert_eq!(
         ids,
@@ -176,21 +178,20 @@ fn members_are_ordered_by_type_then_location_and_their_ids_may_not_collide() {
     let twin = GROUP
         .replace("nodeGroups:\n", "")
         .replace("general", "general-cx33-nbg1");
-    assert!(
-        faults(&format!("{HEAD}{lists}{twin}"))[0].contains(r#"is also one of group "general""#)
-    );
-    assert!(
-        faults(&format!("{HEAD}{}", GROUP.replace("fsn1", "[fsn1, FSN1]")))[0]
-            .contains("list each")
-    );
+    let across_groups = errors(&format!("{HEAD}{lists}{twin}"));
+    assert!(across_groups[0].contains(r#"is also used by group "general""#));
+
+    let repeated_location = GROUP.replace("fsn1", "[fsn1, FSN1]");
+    let within_group = errors(&format!("{HEAD}{repeated_location}"));
+    assert!(within_group[0].contains("list each"));
 }
 
 #[test]
-fn a_groups_own_section_for_another_cloud_is_a_fault() {
-    let faults = faults(&format!("{HEAD}{GROUP}    cloudstack: {{networks: [a]}}\n"));
+fn a_groups_own_section_for_another_cloud_is_an_error() {
+    let errors = errors(&format!("{HEAD}{GROUP}    cloudstack: {{networks: [a]}}\n"));
     assert!(
-        matches!(&faults[..], [only] if only.starts_with("line 13: nodeGroups[0].cloudstack: ")),
-        "{faults:?}"
+        matches!(&errors[..], [only] if only.starts_with("line 13: nodeGroups[0].cloudstack: ")),
+        "{errors:?}"
     );
 }
 
@@ -201,16 +202,14 @@ fn the_groups_price_beats_the_clouds_which_beats_the_listed_one() {
         "  main:\n    prices: {CX33/fsn1: 2, cx43: 3}\n    priceFactor: 10\n",
     );
     let price = |own: &str, machine_type: &str| {
-        let group = parse(&format!("{head}{GROUP}    {own}\n"))
-            .unwrap()
-            .groups
-            .remove(0);
+        let group = first_group(&format!("{head}{GROUP}    {own}\n"));
         group.prices.hourly(
             &Named::new("1", machine_type),
             &Named::new("1", "fsn1"),
             Some(0.5),
         )
     };
+
     assert_eq!(
         ["cx33", "cx43", "cx53"].map(|machine_type| price("", machine_type)),
         [2.0, 3.0, 5.0].map(Some)
@@ -228,6 +227,7 @@ fn a_duration_may_be_in_days_up_to_a_year() {
         .ok()?;
         config.groups[0].replace.as_ref()?.older_than
     };
+
     for text in ["30d", "720h", "29d24h", "720.0h", "4w2d"] {
         assert_eq!(older_than(text), Some(Duration::from_hours(720)), "{text}");
     }
@@ -238,21 +238,15 @@ fn a_duration_may_be_in_days_up_to_a_year() {
 
 #[test]
 fn overriding_an_autoscaler_option_warns_of_the_start_up_allowance() {
-    let config = parse(&format!(
-        "{HEAD}{GROUP}    autoscaler: {{scaleDownUnneededTime: 1h30m}}\n"
-    ))
-    .unwrap();
-    assert_eq!(
-        config.groups[0].options.unneeded_time,
-        Some(Duration::from_secs(5400))
-    );
-    assert!(config.warnings[0].message.contains("1.35"));
-    assert!(
-        parse(&format!("{HEAD}{GROUP}"))
-            .unwrap()
-            .warnings
-            .is_empty()
-    );
+    let overrides = "autoscaler: {scaleDownUnneededTime: 1h30m}";
+
+    let with_overrides = parse(&format!("{HEAD}{GROUP}    {overrides}\n")).unwrap();
+    let without = parse(&format!("{HEAD}{GROUP}")).unwrap();
+
+    let unneeded_time = with_overrides.groups[0].options.unneeded_time;
+    assert_eq!(unneeded_time, Some(Duration::from_secs(5400)));
+    assert!(with_overrides.warnings[0].message.contains("1.35"));
+    assert!(without.warnings.is_empty());
 }
 
 #[test]
@@ -266,9 +260,12 @@ fn files_are_relative_to_the_config_and_a_change_to_any_is_noticed() {
     );
     write("davit.yaml", &text);
     write("token", "secret\r\n");
-    let (path, inputs) = (directory.path().join("davit.yaml"), Inputs::default());
+    let path = directory.path().join("davit.yaml");
+    let inputs = Inputs::default();
+
     assert!(Config::load(&path, &inputs).is_err());
     assert!(!inputs.changed());
+
     write("x", "#cloud-config\r\n\n");
     assert!(inputs.changed());
     let group = Config::load(&path, &inputs).unwrap().groups.remove(0);
@@ -276,13 +273,13 @@ fn files_are_relative_to_the_config_and_a_change_to_any_is_noticed() {
 }
 
 #[test]
-fn text_that_is_no_config_gets_one_clear_fault() {
-    let bomb = (1..12).fold("x-0: &a0 [x, x, x, x]\n".to_owned(), |text, level| {
-        format!(
-            "{text}x-{level}: &a{level} [{}]\n",
-            format!("*a{}, ", level - 1).repeat(9)
-        )
-    });
+fn text_that_is_no_config_gets_one_clear_error() {
+    let mut bomb = "x-0: &a0 [x, x, x, x]\n".to_owned();
+    for level in 1..12 {
+        let aliases = format!("*a{}, ", level - 1).repeat(9);
+        bomb += &format!("x-{level}: &a{level} [{aliases}]\n");
+    }
+
     for (text, expected) in [
         ("", "the file is empty"),
         ("a: [b", "not valid YAML"),
@@ -296,28 +293,28 @@ fn text_that_is_no_config_gets_one_clear_fault() {
         ),
         (&bomb, "expands to more than 32 MiB"),
     ] {
-        let faults = faults(text);
+        let errors = errors(text);
         assert!(
-            matches!(&faults[..], [only] if only.contains(expected)),
-            "{faults:?}"
+            matches!(&errors[..], [only] if only.contains(expected)),
+            "{errors:?}"
         );
     }
 }
 
 #[test]
 fn a_value_under_the_wrong_key_is_not_quoted_back() {
-    let faults = faults(&format!(
-        "{}{GROUP}    minSize: s3cret\n",
-        HEAD.replace("{endpoint", "{token: s3cret, endpoint")
-    ));
-    assert_eq!(faults.len(), 2);
-    assert!(faults[0].contains("did you mean `tokenFile`"));
-    assert!(!faults.concat().contains("s3cret"));
+    let head = HEAD.replace("{endpoint", "{token: s3cret, endpoint");
+
+    let errors = errors(&format!("{head}{GROUP}    minSize: s3cret\n"));
+
+    assert_eq!(errors.len(), 2);
+    assert!(errors[0].contains("did you mean `tokenFile`"));
+    assert!(!errors.concat().contains("s3cret"));
 }
 
 proptest! {
     #[test]
-    fn an_edited_config_loads_or_has_faults_on_lines_that_exist(
+    fn an_edited_config_loads_or_has_errors_on_lines_that_exist(
         at in any::<prop::sample::Index>(),
         cut in 0..12usize,
         insert in "[-:\\[\\]{},&*!|>'\"# \n~a-z0-9é]{0,6}",
@@ -325,18 +322,19 @@ proptest! {
         let mut text = format!("{HEAD}{GROUP}");
         let start = at.index(text.len());
         text.replace_range(start..text.len().min(start + cut), &insert);
+
         match parse(&text) {
             Ok(config) => prop_assert!(config.groups.iter().all(|group| group.min_size <= group.max_size)),
-            Err(faults) => {
-                prop_assert!(!faults.list.is_empty());
-                prop_assert!(faults.list.iter().all(|fault| fault.line as usize <= text.lines().count() + 1));
+            Err(errors) => {
+                prop_assert!(!errors.list.is_empty());
+                prop_assert!(errors.list.iter().all(|error| error.line as usize <= text.lines().count() + 1));
             }
         }
     }
 }
 
 #[test]
-fn each_fault_of_replacement_and_former_names_has_a_remedy() {
+fn each_error_of_replacement_and_former_names_has_a_remedy() {
     for (keys, expected) in [
         ("replace: {budget: 0}", "write a number from 1"),
         ("replace: {budget: 120%}", "from 1% to 100%"),
@@ -359,9 +357,10 @@ fn each_fault_of_replacement_and_former_names_has_a_remedy() {
             "rename group",
         ),
     ] {
-        let found = faults(&format!("{HEAD}{GROUP}    {keys}\n"));
+        let found = errors(&format!("{HEAD}{GROUP}    {keys}\n"));
         assert!(found.len() == 1 && found[0].contains(expected), "{found:?}");
     }
+
     let section = "replace: {budget: 25 %, windows: [{days: saturday, from: 2:00, to: 24:00}]}";
     let policy = group_with(section).replace.clone().unwrap();
     assert_eq!(policy.budget.of(8), 2);
