@@ -1,6 +1,7 @@
-//! What operators have set in the ConfigMap `davit-controls`, which is a stored format.
+//! The pauses and reservations that operators set in the ConfigMap `davit-controls`.
 //!
-//! Each control has a key of its own, so that two operators never overwrite each other's.
+//! The ConfigMap is a stored format. Each control has its own key, so that two operators never
+//! overwrite each other's changes.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +12,10 @@ use super::GroupName;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Controls {
-    /// `None` stands for all groups.
+    /// The key `None` pauses all groups.
     pauses: BTreeMap<Option<GroupName>, Pause>,
     reservations: BTreeMap<GroupName, Reservation>,
-    /// The keys that mean nothing to davit, or whose reservation cannot be read.
+    /// Unknown keys, and reservations whose value cannot be parsed.
     pub ignored_keys: Vec<String>,
 }
 
@@ -23,7 +24,7 @@ pub struct Controls {
 pub struct Pause {
     pub by: String,
     pub since: Option<Timestamp>,
-    /// With none, it lasts until `davit resume`.
+    /// Without an end, the pause lasts until `davit resume`.
     pub until: Option<Timestamp>,
 }
 
@@ -40,7 +41,10 @@ impl Controls {
     pub const CONFIG_MAP: &str = "davit-controls";
 
     pub fn pause_key(group: Option<&str>) -> String {
-        group.map_or("pause".to_owned(), |group| format!("pause.{group}"))
+        match group {
+            Some(group) => format!("pause.{group}"),
+            None => "pause".to_owned(),
+        }
     }
 
     pub fn is_pause_key(key: &str) -> bool {
@@ -51,7 +55,8 @@ impl Controls {
         format!("reserve.{group}")
     }
 
-    /// A pause whose value cannot be read still counts, since someone wanted davit to stop.
+    /// Reads the ConfigMap's data. A pause whose value cannot be parsed still applies, because
+    /// someone wanted davit to stop.
     pub fn parse(data: &BTreeMap<String, String>) -> Self {
         let mut controls = Self::default();
         for (key, value) in data {
@@ -75,15 +80,15 @@ impl Controls {
         controls
     }
 
-    /// The pauses that are in force, each with its group.
+    /// The pauses that have not expired, each with its group.
     pub fn pauses(&self, now: Timestamp) -> impl Iterator<Item = (Option<&GroupName>, &Pause)> {
-        let pauses = self.pauses.iter();
-        pauses
+        self.pauses
+            .iter()
             .filter(move |(_, pause)| pause.until.is_none_or(|until| now < until))
             .map(|(group, pause)| (group.as_ref(), pause))
     }
 
-    /// Of the group's own pause and that of all groups, the one that lasts longer.
+    /// The group's own pause or the pause of all groups, whichever lasts longer.
     pub fn pause_of(&self, name: &GroupName, now: Timestamp) -> Option<&Pause> {
         self.pauses(now)
             .filter(|(group, _)| group.is_none_or(|group| group == name))
@@ -92,15 +97,19 @@ impl Controls {
     }
 
     pub fn reservation_of(&self, name: &GroupName, now: Timestamp) -> Option<&Reservation> {
-        let reservation = self.reservations.get(name)?;
-        (now < reservation.until).then_some(reservation)
+        self.reservations
+            .get(name)
+            .filter(|reservation| now < reservation.until)
     }
 
-    /// The groups that a control in force names.
+    /// The groups that have a pause or a reservation of their own that has not expired.
     pub fn groups(&self, now: Timestamp) -> impl Iterator<Item = &GroupName> {
         let paused = self.pauses(now).filter_map(|(group, _)| group);
-        let reserved = self.reservations.keys();
-        paused.chain(reserved.filter(move |name| self.reservation_of(name, now).is_some()))
+        let reserved = self
+            .reservations
+            .keys()
+            .filter(move |name| self.reservation_of(name, now).is_some());
+        paused.chain(reserved)
     }
 }
 
@@ -109,9 +118,11 @@ mod tests {
     use super::*;
 
     fn controls(entries: &[(&str, &str)]) -> Controls {
-        let entries = entries.iter();
-        let data = entries.map(|(key, value)| (key.to_string(), value.to_string()));
-        Controls::parse(&data.collect())
+        let data = entries
+            .iter()
+            .map(|(key, value)| (key.to_string(), value.to_string()))
+            .collect();
+        Controls::parse(&data)
     }
 
     fn at(hour: u8) -> Timestamp {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Quantity;
 
-/// Like devices of one driver.
+/// A number of identical devices of one driver.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Devices {
     pub driver: String,

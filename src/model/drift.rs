@@ -1,11 +1,11 @@
-//! How a machine differs from what its group would order now.
+//! Drift: how a machine differs from what its group would create now.
 
 use itertools::{Itertools, chain};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
-use super::{Group, Machine, Offer, Pair, Reason, Text};
+use super::{Group, Image, Machine, Offer, Reason, Text};
 
 #[derive(
     Clone,
@@ -34,20 +34,20 @@ pub enum Drift {
     Placement,
 }
 
-/// A network, firewall or placement that a machine is in. A machine that has more than its offer
-/// has not drifted, since other tools attach things too.
+/// The id of a network, firewall or placement group that a machine is attached to, with the kind of
+/// drift that its absence causes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Attachment(pub Drift, pub Text);
 
-/// What a group would order now of one type in one location.
+/// The launch configuration that a group would use now for one machine type in one location.
 #[derive(Clone, Copy)]
 pub struct Make<'a> {
     pub group: &'a Group,
     pub offer: Option<&'a Offer>,
     pub user_data_hash: Option<&'a Text>,
-    /// The group has this type in this location.
+    /// The group currently uses this type in this location.
     pub is_configured: bool,
-    /// The catalogue has the type, and it does not meet the group's requirements.
+    /// The cloud's catalogue lists the type, but the type does not meet the group's requirements.
     pub is_ruled_out: bool,
 }
 
@@ -60,74 +60,139 @@ impl Drift {
 
 impl Attachment {
     pub fn all(kind: Drift, ids: impl IntoIterator<Item: ToString>) -> impl Iterator<Item = Self> {
-        (ids.into_iter()).map(move |id| Self(kind, id.to_string().into()))
+        ids.into_iter()
+            .map(move |id| Self(kind, id.to_string().into()))
     }
 }
 
-impl Make<'_> {
-    /// What is not known is never drift.
+impl<'a> Make<'a> {
+    /// Every way in which the machine differs from this launch configuration.
     pub fn drift_of(self, machine: &Machine) -> Vec<Drift> {
-        let differ =
-            |ours: &Option<Text>, wanted| matches!((ours, wanted), (Some(a), Some(b)) if a != b);
-        let (pairs, requirements) = (&self.group.pairs, self.group.requirements.as_ref());
-        let image = self.offer.and_then(|it| it.image.as_ref());
-        let lists_type = |pair: &Pair| machine.machine_type.is(&pair.machine_type);
-        let lists_location = |pair: &Pair| machine.location.is(&pair.location);
-        let lacks = |kind: Drift| {
-            let both = self.offer.zip(machine.attachments.as_deref());
-            both.is_some_and(|(offer, has)| {
-                (offer.attachments.iter()).any(|it| it.0 == kind && !has.contains(it))
-            })
-        };
-        let applies = |drift: &Drift| match drift {
-            _ if self.group.pool => false,
-            Drift::Type | Drift::Location if self.is_configured => false,
-            Drift::Type => match requirements {
-                Some(_) => self.is_ruled_out,
-                None => !pairs.iter().any(lists_type),
-            },
-            Drift::Location => match requirements {
-                Some(requirements) => !requirements.lists(&machine.location),
-                None => !pairs.iter().any(lists_location),
-            },
-            // The group's image exists, so it is not the one that was deleted.
-            Drift::Image if machine.is_image_deleted => image.is_some(),
-            Drift::Image => differ(&machine.image, image.map(|it| &it.id)),
-            Drift::UserData => differ(&machine.user_data_hash, self.user_data_hash),
-            Drift::Network | Drift::Firewall | Drift::Placement => lacks(*drift),
-        };
-        Drift::VARIANTS.iter().copied().filter(applies).collect()
-    }
-
-    /// Whether the group replaces the machine for its drift or its age.
-    pub fn outdates(self, machine: &Machine, now: Timestamp) -> Option<Reason> {
-        let policy = self.group.replace.as_ref()?;
-        let is_rebuilt = self.may_be_rebuild_for(machine);
-        let counts = |drift: &Drift| *drift != Drift::Image || !is_rebuilt || policy.rebuilt_images;
-        if policy.drifted && self.drift_of(machine).iter().any(counts) {
-            return Some(Reason::Drifted);
+        // The cloud defines a pool's machines, so there is nothing to compare them with.
+        if self.group.pool {
+            return Vec::new();
         }
-        (machine.age(now) >= policy.older_than?).then_some(Reason::Age)
+
+        Drift::VARIANTS
+            .iter()
+            .copied()
+            .filter(|drift| self.has_drifted(machine, *drift))
+            .collect()
     }
 
-    /// Whether the group's image may be just a newer build of the one that the machine has.
-    fn may_be_rebuild_for(self, machine: &Machine) -> bool {
-        let Some(image) = self.offer.and_then(|offer| offer.image.as_ref()) else {
+    /// Missing information never counts as drift, because drift can get a machine replaced.
+    fn has_drifted(self, machine: &Machine, drift: Drift) -> bool {
+        match drift {
+            Drift::Type => self.type_has_drifted(machine),
+            Drift::Location => self.location_has_drifted(machine),
+            Drift::Image => self.image_has_drifted(machine),
+            Drift::UserData => {
+                known_to_differ(machine.user_data_hash.as_ref(), self.user_data_hash)
+            }
+            Drift::Network | Drift::Firewall | Drift::Placement => {
+                self.lacks_attachment(machine, drift)
+            }
+        }
+    }
+
+    fn type_has_drifted(self, machine: &Machine) -> bool {
+        if self.is_configured {
+            return false;
+        }
+        if self.group.requirements.is_some() {
+            return self.is_ruled_out;
+        }
+
+        let pairs = &self.group.pairs;
+        !pairs
+            .iter()
+            .any(|pair| machine.machine_type.is(&pair.machine_type))
+    }
+
+    fn location_has_drifted(self, machine: &Machine) -> bool {
+        if self.is_configured {
+            return false;
+        }
+        if let Some(requirements) = &self.group.requirements {
+            return !requirements.lists(&machine.location);
+        }
+
+        let pairs = &self.group.pairs;
+        !pairs.iter().any(|pair| machine.location.is(&pair.location))
+    }
+
+    fn image_has_drifted(self, machine: &Machine) -> bool {
+        let Some(image) = self.image() else {
             return false;
         };
 
-        // A deleted image has no name to compare, and in doubt the machine stays.
+        // The group's image exists, so it cannot be the one that was deleted.
+        machine.is_image_deleted || known_to_differ(machine.image.as_ref(), Some(&image.id))
+    }
+
+    /// Extra attachments are not drift, because other tools attach things to machines too.
+    fn lacks_attachment(self, machine: &Machine, kind: Drift) -> bool {
+        let (Some(offer), Some(attached)) = (self.offer, &machine.attachments) else {
+            return false;
+        };
+
+        offer
+            .attachments
+            .iter()
+            .any(|wanted| wanted.0 == kind && !attached.contains(wanted))
+    }
+
+    /// The reason to replace the machine, if the group's policy replaces it for drift or age.
+    pub fn outdates(self, machine: &Machine, now: Timestamp) -> Option<Reason> {
+        let policy = self.group.replace.as_ref()?;
+
+        if policy.drifted {
+            let mut drifts = self.drift_of(machine);
+            if !policy.rebuilt_images && self.may_be_rebuild_for(machine) {
+                drifts.retain(|drift| *drift != Drift::Image);
+            }
+            if !drifts.is_empty() {
+                return Some(Reason::Drifted);
+            }
+        }
+
+        let max_age = policy.older_than?;
+        (machine.age(now) >= max_age).then_some(Reason::Age)
+    }
+
+    /// Whether the group's image may be just a newer build of the machine's image.
+    fn may_be_rebuild_for(self, machine: &Machine) -> bool {
+        let Some(image) = self.image() else {
+            return false;
+        };
+
+        // A deleted image has no name to compare. Assuming a rebuild keeps the machine.
         if machine.is_image_deleted {
             return image.gets_rebuilt;
         }
         machine.image_name.as_deref() == Some(&image.name)
     }
 
-    /// Changes with all that decides whether a new machine can join.
+    /// A text that changes with everything that decides whether a new machine can join the cluster.
     pub fn fingerprint(self) -> String {
-        let image = self.offer.and_then(|it| Some(&it.image.as_ref()?.id));
-        let attachments = self.offer.iter().flat_map(|it| &it.attachments);
-        let parts = chain!(self.user_data_hash, image, attachments.map(|it| &it.1));
-        parts.format(" ").to_string()
+        let image_id = self.image().map(|image| &image.id);
+        let attachment_ids = self
+            .offer
+            .iter()
+            .flat_map(|offer| &offer.attachments)
+            .map(|Attachment(_, id)| id);
+
+        chain!(self.user_data_hash, image_id, attachment_ids).join(" ")
+    }
+
+    fn image(self) -> Option<&'a Image> {
+        self.offer?.image.as_ref()
+    }
+}
+
+fn known_to_differ(actual: Option<&Text>, wanted: Option<&Text>) -> bool {
+    match (actual, wanted) {
+        (Some(actual), Some(wanted)) => actual != wanted,
+        _ => false,
     }
 }

@@ -1,4 +1,4 @@
-//! What a cloud said when it did not do as asked, sorted by the caller's next move.
+//! Errors from a cloud, classified by what the caller should do next.
 
 use strum::{IntoStaticStr, VariantArray};
 
@@ -8,9 +8,9 @@ const MAX_MESSAGE_CHARS: usize = 600;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Class {
-    /// This type is sold out in this location. Try another pair.
+    /// This type is sold out in this location. Try another type or location.
     OutOfStock,
-    /// An account limit is reached. Try a member that does not draw on it.
+    /// An account limit is reached. Try a member that does not count against that limit.
     Quota,
     NetworkFull,
     PlacementGroupFull,
@@ -18,15 +18,15 @@ pub enum Class {
     NoAddress,
     /// The request is wrong and stays wrong until the config or the cloud changes.
     Invalid,
-    /// The credentials are wrong or too weak. This says nothing about the machine.
+    /// The credentials are wrong or lack a permission. This says nothing about the machine.
     Denied,
-    /// The cloud took the work and could not do it.
+    /// The cloud accepted the request and then failed to carry it out.
     Failed,
     /// The machine does not exist.
     Gone,
-    /// Nothing was done. Repeat later.
+    /// The request had no effect. Retry later.
     Throttled,
-    /// The work may or may not have been done. Look, then repeat.
+    /// The request may or may not have taken effect. Check which before retrying.
     Unknown,
 }
 
@@ -36,11 +36,12 @@ impl Class {
         matches!(self, Self::Throttled | Self::Unknown)
     }
 
-    /// Whether it settles the fate of the order or the machine that the call was about.
+    /// Whether the error is the final answer about the order or machine that the call concerned.
     pub fn is_verdict(self) -> bool {
         !self.is_transient() && self != Self::Denied
     }
 
+    /// Whether the autoscaler is told that the cloud is out of resources.
     pub fn is_shortage(self) -> bool {
         matches!(
             self,
@@ -62,7 +63,7 @@ impl Class {
 #[error("{message}")]
 pub struct CloudError {
     pub class: Class,
-    /// The cloud's own code and words, on one line.
+    /// The cloud's own error code and message, on one line.
     pub message: String,
     /// The limit that was hit, as a key of [`super::Offer::draws`].
     pub limit: Option<String>,
@@ -70,11 +71,17 @@ pub struct CloudError {
 
 impl CloudError {
     pub fn new(class: Class, message: impl AsRef<str>) -> Self {
-        let printable = |c: char| if c.is_control() { ' ' } else { c };
-        let message = message.as_ref().trim().chars();
+        let message = message
+            .as_ref()
+            .trim()
+            .chars()
+            .take(MAX_MESSAGE_CHARS)
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .collect();
+
         Self {
             class,
-            message: message.take(MAX_MESSAGE_CHARS).map(printable).collect(),
+            message,
             limit: None,
         }
     }

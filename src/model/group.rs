@@ -1,4 +1,4 @@
-//! A configured node group.
+//! A node group as the config defines it, after validation.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -22,23 +22,23 @@ pub struct Group {
     pub max_size: u32,
     pub schedule: Vec<ScheduledMinimum>,
     pub limits: Limits,
-    /// One for each member, in order of preference. Empty if the group has requirements.
+    /// One pair for each member, in order of preference. Empty if the group has requirements.
     pub pairs: Vec<Pair>,
     pub requirements: Option<Requirements>,
     pub strategy: Strategy,
-    /// A higher group is tried first.
+    /// The autoscaler tries a group with a higher priority first.
     pub priority: i32,
     pub max_hourly_cost: Option<f64>,
     pub holds: Holds,
-    /// Read it through [`Group::policy`] unless only what davit begins by itself matters.
+    /// The policy for automatic replacement. [`Group::policy`] also covers operators' requests.
     pub replace: Option<Policy>,
-    /// The cloud makes and names the machines itself, one change at a time. A pool has one pair,
-    /// whose type and location are empty.
+    /// The group is a pool: the cloud creates and names its machines, one change at a time. A pool
+    /// has one pair, whose type and location are empty.
     pub pool: bool,
-    /// `kubernetes.controls` is off.
+    /// `kubernetes.controls` is off, so `davit replace` and `davit remove` need a policy.
     pub ignores_requests: bool,
     pub image: ImageChoice,
-    /// Such as `1.34.1`. It wins over the cluster's own.
+    /// Such as `1.34.1`. It overrides the version that davit learns from the cluster.
     pub kubernetes_version: Option<String>,
     pub user_data: UserData,
     pub node: NodeSpec,
@@ -50,6 +50,7 @@ pub struct Group {
     pub prices: Prices,
 }
 
+/// A higher minimum size that applies during a time window.
 #[derive(Clone, Debug)]
 pub struct ScheduledMinimum {
     pub window: Window,
@@ -93,13 +94,13 @@ pub enum Strategy {
     Cheapest,
 }
 
-/// What keeps an idle machine from scale-down.
+/// The settings that protect an idle machine from scale-down.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Holds {
     pub min_lifetime: Duration,
-    /// How long before the end of its paid hour an idle machine is to go, if that hour is to be used.
+    /// With `holdPaidHour`, how long before the end of its paid hour an idle machine should go.
     pub paid_hour_margin: Option<Duration>,
-    /// A machine stays while a claimed PersistentVolume is tied to it.
+    /// Keep a machine while a claimed PersistentVolume is tied to its Node.
     pub local_volumes: bool,
 }
 
@@ -116,7 +117,7 @@ pub struct Options {
     pub startup_time: Option<Duration>,
 }
 
-/// Hourly prices from the config, and the factor that brings the cloud's own to their currency.
+/// Hourly prices from the config, and the factor that converts the cloud's prices to their currency.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prices {
     /// Keyed in lower case by `type/location`, `type` or `*`.
@@ -125,34 +126,41 @@ pub struct Prices {
 }
 
 impl Group {
-    /// The present one first.
+    /// The group's current name, then its former names.
     pub fn names(&self) -> impl Iterator<Item = &GroupName> {
         chain([&self.name], &self.former_names)
     }
 
-    /// The name that the group with the name `marked` has now.
+    /// Maps the group name in a machine's ownership labels to that group's current name.
     pub fn present_name<'a>(
         groups: impl IntoIterator<Item = &'a Self>,
-        marked: &'a str,
+        labelled: &'a str,
     ) -> &'a str {
-        let was_named = |group: &&Self| group.former_names.iter().any(|it| **it == *marked);
-        groups
-            .into_iter()
-            .find(was_named)
-            .map_or(marked, |it| &it.name)
+        for group in groups {
+            if group.former_names.iter().any(|name| **name == *labelled) {
+                return &group.name;
+            }
+        }
+        labelled
     }
 
-    /// What becomes of a pool that has other groups beside it.
+    /// A warning for a pool that shares its cluster with an ordinary group.
     pub fn pool_conflict<'a>(&self, all: impl IntoIterator<Item = &'a Self>) -> Option<String> {
-        let other = all.into_iter().find(|it| self.pool && !it.pool)?;
+        if !self.pool {
+            return None;
+        }
+
+        let other = all.into_iter().find(|group| !group.pool)?;
         Some(format!(
-            "CKS cannot finish a scale-up while the cluster has any node but its own, so this \
-             group does not grow while group {} has a machine; use one kind of group",
+            "CKS cannot finish a scale-up while the cluster has nodes that CKS did not create, so \
+             this group does not grow while group {} has a machine; use either CKS groups or \
+             ordinary groups, not both",
             other.name
         ))
     }
 
-    /// A group with no policy of its own still replaces and removes the machines that it is asked to.
+    /// The replacement policy. A group without one of its own gets a default that only serves
+    /// `davit replace` and `davit remove`.
     pub fn policy(&self) -> Option<&Policy> {
         static ON_REQUEST: LazyLock<Policy> = LazyLock::new(Policy::default);
         if self.pool || self.ignores_requests {
@@ -161,25 +169,29 @@ impl Group {
         Some(self.replace.as_ref().unwrap_or(&ON_REQUEST))
     }
 
-    /// The highest minimum of the windows that are open.
+    /// The highest minimum among the schedule's windows that contain `now`.
     pub fn scheduled_minimum(&self, now: Timestamp) -> u32 {
-        let open = self
-            .schedule
+        self.schedule
             .iter()
-            .filter(|entry| entry.window.contains(now));
-        open.map(|entry| entry.min_size).max().unwrap_or(0)
+            .filter(|entry| entry.window.contains(now))
+            .map(|entry| entry.min_size)
+            .max()
+            .unwrap_or(0)
     }
 
-    /// An ordered group keeps its order of locations, except for a minimum that has been raised.
+    /// Whether the machines that make up `min_size` are spread over the group's locations. An
+    /// ordered group follows its configured order, unless a schedule or a reservation has raised
+    /// its minimum.
     pub fn spreads_minimum(&self, min_size: u32) -> bool {
-        self.strategy == Strategy::Cheapest || min_size > self.min_size && !self.pool
+        let is_raised = min_size > self.min_size;
+        self.strategy == Strategy::Cheapest || (is_raised && !self.pool)
     }
 
     pub fn consolidates(&self) -> bool {
         self.replace.as_ref().is_some_and(|policy| policy.cheaper)
     }
 
-    /// Whether davit chooses among several types or locations by the pending pods.
+    /// Whether the pending pods decide which of several types or locations davit orders.
     pub fn chooses_by_pods(&self) -> bool {
         self.strategy == Strategy::Cheapest && self.pairs.len() != 1
     }
@@ -197,19 +209,26 @@ impl Group {
             .replace("{id}", &machine.id)
     }
 
-    /// The id of the member that this machine is of. With requirements, there may be no such member.
+    /// The id of the member that the machine belongs to. In a group with requirements, the id is
+    /// derived from the machine, so no member with that id may exist.
     pub fn member_of(&self, machine: &Machine) -> Option<MemberId> {
         if let Some(requirements) = &self.requirements {
-            let (machine_type, location) = (&machine.machine_type.name, &machine.location.name);
-            let id = names::member_id(&self.name, machine_type, location);
-            return requirements.lists(&machine.location).then(|| id.into());
+            if !requirements.lists(&machine.location) {
+                return None;
+            }
+            let id = names::member_id(
+                &self.name,
+                &machine.machine_type.name,
+                &machine.location.name,
+            );
+            return Some(id.into());
         }
-        let pair = self.pairs.iter().find(|pair| {
-            self.pool
-                || machine.machine_type.is(&pair.machine_type)
-                    && machine.location.is(&pair.location)
-        });
-        pair.map(|it| it.member.clone())
+
+        let pair = self
+            .pairs
+            .iter()
+            .find(|pair| self.pool || pair.matches(machine))?;
+        Some(pair.member.clone())
     }
 }
 
@@ -222,26 +241,38 @@ impl Options {
 
     /// The provision time of a group with these overrides, given the autoscaler's flag if it is known.
     pub fn provision_time_under(self, flag: Option<Duration>) -> Duration {
-        // Zero would have every booting machine deleted.
-        let chosen = self.provision_time.or(flag).filter(|time| !time.is_zero());
-        chosen.unwrap_or(Self::PROVISION_TIME)
+        match self.provision_time.or(flag) {
+            // A time of zero would get every booting machine deleted.
+            Some(time) if !time.is_zero() => time,
+            _ => Self::PROVISION_TIME,
+        }
     }
 }
 
 impl Pair {
-    /// Every pair of a group, ordered by type first, then location.
+    /// Every pair of a group, ordered by type first, then location. The only member of a group has
+    /// the group's name as its id.
     pub fn all(group: &str, machine_types: &[String], locations: &[String]) -> Vec<Self> {
-        let single = machine_types.len() == 1 && locations.len() == 1;
-        let pair = |(machine_type, location): (&String, &String)| Self {
-            member: if single {
+        let is_single = machine_types.len() == 1 && locations.len() == 1;
+
+        let mut pairs = Vec::new();
+        for (machine_type, location) in iproduct!(machine_types, locations) {
+            let member = if is_single {
                 group.into()
             } else {
                 names::member_id(group, machine_type, location).into()
-            },
-            machine_type: machine_type.clone(),
-            location: location.clone(),
-        };
-        iproduct!(machine_types, locations).map(pair).collect()
+            };
+            pairs.push(Self {
+                member,
+                machine_type: machine_type.clone(),
+                location: location.clone(),
+            });
+        }
+        pairs
+    }
+
+    fn matches(&self, machine: &Machine) -> bool {
+        machine.machine_type.is(&self.machine_type) && machine.location.is(&self.location)
     }
 }
 
@@ -261,7 +292,7 @@ impl Prices {
         })
     }
 
-    /// What the machine is billed, which may not be what a new one would be.
+    /// What the machine is billed, which may differ from the price of a new one.
     pub fn tariff_of_machine(&self, machine: &Machine) -> Option<Tariff> {
         let charged = machine.bought_at.or(machine.hourly);
         Some(Tariff {
@@ -270,7 +301,7 @@ impl Prices {
         })
     }
 
-    /// The configured price, else the cloud's own.
+    /// The most specific configured price, or else the cloud's `listed` price times the factor.
     pub fn hourly(
         &self,
         machine_type: &Named,
@@ -278,11 +309,17 @@ impl Prices {
         listed: Option<f64>,
     ) -> Option<f64> {
         let types = [&machine_type.name, &machine_type.id];
-        let places = [&location.name, &location.id];
-        let pairs = iproduct!(types, places).map(|(of, at)| format!("{of}/{at}"));
-        let mut keys = chain!(pairs, types.map(ToString::to_string), ["*".into()]);
-        keys.find_map(|key| self.hourly.get(&key.to_lowercase()).copied())
-            .or(listed.map(|price| price * self.factor))
+        let locations = [&location.name, &location.id];
+        let pair_keys = iproduct!(types, locations)
+            .map(|(machine_type, location)| format!("{machine_type}/{location}"));
+        let type_keys = types.map(ToString::to_string);
+
+        for key in chain!(pair_keys, type_keys, ["*".to_owned()]) {
+            if let Some(price) = self.hourly.get(&key.to_lowercase()) {
+                return Some(*price);
+            }
+        }
+        listed.map(|price| price * self.factor)
     }
 }
 

@@ -40,7 +40,7 @@ macro_rules! ids {
 ids! {
     /// A key under `clouds` in the config.
     CloudName,
-    /// A node group's name in the config, which its machines are marked with.
+    /// A node group's name in the config, which is also in its machines' ownership labels.
     GroupName,
     /// The id under which the autoscaler knows one type and location of a group.
     MemberId,

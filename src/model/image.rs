@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use super::{Arch, Class, CloudError, Named};
 
@@ -22,46 +22,71 @@ impl ImageChoice {
         location: &Named,
         version: Option<&str>,
     ) -> Result<Vec<String>, CloudError> {
-        let invalid = |message: String| CloudError::new(Class::Invalid, message);
         let arch = arch.map_or("*", Arch::name);
-        let places = [&location.name, &location.id].map(|place| place.to_lowercase());
-        let with_arch = places.iter().map(|place| format!("{place}/{arch}"));
-        let mut keys = chain!(with_arch, places.clone(), [arch.to_owned(), "*".to_owned()]);
-        let references = keys.find_map(|key| self.0.get(&key)).ok_or_else(|| {
-            let location = &location.name;
-            invalid(format!(
-                "`image` has no entry for {location}/{arch}; add one, or one under \"*\""
-            ))
-        })?;
-        let fill = |reference: &String| match version {
-            Some(version) => {
-                let minor = version.split('.').take(2).join(".");
-                let filled = reference.replace("{version}", version);
-                Ok(filled.replace("{minor}", &minor))
-            }
-            None if holds_version(reference) => Err(invalid(format!(
-                "image \"{reference}\" needs the Kubernetes version; set `kubernetesVersion`, \
-                 or `kubernetes.learnVersion` to take it from the cluster (`check` and `render` also take --kubernetes-version)"
-            ))),
-            None => Ok(reference.clone()),
+        let Some(references) = self.most_specific_entry(arch, location) else {
+            let message = format!(
+                "`image` has no entry for {}/{arch}; add one, or a fallback under \"*\"",
+                location.name
+            );
+            return Err(CloudError::new(Class::Invalid, message));
         };
-        references.iter().map(fill).collect()
+
+        references
+            .iter()
+            .map(|reference| fill_in_version(reference, version))
+            .collect()
+    }
+
+    fn most_specific_entry(&self, arch: &str, location: &Named) -> Option<&Vec<String>> {
+        let name = location.name.to_lowercase();
+        let id = location.id.to_lowercase();
+        let keys: [&str; 6] = [
+            &format!("{name}/{arch}"),
+            &format!("{id}/{arch}"),
+            &name,
+            &id,
+            arch,
+            "*",
+        ];
+
+        keys.into_iter().find_map(|key| self.0.get(key))
     }
 }
 
-fn holds_version(reference: &str) -> bool {
-    reference.contains("{version}") || reference.contains("{minor}")
+fn fill_in_version(reference: &str, version: Option<&str>) -> Result<String, CloudError> {
+    if let Some(version) = version {
+        let minor = version.split('.').take(2).join(".");
+        return Ok(reference
+            .replace("{version}", version)
+            .replace("{minor}", &minor));
+    }
+
+    if reference.contains("{version}") || reference.contains("{minor}") {
+        let message = format!(
+            "image \"{reference}\" needs the Kubernetes version; set `kubernetesVersion`, \
+             or `kubernetes.learnVersion` to take it from the cluster (`check` and `render` also \
+             take --kubernetes-version)"
+        );
+        return Err(CloudError::new(Class::Invalid, message));
+    }
+    Ok(reference.to_owned())
 }
 
-/// The few of `names` that are most like `wanted`, quoted, for the message about a miss.
+/// Suggests the few `names` that are most like `wanted`, for a message about an unknown name.
 pub fn nearest<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let wanted = wanted.to_lowercase();
     let distance = |name: &str| strsim::levenshtein(&wanted, &name.to_lowercase());
-    let ranked = names.into_iter().sorted_by_key(|it| (distance(it), *it));
-    match ranked.dedup().take(SUGGESTIONS).join("\", \"") {
-        best if best.is_empty() => "there are none".to_owned(),
-        best => format!("the nearest: \"{best}\""),
+    let suggestions = names
+        .into_iter()
+        .sorted_by_key(|name| (distance(name), *name))
+        .dedup()
+        .take(SUGGESTIONS)
+        .join("\", \"");
+
+    if suggestions.is_empty() {
+        return "there are none".to_owned();
     }
+    format!("the nearest: \"{suggestions}\"")
 }
 
 #[cfg(test)]
@@ -81,6 +106,7 @@ mod tests {
             ("arm64", "c"),
             ("*", "d"),
         ]);
+
         for (location, arch, expected) in [
             ("FSN1", Arch::Arm64, "a"),
             ("nbg1", Arch::Arm64, "b"),
@@ -96,8 +122,10 @@ mod tests {
     fn the_version_is_filled_in_or_asked_for() {
         let images = choice(&[("*", "capi-{minor} v{version}")]);
         let zone = Named::new("1", "zone-1");
+
         let found = images.references(None, &zone, Some("1.34.1"));
         assert_eq!(found.unwrap(), ["capi-1.34 v1.34.1"]);
+
         let missing = images.references(None, &zone, None).unwrap_err();
         assert!(missing.message.contains("kubernetesVersion"));
     }
@@ -111,6 +139,7 @@ mod tests {
             "ubuntu-26.04",
             "x",
         ];
+
         assert_eq!(
             nearest("Ubuntu-24.4", names),
             r#"the nearest: "ubuntu-24.04", "ubuntu-26.04", "debian-13""#

@@ -1,4 +1,4 @@
-//! How a machine joins its cluster.
+//! The facts about Kubernetes distributions and node addresses that joining a cluster depends on.
 
 use std::net::IpAddr;
 use std::str::FromStr;
@@ -38,7 +38,7 @@ impl Distribution {
         }
     }
 
-    /// Where new nodes register. RKE2 has a port for that beside its API server's.
+    /// The port on which new nodes register. RKE2 uses a different port from its API server's.
     pub fn join_port(self) -> u16 {
         match self {
             Self::Kubeadm | Self::K3s => 6443,
@@ -46,7 +46,7 @@ impl Distribution {
         }
     }
 
-    /// What its agent gives the kubelet unless it is told otherwise.
+    /// The kubelet settings that the distribution applies by default.
     pub fn kubelet(self) -> Kubelet {
         let mut kubelet = Kubelet::default();
         if self != Self::Kubeadm {
@@ -82,14 +82,15 @@ impl NodeIp {
 impl FromStr for NodeIp {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "private" {
             return Ok(Self::Private);
         }
+
         match text.parse::<IpNet>() {
             Ok(range) => Ok(Self::Within(range.trunc())),
             Err(_) => Err(format!(
-                "{text:?} is not a range; write `private`, or a CIDR such as 10.0.0.0/16"
+                "{text:?} is not an IP range; write `private`, or a CIDR such as 10.0.0.0/16"
             )),
         }
     }

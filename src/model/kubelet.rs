@@ -1,4 +1,4 @@
-//! The kubelet's settings that decide what pods can have.
+//! The kubelet settings that decide how much of a Node is allocatable to pods.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -46,7 +46,8 @@ impl Kubelet {
         }
     }
 
-    /// A flag replaces the whole setting. Returns whether the flag is one of these settings.
+    /// Applies a kubelet flag, which replaces the whole setting. Returns `false` for a flag that is
+    /// not one of these settings.
     pub fn apply_flag(&mut self, name: &str, value: &str) -> bool {
         match name {
             "max-pods" => self.max_pods = value.parse().ok(),
@@ -73,13 +74,19 @@ impl Kubelet {
         merged
     }
 
-    /// For Kubernetes' daemons and the system together.
+    /// The sum of `kubeReserved` and `systemReserved` for a resource.
     pub fn reserved(&self, resource: &str) -> Quantity {
-        let amounts = [&self.kube_reserved, &self.system_reserved].map(|map| map.get(resource));
-        amounts
-            .into_iter()
-            .flatten()
-            .fold(Quantity::ZERO, |sum, amount| sum.plus(*amount))
+        let kube = self
+            .kube_reserved
+            .get(resource)
+            .copied()
+            .unwrap_or_default();
+        let system = self
+            .system_reserved
+            .get(resource)
+            .copied()
+            .unwrap_or_default();
+        kube.plus(system)
     }
 
     pub fn pod_limit(&self) -> u32 {
@@ -90,7 +97,10 @@ impl Kubelet {
 fn read_object<T: FromStr>(object: &Value) -> BTreeMap<String, T> {
     let mut map = BTreeMap::new();
     for (key, value) in object.as_object().into_iter().flatten() {
-        let text = value.as_str().map_or(value.to_string(), str::to_owned);
+        let text = match value {
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
         if let Ok(parsed) = text.parse() {
             map.insert(key.clone(), parsed);
         }

@@ -1,4 +1,4 @@
-//! A group's limits in CPUs, memory and money.
+//! Arithmetic for a group's limits on CPUs, memory and spending.
 
 use std::ops::Mul;
 
@@ -22,19 +22,23 @@ pub struct Limits {
     pub memory_bytes: Option<f64>,
 }
 
-/// How many machines at this price the rest of a spend cap buys. Under a cap, no price buys none.
+/// How many machines at this price fit in what is left of a spend cap. A machine without a price
+/// never fits under a cap.
 pub fn affordable(hourly: Option<f64>, cap_left: Option<f64>) -> u32 {
-    // This keeps a cap of exactly three machines from buying two.
+    // Without this margin, rounding could make a cap worth exactly three machines allow only two.
     const ROUNDING: f64 = 1e-9;
-    match (cap_left, hourly) {
-        (None, _) => u32::MAX,
-        (Some(_), None) => 0,
-        (Some(left), Some(hourly)) => ((left + ROUNDING) / hourly) as u32,
+
+    let Some(cap_left) = cap_left else {
+        return u32::MAX;
+    };
+    match hourly {
+        Some(hourly) => ((cap_left + ROUNDING) / hourly) as u32,
+        None => 0,
     }
 }
 
 impl Size {
-    /// Both in one number, which stands in for a price where there is none.
+    /// CPUs and memory as one number, which stands in for the price when there is none.
     pub fn capacity(self) -> f64 {
         self.cpus + self.memory_bytes / GIBIBYTE * GIB_IN_CPUS
     }
@@ -59,6 +63,7 @@ impl Mul<f64> for Size {
 }
 
 impl Limits {
+    /// What is left of the limits after `used`.
     pub fn less(self, used: Size) -> Self {
         Self {
             cpus: self.cpus.map(|limit| (limit - used.cpus).max(0.0)),
@@ -68,12 +73,15 @@ impl Limits {
         }
     }
 
-    /// How many times the size fits. What takes nothing, or gives something back, always does.
+    /// How many times `size` fits within the limits. A zero or negative size always fits.
     pub fn holds(self, size: Size) -> u32 {
         let times = |limit: Option<f64>, each: f64| match limit {
             Some(limit) if each > 0.0 => (limit / each) as u32,
             _ => u32::MAX,
         };
-        times(self.cpus, size.cpus).min(times(self.memory_bytes, size.memory_bytes))
+
+        let by_cpus = times(self.cpus, size.cpus);
+        let by_memory = times(self.memory_bytes, size.memory_bytes);
+        by_cpus.min(by_memory)
     }
 }

@@ -1,4 +1,4 @@
-//! A machine that is ours, as its cloud shows it.
+//! A machine that davit manages, as its cloud reports it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,45 +11,45 @@ use super::{Attachment, GroupName, MachineId, MachineName, Text, names};
 pub struct Machine {
     pub id: MachineId,
     pub name: MachineName,
-    /// The present name of the group that it is marked for, which may no longer be configured.
+    /// The current name of the group in its ownership labels. That group may no longer be configured.
     pub group: GroupName,
     pub machine_type: Arc<Named>,
     pub location: Arc<Named>,
     pub phase: Phase,
     pub created: Timestamp,
-    /// The id of the image that it was made from, where that is known.
+    /// The id of the image that the machine was created from, if known.
     pub image: Option<Text>,
-    /// The name of that image, if the cloud publishes new builds under it.
+    /// The name of that image, if the cloud publishes new builds under the same name.
     pub image_name: Option<Text>,
     /// That image has been deleted, and the cloud no longer shows its id or name.
     pub is_image_deleted: bool,
-    /// `None` until its creation is over.
+    /// `None` until the machine's creation has finished.
     pub attachments: Option<Arc<[Attachment]>>,
-    /// The [reference](Self::reference) to the machine whose successor it was bought as.
+    /// The [reference](Self::reference) of the machine that this one was created to replace.
     pub replaces: Option<Text>,
-    /// The fingerprint of the user data that it was made with, where it is marked with one.
+    /// The fingerprint of the user data that the machine was created with, if it has that label.
     pub user_data_hash: Option<Text>,
-    /// What the cloud charges an hour, where it says.
+    /// The cloud's current hourly price, if the cloud publishes one.
     pub hourly: Option<f64>,
-    /// The same at the time of its purchase, where it is marked with that and keeps it.
+    /// The hourly price at the time of creation, if the machine keeps that price and has it in a label.
     pub bought_at: Option<f64>,
-    /// As in [`super::Tariff`].
+    /// See [`super::Tariff::capped_hours`].
     pub capped_hours: Option<f64>,
     pub billing: Billing,
-    /// Why a delete is bound to fail, with the remedy.
+    /// Why a delete would fail, and what to do about it.
     pub undeletable: Option<Text>,
-    /// It is ours through an adoption label or a pool, not through our marks.
+    /// davit manages the machine because of an adoption label or a pool, not its ownership labels.
     pub adopted: bool,
 }
 
-/// What a machine pays, in a cloud where it keeps the price at which it was bought.
+/// How a machine's price compares with today's, in a cloud where machines keep their original price.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Billing {
     #[default]
     AsListed,
-    /// This share of today's price.
+    /// The machine costs this fraction of today's price.
     Less(f32),
-    /// It is from before a rise, and not marked with its price.
+    /// The machine predates a price rise, and has no label with its price.
     Unknown,
 }
 
@@ -60,7 +60,7 @@ impl Machine {
             .unwrap_or_default()
     }
 
-    /// What a mark calls it: its name, or its id if the name is no label value.
+    /// How a label refers to this machine: by name, or by id if the name is not a valid label value.
     pub fn reference(&self) -> Text {
         match names::check_label_value(&self.name) {
             Ok(()) => self.name.text(),
@@ -71,11 +71,11 @@ impl Machine {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Phase {
-    /// Its creation is under way, was interrupted or has failed. The backend's `finish` tells which.
+    /// Creation is in progress, was interrupted or has failed. The backend's `finish` finds out which.
     Unfinished,
     #[default]
     Running,
-    /// It has run and is off now. davit never starts it.
+    /// The machine has run and is now powered off. davit never starts it again.
     Stopped,
     /// The cloud is deleting it.
     Deleting,
@@ -104,21 +104,22 @@ impl Named {
 /// What the core has to know about a kind of cloud without calling it.
 #[derive(Debug)]
 pub struct Dialect {
-    /// Its key in the config.
+    /// The key of this kind of cloud in the config, such as `hetzner`.
     pub kind: &'static str,
     /// The providerID that its usual controller manager writes, with `{id}` for the machine's id.
     pub provider_id: &'static str,
-    /// The variable in which Afterburn gives a machine its own id, less the prefix.
+    /// The variable in which Afterburn gives a machine its own id, without the prefix.
     pub afterburn_id: &'static str,
     /// Afterburn's names for the cloud's metadata service and its config drive, if it does not
     /// know the cloud by its platform id.
     pub afterburn_providers: Option<(&'static str, &'static str)>,
+    /// Works out which machine a Node's providerID names.
     pub claim: fn(provider_id: &str) -> Claim,
-    /// How long after accepting a create the cloud commonly still turns it down.
+    /// For how long after accepting a create request the cloud commonly still rejects it.
     pub late_refusal: Duration,
     /// Whether its usual controller manager removes the Node of a deleted machine.
     pub removes_nodes: bool,
-    /// As in [`super::Tariff`], for what has no monthly price of its own.
+    /// The [`super::Tariff::capped_hours`] of resources that have no monthly price of their own.
     pub capped_hours: Option<f64>,
 }
 
@@ -127,7 +128,8 @@ pub struct Dialect {
 pub enum Claim {
     /// The machine with this id, in lower case.
     Machine(String),
-    /// Something that cannot be one of our machines.
+    /// Something that cannot be one of davit's machines.
     Foreign,
+    /// The providerID does not say which machine the Node is on.
     Nothing,
 }

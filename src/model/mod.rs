@@ -1,4 +1,5 @@
-//! The words that every layer shares, as plain data. Nothing here knows a cloud or a wire format.
+//! The plain data types that every layer shares: groups, machines, offers, quantities and so on.
+//! Nothing here depends on a particular cloud or wire format.
 
 mod controls;
 mod device;
@@ -47,5 +48,5 @@ pub use tariff::Tariff;
 pub use template::{Breakdown, Observed, Template};
 pub use user_data::{JoinCredentials, JoinNeeds, Rendered, Subject, UserData, UserDataSource};
 
-/// Cheap to clone, since names and ids are shared between indexes, plans and reports.
+/// A string that is cheap to clone, because indexes, plans and reports share names and ids.
 pub type Text = std::sync::Arc<str>;

@@ -1,16 +1,18 @@
-//! Ids, host names and marks. All of these are stored formats.
+//! Member ids, host names and ownership labels, and Kubernetes' rules for labels.
+//!
+//! The ids, names and labels are stored in clouds and on Nodes, so their formats must not change.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// The mark that scopes ownership. Its value is the config's `cluster`.
+/// The ownership label that says which cluster a machine belongs to: the config's `cluster`.
 pub const CLUSTER_MARK: &str = "davit/cluster";
-/// Its value is the group's name.
+/// The ownership label that holds the name of a machine's group.
 pub const GROUP_MARK: &str = "davit/node-group";
-/// Optional. Its value is the fingerprint of the user data.
+/// An optional label that holds the fingerprint of a machine's user data.
 pub const USER_DATA_MARK: &str = "davit/user-data";
-/// On a successor. Its value names the machine that it was bought to replace.
+/// A label on a successor that names the machine it replaces.
 pub const REPLACES_MARK: &str = "davit/replaces";
-/// After a member's id, it names the member's machines that the autoscaler is to drain.
+/// Appended to a member's id to name the node group of machines that the autoscaler should drain.
 pub const RETIRING_SUFFIX: &str = "-retiring";
 
 const MAX_LABEL_CHARS: usize = 63;
@@ -21,7 +23,8 @@ pub fn member_id(group: &str, machine_type: &str, location: &str) -> String {
     slug(&format!("{group}-{machine_type}-{location}"))
 }
 
-/// The group that a trial's machine is marked for. No running davit has it, so none counts the machine.
+/// The group name in the ownership labels of a trial's machine. No running davit has such a group,
+/// so none counts the machine.
 pub fn trial_group(group: &str) -> String {
     const SUFFIX: &str = ".trial";
     let kept = group.chars().take(MAX_LABEL_CHARS - SUFFIX.len());
@@ -34,7 +37,8 @@ pub fn machine_name(group: &str, random: u64) -> String {
     format!("{}-{suffix:0SUFFIX_HEX_DIGITS$x}", stem(group))
 }
 
-/// The same for a successor. The old machine's id keeps those of one moment apart.
+/// A host name for a successor. Hashing the old machine's id gives different names to successors
+/// that are ordered at the same moment.
 pub fn successor_name(group: &str, old_id: &str, now: jiff::Timestamp) -> String {
     let mut hasher = DefaultHasher::new();
     (old_id, now).hash(&mut hasher);
@@ -46,7 +50,7 @@ pub fn is_name_in(name: &str, group: &str) -> bool {
     !name.contains('.') && stem_of(name) == Some(&stem(group))
 }
 
-/// What the names of a group's machines begin with.
+/// The prefix of the names of a group's machines.
 pub fn stem(group: &str) -> String {
     let mut stem = slug(group);
     if !stem.starts_with(|c: char| c.is_ascii_lowercase()) {
@@ -58,7 +62,9 @@ pub fn stem(group: &str) -> String {
 
 /// The stem of a host name, with or without a domain, that has the form that `machine_name` gives.
 pub fn stem_of(name: &str) -> Option<&str> {
-    let (stem, suffix) = name.split('.').next()?.rsplit_once('-')?;
+    let host = name.split('.').next()?;
+    let (stem, suffix) = host.rsplit_once('-')?;
+
     let is_hex = suffix.bytes().all(|byte| byte.is_ascii_hexdigit());
     (suffix.len() == SUFFIX_HEX_DIGITS && is_hex).then_some(stem)
 }
@@ -77,10 +83,11 @@ fn slug(text: &str) -> String {
 
 /// Kubernetes and Hetzner have the same rule for label values.
 pub fn check_label_value(value: &str) -> Result<(), String> {
-    let inner = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if value.is_empty() || is_word(value, MAX_LABEL_CHARS, inner) {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    if value.is_empty() || is_word(value, MAX_LABEL_CHARS, is_allowed) {
         return Ok(());
     }
+
     Err(format!(
         "{value:?} is not a label value; use at most 63 letters, digits, `-`, `_` and `.`, \
          with a letter or digit at each end"
@@ -89,28 +96,33 @@ pub fn check_label_value(value: &str) -> Result<(), String> {
 
 /// The rule for most Kubernetes objects' names, and for the prefix of a label key.
 pub fn is_dns_subdomain(name: &str) -> bool {
-    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let mut parts = name.split('.');
-    name.len() <= MAX_PREFIX_CHARS && parts.all(|part| is_word(part, MAX_PREFIX_CHARS, inner))
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_valid_part = |part: &str| is_word(part, MAX_PREFIX_CHARS, is_allowed);
+    name.len() <= MAX_PREFIX_CHARS && name.split('.').all(is_valid_part)
 }
 
 pub fn check_label_key(key: &str) -> Result<(), String> {
-    let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
-    if is_dns_subdomain(prefix) && !name.is_empty() && check_label_value(name).is_ok() {
+    let (has_valid_prefix, name) = match key.split_once('/') {
+        Some((prefix, name)) => (is_dns_subdomain(prefix), name),
+        None => (true, key),
+    };
+    if has_valid_prefix && !name.is_empty() && check_label_value(name).is_ok() {
         return Ok(());
     }
+
     Err(format!(
         "{key:?} is not a label key; use a name of at most 63 letters, digits, `-`, `_` and `.`, \
          optionally after a lower-case domain and `/`"
     ))
 }
 
-fn is_word(text: &str, max_chars: usize, allowed: impl Fn(char) -> bool) -> bool {
-    let end = |c: char| c.is_ascii_alphanumeric();
+/// Whether the text has only allowed characters, and a letter or digit at each end.
+fn is_word(text: &str, max_chars: usize, is_allowed: impl Fn(char) -> bool) -> bool {
+    let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.len() <= max_chars
-        && text.chars().all(allowed)
-        && text.starts_with(end)
-        && text.ends_with(end)
+        && text.chars().all(is_allowed)
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! What a group's nodes are like. It feeds both the template node and the machine's user data.
+//! The labels, taints and resources of a group's Nodes. Both the template node and the machines'
+//! user data are built from them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,26 +25,27 @@ pub const KNOWN_STARTUP_TAINTS: [&str; 6] = [
 pub struct NodeSpec {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
-    /// On the Node at first, and never on the template.
+    /// Taints that a Node registers with and soon loses. The template node never has them.
     pub startup_taints: Vec<Taint>,
     pub kubelet: Kubelet,
     pub inherited: Inherited,
-    /// What firmware and kernel take of the nominal memory, where it is configured.
+    /// How much of the nominal memory the firmware and kernel use, if configured.
     pub memory_overhead: Option<Amount>,
-    /// What other partitions and the file system take of the nominal disk.
+    /// How much of the nominal disk other partitions and the file system use.
     pub disk_overhead: Amount,
     /// What the node's static pods request. The autoscaler adds only DaemonSets to a template.
     pub static_pods: BTreeMap<String, Quantity>,
     /// Extended resources and huge pages.
     pub resources: BTreeMap<String, Quantity>,
-    /// Wins over what the cloud says of the type.
+    /// Overrides the GPUs that the cloud lists for the type.
     pub gpu: Option<Gpu>,
     pub devices: Vec<Devices>,
     /// What the kubelet reports in `status.declaredFeatures`.
     pub declared_features: Vec<String>,
     /// The key of the label that holds a node's GPU type.
     pub gpu_label: String,
-    /// Where `least-waste` could fill two sizes equally well, it is to take the larger.
+    /// Adjust the template so that the `least-waste` expander picks the larger of two sizes that it
+    /// could fill equally well.
     pub larger_wins_ties: bool,
 }
 
@@ -78,6 +80,13 @@ pub enum Effect {
     NoExecute,
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "write `key=value:Effect` or `key:Effect`, where the effect is NoSchedule, PreferNoSchedule or \
+     NoExecute"
+)]
+pub struct ParseTaintError;
+
 impl Effect {
     pub fn name(self) -> &'static str {
         self.into()
@@ -85,29 +94,23 @@ impl Effect {
 }
 
 impl Taint {
-    /// Kubernetes refuses a Node that has both.
+    /// Whether Kubernetes would reject a Node that has both taints.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect
     }
 }
 
 impl FromStr for Taint {
-    type Err = String;
+    type Err = ParseTaintError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (pair, effect) = text.trim().rsplit_once(':').unwrap_or_default();
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         let effect = match &*effect.to_lowercase() {
             "noschedule" => Effect::NoSchedule,
             "prefernoschedule" => Effect::PreferNoSchedule,
             "noexecute" => Effect::NoExecute,
-            _ => {
-                return Err(
-                    "write `key=value:Effect` or `key:Effect`, where the effect is \
-                            NoSchedule, PreferNoSchedule or NoExecute"
-                        .to_owned(),
-                );
-            }
+            _ => return Err(ParseTaintError),
         };
 
         Ok(Self {
@@ -150,7 +153,7 @@ impl Default for NodeSpec {
 }
 
 impl NodeSpec {
-    /// The taints that a Node has when it registers.
+    /// The taints that a Node has when it registers. Of two that conflict, the later one wins.
     pub fn initial_taints(&self) -> Vec<Taint> {
         let mut taints = Vec::new();
         for taint in chain!(&self.inherited.taints, &self.taints, &self.startup_taints) {
@@ -160,7 +163,7 @@ impl NodeSpec {
         taints
     }
 
-    /// The taints that it keeps once its agents run.
+    /// The taints that a Node keeps once its agents have removed the startup taints.
     pub fn lasting_taints(&self) -> Vec<Taint> {
         let mut taints = self.initial_taints();
         taints.retain(|taint| !self.is_startup_taint(&taint.key));
@@ -172,18 +175,19 @@ impl NodeSpec {
         is_listed || KNOWN_STARTUP_TAINTS.contains(&key)
     }
 
-    /// The labels that davit sets once the Node has joined, since a kubelet may not.
+    /// The labels that davit sets once the Node has joined, because a kubelet is not allowed to.
     pub fn role_labels(&self) -> impl Iterator<Item = (&String, &String)> {
         self.labels.iter().filter(|(key, _)| is_role_label(key))
     }
 
-    /// What the kubelet is expected to run with.
+    /// The settings that the kubelet is expected to run with.
     pub fn effective_kubelet(&self) -> Kubelet {
         self.kubelet.over(&self.inherited.kubelet)
     }
 }
 
-/// The roles of a control plane do not count, since they would draw privileged pods to a worker.
+/// Whether this is a node role label that davit may set. Control plane roles are excluded, because
+/// they would attract privileged pods to a worker.
 pub fn is_role_label(key: &str) -> bool {
     let role = key.strip_prefix("node-role.kubernetes.io/");
     role.is_some_and(|role| !["control-plane", "master", "etcd"].contains(&role))

@@ -1,4 +1,5 @@
-//! What a cloud has for one member of a group.
+//! What a cloud offers for one member of a group: its size, image and price, or the reason why it
+//! cannot be ordered.
 
 use std::collections::BTreeMap;
 
@@ -17,50 +18,63 @@ pub struct Offer {
     /// Labels that the cloud's controller manager and CSI driver put on the Node.
     pub labels: BTreeMap<String, String>,
     pub attachments: Vec<Attachment>,
-    /// Its machines have a public address and no firewall.
+    /// The member's machines get a public address and no firewall.
     pub is_exposed: bool,
-    /// What the cloud charges an hour for one machine with its addresses, where it says.
+    /// The hourly price of one machine with its addresses, if the cloud publishes one.
     pub hourly: Option<f64>,
-    /// As in [`super::Tariff`].
+    /// See [`super::Tariff::capped_hours`].
     pub capped_hours: Option<f64>,
     /// The price of the address could not be read, so `hourly` is too low.
     pub is_price_partial: bool,
     pub currency: Option<String>,
-    /// The cloud's hint on stock. It moves the member back in the ranking, and never blocks an order.
+    /// Whether the cloud lists the type as in stock. This is only a hint: it moves the member back
+    /// in the ranking, and never blocks an order.
     pub available: Option<bool>,
-    /// How much of each shared limit one machine takes. A refusal that names a limit also closes
-    /// the cloud's other members that take as much of it or more.
+    /// How much of each shared limit one machine uses. When the cloud rejects an order for a limit,
+    /// its other members that use at least as much of that limit become unavailable too.
     pub draws: BTreeMap<String, u64>,
-    /// The one of those limits that is the quota of the type's whole family. Its refusal closes the
-    /// smaller types of the family too.
+    /// The key in `draws` of the quota for the type's whole family. When that quota is reached, the
+    /// smaller types of the family become unavailable too.
     pub family_limit: Option<&'static str>,
-    /// A machine joins its network after the create, which the cloud may then still refuse.
+    /// A machine is attached to its network after its creation, and the cloud may still refuse that.
     pub attaches_later: bool,
     pub retirements: Vec<Retirement>,
-    /// A minimum and maximum that the cloud holds for a pool, and that replace the group's.
+    /// The minimum and maximum size that the cloud stores for a pool. They override the group's.
     pub bounds: Option<(u32, u32)>,
-    /// Why no machine can be ordered, with the remedy.
+    /// Why no machine can be ordered, and what to do about it.
     pub problem: Option<CloudError>,
-    /// Things to tell the operator that do not stop an order.
+    /// Warnings for the operator that do not prevent an order.
     pub warnings: Vec<String>,
 }
 
 impl Offer {
     /// The type and the location as the cloud spells them, or else as they are configured.
     pub fn names<'a>(&'a self, pair: &'a Pair) -> (&'a str, &'a str) {
-        let or = |name: &'a str, configured| if name.is_empty() { configured } else { name };
-        let machine_type = or(&self.machine_type.name, &pair.machine_type);
-        (machine_type, or(&self.location.name, &pair.location))
+        let machine_type = name_or(&self.machine_type, &pair.machine_type);
+        let location = name_or(&self.location, &pair.location);
+        (machine_type, location)
     }
 
-    /// Its warnings and announced retirements, in words.
+    /// A message for each announced retirement and each warning.
     pub fn notices(&self) -> Vec<String> {
-        let announce = |Retirement { what, name, on }: &Retirement| {
+        let mut notices = Vec::new();
+        for Retirement { what, name, on } in &self.retirements {
             let day = on.strftime("%Y-%m-%d");
-            format!("{what} {name} cannot be ordered after {day}; configure another before then")
-        };
-        let retirements = self.retirements.iter().map(announce);
-        retirements.chain(self.warnings.iter().cloned()).collect()
+            notices.push(format!(
+                "{what} {name} cannot be ordered after {day}; configure another before then"
+            ));
+        }
+
+        notices.extend_from_slice(&self.warnings);
+        notices
+    }
+}
+
+fn name_or<'a>(found: &'a Named, configured: &'a str) -> &'a str {
+    if found.name.is_empty() {
+        configured
+    } else {
+        &found.name
     }
 }
 
@@ -100,7 +114,7 @@ pub struct Image {
     pub gets_rebuilt: bool,
 }
 
-/// The announced end of a type or an image. It is part of the status' JSON.
+/// The announced end of sale of a machine type or an image. It is part of the status JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Retirement {

@@ -7,6 +7,6 @@ use std::net::IpAddr;
 pub struct Peers {
     /// The public addresses that the Nodes use among themselves.
     pub addresses: BTreeSet<IpAddr>,
-    /// Their CNI sends IP-in-IP between those addresses.
+    /// The cluster's CNI sends IP-in-IP between those addresses.
     pub use_ip_in_ip: bool,
 }

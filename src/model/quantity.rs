@@ -15,6 +15,14 @@ pub struct Quantity {
     milli: u128,
 }
 
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ParseQuantityError {
+    #[error("{0:?} is not a quantity; write it as in a pod spec, such as 250m, 2 or 512Mi")]
+    NotQuantity(String),
+    #[error("{0:?} is not a percentage; write one from 0% to 100%")]
+    NotPercentage(String),
+}
+
 impl Quantity {
     pub const ZERO: Self = Self { milli: 0 };
 
@@ -36,7 +44,7 @@ impl Quantity {
         Self::capped(self.milli + other.milli)
     }
 
-    /// Stops at zero.
+    /// Subtracts, saturating at zero.
     pub fn minus(self, other: Self) -> Self {
         Self::capped(self.milli.saturating_sub(other.milli))
     }
@@ -53,35 +61,43 @@ impl Quantity {
 }
 
 impl FromStr for Quantity {
-    type Err = String;
+    type Err = ParseQuantityError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let milli = parse_milli(text).ok_or_else(|| {
-            format!("{text:?} is not a quantity; write it as in a pod, such as 250m, 2 or 512Mi")
-        })?;
-        Ok(Self { milli })
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match parse_milli(text) {
+            Some(milli) => Ok(Self { milli }),
+            None => Err(ParseQuantityError::NotQuantity(text.to_owned())),
+        }
     }
 }
 
+/// The quantity in thousandths, or `None` if the text is malformed or the quantity is too large.
 fn parse_milli(text: &str) -> Option<u128> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
-    let (number, suffix) = text.split_at(end.unwrap_or(text.len()));
+    let suffix_start = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+    let (number, suffix) = text.split_at(suffix_start.unwrap_or(text.len()));
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let mut value: u128 = format!("{whole}{fraction}").parse().ok()?;
+
+    // The result is `digits` times ten to the power of `exponent`, which keeps it exact.
+    let mut digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let mut exponent = 3 - i64::try_from(fraction.len()).ok()?;
+
     if let Some(index) = BINARY_SUFFIXES.iter().position(|known| *known == suffix) {
-        value = value.checked_mul(1 << (10 * (index + 1)))?;
+        digits = digits.checked_mul(1 << (10 * (index + 1)))?;
     } else if let Some(index) = DECIMAL_SUFFIXES.iter().position(|known| *known == suffix) {
+        // The suffixes start at nano, and each is a thousand times the one before.
         exponent += 3 * i64::try_from(index).ok()? - 9;
     } else {
-        exponent += i64::from(suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?);
+        let written_exponent: i32 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+        exponent += i64::from(written_exponent);
     }
-    let scale = 10u128.checked_pow(u32::try_from(exponent.unsigned_abs()).ok()?)?;
+
+    let magnitude = u32::try_from(exponent.unsigned_abs()).ok()?;
+    let scale = 10u128.checked_pow(magnitude)?;
     let milli = if exponent < 0 {
-        value.div_ceil(scale)
+        digits.div_ceil(scale)
     } else {
-        value.checked_mul(scale)?
+        digits.checked_mul(scale)?
     };
     (milli <= MAX_MILLI).then_some(milli)
 }
@@ -91,12 +107,15 @@ impl fmt::Display for Quantity {
         if !self.milli.is_multiple_of(1000) {
             return write!(f, "{}m", self.milli);
         }
-        let (mut count, mut suffix) = (self.milli / 1000, "");
-        for next in BINARY_SUFFIXES {
+
+        let mut count = self.milli / 1000;
+        let mut suffix = "";
+        for larger_suffix in BINARY_SUFFIXES {
             if count == 0 || !count.is_multiple_of(1024) {
                 break;
             }
-            (count, suffix) = (count / 1024, next);
+            count /= 1024;
+            suffix = larger_suffix;
         }
         write!(f, "{count}{suffix}")
     }
@@ -115,13 +134,13 @@ impl Amount {
         Self::PartsPerMillion(count * 1000)
     }
 
-    /// Rounded up. `part` is at most `whole`.
+    /// `part` as a percentage of `whole`, rounded up and at most 100 %.
     pub fn share(part: Quantity, whole: Quantity) -> Self {
         let parts = (part.milli * u128::from(MILLION)).div_ceil(whole.milli.max(1));
         Self::PartsPerMillion(parts.min(MILLION.into()) as u32)
     }
 
-    /// Rounds up, since amounts are always taken away.
+    /// This amount of `whole`. It is rounded up, because amounts are always subtracted from a capacity.
     pub fn of(self, whole: Quantity) -> Quantity {
         match self {
             Self::Fixed(quantity) => quantity,
@@ -134,19 +153,18 @@ impl Amount {
 }
 
 impl FromStr for Amount {
-    type Err = String;
+    type Err = ParseQuantityError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         let Some(number) = text.strip_suffix('%') else {
             return text.parse().map(Self::Fixed);
         };
+
         match number.trim_end().parse::<f64>() {
             Ok(percent) if (0.0..=100.0).contains(&percent) => {
                 Ok(Self::PartsPerMillion((percent * 10_000.0).round() as u32))
             }
-            _ => Err(format!(
-                "{text:?} is not a percentage; write one from 0% to 100%"
-            )),
+            _ => Err(ParseQuantityError::NotPercentage(text.to_owned())),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! When a group has its machines replaced.
+//! A group's policy for replacing machines, and the reasons for which a machine is replaced.
 
 use std::time::Duration;
 
@@ -8,9 +8,10 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
+/// A group's `replace` section, with its defaults filled in.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// The group has no `replace` section, and only the default for requirements applies.
+    /// The group has no `replace` section. This is the default policy of a group with requirements.
     pub is_implied: bool,
     pub drifted: bool,
     /// A new build of an image under its old name counts as drift.
@@ -18,17 +19,17 @@ pub struct Policy {
     pub older_than: Option<Duration>,
     pub unready_for: Option<Duration>,
     pub cheaper: bool,
-    /// From 0 to 1.
+    /// A fraction from 0 to 1.
     pub min_saving: f64,
     pub min_age: Duration,
     pub budget: Share,
-    /// With none, any time is allowed.
+    /// When a replacement may begin. An empty list allows any time.
     pub windows: Vec<Window>,
     pub drain_timeout: Duration,
     pub restarts_single_replicas: bool,
 }
 
-/// The most urgent first.
+/// Why a machine is replaced. The variants are ordered from the most urgent to the least.
 #[derive(
     Clone,
     Copy,
@@ -47,18 +48,18 @@ pub struct Policy {
 #[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     Unready,
-    /// An operator has asked for it to go with no successor.
+    /// An operator has asked to remove the machine without a successor.
     Removal,
     #[default]
     Requested,
     Drifted,
     Age,
-    /// Its group is at its maximum, and pending pods need a larger machine in its place.
+    /// The group is at its maximum, and pending pods need a larger machine in this one's place.
     Full,
     Cheaper,
 }
 
-/// A part of a group.
+/// A number of machines, or a percentage of a group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
     Machines(u32),
@@ -68,7 +69,7 @@ pub enum Share {
 /// A span of local time. One that ends no later than it begins runs into the next day.
 #[derive(Clone, Debug)]
 pub struct Window {
-    /// The days on which it begins. With none, it does on all.
+    /// The days on which the window begins. An empty list means every day.
     pub days: Vec<Weekday>,
     /// In minutes since midnight, like `to`.
     pub from: u16,
@@ -97,12 +98,12 @@ impl Default for Policy {
 
 impl Policy {
     pub fn allows(&self, time: Timestamp) -> bool {
-        self.windows.is_empty() || self.windows.iter().any(|it| it.contains(time))
+        self.windows.is_empty() || self.windows.iter().any(|window| window.contains(time))
     }
 }
 
 impl Reason {
-    /// Whether it concerns the group as a whole, and nothing is wrong with the machine.
+    /// Whether the reason concerns the group as a whole, while nothing is wrong with the machine.
     pub fn is_consolidation(self) -> bool {
         matches!(self, Self::Full | Self::Cheaper)
     }
@@ -114,27 +115,35 @@ impl Reason {
 }
 
 impl Share {
-    /// Rounded up, and at least one.
+    /// The number of machines in a group of this size, rounded up and at least one.
     pub fn of(self, size: u32) -> u32 {
-        match self {
+        let machines = match self {
             Self::Machines(count) => count,
             Self::Percent(percent) => size.saturating_mul(percent).div_ceil(100),
-        }
-        .max(1)
+        };
+        machines.max(1)
     }
 }
 
 impl Window {
     pub fn contains(&self, time: Timestamp) -> bool {
         let local = self.zone.to_datetime(time);
-        let minute =
-            u16::from(local.hour().unsigned_abs()) * 60 + u16::from(local.minute().unsigned_abs());
-        let begins_on = |day| self.days.is_empty() || self.days.contains(&day);
-        let has_begun = begins_on(local.weekday()) && self.from <= minute;
+        let hour = u16::from(local.hour().unsigned_abs());
+        let minute_of_day = hour * 60 + u16::from(local.minute().unsigned_abs());
+
+        let began_today = self.begins_on(local.weekday()) && self.from <= minute_of_day;
+        let is_before_end = minute_of_day < self.to;
         if self.from < self.to {
-            return has_begun && minute < self.to;
+            return began_today && is_before_end;
         }
-        has_begun || begins_on(local.weekday().previous()) && minute < self.to
+
+        // The window runs past midnight, so yesterday's may still be going.
+        let began_yesterday = self.begins_on(local.weekday().previous());
+        began_today || (began_yesterday && is_before_end)
+    }
+
+    fn begins_on(&self, day: Weekday) -> bool {
+        self.days.is_empty() || self.days.contains(&day)
     }
 }
 
@@ -150,6 +159,7 @@ mod tests {
             to: 2 * 60,
             zone: TimeZone::get("Europe/Berlin").unwrap(),
         };
+
         for (time, is_inside) in [
             ("2027-01-02T20:59:59Z", false),
             ("2027-01-02T21:00:00Z", true),

@@ -1,4 +1,4 @@
-//! How a cloud turns a machine's time into money.
+//! How a cloud bills for the time that a machine exists.
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
@@ -9,8 +9,8 @@ const HOURS_A_MONTH: f64 = 730.0;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tariff {
     pub hourly: f64,
-    /// With this, each started hour is billed in full, and at most so many in a calendar month.
-    /// Without it, time is billed by the second.
+    /// If set, each started hour is billed in full, up to this many hours in a calendar month.
+    /// Otherwise time is billed by the second.
     pub capped_hours: Option<f64>,
 }
 
@@ -25,7 +25,7 @@ impl Tariff {
         self.monthly() / HOURS_A_MONTH
     }
 
-    /// What is added to the bill of a machine from `from` until just before `to`.
+    /// What a machine that was `created` at that time is billed from `from` until just before `to`.
     pub fn billed(self, created: Timestamp, from: Timestamp, to: Timestamp) -> f64 {
         let mut from = from.max(created);
         let Some(cap) = self.capped_hours else {

@@ -1,23 +1,26 @@
-//! The Node that a new machine will become, worked out so that it errs small.
+//! The template node: a prediction of the Node that a new machine will become.
 //!
-//! A template that promises too much makes the autoscaler buy machines for pods that never fit.
+//! Every estimate errs on the small side, because a template that promises too much makes the
+//! autoscaler order machines for pods that never fit on them.
 
 use std::collections::BTreeMap;
 
-use super::{Amount, Devices, Gpu, NodeSpec, Offer, Quantity, Shape, Size, Taint};
+use super::{Amount, Devices, Gpu, Kubelet, NodeSpec, Offer, Quantity, Shape, Size, Taint};
 
 const CPU: &str = "cpu";
 const MEMORY: &str = "memory";
 const STORAGE: &str = "ephemeral-storage";
+const PODS: &str = "pods";
 const GPU: &str = "nvidia.com/gpu";
 const HUGE_PAGES_PREFIX: &str = "hugepages-";
 const MEBIBYTE: u64 = 1 << 20;
-/// One part in so many is more than rounding to a mebibyte takes off a machine of 2 GiB.
+/// The tie break takes off one part in this many. That is more than rounding down to a mebibyte can
+/// take off a machine of 2 GiB, so rounding cannot undo it.
 const TIE_BREAK_PARTS: u64 = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template {
-    /// All but the host name.
+    /// Every label except the host name.
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     /// Empty when the type is unknown, so that no pod fits.
@@ -27,15 +30,15 @@ pub struct Template {
     pub declared_features: Vec<String>,
 }
 
-/// The way from a resource's nominal size to what pods can have.
+/// The steps from a resource's nominal size to what is allocatable to pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Breakdown {
     pub nominal: Quantity,
-    /// What the Node reports: nominal less the overhead.
+    /// What the Node reports: the nominal size minus the overhead.
     pub capacity: Quantity,
     /// Whether `capacity` comes from real Nodes.
     pub learned: bool,
-    /// What is held back from the capacity, by reason. None is zero.
+    /// The amounts that are subtracted from the capacity, each with its reason. Zeros are omitted.
     pub reserves: Vec<(&'static str, Quantity)>,
 }
 
@@ -44,13 +47,14 @@ pub struct Breakdown {
 pub struct Observed {
     /// The smallest capacities of Nodes with this type and image.
     pub capacity: BTreeMap<String, Quantity>,
-    /// The most that the group's Nodes hold back from pods.
+    /// The largest difference between capacity and allocatable on the group's Nodes.
     pub reserved: BTreeMap<String, Amount>,
     /// The lowest pod limit of the group's Nodes.
     pub max_pods: Option<Quantity>,
 }
 
 impl Breakdown {
+    /// A resource that has no overhead.
     fn whole(nominal: Quantity) -> Self {
         Self {
             nominal,
@@ -60,14 +64,60 @@ impl Breakdown {
         }
     }
 
-    pub fn allocatable(&self) -> Quantity {
-        let reserves = self.reserves.iter();
-        reserves.fold(self.capacity, |left, (_, held)| left.minus(*held))
+    fn of_count(count: u32) -> Self {
+        Self::whole(Quantity::units(count.into()))
     }
 
-    fn reserve(&mut self, reason: &'static str, held: Option<Quantity>) {
-        let held = held.filter(|held| *held > Quantity::ZERO);
-        self.reserves.extend(held.map(|held| (reason, held)));
+    /// Memory or disk. A capacity that real Nodes have reported overrides the estimate.
+    fn of_bytes(bytes: u64, overhead: Amount, observed: Option<&Quantity>) -> Self {
+        let nominal = Quantity::units(bytes);
+        let capacity = match observed {
+            Some(capacity) => *capacity,
+            None => estimate_capacity(nominal, overhead),
+        };
+
+        Self {
+            nominal,
+            capacity,
+            learned: observed.is_some(),
+            reserves: Vec::new(),
+        }
+    }
+
+    pub fn allocatable(&self) -> Quantity {
+        self.reserves
+            .iter()
+            .fold(self.capacity, |left, (_, reserved)| left.minus(*reserved))
+    }
+
+    fn reserve(&mut self, reason: &'static str, amount: Option<Quantity>) {
+        if let Some(amount) = amount
+            && amount > Quantity::ZERO
+        {
+            self.reserves.push((reason, amount));
+        }
+    }
+
+    /// Subtracts the kubelet's reservations, and its threshold for the resource's eviction signal.
+    fn reserve_for_kubelet(&mut self, kubelet: &Kubelet, resource: &str, signal: &str) {
+        self.reserve("kubeReserved", kubelet.kube_reserved.get(resource).copied());
+        self.reserve(
+            "systemReserved",
+            kubelet.system_reserved.get(resource).copied(),
+        );
+
+        let threshold = kubelet.eviction_hard.get(signal);
+        self.reserve(
+            "evictionHard",
+            threshold.map(|amount| amount.of(self.capacity)),
+        );
+    }
+
+    /// Subtracts whatever real Nodes reserve beyond what the config accounts for.
+    fn reserve_as_observed(&mut self, reserved: Amount) {
+        let really_allocatable = self.capacity.minus(reserved.of(self.capacity));
+        let unexplained = self.allocatable().minus(really_allocatable);
+        self.reserve("observed", Some(unexplained));
     }
 }
 
@@ -80,17 +130,22 @@ impl Template {
             declared_features: spec.declared_features.clone(),
             ..Self::default()
         };
+
         if let Some(shape) = &offer.shape {
-            template.describe(spec, shape, observed);
+            template.add_platform_labels(shape);
+            template.add_standard_resources(spec, shape, observed);
+            template.add_extended_resources(spec, shape);
         }
+
         template.labels.extend(spec.inherited.labels.clone());
         template.labels.extend(spec.labels.clone());
         template
     }
 
     pub fn capacity(&self, resource: &str) -> Quantity {
-        let known = self.resources.get(resource);
-        known.map_or(Quantity::ZERO, |breakdown| breakdown.capacity)
+        self.resources
+            .get(resource)
+            .map_or(Quantity::ZERO, |breakdown| breakdown.capacity)
     }
 
     /// `None` if the type is unknown.
@@ -101,77 +156,69 @@ impl Template {
         })
     }
 
-    /// By nominal size, the disk aside.
+    /// Whether this template has at least the other's nominal amount of every resource but disk.
     pub fn is_as_large_as(&self, other: &Self) -> bool {
-        let nominal = |template: &Self, name| template.resources.get(name).map(|it| it.nominal);
-        let mut names = other.resources.keys();
-        names.all(|name| name == STORAGE || nominal(self, name) >= nominal(other, name))
+        other.resources.iter().all(|(name, theirs)| {
+            let ours = self.resources.get(name);
+            name == STORAGE || ours.is_some_and(|ours| ours.nominal >= theirs.nominal)
+        })
     }
 
-    fn describe(&mut self, spec: &NodeSpec, shape: &Shape, observed: &Observed) {
+    fn add_platform_labels(&mut self, shape: &Shape) {
         for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
-            let labels = &mut self.labels;
-            labels.insert(format!("{prefix}/os"), "linux".to_owned());
-            labels.insert(format!("{prefix}/arch"), shape.arch.name().to_owned());
+            self.labels
+                .insert(format!("{prefix}/os"), "linux".to_owned());
+            self.labels
+                .insert(format!("{prefix}/arch"), shape.arch.name().to_owned());
         }
+    }
 
-        let sized = |resource: &str, bytes: u64, overhead: Amount| {
-            let nominal = Quantity::units(bytes);
-            let estimate = nominal.minus(overhead.of(nominal)).floor_to(MEBIBYTE);
-            let seen = observed.capacity.get(resource).copied();
-            Breakdown {
-                capacity: seen.unwrap_or(estimate),
-                learned: seen.is_some(),
-                ..Breakdown::whole(nominal)
-            }
-        };
-        let count = |count: u32| Breakdown::whole(Quantity::units(count.into()));
+    /// Adds CPU, memory, disk and the pod limit.
+    fn add_standard_resources(&mut self, spec: &NodeSpec, shape: &Shape, observed: &Observed) {
         let kubelet = spec.effective_kubelet();
-        let overhead = (spec.memory_overhead).unwrap_or_else(|| usual_memory_overhead(shape));
-        let mut memory = sized(MEMORY, shape.memory_bytes, overhead);
-        if spec.larger_wins_ties {
-            // A type that has had a Node must not seem to waste more than those that have had none.
-            let estimate = memory.nominal.minus(overhead.of(memory.nominal));
-            let estimate = estimate.floor_to(MEBIBYTE).minus(tie_break(shape));
-            memory.capacity = memory.capacity.min(estimate.floor_to(MEBIBYTE));
-        }
-        let storage = sized(STORAGE, shape.disk_bytes, spec.disk_overhead);
-        for (resource, mut breakdown, signal) in [
-            (CPU, count(shape.cpus), ""),
+        let cpu = Breakdown::of_count(shape.cpus);
+        let memory = memory_of(spec, shape, observed);
+        let observed_storage = observed.capacity.get(STORAGE);
+        let storage = Breakdown::of_bytes(shape.disk_bytes, spec.disk_overhead, observed_storage);
+
+        for (resource, mut breakdown, eviction_signal) in [
+            (CPU, cpu, ""),
             (MEMORY, memory, "memory.available"),
             (STORAGE, storage, "nodefs.available"),
         ] {
-            let threshold = kubelet.eviction_hard.get(signal);
-            let eviction = threshold.map(|at| at.of(breakdown.capacity));
-            let system = kubelet.system_reserved.get(resource).copied();
-            breakdown.reserve("kubeReserved", kubelet.kube_reserved.get(resource).copied());
-            breakdown.reserve("systemReserved", system);
-            breakdown.reserve("evictionHard", eviction);
+            breakdown.reserve_for_kubelet(&kubelet, resource, eviction_signal);
             if resource == MEMORY {
                 breakdown.reserve("hugePages", huge_pages(spec));
             }
             if let Some(reserved) = observed.reserved.get(resource) {
-                let on_real_nodes = breakdown.capacity.minus(reserved.of(breakdown.capacity));
-                let unexplained = breakdown.allocatable().minus(on_real_nodes);
-                breakdown.reserve("observed", Some(unexplained));
+                breakdown.reserve_as_observed(*reserved);
             }
             self.resources.insert(resource.to_owned(), breakdown);
         }
 
-        let pods = observed.max_pods.map(Breakdown::whole);
-        let pods = pods.unwrap_or_else(|| count(kubelet.pod_limit()));
-        self.resources.insert("pods".to_owned(), pods);
+        let pods = match observed.max_pods {
+            Some(max_pods) => Breakdown::whole(max_pods),
+            None => Breakdown::of_count(kubelet.pod_limit()),
+        };
+        self.resources.insert(PODS.to_owned(), pods);
+
         for (resource, breakdown) in &mut self.resources {
             breakdown.reserve("staticPods", spec.static_pods.get(resource).copied());
         }
+    }
 
-        let gpu = spec.gpu.as_ref().or(shape.gpu.as_ref());
-        self.gpu = gpu.filter(|gpu| gpu.count > 0).cloned();
-        if let Some(gpu) = &self.gpu {
+    /// Adds GPUs, huge pages and other configured resources.
+    fn add_extended_resources(&mut self, spec: &NodeSpec, shape: &Shape) {
+        if let Some(gpu) = spec.gpu.as_ref().or(shape.gpu.as_ref())
+            && gpu.count > 0
+        {
             self.labels
                 .insert(spec.gpu_label.clone(), gpu.model.clone());
-            self.resources.insert(GPU.to_owned(), count(gpu.count));
+            self.resources
+                .insert(GPU.to_owned(), Breakdown::of_count(gpu.count));
+            self.gpu = Some(gpu.clone());
         }
+
         for (resource, quantity) in &spec.resources {
             self.resources
                 .insert(resource.clone(), Breakdown::whole(*quantity));
@@ -179,24 +226,51 @@ impl Template {
     }
 }
 
-/// Real machines show up to 6.9 % less than their nominal memory, and one of 512 MiB lacks 47 MiB.
+fn memory_of(spec: &NodeSpec, shape: &Shape, observed: &Observed) -> Breakdown {
+    let overhead = spec
+        .memory_overhead
+        .unwrap_or_else(|| usual_memory_overhead(shape));
+    let mut memory =
+        Breakdown::of_bytes(shape.memory_bytes, overhead, observed.capacity.get(MEMORY));
+
+    if spec.larger_wins_ties {
+        // This also caps a learned capacity. Otherwise a type that has had a Node would seem to
+        // waste more than the types that have had none.
+        let ceiling = estimate_capacity(memory.nominal, overhead)
+            .minus(tie_break(shape))
+            .floor_to(MEBIBYTE);
+        memory.capacity = memory.capacity.min(ceiling);
+    }
+    memory
+}
+
+fn estimate_capacity(nominal: Quantity, overhead: Amount) -> Quantity {
+    nominal.minus(overhead.of(nominal)).floor_to(MEBIBYTE)
+}
+
+/// Real machines report up to 6.9 % less than their nominal memory, and one of 512 MiB lacks 47 MiB.
 fn usual_memory_overhead(shape: &Shape) -> Amount {
     let share = Amount::permille(75).of(Quantity::units(shape.memory_bytes));
     Amount::Fixed(share.max(Quantity::mebibytes(64)))
 }
 
-/// Four small machines and one of four times the size waste the same share, though the large one costs
-/// less. With a little less memory for each doubling from 4 GiB, it also seems to waste less.
+/// The memory to take off a template so that the `least-waste` expander prefers larger machines.
+///
+/// To that expander, four small machines waste the same share as one of four times the size, although
+/// the large one costs less. With a little less memory for each doubling from 4 GiB, the large one
+/// also seems to waste less.
 fn tie_break(shape: &Shape) -> Quantity {
     let doublings = (shape.memory_bytes >> 32).checked_ilog2().unwrap_or(0);
     Quantity::units(shape.memory_bytes / TIE_BREAK_PARTS * u64::from(doublings))
 }
 
-/// The kubelet takes memory set aside as huge pages off the allocatable memory.
+/// The memory set aside as huge pages, which the kubelet subtracts from the allocatable memory.
 fn huge_pages(spec: &NodeSpec) -> Option<Quantity> {
-    let resources = spec.resources.iter();
-    let pages = resources.filter(|(resource, _)| resource.starts_with(HUGE_PAGES_PREFIX));
-    pages.map(|(_, size)| *size).reduce(Quantity::plus)
+    spec.resources
+        .iter()
+        .filter(|(resource, _)| resource.starts_with(HUGE_PAGES_PREFIX))
+        .map(|(_, size)| *size)
+        .reduce(Quantity::plus)
 }
 
 #[cfg(test)]
@@ -229,6 +303,7 @@ mod tests {
     #[test]
     fn a_cpx22_stays_below_its_real_3814_mi() {
         let template = Template::new(&NodeSpec::default(), &cpx22(), &Observed::default());
+
         assert_eq!(template.capacity(MEMORY).to_string(), "3788Mi");
         assert_eq!(allocatable(&template, MEMORY), "3688Mi");
         assert_eq!(allocatable(&template, CPU), "2");
@@ -248,7 +323,9 @@ mod tests {
             capacity: quantities([(MEMORY, "3814Mi")]),
             ..Observed::default()
         };
+
         let template = Template::new(&spec, &cpx22(), &observed);
+
         assert_eq!(allocatable(&template, MEMORY), "3000Mi");
         assert_eq!(allocatable(&template, "hugepages-2Mi"), "512Mi");
         assert_eq!(allocatable(&template, CPU), "0");
@@ -258,7 +335,9 @@ mod tests {
     fn a_machine_of_512_mi_stays_below_its_real_465_mi() {
         let mut offer = cpx22();
         offer.shape.as_mut().unwrap().memory_bytes = 512 << 20;
+
         let template = Template::new(&NodeSpec::default(), &offer, &Observed::default());
+
         assert_eq!(template.capacity(MEMORY).to_string(), "448Mi");
     }
 
@@ -268,8 +347,10 @@ mod tests {
             static_pods: quantities([(CPU, "250m"), (MEMORY, "128Mi"), ("pods", "1")]),
             ..NodeSpec::default()
         };
+
         let template = Template::new(&spec, &cpx22(), &Observed::default());
-        let left = [CPU, MEMORY, "pods"].map(|it| allocatable(&template, it));
+
+        let left = [CPU, MEMORY, PODS].map(|resource| allocatable(&template, resource));
         assert_eq!(left, ["1750m", "3560Mi", "109"]);
     }
 

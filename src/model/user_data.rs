@@ -1,4 +1,5 @@
-//! What a machine is given to run at its first boot.
+//! The interface to a group's user data, which a machine runs at its first boot. The `userdata`
+//! module implements it.
 
 use std::sync::Arc;
 
@@ -7,52 +8,54 @@ use secrecy::SecretString;
 
 use super::{Class, CloudError, Distribution, Group, Inherited, NodeIp, Offer, Text};
 
-/// Makes a group's user data. Errors say why there can be none, and hold no secret.
+/// Produces a group's user data. An error says why that is impossible, and never holds a secret.
 pub trait UserDataSource: Send + Sync {
     fn bytes(&self, subject: &Subject<'_>) -> Result<Arc<[u8]>, String>;
 
     /// The user data as text for a reader, with secrets hidden. It needs no credentials.
     fn masked(&self, subject: &Subject<'_>) -> Result<String, String>;
 
-    /// What a machine made now would be marked with.
+    /// The fingerprint that a machine created now would be labelled with.
     fn fingerprint(&self, group: &Group, offer: &Offer) -> Option<Text>;
 
     /// User data as large as any machine of the group will get, for checking limits on load.
     fn sample(&self, group: &Group) -> Arc<[u8]>;
 
-    /// Whether it depends on the machine and its offer.
+    /// Whether the user data depends on the machine and its offer.
     fn is_rendered(&self) -> bool;
 
-    /// The distribution for which each machine needs [`JoinCredentials`] of its own, if it does.
+    /// The cluster's distribution, if each machine needs its own [`JoinCredentials`].
     fn needs_credentials(&self) -> Option<Distribution> {
         None
     }
 
+    /// The labels, taints and kubelet settings that a Node gets from the user data itself.
     fn inherited(&self) -> Inherited {
         Inherited::default()
     }
 
-    /// The addresses that it has the Node advertise. Empty if it leaves that open, or is the user's.
+    /// The addresses that the Node is told to advertise. Empty if the user data does not choose
+    /// any, or if the user wrote it.
     fn node_ip(&self) -> &[NodeIp] {
         &[]
     }
 
-    /// For a `join` section.
+    /// `None` unless the user data comes from a `join` section.
     fn join_needs(&self) -> Option<JoinNeeds> {
         None
     }
 }
 
-/// What a machine needs of its surroundings in order to join.
+/// What a machine needs from its image and its network in order to join the cluster.
 pub struct JoinNeeds {
     pub distribution: Distribution,
     /// As `host:port`.
     pub endpoint: String,
-    /// The release that it downloads from the internet, if any.
+    /// The release that the machine downloads from the internet, if any.
     pub release: Option<String>,
     /// The user's commands may install or start anything.
     pub has_pre_commands: bool,
-    /// It sets a route of its own.
+    /// The user data sets its own default route.
     pub has_route: bool,
     pub has_controller_manager: bool,
 }
@@ -84,25 +87,29 @@ pub struct Subject<'a> {
     pub credentials: Option<&'a JoinCredentials>,
 }
 
-/// A bootstrap token made for one machine, and what that machine knows the cluster by.
+/// A bootstrap token for one machine, and the CA hashes with which that machine verifies the cluster.
 #[derive(Clone, Debug)]
 pub struct JoinCredentials {
     pub token: SecretString,
-    /// Each as `sha256:<hex>`, hashed as the distribution does it. Configured hashes win over these.
+    /// Each as `sha256:<hex>`, hashed as the distribution does it. Configured hashes override these.
     pub ca_cert_hashes: Vec<String>,
 }
 
 impl UserData {
     pub fn render(&self, subject: &Subject<'_>) -> Result<Rendered, CloudError> {
         let fingerprint = self.fingerprint(subject.group, subject.offer);
+        let bytes = self
+            .bytes(subject)
+            .map_err(|cause| invalid(subject, cause))?;
         Ok(Rendered {
-            bytes: self.bytes(subject).map_err(|why| invalid(subject, why))?,
+            bytes,
             fingerprint: fingerprint.unwrap_or_default(),
         })
     }
 
     pub fn preview(&self, subject: &Subject<'_>) -> Result<String, CloudError> {
-        self.masked(subject).map_err(|why| invalid(subject, why))
+        self.masked(subject)
+            .map_err(|cause| invalid(subject, cause))
     }
 }
 
@@ -134,7 +141,10 @@ impl Default for UserData {
     }
 }
 
-fn invalid(subject: &Subject<'_>, why: String) -> CloudError {
+fn invalid(subject: &Subject<'_>, cause: String) -> CloudError {
     let group = &subject.group.name;
-    CloudError::new(Class::Invalid, format!("user data of group {group}: {why}"))
+    CloudError::new(
+        Class::Invalid,
+        format!("user data of group {group}: {cause}"),
+    )
 }

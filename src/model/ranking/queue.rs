@@ -1,18 +1,20 @@
-//! Takes tier after tier from members of equal standing, without comparing each with all others.
+//! Splits members of equal precedence into tiers, without comparing every member with every other.
 //!
-//! A member is in the next tier unless one of better value beats it. Of all members of one size, the
-//! cheapest beats whatever the others do, except in their own groups. A member is therefore compared
-//! with one member of each size and with its own group, and again only once its winner is ranked.
+//! A member is in the next tier unless a member of better value beats it. Among members of one size,
+//! the cheapest beats everything that the others beat, except within their own groups. A member is
+//! therefore compared with one member of each size and with its own group. It is only compared again
+//! once the member that beat it has been ranked.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Contender, WIDEST_TIER};
+use super::{Contender, Resources, WIDEST_TIER};
 use crate::model::{MemberId, Strategy};
 
 pub struct Queue<'a> {
-    /// Those of unknown size, then by kind, then by cost. Every position below refers to this list.
+    /// Sorted with members of unknown size first, then by category, then by cost. Every position in
+    /// this module is an index into this list.
     entries: Vec<Entry<'a>>,
-    /// The members that are not ranked yet. An ordered group has only its next one here.
+    /// The members that may enter the next tier. An ordered group has only its next member here.
     in_line: BTreeSet<usize>,
     size_count: usize,
 }
@@ -27,19 +29,20 @@ struct Entry<'a> {
 }
 
 impl<'a> Queue<'a> {
-    /// The members of each group are given in its configured order.
+    /// The members of each group must be in the group's configured order.
     pub fn new(contenders: &[&'a Contender]) -> Self {
-        let mut sorted = Vec::from_iter(contenders.iter().copied().enumerate());
-        sorted.sort_by(|(_, a), (_, b)| {
-            let by_kind = (a.size.is_some(), a.kind()).cmp(&(b.size.is_some(), b.kind()));
-            by_kind.then_with(|| a.cost().total_cmp(&b.cost()))
+        let class_of = |contender: &Contender| (contender.size.is_some(), contender.category());
+        let mut sorted: Vec<_> = contenders.iter().copied().enumerate().collect();
+        sorted.sort_by(|(_, left), (_, right)| {
+            let by_class = class_of(left).cmp(&class_of(right));
+            by_class.then_with(|| left.cost().total_cmp(&right.cost()))
         });
 
         let mut entries = Vec::new();
         let mut positions_as_given = vec![0; contenders.len()];
         let mut size_numbers = BTreeMap::new();
         for (given_at, contender) in sorted {
-            let size = contender.size.map(|size| size.map(f64::to_bits));
+            let size = contender.size.map(Resources::to_bits);
             let unused_number = size_numbers.len();
             positions_as_given[given_at] = entries.len();
             entries.push(Entry {
@@ -71,7 +74,7 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// `None` once every member is ranked.
+    /// Removes and returns the next tier, or `None` once every member is ranked.
     pub fn take_tier(&mut self) -> Option<BTreeSet<MemberId>> {
         let mut tier = BTreeSet::new();
         for position in self.unbeaten() {
@@ -84,6 +87,7 @@ impl<'a> Queue<'a> {
         (!tier.is_empty()).then_some(tier)
     }
 
+    /// The positions of the members in line that no other member in line beats.
     fn unbeaten(&mut self) -> Vec<usize> {
         let mut unbeaten = Vec::new();
         let mut best_value = None;
@@ -99,21 +103,24 @@ impl<'a> Queue<'a> {
                 ..
             } = self.entries[position];
 
-            // A member of unknown size cannot be bought, and must not hold back the rest of its group.
+            // A member of unknown size cannot be ordered, and must not hold back the rest of its group.
             if contender.size.is_none() {
                 unbeaten.push(position);
                 continue;
             }
 
-            // All later members are of a later kind too, or cost even more.
+            // The entries are sorted, so once one is out of the tier's reach, all later ones are too.
             let best = *best_value.get_or_insert(contender);
-            if contender.kind() != best.kind() || best.cost() * WIDEST_TIER < contender.cost() {
+            if contender.category() != best.category()
+                || best.cost() * WIDEST_TIER < contender.cost()
+            {
                 break;
             }
 
             let own_group = seen_by_group.entry(contender.group).or_default();
             if beaten_by.is_none_or(|winner| self.entries[winner].is_ranked) {
-                // The search goes backwards, since a winner of worse value stays in line for longer.
+                // Searching backwards finds a winner of worse value. It stays in line for longer,
+                // which puts off the next comparison.
                 let rivals = own_group.iter().chain(&cheapest_of_each_size).copied();
                 let beats = |rival: &usize| self.entries[*rival].contender.beats(contender);
                 let winner = rivals.rev().find(beats);

@@ -1,3 +1,5 @@
+//! Tests of the ranking, on Hetzner's real prices and on random members.
+
 use itertools::Itertools;
 use proptest::prelude::*;
 
@@ -21,11 +23,13 @@ const HETZNER: [(&str, u32, u64, f64); 13] = [
     ("ccx33", 8, 32, 138.99),
 ];
 
-/// `id` starts with a type's name. A `!` marks it sold out, a `?` unpriced, and a `+` gives it a GPU.
+/// `id` starts with a type's name. With `!` it is sold out, with `?` unpriced, and with `+` it has a GPU.
 fn offer(id: &str) -> Offer {
-    let Some((_, cpus, gib, price)) = HETZNER.into_iter().find(|it| id.starts_with(it.0)) else {
+    let listed = HETZNER.into_iter().find(|(name, ..)| id.starts_with(name));
+    let Some((_, cpus, gib, price)) = listed else {
         return Offer::default();
     };
+
     let gpu = Gpu {
         model: "l4".to_owned(),
         count: 1,
@@ -55,8 +59,9 @@ fn ranked(groups: &[(Strategy, i32, &str)], bill: f64) -> String {
         let contender = |id: &str| Contender::new(&id.into(), (index, &group), &offer(id), bill);
         contenders.extend(members.split(' ').map(contender));
     }
+
     let tiers = Ranking::of(&contenders).0;
-    tiers.iter().map(|it| it.iter().join(" ")).join(" > ")
+    tiers.iter().map(|tier| tier.iter().join(" ")).join(" > ")
 }
 
 fn cheapest(members: &str, bill: f64) -> String {
@@ -65,14 +70,16 @@ fn cheapest(members: &str, bill: f64) -> String {
 
 #[test]
 fn hetzners_families_make_the_tiers() {
+    let members = HETZNER.iter().rev().map(|(name, ..)| name).join(" ");
+
     assert_eq!(
-        cheapest(&HETZNER.iter().rev().map(|it| it.0).join(" "), 0.0),
+        cheapest(&members, 0.0),
         "cx23 cx33 cx43 cx53 > cpx12 cpx22 cpx32 cpx42 cpx52 cpx62 > ccx13 ccx23 ccx33"
     );
 }
 
 #[test]
-fn a_growing_group_leaves_small_types_behind_and_still_takes_them_before_a_dear_family() {
+fn a_growing_group_leaves_small_types_behind_and_still_takes_them_before_an_expensive_family() {
     let members = "cx23 cx33 cx43 cx53 cpx62";
     assert_eq!(cheapest(members, 9.0), "cx23 cx33 cx43 cx53 > cpx62");
     assert_eq!(cheapest(members, 15.0), "cx33 cx43 cx53 > cx23 > cpx62");
@@ -80,7 +87,7 @@ fn a_growing_group_leaves_small_types_behind_and_still_takes_them_before_a_dear_
 }
 
 #[test]
-fn a_groups_own_fallback_comes_before_a_far_dearer_first_choice() {
+fn a_groups_own_fallback_comes_before_a_far_more_expensive_first_choice() {
     use Strategy::Ordered;
     let groups = [(Ordered, 0, "cx33-a cx33-b"), (Ordered, 0, "ccx33")];
     assert_eq!(ranked(&groups, 0.0), "cx33-a > cx33-b > ccx33");
@@ -130,6 +137,7 @@ fn the_text_matches_each_id_alone_and_has_room_for_any_number_of_tiers() {
     let ranking = Ranking(vec![["1.10".into(), "no".into()].into()]);
     let text = "1000:\n  - \"^1\\\\.10$\"\n  - \"^no$\"\n1:\n  - \".*\"\n";
     assert_eq!(ranking.priorities(), text);
+
     let text = Ranking(vec![["a".into()].into(); 1200]).priorities();
     assert!(text.starts_with("1201:\n") && text.ends_with("2:\n  - \"^a$\"\n1:\n  - \".*\"\n"));
 }
@@ -137,19 +145,27 @@ fn the_text_matches_each_id_alone_and_has_room_for_any_number_of_tiers() {
 /// The next tier by its definition, which compares each member with all others.
 fn best_of(rest: &[&Contender]) -> BTreeSet<MemberId> {
     let mut ordered_groups = BTreeSet::new();
-    let next_in_line = (rest.iter().min_set_by_key(|it| it.standing()).into_iter())
-        .filter(|it| it.strategy == Strategy::Cheapest || ordered_groups.insert(it.group));
-    // A member of unknown size cannot be bought, and must not hold back the rest of its group.
-    let (known, mut tier): (Vec<&Contender>, Vec<_>) =
-        next_in_line.copied().partition(|it| it.size.is_some());
-    let mut rivals = known.into_iter().min_set_by_key(|it| it.kind());
-    rivals.sort_by(|a, b| a.cost().total_cmp(&b.cost()));
+    let mut in_line = rest
+        .iter()
+        .copied()
+        .min_set_by_key(|member| member.precedence());
+    in_line.retain(|member| {
+        member.strategy == Strategy::Cheapest || ordered_groups.insert(member.group)
+    });
+
+    // A member of unknown size cannot be ordered, and must not hold back the rest of its group.
+    let (known, mut tier): (Vec<_>, Vec<_>) = in_line
+        .into_iter()
+        .partition(|member| member.size.is_some());
+
+    let mut rivals = known.into_iter().min_set_by_key(|member| member.category());
+    rivals.sort_by(|left, right| left.cost().total_cmp(&right.cost()));
     for (index, contender) in rivals.iter().enumerate() {
-        if !rivals.iter().take(index).any(|it| it.beats(contender)) {
+        if !rivals[..index].iter().any(|rival| rival.beats(contender)) {
             tier.push(contender);
         }
     }
-    tier.into_iter().map(|it| it.id.clone()).collect()
+    tier.into_iter().map(|member| member.id.clone()).collect()
 }
 
 proptest! {
@@ -203,7 +219,10 @@ proptest! {
             let spec = Group { strategy, ..Group::default() };
             Contender::new(&format!("{group}-{index:02}").into(), (group, &spec), &offer, bill)
         };
-        let ranking = Ranking::of(&Vec::from_iter(members.iter().enumerate().map(contender)));
+        let contenders: Vec<_> = members.iter().enumerate().map(contender).collect();
+
+        let ranking = Ranking::of(&contenders);
+
         prop_assert_eq!(ranking.tiers().count(), members.len());
         let ordered = ranking.tiers().filter(|(id, _)| id.starts_with("1-"));
         prop_assert!(ordered.tuple_windows().all(|(a, b)| a.0 < b.0 && a.1 < b.1));
