@@ -1,32 +1,32 @@
-//! The pauses and reservations that operators have set.
+//! The status's view of the pauses and reservations that operators have set.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::finding::{Finding, FindingKind};
 use super::words::{moment, span};
-use super::{Level, Status, WatchProblem};
+use super::{Status, WatchProblem};
 use crate::fleet::{Freshness, Kind, View};
 use crate::model::{Controls, Pause, Text};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ControlsReport {
-    /// davit follows the ConfigMap, so a change takes effect within seconds.
+    /// davit's watch of the ConfigMap is up to date, so a change takes effect within seconds.
     pub current: bool,
-    /// Why it cannot.
+    /// Why davit cannot watch the ConfigMap.
     pub problem: Option<WatchProblem>,
     pub pauses: Vec<PauseReport>,
     /// The keys that davit does not understand.
     pub ignored_keys: Vec<String>,
-    /// The groups that a control names, and the config does not.
+    /// The groups that are paused or reserved, but are not in the config.
     pub unknown_groups: Vec<Text>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PauseReport {
-    /// `None` stands for all.
+    /// `None` if all groups are paused.
     pub group: Option<Text>,
     #[serde(flatten)]
     pub pause: Pause,
@@ -86,14 +86,16 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
             Some(name) => (format!("Group {name} is {state}"), format!("resume {name}")),
             None => (format!("All groups are {state}"), "resume".to_owned()),
         };
-        let remedy = format!("Nothing is bought, scaled down or replaced until `davit {command}`.");
-        findings.push(FindingKind::Paused.warning(summary).then(remedy));
+        let advice = format!(
+            "No machine is added, scaled down or replaced. To end the pause, run `davit {command}`."
+        );
+        findings.push(FindingKind::Paused.warning(summary).followed_by(advice));
     }
 
     for group in &status.fleet.groups {
         if let Some(reservation) = &group.reservation {
             findings.push(FindingKind::Reserved.note(format!(
-                "Group {} has a minimum of {} reserved by {}, for another {}",
+                "Group {} has a minimum size of {}, reserved by {} for another {}",
                 group.name,
                 reservation.min_size,
                 reservation.by,
@@ -105,23 +107,37 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
     for name in &controls.unknown_groups {
         let summary =
             format!("A pause or reservation names the group {name}, which does not exist");
-        let remedy =
-            format!("`davit resume {name}` and `davit reserve {name} --cancel` remove them.");
-        findings.push(FindingKind::ControlIgnored.warning(summary).then(remedy));
+        let advice =
+            format!("Remove it with `davit resume {name}` or `davit reserve {name} --cancel`.");
+        findings.push(
+            FindingKind::ControlIgnored
+                .warning(summary)
+                .followed_by(advice),
+        );
     }
     for key in &controls.ignored_keys {
-        let summary = format!("The key {key} of {} is ignored", Controls::CONFIG_MAP);
-        let remedy = "Remove it, and use `davit pause` or `davit reserve`.";
-        findings.push(FindingKind::ControlIgnored.warning(summary).then(remedy));
+        let summary = format!(
+            "davit does not understand the key {key} in ConfigMap {}, and ignores it",
+            Controls::CONFIG_MAP
+        );
+        let advice = "Remove the key, and use `davit pause` or `davit reserve` instead.";
+        findings.push(
+            FindingKind::ControlIgnored
+                .warning(summary)
+                .followed_by(advice),
+        );
     }
 
-    // Outside a cluster there are no controls to miss.
+    // Outside a cluster there is no ConfigMap, so failing to watch it is not a problem.
     if let Some(problem) = &controls.problem
         && problem.expected
     {
         let summary = "`davit pause`, `resume` and `reserve` have no effect";
-        let finding = FindingKind::ControlsUnknown.at(Level::Warning, summary);
-        findings.push(finding.because(&problem.message));
+        findings.push(
+            FindingKind::ControlsUnknown
+                .warning(summary)
+                .because(&problem.message),
+        );
     }
     findings
 }

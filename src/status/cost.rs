@@ -1,100 +1,125 @@
-//! The money in a status: its table, and what the spend caps hold back.
+//! The status's table of costs, and its findings about spend caps.
 
 use super::finding::{Finding, FindingKind};
 use super::words::{money, price, some_of};
-use super::{GroupReport, Level, NextPurchase, Report, Table};
+use super::{GroupReport, Level, MemberReport, NextPurchase, Report, Table};
+
+/// One row of the table, for a group or for the whole cluster.
+struct CostRow<'a> {
+    name: &'a str,
+    is_priced: bool,
+    hourly_cost: f64,
+    monthly_cost: f64,
+    cap: Option<f64>,
+    next: Option<&'a NextPurchase>,
+    is_capped: bool,
+}
+
+impl<'a> CostRow<'a> {
+    fn of_group(group: &'a GroupReport) -> Self {
+        Self {
+            name: &group.name,
+            is_priced: group.is_priced(),
+            hourly_cost: group.hourly_cost,
+            monthly_cost: group.monthly_cost,
+            cap: group.max_hourly_cost,
+            next: group.next.as_ref(),
+            is_capped: group.capped,
+        }
+    }
+
+    fn of_cluster(report: &'a Report) -> Self {
+        Self {
+            name: "whole cluster",
+            is_priced: report.is_priced(),
+            hourly_cost: report.hourly_cost,
+            monthly_cost: report.monthly_cost,
+            cap: report.max_hourly_cost,
+            next: report.next.as_ref(),
+            is_capped: false,
+        }
+    }
+
+    fn add_to(&self, table: &mut Table, currency: Option<&str>) {
+        let mut hourly_cost = "-".to_owned();
+        let mut monthly_cost = "-".to_owned();
+        if self.is_priced {
+            hourly_cost = price(Some(self.hourly_cost), currency);
+            monthly_cost = money(self.monthly_cost, currency);
+        }
+
+        let (level, state) = match self.next {
+            _ if !self.is_capped => (Level::Ok, "-"),
+            Some(_) => (Level::Ok, "near the cap"),
+            None => (Level::Warning, "at the cap"),
+        };
+
+        let cells = [
+            self.name,
+            &hourly_cost,
+            &monthly_cost,
+            &price(self.cap, None),
+            self.next.map_or("-", |next| &next.member),
+            &price(self.next.and_then(|next| next.hourly_price), None),
+            state,
+        ];
+        table.add(level, &cells);
+    }
+}
 
 pub(super) fn table(report: &Report) -> Table {
     let header = &[
-        "For",
+        "Group",
         "Cost/h",
         "Cost/month",
         "Cap/h",
-        "Next",
+        "Next order",
         "Price/h",
         "Spending",
     ];
     let mut table = Table::new("Cost", header);
     let currency = report.currency.as_deref();
-    let mut add = |name: &str,
-                   cost: Option<(f64, f64)>,
-                   cap,
-                   next: &Option<NextPurchase>,
-                   (level, state): (Level, &str)| {
-        let cells: [&str; 7] = [
-            name,
-            &price(cost.map(|(hourly, _)| hourly), currency),
-            &cost.map_or("-".to_owned(), |(_, monthly)| money(monthly, currency)),
-            &price(cap, None),
-            next.as_ref().map_or("-", |next| &next.member),
-            &price(next.as_ref().and_then(|next| next.hourly_price), None),
-            state,
-        ];
-        table.add(level, &cells);
-    };
 
     for group in &report.groups {
-        let state = match (group.capped, &group.next) {
-            (true, None) => (Level::Warning, "at the cap"),
-            (true, Some(_)) => (Level::Ok, "near the cap"),
-            (false, _) => (Level::Ok, "-"),
-        };
-        let cost = (group.hourly_cost, group.monthly_cost);
-        let cost = group.is_priced().then_some(cost);
-        add(&group.name, cost, group.max_hourly_cost, &group.next, state);
+        CostRow::of_group(group).add_to(&mut table, currency);
     }
-
     if !report.groups.is_empty() {
-        let cost = (report.hourly_cost, report.monthly_cost);
-        let cost = report.is_priced().then_some(cost);
-        let state = (Level::Ok, "-");
-        add(
-            "the cluster",
-            cost,
-            report.max_hourly_cost,
-            &report.next,
-            state,
-        );
+        CostRow::of_cluster(report).add_to(&mut table, currency);
     }
     table
 }
 
-impl GroupReport {
-    pub fn is_priced(&self) -> bool {
-        let mut members = self.members.iter();
-        members.any(|member| member.hourly_price.is_some())
-    }
-}
-
-impl Report {
-    pub fn is_priced(&self) -> bool {
-        self.groups.iter().any(GroupReport::is_priced)
-    }
-}
-
 pub(super) fn finding(group: &GroupReport) -> Option<Finding> {
-    let name = &group.name;
-    let left = price(group.budget_left, None);
-    let capped = Vec::from_iter(group.members.iter().filter(|member| member.capped));
     if !group.capped {
         return None;
     }
 
+    let name = &group.name;
+    let left = price(group.budget_left, None);
+    let capped: Vec<&MemberReport> = group
+        .members
+        .iter()
+        .filter(|member| member.capped)
+        .collect();
+
     if group.next.is_some() {
         let ids = some_of(capped.iter().map(|member| &*member.id), capped.len());
         return Some(FindingKind::SpendCap.note(format!(
-            "The spend cap leaves group {name} {left} an hour, so it holds back pods that need {ids}"
+            "Group {name} has {left} an hour left under the spend cap, which is too little for {ids}"
         )));
     }
+
     if capped.iter().all(|member| member.hourly_price.is_none()) {
         let summary = format!("Group {name} has no prices, so it cannot grow under a spend cap");
-        return Some(FindingKind::SpendCap.problem(summary).then("Set `price`."));
+        let finding = FindingKind::SpendCap.problem(summary);
+        return Some(finding.followed_by("Set the group's `price`."));
     }
 
-    let summary = format!("The spend cap holds back the pods of group {name}");
     let finding = FindingKind::SpendCap
-        .warning(summary)
-        .because(format!("it leaves {left} an hour, which buys no machine"))
-        .then("Raise `maxHourlyCost` if they are to run.");
+        .warning(format!("Group {name} has reached the spend cap"))
+        .because(format!(
+            "{left} an hour is left, which is too little for any machine"
+        ))
+        .followed_by("Raise `maxHourlyCost` to let it grow.");
     Some(finding)
 }

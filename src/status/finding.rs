@@ -1,4 +1,4 @@
-//! One thing that an operator should know about, in a short form and in full.
+//! A finding is one line of the verdict: something that an operator should know about.
 
 use std::fmt::Display;
 
@@ -11,8 +11,9 @@ use super::Level;
 pub struct Finding {
     pub level: Level,
     pub kind: FindingKind,
-    /// What is the case, without its cause and its remedy.
+    /// What happened, without the cause or the advice.
     pub summary: String,
+    /// The summary, followed by the cause and the advice.
     pub text: String,
 }
 
@@ -55,7 +56,7 @@ pub enum FindingKind {
     RankingStale,
     CertificateExpiry,
     Leftovers,
-    /// It is from a later davit.
+    /// A kind that only a later version of davit knows.
     #[default]
     #[serde(other)]
     Other,
@@ -86,14 +87,14 @@ impl FindingKind {
 }
 
 impl Finding {
-    /// Has the text go on from the summary with a colon.
+    /// Sets the text to the summary, a colon and the cause.
     pub(super) fn because(mut self, cause: impl Display) -> Self {
         self.text = format!("{}: {cause}", self.summary);
         self
     }
 
-    /// Adds whole sentences.
-    pub(super) fn then(mut self, sentences: impl Display) -> Self {
+    /// Appends whole sentences to the text.
+    pub(super) fn followed_by(mut self, sentences: impl Display) -> Self {
         self.text = format!("{}. {sentences}", self.text.trim_end_matches('.'));
         self
     }

@@ -1,13 +1,16 @@
-//! Each machine and Node with its price and how full it is, for `davit nodes` and the page.
+//! Lists each machine and Node with its price and its pods' requests, for `davit nodes` and the page.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::view::remarks;
-use super::words::{count, money, or_dash, price, span};
-use super::{Level, MachineReport, PendingPods, Requested, Status, Table, Usage};
+use super::view::Remarks;
+use super::words::{count, money, or_dash, price, span, total};
+use super::{
+    Level, MachineReport, MemberReport, PendingPods, ReplacementReport, Requested, Status, Table,
+    Usage,
+};
 use crate::engine::Engine;
 use crate::model::Text;
 
@@ -15,11 +18,11 @@ const BAR_WIDTH: usize = 10;
 const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
-/// Its JSON form is a promise: add to it, never rename.
+/// Scripts depend on the JSON form, so keys may be added but never renamed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeRow {
-    /// The Node's, or the machine's while it has none.
+    /// The Node's name, or the machine's while it has no Node.
     pub name: Text,
     /// `None` for a Node that davit does not manage.
     pub group: Option<Text>,
@@ -39,7 +42,7 @@ pub struct NodeRow {
 pub struct NodeList {
     pub time: Timestamp,
     pub nodes: Vec<NodeRow>,
-    /// Of those Nodes.
+    /// The total over all the Nodes.
     pub usage: Usage,
     pub pending_pods: Option<PendingPods>,
     pub hourly_cost: f64,
@@ -50,8 +53,10 @@ pub struct NodeList {
 impl NodeRow {
     /// The Nodes that are on none of these machines.
     pub fn others(engine: &Engine, machines: &[MachineReport]) -> Vec<Self> {
-        let managed = machines.iter().filter_map(|machine| machine.node.as_ref());
-        let managed = BTreeSet::from_iter(managed);
+        let managed: BTreeSet<&Text> = machines
+            .iter()
+            .filter_map(|machine| machine.node.as_ref())
+            .collect();
 
         engine.inspect(|fleet| {
             let mut rows = Vec::new();
@@ -78,51 +83,70 @@ impl NodeRow {
         })
     }
 
-    /// In the order of the groups, and the oldest first.
+    /// A row for each machine, sorted by the order of the groups and then with the oldest first.
     pub(super) fn of_machines(status: &Status) -> Vec<Self> {
-        let members = status.fleet.groups.iter().flat_map(|group| &group.members);
-        let members = BTreeMap::from_iter(members.map(|member| (&member.id, member)));
-        let replacements = status.fleet.replacements.iter();
-        let replacements = BTreeMap::from_iter(replacements.map(|row| (&row.machine, row)));
+        let groups = &status.fleet.groups;
+        let members: BTreeMap<_, _> = groups
+            .iter()
+            .flat_map(|group| &group.members)
+            .map(|member| (&member.id, member))
+            .collect();
+        let replacements: BTreeMap<_, _> = status
+            .fleet
+            .replacements
+            .iter()
+            .map(|replacement| (&replacement.machine, replacement))
+            .collect();
 
         let mut rows = Vec::new();
         for machine in &status.machines {
-            if machine.state == "failed" {
-                continue;
+            if machine.state != "failed" {
+                let member = members.get(&machine.member).copied();
+                let replacement = replacements.get(&machine.name).copied();
+                rows.push(Self::of_machine(machine, member, replacement));
             }
-
-            let (own_level, state) = state_of(machine);
-            let (remarks_level, mut states) = remarks(machine);
-            states.retain(|remark| remark != state);
-            states.insert(0, state.to_owned());
-            if let Some(row) = replacements.get(&machine.name) {
-                states.push(format!("replacement: {}", row.step));
-            }
-
-            let member = members.get(&machine.member);
-            let kind = member.map(|member| (member.machine_type.clone(), member.location.clone()));
-            let (machine_type, location) = kind.unwrap_or_default();
-            rows.push(Self {
-                name: machine.node.as_ref().unwrap_or(&machine.name).clone(),
-                group: Some(machine.group.clone()),
-                machine_type,
-                location,
-                created: machine.since,
-                hourly_price: machine.hourly_price,
-                monthly_price: machine.monthly_price,
-                usage: machine.usage,
-                level: own_level.max(remarks_level),
-                state: states.join(", "),
-            });
         }
 
-        let groups = &status.fleet.groups;
         rows.sort_by_cached_key(|row| {
-            let is_own = |name: &Text| row.group.as_ref() == Some(name);
-            let position = groups.iter().position(|group| is_own(&group.name));
+            let position = groups
+                .iter()
+                .position(|group| row.group.as_ref() == Some(&group.name));
             (position, row.created)
         });
         rows
+    }
+
+    fn of_machine(
+        machine: &MachineReport,
+        member: Option<&MemberReport>,
+        replacement: Option<&ReplacementReport>,
+    ) -> Self {
+        let (state_level, state) = state_of(machine);
+        let remarks = Remarks::about(machine);
+
+        // A remark can repeat the state, as `stopped` does.
+        let mut states = vec![state.to_owned()];
+        states.extend(remarks.texts.into_iter().filter(|remark| remark != state));
+        if let Some(replacement) = replacement {
+            states.push(format!("replacement: {}", replacement.step));
+        }
+
+        Self {
+            name: machine.node.as_ref().unwrap_or(&machine.name).clone(),
+            group: Some(machine.group.clone()),
+            machine_type: member
+                .map(|member| member.machine_type.clone())
+                .unwrap_or_default(),
+            location: member
+                .map(|member| member.location.clone())
+                .unwrap_or_default(),
+            created: machine.since,
+            hourly_price: machine.hourly_price,
+            monthly_price: machine.monthly_price,
+            usage: machine.usage,
+            level: state_level.max(remarks.level),
+            state: states.join(", "),
+        }
     }
 }
 
@@ -146,16 +170,12 @@ impl NodeList {
         let mut nodes = NodeRow::of_machines(status);
         nodes.extend(status.other_nodes.iter().cloned());
 
-        let total = |price: fn(&NodeRow) -> Option<f64>| {
-            let prices = nodes.iter().filter_map(price);
-            prices.fold(0.0, |sum, price| sum + price)
-        };
         Self {
             time: status.fleet.time,
             usage: nodes.iter().filter_map(|node| node.usage).sum(),
             pending_pods: status.pods.pending,
-            hourly_cost: total(|node| node.hourly_price),
-            monthly_cost: total(|node| node.monthly_price),
+            hourly_cost: total(nodes.iter().filter_map(|node| node.hourly_price)),
+            monthly_cost: total(nodes.iter().filter_map(|node| node.monthly_price)),
             currency: status.fleet.currency.clone(),
             nodes,
         }
@@ -166,6 +186,7 @@ impl NodeList {
             "Node", "Group", "Type", "Location", "Age", "Price/h", "Pods", "CPU", "Memory", "State",
         ];
         let mut table = Table::new("", header);
+
         for node in &self.nodes {
             let cell = |text: fn(Usage) -> String| node.usage.map_or("-".to_owned(), text);
             let cells = [
@@ -184,9 +205,8 @@ impl NodeList {
         }
 
         // The totals come last, so that a long list leaves them on the screen.
-        format!("{}\n{}", table.text(), self.totals())
-            .trim_start_matches('\n')
-            .to_owned()
+        let text = format!("{}\n{}", table.text(), self.totals());
+        text.trim_start_matches('\n').to_owned()
     }
 
     fn totals(&self) -> String {
@@ -201,13 +221,13 @@ impl NodeList {
                     bar(self.usage.memory)
                 );
             }
-            None => text += ". davit does not know their pods; see `davit status`.\n",
+            None => text += ". Pod counts and requests are unavailable; see `davit status`.\n",
         }
 
         if self.nodes.iter().any(|node| node.hourly_price.is_some()) {
             let currency = self.currency.as_deref();
             text += &format!(
-                "Those with a price cost {} an hour, and {} a month.\n",
+                "The nodes with a known price cost {} an hour, or {} a month.\n",
                 price(Some(self.hourly_cost), currency),
                 money(self.monthly_cost, currency)
             );
@@ -216,7 +236,7 @@ impl NodeList {
     }
 }
 
-/// Such as `███░░░░░░░ 25%`. Any request at all shows.
+/// Such as `███░░░░░░░ 25%`. The bar is rounded up, so that even a tiny request shows.
 fn bar(amount: Requested) -> String {
     let filled = ((amount.share() * BAR_WIDTH as f64).ceil() as usize).min(BAR_WIDTH);
     let empty = BAR_WIDTH - filled;

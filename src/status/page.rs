@@ -13,20 +13,20 @@ use ring::digest::{SHA256, digest};
 use serde::Serialize;
 
 use super::finding::Finding;
-use super::verdict::on_the_way;
-use super::view::{self, IN_JSON, MOST_ROWS};
-use super::words::{count, money, or_dash, price, span};
+use super::view::{self, IN_JSON, MAX_ROWS};
+use super::words::{count, money, or_dash, price, span, total};
 use super::{
-    GroupReport, Level, NodeRow, Status, Table, Usage, cost, printable_lines, replacement, volumes,
+    GroupReport, Level, NodeRow, Status, Table, Usage, cost, history, printable_lines, replacement,
+    volumes,
 };
 
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
-const MOST_FINDINGS: usize = 25;
-/// Of each group, until the reader asks for all.
-const MOST_NODES: usize = 10;
-const MOST_MEMBERS: usize = 6;
-const MOST_EVENTS: usize = 12;
+const MAX_FINDINGS: usize = 25;
+/// The Nodes shown for each group, until the reader asks for all.
+const MAX_NODES: usize = 10;
+const MAX_MEMBERS: usize = 6;
+const MAX_EVENTS: usize = 12;
 
 #[derive(Serialize)]
 struct Page<'a> {
@@ -48,6 +48,7 @@ struct Page<'a> {
     activity: [Table; 3],
 }
 
+/// One of the key figures at the top of the page.
 #[derive(Serialize)]
 struct Tile {
     label: &'static str,
@@ -63,7 +64,7 @@ struct Card {
     summary: String,
     nodes: Vec<Line>,
     more_nodes: usize,
-    /// The members that cannot be bought, for a cause of their own.
+    /// The members that cannot be ordered, for a reason that does not apply to the whole group.
     unavailable: Table,
 }
 
@@ -73,10 +74,16 @@ struct Line {
     kind: String,
     age: String,
     price: String,
-    /// Its pods, and the requested percentages of its CPU and memory.
-    usage: Option<(usize, u32, u32)>,
+    usage: Option<LineUsage>,
     level: Level,
     state: String,
+}
+
+#[derive(Serialize)]
+struct LineUsage {
+    pods: usize,
+    cpu_percent: u32,
+    memory_percent: u32,
 }
 
 /// Allows the page's own style sheet, and nothing else.
@@ -92,11 +99,8 @@ pub fn content_security_policy() -> String {
 pub fn page(status: &Status, shows_all: bool) -> Result<String, minijinja::Error> {
     let fleet = &status.fleet;
     let findings = &status.verdict.findings;
-    let (most_groups, most_nodes) = if shows_all {
-        (usize::MAX, usize::MAX)
-    } else {
-        (MOST_ROWS, MOST_NODES)
-    };
+    let max_groups = if shows_all { usize::MAX } else { MAX_ROWS };
+    let max_nodes = if shows_all { usize::MAX } else { MAX_NODES };
 
     let page = Page {
         style: STYLE,
@@ -105,23 +109,23 @@ pub fn page(status: &Status, shows_all: bool) -> Result<String, minijinja::Error
         time: fleet.time.strftime("%F %T UTC").to_string(),
         level: status.verdict.level,
         headline: &status.verdict.headline,
-        findings: &findings[..findings.len().min(MOST_FINDINGS)],
-        more_findings: findings.len().saturating_sub(MOST_FINDINGS),
+        findings: &findings[..findings.len().min(MAX_FINDINGS)],
+        more_findings: findings.len().saturating_sub(MAX_FINDINGS),
         tiles: tiles(status),
-        groups: cards(status, most_groups, most_nodes),
-        more_groups: fleet.groups.len().saturating_sub(most_groups),
-        local_volumes: volumes::table(status).cut(MOST_ROWS, IN_JSON),
-        cost: cost::table(fleet).cut(MOST_ROWS, IN_JSON),
+        groups: cards(status, max_groups, max_nodes),
+        more_groups: fleet.groups.len().saturating_sub(max_groups),
+        local_volumes: volumes::table(status).cut(MAX_ROWS, IN_JSON),
+        cost: cost::table(fleet).cut(MAX_ROWS, IN_JSON),
         bill: bill(status),
-        leftovers: view::leftovers(status).cut(MOST_ROWS, IN_JSON),
+        leftovers: view::leftovers(status).cut(MAX_ROWS, IN_JSON),
         activity: [
-            replacement::table(status).cut(MOST_ROWS, IN_JSON),
-            view::history(status).cut(MOST_EVENTS, "`davit status`"),
+            replacement::table(status).cut(MAX_ROWS, IN_JSON),
+            history::table(status).cut(MAX_EVENTS, "`davit status`"),
             view::clouds(status),
         ],
     };
 
-    // The name's ending has every value escaped.
+    // minijinja escapes every value because the template's name ends in `.html`.
     let html = Environment::new().render_named_str("page.html", TEMPLATE, Serde(&page))?;
     Ok(printable_lines(&html))
 }
@@ -139,17 +143,17 @@ fn tiles(status: &Status) -> Vec<Tile> {
     let mut tiles = vec![tile(
         "Machines",
         machines.to_string(),
-        format!("{} being created", on_the_way(status)),
+        format!("{} being created", fleet.machines_being_created()),
     )];
 
     if let Some(pending) = status.pods.pending {
         let usage: Usage = status.pods.usage.values().copied().sum();
         let requested = format!(
-            "{}% of CPU, {}% of memory",
+            "requesting {}% of CPU, {}% of memory",
             usage.cpu.percent(),
             usage.memory.percent()
         );
-        tiles.push(tile("Pods on them", usage.pods.to_string(), requested));
+        tiles.push(tile("Pods", usage.pods.to_string(), requested));
 
         let stranded = format!("{} that no group can take", pending.stranded());
         let mut pending_tile = tile("Pending pods", pending.total().to_string(), stranded);
@@ -162,28 +166,33 @@ fn tiles(status: &Status) -> Vec<Tile> {
     if fleet.is_priced() {
         let currency = fleet.currency.as_deref();
         let hourly = format!("{} an hour", price(Some(fleet.hourly_cost), currency));
-        tiles.push(tile("A month", money(fleet.monthly_cost, currency), hourly));
+        tiles.push(tile(
+            "Monthly cost",
+            money(fleet.monthly_cost, currency),
+            hourly,
+        ));
     }
     tiles
 }
 
-fn cards(status: &Status, most_groups: usize, most_nodes: usize) -> Vec<Card> {
+fn cards(status: &Status, max_groups: usize, max_nodes: usize) -> Vec<Card> {
     let rows = NodeRow::of_machines(status);
     let mut cards = Vec::new();
 
-    for group in status.fleet.groups.iter().take(most_groups) {
-        let own = rows
+    for group in status.fleet.groups.iter().take(max_groups) {
+        let group_rows = rows
             .iter()
-            .filter(|row| row.group.as_ref() == Some(&group.name));
-        let mut card = Card::of(&group.name, own.collect(), status, most_nodes);
+            .filter(|row| row.group.as_ref() == Some(&group.name))
+            .collect();
+        let mut card = Card::of(&group.name, group_rows, status, max_nodes);
         card.summary = summary_of(group, status);
-        card.unavailable = unavailable_members(group, status).cut(MOST_MEMBERS, "`davit status`");
+        card.unavailable = unavailable_members(group, status).cut(MAX_MEMBERS, "`davit status`");
         cards.push(card);
     }
 
     if !status.other_nodes.is_empty() {
         let rows = status.other_nodes.iter().collect();
-        let mut card = Card::of("Other Nodes", rows, status, most_nodes);
+        let mut card = Card::of("Other Nodes", rows, status, max_nodes);
         card.summary = "davit does not manage these".to_owned();
         cards.push(card);
     }
@@ -191,27 +200,38 @@ fn cards(status: &Status, most_groups: usize, most_nodes: usize) -> Vec<Card> {
 }
 
 impl Card {
-    /// Where there are too many Nodes, those in trouble and then the newest stay.
-    fn of(name: &str, mut rows: Vec<&NodeRow>, status: &Status, most: usize) -> Self {
+    /// Shows at most `max_nodes` Nodes: those with problems first, and then the newest.
+    fn of(name: &str, mut rows: Vec<&NodeRow>, status: &Status, max_nodes: usize) -> Self {
         rows.sort_by_key(|row| Reverse((row.level, row.created)));
-        let lines = rows.iter().take(most).map(|row| Line {
-            name: row.name.to_string(),
-            kind: or_dash(format!("{} {}", row.machine_type, row.location).trim()).to_owned(),
-            age: span(row.created, status.fleet.time),
-            price: price(row.hourly_price, None),
-            usage: row
-                .usage
-                .map(|usage| (usage.pods, usage.cpu.percent(), usage.memory.percent())),
-            level: row.level,
-            state: row.state.clone(),
-        });
+        let lines = rows.iter().take(max_nodes).map(|row| Line::of(row, status));
 
         Self {
             name: name.to_owned(),
             summary: String::new(),
             nodes: lines.collect(),
-            more_nodes: rows.len().saturating_sub(most),
+            more_nodes: rows.len().saturating_sub(max_nodes),
             unavailable: Table::new("", &[]),
+        }
+    }
+}
+
+impl Line {
+    fn of(row: &NodeRow, status: &Status) -> Self {
+        let kind = format!("{} {}", row.machine_type, row.location);
+        let usage = row.usage.map(|usage| LineUsage {
+            pods: usage.pods,
+            cpu_percent: usage.cpu.percent(),
+            memory_percent: usage.memory.percent(),
+        });
+
+        Self {
+            name: row.name.to_string(),
+            kind: or_dash(kind.trim()).to_owned(),
+            age: span(row.created, status.fleet.time),
+            price: price(row.hourly_price, None),
+            usage,
+            level: row.level,
+            state: row.state.clone(),
         }
     }
 }
@@ -219,7 +239,10 @@ impl Card {
 fn summary_of(group: &GroupReport, status: &Status) -> String {
     let machines = count(group.size as usize, "machine");
     let mut parts = vec![
-        format!("{machines}, from {} to {}", group.min_size, group.max_size),
+        format!(
+            "{machines} (min {}, max {})",
+            group.min_size, group.max_size
+        ),
         format!("cloud {}", group.cloud),
     ];
 
@@ -256,22 +279,18 @@ fn unavailable_members(group: &GroupReport, status: &Status) -> Table {
 
 fn bill(status: &Status) -> Option<String> {
     let fleet = &status.fleet;
-    let currency = fleet.currency.as_deref();
-    let total = |amount: fn(&GroupReport) -> f64| {
-        let sum = fleet
-            .groups
-            .iter()
-            .fold(0.0, |sum, group| sum + amount(group));
-        money(sum, currency)
-    };
+    if !fleet.is_priced() {
+        return None;
+    }
 
-    fleet.is_priced().then(|| {
-        format!(
-            "Since this replica started {} ago, it has counted {} as billed, and {} as saved by \
-             consolidation.",
-            span(status.started, fleet.time),
-            total(|group| group.billed),
-            total(|group| group.saved)
-        )
-    })
+    let currency = fleet.currency.as_deref();
+    let billed = total(fleet.groups.iter().map(|group| group.billed));
+    let saved = total(fleet.groups.iter().map(|group| group.saved));
+    Some(format!(
+        "Since this replica started {} ago, it has counted {} as billed, and {} as saved by \
+         consolidation.",
+        span(status.started, fleet.time),
+        money(billed, currency),
+        money(saved, currency)
+    ))
 }

@@ -1,4 +1,4 @@
-//! How many pods are pending, and how full the Nodes are. It has counts, and names no pod.
+//! Counts pending pods, and how much of the Nodes their pods request. No pod is ever named.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::finding::{Finding, FindingKind};
 use super::templates::template_nodes;
 use super::words::count;
-use super::{AutoscalerReport, Level, Report, Status, WatchProblem};
+use super::{AutoscalerReport, Report, Status, WatchProblem};
 use crate::engine::Engine;
 use crate::fleet::{Entry, Kind, View};
 use crate::model::Text;
 use crate::scheduling::{Cluster, Node, Packing, Pod, as_newcomer};
 
-/// In objects looked at. No RPC is answered meanwhile.
-const EFFORT: usize = 30_000;
+/// The most objects to look at when classifying pending pods. The work is bounded because it holds
+/// the fleet's lock, so no RPC is answered meanwhile.
+const MAX_EFFORT: usize = 30_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -23,21 +24,21 @@ pub struct PodsReport {
     /// `None` while davit does not know the pods.
     pub pending: Option<PendingPods>,
     pub problem: Option<WatchProblem>,
-    /// Of the Nodes of each group.
+    /// The total usage of each group's Nodes.
     pub usage: BTreeMap<Text, Usage>,
 }
 
-/// The pods that the scheduler has found no Node for, and that the autoscaler scales for.
+/// The number of unschedulable pods that the autoscaler would scale up for, by their outlook.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PendingPods {
-    /// A machine that takes them is on its way, or can be bought.
+    /// A machine that fits the pod is on its way, or can be ordered.
     pub waiting: usize,
-    /// They fit only members that cannot be bought now.
+    /// The pod fits only members that cannot be ordered now.
     pub held_back: usize,
-    /// They fit no member of any group.
+    /// The pod fits no member of any group.
     pub unfit: usize,
-    /// There are too many different ones to look at all.
+    /// The pod was not classified, because there are too many different pods.
     pub unexamined: usize,
 }
 
@@ -62,8 +63,18 @@ pub struct Requested {
     pub allocatable: f64,
 }
 
-/// A member's Node, and whether one is on its way or can be bought.
-type Prospect = (Node, bool);
+/// The Node that a member's next machine would become.
+struct FutureNode {
+    node: Node,
+    /// Such a machine is on its way, or can be ordered.
+    is_obtainable: bool,
+}
+
+/// Pending pods that schedule alike, so that checking one of them is enough.
+struct EquivalentPods<'a> {
+    example: &'a Pod,
+    count: usize,
+}
 
 impl Requested {
     pub fn share(self) -> f64 {
@@ -113,7 +124,7 @@ impl PendingPods {
         self.waiting + self.held_back + self.unfit + self.unexamined
     }
 
-    /// Those that no group can take.
+    /// The pods that no group can take now.
     pub fn stranded(self) -> usize {
         self.held_back + self.unfit
     }
@@ -121,28 +132,28 @@ impl PendingPods {
     fn of(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> Self {
         let mut pending = Self::default();
         let cluster = fleet.cluster.model();
-        let kinds = kinds_of_pending_pods(fleet, cluster);
-        if kinds.is_empty() {
+        let classes = group_pending_pods(fleet, cluster);
+        if classes.is_empty() {
             return pending;
         }
 
-        let prospects = prospects(fleet, report, autoscaler);
+        let future_nodes = future_nodes(fleet, report, autoscaler);
         let mut effort = 0;
-        for (pod, replicas) in kinds {
-            if effort > EFFORT {
-                pending.unexamined += replicas;
+        for EquivalentPods { example, count } in classes {
+            if effort > MAX_EFFORT {
+                pending.unexamined += count;
                 continue;
             }
 
-            let pod = as_newcomer(pod, cluster);
+            let pod = as_newcomer(example, cluster);
             let packing = Packing::of_one(&pod, cluster, fleet.cluster.rules);
-            let best = prospects
+            let first_fit = future_nodes
                 .iter()
-                .find(|(node, _)| packing.misfit_on(node).is_none());
-            match best {
-                Some((_, true)) => pending.waiting += replicas,
-                Some((_, false)) => pending.held_back += replicas,
-                None => pending.unfit += replicas,
+                .find(|future| packing.misfit_on(&future.node).is_none());
+            match first_fit {
+                Some(future) if future.is_obtainable => pending.waiting += count,
+                Some(_) => pending.held_back += count,
+                None => pending.unfit += count,
             }
             effort += packing.scene.effort() + 1;
         }
@@ -150,46 +161,55 @@ impl PendingPods {
     }
 }
 
-/// One pod of each kind, with how many there are.
-fn kinds_of_pending_pods<'a>(fleet: View, cluster: &'a Cluster) -> Vec<(&'a Pod, usize)> {
-    let mut index_of_kind = BTreeMap::new();
-    let mut kinds = Vec::new();
+fn group_pending_pods<'a>(fleet: View, cluster: &'a Cluster) -> Vec<EquivalentPods<'a>> {
+    let mut index_by_key = BTreeMap::new();
+    let mut classes = Vec::new();
 
     for pod in cluster.pods.unschedulable() {
         if !fleet.cluster.rules.needs_a_place(pod.spec()) {
             continue;
         }
-        // Equal specs are one allocation.
+
+        // Equal specs share one allocation, so comparing pointers is enough.
         let template = &pod.template;
-        let kind = (
+        let key = (
             Arc::as_ptr(&template.spec),
             &template.namespace,
             &pod.claims,
         );
-        let index = *index_of_kind.entry(kind).or_insert(kinds.len());
-        if index == kinds.len() {
-            kinds.push((pod, 0));
+        let index = *index_by_key.entry(key).or_insert(classes.len());
+        if index == classes.len() {
+            classes.push(EquivalentPods {
+                example: pod,
+                count: 0,
+            });
         }
-        kinds[index].1 += 1;
+        classes[index].count += 1;
     }
-    kinds
+    classes
 }
 
-/// The available ones come first.
-fn prospects(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> Vec<Prospect> {
-    let members = report.groups.iter().flat_map(|group| &group.members);
-    let available = members.filter(|member| {
+/// One Node for each member, with the obtainable ones first.
+fn future_nodes(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> Vec<FutureNode> {
+    let mut obtainable = BTreeSet::new();
+    for member in report.groups.iter().flat_map(|group| &group.members) {
         let is_avoided = autoscaler.cluster_unhealthy || autoscaler.avoids(member).is_some();
-        member.joining > 0 || member.room > 0 && !is_avoided
-    });
-    let available = BTreeSet::from_iter(available.map(|member| &*member.id));
-
-    let mut prospects = Vec::new();
-    for (member, node) in template_nodes(fleet) {
-        prospects.push((node, available.contains(&*member.id)));
+        let can_be_ordered = member.room > 0 && !is_avoided;
+        if member.joining > 0 || can_be_ordered {
+            obtainable.insert(&*member.id);
+        }
     }
-    prospects.sort_by_key(|(_, is_available)| !is_available);
-    prospects
+
+    let mut nodes = Vec::new();
+    for (member, node) in template_nodes(fleet) {
+        let is_obtainable = obtainable.contains(&*member.id);
+        nodes.push(FutureNode {
+            node,
+            is_obtainable,
+        });
+    }
+    nodes.sort_by_key(|future| !future.is_obtainable);
+    nodes
 }
 
 impl PodsReport {
@@ -205,8 +225,8 @@ impl PodsReport {
 
             for (_, entry) in fleet.machines.iter().filter(|(_, entry)| entry.is_live()) {
                 if let Some(usage) = Usage::of_machine(fleet, entry) {
-                    let of_group = pods.usage.entry(entry.group.text()).or_default();
-                    *of_group = *of_group + usage;
+                    let group_usage = pods.usage.entry(entry.group.text()).or_default();
+                    *group_usage = *group_usage + usage;
                 }
             }
             pods
@@ -215,35 +235,52 @@ impl PodsReport {
 }
 
 /// Such as `1 pending pod fits` or `2 pending pods fit`.
-fn pending_pods(number: usize, verb_for_one: &str, verb: &str) -> String {
-    let verb = if number == 1 { verb_for_one } else { verb };
+fn pending_pods(number: usize, singular_verb: &str, plural_verb: &str) -> String {
+    let verb = if number == 1 {
+        singular_verb
+    } else {
+        plural_verb
+    };
     format!("{} {verb}", count(number, "pending pod"))
 }
 
 pub(super) fn findings(status: &Status) -> Vec<Finding> {
-    const REMEDY: &str = "`davit why pod` names them, and says what to change.";
+    const ADVICE: &str = "Run `davit why pod` to see which pods, and what to change.";
     let pending = status.pods.pending.unwrap_or_default();
     let mut findings = Vec::new();
 
     if pending.unfit > 0 {
         let summary = format!("{} no group", pending_pods(pending.unfit, "fits", "fit"));
-        findings.push(FindingKind::PodsFitNoGroup.problem(summary).then(REMEDY));
+        findings.push(
+            FindingKind::PodsFitNoGroup
+                .problem(summary)
+                .followed_by(ADVICE),
+        );
     }
     if pending.held_back > 0 {
         let pods = pending_pods(pending.held_back, "needs", "need");
-        let summary = format!("{pods} a machine that cannot be bought now");
-        findings.push(FindingKind::PodsHeldBack.problem(summary).then(REMEDY));
+        let summary = format!("{pods} a machine that cannot be ordered now");
+        findings.push(
+            FindingKind::PodsHeldBack
+                .problem(summary)
+                .followed_by(ADVICE),
+        );
     }
     if pending.unexamined > 0 {
         let pods = pending_pods(pending.unexamined, "has", "have");
-        let summary = format!("{pods} not been checked, since there are so many kinds");
-        findings.push(FindingKind::PodsUnknown.warning(summary).then(REMEDY));
+        let summary =
+            format!("{pods} not been checked, because too many different pods are pending");
+        findings.push(
+            FindingKind::PodsUnknown
+                .warning(summary)
+                .followed_by(ADVICE),
+        );
     }
 
     if let Some(problem) = &status.pods.problem
         && problem.expected
     {
-        let finding = FindingKind::PodsUnknown.at(Level::Warning, "Pending pods are not counted");
+        let finding = FindingKind::PodsUnknown.warning("Pending pods are not counted");
         findings.push(finding.because(&problem.message));
     }
     findings

@@ -1,4 +1,5 @@
-//! The machines that are due or being replaced, and what each waits for.
+//! The status's view of replacement: the candidates, the replacements in progress, and what each is
+//! waiting for.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::finding::{Finding, FindingKind};
 use super::words::{count, or_dash, span};
 use super::{Level, Status, Table};
-use crate::fleet::{Key, View};
+use crate::fleet::View;
 use crate::model::{Reason, Text};
 use crate::replace::{Row, Step, Wait};
 
@@ -24,78 +25,110 @@ pub struct ReplacementReport {
     pub successor: Option<Text>,
     pub began: Option<Timestamp>,
     pub waits_for: String,
-    /// It is unlikely to go on by itself soon.
+    /// The replacement is unlikely to proceed soon without help.
     pub stuck: bool,
 }
 
 impl ReplacementReport {
-    /// Those that are under way come first.
+    /// Replacements in progress come first, and within each kind the stuck ones.
     pub(super) fn all(fleet: View) -> Vec<Self> {
-        let describe = |(key, row): (Key, &Row)| {
-            let (entry, progress) = (fleet.machines.get(key)?, row.under_way());
-            let step = match progress.map(|it| &it.step) {
-                _ if row.wait == Wait::Delete => "deleting",
-                Some(Step::Ordering { .. }) => "ordering",
-                Some(Step::Booting { .. }) => "booting",
-                Some(Step::Draining) => "draining",
-                Some(Step::GivenUp { .. }) | None => "waiting",
+        let mut reports = Vec::new();
+        for (key, row) in fleet.replacements.iter() {
+            let Some(entry) = fleet.machines.get(key) else {
+                continue;
             };
-            Some(Self {
+
+            reports.push(Self {
                 machine: entry.name.text(),
                 group: entry.group.text(),
                 reason: row.reason,
-                step: step.to_owned(),
-                successor: row.successor().map(|it| it.text()),
-                began: progress.map(|it| it.began),
+                step: step_name(row).to_owned(),
+                successor: row.successor().map(|name| name.text()),
+                began: row.under_way().map(|progress| progress.began),
                 waits_for: row.wait.to_string(),
                 stuck: row.is_stuck(),
-            })
-        };
-        let mut all = Vec::from_iter(fleet.replacements.iter().filter_map(describe));
-        all.sort_by_key(|it| (it.began.is_none(), !it.stuck));
-        all
+            });
+        }
+
+        reports.sort_by_key(|report| (report.began.is_none(), !report.stuck));
+        reports
+    }
+}
+
+/// One of [`STEPS`].
+fn step_name(row: &Row) -> &'static str {
+    if row.wait == Wait::Delete {
+        return "deleting";
+    }
+
+    match row.under_way().map(|progress| &progress.step) {
+        Some(Step::Ordering { .. }) => "ordering",
+        Some(Step::Booting { .. }) => "booting",
+        Some(Step::Draining) => "draining",
+        Some(Step::GivenUp { .. }) | None => "waiting",
     }
 }
 
 pub(super) fn table(status: &Status) -> Table {
-    let header = &["Machine", "Reason", "Step", "For", "Successor", "Waits for"];
+    let header = &[
+        "Machine",
+        "Reason",
+        "Step",
+        "Elapsed",
+        "Successor",
+        "Waits for",
+    ];
     let mut table = Table::new("Replacements", header);
+
     for row in &status.fleet.replacements {
+        let elapsed = match row.began {
+            Some(began) => span(began, status.fleet.time),
+            None => "-".to_owned(),
+        };
         let cells = [
             &*row.machine,
             row.reason.name(),
             &row.step,
-            &row.began
-                .map_or("-".to_owned(), |it| span(it, status.fleet.time)),
+            &elapsed,
             or_dash(row.successor.as_deref().unwrap_or_default()),
             &row.waits_for,
         ];
-        table.add(if row.stuck { Level::Warning } else { Level::Ok }, &cells);
+        table.add(Level::warning_if(row.stuck), &cells);
     }
     table
 }
 
 pub(super) fn findings(status: &Status) -> Vec<Finding> {
-    let (fleet, mut findings) = (&status.fleet, Vec::new());
+    let fleet = &status.fleet;
+    let mut findings = Vec::new();
+
     if let Some(problem) = &fleet.replacement_problem {
-        let finding = FindingKind::Replacement.warning("Replacement is held up");
+        let finding = FindingKind::Replacement.warning("davit cannot replace machines");
         findings.push(finding.because(problem));
     }
+
     for group in &fleet.groups {
-        let rows = Vec::from_iter(
-            fleet
-                .replacements
-                .iter()
-                .filter(|it| it.group == group.name),
-        );
-        let Some(row) = rows.iter().find(|it| it.stuck).or(rows.first()) else {
+        let rows: Vec<_> = fleet
+            .replacements
+            .iter()
+            .filter(|row| row.group == group.name)
+            .collect();
+        let Some(example) = rows.iter().find(|row| row.stuck).or(rows.first()) else {
             continue;
         };
-        let machines = count(rows.len(), "machine");
-        let summary = format!("Group {} has {machines} to replace", group.name);
-        let level = if row.stuck { Level::Warning } else { Level::Ok };
-        let wait = format!("{} waits for {}.", row.machine, row.waits_for);
-        findings.push(FindingKind::Replacement.at(level, summary).then(wait));
+
+        let summary = format!(
+            "Group {} has {} to replace",
+            group.name,
+            count(rows.len(), "machine")
+        );
+        let finding = FindingKind::Replacement
+            .at(Level::warning_if(example.stuck), summary)
+            .followed_by(format!(
+                "{} waits for {}.",
+                example.machine, example.waits_for
+            ));
+        findings.push(finding);
     }
     findings
 }

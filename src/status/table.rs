@@ -11,6 +11,12 @@ pub enum Level {
     Problem,
 }
 
+impl Level {
+    pub(super) fn warning_if(condition: bool) -> Self {
+        if condition { Self::Warning } else { Self::Ok }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Table {
     pub title: String,
@@ -20,7 +26,7 @@ pub struct Table {
     pub footnote: Option<String>,
 }
 
-/// The last cell is the one for prose, and the level is about it.
+/// The last cell holds any prose, and the level applies to that cell.
 #[derive(Serialize)]
 pub struct Row {
     pub level: Level,
@@ -42,20 +48,21 @@ impl Table {
         self.rows.push(Row { level, cells });
     }
 
-    /// Keeps the first `most` rows. `rest` is where the others can be seen.
-    pub fn cut(mut self, most: usize, rest: &str) -> Self {
-        if self.rows.len() > most {
-            self.footnote = Some(format!("{} more in {rest}", self.rows.len() - most));
-            self.rows.truncate(most);
+    /// Keeps the first `max_rows` rows. `source` is the command that shows the others.
+    pub fn cut(mut self, max_rows: usize, source: &str) -> Self {
+        if self.rows.len() > max_rows {
+            self.footnote = Some(format!("{} more in {source}", self.rows.len() - max_rows));
+            self.rows.truncate(max_rows);
         }
         self
     }
 
-    /// Indented columns under the title. A table without rows is no text at all.
+    /// Indented columns under the title. A table without rows gives an empty string.
     pub fn text(&self) -> String {
         if self.rows.is_empty() {
             return String::new();
         }
+
         let mut grid = comfy_table::Table::new();
         grid.load_style(comfy_table::presets::NOTHING);
         grid.set_header(self.header.iter().map(|name| name.to_uppercase()));
@@ -63,24 +70,30 @@ impl Table {
         for column in grid.column_iter_mut() {
             column.set_padding((2, 0));
         }
-        let title = Some(printable(&self.title)).filter(|title| !title.is_empty());
-        let footnote = self.footnote.iter().map(|note| format!("  ({note})"));
-        let lines = title.into_iter().chain([grid.trim_fmt()]).chain(footnote);
-        lines.fold("\n".to_owned(), |text, line| text + &line + "\n")
+
+        let mut text = "\n".to_owned();
+        if !self.title.is_empty() {
+            text += &format!("{}\n", printable(&self.title));
+        }
+        text += &format!("{}\n", grid.trim_fmt());
+        if let Some(footnote) = &self.footnote {
+            text += &format!("  ({footnote})\n");
+        }
+        text
     }
 }
 
-/// Whether a character could steer a terminal, or reorder the text around it.
+/// Whether a character could control a terminal, or reorder the text around it.
 pub fn is_unprintable(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Text from a cloud, on one line and safe to show.
+/// Makes untrusted text, such as a cloud's error, safe to show on one line.
 pub fn printable(text: &str) -> String {
     text.replace(is_unprintable, " ")
 }
 
-/// The same for text that has lines of its own.
+/// Like [`printable`], but keeps line breaks.
 pub fn printable_lines(text: &str) -> String {
     text.replace(|c| c != '\n' && is_unprintable(c), " ")
 }

@@ -1,4 +1,5 @@
-//! The document at `/templates`: what `davit why` needs, beside the cluster, to run the scheduling model.
+//! The JSON document at `/templates`. `davit why` combines it with the cluster's objects to run the
+//! scheduling model.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +14,7 @@ use crate::scheduling::{DrainRules, Node};
 #[serde(default, rename_all = "camelCase")]
 pub struct Templates {
     pub drain_rules: DrainRules,
-    /// By id.
+    /// The template nodes by member id.
     members: BTreeMap<Text, TemplateNode>,
 }
 
@@ -22,15 +23,17 @@ pub struct Templates {
 struct TemplateNode {
     name: Text,
     labels: BTreeMap<Text, Text>,
-    /// As kubectl spells them, like the quantities.
+    /// The taints as kubectl writes them.
     taints: Vec<String>,
     allocatable: BTreeMap<Text, String>,
 }
 
-/// The Node that each member would become, of those that are on offer and have been looked up.
+/// The Node that a machine of each member would become. Members that the group no longer orders, or
+/// whose type has not been looked up, are left out.
 pub(super) fn template_nodes(fleet: View<'_>) -> impl Iterator<Item = (&Member, Node)> {
-    let members = fleet.groups.members();
-    members
+    fleet
+        .groups
+        .members()
         .filter(|member| member.pair.is_some() && member.template.size().is_some())
         .map(|member| (member, Node::of_template(&member.template)))
 }
@@ -51,27 +54,34 @@ impl Templates {
 
     pub fn node_of(&self, member: &str) -> Option<Node> {
         let template = self.members.get(member)?;
-        let taints = template.taints.iter();
-        let amounts = template.allocatable.iter();
+
+        let taints = template
+            .taints
+            .iter()
+            .filter_map(|taint| taint.parse().ok());
+        let allocatable = template
+            .allocatable
+            .iter()
+            .filter_map(|(name, amount)| Some((name.clone(), amount.parse().ok()?)));
+
         Some(Node {
             name: template.name.clone(),
             labels: template.labels.clone().into_iter().collect(),
-            taints: taints.filter_map(|taint| taint.parse().ok()).collect(),
-            allocatable: amounts
-                .filter_map(|(name, amount)| Some((name.clone(), amount.parse().ok()?)))
-                .collect(),
+            taints: taints.collect(),
+            allocatable: allocatable.collect(),
         })
     }
 }
 
 impl TemplateNode {
     fn of(node: &Node) -> Self {
-        let amounts = node.allocatable.iter();
         Self {
             name: node.name.clone(),
             labels: node.labels.iter().cloned().collect(),
             taints: node.taints.iter().map(ToString::to_string).collect(),
-            allocatable: amounts
+            allocatable: node
+                .allocatable
+                .iter()
                 .map(|(name, amount)| (name.clone(), amount.to_string()))
                 .collect(),
         }

@@ -1,8 +1,10 @@
+//! Tests of the verdict, the text and the page, on statuses that are built from JSON.
+
 use serde_json::{Value, json};
 
 use super::*;
 
-/// An active davit with one open member, and `changes` laid over its top-level keys.
+/// An active davit with one available member. `changes` replaces top-level keys.
 fn status(changes: Value) -> Status {
     let mut document = json!({
         "cluster": "prod",
@@ -16,6 +18,7 @@ fn status(changes: Value) -> Status {
     for (key, value) in changes.as_object().unwrap() {
         document[key] = value.clone();
     }
+
     let mut status: Status = serde_json::from_value(document).unwrap();
     status.verdict = Verdict::of(&status);
     status
@@ -29,6 +32,7 @@ fn group(size: u32, members: Value) -> Value {
 fn the_headline_is_the_answer() {
     let closed = json!({"reason": "quota", "message": "server limit reached"});
     let with = |size, members| json!({"groups": [group(size, members)]});
+
     for (changes, level, ending) in [
         (
             json!({}),
@@ -57,7 +61,7 @@ fn the_headline_is_the_answer() {
         (
             with(5, json!([{"room": 0}])),
             Level::Warning,
-            "No room in general.",
+            "No more machines can be added to group general.",
         ),
         (
             json!({"groups": [{
@@ -65,12 +69,12 @@ fn the_headline_is_the_answer() {
                 "members": [{"capped": true, "hourlyPrice": 0.01}],
             }]}),
             Level::Warning,
-            "The spend cap holds back general.",
+            "The spend cap blocks scale-up of group general.",
         ),
         (
             with(0, json!([{"closed": closed}])),
             Level::Problem,
-            "No room in general.",
+            "No more machines can be added to group general.",
         ),
         (
             with(0, json!([{"closed": closed}, {"room": 5}])),
@@ -93,17 +97,17 @@ fn the_headline_is_the_answer() {
         (
             json!({"leftOut": ["Its image is missing: x. Name one."]}),
             Level::Problem,
-            "A group is left out.",
+            "A group in the in-tree provider's settings is left out.",
         ),
         (
             json!({"clouds": [{"name": "main", "error": "503"}]}),
             Level::Problem,
-            "Cloud main is failing.",
+            "API calls to cloud main are failing.",
         ),
         (
             json!({"machines": [{"unjoined": true}]}),
             Level::Problem,
-            "1 machine started but never joined.",
+            "1 machine started but never joined the cluster.",
         ),
     ] {
         let verdict = status(changes.clone()).verdict;
@@ -117,8 +121,11 @@ fn an_old_failure_leaves_the_verdict_and_stays_in_the_history() {
     let failed = |time| {
         status(json!({"history": [{"time": time, "kind": "failed", "count": 1, "message": "oh"}]}))
     };
-    assert_eq!(failed("2027-01-01T11:50:00Z").verdict.level, Level::Warning);
+
+    let recent = failed("2027-01-01T11:50:00Z");
     let old = failed("2027-01-01T11:40:00Z");
+
+    assert_eq!(recent.verdict.level, Level::Warning);
     assert_eq!(old.verdict.level, Level::Ok);
     assert!(text(&old, false).contains("  oh\n"));
 }
@@ -137,7 +144,7 @@ fn everything_that_can_be_wrong_is_shown() {
         "priorities": {"error": "davit may not patch it"},
         "lastScaleUp": "2027-01-01T11:59:00Z",
         "certificateExpiry": "2027-01-04T12:00:00Z",
-        "reloads": [{"what": "config", "time": "2027-01-01T11:30:00Z", "error": "a fault:\n  line 3"}],
+        "reloads": [{"what": "config", "time": "2027-01-01T11:30:00Z", "error": "an error:\n  line 3"}],
         "clouds": [{
             "name": "main", "kind": "hetzner", "confirmed": "2027-01-01T11:59:30Z",
             "budgets": [{"name": "general", "remaining": 200, "limit": 3600}],
@@ -162,7 +169,7 @@ fn everything_that_can_be_wrong_is_shown() {
         "machines": [
             machine("m-fine", json!({"node": "m-fine"})),
             machine("m-old", json!({"node": "m-old", "drift": ["image", "user-data"]})),
-            machine("m-dear", json!({"node": "m-dear", "fallback": true, "hourlyPremium": 0.0125, "unknownMake": true})),
+            machine("m-alt", json!({"node": "m-alt", "fallback": true, "hourlyPremium": 0.0125, "unknownMake": true})),
             machine("m-lost", json!({"unjoined": true})),
             machine("m-odd", json!({"mismatch": true, "problem": "it is protected"})),
         ],
@@ -170,6 +177,7 @@ fn everything_that_can_be_wrong_is_shown() {
     }));
     status.fleet.groups[0].hourly_cost = 0.04;
     status.fleet.groups[0].monthly_cost = 24.96;
+
     insta::assert_snapshot!(text(&status, false));
     assert!(text(&status, true).contains("m-fine"));
 }
@@ -177,8 +185,10 @@ fn everything_that_can_be_wrong_is_shown() {
 #[test]
 fn a_leftover_machine_is_taken_to_have_a_node_and_no_advice_purges_the_cluster() {
     let advice = |leftover| text(&status(json!({"leftovers": [leftover]})), false);
+
     let with_node = advice(json!({"kind": "machine", "node": "n"}));
     assert!(with_node.contains("They run 1 Node") && !with_node.contains("purge"));
+
     let unknown = advice(json!({"kind": "machine"}));
     for words in ["`formerNames`", "drain", "`davit purge --group NAME`"] {
         assert!(unknown.contains(words), "{unknown}");
@@ -191,7 +201,9 @@ fn the_page_stays_small_for_a_large_fleet_and_keeps_the_worst() {
     let leftovers = vec![json!({"kind": "machine", "name": "left"}); 5000];
     let status =
         status(json!({"machines": Vec::from_iter((0..5000).map(machine)), "leftovers": leftovers}));
+
     let page = page(&status, false).unwrap();
+
     assert!(page.len() < 40_000, "{}", page.len());
     assert!(page.contains("5000 machines drifted"));
     assert!(page.contains(">m-4999</td>"));
@@ -203,11 +215,9 @@ fn the_page_stays_small_for_a_large_fleet_and_keeps_the_worst() {
 fn the_page_shows_commands_as_code_and_no_row_for_an_empty_member() {
     let members = json!([{"id": "a", "machineType": "idle-type", "room": 5}]);
     let pods = json!({"pending": {"unfit": 1}});
-    let page = page(
-        &status(json!({"groups": [group(0, members)], "pods": pods})),
-        false,
-    )
-    .unwrap();
+    let status = status(json!({"groups": [group(0, members)], "pods": pods}));
+
+    let page = page(&status, false).unwrap();
 
     assert!(page.contains("<code>davit why pod</code>"), "{page}");
     assert!(!page.contains('`') && !page.contains("idle-type"), "{page}");
@@ -224,11 +234,12 @@ fn the_autoscalers_backoff_and_health_count_against_a_group() {
     let backoff = "{name: a, scaleUp: {status: Backoff, backoffInfo: {errorCode: 412, errorMessage: sold out}}}";
     let unhealthy = "{name: b, health: {status: Unhealthy}}";
     let two = group(0, json!([{"id": "a", "room": 5}, {"id": "b", "room": 5}]));
+
     for (members, level, ending) in [
         (
             format!("{backoff}, {unhealthy}"),
             Level::Problem,
-            "The autoscaler avoids general.",
+            "The autoscaler is skipping group general.",
         ),
         (backoff.to_owned(), Level::Warning, "Every group can grow."),
     ] {
@@ -237,14 +248,19 @@ fn the_autoscalers_backoff_and_health_count_against_a_group() {
             autoscaler.time,
             "2027-01-01T11:59:56.123456789Z".parse().ok()
         );
+
         let status = status(json!({"groups": [two], "autoscaler": autoscaler}));
+
         assert_eq!(status.verdict.level, level);
         assert!(
             status.verdict.headline.ends_with(ending),
             "{:?}",
             status.verdict
         );
-        assert!(text(&status, false).contains("the autoscaler backs off after: sold out"));
+        assert!(
+            text(&status, false)
+                .contains("the autoscaler is backing off after this error: sold out")
+        );
     }
 }
 
@@ -252,6 +268,7 @@ fn the_autoscalers_backoff_and_health_count_against_a_group() {
 fn what_is_not_known_of_the_autoscaler_is_said() {
     let call = "2027-01-01T11:59:56Z".parse().ok();
     assert_eq!(written("12:55:00", "").unless_stale(call).unknown, None);
+
     let mut general = group(0, json!([{"id": "a", "room": 5}]));
     general["failing"] = json!({"last": "2027-01-01T11:50:00Z"});
     for (autoscaler, why) in [
@@ -266,7 +283,9 @@ fn what_is_not_known_of_the_autoscaler_is_said() {
     ] {
         let verdict = status(json!({"groups": [general], "autoscaler": autoscaler})).verdict;
         assert!(
-            verdict.headline.ends_with("may be avoiding general."),
+            verdict
+                .headline
+                .ends_with("may be backing off from group general."),
             "{verdict:?}"
         );
         assert!(verdict.findings[0].text.contains(why), "{verdict:?}");
@@ -297,9 +316,15 @@ fn an_autoscaler_that_never_gets_past_its_start_is_a_problem() {
 fn a_group_below_its_minimum_is_not_ok() {
     let mut general = group(1, json!([{"room": 4}]));
     general["minSize"] = 2.into();
+
     let verdict = status(json!({"groups": [general]})).verdict;
+
     assert_eq!(verdict.level, Level::Warning);
-    assert!(verdict.headline.ends_with("Below the minimum: general."));
+    assert!(
+        verdict
+            .headline
+            .ends_with("The minimum size is not met in group general.")
+    );
 }
 
 #[test]
@@ -308,11 +333,11 @@ fn a_large_group_shows_its_best_members_and_those_with_machines() {
     let mut members = Vec::from_iter((1..=75).rev().map(member));
     members[0]["machines"] = json!({"running": 1});
     let status = status(json!({"groups": [group(1, members.into())]}));
+
     let short = text(&status, false);
-    assert!(
-        ["type1.", "type12.", "type75.", "62 more"]
-            .iter()
-            .all(|it| short.contains(it))
-    );
+
+    for expected in ["type1.", "type12.", "type75.", "62 more"] {
+        assert!(short.contains(expected), "{expected}");
+    }
     assert!(!short.contains("type13.") && text(&status, true).contains("type13."));
 }

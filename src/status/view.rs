@@ -1,234 +1,260 @@
-//! A status as tables. The terminal shows them all, and the page some.
+//! The status as text for a terminal. The page reuses some of its tables.
 
 use std::cmp::Reverse;
 use std::fmt::Write;
 
 use itertools::Itertools;
 
-use super::verdict::why_full;
-use super::words::{self, or_dash, price, some_of, span};
+use super::words::{self, or_dash, price, span};
 use super::{
-    GroupReport, Level, MachineReport, MemberReport, STATES, Status, Table, cost, printable,
+    GroupReport, Level, MachineReport, MemberReport, Status, Table, cost, history, printable,
     replacement, volumes,
 };
 
-/// Keeps the view of a large fleet short. The JSON form has everything.
-pub(super) const MOST_ROWS: usize = 50;
-const MOST_MEMBERS: usize = 500;
-/// Of a group with more members, only so many of the best, and those with machines, get a row.
+/// These limits keep the status of a large fleet short. The JSON form has everything.
+pub(super) const MAX_ROWS: usize = 50;
+const MAX_MEMBER_ROWS: usize = 500;
+/// A group shows this many of its best-ranked members, and any other member that has machines.
 const BEST_MEMBERS: usize = 12;
 pub(super) const IN_JSON: &str = "`davit status --output json`";
 
-/// For a terminal. With `all_machines` it lists each machine and member, and not only those
-/// that matter most.
-pub fn text(status: &Status, all_machines: bool) -> String {
+/// With `shows_all`, every machine and member is listed, and not only those that matter most.
+pub fn text(status: &Status, shows_all: bool) -> String {
     let mut text = printable(&status.verdict.headline) + "\n";
     for finding in &status.verdict.findings {
-        let mark = match finding.level {
+        let label = match finding.level {
             Level::Problem => "problem:",
             Level::Warning => "warning:",
             Level::Ok => "note:",
         };
-        let _ = writeln!(text, "  {mark:8} {}", printable(&finding.text));
+        let _ = writeln!(text, "  {label:8} {}", printable(&finding.text));
     }
-    text.extend(tables(status, all_machines).iter().map(Table::text));
+
+    let tables = [
+        cost::table(&status.fleet).cut(MAX_MEMBER_ROWS, IN_JSON),
+        groups(status, shows_all).cut(MAX_MEMBER_ROWS, IN_JSON),
+        replacement::table(status).cut(MAX_ROWS, IN_JSON),
+        volumes::table(status).cut(MAX_ROWS, IN_JSON),
+        history::table(status),
+        machines(status, shows_all),
+        leftovers(status).cut(MAX_ROWS, IN_JSON),
+        clouds(status),
+    ];
+    text.extend(tables.iter().map(Table::text));
     text
 }
 
-fn tables(status: &Status, all_machines: bool) -> [Table; 8] {
-    [
-        cost::table(&status.fleet).cut(MOST_MEMBERS, IN_JSON),
-        groups(status, all_machines).cut(MOST_MEMBERS, IN_JSON),
-        replacement::table(status).cut(MOST_ROWS, IN_JSON),
-        volumes::table(status).cut(MOST_ROWS, IN_JSON),
-        history(status),
-        machines(status, all_machines),
-        leftovers(status).cut(MOST_ROWS, IN_JSON),
-        clouds(status),
-    ]
-}
-
-fn groups(status: &Status, all: bool) -> Table {
+fn groups(status: &Status, shows_all: bool) -> Table {
     let header = &[
-        "Group", "Size", "Type", "Location", "Machines", "Cost/h", "Rank", "Room", "State",
+        "Group", "Size", "Type", "Location", "Machines", "Cost/h", "Rank", "Can add", "State",
     ];
     let mut table = Table::new("Groups", header);
+
     for group in &status.fleet.groups {
-        let size = format!("{} ({}-{})", group.size, group.min_size, group.max_size);
-        let mut members = Vec::from_iter(&group.members);
-        let mut rest = Vec::new();
-        if members.len() > BEST_MEMBERS && !all {
-            members.sort_by_key(|it| it.rank.unwrap_or(usize::MAX));
-            rest = members.split_off(BEST_MEMBERS);
-            members.extend(rest.extract_if(.., |it| !it.machines.is_empty()));
+        let mut shown: Vec<&MemberReport> = group.members.iter().collect();
+        let mut hidden = Vec::new();
+        if !shows_all && shown.len() > BEST_MEMBERS {
+            shown.sort_by_key(|member| member.rank.unwrap_or(usize::MAX));
+            hidden = shown.split_off(BEST_MEMBERS);
+            shown.extend(hidden.extract_if(.., |member| !member.machines.is_empty()));
         }
-        for (index, member) in members.into_iter().enumerate() {
-            let (level, state) = member_state(status, group, member);
-            let cost = member.hourly_price.map(|_| member.hourly_cost);
-            let cells = [
-                &*group.name,
-                if index == 0 { &size } else { "" },
-                or_dash(&member.machine_type),
-                or_dash(&member.location),
-                &member.census(),
-                &price(cost.filter(|cost| *cost > 0.0), member.currency.as_deref()),
-                &member.rank.map_or("-".to_owned(), |it| it.to_string()),
-                &member.room.to_string(),
-                &state,
-            ];
-            table.add(level, &cells);
-        }
-        if !rest.is_empty() {
-            let is_open = |it: &&&MemberReport| member_state(status, group, it).0 == Level::Ok;
-            let state = format!(
-                "{} open; `davit status --machines` lists all",
-                rest.iter().filter(is_open).count()
-            );
-            let more = format!("{} more", rest.len());
-            table.add(
-                Level::Ok,
-                &[&group.name, "", &more, "-", "-", "-", "-", "-", &state],
-            );
+
+        add_member_rows(&mut table, status, group, &shown);
+        if !hidden.is_empty() {
+            add_row_for_hidden_members(&mut table, status, group, &hidden);
         }
     }
     table
 }
 
+fn add_member_rows(
+    table: &mut Table,
+    status: &Status,
+    group: &GroupReport,
+    members: &[&MemberReport],
+) {
+    let size = format!("{} ({}-{})", group.size, group.min_size, group.max_size);
+
+    for (index, member) in members.iter().enumerate() {
+        let (level, state) = member_state(status, group, member);
+        let has_cost = member.hourly_price.is_some() && member.hourly_cost > 0.0;
+        let cost = has_cost.then_some(member.hourly_cost);
+
+        let cells = [
+            &*group.name,
+            if index == 0 { &size } else { "" },
+            or_dash(&member.machine_type),
+            or_dash(&member.location),
+            &member.census(),
+            &price(cost, member.currency.as_deref()),
+            &member.rank.map_or("-".to_owned(), |rank| rank.to_string()),
+            &member.room.to_string(),
+            &state,
+        ];
+        table.add(level, &cells);
+    }
+}
+
+fn add_row_for_hidden_members(
+    table: &mut Table,
+    status: &Status,
+    group: &GroupReport,
+    hidden: &[&MemberReport],
+) {
+    let available = hidden
+        .iter()
+        .map(|member| member_state(status, group, member))
+        .filter(|(level, _)| *level == Level::Ok)
+        .count();
+
+    let more = format!("{} more", hidden.len());
+    let state = format!("{available} available; `davit status --machines` lists all");
+    table.add(
+        Level::Ok,
+        &[&group.name, "", &more, "-", "-", "-", "-", "-", &state],
+    );
+}
+
+/// Whether machines of this member can be ordered, and if not, why.
 pub(super) fn member_state(
     status: &Status,
     group: &GroupReport,
     member: &MemberReport,
 ) -> (Level, String) {
+    if let Some(cause) = &member.closed {
+        let duration = match cause.until {
+            Some(until) => format!(" for another {}", span(status.fleet.time, until)),
+            None => String::new(),
+        };
+        let state = format!(
+            "unavailable{duration} ({}): {}",
+            cause.reason, cause.message
+        );
+        return (Level::Problem, state);
+    }
+
+    let warning = if member.capped {
+        "blocked by the spend cap".to_owned()
+    } else if member.room == 0 {
+        format!("group {}", group.why_full())
+    } else if let Some(avoidance) = status.autoscaler.avoids(member) {
+        avoidance.to_string()
+    } else if member.available == Some(false) {
+        "available, but the cloud lists it as sold out".to_owned()
+    } else {
+        return (Level::Ok, "available".to_owned());
+    };
+    (Level::Warning, warning)
+}
+
+fn machines(status: &Status, shows_all: bool) -> Table {
     let now = status.fleet.time;
-    match &member.closed {
-        Some(closed) => {
-            let until = (closed.until).map(|end| format!(" for another {}", span(now, end)));
-            let (until, reason) = (until.unwrap_or_default(), &closed.reason);
-            let state = format!("closed{until} ({reason}): {}", closed.message);
-            (Level::Problem, state)
-        }
-        None if member.capped => (Level::Warning, "over the spend cap".to_owned()),
-        None if member.room == 0 => (Level::Warning, format!("group {}", why_full(group))),
-        None if let Some((_, why)) = status.autoscaler.avoids(member) => (Level::Warning, why),
-        None if member.available == Some(false) => {
-            (Level::Warning, "open, but listed as sold out".to_owned())
-        }
-        None => (Level::Ok, "open".to_owned()),
-    }
-}
-
-impl MemberReport {
-    /// Such as `1 creating, 2 running`.
-    pub fn census(&self) -> String {
-        let present = STATES.into_iter().filter(|state| self.count(state) > 0);
-        let mut counts = present.map(|state| format!("{} {state}", self.count(state)));
-        or_dash(&counts.join(", ")).to_owned()
-    }
-}
-
-pub(super) fn history(status: &Status) -> Table {
-    let mut table = Table::new("Orders and failures", &["Ago", "For", "Machines", "What"]);
-    for row in &status.history {
-        let machines = match (&row.machines[..], row.count as usize) {
-            ([], 1) => "-".to_owned(),
-            ([], times) => format!("{times} times"),
-            ([only], 1) => only.to_string(),
-            ([only], times) => format!("{only}, {times} times"),
-            // One machine can be retried many times, so the count says nothing of machines.
-            ([first, ..], _) if row.kind == "retrying" => format!("{first} and others"),
-            ([first, ..], total) => some_of([&**first], total),
-        };
-        let level = if row.warning && !row.resolved {
-            Level::Warning
-        } else {
-            Level::Ok
-        };
-        let ago = span(row.time, status.fleet.time);
-        table.add(level, &[&ago, row.subject(), &machines, &row.message]);
-    }
-    table
-}
-
-fn machines(status: &Status, all: bool) -> Table {
-    let title = if all {
+    let title = if shows_all {
         "Machines"
     } else {
         "Machines with remarks"
     };
-    let header = &["Name", "Member", "State", "Age", "Node", "Remarks"];
-    let mut table = Table::new(title, header);
+    let mut table = Table::new(
+        title,
+        &["Name", "Member", "State", "Age", "Node", "Remarks"],
+    );
+
     for machine in &status.machines {
-        let (level, mut remarks) = remarks(machine);
-        if let (true, Some(until)) = (all, machine.held_until) {
-            remarks.push(format!("held for {}", span(status.fleet.time, until)));
+        let mut remarks = Remarks::about(machine);
+
+        // Failed orders are already in the history, where a whole batch takes one row.
+        if !shows_all && (remarks.texts.is_empty() || machine.state == "failed") {
+            continue;
         }
-        // The history has failed orders, a batch to a row.
-        if all || !(remarks.is_empty() || machine.state == "failed") {
-            let cells = [
-                &*machine.name,
-                &machine.member,
-                &machine.state,
-                &span(machine.since, status.fleet.time),
-                machine.node.as_deref().unwrap_or("-"),
-                &remarks.join("; "),
-            ];
-            table.add(level, &cells);
+        if shows_all && let Some(until) = machine.held_until {
+            remarks.add(Level::Ok, format!("no scale-down for {}", span(now, until)));
         }
+
+        let cells = [
+            &*machine.name,
+            &machine.member,
+            &machine.state,
+            &span(machine.since, now),
+            machine.node.as_deref().unwrap_or("-"),
+            &remarks.texts.join("; "),
+        ];
+        table.add(remarks.level, &cells);
     }
-    if all {
+
+    if shows_all {
         return table;
     }
     table.rows.sort_by_key(|row| Reverse(row.level));
-    table.cut(MOST_ROWS, "`davit status --machines`")
+    table.cut(MAX_ROWS, "`davit status --machines`")
 }
 
-pub(super) fn remarks(machine: &MachineReport) -> (Level, Vec<String>) {
-    let reasons = machine.drift.iter().map(|reason| reason.name()).join(", ");
-    let drifted = format!("drifted: {reasons}");
-    let fallback = match machine.hourly_premium {
-        Some(premium) => format!("fallback, {}", words::premium(premium)),
-        None => "fallback".to_owned(),
-    };
-    let when = |applies: bool, remark: &str| applies.then(|| remark.to_owned());
-    let all = [
-        (Level::Problem, when(machine.unjoined, "never joined")),
-        (Level::Warning, when(machine.node_deleted, "Node deleted")),
-        (Level::Problem, when(machine.mismatch, "id mismatch")),
-        (Level::Problem, machine.problem.clone()),
-        (Level::Warning, when(machine.state == "stopped", "stopped")),
-        (Level::Warning, when(!reasons.is_empty(), &drifted)),
-        (Level::Ok, when(machine.fallback, &fallback)),
-        (Level::Ok, when(machine.adopted, "adopted")),
-        (Level::Ok, when(machine.unknown_make, "unknown make")),
-    ];
-    let found = |(level, remark): (_, Option<_>)| Some((level, remark?));
-    let (levels, remarks): (Vec<Level>, _) = all.into_iter().filter_map(found).unzip();
-    (levels.into_iter().max().unwrap_or_default(), remarks)
+/// Short notes on whatever is unusual about a machine.
+#[derive(Default)]
+pub(super) struct Remarks {
+    /// The level of the worst remark.
+    pub level: Level,
+    pub texts: Vec<String>,
+}
+
+impl Remarks {
+    pub fn about(machine: &MachineReport) -> Self {
+        let mut remarks = Self::default();
+
+        if machine.unjoined {
+            remarks.add(Level::Problem, "never joined");
+        }
+        if machine.node_deleted {
+            remarks.add(Level::Warning, "Node deleted");
+        }
+        if machine.mismatch {
+            remarks.add(Level::Problem, "id mismatch");
+        }
+        if let Some(problem) = &machine.problem {
+            remarks.add(Level::Problem, problem);
+        }
+        if machine.state == "stopped" {
+            remarks.add(Level::Warning, "stopped");
+        }
+
+        if !machine.drift.is_empty() {
+            let reasons = machine.drift.iter().map(|reason| reason.name()).join(", ");
+            remarks.add(Level::Warning, format!("drifted: {reasons}"));
+        }
+        if machine.fallback {
+            let text = match machine.hourly_premium {
+                Some(premium) => format!("fallback, {}", words::premium(premium)),
+                None => "fallback".to_owned(),
+            };
+            remarks.add(Level::Ok, text);
+        }
+        if machine.adopted {
+            remarks.add(Level::Ok, "adopted");
+        }
+        if machine.user_data_drift_unknown {
+            remarks.add(Level::Ok, "user-data drift unknown");
+        }
+        remarks
+    }
+
+    fn add(&mut self, level: Level, text: impl Into<String>) {
+        self.level = self.level.max(level);
+        self.texts.push(text.into());
+    }
 }
 
 pub(super) fn leftovers(status: &Status) -> Table {
-    let header = &[
-        "Cloud",
-        "Kind",
-        "Id",
-        "Marked for",
-        "Cost/h",
-        "Name",
-        "Node",
-    ];
+    let header = &["Cloud", "Kind", "Id", "Group", "Cost/h", "Name", "Node"];
     let mut table = Table::new("Leftovers", header);
-    for left in &status.fleet.leftovers {
-        let cost = price(left.hourly_price, None);
-        let group = or_dash(&left.group);
-        let node = left.node.as_deref().unwrap_or("-");
+
+    for leftover in &status.fleet.leftovers {
         let cells = [
-            &*left.cloud,
-            &left.kind,
-            &left.id,
-            group,
-            &cost,
-            &left.name,
-            node,
+            &*leftover.cloud,
+            &leftover.kind,
+            &leftover.id,
+            or_dash(&leftover.group),
+            &price(leftover.hourly_price, None),
+            &leftover.name,
+            leftover.node.as_deref().unwrap_or("-"),
         ];
         table.add(Level::Ok, &cells);
     }
@@ -236,27 +262,35 @@ pub(super) fn leftovers(status: &Status) -> Table {
 }
 
 pub(super) fn clouds(status: &Status) -> Table {
-    let header = &["Cloud", "Kind", "Confirmed", "API budget", "State"];
+    let header = &["Cloud", "Kind", "Last listed", "API calls left", "State"];
     let mut table = Table::new("Clouds", header);
+
     for cloud in &status.fleet.clouds {
-        let ago = |then| format!("{} ago", span(then, status.fleet.time));
-        let confirmed = cloud.confirmed.map_or("never".to_owned(), ago);
-        let budgets = (cloud.budgets.iter())
-            .map(|it| format!("{} {}/{}", it.name, it.remaining, it.limit))
+        let last_listed = match cloud.confirmed {
+            Some(time) => format!("{} ago", span(time, status.fleet.time)),
+            None => "never".to_owned(),
+        };
+        let budgets = cloud
+            .budgets
+            .iter()
+            .map(|budget| format!("{} {}/{}", budget.name, budget.remaining, budget.limit))
             .join(", ");
         let (level, state) = match (&cloud.error, cloud.confirmed) {
             (Some(error), _) => (Level::Problem, error.as_str()),
             (None, None) => (Level::Warning, "not listed yet"),
-            (None, Some(_)) => (Level::Ok, "answers"),
+            (None, Some(_)) => (Level::Ok, "reachable"),
         };
-        let cells = [
-            &*cloud.name,
-            &cloud.kind,
-            &confirmed,
-            or_dash(&budgets),
-            state,
-        ];
-        table.add(level, &cells);
+
+        table.add(
+            level,
+            &[
+                &cloud.name,
+                &cloud.kind,
+                &last_listed,
+                or_dash(&budgets),
+                state,
+            ],
+        );
     }
     table
 }

@@ -1,4 +1,4 @@
-//! The machines that stay for the data on their disks.
+//! The status's view of the machines that davit protects because they hold local volumes.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use crate::model::Text;
 pub struct ProtectedReport {
     pub machine: Text,
     pub group: Text,
-    /// One of the PersistentVolumes that are tied to it.
+    /// One of the PersistentVolumes that are tied to the machine's Node.
     pub volume: Text,
     /// That volume's claim, as `namespace/name`.
     pub claim: String,
@@ -36,10 +36,13 @@ impl ProtectedReport {
     }
 }
 
-/// Why davit does not know of new local volumes.
+/// Why davit cannot watch for local volumes, if any group protects them.
 pub(super) fn problem(fleet: View) -> Option<WatchProblem> {
-    let mut groups = fleet.groups.iter();
-    if !groups.any(|group| group.spec.holds.local_volumes) {
+    if !fleet
+        .groups
+        .iter()
+        .any(|group| group.spec.holds.local_volumes)
+    {
         return None;
     }
     WatchProblem::of(fleet, &Kind::FOR_LOCAL_VOLUMES)
@@ -58,11 +61,7 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
     let mut findings = Vec::new();
 
     if let Some(problem) = &status.fleet.protection_problem {
-        let level = if problem.denied {
-            Level::Warning
-        } else {
-            Level::Ok
-        };
+        let level = Level::warning_if(problem.denied);
         let summary = "Local volumes are not protected from scale-down";
         let finding = FindingKind::LocalVolumes.at(level, summary);
         findings.push(finding.because(&problem.message));
@@ -71,14 +70,14 @@ pub(super) fn findings(status: &Status) -> Vec<Finding> {
     let protected = &status.fleet.protected;
     if !protected.is_empty() {
         let summary = format!(
-            "Claimed local volumes keep {} from scale-down, replacement and repair",
+            "Local PersistentVolumes protect {} from scale-down, replacement and repair",
             count(protected.len(), "machine")
         );
         let names = some_of(protected.iter().map(|row| &*row.machine), protected.len());
-        let remedy =
-            "To let one go, delete its claims, or annotate its Node with davit/replace=force.";
+        let advice = "To release a machine, delete its PersistentVolumeClaims, or annotate its Node \
+            with davit/replace=force.";
         let finding = FindingKind::LocalVolumes.note(summary);
-        findings.push(finding.because(names).then(remedy));
+        findings.push(finding.because(names).followed_by(advice));
     }
     findings
 }

@@ -1,4 +1,4 @@
-//! Counts, times and prices as people read them.
+//! Formats counts, times and prices for people to read.
 
 use jiff::Timestamp;
 
@@ -6,7 +6,8 @@ const NAMES_SHOWN: usize = 3;
 
 /// Such as `1 machine` or `2 machines`.
 pub fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
 }
 
 /// The first few names, and how many more there are.
@@ -18,7 +19,7 @@ pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>, total: usize) -> St
     }
 }
 
-/// The time from one moment to a later one, in the largest unit that leaves two of it.
+/// The time from one moment to a later one, in the largest unit of which there are at least two.
 pub fn span(from: Timestamp, to: Timestamp) -> String {
     match to.duration_since(from).as_secs().max(0) {
         seconds @ ..120 => format!("{seconds} s"),
@@ -28,6 +29,12 @@ pub fn span(from: Timestamp, to: Timestamp) -> String {
     }
 }
 
+/// Adds up costs. `Iterator::sum` gives minus zero for no items, which would be shown as `-0.00`.
+pub(super) fn total(costs: impl Iterator<Item = f64>) -> f64 {
+    costs.fold(0.0, |sum, cost| sum + cost)
+}
+
+/// An hourly price, or a dash if it is unknown.
 pub fn price(hourly: Option<f64>, currency: Option<&str>) -> String {
     match (hourly, currency) {
         (None, _) => "-".to_owned(),
@@ -36,7 +43,7 @@ pub fn price(hourly: Option<f64>, currency: Option<&str>) -> String {
     }
 }
 
-/// A sum such as that of a month, to the cent.
+/// A larger amount, such as a monthly cost, rounded to the cent.
 pub fn money(amount: f64, currency: Option<&str>) -> String {
     match currency {
         Some(currency) => format!("{amount:.2} {currency}"),
@@ -48,7 +55,7 @@ pub fn moment(time: Timestamp) -> String {
     time.strftime("%F %R UTC").to_string()
 }
 
-/// What a fallback costs over the first choice.
+/// How much more a fallback costs than the first choice.
 pub fn premium(hourly: f64) -> String {
     match format!("{:.4}", hourly.abs()).as_str() {
         "0.0000" => "no extra cost".to_owned(),

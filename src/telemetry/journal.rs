@@ -1,4 +1,6 @@
-//! The latest orders and failures, with repeats folded so that one batch cannot push out the rest.
+//! Keeps the latest orders and failures for the status's history.
+//!
+//! Repeats of an event share one row, so that one large batch cannot push out everything else.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,13 +8,12 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::fleet::{Event, EventKind, Severity, Subject};
 use crate::model::{Class, GroupName, MachineName};
-use crate::status::{Failing, HistoryRow, LONGEST_BACKOFF};
+use crate::status::{Failing, HistoryKind, HistoryRow, LONGEST_BACKOFF};
 
-const ROWS: usize = 100;
-const NAMES_IN_A_ROW: usize = 5;
+const MAX_ROWS: usize = 100;
+const MAX_NAMES_PER_ROW: usize = 5;
 /// A repeat that comes later than this gets a row of its own.
-const FOLD_WITHIN: SignedDuration = SignedDuration::from_mins(2);
-const ORDERED: &str = "ordered";
+const MERGE_WITHIN: SignedDuration = SignedDuration::from_mins(2);
 /// If the autoscaler has not asked again this long after its longest backoff, no pod is waiting.
 const NEXT_TRY_WITHIN: SignedDuration = SignedDuration::from_mins(5);
 
@@ -25,111 +26,143 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn note(&mut self, Event { subject, kind }: &Event, now: Timestamp) {
-        self.resolve(subject, kind);
-        match (&subject.group, kind) {
-            (Some(group), EventKind::Failed { .. }) => {
-                let since = self.failing(group, now).map_or(now, |it| it.since);
-                self.failing
-                    .insert(group.clone(), Failing { since, last: now });
+    pub fn record(&mut self, event: &Event, now: Timestamp) {
+        for row in &mut self.rows {
+            if row.is_unresolved_warning() {
+                row.resolved = resolves(event, row);
             }
-            (Some(group), EventKind::Running { .. }) => drop(self.failing.remove(group)),
-            _ => {}
         }
-        let Some(name) = name_of(kind) else {
+        self.track_failures(event, now);
+
+        let Some(kind) = history_kind(&event.kind) else {
             return;
         };
-        if name == ORDERED {
+        if kind == HistoryKind::Ordered {
             self.last_scale_up = Some(now);
         }
-        let class = match kind {
-            EventKind::Failed { error, .. } => Some(error.class.name().to_owned()),
-            _ => None,
-        };
-        let row = HistoryRow {
-            warning: class.is_some() || kind.severity() == Severity::Warning,
-            class,
-            ..row_about(subject, name, kind.to_string())
-        };
-        self.add(row, subject.machine.as_ref(), now);
-    }
 
-    pub fn failing(&self, group: &str, now: Timestamp) -> Option<Failing> {
-        let failing = self.failing.get(group).copied();
-        failing.filter(|it| now.duration_since(it.last) < LONGEST_BACKOFF + NEXT_TRY_WITHIN)
-    }
-
-    /// Marks the troubles that this event shows to be over.
-    fn resolve(&mut self, subject: &Subject, event: &EventKind) {
-        let [cloud, group, member, machine] = subject.labels();
-        let is_denied = |row: &HistoryRow| row.class.as_deref() == Some(Class::Denied.name());
-        for row in self.rows.iter_mut().filter(|it| it.warning && !it.resolved) {
-            let (in_cloud, in_group) = (*row.cloud == *cloud, *row.group == *group);
-            let names_it = row.machines.iter().any(|it| **it == *machine);
-            row.resolved = match (event, &*row.kind) {
-                (EventKind::CloudUp, "cloud-down" | "retrying") => in_cloud,
-                (EventKind::CloudUp, _) => in_cloud && is_denied(row),
-                (EventKind::Running { .. }, "order-refused") => true,
-                (EventKind::Running { .. }, "failed" | "failed-untried") => {
-                    *row.member == *member || in_cloud && is_denied(row)
-                }
-                (EventKind::Running { .. } | EventKind::Deleted { .. }, "retrying") => names_it,
-                (EventKind::Joined { after: Some(_), .. }, "never-joined" | "paused") => in_group,
-                (EventKind::Deleted { .. }, "delete-failed" | "delete-refused") => {
-                    names_it || in_group && row.machines.is_empty()
-                }
-                _ => false,
-            };
+        let mut row = new_row(&event.subject, kind, event.kind.to_string());
+        row.warning = event.kind.severity() == Severity::Warning;
+        if let EventKind::Failed { error, .. } = &event.kind {
+            row.warning = true;
+            row.class = Some(error.class.name().to_owned());
         }
+        self.add(row, event.subject.machine.as_ref(), now);
     }
 
-    /// The autoscaler asked for machines, and nothing was ordered.
-    pub fn note_refusal(&mut self, reason: &str, now: Timestamp) {
+    /// Records that the autoscaler asked for machines, and davit ordered none.
+    pub fn record_refusal(&mut self, reason: &str, now: Timestamp) {
         self.last_scale_up = Some(now);
+
         let message = format!("scale-up refused: {reason}");
-        let row = HistoryRow {
-            warning: true,
-            ..row_about(&Subject::default(), "order-refused", message)
-        };
+        let mut row = new_row(&Subject::default(), HistoryKind::OrderRefused, message);
+        row.warning = true;
         self.add(row, None, now);
+    }
+
+    /// The group's current run of failed orders. A run ends when the autoscaler stops trying.
+    pub fn failing(&self, group: &str, now: Timestamp) -> Option<Failing> {
+        self.failing
+            .get(group)
+            .copied()
+            .filter(|failing| now.duration_since(failing.last) < LONGEST_BACKOFF + NEXT_TRY_WITHIN)
     }
 
     pub fn newest_first(&self) -> Vec<HistoryRow> {
         self.rows.iter().cloned().collect()
     }
 
+    /// A failed order starts or extends its group's run of failures, and a running machine ends it.
+    fn track_failures(&mut self, event: &Event, now: Timestamp) {
+        let Some(group) = &event.subject.group else {
+            return;
+        };
+
+        match event.kind {
+            EventKind::Failed { .. } => {
+                let since = self
+                    .failing(group, now)
+                    .map_or(now, |failing| failing.since);
+                self.failing
+                    .insert(group.clone(), Failing { since, last: now });
+            }
+            EventKind::Running { .. } => {
+                self.failing.remove(group);
+            }
+            _ => {}
+        }
+    }
+
     fn add(&mut self, new: HistoryRow, machine: Option<&MachineName>, now: Timestamp) {
         let mut row = self.take_repeated(&new, now).unwrap_or(new);
-        (row.time, row.resolved) = (now, false);
+        row.time = now;
+        row.resolved = false;
         row.count = row.count.saturating_add(1);
+
         if let Some(machine) = machine
             && !row.machines.contains(machine)
-            && row.machines.len() < NAMES_IN_A_ROW
+            && row.machines.len() < MAX_NAMES_PER_ROW
         {
             row.machines.push(machine.clone());
         }
+
         self.rows.push_front(row);
-        self.rows.truncate(ROWS);
+        self.rows.truncate(MAX_ROWS);
     }
 
-    /// An order starts a new batch, so nothing is folded across one.
+    /// Removes and returns the recent row that `new` repeats, if there is one.
     fn take_repeated(&mut self, new: &HistoryRow, now: Timestamp) -> Option<HistoryRow> {
-        let rows = self.rows.iter().enumerate();
-        let (position, _) = rows
-            .take_while(|(_, row)| now.duration_since(row.time) <= FOLD_WITHIN)
-            .filter(|(_, row)| {
-                (&row.cloud, &row.group, &row.member) == (&new.cloud, &new.group, &new.member)
-            })
-            .take_while(|(_, row)| row.kind != ORDERED)
-            .find(|(_, row)| row.kind == new.kind && row.message == new.message)?;
-        self.rows.remove(position)
+        for (position, row) in self.rows.iter().enumerate() {
+            if now.duration_since(row.time) > MERGE_WITHIN {
+                return None;
+            }
+            if row.cloud != new.cloud || row.group != new.group || row.member != new.member {
+                continue;
+            }
+
+            // An order starts a new batch, so nothing is merged across one.
+            if row.kind == HistoryKind::Ordered {
+                return None;
+            }
+            if row.kind == new.kind && row.message == new.message {
+                return self.rows.remove(position);
+            }
+        }
+        None
     }
 }
 
-fn row_about(subject: &Subject, kind: &str, message: String) -> HistoryRow {
+/// Whether the event shows that the problem in the row is over.
+fn resolves(event: &Event, row: &HistoryRow) -> bool {
+    use HistoryKind::*;
+
+    let [cloud, group, member, machine] = event.subject.labels();
+    let same_cloud = *row.cloud == *cloud;
+    let same_group = *row.group == *group;
+    let same_member = *row.member == *member;
+    let same_machine = row.machines.iter().any(|name| **name == *machine);
+
+    // Any success in a cloud shows that its credentials work again.
+    let was_denied_here = same_cloud && row.class.as_deref() == Some(Class::Denied.name());
+
+    match (&event.kind, row.kind) {
+        (EventKind::CloudUp, CloudDown | Retrying) => same_cloud,
+        (EventKind::CloudUp, _) => was_denied_here,
+        (EventKind::Running { .. }, OrderRefused) => true,
+        (EventKind::Running { .. }, Failed | FailedUntried) => same_member || was_denied_here,
+        (EventKind::Running { .. } | EventKind::Deleted { .. }, Retrying) => same_machine,
+        (EventKind::Joined { after: Some(_), .. }, NeverJoined | Paused) => same_group,
+        (EventKind::Deleted { .. }, DeleteFailed | DeleteRefused) => {
+            same_machine || (same_group && row.machines.is_empty())
+        }
+        _ => false,
+    }
+}
+
+fn new_row(subject: &Subject, kind: HistoryKind, message: String) -> HistoryRow {
     let [cloud, group, member, _] = subject.labels();
     HistoryRow {
-        kind: kind.to_owned(),
+        kind,
         cloud: cloud.into(),
         group: group.into(),
         member: member.into(),
@@ -138,30 +171,31 @@ fn row_about(subject: &Subject, kind: &str, message: String) -> HistoryRow {
     }
 }
 
-/// `None` for routine progress, and for what the report already shows.
-fn name_of(kind: &EventKind) -> Option<&'static str> {
-    Some(match kind {
-        EventKind::Ordered { .. } => ORDERED,
-        EventKind::Cancelled => "cancelled",
-        EventKind::Retrying { .. } => "retrying",
-        EventKind::Failed { tried: true, .. } => "failed",
-        EventKind::Failed { tried: false, .. } => "failed-untried",
-        EventKind::Deleting => "deleting",
-        EventKind::DeleteFailed(_) => "delete-failed",
-        EventKind::DeleteRefused(_) => "delete-refused",
-        EventKind::Vanished => "vanished",
-        EventKind::Absent(_) => "absent",
-        EventKind::Stalled { .. } => "stalled",
-        EventKind::NeverJoined => "never-joined",
-        EventKind::Paused { .. } => "paused",
-        EventKind::Mismatch(_) => "id-mismatch",
-        EventKind::Notice(_) => "notice",
-        EventKind::CloudDown(_) => "cloud-down",
-        EventKind::Replacing { .. } => "replacing",
-        EventKind::Replaced { .. } => "replaced",
-        EventKind::ReplacementCancelled => "replacement-cancelled",
-        EventKind::ReplacementGivenUp { .. } => "replacement-given-up",
-        EventKind::CloudUp => "cloud-up",
+/// `None` for routine progress, and for what the rest of the status already shows.
+fn history_kind(event: &EventKind) -> Option<HistoryKind> {
+    let kind = match event {
+        EventKind::Ordered { .. } => HistoryKind::Ordered,
+        EventKind::Cancelled => HistoryKind::Cancelled,
+        EventKind::Retrying { .. } => HistoryKind::Retrying,
+        EventKind::Failed { tried: true, .. } => HistoryKind::Failed,
+        EventKind::Failed { tried: false, .. } => HistoryKind::FailedUntried,
+        EventKind::Deleting => HistoryKind::Deleting,
+        EventKind::DeleteFailed(_) => HistoryKind::DeleteFailed,
+        EventKind::DeleteRefused(_) => HistoryKind::DeleteRefused,
+        EventKind::Vanished => HistoryKind::Vanished,
+        EventKind::Absent(_) => HistoryKind::Absent,
+        EventKind::Stalled { .. } => HistoryKind::Stalled,
+        EventKind::NeverJoined => HistoryKind::NeverJoined,
+        EventKind::Paused { .. } => HistoryKind::Paused,
+        EventKind::Mismatch(_) => HistoryKind::IdMismatch,
+        EventKind::Notice(_) => HistoryKind::Notice,
+        EventKind::CloudDown(_) => HistoryKind::CloudDown,
+        EventKind::CloudUp => HistoryKind::CloudUp,
+        EventKind::Replacing { .. } => HistoryKind::Replacing,
+        EventKind::Replaced { .. } => HistoryKind::Replaced,
+        EventKind::ReplacementCancelled => HistoryKind::ReplacementCancelled,
+        EventKind::ReplacementGivenUp { .. } => HistoryKind::ReplacementGivenUp,
         _ => return None,
-    })
+    };
+    Some(kind)
 }

@@ -1,4 +1,4 @@
-//! Counts and times the calls to the clouds.
+//! Counts and times davit's calls to the clouds' APIs.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::engine::Connector;
 use crate::model::CloudName;
 use crate::transport::{Transport, TransportError};
 
+/// Wraps a connector so that every transport that it creates is metered.
 pub fn around(connector: Connector, telemetry: Telemetry) -> Connector {
     Arc::new(move |cloud, account| {
         Ok(Arc::new(Metered {
@@ -32,18 +33,18 @@ struct Metered {
 #[async_trait]
 impl Transport for Metered {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
-        let named = request.extensions().get::<Operation>();
-        let operation = named.map_or("other", |operation| operation.0);
+        let operation = request
+            .extensions()
+            .get::<Operation>()
+            .map_or("other", |operation| operation.0);
+
         let start = Instant::now();
         let result = self.inner.send(request).await;
 
         let status = result.as_ref().ok().map(Response::status);
         let status = status.as_ref().map_or("no-reply", |status| status.as_str());
-        let (counters, cloud) = (&self.telemetry.0.counters, &*self.cloud);
-        let labels = [cloud, operation, status];
-        counters.api_calls.with_label_values(&labels).inc();
-        let duration = counters.api_duration.with_label_values(&[cloud]);
-        duration.observe(start.elapsed().as_secs_f64());
+        let counters = &self.telemetry.0.counters;
+        counters.count_api_call(&self.cloud, operation, status, start.elapsed());
         result
     }
 }

@@ -1,4 +1,4 @@
-//! Watches the engine from outside, and turns what it sees into metrics and the status.
+//! Observes the engine's events and calls, and turns them into Prometheus metrics and the status.
 
 mod counters;
 mod gauges;
@@ -25,11 +25,10 @@ use crate::status::{
     Status, Verdict,
 };
 use counters::Counters;
-use gauges::Gauges;
 use journal::Journal;
 pub use rpc::RpcLayer;
 
-/// Clones share everything. Two that were made apart share nothing.
+/// A handle to one set of metrics. Clones share it, and there is no global registry.
 #[derive(Clone, Default)]
 pub struct Telemetry(Arc<Shared>);
 
@@ -39,10 +38,11 @@ struct Shared {
     notes: Mutex<Notes>,
 }
 
-/// Takes each metric that is made.
+/// Receives each metric as it is created.
 type Sink<'a> = &'a dyn Fn(Box<dyn Collector>);
 
-fn hand_over<M: Collector + Clone + 'static>(metric: prometheus::Result<M>, sink: Sink<'_>) -> M {
+/// Passes a new metric to the sink, and returns a handle to it.
+fn publish<M: Collector + Clone + 'static>(metric: prometheus::Result<M>, sink: Sink<'_>) -> M {
     let metric = metric.expect("names of metrics and labels are valid constants");
     sink(Box::new(metric.clone()));
     metric
@@ -63,7 +63,7 @@ impl Default for Shared {
     }
 }
 
-/// What the status shows beside the engine's own report.
+/// The parts of the status that the engine does not know.
 #[derive(Default)]
 struct Notes {
     clock: Clock,
@@ -85,6 +85,7 @@ impl Telemetry {
         let mut notes = self.0.notes.lock();
         notes.clock = wiring.clock;
         notes.started = wiring.clock.now();
+
         wiring.observers.push(self.0.clone());
         wiring.connector = meter::around(Arc::clone(&wiring.connector), self.clone());
     }
@@ -96,6 +97,7 @@ impl Telemetry {
     /// `what` is a label, such as `config` or `certificate`. The error is shown in the status.
     pub fn record_reload(&self, what: &'static str, result: Result<(), String>) {
         self.0.counters.count_reload(what, result.is_ok());
+
         let mut notes = self.0.notes.lock();
         let reload = ReloadReport {
             what: what.to_owned(),
@@ -110,9 +112,12 @@ impl Telemetry {
         self.0.notes.lock().priorities = Some(PrioritiesReport { error });
     }
 
-    /// The text of its status ConfigMap, or why that cannot be read.
+    /// Takes the text of the autoscaler's status ConfigMap, or the reason why it cannot be read.
     pub fn set_autoscaler_status(&self, text: Result<String, String>) {
-        let report = text.map_or_else(AutoscalerReport::unknown, |it| AutoscalerReport::parse(&it));
+        let report = match text {
+            Ok(text) => AutoscalerReport::parse(&text),
+            Err(cause) => AutoscalerReport::unknown(cause),
+        };
         self.0.notes.lock().autoscaler = Some(report);
     }
 
@@ -120,11 +125,14 @@ impl Telemetry {
         self.0.notes.lock().certificate_expiry = Some(expiry);
     }
 
-    /// In Prometheus' text format. Its size does not grow with the number of machines.
+    /// All metrics in Prometheus' text format. Their size does not grow with the number of machines.
     pub fn metrics(&self, engine: &Engine) -> prometheus::Result<String> {
         let status = self.summary(engine);
         self.0.counters.start_at_zero(&status.fleet);
-        Ok(gauges_as_text(&status)? + &as_text(&self.0.registry)?)
+
+        let gauges = gauges_as_text(&status)?;
+        let counters = as_text(&self.0.registry)?;
+        Ok(gauges + &counters)
     }
 
     pub fn status(&self, engine: &Engine) -> Status {
@@ -135,12 +143,15 @@ impl Telemetry {
         status
     }
 
+    /// The status without the verdict, and without the parts that grow with the number of machines.
     fn summary(&self, engine: &Engine) -> Status {
-        // The engine hands out events as it reports, so the notes must not be locked yet.
+        // Reading the engine can deliver events to `observe`, so the notes must not be locked here.
         let mut fleet = Report::of(engine);
         let autoscaler = match &self.0.notes.lock().autoscaler {
             Some(report) => report.unless_stale(fleet.last_refresh),
-            None => AutoscalerReport::unknown("its status has not been read yet"),
+            None => {
+                AutoscalerReport::unknown("the autoscaler's status ConfigMap has not been read yet")
+            }
         };
         let pods = PodsReport::of(engine, &fleet, &autoscaler);
 
@@ -148,6 +159,7 @@ impl Telemetry {
         for group in &mut fleet.groups {
             group.failing = notes.journal.failing(&group.name, fleet.time);
         }
+
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             started: notes.started,
@@ -167,9 +179,10 @@ impl Telemetry {
 impl Observer for Shared {
     fn observe(&self, event: &Event) {
         self.counters.count(event);
+
         let mut notes = self.notes.lock();
         let now = notes.clock.now();
-        notes.journal.note(event, now);
+        notes.journal.record(event, now);
     }
 }
 
@@ -177,9 +190,10 @@ fn as_text(registry: &Registry) -> prometheus::Result<String> {
     TextEncoder::new().encode_to_string(&registry.gather())
 }
 
+/// Encodes each gauge in a registry of its own, so that only one is in memory at a time.
 fn gauges_as_text(status: &Status) -> prometheus::Result<String> {
     let texts = RefCell::new(Vec::new());
-    Gauges::of(status, &|gauge| {
+    gauges::collect(status, &|gauge| {
         let registry = Registry::new();
         register(&registry, gauge);
         texts.borrow_mut().push(as_text(&registry));
@@ -191,5 +205,5 @@ fn gauges_as_text(status: &Status) -> prometheus::Result<String> {
 #[cfg(feature = "sim")]
 pub fn each_metric(sink: Sink<'_>) {
     Counters::new(sink);
-    Gauges::of(&Status::default(), sink);
+    gauges::collect(&Status::default(), sink);
 }

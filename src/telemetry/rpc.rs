@@ -1,4 +1,4 @@
-//! Counts and times the autoscaler's calls.
+//! A tower layer that counts and times the autoscaler's gRPC calls.
 
 use std::task::{Context, Poll};
 
@@ -12,7 +12,8 @@ use super::Telemetry;
 use crate::grpc::wire::cloud_provider_server::SERVICE_NAME;
 
 const INCREASE: &str = "NodeGroupIncreaseSize";
-/// A caller chooses the path, so only these become label values.
+/// Only these become label values. Otherwise a caller could create any number of series by inventing
+/// paths.
 pub(super) const METHODS: [&str; 15] = [
     "Refresh",
     "Cleanup",
@@ -65,31 +66,37 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let call = Call {
             telemetry: self.telemetry.clone(),
-            method: method(request.uri().path()),
+            method: method_label(request.uri().path()),
             start: Instant::now(),
             code: Code::Cancelled,
         };
         let reply = self.inner.call(request);
+
         Box::pin(async move {
             let reply = reply.await;
+
             // A unary call that fails has its status in the headers, not in trailers.
-            call.end(match &reply {
+            let status = match &reply {
                 Ok(response) => Status::from_header_map(response.headers()),
                 Err(_) => Some(Status::unknown("the call was not served")),
-            });
+            };
+            call.end(status);
             reply
         })
     }
 }
 
-fn method(path: &str) -> &'static str {
-    let asked = (path.trim_start_matches('/').split_once('/'))
-        .and_then(|(service, method)| (service == SERVICE_NAME).then_some(method));
-    let known = METHODS.into_iter().find(|known| Some(*known) == asked);
-    known.unwrap_or("other")
+fn method_label(path: &str) -> &'static str {
+    let Some((SERVICE_NAME, method)) = path.trim_start_matches('/').split_once('/') else {
+        return "other";
+    };
+    METHODS
+        .into_iter()
+        .find(|known| *known == method)
+        .unwrap_or("other")
 }
 
-/// Is counted when dropped, which also happens when the caller gives up.
+/// A call in progress. It is counted when it is dropped, so that one whose caller gives up counts too.
 struct Call {
     telemetry: Telemetry,
     method: &'static str,
@@ -99,27 +106,27 @@ struct Call {
 
 impl Call {
     fn end(mut self, status: Option<Status>) {
-        let failure = status.filter(|status| status.code() != Code::Ok);
-        self.code = failure.as_ref().map_or(Code::Ok, Status::code);
-        if let Some(failure) = failure
+        self.code = status.as_ref().map_or(Code::Ok, Status::code);
+
+        if let Some(failure) = status
+            && failure.code() != Code::Ok
             && self.method == INCREASE
         {
             let mut notes = self.telemetry.0.notes.lock();
             let now = notes.clock.now();
-            notes.journal.note_refusal(failure.message(), now);
+            notes.journal.record_refusal(failure.message(), now);
         }
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let counters = &self.telemetry.0.counters;
         let code = match self.code {
             Code::Ok => "OK".to_owned(),
             other => format!("{other:?}"),
         };
-        counters.rpcs.with_label_values(&[self.method, &code]).inc();
-        let duration = counters.rpc_duration.with_label_values(&[self.method]);
-        duration.observe(self.start.elapsed().as_secs_f64());
+
+        let counters = &self.telemetry.0.counters;
+        counters.count_rpc(self.method, &code, self.start.elapsed());
     }
 }

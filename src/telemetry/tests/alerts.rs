@@ -1,4 +1,4 @@
-//! The alert rules, on series that are recorded from a simulated run.
+//! Tests the chart's alert rules on series that are recorded from a simulated run.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -27,7 +27,9 @@ fn call<T>(message: T) -> Request<T> {
     request
 }
 
-/// Pods wait for one machine, which is sold out at first. Returns each series, a value a minute.
+/// Simulates pods that wait for one machine, whose type is sold out for the first `sold_out_for`
+/// minutes. `backoffs` has the autoscaler's first and longest backoff, in minutes. Returns each series
+/// with one value a minute.
 async fn record(
     min_size: u32,
     sold_out_for: usize,
@@ -46,6 +48,7 @@ async fn record(
         ..Surroundings::default()
     };
     let config = Config::parse(&text, &surroundings, &Inputs::default()).unwrap();
+
     let telemetry = Telemetry::new();
     telemetry.attach(&mut wiring);
     let engine = Engine::new(config, wiring).unwrap();
@@ -54,7 +57,8 @@ async fn record(
     let davit = Service(Arc::clone(&engine));
 
     let [mut backoff, longest] = backoffs.map(Duration::from_mins);
-    let (mut next_try, mut series) = (Instant::now(), BTreeMap::new());
+    let mut next_try = Instant::now();
+    let mut series = BTreeMap::new();
     for minute in 0..=MINUTES {
         cloud.set_sold_out("cx23", "fsn1", minute < sold_out_for);
         for _ in 0..6 {
@@ -64,12 +68,9 @@ async fn record(
                 backoff = longest.min(backoff * 2);
             }
         }
-        for line in telemetry
-            .metrics(&engine)
-            .unwrap()
-            .lines()
-            .filter(|it| !it.starts_with('#'))
-        {
+
+        let metrics = telemetry.metrics(&engine).unwrap();
+        for line in metrics.lines().filter(|line| !line.starts_with('#')) {
             let (name, value) = line.rsplit_once(' ').unwrap();
             let values = series
                 .entry(name.to_owned())
@@ -92,15 +93,16 @@ async fn autoscale(davit: &Service, may_order: bool) -> bool {
     let listed = davit
         .node_group_nodes(call(NodeGroupNodesRequest { id: id() }))
         .await;
+
     match listed.unwrap().into_inner().instances.pop() {
         None if may_order && groups.node_groups[0].max_size > 0 => {
             let request = NodeGroupIncreaseSizeRequest { id: id(), delta: 1 };
             davit.node_group_increase_size(call(request)).await.is_err()
         }
-        Some(it) if it.status.as_ref().is_some_and(|it| it.error_info.is_some()) => {
+        Some(instance) if has_failed(&instance) => {
             let node = ExternalGrpcNode {
-                provider_id: it.id.clone(),
-                name: it.id,
+                provider_id: instance.id.clone(),
+                name: instance.id,
                 ..Default::default()
             };
             let request = NodeGroupDeleteNodesRequest {
@@ -112,6 +114,13 @@ async fn autoscale(davit: &Service, may_order: bool) -> bool {
         }
         _ => false,
     }
+}
+
+fn has_failed(instance: &Instance) -> bool {
+    instance
+        .status
+        .as_ref()
+        .is_some_and(|status| status.error_info.is_some())
 }
 
 /// Each expectation is a minute, and all the alerts that fire in it.
@@ -133,6 +142,7 @@ fn assert_fires(series: &BTreeMap<String, Vec<String>>, expected: &[(usize, &[&s
         "rule_files": [concat!(env!("CARGO_MANIFEST_DIR"), "/charts/davit/files/alerts.yaml")],
         "tests": [{"interval": "1m", "input_series": Vec::from_iter(input), "promql_expr_test": Vec::from_iter(tests)}],
     });
+
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, cases.to_string()).unwrap();
     let output = Command::new("promtool")
@@ -140,11 +150,12 @@ fn assert_fires(series: &BTreeMap<String, Vec<String>>, expected: &[(usize, &[&s
         .arg(file.path())
         .output()
         .unwrap();
-    let said = [output.stdout, output.stderr].concat();
+
+    let printed = [output.stdout, output.stderr].concat();
     assert!(
         output.status.success(),
         "{}",
-        String::from_utf8_lossy(&said)
+        String::from_utf8_lossy(&printed)
     );
 }
 

@@ -1,3 +1,5 @@
+//! Tests of the history and of the metrics.
+
 mod alerts;
 
 use std::collections::BTreeSet;
@@ -5,6 +7,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::FutureExt;
+use itertools::Itertools;
 use prost::Message;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -44,30 +47,50 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
+/// Each row's member, its kind as the JSON spells it, and its count.
 fn rows(journal: &Journal) -> Vec<String> {
-    let rows = journal.newest_first().into_iter();
-    rows.map(|row| format!("{} {} x{}", row.member, row.kind, row.count))
+    let mut rows = Vec::new();
+    for row in journal.newest_first() {
+        let kind = serde_json::to_value(row.kind).unwrap();
+        rows.push(format!(
+            "{} {} x{}",
+            row.member,
+            kind.as_str().unwrap(),
+            row.count
+        ));
+    }
+    rows
+}
+
+/// Whether each warning is resolved, newest first.
+fn resolved(journal: &Journal) -> Vec<bool> {
+    journal
+        .newest_first()
+        .iter()
+        .filter(|row| row.warning)
+        .map(|row| row.resolved)
         .collect()
 }
 
 /// The series without comments and buckets.
 fn series(text: prometheus::Result<String>) -> Vec<String> {
-    let text = text.unwrap();
-    let lines = text
+    text.unwrap()
         .lines()
-        .filter(|line| !line.starts_with('#') && !line.contains("_bucket"));
-    lines.map(str::to_owned).collect()
+        .filter(|line| !line.starts_with('#') && !line.contains("_bucket"))
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
 fn a_batch_of_untried_failures_is_one_row() {
     let mut journal = Journal::default();
-    journal.note(&event("a", "", ORDERED), at(0));
-    journal.note(&event("a", "a-0", failed(true)), at(0));
+    journal.record(&event("a", "", ORDERED), at(0));
+    journal.record(&event("a", "a-0", failed(true)), at(0));
     for index in 1..5000 {
-        journal.note(&event("a", &format!("a-{index}"), failed(false)), at(1));
-        journal.note(&event("b", &format!("b-{index}"), failed(false)), at(1));
+        journal.record(&event("a", &format!("a-{index}"), failed(false)), at(1));
+        journal.record(&event("b", &format!("b-{index}"), failed(false)), at(1));
     }
+
     assert_eq!(
         rows(&journal),
         [
@@ -81,41 +104,35 @@ fn a_batch_of_untried_failures_is_one_row() {
 }
 
 #[test]
-fn nothing_is_folded_across_an_order_or_a_long_pause() {
+fn nothing_is_merged_across_an_order_or_a_long_pause() {
     let mut journal = Journal::default();
-    journal.note(&event("a", "1", failed(true)), at(0));
-    journal.note(&event("a", "", ORDERED), at(1));
-    journal.note(&event("a", "", ORDERED), at(2));
-    journal.note(&event("a", "2", failed(true)), at(3));
-    journal.note(&event("a", "3", failed(true)), at(600));
+    journal.record(&event("a", "1", failed(true)), at(0));
+    journal.record(&event("a", "", ORDERED), at(1));
+    journal.record(&event("a", "", ORDERED), at(2));
+    journal.record(&event("a", "2", failed(true)), at(3));
+    journal.record(&event("a", "3", failed(true)), at(600));
+
     assert_eq!(rows(&journal).len(), 5);
     assert_eq!(journal.last_scale_up, Some(at(2)));
 }
 
 #[test]
-fn a_trouble_is_over_when_its_cause_has_gone() {
+fn a_warning_is_resolved_when_its_cause_has_gone() {
     let mut journal = Journal::default();
     let error = CloudError::new(Class::Denied, "bad token");
-    journal.note(
+    journal.record(
         &event("a", "1", EventKind::Failed { error, tried: true }),
         at(0),
     );
-    journal.note(&event("b", "2", failed(true)), at(700));
-    let resolved = |it: &Journal| {
-        Vec::from_iter(
-            it.newest_first()
-                .iter()
-                .filter(|it| it.warning)
-                .map(|it| it.resolved),
-        )
-    };
-    journal.note(&event("", "", EventKind::CloudUp), at(701));
+    journal.record(&event("b", "2", failed(true)), at(700));
+
+    journal.record(&event("", "", EventKind::CloudUp), at(701));
     assert_eq!(resolved(&journal), [false, true]);
     assert_eq!(journal.failing("g", at(701)).unwrap().since, at(0));
     assert!(journal.failing("g", at(700 + 35 * 60)).is_none());
 
     let after = Duration::ZERO;
-    journal.note(&event("b", "3", EventKind::Running { after }), at(702));
+    journal.record(&event("b", "3", EventKind::Running { after }), at(702));
     assert_eq!(resolved(&journal), [true, true]);
     assert!(journal.failing("g", at(702)).is_none());
 }
@@ -124,8 +141,9 @@ fn a_trouble_is_over_when_its_cause_has_gone() {
 fn the_newest_hundred_rows_are_kept() {
     let mut journal = Journal::default();
     for second in 0..250 {
-        journal.note(&event("a", "", ORDERED), at(second));
+        journal.record(&event("a", "", ORDERED), at(second));
     }
+
     let times: Vec<_> = journal.newest_first().iter().map(|row| row.time).collect();
     assert_eq!(times, Vec::from_iter((150..250).rev().map(at)));
 }
@@ -139,6 +157,7 @@ fn events_move_their_counters() {
         node: "n".into(),
         after,
     };
+
     for kind in [
         EventKind::Deleted {
             id: "1".into(),
@@ -153,6 +172,7 @@ fn events_move_their_counters() {
     ] {
         counters.count(&event("a", "a-1", kind));
     }
+
     assert_eq!(
         series(as_text(&registry)),
         [
@@ -187,7 +207,9 @@ fn gauges_show_drift_the_first_retirement_and_the_certificate() {
         }],
         ..GroupReport::default()
     });
+
     let series = series(gauges_as_text(&status));
+
     for expected in [
         r#"davit_drifted_machines{group="g",reason="user-data"} 2"#,
         r#"davit_drifted_machines{group="g",reason="image"} 0"#,
@@ -203,14 +225,16 @@ fn gauges_show_drift_the_first_retirement_and_the_certificate() {
 
 #[test]
 fn the_method_label_knows_every_method_of_the_service() {
-    let files = prost_types::FileDescriptorSet::decode(DESCRIPTORS)
-        .unwrap()
-        .file;
-    let methods = files
+    let descriptors = prost_types::FileDescriptorSet::decode(DESCRIPTORS).unwrap();
+
+    let methods: BTreeSet<_> = descriptors
+        .file
         .iter()
         .flat_map(|file| &file.service)
-        .flat_map(|service| &service.method);
-    let methods: BTreeSet<_> = methods.map(|method| method.name()).collect();
+        .flat_map(|service| &service.method)
+        .map(|method| method.name())
+        .collect();
+
     assert_eq!(methods, BTreeSet::from(rpc::METHODS));
 }
 
@@ -225,14 +249,10 @@ async fn rpcs_are_counted_by_code_and_a_caller_cannot_invent_methods() {
     });
     let call = |path: String, answer| {
         let request = http::Request::post(path).body(answer).unwrap();
-        drop(
-            telemetry
-                .rpc_layer()
-                .layer(service)
-                .oneshot(request)
-                .now_or_never(),
-        );
+        let metered = telemetry.rpc_layer().layer(service);
+        drop(metered.oneshot(request).now_or_never());
     };
+
     for answer in [Some(tonic::Code::Ok), Some(tonic::Code::Unavailable), None] {
         call(format!("/{SERVICE_NAME}/Refresh"), answer);
     }
@@ -244,11 +264,11 @@ async fn rpcs_are_counted_by_code_and_a_caller_cannot_invent_methods() {
         "/another.Service/Refresh".to_owned(),
         Some(tonic::Code::Unimplemented),
     );
+
+    let mut counted = series(as_text(&telemetry.0.registry));
+    counted.retain(|line| line.starts_with("davit_rpcs"));
     assert_eq!(
-        series(as_text(&telemetry.0.registry))
-            .into_iter()
-            .filter(|it| it.starts_with("davit_rpcs"))
-            .collect::<Vec<_>>(),
+        counted,
         [
             r#"davit_rpcs_total{code="Cancelled",method="Refresh"} 1"#,
             r#"davit_rpcs_total{code="OK",method="Refresh"} 1"#,
@@ -260,26 +280,23 @@ async fn rpcs_are_counted_by_code_and_a_caller_cannot_invent_methods() {
 
 #[test]
 fn the_manual_lists_exactly_the_metrics_and_their_labels() {
-    let lines = include_str!("../../../docs/monitoring.md").lines();
-    let rows = lines.filter(|line| line.starts_with("| `davit_"));
-    let listed: BTreeSet<String> = rows
-        .map(|row| row.replace('`', "").split('|').take(3).collect::<String>())
-        .map(|cells| {
-            cells
-                .replace(',', "")
-                .split_whitespace()
-                .collect::<Vec<_>>()
-                .join(" ")
-        })
-        .collect();
-    let real = crate::testing::metric_labels()
-        .into_iter()
-        .map(|(name, labels)| {
-            let words = [vec![name], labels].concat().join(" ");
-            words
-                .replace("_bucket", "")
-                .trim_end_matches(" le")
-                .to_owned()
-        });
-    assert_eq!(listed, real.collect());
+    let manual = include_str!("../../../docs/monitoring.md");
+
+    // Both sets hold each metric's name followed by its labels, separated by spaces.
+    let mut listed = BTreeSet::new();
+    for row in manual.lines().filter(|line| line.starts_with("| `davit_")) {
+        let name_and_labels: String = row.replace(['`', ','], "").split('|').take(3).collect();
+        listed.insert(name_and_labels.split_whitespace().join(" "));
+    }
+
+    let mut real = BTreeSet::new();
+    for (name, labels) in crate::testing::metric_labels() {
+        let words = [vec![name], labels]
+            .concat()
+            .join(" ")
+            .replace("_bucket", "");
+        real.insert(words.trim_end_matches(" le").to_owned());
+    }
+
+    assert_eq!(listed, real);
 }
