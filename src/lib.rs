@@ -1,6 +1,6 @@
 //! Node groups on Hetzner Cloud and Apache CloudStack for Kubernetes' cluster-autoscaler.
 //!
-//! davit is a program, not a library: see `docs/architecture.md` for a map of the modules.
+//! davit is a program, not a library: see `docs/contributing/architecture.md` for a map of the modules.
 
 mod backend;
 mod catalogue;

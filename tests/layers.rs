@@ -1,4 +1,4 @@
-//! The modules import one another in one direction only, as `docs/architecture.md` draws them.
+//! The modules import one another in one direction only, as `docs/contributing/architecture.md` draws them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -37,7 +37,7 @@ const LAYERS: &[(&str, &str)] = &[
         "grpc status engine fleet replace backend transport clock model",
     ),
     ("expander", "engine purchase scheduling"),
-    ("grpc", "engine fleet model"),
+    ("grpc", "engine fleet scheduling model"),
     ("status", "engine fleet replace scheduling model"),
     (
         "kubernetes",

@@ -7,6 +7,8 @@
 )]
 #[path = "e2e/harness/mod.rs"]
 mod harness;
+#[path = "cloudstack/live_cloud/mod.rs"]
+pub mod live_cloud;
 
 use harness::Practice;
 

@@ -1,4 +1,4 @@
-//! The figures of `docs/performance.md`: `cargo bench --bench performance [-- PART SIZE]`.
+//! The figures of `docs/reference/performance.md`: `cargo bench --bench performance [-- PART SIZE]`.
 //! `PART` is `calls`, `load`, `watch`, `month` or `cluster`, and `SIZE` a number of machines.
 //! Without them, all run. `cluster` takes its sizes from the environment.
 //!

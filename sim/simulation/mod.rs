@@ -23,6 +23,7 @@ mod replacement;
 mod replica;
 mod runner;
 mod scenario;
+mod shorthands;
 mod situations;
 mod trace;
 mod volumes;

@@ -48,7 +48,7 @@ fn rows(text: &mut String, prefix: &str, schema: &Value, stop_at: &[&str]) {
 
 #[test]
 fn the_reference_is_current() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/configuration.md");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference/configuration.md");
     let committed = std::fs::read_to_string(&path).unwrap();
     let (prose, _) = committed.split_once(GENERATED_FROM_HERE).unwrap();
 
@@ -70,6 +70,6 @@ fn the_reference_is_current() {
     }
     assert!(
         committed == current,
-        "docs/configuration.md is stale: UPDATE_DOCS=1 cargo test config::reference"
+        "docs/reference/configuration.md is stale: UPDATE_DOCS=1 cargo test config::reference"
     );
 }

@@ -64,31 +64,3 @@ impl Engine {
         self.state.lock().setup.backends.get(cloud).cloned()
     }
 }
-
-/// Shorthands for the simulation.
-#[cfg(all(test, feature = "sim"))]
-impl Engine {
-    pub fn is_active(&self) -> bool {
-        self.inspect(|fleet| fleet.is_active())
-    }
-
-    pub fn is_leader(&self, caller: crate::fleet::Caller) -> bool {
-        self.inspect(|fleet| fleet.leadership.is_leader(caller))
-    }
-
-    pub fn target_size(&self, id: &str) -> u32 {
-        self.inspect(|fleet| fleet.target_size(id))
-    }
-
-    pub fn instances(&self, id: &str) -> Vec<crate::fleet::Instance> {
-        self.inspect(|fleet| fleet.instances(id))
-    }
-
-    pub fn template(&self, id: &str) -> Arc<crate::model::Template> {
-        self.inspect(|fleet| fleet.template(id))
-    }
-
-    pub fn ranking(&self) -> Option<crate::model::Ranking> {
-        self.inspect(|fleet| fleet.groups.ranking().cloned())
-    }
-}

@@ -11,7 +11,6 @@ mod commands;
 mod context;
 mod event;
 mod groups;
-mod history_kind;
 mod leadership;
 mod ledger;
 mod machines;
@@ -39,8 +38,6 @@ pub use event::{Event, EventKind, Severity, Subject};
 use event::{Notice, Operation};
 use groups::Groups;
 pub use groups::{GroupState, Member, ObservedCapacity};
-#[expect(unused_imports, reason = "the history still names its kinds itself")]
-pub use history_kind::HistoryKind;
 pub use leadership::Caller;
 use leadership::Leadership;
 use ledger::Ledger;

@@ -6,9 +6,9 @@ use tonic::Status;
 
 use super::wire::kubernetes::{self, Pod, PodSpec, ResourceRequirements};
 use crate::fleet::Resources;
-use crate::kubernetes::PodRequests;
 use crate::model::Quantity;
 use crate::scheduling;
+use crate::scheduling::PodRequests;
 
 /// The length of the time span in hours. A request without a span is priced for one hour.
 pub fn hours(start: Option<Timestamp>, end: Option<Timestamp>) -> Result<f64, Status> {

@@ -122,7 +122,7 @@ impl Observer for Events {
         let text = match reason.action() {
             EventAction::Order => format!("Node group {group}: {kind}"),
             EventAction::Join | EventAction::Replace => {
-                format!("Node group {group}: {machine} {kind}")
+                format!("Node group {group}: {machine}: {kind}")
             }
         };
         outbox.recent.insert(topic, Instant::now());

@@ -13,6 +13,7 @@ mod node;
 mod packing;
 mod pending;
 mod pod;
+mod pod_requests;
 mod pods;
 mod resources;
 mod scene;
@@ -34,6 +35,7 @@ pub use pending::as_newcomer;
 pub use pod::{
     AffinityTerm, Eviction, Family, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
 };
+pub use pod_requests::PodRequests;
 pub use pods::Pods;
 pub use resources::Resources;
 pub use scene::{DELETION_TAINT, Scene};

@@ -162,9 +162,9 @@ fn everything_that_can_be_wrong_is_shown() {
         "history": [
             {
                 "time": "2027-01-01T11:59:01Z", "kind": "failed-untried", "member": "general-cx33-fsn1",
-                "machines": ["f-2", "f-3"], "count": 2, "message": "failed untried (out-of-stock): sold out",
+                "machines": ["f-2", "f-3"], "count": 2, "message": "order failed without being sent to the cloud (out-of-stock): sold out",
             },
-            {"time": "2027-01-01T11:59:00Z", "kind": "ordered", "member": "general-cx33-fsn1", "count": 1, "message": "ordering 3"},
+            {"time": "2027-01-01T11:59:00Z", "kind": "ordered", "member": "general-cx33-fsn1", "count": 1, "message": "ordering 3 machines"},
         ],
         "machines": [
             machine("m-fine", json!({"node": "m-fine"})),

@@ -69,7 +69,8 @@ async fn a_wrong_label_is_named() {
         .stdout
         .lines()
         .filter(|it| it.starts_with("mismatch"));
-    let expected = "mismatch: label pool: the template has general, the Node generel. See `labels`";
+    let expected =
+        "mismatch: label pool: the template has general, but the Node has generel. See `labels`";
     assert!(mismatches.map(|it| it.starts_with(expected)).eq([true]));
     output.failure();
 }

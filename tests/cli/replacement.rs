@@ -57,7 +57,7 @@ async fn a_cks_group_is_refused_with_the_reason() {
     world.configure("\n  - {name: a, cloud: onprem, maxSize: 2, cloudstack: {kubernetesCluster: shop}, replace: {}}");
     assert_has(
         &world.davit(CHECK).failure(),
-        "CKS makes its workers itself",
+        "CKS creates its workers itself",
     );
 }
 

@@ -134,7 +134,7 @@ async fn mistakes_in_the_keys_are_named() {
         ),
         (
             on_hetzner("") + "\n    paidHourMargin: 1h",
-            "nothing of the hour",
+            "shorter than an hour",
         ),
     ] {
         world.configure(&group);

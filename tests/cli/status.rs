@@ -48,14 +48,11 @@ async fn a_stock_out_shows_in_the_status_and_the_metrics() {
     davit.fail_over(&world).await;
 
     let text = status(&world, &davit, "--machines");
-    assert_has(
-        &text,
-        "orders nothing from general-cx33-fsn1 (out-of-stock)",
-    );
+    assert_has(&text, "cannot order general-cx33-fsn1 (out-of-stock)");
     assert_has(&text, "resource_unavailable");
     assert_has(
         &text,
-        "3 machines on a fallback member, at 0.0423 more an hour",
+        "3 machines on a fallback type or location, at 0.0423 more an hour",
     );
     assert_has(&text, "/5000");
 
@@ -105,7 +102,7 @@ async fn a_stock_out_shows_in_the_status_and_the_metrics() {
     }
     assert!(!metrics.contains(r#"operation="other""#), "{metrics}");
 
-    // An order that fails on a fallback member costs nothing.
+    // An order that fails on a fallback type or location costs nothing.
     world.hetzner.set_sold_out("cpx32", "nbg1", true);
     davit.increase("general-cpx32-nbg1", 1).await.unwrap();
     davit
@@ -116,7 +113,7 @@ async fn a_stock_out_shows_in_the_status_and_the_metrics() {
         .await;
     assert_has(
         &status(&world, &davit, ""),
-        "3 machines on a fallback member",
+        "3 machines on a fallback type or location",
     );
 }
 
@@ -162,7 +159,7 @@ async fn a_bad_reload_shows_and_a_removed_group_leaves_no_gauge() {
     }
     assert_has(
         &status(&world, &davit, ""),
-        "1 leftover in no group, costing 0.0",
+        "1 leftover cloud resource in no group, costing 0.0",
     );
 }
 

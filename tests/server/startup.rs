@@ -73,8 +73,8 @@ async fn json_logs_are_one_object_a_line() {
     let line = |message| lines.iter().find(|it| it["message"] == message).unwrap();
     assert_eq!(line("listening")["grpc"], davit.grpc.to_string());
     assert_eq!(line("listening")["http"], davit.http.to_string());
-    assert_eq!(line("ordering 1")["group"], "general");
-    assert_eq!(line("ordering 1")["level"], "INFO");
+    assert_eq!(line("ordering 1 machine")["group"], "general");
+    assert_eq!(line("ordering 1 machine")["level"], "INFO");
 }
 
 #[tokio::test]

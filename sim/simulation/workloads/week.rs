@@ -30,7 +30,7 @@ struct Figures {
 }
 
 #[test]
-#[ignore = "slow; it prints the figures of docs/performance.md"]
+#[ignore = "slow; it prints the figures of docs/reference/performance.md"]
 fn a_week_with_and_without_consolidation() {
     let seeds = chosen_seeds("1..6");
     let measure = |replace: Value| {

@@ -176,7 +176,7 @@ fn the_limit_on_all_members_cuts_the_largest_groups_and_is_no_drift() {
     assert_eq!(drift(&rig, "1"), []);
     assert_eq!(problems(&rig, "a"), [""; 0]);
 
-    let expected = "all groups together have more than 5000 members, so this one orders from only \
+    let expected = "all groups together have more than 5000 members (combinations of type and location), so this group orders from only \
                     124 of its 150; narrow the groups' `requirements`, or list fewer locations";
     assert_eq!(problems(&rig, "g0"), [expected]);
 }

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource;
 
-use crate::kubernetes::PodRequests;
 use crate::model::Quantity;
+use crate::scheduling::PodRequests;
 use crate::scheduling::Resources;
 
 /// Leaves out any amount that cannot be parsed.

@@ -1,6 +1,7 @@
 //! Tests of the history and of the metrics.
 
 mod alerts;
+mod metrics_page;
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -276,27 +277,4 @@ async fn rpcs_are_counted_by_code_and_a_caller_cannot_invent_methods() {
             r#"davit_rpcs_total{code="Unimplemented",method="other"} 2"#,
         ]
     );
-}
-
-#[test]
-fn the_manual_lists_exactly_the_metrics_and_their_labels() {
-    let manual = include_str!("../../../docs/monitoring.md");
-
-    // Both sets hold each metric's name followed by its labels, separated by spaces.
-    let mut listed = BTreeSet::new();
-    for row in manual.lines().filter(|line| line.starts_with("| `davit_")) {
-        let name_and_labels: String = row.replace(['`', ','], "").split('|').take(3).collect();
-        listed.insert(name_and_labels.split_whitespace().join(" "));
-    }
-
-    let mut real = BTreeSet::new();
-    for (name, labels) in crate::testing::metric_labels() {
-        let words = [vec![name], labels]
-            .concat()
-            .join(" ")
-            .replace("_bucket", "");
-        real.insert(words.trim_end_matches(" le").to_owned());
-    }
-
-    assert_eq!(listed, real);
 }

@@ -33,7 +33,7 @@ impl Target {
         let Ok(value) = std::env::var(VARIABLE) else {
             panic!(
                 "this suite makes and deletes VMs, so it runs only when {VARIABLE} is a cloud-config \
-                 file, `simulator` or `simulator-project`; see docs/cloudstack.md"
+                 file, `simulator` or `simulator-project`; see docs/contributing/testing.md"
             );
         };
 

@@ -97,7 +97,7 @@ async fn a_spend_cap_is_used_up_and_named_as_the_cause() {
     assert_eq!(world.hetzner.accepted_creates().len(), machines.len());
     let headline = status["verdict"]["headline"].as_str().unwrap();
     assert!(
-        headline.contains("The spend cap holds back general"),
+        headline.contains("The spend cap blocks scale-up of group general"),
         "{headline}"
     );
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use davit::testing::cloudstack::{CloudStack, KubernetesNode};
 use davit::testing::hetzner::Hetzner;
-use davit::testing::{Api as _, LiveCloud, SimMachine, Simulator};
+use davit::testing::{Api as _, SimMachine, Simulator};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::node::{self, Cloud};
 use super::{ProviderId, Timeline, is_of};
+use crate::live_cloud::LiveCloud;
 
 const PERIOD: Duration = Duration::from_millis(250);
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";

@@ -2,9 +2,9 @@
 
 mod bills;
 mod controls;
+mod failures;
 mod repair;
 mod savings;
-mod setbacks;
 
 use std::sync::Arc;
 

@@ -156,7 +156,7 @@ async fn why_pod_names_what_rules_a_group_out_or_holds_it_back() {
         &world,
         &backoff,
         "backoff",
-        ["backoff", "the autoscaler backs off"],
+        ["backoff", "the autoscaler is backing off"],
     )
     .await;
 

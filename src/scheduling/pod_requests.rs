@@ -3,7 +3,7 @@
 //! Pods reach davit as JSON from the API server and as protobuf from the autoscaler. Both readers
 //! use this one computation.
 
-use crate::scheduling::Resources;
+use super::Resources;
 
 /// Add the init containers in their order, then the other containers, and then take the total.
 #[derive(Default)]
