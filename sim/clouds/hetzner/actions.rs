@@ -1,4 +1,5 @@
-//! Actions, and what they do to a server as time passes.
+//! Actions, which are the API's asynchronous operations, and what they do to a server as time
+//! passes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,14 +11,14 @@ use super::call::{Answer, Call, Error, Reply};
 use super::json::{Json, object, time};
 use super::listing::{self, SortKey};
 use super::project::Project;
-use super::servers::ServerStatus;
+use super::servers::{Server, ServerStatus};
 
-/// How long a finished action can be read. The real time is not documented.
+/// How long a finished action can still be read. Hetzner does not document the real time.
 const RETENTION: Duration = Duration::from_secs(3600);
 const FIRST_ID: Id = 600_000_000_000_001;
 const POWER_OFF_TIME: Duration = Duration::from_secs(2);
 const SIGNAL_TIME: Duration = Duration::from_secs(1);
-/// From the shutdown signal until the server is off.
+/// The time from the shutdown signal until the server is off.
 const HALT_TIME: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +60,8 @@ pub struct Action {
     started: Timestamp,
     ends: Timestamp,
     finished: bool,
-    /// Known from the start when a test asked for it, but shown only at the end.
+    /// Whether the action ends in an error. If a test asked for the failure, this is set from the
+    /// start, but the API shows it only when the action has finished.
     pub fails: bool,
 }
 
@@ -72,23 +74,43 @@ impl Action {
         }
     }
 
+    fn finished_at(&self) -> Option<Timestamp> {
+        self.finished.then_some(self.ends)
+    }
+
+    /// The progress in percent, which reaches 100 only when the action has finished.
+    fn progress(&self, now: Timestamp) -> i128 {
+        if self.finished {
+            return 100;
+        }
+
+        let elapsed = now.duration_since(self.started).as_millis();
+        let total = self.ends.duration_since(self.started).as_millis();
+        let percent = elapsed * 100 / total.max(1);
+        percent.min(99)
+    }
+
     pub fn json(&self, now: Timestamp) -> Json {
-        let since_start = |then: Timestamp| then.duration_since(self.started).as_millis();
-        let progress = since_start(now) * 100 / since_start(self.ends).max(1);
         let mut resources = vec![object! {"id": self.server, "type": "server"}];
         if let Command::Attach(network) = self.command {
             resources.push(object! {"id": network, "type": "network"});
         }
-        let error = || object! {"code": "action_failed", "message": "Action failed"};
+
+        let error = if self.finished && self.fails {
+            object! {"code": "action_failed", "message": "Action failed"}
+        } else {
+            Json::null()
+        };
+
         object! {
             "id": self.id,
             "command": self.command.name(),
             "status": self.status(),
-            "progress": if self.finished { 100 } else { progress.min(99) },
+            "progress": self.progress(now),
             "started": time(self.started),
-            "finished": self.finished.then(|| time(self.ends)),
+            "finished": self.finished_at().map(time),
             "resources": Json::list(resources),
-            "error": Json::or_null((self.finished && self.fails).then(error)),
+            "error": error,
         }
     }
 }
@@ -103,10 +125,10 @@ pub enum Event {
 #[derive(Default)]
 pub struct Actions {
     by_id: BTreeMap<Id, Action>,
-    made: u64,
-    /// By time, then by order of scheduling.
-    agenda: BTreeMap<(Timestamp, u64), Event>,
-    scheduled: u64,
+    actions_created: u64,
+    /// The coming events, by their time and then by the order in which they were scheduled.
+    events: BTreeMap<(Timestamp, u64), Event>,
+    events_scheduled: u64,
     /// When each server's last action ends.
     busy_until: BTreeMap<Id, Timestamp>,
     /// How many coming actions of each command fail.
@@ -114,17 +136,19 @@ pub struct Actions {
 }
 
 impl Actions {
-    fn schedule(&mut self, due: Timestamp, event: Event) {
-        self.scheduled += 1;
-        self.agenda.insert((due, self.scheduled), event);
+    fn schedule(&mut self, at: Timestamp, event: Event) {
+        self.events_scheduled += 1;
+        self.events.insert((at, self.events_scheduled), event);
     }
 
-    pub fn next_due(&mut self, now: Timestamp) -> Option<(Timestamp, Event)> {
-        let entry = self
-            .agenda
-            .first_entry()
-            .filter(|entry| entry.key().0 <= now)?;
-        Some((entry.key().0, entry.remove()))
+    /// Removes and returns the earliest event, if its time has come.
+    pub fn pop_event(&mut self, now: Timestamp) -> Option<(Timestamp, Event)> {
+        let earliest = self.events.first_entry()?;
+        let (at, _) = *earliest.key();
+        if at > now {
+            return None;
+        }
+        Some((at, earliest.remove()))
     }
 
     pub fn prune(&mut self, now: Timestamp) {
@@ -141,31 +165,30 @@ impl Actions {
             .is_some_and(|&until| until > now)
     }
 
-    /// Adds an action that waits for the server's earlier ones, unless it is a delete.
+    /// Adds an action. It waits for the server's earlier actions, unless it is a delete.
     pub fn add(
         &mut self,
         server: Id,
         command: Command,
-        takes: Duration,
+        duration: Duration,
         now: Timestamp,
     ) -> &mut Action {
-        let waits = self
-            .busy_until
-            .get(&server)
-            .filter(|_| command != Command::Delete);
-        let begins = waits.map_or(now, |&until| until.max(now));
-        let ends = begins + takes;
-        if command != Command::Delete {
+        let is_queued = command != Command::Delete;
+        let begins = match self.busy_until.get(&server) {
+            Some(&until) if is_queued => until.max(now),
+            _ => now,
+        };
+        let ends = begins + duration;
+        if is_queued {
             self.busy_until.insert(server, ends);
         }
-        let id = FIRST_ID + self.made;
-        self.made += 1;
+
+        let id = FIRST_ID + self.actions_created;
+        self.actions_created += 1;
         self.schedule(begins, Event::Begin { action: id });
         self.schedule(ends, Event::End { action: id });
-        let failures = self
-            .failures
-            .get_mut(command.name())
-            .filter(|left| **left > 0);
+
+        let fails = self.take_injected_failure(command);
         self.by_id.entry(id).or_insert(Action {
             id,
             command,
@@ -173,69 +196,92 @@ impl Actions {
             started: now,
             ends,
             finished: false,
-            fails: failures.map(|left| *left -= 1).is_some(),
+            fails,
         })
+    }
+
+    /// Uses up one of the failures that a test has asked for. Returns whether there was one.
+    fn take_injected_failure(&mut self, command: Command) -> bool {
+        match self.failures.get_mut(command.name()) {
+            Some(remaining) if *remaining > 0 => {
+                *remaining -= 1;
+                true
+            }
+            _ => false,
+        }
     }
 }
 
 impl Project {
-    pub fn happen(&mut self, event: Event) {
+    pub fn apply(&mut self, event: Event) {
         match event {
-            Event::Begin { action } => self.begin(action),
-            Event::End { action } => self.end(action),
-            Event::Halt { server } => self.shift(server, ServerStatus::Running, ServerStatus::Off),
+            Event::Begin { action } => self.begin_action(action),
+            Event::End { action } => self.end_action(action),
+            Event::Halt { server } => {
+                self.transition(server, ServerStatus::Running, ServerStatus::Off)
+            }
         }
     }
 
-    fn shift(&mut self, id: Id, from: ServerStatus, to: ServerStatus) {
-        if self
-            .servers
-            .get(id)
-            .is_some_and(|server| server.status == from)
-        {
+    /// Changes a server's status, unless the server is gone or has left the status `from`.
+    fn transition(&mut self, id: Id, from: ServerStatus, to: ServerStatus) {
+        let server = self.servers.get(id);
+        if server.is_some_and(|server| server.status == from) {
             self.servers.edit(id, self.now, |server| server.status = to);
         }
     }
 
-    fn begin(&mut self, id: Id) {
+    fn begin_action(&mut self, id: Id) {
         let Some(action) = self.actions.by_id.get_mut(&id) else {
             return;
         };
         let server = action.server;
+
+        // A server cannot start without a network interface.
         if action.command == Command::Start {
-            action.fails |= !self
-                .servers
-                .get(server)
-                .is_some_and(|server| server.has_interface());
+            action.fails |= !self.servers.get(server).is_some_and(Server::has_interface);
         }
+        if action.fails {
+            return;
+        }
+
         match action.command {
-            _ if action.fails => {}
-            Command::Start => self.shift(server, ServerStatus::Off, ServerStatus::Starting),
-            Command::Stop => self.shift(server, ServerStatus::Running, ServerStatus::Stopping),
+            Command::Start => self.transition(server, ServerStatus::Off, ServerStatus::Starting),
+            Command::Stop => self.transition(server, ServerStatus::Running, ServerStatus::Stopping),
             _ => {}
         }
     }
 
-    fn end(&mut self, id: Id) {
+    fn end_action(&mut self, id: Id) {
         let Some(action) = self.actions.by_id.get_mut(&id) else {
             return;
         };
-        let (server, command) = (action.server, action.command);
-        action.finished = true;
+        let server = action.server;
+        let command = action.command;
+
+        // An action fails if its server was deleted while it ran.
         action.fails |= command != Command::Delete && self.servers.get(server).is_none();
+        action.finished = true;
         let failed = action.fails;
+
         if !self.actions.is_busy(server, self.now) {
             self.actions.busy_until.remove(&server);
         }
+
         match command {
-            Command::Create => self.shift(server, ServerStatus::Initializing, ServerStatus::Off),
+            Command::Create => {
+                self.transition(server, ServerStatus::Initializing, ServerStatus::Off)
+            }
             Command::Attach(network) => self.end_attach(server, network, failed),
             _ if failed => {}
-            Command::Start => self.shift(server, ServerStatus::Starting, ServerStatus::Running),
-            Command::Stop => self.shift(server, ServerStatus::Stopping, ServerStatus::Off),
-            Command::Shutdown => self
-                .actions
-                .schedule(self.now + HALT_TIME, Event::Halt { server }),
+            Command::Start => {
+                self.transition(server, ServerStatus::Starting, ServerStatus::Running)
+            }
+            Command::Stop => self.transition(server, ServerStatus::Stopping, ServerStatus::Off),
+            Command::Shutdown => {
+                let halts_at = self.now + HALT_TIME;
+                self.actions.schedule(halts_at, Event::Halt { server });
+            }
             Command::Delete => {}
         }
     }
@@ -252,9 +298,9 @@ impl Project {
         }
     }
 
-    pub fn queue_action(&mut self, server: Id, command: Command, takes: Duration) -> Answer {
+    pub fn queue_action(&mut self, server: Id, command: Command, duration: Duration) -> Answer {
         self.unlocked_server(server)?;
-        let action = self.actions.add(server, command, takes, self.now);
+        let action = self.actions.add(server, command, duration, self.now);
         Ok(Reply::Created(object! {"action": action.json(self.now)}))
     }
 
@@ -280,13 +326,13 @@ impl Project {
     }
 
     pub fn get_action(&self, call: &Call) -> Answer {
-        Ok(match self.actions.by_id.get(&call.id) {
-            Some(action) => Reply::Ok(object! {"action": action.json(self.now)}),
-            None => Reply::Text(404, "404 page not found"),
-        })
+        match self.actions.by_id.get(&call.id) {
+            Some(action) => Ok(Reply::Ok(object! {"action": action.json(self.now)})),
+            None => Ok(Reply::Text(404, "404 page not found")),
+        }
     }
 
-    /// Unknown ids are left out of the answer.
+    /// Answers with the actions that the query names, newest first. Unknown ids are left out.
     pub fn get_actions(&self, call: &Call) -> Answer {
         let mut ids = call.numbers("id")?;
         if ids.is_empty() {
@@ -294,32 +340,35 @@ impl Project {
         }
         ids.sort_unstable_by(|a, b| b.cmp(a));
         ids.dedup();
-        let actions = ids.iter().filter_map(|id| self.actions.by_id.get(id));
-        Ok(Reply::Ok(
-            object! {"actions": Json::list(actions.map(|action| action.json(self.now)))},
-        ))
+
+        let actions = ids
+            .iter()
+            .filter_map(|id| self.actions.by_id.get(id))
+            .map(|action| action.json(self.now));
+        Ok(Reply::Ok(object! {"actions": Json::list(actions)}))
     }
 
-    /// An attach is missing from a server's own list, so it is not trusted to be in the project's.
+    /// Lists the actions of one server, or of all servers.
+    ///
+    /// Hetzner leaves an attach out of a server's own list. A client should not rely on finding it
+    /// in the list for all servers either, so the simulator leaves it out of both.
     pub fn list_server_actions(&self, call: &Call, server: Option<Id>) -> Answer {
         call.check_choice("status", &["running", "success", "error"])?;
         let ids = call.numbers("id")?;
+
         let actions = self.actions.by_id.values().filter(|action| {
             server.is_none_or(|id| id == action.server && self.servers.get(id).is_some())
                 && !matches!(action.command, Command::Attach(_))
                 && (ids.is_empty() || ids.contains(&action.id))
-                && call.admits("status", action.status())
+                && call.passes_filter("status", action.status())
         });
+
         let keys: [SortKey<&Action>; 5] = [
             ("id", |a, b| a.id.cmp(&b.id)),
             ("command", |a, b| a.command.name().cmp(b.command.name())),
             ("status", |a, b| a.status().cmp(b.status())),
             ("started", |a, b| a.started.cmp(&b.started)),
-            ("finished", |a, b| {
-                a.finished
-                    .then_some(a.ends)
-                    .cmp(&b.finished.then_some(b.ends))
-            }),
+            ("finished", |a, b| a.finished_at().cmp(&b.finished_at())),
         ];
         listing::page(call, "actions", actions.collect(), &keys, |action| {
             action.json(self.now)

@@ -17,7 +17,7 @@ pub enum RateBudget {
     Actions,
 }
 
-/// A budget that comes back evenly over an hour.
+/// A budget of requests that refills evenly over an hour.
 pub struct Bucket {
     limit: u32,
     full_at: Timestamp,
@@ -31,15 +31,16 @@ impl Bucket {
         }
     }
 
+    /// The time in which the budget regains one request.
     fn interval(&self) -> Duration {
         HOUR / self.limit
     }
 
     pub fn remaining(&self, now: Timestamp) -> u32 {
-        let debt = self.full_at.max(now).duration_since(now).unsigned_abs();
-        let spent = debt.as_nanos().div_ceil(self.interval().as_nanos());
-        self.limit
-            .saturating_sub(u32::try_from(spent).unwrap_or(u32::MAX))
+        let until_full = self.full_at.max(now).duration_since(now).unsigned_abs();
+        let spent = until_full.as_nanos().div_ceil(self.interval().as_nanos());
+        let spent = u32::try_from(spent).unwrap_or(u32::MAX);
+        self.limit.saturating_sub(spent)
     }
 
     pub fn set_remaining(&mut self, remaining: u32, now: Timestamp) {
@@ -53,7 +54,8 @@ impl Bucket {
         allowed
     }
 
-    /// Pays for one request. Whether a refused one costs anything is not documented; here it is free.
+    /// Spends one request, or refuses it if the budget is empty. Hetzner does not document whether
+    /// a refused request counts. Here it does not.
     pub fn admit(&mut self, now: Timestamp) -> Result<(), Error> {
         if self.spend(1, now) == 1 {
             return Ok(());
@@ -62,9 +64,11 @@ impl Bucket {
         Err(Error::new(429, "rate_limit_exceeded", &message))
     }
 
-    pub fn describe(&self, headers: &mut HeaderMap, now: Timestamp) {
+    pub fn write_headers(&self, headers: &mut HeaderMap, now: Timestamp) {
+        // The header is in whole seconds, so the time is rounded up.
         let full_at = self.full_at.max(now);
         let reset = full_at.as_second() + i64::from(full_at.subsec_nanosecond() > 0);
+
         headers.insert("ratelimit-limit", HeaderValue::from(self.limit));
         headers.insert("ratelimit-remaining", self.remaining(now).into());
         headers.insert("ratelimit-reset", reset.into());

@@ -1,6 +1,8 @@
-//! What an operator does in the console: no request, no action, no quota and no waiting.
+//! Lets a test change the project as an operator would in the console. These changes take effect
+//! at once, need no request or action, and ignore the quotas.
 //!
-//! Set-up that makes no sense is a panic. A change to a server returns whether the server exists.
+//! A method panics if it is asked for something impossible. One that changes a server returns
+//! whether the server exists.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +15,7 @@ use super::catalogue::Location;
 use super::firewalls::Firewall;
 use super::images::Image;
 use super::json::merge;
-use super::labels;
+use super::labels::{self, Labels};
 use super::networks::{Attachment, Network, Subnet};
 use super::primary_ips::{Family, PrimaryIp};
 use super::resources::PlacementGroup;
@@ -26,13 +28,13 @@ pub struct NewServer<'a> {
     pub name: &'a str,
     pub server_type: &'a str,
     pub location: &'a str,
-    /// A name or an id.
+    /// The image's name or id.
     pub image: Option<&'a str>,
     pub labels: &'a [(&'a str, &'a str)],
-    /// Each needs a free address in the location's zone.
+    /// The networks to attach it to. Each must have a free address in the location's network zone.
     pub networks: &'a [Id],
     pub age: Duration,
-    /// It stays in this status until something changes it.
+    /// The server stays in this status until something changes it.
     pub status: ServerStatus,
 }
 
@@ -57,20 +59,21 @@ impl Hetzner {
         let project = &mut *self.project();
         assert!(
             project.servers.id_of(new.name).is_none(),
-            "{} exists",
+            "a server named {} exists already",
             new.name
         );
+
         let location = Location::named(new.location);
         let type_index = project.type_index(new.server_type);
         let mut identity = project.new_identity(new.name, labels::from_pairs(new.labels));
         identity.created -= new.age;
         let id = identity.id;
+
         let image = new.image.map(|image| {
-            let image = project.image_for(
-                &Reference::Text(image.to_owned()),
-                &project.server_types[type_index],
-            );
-            image.expect("the image suits the server")
+            let wanted = Reference::Text(image.to_owned());
+            project
+                .image_for(&wanted, &project.server_types[type_index])
+                .expect("the image suits the server")
         });
         let mut server = Server {
             status: new.status,
@@ -79,16 +82,19 @@ impl Hetzner {
             ipv6: Some(project.assign_primary_ip(id, None, Family::Ipv6, location)),
             ..Server::new(identity, type_index, location)
         };
+
         for network in new.networks {
             let network = project
                 .networks
                 .get_mut(network)
                 .expect("the network exists");
-            let interface = network.find_room(location, &Attachment::default());
-            let interface = interface.expect("the network has a free address in the zone");
+            let interface = network
+                .choose_addresses(location, &Attachment::default())
+                .expect("the network has a free address in the zone");
             network.join(id, interface.clone());
             server.interfaces.push(interface);
         }
+
         project.servers.insert(server, project.now);
         id
     }
@@ -110,7 +116,7 @@ impl Hetzner {
         self.edit_server(id, |server| server.protected = protected)
     }
 
-    /// Every change through the API gets 423 `locked`.
+    /// While a server is locked, the API refuses every change to it with 423 `locked`.
     pub fn lock_server(&self, id: Id, locked: bool) -> bool {
         self.edit_server(id, |server| server.locked = locked)
     }
@@ -122,16 +128,16 @@ impl Hetzner {
         })
     }
 
-    /// Lays `patch` over the server's JSON from now on, such as `{"status": "hibernating"}`.
-    /// Filters and behaviour still go by the real values.
+    /// Merges `patch`, such as `{"status": "hibernating"}`, into the server's JSON from now on.
+    /// Filters and actions still use the unpatched values.
     pub fn patch_server(&self, id: Id, patch: &Value) -> bool {
         self.edit_server(id, |server| {
             merge(server.patch.get_or_insert_default(), patch)
         })
     }
 
-    /// Gives the server a null image, a key and enum values that no client knows.
-    /// Its status and architecture stay, since clients act on those.
+    /// Gives the server a null image, and a key and enum values that no client knows. Its status and
+    /// architecture do not change, since clients act on those.
     pub fn make_server_odd(&self, id: Id) -> bool {
         let patch = json!({
             "image": null,
@@ -146,7 +152,7 @@ impl Hetzner {
         project.servers.edit(id, project.now, change)
     }
 
-    /// Adds a 20 GB snapshot, made now, for `x86` or `arm`.
+    /// Adds a 20 GB snapshot that was taken just now. `architecture` is `x86` or `arm`.
     pub fn add_snapshot(
         &self,
         description: &str,
@@ -156,6 +162,7 @@ impl Hetzner {
         let mut project = self.project();
         let identity = project.new_identity("", labels::from_pairs(labels));
         let id = identity.id;
+
         let image = Image {
             identity,
             description: description.to_owned(),
@@ -170,19 +177,24 @@ impl Hetzner {
 
     /// A snapshot that is not ready has the status `creating`, and no server can be made from it.
     pub fn set_snapshot_ready(&self, id: Id, ready: bool) {
-        let images = &mut self.project().images;
-        Arc::make_mut(images.get_mut(&id).expect("the image exists")).ready = ready;
+        let mut project = self.project();
+        let image = project.images.get_mut(&id).expect("the image exists");
+        Arc::make_mut(image).ready = ready;
     }
 
-    /// Gives a system image's name to a new build, as Hetzner does. Servers keep showing the old one.
+    /// Gives a system image's name to a new build, as Hetzner does. Existing servers keep showing
+    /// the old build.
     pub fn rebuild_image(&self, name: &str) {
         let mut project = self.project();
-        let builds = project
+        let old_builds: Vec<Arc<Image>> = project
             .images
             .values()
-            .filter(|it| it.identity.name == name);
-        for old in Vec::from_iter(builds.cloned()) {
-            let identity = project.new_identity(name, Default::default());
+            .filter(|image| image.identity.name == name)
+            .cloned()
+            .collect();
+
+        for old in old_builds {
+            let identity = project.new_identity(name, Labels::new());
             let image = Image {
                 identity,
                 ..Image::clone(&old)
@@ -191,7 +203,7 @@ impl Hetzner {
         }
     }
 
-    /// Servers that were made from it show a null image from now on.
+    /// Removes the image. Servers that were created from it show a null image from now on.
     pub fn remove_image(&self, id: Id) -> bool {
         self.project().images.remove(&id).is_some()
     }
@@ -202,12 +214,12 @@ impl Hetzner {
         let subnets = subnets
             .iter()
             .map(|(range, zone)| Subnet::new(parse(range), zone));
+
         let mut project = self.project();
-        let identity = project.new_identity(name, labels::from_pairs(&[]));
+        let identity = project.new_identity(name, Labels::new());
         let id = identity.id;
-        project
-            .networks
-            .insert(id, Network::new(identity, parse(range), subnets.collect()));
+        let network = Network::new(identity, parse(range), subnets.collect());
+        project.networks.insert(id, network);
         id
     }
 
@@ -231,7 +243,7 @@ impl Hetzner {
         firewall.selector = Some(selector.to_owned());
     }
 
-    /// Removes it even if it is in use.
+    /// Removes the firewall even if it is in use.
     pub fn remove_firewall(&self, id: Id) -> bool {
         self.project().firewalls.remove(&id).is_some()
     }
@@ -267,8 +279,7 @@ impl Hetzner {
     /// With `auto_delete`, the address is deleted with its server.
     pub fn set_auto_delete(&self, primary_ip: Id, auto_delete: bool) {
         let ips = &mut self.project().primary_ips;
-        ips.get_mut(&primary_ip)
-            .expect("the address exists")
-            .auto_delete = auto_delete;
+        let ip = ips.get_mut(&primary_ip).expect("the address exists");
+        ip.auto_delete = auto_delete;
     }
 }

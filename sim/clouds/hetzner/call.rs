@@ -13,22 +13,31 @@ use super::{Hetzner, Id};
 use crate::sim::Api;
 
 pub struct Call<'a> {
-    /// The id in the path, or 0.
+    /// The id in the path, or 0 if the path has none.
     pub id: Id,
     pub body: &'a Bytes,
     query: Vec<(Cow<'a, str>, Cow<'a, str>)>,
 }
 
-/// The path below the base with `{id}` for each number, and the first such number.
+/// Returns the request's route, such as `/servers/{id}`, and the first id in its path.
 pub fn route(request: &Request<Bytes>) -> (String, Id) {
     let path = request.uri().path();
     let Some(path) = path.strip_prefix(Hetzner::BASE_PATH) else {
+        // The leading dots keep a path outside the API from matching any route.
         return (format!("..{path}"), 0);
     };
-    let id = path.split('/').find_map(|segment| segment.parse().ok());
-    let generic = |segment| str::parse::<Id>(segment).map_or(segment, |_| "{id}");
-    let segments: Vec<&str> = path.split('/').map(generic).collect();
-    (segments.join("/"), id.unwrap_or(0))
+
+    let mut first_id = None;
+    let mut segments = Vec::new();
+    for segment in path.split('/') {
+        if let Ok(id) = segment.parse::<Id>() {
+            first_id.get_or_insert(id);
+            segments.push("{id}");
+        } else {
+            segments.push(segment);
+        }
+    }
+    (segments.join("/"), first_id.unwrap_or(0))
 }
 
 impl<'a> Call<'a> {
@@ -41,17 +50,21 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Every value that the query gives for `key`.
     pub fn all(&self, key: &'static str) -> impl Iterator<Item = &str> {
-        let pairs = self.query.iter().filter(move |(name, _)| name == key);
-        pairs.map(|(_, value)| value.as_ref())
+        self.query
+            .iter()
+            .filter(move |(name, _)| name == key)
+            .map(|(_, value)| value.as_ref())
     }
 
+    /// The last value that the query gives for `key`.
     pub fn get(&self, key: &'static str) -> Option<&str> {
         self.all(key).last()
     }
 
     /// Whether the filter `key` is absent or names `value`.
-    pub fn admits(&self, key: &'static str, value: &str) -> bool {
+    pub fn passes_filter(&self, key: &'static str, value: &str) -> bool {
         self.get(key).is_none() || self.all(key).any(|wanted| wanted == value)
     }
 
@@ -69,6 +82,7 @@ impl<'a> Call<'a> {
         numbers.map_err(|_| Error::invalid(key, "not a valid integer"))
     }
 
+    /// Parses the request's body.
     pub fn input<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(self.body).map_err(|error| {
             if error.is_data() {
@@ -80,7 +94,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// A resource named in a request body.
+/// A resource that a request body refers to, by its id or its name.
 #[derive(Deserialize)]
 #[serde(untagged)]
 pub enum Reference {
@@ -89,7 +103,7 @@ pub enum Reference {
 }
 
 impl Reference {
-    pub fn is(&self, id: Id, name: &str) -> bool {
+    pub fn refers_to(&self, id: Id, name: &str) -> bool {
         match self {
             Self::Id(wanted) => *wanted == id,
             Self::Text(text) => (!name.is_empty() && text == name) || text.parse() == Ok(id),
@@ -116,6 +130,7 @@ pub enum Reply {
 
 pub type Answer = Result<Reply, Error>;
 
+/// An error in the form that the API answers with.
 #[derive(Debug)]
 pub struct Error {
     pub status: u16,
@@ -134,14 +149,14 @@ impl Error {
         }
     }
 
-    fn with(mut self, details: Value) -> Self {
+    fn with_details(mut self, details: Value) -> Self {
         *self.details = details;
         self
     }
 
     pub fn invalid(field: &str, message: &str) -> Self {
         Self::new(422, "invalid_input", message)
-            .with(json!({"fields": [{"name": field, "messages": [message]}]}))
+            .with_details(json!({"fields": [{"name": field, "messages": [message]}]}))
     }
 
     pub fn not_found(kind: &str) -> Self {
@@ -150,27 +165,30 @@ impl Error {
 
     pub fn name_taken(kind: &str) -> Self {
         let message = format!("{kind} name is already used");
-        Self::new(409, "uniqueness_error", &message).with(json!({}))
+        Self::new(409, "uniqueness_error", &message).with_details(json!({}))
     }
 
     pub fn limit(name: &str, message: &str) -> Self {
-        Self::new(403, "resource_limit_exceeded", message).with(json!({"limits": [{"name": name}]}))
+        Self::new(403, "resource_limit_exceeded", message)
+            .with_details(json!({"limits": [{"name": name}]}))
     }
 
     pub fn locked() -> Self {
         Self::new(423, "locked", "server is locked")
     }
 
+    /// The answer of an endpoint that Hetzner has removed.
     pub fn withdrawn() -> Self {
         Self::new(
             410,
             "deprecated_api_endpoint",
             "API functionality was removed",
         )
-        .with(json!({"announcement": "https://docs.hetzner.cloud/changelog"}))
+        .with_details(json!({"announcement": "https://docs.hetzner.cloud/changelog"}))
     }
 
     pub fn json(&self) -> Json {
-        object! {"error": object! {"code": self.code, "message": self.message, "details": self.details}}
+        let error = object! {"code": self.code, "message": self.message, "details": self.details};
+        object! {"error": error}
     }
 }

@@ -6,84 +6,52 @@ use jiff::Timestamp;
 
 use super::Id;
 use super::call::Reference;
-use super::json::{Json, NONE, object, time};
+use super::json::{EMPTY_LIST, Json, object, time};
 use super::listing::Identity;
 
 pub struct Location {
     pub identity: Identity,
     pub zone: &'static str,
     pub json: Json,
+    /// The prices here, as a percentage of those in Europe.
     price_percent: u64,
 }
 
+#[rustfmt::skip]
 pub static LOCATIONS: LazyLock<[Location; 6]> = LazyLock::new(|| {
-    [
-        (
-            1,
-            "fsn1",
-            "eu-central",
-            "DE",
-            "Falkenstein",
-            50.48,
-            12.37,
-            100,
-        ),
-        (
-            2,
-            "nbg1",
-            "eu-central",
-            "DE",
-            "Nuremberg",
-            49.45,
-            11.08,
-            100,
-        ),
-        (3, "hel1", "eu-central", "FI", "Helsinki", 60.17, 24.94, 100),
-        (4, "ash", "us-east", "US", "Ashburn, VA", 39.05, -77.49, 110),
-        (
-            5,
-            "hil",
-            "us-west",
-            "US",
-            "Hillsboro, OR",
-            45.54,
-            -122.95,
-            110,
-        ),
-        (
-            6,
-            "sin",
-            "ap-southeast",
-            "SG",
-            "Singapore",
-            1.28,
-            103.83,
-            160,
-        ),
-    ]
-    .map(
-        |(id, name, zone, country, city, latitude, longitude, price_percent)| Location {
-            identity: Identity::new(id, name, Timestamp::UNIX_EPOCH),
-            zone,
-            json: object! {
-                "id": id, "name": name, "description": city, "country": country, "city": city,
-                "latitude": latitude, "longitude": longitude, "network_zone": zone,
-            },
-            price_percent,
+    let rows = [
+        (1, "fsn1", "eu-central",   "DE", "Falkenstein",   50.48,   12.37, 100),
+        (2, "nbg1", "eu-central",   "DE", "Nuremberg",     49.45,   11.08, 100),
+        (3, "hel1", "eu-central",   "FI", "Helsinki",      60.17,   24.94, 100),
+        (4, "ash",  "us-east",      "US", "Ashburn, VA",   39.05,  -77.49, 110),
+        (5, "hil",  "us-west",      "US", "Hillsboro, OR", 45.54, -122.95, 110),
+        (6, "sin",  "ap-southeast", "SG", "Singapore",      1.28,  103.83, 160),
+    ];
+
+    rows.map(|(id, name, zone, country, city, latitude, longitude, price_percent)| Location {
+        identity: Identity::new(id, name, Timestamp::UNIX_EPOCH),
+        zone,
+        json: object! {
+            "id": id, "name": name, "description": city, "country": country, "city": city,
+            "latitude": latitude, "longitude": longitude, "network_zone": zone,
         },
-    )
+        price_percent,
+    })
 });
 
 impl Location {
     pub fn find(reference: &Reference) -> Option<&'static Self> {
-        let mut all = LOCATIONS.iter();
-        all.find(|location| reference.is(location.identity.id, location.name()))
+        LOCATIONS
+            .iter()
+            .find(|location| reference.refers_to(location.identity.id, location.name()))
     }
 
-    /// For set-up, where an unknown name is a mistake in the test.
+    /// Finds a location while a test sets up. Panics on an unknown name, which is a bug in the test.
     pub fn named(name: &str) -> &'static Self {
-        let found = LOCATIONS.iter().find(|location| location.name() == name);
-        found.unwrap_or_else(|| panic!("there is no location {name}"))
+        LOCATIONS
+            .iter()
+            .find(|location| location.name() == name)
+            .unwrap_or_else(|| panic!("there is no location {name}"))
     }
 
     pub fn name(&self) -> &str {
@@ -108,12 +76,13 @@ impl Deprecation {
     }
 
     pub fn json(deprecation: Option<Self>) -> Json {
-        Json::or_null(deprecation.map(|deprecation| {
-            object! {
-                "announced": time(deprecation.announced),
-                "unavailable_after": time(deprecation.unavailable_after),
-            }
-        }))
+        let Some(deprecation) = deprecation else {
+            return Json::null();
+        };
+        object! {
+            "announced": time(deprecation.announced),
+            "unavailable_after": time(deprecation.unavailable_after),
+        }
     }
 }
 
@@ -121,7 +90,8 @@ impl Deprecation {
 #[derive(Clone)]
 pub struct Offer {
     pub location: &'static Location,
-    /// What the catalogue says, which has no bearing on a create.
+    /// Whether the catalogue shows the offer as available. Only `sold_out` decides whether a create
+    /// succeeds.
     pub available: bool,
     pub sold_out: bool,
     pub deprecation: Option<Deprecation>,
@@ -135,7 +105,8 @@ pub struct ServerType {
     pub disk_gb: u64,
     pub offers: Vec<Offer>,
     pub json: Json,
-    /// The list of types has it. It can be read by id and ordered either way.
+    /// Whether `GET /server_types` lists the type. An unlisted type can still be read by its id,
+    /// and ordered.
     pub is_listed: bool,
     family: &'static Family,
     pub monthly_cents: u64,
@@ -148,7 +119,7 @@ struct Family {
     architecture: &'static str,
     sold_in: &'static [&'static str],
     retired_in: &'static [&'static str],
-    /// Name, cores, memory and disk in GB, and cents a month in Europe.
+    /// Each size's name, cores, GB of memory, GB of disk, and monthly price in Europe in cents.
     sizes: &'static [(&'static str, u32, u64, u64, u64)],
 }
 
@@ -243,39 +214,48 @@ static FAMILIES: [Family; 6] = [
     },
 ];
 
-/// By ascending id. Projects share these until they change one.
+/// All server types, by ascending id. Projects share them, and copy one before they change it.
 pub static SERVER_TYPES: LazyLock<Vec<Arc<ServerType>>> =
     LazyLock::new(|| FAMILIES.iter().flat_map(Family::types).collect());
 
 impl Family {
-    fn types(&'static self) -> impl Iterator<Item = Arc<ServerType>> {
-        let sizes = self.sizes.iter().zip(self.first_id..);
-        sizes.map(
-            move |(&(name, cores, memory_gb, disk_gb, monthly_cents), id)| {
-                let mut server_type = ServerType {
-                    identity: Identity::new(id, name, Timestamp::UNIX_EPOCH),
-                    cores,
-                    memory_gb,
-                    disk_gb,
-                    offers: LOCATIONS.iter().filter_map(|at| self.offer(at)).collect(),
-                    json: Json::or_null(None),
-                    is_listed: true,
-                    family: self,
-                    monthly_cents,
-                };
-                server_type.render();
-                Arc::new(server_type)
-            },
-        )
+    fn types(&'static self) -> Vec<Arc<ServerType>> {
+        let mut types = Vec::new();
+        for (id, size) in (self.first_id..).zip(self.sizes) {
+            let &(name, cores, memory_gb, disk_gb, monthly_cents) = size;
+            let offers = LOCATIONS.iter().filter_map(|location| self.offer(location));
+
+            let mut server_type = ServerType {
+                identity: Identity::new(id, name, Timestamp::UNIX_EPOCH),
+                cores,
+                memory_gb,
+                disk_gb,
+                offers: offers.collect(),
+                json: Json::null(),
+                is_listed: true,
+                family: self,
+                monthly_cents,
+            };
+            server_type.render();
+            types.push(Arc::new(server_type));
+        }
+        types
     }
 
     fn offer(&self, location: &'static Location) -> Option<Offer> {
-        let retired = self.retired_in.contains(&location.name());
-        (retired || self.sold_in.contains(&location.name())).then_some(Offer {
+        let deprecation = if self.retired_in.contains(&location.name()) {
+            Some(Deprecation::END_OF_2025)
+        } else if self.sold_in.contains(&location.name()) {
+            None
+        } else {
+            return None;
+        };
+
+        Some(Offer {
             location,
-            available: !retired,
+            available: deprecation.is_none(),
             sold_out: false,
-            deprecation: retired.then_some(Deprecation::END_OF_2025),
+            deprecation,
         })
     }
 }
@@ -291,14 +271,22 @@ impl ServerType {
 
     /// The offers that have not been retired.
     pub fn current_offers(&self, now: Timestamp) -> impl Iterator<Item = &Offer> {
-        let offers = self.offers.iter();
-        offers.filter(move |offer| !Deprecation::has_passed(offer.deprecation, now))
+        self.offers
+            .iter()
+            .filter(move |offer| !Deprecation::has_passed(offer.deprecation, now))
+    }
+
+    /// A type is deprecated once it is deprecated in every location. The latest end applies.
+    fn deprecation(&self) -> Option<Deprecation> {
+        let deprecations: Option<Vec<_>> =
+            self.offers.iter().map(|offer| offer.deprecation).collect();
+        deprecations?
+            .into_iter()
+            .max_by_key(|deprecation| deprecation.unavailable_after)
     }
 
     /// Brings `json` up to date.
     pub fn render(&mut self) {
-        let everywhere: Option<Vec<_>> = self.offers.iter().map(|o| o.deprecation).collect();
-        let last = everywhere.and_then(|all| all.into_iter().max_by_key(|d| d.unavailable_after));
         let locations = self.offers.iter().map(|offer| {
             object! {
                 "id": offer.location.identity.id,
@@ -308,6 +296,7 @@ impl ServerType {
                 "deprecation": Deprecation::json(offer.deprecation),
             }
         });
+
         self.json = object! {
             "id": self.identity.id,
             "name": self.identity.name,
@@ -319,53 +308,70 @@ impl ServerType {
             "architecture": self.family.architecture,
             "cpu_type": self.family.cpu_type,
             "storage_type": "local",
-            "deprecation": Deprecation::json(last),
+            "deprecation": Deprecation::json(self.deprecation()),
             "locations": Json::list(locations),
             "prices": self.prices(),
         };
     }
 
     fn prices(&self) -> Json {
-        Json::list(self.offers.iter().map(|Offer { location, .. }| {
-            let cents = self.monthly_cents * location.price_percent / 100;
+        let prices = self.offers.iter().map(|offer| {
+            let cents = self.monthly_cents * offer.location.price_percent / 100;
             object! {
-                "location": location.name(),
+                "location": offer.location.name(),
                 "included_traffic": (20_u64 << 40),
                 "price_hourly": hourly(cents),
                 "price_monthly": price(cents * 100),
                 "price_per_tb_traffic": price(10_000),
             }
-        }))
+        });
+        Json::list(prices)
     }
 }
 
-/// A price given in ten-thousandths of a euro.
+/// Renders a net price, given in ten-thousandths of a euro, without and with 19 % VAT.
 fn price(net: u64) -> Json {
-    let decimal = |n: u64| format!("{}.{:06}0000", n / 1_000_000, n % 1_000_000);
+    let decimal = |micros: u64| format!("{}.{:06}0000", micros / 1_000_000, micros % 1_000_000);
     object! {"net": decimal(net * 100), "gross": decimal(net * 119)}
 }
 
-/// The monthly price is reached after 600 hours.
+/// Renders the hourly price, at which 600 hours cost as much as a month.
 fn hourly(monthly_cents: u64) -> Json {
     price(monthly_cents / 6)
 }
 
-pub fn pricing<'a>(types: impl Iterator<Item = &'a ServerType>) -> Json {
-    let types =
-        types.map(|t| object! {"id": t.identity.id, "name": t.identity.name, "prices": t.prices()});
-    let addresses = [("ipv4", 60), ("ipv6", 0)].map(|(family, cents)| {
-        let prices = LOCATIONS.iter().map(|at| {
-            object! {"location": at.name(), "price_hourly": hourly(cents), "price_monthly": price(cents * 100)}
-        });
-        object! {"type": family, "prices": Json::list(prices)}
+fn primary_ip_pricing(family: &str, monthly_cents: u64) -> Json {
+    let prices = LOCATIONS.iter().map(|location| {
+        object! {
+            "location": location.name(),
+            "price_hourly": hourly(monthly_cents),
+            "price_monthly": price(monthly_cents * 100),
+        }
     });
+    object! {"type": family, "prices": Json::list(prices)}
+}
+
+/// The answer to `GET /pricing`.
+pub fn pricing<'a>(types: impl Iterator<Item = &'a ServerType>) -> Json {
+    let types = types.map(|server_type| {
+        object! {
+            "id": server_type.identity.id,
+            "name": server_type.identity.name,
+            "prices": server_type.prices(),
+        }
+    });
+    let addresses = [
+        primary_ip_pricing("ipv4", 60),
+        primary_ip_pricing("ipv6", 0),
+    ];
+
     object! {"pricing": object! {
         "currency": "EUR",
         "vat_rate": "19.000000",
         "server_types": Json::list(types),
         "primary_ips": Json::list(addresses),
-        "floating_ips": NONE,
-        "load_balancer_types": NONE,
+        "floating_ips": EMPTY_LIST,
+        "load_balancer_types": EMPTY_LIST,
         "image": object! {"price_per_gb_month": price(140)},
         "volume": object! {"price_per_gb_month": price(570)},
         "server_backup": object! {"percentage": "20.0000000000"},

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Id;
 use super::call::{Answer, Call, Error, Reply};
-use super::json::{Json, NONE, object, time};
+use super::json::{EMPTY_LIST, Json, object, time};
 use super::labels::{self, Labels, Selector};
 use super::listing::Identity;
 use super::project::Project;
@@ -17,14 +17,14 @@ const MAX_FIREWALLS: usize = 50;
 const MAX_NAME_CHARS: usize = 128;
 const MAX_RULES: usize = 50;
 const MAX_SOURCES: usize = 100;
-/// Each source of a rule counts as one.
+/// Each source address of a rule counts as one effective rule.
 const MAX_EFFECTIVE_RULES: usize = 500;
 
 pub struct Firewall {
     pub identity: Identity,
     /// The servers that were created with it.
     pub servers: BTreeSet<Id>,
-    /// It also applies to the servers that this matches.
+    /// A label selector. The firewall also applies to the servers that match it.
     pub selector: Option<String>,
     rules: Vec<Rule>,
 }
@@ -64,55 +64,64 @@ impl Firewall {
     }
 
     pub fn applies_to(&self, server: &Identity) -> bool {
-        let selector = self
-            .selector
-            .as_deref()
-            .and_then(|text| Selector::parse(text).ok());
-        self.servers.contains(&server.id)
-            || selector.is_some_and(|selector| selector.matches(&server.labels))
+        if self.servers.contains(&server.id) {
+            return true;
+        }
+        let Some(selector) = &self.selector else {
+            return false;
+        };
+        Selector::parse(selector).is_ok_and(|selector| selector.matches(&server.labels))
     }
 
     pub fn admits(&self, source: IpAddr, protocol: &str, port: u16) -> bool {
-        self.rules.iter().any(|rule| {
-            let mut ranges = rule
-                .source_ips
-                .iter()
-                .filter_map(|text| text.parse::<IpNet>().ok());
-            rule.direction == "in"
-                && rule.protocol == protocol
-                && rule
-                    .ports()
-                    .is_some_and(|(first, last)| (first..=last).contains(&port))
-                && ranges.any(|range| range.contains(&source))
-        })
+        self.rules
+            .iter()
+            .any(|rule| rule.admits(source, protocol, port))
     }
 
     pub fn json(&self) -> Json {
-        let servers = self.servers.iter();
-        let servers = servers.map(|id| object! {"type": "server", "server": object! {"id": id}});
-        let selected = self.selector.iter().map(|selector| {
+        let servers = self
+            .servers
+            .iter()
+            .map(|id| object! {"type": "server", "server": object! {"id": id}});
+        let selectors = self.selector.iter().map(|selector| {
             object! {"type": "label_selector", "label_selector": object! {"selector": selector}}
         });
+
         object! {
             "id": self.identity.id,
             "name": self.identity.name,
             "labels": self.identity.labels,
             "created": time(self.identity.created),
             "rules": self.rules,
-            "applied_to": Json::list(servers.chain(selected)),
+            "applied_to": Json::list(servers.chain(selectors)),
         }
     }
 }
 
 impl Rule {
+    /// The first and the last port of the rule's range.
     fn ports(&self) -> Option<(u16, u16)> {
         let port = self.port.as_deref()?;
         let (first, last) = port.split_once('-').unwrap_or((port, port));
         Some((first.parse().ok()?, last.parse().ok()?))
     }
 
+    fn admits(&self, source: IpAddr, protocol: &str, port: u16) -> bool {
+        let covers_port = self
+            .ports()
+            .is_some_and(|(first, last)| (first..=last).contains(&port));
+        let covers_source = self
+            .source_ips
+            .iter()
+            .filter_map(|text| text.parse::<IpNet>().ok())
+            .any(|range| range.contains(&source));
+
+        self.direction == "in" && self.protocol == protocol && covers_port && covers_source
+    }
+
     fn is_valid(&self) -> bool {
-        let has_right_ports = match self.protocol.as_str() {
+        let has_valid_ports = match self.protocol.as_str() {
             "tcp" | "udp" => self
                 .ports()
                 .is_some_and(|(first, last)| 0 < first && first <= last),
@@ -124,7 +133,7 @@ impl Rule {
                 .is_ok_and(|range| range == range.trunc())
         };
 
-        has_right_ports
+        has_valid_ports
             && self.direction == "in"
             && (1..=MAX_SOURCES).contains(&self.source_ips.len())
             && self.source_ips.iter().all(is_range)
@@ -157,11 +166,8 @@ impl Project {
         if !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
             return Err(Error::invalid("name", "length must be between 1 and 128"));
         }
-        if self
-            .firewalls
-            .values()
-            .any(|other| other.identity.name == name)
-        {
+        let mut firewalls = self.firewalls.values();
+        if firewalls.any(|other| other.identity.name == name) {
             return Err(Error::name_taken("firewall"));
         }
         if self.firewalls.len() >= MAX_FIREWALLS {
@@ -172,24 +178,27 @@ impl Project {
             rules,
             ..Firewall::new(self.new_identity(&name, labels))
         };
-        let reply = object! {"firewall": firewall.json(), "actions": NONE};
+        let reply = object! {"firewall": firewall.json(), "actions": EMPTY_LIST};
         self.firewalls.insert(firewall.identity.id, firewall);
         Ok(Reply::Created(reply))
     }
 
-    /// The real reply lists actions, which soon succeed. Here the rules hold at once.
+    /// Hetzner's reply lists actions, which soon succeed. Here the new rules apply at once.
     pub fn set_firewall_rules(&mut self, call: &Call) -> Answer {
         let NewRules { rules } = call.input()?;
         check_rules(&rules)?;
 
-        let firewall = self.firewalls.get_mut(&call.id);
-        firewall.ok_or_else(|| Error::not_found("firewall"))?.rules = rules;
-        Ok(Reply::Created(object! {"actions": NONE}))
+        let Some(firewall) = self.firewalls.get_mut(&call.id) else {
+            return Err(Error::not_found("firewall"));
+        };
+        firewall.rules = rules;
+        Ok(Reply::Created(object! {"actions": EMPTY_LIST}))
     }
 
     pub fn delete_firewall(&mut self, call: &Call) -> Answer {
-        let firewall = self.firewalls.get(&call.id);
-        let firewall = firewall.ok_or_else(|| Error::not_found("firewall"))?;
+        let Some(firewall) = self.firewalls.get(&call.id) else {
+            return Err(Error::not_found("firewall"));
+        };
         if !firewall.servers.is_empty() || firewall.selector.is_some() {
             return Err(Error::new(
                 422,

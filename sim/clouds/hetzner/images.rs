@@ -32,21 +32,24 @@ pub static SYSTEM_IMAGES: LazyLock<BTreeMap<Id, Arc<Image>>> = LazyLock::new(|| 
         "debian-13",
         "fedora-44",
     ];
-    let pairs = names
-        .into_iter()
-        .flat_map(|name| [(name, "x86"), (name, "arm")]);
-    let images = pairs.zip(161_547_267..).map(|((name, architecture), id)| {
-        let image = Image {
-            identity: Identity::new(id, name, Timestamp::constant(1_777_593_600, 0)),
-            description: name.replace('-', " "),
-            architecture: architecture.to_owned(),
-            disk_gb: 5,
-            ready: true,
-            deprecation: None,
-        };
-        (id, Arc::new(image))
-    });
-    images.collect()
+
+    let mut images = BTreeMap::new();
+    let mut id = 161_547_267;
+    for name in names {
+        for architecture in ["x86", "arm"] {
+            let image = Image {
+                identity: Identity::new(id, name, Timestamp::constant(1_777_593_600, 0)),
+                description: name.replace('-', " "),
+                architecture: architecture.to_owned(),
+                disk_gb: 5,
+                ready: true,
+                deprecation: None,
+            };
+            images.insert(id, Arc::new(image));
+            id += 1;
+        }
+    }
+    images
 });
 
 impl Image {
@@ -67,19 +70,24 @@ impl Image {
     }
 
     pub fn json(&self) -> Json {
-        let name = &self.identity.name;
-        let system = name.split_once('-');
+        let flavor_and_version = self.identity.name.split_once('-');
+        let (name, image_size) = if self.is_snapshot() {
+            (None, Some(1.5))
+        } else {
+            (Some(&self.identity.name), None)
+        };
+
         object! {
             "id": self.identity.id,
             "type": self.kind(),
             "status": self.status(),
-            "name": (!self.is_snapshot()).then_some(name),
+            "name": name,
             "description": self.description,
             "architecture": self.architecture,
-            "os_flavor": system.map_or("unknown", |(flavor, _)| flavor),
-            "os_version": system.map(|(_, version)| version),
+            "os_flavor": flavor_and_version.map_or("unknown", |(flavor, _)| flavor),
+            "os_version": flavor_and_version.map(|(_, version)| version),
             "disk_size": self.disk_gb,
-            "image_size": self.is_snapshot().then_some(1.5),
+            "image_size": image_size,
             "created": time(self.identity.created),
             "created_from": (),
             "bound_to": (),
@@ -95,36 +103,42 @@ impl Image {
 impl Project {
     /// The images that have not been withdrawn.
     fn current_images(&self) -> impl Iterator<Item = &Image> {
-        let images = self.images.values().map(Arc::as_ref);
-        images.filter(|image| !Deprecation::has_passed(image.deprecation, self.now))
+        self.images
+            .values()
+            .map(Arc::as_ref)
+            .filter(|image| !Deprecation::has_passed(image.deprecation, self.now))
     }
 
     pub fn list_images(&self, call: &Call) -> Answer {
         call.check_choice("architecture", &["x86", "arm"])?;
         call.check_choice("type", &["system", "app", "snapshot", "backup"])?;
         call.check_choice("status", &["available", "creating", "unavailable"])?;
-        let deprecated_too = call.get("include_deprecated");
-        let deprecated_too = deprecated_too.is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
-        let images = self.current_images().filter(|image| {
-            (deprecated_too || image.deprecation.is_none())
-                && call.admits("architecture", &image.architecture)
-                && call.admits("type", image.kind())
-                && call.admits("status", image.status())
-        });
-        listing::list(
-            call,
-            "images",
-            images.map(|i| (&i.identity, i)),
-            Image::json,
-        )
+        let include_deprecated = call
+            .get("include_deprecated")
+            .is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+
+        let images = self
+            .current_images()
+            .filter(|image| {
+                (include_deprecated || image.deprecation.is_none())
+                    && call.passes_filter("architecture", &image.architecture)
+                    && call.passes_filter("type", image.kind())
+                    && call.passes_filter("status", image.status())
+            })
+            .map(|image| (&image.identity, image));
+        listing::list(call, "images", images, Image::json)
     }
 
-    /// The image that a create of `server_type` means.
+    /// Finds the image from which to create a server of this type. Images share a name across
+    /// architectures and builds, so a name means the newest build for the type's architecture.
     pub fn image_for(&self, wanted: &Reference, server_type: &ServerType) -> Result<Id, Error> {
         let fits = |image: &Image| image.architecture == server_type.architecture();
-        let images = self.current_images();
-        let named = images.filter(|image| wanted.is(image.identity.id, &image.identity.name));
-        let fault = match named.max_by_key(|image| fits(image)) {
+        let best = self
+            .current_images()
+            .filter(|image| wanted.refers_to(image.identity.id, &image.identity.name))
+            .max_by_key(|image| fits(image));
+
+        let message = match best {
             None => "image not found",
             Some(image) if !fits(image) => "image has the wrong architecture for the server type",
             Some(image) if !image.ready => "image is not available",
@@ -133,6 +147,6 @@ impl Project {
             }
             Some(image) => return Ok(image.identity.id),
         };
-        Err(Error::invalid("image", fault))
+        Err(Error::invalid("image", message))
     }
 }

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::budget::RateBudget;
 use super::create::CreateAttempt;
-use super::firewalls::Firewall;
 use super::json::Json;
 use super::project::Project;
 use super::resources::{placement_group_json, ssh_key_json};
@@ -26,27 +25,28 @@ impl Hetzner {
 
     pub fn server_json(&self, id: Id) -> Option<Value> {
         let project = self.project();
-        Some(project.server_json(project.servers.get(id)?).value())
+        let server = project.servers.get(id)?;
+        Some(project.server_json(server).value())
     }
 
-    /// The body of the request that made the server; `None` for one that was added by hand.
+    /// The body of the request that created the server, or `None` if it was added by hand.
     pub fn create_request(&self, server: Id) -> Option<Value> {
-        serde_json::from_slice(&self.project().servers.get(server)?.request).ok()
+        let project = self.project();
+        let server = project.servers.get(server)?;
+        serde_json::from_slice(&server.request).ok()
     }
 
     /// Whether a packet from `source` gets through to the server's public interface.
     pub fn admits(&self, server: Id, source: IpAddr, protocol: &str, port: u16) -> bool {
         let project = self.project();
-        let server = &project
-            .servers
-            .get(server)
-            .expect("the server exists")
-            .identity;
+        let server = project.servers.get(server).expect("the server exists");
         let mut firewalls = project
             .firewalls
             .values()
-            .filter(|firewall| firewall.applies_to(server))
+            .filter(|firewall| firewall.applies_to(&server.identity))
             .peekable();
+
+        // A server without a firewall accepts every packet.
         firewalls.peek().is_none()
             || firewalls.any(|firewall| firewall.admits(source, protocol, port))
     }
@@ -75,10 +75,11 @@ impl Hetzner {
 
     fn creates(&self, refused: bool) -> Vec<CreateAttempt> {
         let latest = &self.project().creates.latest;
-        let wanted = latest
+        latest
             .iter()
-            .filter(|attempt| attempt.refusal.is_some() == refused);
-        wanted.cloned().collect()
+            .filter(|attempt| attempt.refusal.is_some() == refused)
+            .cloned()
+            .collect()
     }
 
     pub fn rate_remaining(&self, budget: RateBudget) -> u32 {
@@ -87,54 +88,45 @@ impl Hetzner {
         project.budget(budget).remaining(now)
     }
 
-    /// Everything that the project owns, under keys such as `servers/5000000001`, to compare before
-    /// and after. A server's type and image are given by id, since the catalogue is not the project's.
+    /// Everything that the project owns, under keys such as `servers/5000000001`, so that a test can
+    /// compare the project before and after. A server's type and image appear as ids, because a
+    /// change in the catalogue is not a change to the project.
     pub fn inventory(&self) -> BTreeMap<String, Value> {
-        fn entries(
-            kind: &str,
-            all: impl Iterator<Item = Json>,
-        ) -> impl Iterator<Item = (String, Value)> {
-            all.map(move |json| {
-                let mut value = json.value();
-                for key in ["server_type", "image"] {
-                    if let Some(embedded) = value.get_mut(key) {
-                        *embedded = embedded["id"].clone();
-                    }
+        let mut inventory = BTreeMap::new();
+        let mut add = |kind: &str, json: Json| {
+            let mut value = json.value();
+            for key in ["server_type", "image"] {
+                if let Some(embedded) = value.get_mut(key) {
+                    *embedded = embedded["id"].clone();
                 }
-                (format!("{kind}/{}", value["id"]), value)
-            })
-        }
+            }
+            inventory.insert(format!("{kind}/{}", value["id"]), value);
+        };
+
         let project = self.project();
-        let snapshots = project.images.values().filter(|image| image.is_snapshot());
-        entries(
-            "servers",
-            project
-                .servers
-                .iter()
-                .map(|server| project.server_json(server)),
-        )
-        .chain(entries(
-            "primary_ips",
-            project.primary_ips.values().map(|ip| ip.json()),
-        ))
-        .chain(entries(
-            "placement_groups",
-            project.placement_groups.values().map(placement_group_json),
-        ))
-        .chain(entries(
-            "networks",
-            project.networks.values().map(|network| network.json()),
-        ))
-        .chain(entries(
-            "firewalls",
-            project.firewalls.values().map(Firewall::json),
-        ))
-        .chain(entries(
-            "ssh_keys",
-            project.ssh_keys.values().map(ssh_key_json),
-        ))
-        .chain(entries("images", snapshots.map(|image| image.json())))
-        .collect()
+        for server in project.servers.iter() {
+            add("servers", project.server_json(server));
+        }
+        for ip in project.primary_ips.values() {
+            add("primary_ips", ip.json());
+        }
+        for group in project.placement_groups.values() {
+            add("placement_groups", placement_group_json(group));
+        }
+        for network in project.networks.values() {
+            add("networks", network.json());
+        }
+        for firewall in project.firewalls.values() {
+            add("firewalls", firewall.json());
+        }
+        for key in project.ssh_keys.values() {
+            add("ssh_keys", ssh_key_json(key));
+        }
+        for snapshot in project.images.values().filter(|image| image.is_snapshot()) {
+            add("images", snapshot.json());
+        }
+
+        inventory
     }
 }
 
@@ -152,6 +144,7 @@ impl Project {
             Some(image) if !image.is_snapshot() => image.identity.name.clone(),
             _ => id.to_string(),
         });
+
         SimMachine {
             id: server.identity.id.to_string(),
             name: server.identity.name.clone(),

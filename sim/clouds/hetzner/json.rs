@@ -1,4 +1,5 @@
-//! JSON text put together from pieces, so that a server type is rendered once and not per server.
+//! Builds JSON text from pieces that are already rendered, so that a server type is rendered once
+//! and not again for each server.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -41,8 +42,8 @@ macro_rules! object {
 }
 pub(super) use object;
 
-/// An empty list.
-pub const NONE: [(); 0] = [];
+/// Renders as `[]`.
+pub const EMPTY_LIST: [(); 0] = [];
 
 impl Json {
     pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
@@ -57,8 +58,12 @@ impl Json {
         Self(text)
     }
 
+    pub fn null() -> Self {
+        Self(b"null".to_vec())
+    }
+
     pub fn or_null(json: Option<Self>) -> Self {
-        json.unwrap_or_else(|| Self(b"null".to_vec()))
+        json.unwrap_or_else(Self::null)
     }
 
     pub fn value(&self) -> Value {
@@ -78,7 +83,7 @@ impl From<Json> for Bytes {
     }
 }
 
-/// Objects merge, and anything else replaces.
+/// Applies `patch` to `target`. Objects are merged key by key, and any other value is replaced.
 pub fn merge(target: &mut Value, patch: &Value) {
     match (target, patch) {
         (Value::Object(target), Value::Object(patch)) => {

@@ -7,11 +7,14 @@ use super::call::Error;
 pub type Labels = BTreeMap<String, String>;
 
 pub fn from_pairs(pairs: &[(&str, &str)]) -> Labels {
-    let owned = |&(key, value): &(&str, &str)| (key.to_owned(), value.to_owned());
-    pairs.iter().map(owned).collect()
+    pairs
+        .iter()
+        .map(|&(key, value)| (key.to_owned(), value.to_owned()))
+        .collect()
 }
 
-/// One to 63 letters, digits and `inner` characters, with a letter or digit at each end.
+/// Whether `text` is 1 to 63 letters, digits and `inner` characters, with a letter or digit at each
+/// end.
 fn is_word(text: &str, inner: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.len() <= 63
@@ -35,7 +38,7 @@ fn is_key(text: &str) -> bool {
     }
 }
 
-/// The real cap on length is not documented; this is the lowest that is likely.
+/// Hetzner does not document how long a name may be, so this applies the lowest likely limit.
 pub fn check_server_name(name: &str) -> Result<(), Error> {
     if name.len() <= 63 && is_domain(name) {
         Ok(())
@@ -45,17 +48,17 @@ pub fn check_server_name(name: &str) -> Result<(), Error> {
 }
 
 pub fn check(labels: &Labels) -> Result<(), Error> {
-    let valid = |(key, value): (&String, &String)| {
+    let is_valid = |(key, value): (&String, &String)| {
         is_key(key) && !key.starts_with("hetzner.cloud/") && (value.is_empty() || is_value(value))
     };
-    if labels.iter().all(valid) {
+    if labels.iter().all(is_valid) {
         Ok(())
     } else {
         Err(Error::invalid("labels", "invalid input in field 'labels'"))
     }
 }
 
-enum Test<'a> {
+enum Condition<'a> {
     Present,
     Absent,
     /// Unlike Kubernetes' `!=`, this needs the key to be present.
@@ -64,58 +67,69 @@ enum Test<'a> {
     NotIn(Vec<&'a str>),
 }
 
-pub struct Selector<'a>(Vec<(&'a str, Test<'a>)>);
+pub struct Selector<'a>(Vec<(&'a str, Condition<'a>)>);
 
 impl<'a> Selector<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Error> {
         if text.is_empty() {
             return Ok(Self(Vec::new()));
         }
+
+        // A comma separates terms, unless it is inside a list such as `key in (a, b)`.
         let mut in_list = false;
-        let terms = text.split(|c| {
-            in_list = (in_list || c == '(') && c != ')';
-            c == ',' && !in_list
+        let terms = text.split(|character| {
+            match character {
+                '(' => in_list = true,
+                ')' => in_list = false,
+                _ => {}
+            }
+            character == ',' && !in_list
         });
-        let terms: Option<_> = terms.map(|term| parse_term(term.trim())).collect();
-        let terms = terms.ok_or_else(|| Error::invalid("label_selector", "invalid label_selector"));
-        terms.map(Self)
+
+        let terms: Option<Vec<_>> = terms.map(|term| parse_term(term.trim())).collect();
+        terms
+            .map(Self)
+            .ok_or_else(|| Error::invalid("label_selector", "invalid label_selector"))
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|(key, test)| {
+        self.0.iter().all(|(key, condition)| {
             let value = labels.get(*key).map(String::as_str);
-            match test {
-                Test::Present => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::Differs(other) => value.is_some_and(|value| value != *other),
-                Test::In(values) => value.is_some_and(|value| values.contains(&value)),
-                Test::NotIn(values) => value.is_none_or(|value| !values.contains(&value)),
+            match condition {
+                Condition::Present => value.is_some(),
+                Condition::Absent => value.is_none(),
+                Condition::Differs(other) => value.is_some_and(|value| value != *other),
+                Condition::In(values) => value.is_some_and(|value| values.contains(&value)),
+                Condition::NotIn(values) => value.is_none_or(|value| !values.contains(&value)),
             }
         })
     }
 }
 
-fn parse_term(term: &str) -> Option<(&str, Test<'_>)> {
-    let (key, test) = if let Some((head, list)) = term.split_once('(') {
+fn parse_term(term: &str) -> Option<(&str, Condition<'_>)> {
+    let (key, condition) = if let Some((head, list)) = term.split_once('(') {
         let values = list.strip_suffix(')')?.split(',').map(parse_value);
         let values = values.collect::<Option<_>>()?;
         match head.trim_end().rsplit_once(' ')? {
-            (key, "in") => (key, Test::In(values)),
-            (key, "notin") => (key, Test::NotIn(values)),
+            (key, "in") => (key, Condition::In(values)),
+            (key, "notin") => (key, Condition::NotIn(values)),
             _ => return None,
         }
     } else if let Some((key, value)) = term.split_once("!=") {
-        (key, Test::Differs(parse_value(value)?))
+        (key, Condition::Differs(parse_value(value)?))
     } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
-        (key, Test::In(vec![parse_value(value)?]))
+        (key, Condition::In(vec![parse_value(value)?]))
     } else if let Some(key) = term.strip_prefix('!') {
-        (key, Test::Absent)
+        (key, Condition::Absent)
     } else {
-        (term, Test::Present)
+        (term, Condition::Present)
     };
-    is_key(key.trim()).then_some((key.trim(), test))
+
+    let key = key.trim();
+    is_key(key).then_some((key, condition))
 }
 
 fn parse_value(text: &str) -> Option<&str> {
-    Some(text.trim()).filter(|value| is_value(value))
+    let value = text.trim();
+    is_value(value).then_some(value)
 }

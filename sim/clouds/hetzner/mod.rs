@@ -20,6 +20,7 @@ mod listing;
 mod networks;
 mod primary_ips;
 mod project;
+mod quota;
 mod resources;
 mod routes;
 mod servers;
@@ -37,7 +38,8 @@ use project::Project;
 
 pub use budget::RateBudget;
 pub use by_hand::NewServer;
-pub use create::{CreateAttempt, Quota};
+pub use create::CreateAttempt;
+pub use quota::Quota;
 pub use servers::ServerStatus;
 
 pub type Id = u64;
@@ -69,7 +71,7 @@ impl Hetzner {
         Self { clock, project }
     }
 
-    /// The project as it is now.
+    /// Locks the project, and brings it up to the present.
     fn project(&self) -> MutexGuard<'_, Project> {
         let mut project = self.project.lock();
         project.advance(self.clock.now());

@@ -11,7 +11,7 @@ use super::Id;
 use super::actions::Command;
 use super::call::{Answer, Call, Error};
 use super::catalogue::Location;
-use super::json::{Json, NONE, object, time};
+use super::json::{EMPTY_LIST, Json, object, time};
 use super::listing::Identity;
 use super::project::Project;
 
@@ -22,7 +22,8 @@ pub struct Subnet {
     range: Ipv4Net,
     zone: String,
     taken: BTreeSet<Ipv4Addr>,
-    /// No address below this is free, which keeps filling a large subnet linear.
+    /// No address below this one is free. Searches start here, so that filling a large subnet takes
+    /// linear time.
     search_from: Ipv4Addr,
 }
 
@@ -46,7 +47,7 @@ impl Subnet {
     }
 }
 
-/// A server's place in a network.
+/// A server's addresses in one network.
 #[derive(Clone)]
 pub struct Interface {
     pub network: Id,
@@ -74,11 +75,12 @@ pub struct Network {
     pub identity: Identity,
     range: Ipv4Net,
     subnets: Vec<Subnet>,
-    /// By server. A place is held from the request on, before the server shows it.
+    /// The interfaces by server. An interface holds its addresses from the moment of the request,
+    /// although the server shows it only when the attach action has finished.
     members: BTreeMap<Id, Interface>,
 }
 
-/// What a request asks of a network.
+/// The body of an `attach_to_network` request. The default leaves every choice to the cloud.
 #[derive(Default, Deserialize)]
 pub struct Attachment {
     network: Id,
@@ -101,11 +103,47 @@ impl Network {
         self.range.hosts().next().unwrap_or(self.range.network())
     }
 
-    /// Finds the addresses that `wish` would get, and takes none.
-    pub fn find_room(&self, location: &Location, wish: &Attachment) -> Result<Interface, Error> {
+    /// Chooses the addresses that an attachment would get, without reserving them.
+    pub fn choose_addresses(
+        &self,
+        location: &Location,
+        attachment: &Attachment,
+    ) -> Result<Interface, Error> {
         let gateway = self.gateway();
+        let subnets = self.usable_subnets(location, attachment)?;
+
+        let aliases = attachment.alias_ips.clone().unwrap_or_default();
+        let is_free = |&ip: &Ipv4Addr| subnets.iter().any(|subnet| subnet.is_free(ip, gateway));
+        if !attachment.ip.iter().chain(&aliases).all(is_free) {
+            return Err(Error::new(422, "ip_not_available", "IP not available"));
+        }
+
+        // If the request names no address, Hetzner takes one from the last subnet.
+        let ip = attachment.ip.or_else(|| {
+            let mut last_to_first = subnets.iter().rev();
+            last_to_first.find_map(|subnet| subnet.first_free(gateway))
+        });
+        let Some(ip) = ip else {
+            let message = "no subnet or IP available";
+            return Err(Error::new(422, "no_subnet_available", message));
+        };
+
+        Ok(Interface {
+            network: self.identity.id,
+            ip,
+            aliases,
+        })
+    }
+
+    /// The subnets in the location's network zone. If the attachment names one, only that one counts.
+    fn usable_subnets(
+        &self,
+        location: &Location,
+        attachment: &Attachment,
+    ) -> Result<Vec<&Subnet>, Error> {
         let mut subnets: Vec<&Subnet> = self.subnets.iter().collect();
-        if let Some(range) = &wish.ip_range {
+
+        if let Some(range) = &attachment.ip_range {
             let range: Ipv4Net = range
                 .parse()
                 .map_err(|_| Error::invalid("ip_range", "not a valid range"))?;
@@ -114,25 +152,13 @@ impl Network {
                 return Err(Error::new(422, "service_error", "subnet not found"));
             }
         }
+
         subnets.retain(|subnet| subnet.zone == location.zone);
-        let aliases = wish.alias_ips.clone().unwrap_or_default();
-        let is_free = |&ip: &Ipv4Addr| subnets.iter().any(|subnet| subnet.is_free(ip, gateway));
-        if !wish.ip.iter().chain(&aliases).all(is_free) {
-            return Err(Error::new(422, "ip_not_available", "IP not available"));
-        }
-        // Left to itself, the cloud takes the last subnet.
-        let any = || {
-            subnets
-                .iter()
-                .rev()
-                .find_map(|subnet| subnet.first_free(gateway))
-        };
-        let full = || Error::new(422, "no_subnet_available", "no subnet or IP available");
-        Ok(Interface {
-            network: self.identity.id,
-            ip: wish.ip.or_else(any).ok_or_else(full)?,
-            aliases,
-        })
+        Ok(subnets)
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.range.contains(&other.range) || other.range.contains(&self.range)
     }
 
     pub fn join(&mut self, server: Id, interface: Interface) {
@@ -150,8 +176,11 @@ impl Network {
     }
 
     pub fn leave(&mut self, server: Id) {
-        let interface = self.members.remove(&server);
-        for ip in interface.iter().flat_map(Interface::addresses) {
+        let Some(interface) = self.members.remove(&server) else {
+            return;
+        };
+
+        for ip in interface.addresses() {
             for subnet in &mut self.subnets {
                 if subnet.taken.remove(ip) {
                     subnet.search_from = subnet.search_from.min(*ip);
@@ -174,14 +203,15 @@ impl Network {
                 "vswitch_id": (),
             }
         });
+
         object! {
             "id": self.identity.id,
             "name": self.identity.name,
             "ip_range": self.range.to_string(),
             "subnets": Json::list(subnets),
-            "routes": NONE,
+            "routes": EMPTY_LIST,
             "servers": self.members.keys().collect::<Vec<_>>(),
-            "load_balancers": NONE,
+            "load_balancers": EMPTY_LIST,
             "labels": self.identity.labels,
             "protection": object! {"delete": false},
             "created": time(self.identity.created),
@@ -191,64 +221,60 @@ impl Network {
 }
 
 impl Project {
-    /// The interface that a server would get beside those that it `has`.
+    /// Checks that a server with the `existing` interfaces may join the network `id`, and returns
+    /// the interface that it would get.
     pub fn plan_interface(
         &self,
         id: Id,
-        wish: &Attachment,
+        attachment: &Attachment,
         location: &Location,
-        has: &[Interface],
+        existing: &[Interface],
     ) -> Result<Interface, Error> {
-        let network = self
-            .networks
-            .get(&id)
-            .ok_or_else(|| Error::not_found("network"))?;
-        if has.iter().any(|interface| interface.network == id) {
-            return Err(Error::new(
-                422,
-                "server_already_attached",
-                "server is already attached to the network",
-            ));
+        let Some(network) = self.networks.get(&id) else {
+            return Err(Error::not_found("network"));
+        };
+
+        if existing.iter().any(|interface| interface.network == id) {
+            let message = "server is already attached to the network";
+            return Err(Error::new(422, "server_already_attached", message));
         }
-        if has.len() >= MAX_NETWORKS_PER_SERVER {
-            return Err(Error::limit(
-                "networks_per_server",
-                "networks per server limit reached",
-            ));
+        if existing.len() >= MAX_NETWORKS_PER_SERVER {
+            let message = "networks per server limit reached";
+            return Err(Error::limit("networks_per_server", message));
         }
-        let mut others = has
+
+        let overlaps = existing
             .iter()
-            .filter_map(|interface| self.networks.get(&interface.network));
-        if others.any(|other| {
-            other.range.contains(&network.range) || network.range.contains(&other.range)
-        }) {
-            return Err(Error::new(
-                422,
-                "networks_overlap",
-                "network overlaps with one of the server's networks",
-            ));
+            .filter_map(|interface| self.networks.get(&interface.network))
+            .any(|other| other.overlaps(network));
+        if overlaps {
+            let message = "network overlaps with one of the server's networks";
+            return Err(Error::new(422, "networks_overlap", message));
         }
+
         if network.members.len() >= self.settings.network_limit {
-            // The code and the limit's name are not documented.
-            return Err(Error::limit(
-                "resources_per_network",
-                "resources per network limit reached",
-            ));
+            // Hetzner documents neither the error code nor the name of this limit.
+            let message = "resources per network limit reached";
+            return Err(Error::limit("resources_per_network", message));
         }
-        network.find_room(location, wish)
+
+        network.choose_addresses(location, attachment)
     }
 
     pub fn attach_to_network(&mut self, call: &Call) -> Answer {
-        let wish: Attachment = call.input()?;
+        let attachment: Attachment = call.input()?;
+        let network = attachment.network;
         let server = self.unlocked_server(call.id)?;
         let interface =
-            self.plan_interface(wish.network, &wish, server.location, &server.interfaces)?;
-        // Only power actions are known to queue.
+            self.plan_interface(network, &attachment, server.location, &server.interfaces)?;
+
+        // Only power actions are known to wait for a busy server, so an attach is refused.
         if self.actions.is_busy(call.id, self.now) {
             return Err(Error::locked());
         }
+
         self.join_network(call.id, interface);
-        self.queue_action(call.id, Command::Attach(wish.network), ATTACH_TIME)
+        self.queue_action(call.id, Command::Attach(network), ATTACH_TIME)
     }
 
     pub fn join_network(&mut self, server: Id, interface: Interface) {

@@ -1,4 +1,4 @@
-//! Primary IPs: those that users bring, and those that a create makes for its server.
+//! Primary IPs, both those that a user creates and those that are created along with a server.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::Id;
 use super::call::{Answer, Call, Error, Reference, Reply};
 use super::catalogue::Location;
-use super::create::Quota;
-use super::json::{Json, NONE, object, time};
+use super::json::{EMPTY_LIST, Json, object, time};
 use super::labels::{self, Labels};
 use super::listing::{self, Identity};
 use super::project::Project;
+use super::quota::Quota;
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +39,7 @@ impl PrimaryIp {
         }
     }
 
-    /// From ranges that the internet does not route.
+    /// Derives the address from the id, in a range that the internet does not route.
     fn address(&self) -> String {
         let host = self.identity.id as u32 & 0x3f_ffff;
         match self.family {
@@ -64,19 +64,21 @@ impl PrimaryIp {
             "assignee_type": "server",
             "auto_delete": self.auto_delete,
             "blocked": false,
-            "dns_ptr": NONE,
+            "dns_ptr": EMPTY_LIST,
             "protection": object! {"delete": false},
         }
     }
 
-    /// As a server's `public_net` shows it.
+    /// The address as it appears in a server's `public_net`.
     pub fn interface_json(&self) -> Json {
-        let (id, ip) = (self.identity.id, self.address());
+        let id = self.identity.id;
+        let ip = self.address();
+
         match self.family {
             Family::Ipv4 => {
                 object! {"id": id, "ip": ip, "blocked": false, "dns_ptr": "host.example"}
             }
-            Family::Ipv6 => object! {"id": id, "ip": ip, "blocked": false, "dns_ptr": NONE},
+            Family::Ipv6 => object! {"id": id, "ip": ip, "blocked": false, "dns_ptr": EMPTY_LIST},
         }
     }
 }
@@ -102,14 +104,12 @@ struct Change {
 impl Project {
     pub fn list_primary_ips(&self, call: &Call) -> Answer {
         let wanted = call.get("ip");
-        let ips = self.primary_ips.values();
-        let ips = ips.filter(|ip| wanted.is_none_or(|wanted| wanted == ip.address()));
-        listing::list(
-            call,
-            "primary_ips",
-            ips.map(|ip| (&ip.identity, ip)),
-            PrimaryIp::json,
-        )
+        let ips = self
+            .primary_ips
+            .values()
+            .filter(|ip| wanted.is_none_or(|wanted| wanted == ip.address()))
+            .map(|ip| (&ip.identity, ip));
+        listing::list(call, "primary_ips", ips, PrimaryIp::json)
     }
 
     pub fn create_primary_ip(&mut self, call: &Call) -> Answer {
@@ -120,6 +120,7 @@ impl Project {
             let message = "the simulator assigns Primary IPs only when a server is created";
             return Err(Error::new(422, "unsupported_error", message));
         }
+
         let location = input
             .location
             .ok_or_else(|| Error::invalid("location", "location is required"))?;
@@ -127,12 +128,10 @@ impl Project {
         self.check_primary_ip_name(&input.name, None)?;
         self.check_quota(Quota::PrimaryIps, 1)?;
 
-        let mut ip = PrimaryIp::new(
-            self.new_identity(&input.name, labels),
-            input.family,
-            location,
-        );
+        let identity = self.new_identity(&input.name, labels);
+        let mut ip = PrimaryIp::new(identity, input.family, location);
         ip.auto_delete = input.auto_delete.unwrap_or(false);
+
         let reply = object! {"primary_ip": ip.json()};
         self.primary_ips.insert(ip.identity.id, ip);
         Ok(Reply::Created(reply))
@@ -140,10 +139,13 @@ impl Project {
 
     pub fn update_primary_ip(&mut self, call: &Call) -> Answer {
         let change: Change = call.input()?;
-        change.labels.iter().try_for_each(labels::check)?;
+        if let Some(labels) = &change.labels {
+            labels::check(labels)?;
+        }
         if let Some(name) = &change.name {
             self.check_primary_ip_name(name, Some(call.id))?;
         }
+
         let ip = self.primary_ips.get_mut(&call.id).ok_or_else(not_found)?;
         if let Some(name) = change.name {
             ip.identity.name = name;
@@ -152,39 +154,36 @@ impl Project {
             ip.identity.labels = labels;
         }
         ip.auto_delete = change.auto_delete.unwrap_or(ip.auto_delete);
+
         Ok(Reply::Ok(object! {"primary_ip": ip.json()}))
     }
 
     pub fn delete_primary_ip(&mut self, call: &Call) -> Answer {
-        if self
-            .primary_ips
-            .get(&call.id)
-            .ok_or_else(not_found)?
-            .server
-            .is_some()
-        {
-            return Err(Error::new(
-                422,
-                "must_be_unassigned",
-                "primary IP is still assigned",
-            ));
+        let ip = self.primary_ips.get(&call.id).ok_or_else(not_found)?;
+        if ip.server.is_some() {
+            let message = "primary IP is still assigned";
+            return Err(Error::new(422, "must_be_unassigned", message));
         }
+
         self.primary_ips.remove(&call.id);
         Ok(Reply::NoContent)
     }
 
-    fn check_primary_ip_name(&self, name: &str, own: Option<Id>) -> Result<(), Error> {
-        let mut identities = self.primary_ips.values().map(|ip| &ip.identity);
+    /// Checks the name of a new address, or the new name of the address `renamed`.
+    fn check_primary_ip_name(&self, name: &str, renamed: Option<Id>) -> Result<(), Error> {
         if name.is_empty() {
-            Err(Error::invalid("name", "name must not be empty"))
-        } else if identities.any(|other| other.name == name && Some(other.id) != own) {
-            Err(Error::name_taken("primary_ip"))
-        } else {
-            Ok(())
+            return Err(Error::invalid("name", "name must not be empty"));
         }
+
+        let mut identities = self.primary_ips.values().map(|ip| &ip.identity);
+        if identities.any(|other| other.name == name && Some(other.id) != renamed) {
+            return Err(Error::name_taken("primary_ip"));
+        }
+        Ok(())
     }
 
-    /// Whether a new server can take this address. The statuses are not documented.
+    /// Checks that a new server can take this address. Hetzner does not document the HTTP statuses
+    /// of these errors.
     pub fn check_primary_ip(
         &self,
         id: Id,
@@ -192,39 +191,35 @@ impl Project {
         location: &Location,
     ) -> Result<(), Error> {
         let ip = self.primary_ips.get(&id).ok_or_else(not_found)?;
-        let (code, message) = if ip.family != family {
-            (
-                "primary_ip_version_mismatch",
-                "primary IP has the wrong IP version",
-            )
-        } else if ip.location.name() != location.name() {
-            (
-                "primary_ip_datacenter_mismatch",
-                "primary IP is in a different location",
-            )
-        } else if ip.server.is_some() {
-            (
-                "primary_ip_assigned",
-                "primary IP is already assigned to a server",
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Error::new(422, code, message))
+
+        if ip.family != family {
+            let message = "primary IP has the wrong IP version";
+            return Err(Error::new(422, "primary_ip_version_mismatch", message));
+        }
+        if ip.location.name() != location.name() {
+            let message = "primary IP is in a different location";
+            return Err(Error::new(422, "primary_ip_datacenter_mismatch", message));
+        }
+        if ip.server.is_some() {
+            let message = "primary IP is already assigned to a server";
+            return Err(Error::new(422, "primary_ip_assigned", message));
+        }
+        Ok(())
     }
 
-    /// Gives `server` the address `brought`, or else a new one that goes when the server does.
+    /// Gives `server` the `existing` address, or else a new one that is deleted with the server.
     pub fn assign_primary_ip(
         &mut self,
         server: Id,
-        brought: Option<Id>,
+        existing: Option<Id>,
         family: Family,
         location: &'static Location,
     ) -> Id {
-        if let Some(ip) = brought.and_then(|id| self.primary_ips.get_mut(&id)) {
+        if let Some(ip) = existing.and_then(|id| self.primary_ips.get_mut(&id)) {
             ip.server = Some(server);
             return ip.identity.id;
         }
+
         let mut ip = PrimaryIp::new(self.new_identity("", Labels::new()), family, location);
         let id = ip.identity.id;
         ip.identity.name = format!("primary_ip-{id}");
@@ -234,10 +229,16 @@ impl Project {
         id
     }
 
+    /// Unassigns the address of a deleted server, or deletes it if it is set to `auto_delete`.
     pub fn release_primary_ip(&mut self, id: Id) {
-        match self.primary_ips.get_mut(&id) {
-            Some(ip) if !ip.auto_delete => ip.server = None,
-            _ => drop(self.primary_ips.remove(&id)),
+        let Some(ip) = self.primary_ips.get_mut(&id) else {
+            return;
+        };
+
+        if ip.auto_delete {
+            self.primary_ips.remove(&id);
+        } else {
+            ip.server = None;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Everything that the simulator knows.
+//! The whole state of the simulated project, and how it moves through time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,13 +9,14 @@ use jiff::Timestamp;
 use super::actions::Actions;
 use super::budget::{Bucket, RateBudget};
 use super::catalogue::{SERVER_TYPES, ServerType};
-use super::create::{CreateLog, Quota};
+use super::create::CreateLog;
 use super::firewalls::Firewall;
 use super::images::{Image, SYSTEM_IMAGES};
 use super::labels::Labels;
 use super::listing::Identity;
 use super::networks::{Network, Subnet};
 use super::primary_ips::PrimaryIp;
+use super::quota::Quota;
 use super::resources::PlacementGroup;
 use super::servers::Servers;
 use super::{FIREWALL_ID, Id, NETWORK_ID, SSH_KEY_ID, TOKEN};
@@ -30,6 +31,21 @@ pub struct Settings {
     pub name_checked_last: bool,
     pub listing_lag: Duration,
     pub removals_between_pages: Vec<Id>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            token: TOKEN.to_owned(),
+            boot_time: Duration::from_secs(15),
+            maintenance: false,
+            quotas: BTreeMap::new(),
+            network_limit: 100,
+            name_checked_last: false,
+            listing_lag: Duration::ZERO,
+            removals_between_pages: Vec::new(),
+        }
+    }
 }
 
 pub struct Project {
@@ -54,47 +70,44 @@ pub struct Project {
 impl Project {
     pub fn new(now: Timestamp) -> Self {
         let range = |text: &str| text.parse().expect("a valid range");
-        let subnets =
-            ["10.0.1.0/24", "10.0.2.0/24"].map(|text| Subnet::new(range(text), "eu-central"));
-        let nodes = |id| Identity::new(id, "nodes", now);
-        let network = Network::new(nodes(NETWORK_ID), range("10.0.0.0/16"), subnets.into());
+        let subnets = vec![
+            Subnet::new(range("10.0.1.0/24"), "eu-central"),
+            Subnet::new(range("10.0.2.0/24"), "eu-central"),
+        ];
+        let network_identity = Identity::new(NETWORK_ID, "nodes", now);
+        let network = Network::new(network_identity, range("10.0.0.0/16"), subnets);
+        let firewall = Firewall::new(Identity::new(FIREWALL_ID, "nodes", now));
+        let ssh_key = Identity::new(SSH_KEY_ID, "ops", now);
+
         Self {
             now,
-            settings: Settings {
-                token: TOKEN.to_owned(),
-                boot_time: Duration::from_secs(15),
-                maintenance: false,
-                quotas: BTreeMap::new(),
-                network_limit: 100,
-                name_checked_last: false,
-                listing_lag: Duration::ZERO,
-                removals_between_pages: Vec::new(),
-            },
+            settings: Settings::default(),
             server_types: SERVER_TYPES.clone(),
             images: SYSTEM_IMAGES.clone(),
             servers: Servers::default(),
             actions: Actions::default(),
             networks: [(NETWORK_ID, network)].into(),
-            firewalls: [(FIREWALL_ID, Firewall::new(nodes(FIREWALL_ID)))].into(),
+            firewalls: [(FIREWALL_ID, firewall)].into(),
             placement_groups: BTreeMap::new(),
-            ssh_keys: [(SSH_KEY_ID, Identity::new(SSH_KEY_ID, "ops", now))].into(),
+            ssh_keys: [(SSH_KEY_ID, ssh_key)].into(),
             primary_ips: BTreeMap::new(),
             creates: CreateLog::default(),
             requests: 0,
             general_budget: Bucket::full(3600, now),
             action_budget: Bucket::full(7200, now),
-            // Past 32 bits, so that a client with narrow ids fails.
+            // Ids need more than 32 bits, so that a client that stores them in fewer fails.
             last_id: 5_000_000_000,
         }
     }
 
-    /// Lets everything happen that was due by `now`.
+    /// Applies every event up to `now`, each at its own time.
     pub fn advance(&mut self, now: Timestamp) {
         let now = now.max(self.now);
-        while let Some((due, event)) = self.actions.next_due(now) {
-            self.now = due;
-            self.happen(event);
+        while let Some((at, event)) = self.actions.pop_event(now) {
+            self.now = at;
+            self.apply(event);
         }
+
         self.now = now;
         self.actions.prune(now);
         self.servers.prune(now);
@@ -115,22 +128,20 @@ impl Project {
         }
     }
 
-    /// The types that can be ordered somewhere.
+    /// The listed types that can still be ordered in some location.
     pub fn current_types(&self) -> impl Iterator<Item = &ServerType> {
-        let types = self
-            .server_types
+        self.server_types
             .iter()
             .map(Arc::as_ref)
-            .filter(|it| it.is_listed);
-        types.filter(|server_type| server_type.current_offers(self.now).next().is_some())
+            .filter(|server_type| server_type.is_listed)
+            .filter(|server_type| server_type.current_offers(self.now).next().is_some())
     }
 
-    /// For set-up, where an unknown name is a mistake in the test.
+    /// Finds a type while a test sets up. Panics on an unknown name, which is a bug in the test.
     pub fn type_index(&self, name: &str) -> usize {
-        let index = self
-            .server_types
+        self.server_types
             .iter()
-            .position(|t| t.identity.name == name);
-        index.unwrap_or_else(|| panic!("there is no server type {name}"))
+            .position(|server_type| server_type.identity.name == name)
+            .unwrap_or_else(|| panic!("there is no server type {name}"))
     }
 }

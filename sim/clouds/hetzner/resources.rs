@@ -65,9 +65,12 @@ struct NewPlacementGroup {
 
 impl Project {
     pub fn list_ssh_keys(&self, call: &Call) -> Answer {
-        let keys = self.ssh_keys.values();
-        let keys = keys.filter(|key| call.admits("fingerprint", &fingerprint(key)));
-        listing::list(call, "ssh_keys", keys.map(|key| (key, key)), ssh_key_json)
+        let keys = self
+            .ssh_keys
+            .values()
+            .filter(|key| call.passes_filter("fingerprint", &fingerprint(key)))
+            .map(|key| (key, key));
+        listing::list(call, "ssh_keys", keys, ssh_key_json)
     }
 
     pub fn create_placement_group(&mut self, call: &Call) -> Answer {
@@ -80,11 +83,9 @@ impl Project {
         if kind != "spread" {
             return Err(Error::invalid("type", "not a valid choice"));
         }
-        if self
-            .placement_groups
-            .values()
-            .any(|group| group.identity.name == name)
-        {
+
+        let mut groups = self.placement_groups.values();
+        if groups.any(|group| group.identity.name == name) {
             return Err(Error::name_taken("placement_group"));
         }
         if self.placement_groups.len() >= MAX_PLACEMENT_GROUPS {
@@ -93,6 +94,7 @@ impl Project {
                 "placement group limit reached",
             ));
         }
+
         let group = PlacementGroup::new(self.new_identity(&name, labels));
         let reply = object! {"placement_group": placement_group_json(&group), "action": ()};
         self.placement_groups.insert(group.identity.id, group);
@@ -101,22 +103,24 @@ impl Project {
 
     pub fn delete_placement_group(&mut self, call: &Call) -> Answer {
         if !self.placement_group(call.id)?.servers.is_empty() {
-            // Not documented; refusing is the harder case for a client.
+            // Hetzner does not document this case. A refusal is the harder outcome for a client.
             return Err(Error::new(
                 422,
                 "service_error",
                 "placement group contains servers",
             ));
         }
+
         self.placement_groups.remove(&call.id);
         Ok(Reply::NoContent)
     }
 
+    /// Checks that the group exists and can take one more server.
     pub fn check_placement_group(&self, id: Id) -> Result<(), Error> {
         if self.placement_group(id)?.servers.len() < MAX_PLACEMENT_GROUP_MEMBERS {
             return Ok(());
         }
-        // The status is not documented.
+        // Hetzner does not document the HTTP status of this error.
         Err(Error::new(
             422,
             "placement_group_member_limit_reached",

@@ -1,4 +1,4 @@
-//! From a request to its handler: authentication, the rate limit and the table of routes.
+//! Takes a request through authentication and the rate limit to the handler of its route.
 
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -9,6 +9,7 @@ use super::budget::RateBudget;
 use super::call::{self, Answer, Call, Error, Reply};
 use super::catalogue::{self, LOCATIONS};
 use super::firewalls::Firewall;
+use super::json::Json;
 use super::listing::{list, one};
 use super::networks::Network;
 use super::primary_ips::PrimaryIp;
@@ -17,64 +18,70 @@ use super::resources::{placement_group_json, ssh_key_json};
 
 type Handler = fn(&mut Project, &Call) -> Answer;
 
+/// Each route's method, path and handler.
 #[rustfmt::skip]
 static ROUTES: &[(&str, &str, Handler)] = &[
     ("GET", "/servers", Project::list_servers),
     ("POST", "/servers", Project::create_server),
-    ("GET", "/servers/{id}", |p, c| one("server", p.servers.get(c.id).map(|s| p.server_json(s)))),
+    ("GET", "/servers/{id}", |project, call| project.get_server(call)),
     ("PUT", "/servers/{id}", Project::update_server),
     ("DELETE", "/servers/{id}", Project::delete_server),
+
     ("POST", "/servers/{id}/actions/poweron", Project::power_on),
     ("POST", "/servers/{id}/actions/poweroff", Project::power_off),
     ("POST", "/servers/{id}/actions/shutdown", Project::shut_down),
     ("POST", "/servers/{id}/actions/attach_to_network", Project::attach_to_network),
-    ("GET", "/servers/actions", |p, c| p.list_server_actions(c, None)),
-    ("GET", "/servers/{id}/actions", |p, c| p.list_server_actions(c, Some(c.id))),
-    ("GET", "/actions", |p, c| p.get_actions(c)),
-    ("GET", "/actions/{id}", |p, c| p.get_action(c)),
-    ("GET", "/server_types", |p, c| {
-        list(c, "server_types", p.current_types().map(|t| (&t.identity, t)), |t| t.json.clone())
+    ("GET", "/servers/actions", |project, call| project.list_server_actions(call, None)),
+    ("GET", "/servers/{id}/actions", |project, call| {
+        project.list_server_actions(call, Some(call.id))
     }),
-    ("GET", "/server_types/{id}", |p, c| {
-        let found = p.server_types.iter().find(|t| t.identity.id == c.id);
-        one("server_type", found.map(|t| t.json.clone()))
+    ("GET", "/actions", |project, call| project.get_actions(call)),
+    ("GET", "/actions/{id}", |project, call| project.get_action(call)),
+
+    ("GET", "/server_types", list_server_types),
+    ("GET", "/server_types/{id}", get_server_type),
+    ("GET", "/locations", list_locations),
+    ("GET", "/locations/{id}", get_location),
+    ("GET", "/pricing", |project, _| Ok(Reply::Ok(catalogue::pricing(project.current_types())))),
+
+    ("GET", "/images", |project, call| project.list_images(call)),
+    ("GET", "/images/{id}", |project, call| {
+        one("image", project.images.get(&call.id).map(|image| image.json()))
     }),
-    ("GET", "/locations", |_, c| {
-        list(c, "locations", LOCATIONS.iter().map(|l| (&l.identity, l)), |l| l.json.clone())
+
+    ("GET", "/networks", list_networks),
+    ("GET", "/networks/{id}", |project, call| {
+        one("network", project.networks.get(&call.id).map(Network::json))
     }),
-    ("GET", "/locations/{id}", |_, c| {
-        one("location", LOCATIONS.iter().find(|l| l.identity.id == c.id).map(|l| l.json.clone()))
-    }),
-    ("GET", "/pricing", |p, _| Ok(Reply::Ok(catalogue::pricing(p.current_types())))),
-    ("GET", "/images", |p, c| p.list_images(c)),
-    ("GET", "/images/{id}", |p, c| one("image", p.images.get(&c.id).map(|i| i.json()))),
-    ("GET", "/networks", |p, c| {
-        list(c, "networks", p.networks.values().map(|n| (&n.identity, n)), Network::json)
-    }),
-    ("GET", "/networks/{id}", |p, c| one("network", p.networks.get(&c.id).map(Network::json))),
-    ("GET", "/firewalls", |p, c| {
-        list(c, "firewalls", p.firewalls.values().map(|f| (&f.identity, f)), Firewall::json)
-    }),
+
+    ("GET", "/firewalls", list_firewalls),
     ("POST", "/firewalls", Project::create_firewall),
-    ("GET", "/firewalls/{id}", |p, c| one("firewall", p.firewalls.get(&c.id).map(Firewall::json))),
+    ("GET", "/firewalls/{id}", |project, call| {
+        one("firewall", project.firewalls.get(&call.id).map(Firewall::json))
+    }),
     ("DELETE", "/firewalls/{id}", Project::delete_firewall),
     ("POST", "/firewalls/{id}/actions/set_rules", Project::set_firewall_rules),
-    ("GET", "/ssh_keys", |p, c| p.list_ssh_keys(c)),
-    ("GET", "/ssh_keys/{id}", |p, c| one("ssh_key", p.ssh_keys.get(&c.id).map(ssh_key_json))),
-    ("GET", "/placement_groups", |p, c| {
-        let groups = p.placement_groups.values().map(|g| (&g.identity, g));
-        list(c, "placement_groups", groups, placement_group_json)
+
+    ("GET", "/ssh_keys", |project, call| project.list_ssh_keys(call)),
+    ("GET", "/ssh_keys/{id}", |project, call| {
+        one("ssh_key", project.ssh_keys.get(&call.id).map(ssh_key_json))
     }),
+
+    ("GET", "/placement_groups", list_placement_groups),
     ("POST", "/placement_groups", Project::create_placement_group),
-    ("GET", "/placement_groups/{id}", |p, c| {
-        one("placement_group", p.placement_groups.get(&c.id).map(placement_group_json))
+    ("GET", "/placement_groups/{id}", |project, call| {
+        one("placement_group", project.placement_groups.get(&call.id).map(placement_group_json))
     }),
     ("DELETE", "/placement_groups/{id}", Project::delete_placement_group),
-    ("GET", "/primary_ips", |p, c| p.list_primary_ips(c)),
+
+    ("GET", "/primary_ips", |project, call| project.list_primary_ips(call)),
     ("POST", "/primary_ips", Project::create_primary_ip),
-    ("GET", "/primary_ips/{id}", |p, c| one("primary_ip", p.primary_ips.get(&c.id).map(PrimaryIp::json))),
+    ("GET", "/primary_ips/{id}", |project, call| {
+        one("primary_ip", project.primary_ips.get(&call.id).map(PrimaryIp::json))
+    }),
     ("PUT", "/primary_ips/{id}", Project::update_primary_ip),
     ("DELETE", "/primary_ips/{id}", Project::delete_primary_ip),
+
     ("GET", "/datacenters", |_, _| Err(Error::withdrawn())),
     ("GET", "/datacenters/{id}", |_, _| Err(Error::withdrawn())),
 ];
@@ -87,27 +94,27 @@ impl Project {
         } else {
             RateBudget::General
         };
-        let header = request.headers().get(AUTHORIZATION);
-        let token = header.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let token = bearer_token(request);
+
         let answer = self
             .admit(token, request.method(), budget)
             .and_then(|()| handler(request.method(), &pattern))
             .and_then(|handler| handler(self, &Call::new(request, id)));
-
         let mut response = respond(answer);
+
+        let headers = response.headers_mut();
         self.requests += 1;
         if let Ok(correlation) = HeaderValue::try_from(format!("{:016x}", self.requests)) {
-            response
-                .headers_mut()
-                .insert("x-correlation-id", correlation);
+            headers.insert("x-correlation-id", correlation);
         }
         if token.is_some() {
             let now = self.now;
-            self.budget(budget).describe(response.headers_mut(), now);
+            self.budget(budget).write_headers(headers, now);
         }
         response
     }
 
+    /// Applies the checks that come before any route, and charges the request to its budget.
     fn admit(
         &mut self,
         token: Option<&str>,
@@ -118,8 +125,10 @@ impl Project {
         if !read_only && token != Some(&self.settings.token) {
             return Err(Error::new(401, "unauthorized", "unable to authenticate"));
         }
+
         let now = self.now;
         self.budget(budget).admit(now)?;
+
         if self.settings.maintenance {
             return Err(Error::new(
                 403,
@@ -134,12 +143,27 @@ impl Project {
     }
 }
 
+fn bearer_token(request: &Request<Bytes>) -> Option<&str> {
+    let header = request.headers().get(AUTHORIZATION)?;
+    header.to_str().ok()?.strip_prefix("Bearer ")
+}
+
 fn handler(method: &Method, pattern: &str) -> Result<Handler, Error> {
-    let candidates = ROUTES.iter().filter(|(_, path, _)| *path == pattern);
-    match candidates.max_by_key(|(allowed, ..)| method == allowed) {
-        Some((allowed, _, handler)) if method == allowed => Ok(*handler),
-        Some(_) => Err(Error::new(405, "method_not_allowed", "method not allowed")),
-        None => Err(Error::not_found("api route")),
+    let mut is_known_path = false;
+    for &(route_method, path, handler) in ROUTES {
+        if path != pattern {
+            continue;
+        }
+        if method == route_method {
+            return Ok(handler);
+        }
+        is_known_path = true;
+    }
+
+    if is_known_path {
+        Err(Error::new(405, "method_not_allowed", "method not allowed"))
+    } else {
+        Err(Error::not_found("api route"))
     }
 }
 
@@ -152,6 +176,7 @@ fn respond(answer: Answer) -> Response<Bytes> {
         Ok(Reply::Text(status, text)) => (status, Some("text/plain"), text.into()),
         Err(error) => (error.status, JSON, error.json().into()),
     };
+
     let mut response = Response::new(body);
     *response.status_mut() =
         StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -161,4 +186,59 @@ fn respond(answer: Answer) -> Response<Bytes> {
             .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     }
     response
+}
+
+fn list_server_types(project: &mut Project, call: &Call) -> Answer {
+    let types = project
+        .current_types()
+        .map(|server_type| (&server_type.identity, &server_type.json));
+    list(call, "server_types", types, Json::clone)
+}
+
+fn get_server_type(project: &mut Project, call: &Call) -> Answer {
+    let json = project
+        .server_types
+        .iter()
+        .find(|server_type| server_type.identity.id == call.id)
+        .map(|server_type| server_type.json.clone());
+    one("server_type", json)
+}
+
+fn list_locations(_: &mut Project, call: &Call) -> Answer {
+    let locations = LOCATIONS
+        .iter()
+        .map(|location| (&location.identity, &location.json));
+    list(call, "locations", locations, Json::clone)
+}
+
+fn get_location(_: &mut Project, call: &Call) -> Answer {
+    let json = LOCATIONS
+        .iter()
+        .find(|location| location.identity.id == call.id)
+        .map(|location| location.json.clone());
+    one("location", json)
+}
+
+fn list_networks(project: &mut Project, call: &Call) -> Answer {
+    let networks = project
+        .networks
+        .values()
+        .map(|network| (&network.identity, network));
+    list(call, "networks", networks, Network::json)
+}
+
+fn list_firewalls(project: &mut Project, call: &Call) -> Answer {
+    let firewalls = project
+        .firewalls
+        .values()
+        .map(|firewall| (&firewall.identity, firewall));
+    list(call, "firewalls", firewalls, Firewall::json)
+}
+
+fn list_placement_groups(project: &mut Project, call: &Call) -> Answer {
+    let groups = project
+        .placement_groups
+        .values()
+        .map(|group| (&group.identity, group));
+    list(call, "placement_groups", groups, placement_group_json)
 }

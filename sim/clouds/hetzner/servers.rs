@@ -13,7 +13,7 @@ use super::Id;
 use super::actions::Command;
 use super::call::{Answer, Call, Error, Reply};
 use super::catalogue::Location;
-use super::json::{Json, NONE, object, time};
+use super::json::{EMPTY_LIST, Json, object, time};
 use super::labels::{self, Labels};
 use super::listing::{self, Identity};
 use super::networks::Interface;
@@ -39,7 +39,7 @@ pub enum ServerStatus {
 }
 
 impl ServerStatus {
-    /// In the order of the variants.
+    /// The API's name for each status, in the order of the variants.
     const NAMES: [&str; 9] = [
         "initializing",
         "starting",
@@ -61,7 +61,7 @@ impl ServerStatus {
 pub struct Server {
     pub identity: Identity,
     pub status: ServerStatus,
-    /// Into the project's server types, none of which is ever removed.
+    /// An index into the project's server types. It stays valid, because no type is ever removed.
     pub type_index: usize,
     pub location: &'static Location,
     pub image: Option<Id>,
@@ -72,9 +72,9 @@ pub struct Server {
     pub protected: bool,
     pub locked: bool,
     pub user_data: Bytes,
-    /// The body of the create; empty for a server added by hand.
+    /// The body of the request that created the server. It is empty for a server added by hand.
     pub request: Bytes,
-    /// Laid over the JSON.
+    /// What a test wants merged into the server's JSON.
     pub patch: Option<Value>,
 }
 
@@ -103,12 +103,20 @@ impl Server {
     }
 }
 
+/// A server as it was before a change, kept for listings that lag.
+struct Revision {
+    replaced_at: Timestamp,
+    id: Id,
+    /// This is `None` if the change created the server.
+    server: Option<Arc<Server>>,
+}
+
 #[derive(Default)]
 pub struct Servers {
     by_id: BTreeMap<Id, Arc<Server>>,
     by_name: BTreeMap<String, Id>,
     /// What each recent change replaced, oldest first.
-    history: VecDeque<(Timestamp, Id, Option<Arc<Server>>)>,
+    history: VecDeque<Revision>,
 }
 
 impl Servers {
@@ -126,41 +134,51 @@ impl Servers {
 
     pub fn insert(&mut self, server: Server, now: Timestamp) {
         let id = server.identity.id;
-        // One that is added with an age was there all along.
+        // A server that a test adds with an age counts as old, so lagging listings show it too.
         if server.identity.created == now {
-            self.history.push_back((now, id, None));
+            self.remember(id, None, now);
         }
+
         self.by_name.insert(server.identity.name.clone(), id);
         self.by_id.insert(id, Arc::new(server));
     }
 
-    /// Returns whether the server exists.
+    /// Changes a server, and returns whether it exists.
     pub fn edit(&mut self, id: Id, now: Timestamp, change: impl FnOnce(&mut Server)) -> bool {
         let Some(server) = self.by_id.get_mut(&id) else {
             return false;
         };
+
         let before = Arc::clone(server);
         change(Arc::make_mut(server));
         if server.identity.name != before.identity.name {
             self.by_name.remove(&before.identity.name);
             self.by_name.insert(server.identity.name.clone(), id);
         }
-        self.history.push_back((now, id, Some(before)));
+
+        self.remember(id, Some(before), now);
         true
     }
 
     fn remove(&mut self, id: Id, now: Timestamp) -> Option<Arc<Server>> {
         let server = self.by_id.remove(&id)?;
         self.by_name.remove(&server.identity.name);
-        self.history.push_back((now, id, Some(Arc::clone(&server))));
+        self.remember(id, Some(Arc::clone(&server)), now);
         Some(server)
     }
 
+    fn remember(&mut self, id: Id, server: Option<Arc<Server>>, replaced_at: Timestamp) {
+        self.history.push_back(Revision {
+            replaced_at,
+            id,
+            server,
+        });
+    }
+
+    /// Forgets the revisions that are too old for any listing to show.
     pub fn prune(&mut self, now: Timestamp) {
-        while self
-            .history
-            .front()
-            .is_some_and(|(at, ..)| *at + MAX_LISTING_LAG < now)
+        while let Some(oldest) = self.history.front()
+            && oldest.replaced_at + MAX_LISTING_LAG < now
         {
             self.history.pop_front();
         }
@@ -168,15 +186,19 @@ impl Servers {
 
     /// The servers as they were at `then`, by ascending id.
     fn as_of(&self, then: Timestamp) -> Vec<&Server> {
-        let later = self.history.iter().rev().take_while(|(at, ..)| *at > then);
+        // The changes are undone from the newest to the oldest, so each server ends as it was then.
         let mut earlier = BTreeMap::new();
-        for (_, id, before) in later {
-            earlier.insert(*id, before.as_deref());
+        for revision in self.history.iter().rev() {
+            if revision.replaced_at <= then {
+                break;
+            }
+            earlier.insert(revision.id, revision.server.as_deref());
         }
-        let unchanged = self
+
+        let mut servers: Vec<&Server> = self
             .iter()
-            .filter(|server| !earlier.contains_key(&server.identity.id));
-        let mut servers: Vec<&Server> = unchanged.collect();
+            .filter(|server| !earlier.contains_key(&server.identity.id))
+            .collect();
         if !earlier.is_empty() {
             servers.extend(earlier.into_values().flatten());
             servers.sort_by_key(|server| server.identity.id);
@@ -198,14 +220,7 @@ impl Project {
         let group = server
             .placement_group
             .and_then(|id| self.placement_groups.get(&id));
-        let public = |id: Option<Id>| {
-            let ip = id.and_then(|id| self.primary_ips.get(&id));
-            Json::or_null(ip.map(PrimaryIp::interface_json))
-        };
-        let firewalls = self.firewalls.values();
-        let firewalls = firewalls.filter(|firewall| firewall.applies_to(&server.identity));
-        let firewalls =
-            firewalls.map(|firewall| object! {"id": firewall.identity.id, "status": "applied"});
+
         let json = object! {
             "id": server.identity.id,
             "name": server.identity.name,
@@ -222,40 +237,62 @@ impl Project {
             "protection": object! {"delete": server.protected, "rebuild": server.protected},
             "locked": server.locked,
             "rescue_enabled": false,
-            "public_net": object! {
-                "ipv4": public(server.ipv4),
-                "ipv6": public(server.ipv6),
-                "floating_ips": NONE,
-                "firewalls": Json::list(firewalls),
-            },
+            "public_net": self.public_net_json(server),
             "private_net": Json::list(server.interfaces.iter().map(Interface::json)),
-            "load_balancers": NONE,
-            "volumes": NONE,
+            "load_balancers": EMPTY_LIST,
+            "volumes": EMPTY_LIST,
             "included_traffic": 0,
             "ingoing_traffic": 0,
             "outgoing_traffic": 0,
         };
+
         match &server.patch {
             Some(patch) => json.patched(patch),
             None => json,
         }
     }
 
+    fn public_net_json(&self, server: &Server) -> Json {
+        let address = |id: Option<Id>| {
+            let ip = id.and_then(|id| self.primary_ips.get(&id));
+            Json::or_null(ip.map(PrimaryIp::interface_json))
+        };
+        let firewalls = self
+            .firewalls
+            .values()
+            .filter(|firewall| firewall.applies_to(&server.identity))
+            .map(|firewall| object! {"id": firewall.identity.id, "status": "applied"});
+
+        object! {
+            "ipv4": address(server.ipv4),
+            "ipv6": address(server.ipv6),
+            "floating_ips": EMPTY_LIST,
+            "firewalls": Json::list(firewalls),
+        }
+    }
+
+    pub fn get_server(&self, call: &Call) -> Answer {
+        let server = self.servers.get(call.id);
+        listing::one("server", server.map(|server| self.server_json(server)))
+    }
+
     pub fn list_servers(&mut self, call: &Call) -> Answer {
         call.check_choice("status", &ServerStatus::NAMES)?;
-        if call.numbers("page")?.last().is_some_and(|&page| page > 1) {
+
+        let is_later_page = call.numbers("page")?.last().is_some_and(|&page| page > 1);
+        if is_later_page {
             for id in std::mem::take(&mut self.settings.removals_between_pages) {
                 self.remove_server(id);
             }
         }
+
+        let any_status = call.get("status").is_none();
         let servers = self
             .servers
             .as_of(self.now - self.settings.listing_lag)
-            .into_iter();
-        let any_status = call.get("status").is_none();
-        let servers =
-            servers.filter(|server| any_status || call.admits("status", server.status.name()));
-        let servers = servers.map(|server| (&server.identity, server));
+            .into_iter()
+            .filter(|server| any_status || call.passes_filter("status", server.status.name()))
+            .map(|server| (&server.identity, server));
         listing::list(call, "servers", servers, |server| self.server_json(server))
     }
 
@@ -270,13 +307,17 @@ impl Project {
     pub fn update_server(&mut self, call: &Call) -> Answer {
         let change: Change = call.input()?;
         self.unlocked_server(call.id)?;
-        change.labels.iter().try_for_each(labels::check)?;
+
+        if let Some(labels) = &change.labels {
+            labels::check(labels)?;
+        }
         if let Some(name) = &change.name {
             labels::check_server_name(name)?;
             if self.servers.id_of(name).is_some_and(|id| id != call.id) {
                 return Err(Error::name_taken("server"));
             }
         }
+
         self.servers.edit(call.id, self.now, |server| {
             if let Some(name) = change.name {
                 server.identity.name = name;
@@ -285,18 +326,14 @@ impl Project {
                 server.identity.labels = labels;
             }
         });
-        listing::one(
-            "server",
-            self.servers
-                .get(call.id)
-                .map(|server| self.server_json(server)),
-        )
+        self.get_server(call)
     }
 
     pub fn delete_server(&mut self, call: &Call) -> Answer {
         if self.unlocked_server(call.id)?.protected {
             return Err(Error::new(423, "protected", "server is delete protected"));
         }
+
         let action = self
             .actions
             .add(call.id, Command::Delete, DELETE_TIME, self.now);
@@ -312,6 +349,7 @@ impl Project {
         let Some(server) = self.servers.remove(id, self.now) else {
             return false;
         };
+
         for ip in server.ipv4.into_iter().chain(server.ipv6) {
             self.release_primary_ip(ip);
         }

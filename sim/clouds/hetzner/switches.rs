@@ -1,4 +1,4 @@
-//! How tests change the cloud's behaviour. A name that the catalogue lacks is a panic.
+//! Lets a test change how the cloud behaves. A method panics on a name that is not in the catalogue.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::actions::Command;
 use super::budget::{Bucket, RateBudget};
 use super::catalogue::{Deprecation, Location, Offer, ServerType};
-use super::create::Quota;
+use super::quota::Quota;
 use super::servers::MAX_LISTING_LAG;
 use super::{Hetzner, Id};
 use crate::sim::Fault;
@@ -28,53 +28,54 @@ impl Hetzner {
         self.project().settings.maintenance = maintenance;
     }
 
-    /// From a create until the server runs. Starting a stopped server takes 11/15 of it.
+    /// Sets the time from a create until the server runs. Starting a stopped server takes 11/15 of it.
     pub fn set_boot_time(&self, boot_time: Duration) {
         self.project().settings.boot_time = boot_time;
     }
 
-    /// Refuses creates with 412. The `available` hint stays as it is.
+    /// Refuses creates of the type in this location with 412. The catalogue's `available` flag does
+    /// not change.
     pub fn set_sold_out(&self, server_type: &str, location: &str, sold_out: bool) {
         self.edit_offers(server_type, Some(location), |offer| {
             offer.sold_out = sold_out
         });
     }
 
-    /// Each type with each location that it is sold in.
+    /// The name of each type, paired with each location that it is sold in.
     pub fn pairs(&self) -> Vec<(String, String)> {
         let project = self.project();
-        let of_type = |it: &Arc<ServerType>| {
-            let pair = |offer: &Offer| {
-                (
-                    it.identity.name.to_string(),
-                    offer.location.name().to_owned(),
-                )
-            };
-            Vec::from_iter(it.offers.iter().map(pair))
-        };
-        project.server_types.iter().flat_map(of_type).collect()
+
+        let mut pairs = Vec::new();
+        for server_type in &project.server_types {
+            for offer in &server_type.offers {
+                let location = offer.location.name().to_owned();
+                pairs.push((server_type.identity.name.clone(), location));
+            }
+        }
+        pairs
     }
 
-    /// Sets the catalogue's hint, which has no bearing on creates.
+    /// Sets the catalogue's `available` flag, which does not affect creates.
     pub fn set_available(&self, server_type: &str, location: &str, available: bool) {
         self.edit_offers(server_type, Some(location), |offer| {
             offer.available = available
         });
     }
 
-    /// Sets the price in Europe, less the address.
+    /// Sets the type's price in Europe, not counting its IP address.
     pub fn set_price(&self, server_type: &str, monthly_cents: u64) {
-        self.edit_type(server_type, |it| it.monthly_cents = monthly_cents);
+        self.edit_type(server_type, |edited| edited.monthly_cents = monthly_cents);
     }
 
-    /// Hides a type from the catalogue, as one that is yet to come or that a short reply lacks.
+    /// Hides a type from the catalogue or shows it again. A hidden type stands for one that is not
+    /// released yet, or that an incomplete reply leaves out.
     pub fn set_listed(&self, server_type: &str, is_listed: bool) {
-        self.edit_type(server_type, |it| it.is_listed = is_listed);
+        self.edit_type(server_type, |edited| edited.is_listed = is_listed);
     }
 
     /// Announces the end of a type in one location or in all. With no `notice` it ends now.
     pub fn retire_type(&self, server_type: &str, location: Option<&str>, notice: Duration) {
-        let deprecation = self.announcement(notice);
+        let deprecation = self.deprecation_in(notice);
         self.edit_offers(server_type, location, |offer| {
             offer.deprecation = Some(deprecation)
         });
@@ -83,19 +84,20 @@ impl Hetzner {
     /// Announces the end of a system image, which hides it from listings that do not ask for
     /// deprecated ones. With no `notice` it ends now.
     pub fn retire_image(&self, name: &str, notice: Duration) {
-        let deprecation = self.announcement(notice);
+        let deprecation = self.deprecation_in(notice);
         let images = &mut self.project().images;
         let named: Vec<_> = images
             .values_mut()
             .filter(|image| image.identity.name == name)
             .collect();
         assert!(!named.is_empty(), "there is no image {name}");
+
         for image in named {
             Arc::make_mut(image).deprecation = Some(deprecation);
         }
     }
 
-    /// `None` lifts the quota.
+    /// Sets a quota, or lifts it if `limit` is `None`.
     pub fn set_quota(&self, quota: Quota, limit: Option<usize>) {
         let quotas = &mut self.project().settings.quotas;
         match limit {
@@ -104,18 +106,18 @@ impl Hetzner {
         };
     }
 
-    /// How many servers a network takes: 100, as in the real cloud, unless set.
+    /// Sets how many servers a network can hold. The default is Hetzner's limit of 100.
     pub fn set_network_limit(&self, servers: usize) {
         self.project().settings.network_limit = servers;
     }
 
-    /// Checks stock, quotas and addresses before the name, so that the repeat of a create that
-    /// went through can be refused with something other than 409. The real order is not documented.
+    /// Checks stock, quotas and addresses before the name. Repeating a create that succeeded can then
+    /// fail with an error other than 409. Hetzner does not document the order of its checks.
     pub fn set_name_checked_last(&self, last: bool) {
         self.project().settings.name_checked_last = last;
     }
 
-    /// Sets the requests an hour, and fills the budget.
+    /// Sets the number of requests an hour, and refills the budget.
     pub fn set_rate_limit(&self, budget: RateBudget, limit: u32) {
         let mut project = self.project();
         *project.budget(budget) = Bucket::full(limit, project.now);
@@ -134,8 +136,9 @@ impl Hetzner {
         project.budget(budget).spend(requests, now)
     }
 
-    /// Makes the next `count` actions of a command end in an error; 0 withdraws that. A create's
-    /// later actions fail with it, and a server whose `delete_server` fails stays.
+    /// Makes the next `count` actions of a command fail. A count of 0 cancels that. When an action
+    /// of a create fails, its later actions fail too. A server whose `delete_server` fails is not
+    /// deleted.
     pub fn fail_actions(&self, command: &str, count: usize) {
         assert!(
             Command::NAMES.contains(&command),
@@ -156,12 +159,12 @@ impl Hetzner {
         self.project().settings.listing_lag = lag;
     }
 
-    /// Removes the server just before the next read of a page of servers past the first.
+    /// Removes the server just before a client next reads a page of servers other than the first.
     pub fn remove_between_pages(&self, server: Id) {
         self.project().settings.removals_between_pages.push(server);
     }
 
-    fn announcement(&self, notice: Duration) -> Deprecation {
+    fn deprecation_in(&self, notice: Duration) -> Deprecation {
         let now = self.project().now;
         Deprecation {
             announced: now,
@@ -171,13 +174,16 @@ impl Hetzner {
 
     fn edit_offers(&self, name: &str, location: Option<&str>, change: impl Fn(&mut Offer)) {
         let location = location.map(Location::named);
+
         self.edit_type(name, |server_type| {
-            let offers = server_type.offers.iter_mut();
-            let offers: Vec<_> = offers
-                .filter(|offer| location.is_none_or(|at| at.name() == offer.location.name()))
-                .collect();
-            assert!(!offers.is_empty(), "{name} is not sold in that location");
-            offers.into_iter().for_each(change);
+            let mut is_sold = false;
+            for offer in &mut server_type.offers {
+                if location.is_none_or(|wanted| wanted.name() == offer.location.name()) {
+                    change(offer);
+                    is_sold = true;
+                }
+            }
+            assert!(is_sold, "{name} is not sold in that location");
         });
     }
 

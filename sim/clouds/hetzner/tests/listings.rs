@@ -1,3 +1,5 @@
+//! Listings: their paging, selectors and lag, and the catalogue that they show.
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -6,6 +8,7 @@ async fn pages_are_offsets_so_a_delete_hides_a_live_server() {
     let ids: Vec<Id> = (0..60)
         .map(|n| cloud.add_server(NewServer::named(&format!("s{n}"))))
         .collect();
+
     assert_eq!(cloud.names("servers", "")[0], "s59");
     assert_eq!(
         cloud.get("/servers?page=0&per_page=99").body["meta"]["pagination"],
@@ -41,6 +44,7 @@ async fn selectors_follow_hetzner_and_not_kubernetes() {
             .append_pair("label_selector", selector)
             .finish()
     };
+
     for (selector, expected) in [
         ("x/k=a", "a"),
         ("x/k==a", "a"),
@@ -56,6 +60,7 @@ async fn selectors_follow_hetzner_and_not_kubernetes() {
             "{selector}"
         );
     }
+
     for selector in ["k=", "k in (a", "k,", "a b"] {
         let refused = cloud.get(&format!("/servers?{}", query(selector)));
         assert_eq!(refused.error(), (422, "invalid_input"), "{selector}");
@@ -69,10 +74,12 @@ async fn a_lagging_listing_shows_the_past_and_a_get_the_present() {
     cloud.set_listing_lag(Duration::from_secs(20));
     let new = cloud.create("new", json!({})).server();
     cloud.delete("servers", old);
-    pass(19).await;
+
+    wait(19).await;
     assert_eq!(cloud.names("servers", ""), ["old"]);
     assert_eq!(cloud.status(new), "running");
-    pass(1).await;
+
+    wait(1).await;
     assert_eq!(cloud.names("servers", ""), ["new"]);
     assert_eq!(cloud.names("servers", "status=initializing"), ["new"]);
 }
@@ -83,6 +90,7 @@ async fn an_announced_end_comes_when_its_notice_is_over() {
     let notice = Duration::from_secs(60);
     cloud.retire_type("cx33", None, notice);
     cloud.retire_image("debian-12", notice);
+
     assert!(cloud.names("images", "name=debian-12").is_empty());
     assert_eq!(
         cloud
@@ -93,14 +101,15 @@ async fn an_announced_end_comes_when_its_notice_is_over() {
             .len(),
         1
     );
-    let made = cloud.create("a", json!({"server_type": "cx33", "image": "debian-12"}));
-    let server_type = &made.body["server"]["server_type"];
+
+    let created = cloud.create("a", json!({"server_type": "cx33", "image": "debian-12"}));
+    let server_type = &created.body["server"]["server_type"];
     assert_eq!(
         server_type["locations"][0]["deprecation"]["unavailable_after"],
         "2027-01-01T00:01:00Z"
     );
 
-    pass(60).await;
+    wait(60).await;
     assert!(cloud.names("server_types", "name=cx33").is_empty());
     assert_eq!(
         cloud
@@ -120,8 +129,9 @@ async fn an_announced_end_comes_when_its_notice_is_over() {
 #[tokio::test(start_paused = true)]
 async fn an_image_name_means_the_one_of_the_types_architecture() {
     let cloud = cloud();
-    let made = cloud.create("a", json!({"server_type": "cax11"}));
-    assert_eq!(made.body["server"]["image"]["architecture"], "arm");
+    let created = cloud.create("a", json!({"server_type": "cax11"}));
+    assert_eq!(created.body["server"]["image"]["architecture"], "arm");
+
     let snapshot = cloud.add_snapshot("talos", "arm", &[("os", "talos")]);
     assert_eq!(
         cloud.names("images", "type=snapshot&label_selector=os%3Dtalos"),
@@ -150,6 +160,7 @@ async fn prices_are_decimal_strings() {
         cx23["prices"][0]["price_hourly"],
         json!({"net": "0.0100000000", "gross": "0.0119000000"})
     );
+
     let ipv4 = &cloud.get("/pricing").body["pricing"]["primary_ips"][0];
     assert_eq!(ipv4["prices"][0]["price_hourly"]["net"], "0.0010000000");
 }
@@ -160,6 +171,7 @@ async fn an_odd_server_keeps_its_other_fields() {
     let id = cloud.add_server(NewServer::named("a"));
     cloud.make_server_odd(id);
     cloud.patch_server(id, &json!({"status": "hibernating"}));
+
     let server = &cloud.get("/servers").body["servers"][0];
     assert!(server["image"].is_null());
     let shown = [

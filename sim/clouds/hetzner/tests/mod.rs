@@ -1,3 +1,5 @@
+//! Tests of the simulated Hetzner Cloud, and the helpers with which they call its API.
+
 mod lifecycle;
 mod listings;
 mod refusals;
@@ -35,7 +37,7 @@ fn cloud() -> Hetzner {
     Hetzner::new(Clock::simulated())
 }
 
-async fn pass(seconds: u64) {
+async fn wait(seconds: u64) {
     tokio::time::advance(Duration::from_secs(seconds)).await;
 }
 
@@ -45,21 +47,20 @@ impl Hetzner {
         if let Some(token) = token {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        let (head, body) = self
-            .answer(&request.body(Bytes::from(body)).unwrap())
-            .into_parts();
-        let is_json = head
-            .headers
-            .get("content-type")
-            .is_some_and(|t| t == "application/json");
+        let request = request.body(Bytes::from(body)).unwrap();
+
+        let (head, body) = self.answer(&request).into_parts();
+        let content_type = head.headers.get("content-type");
+        let body = if content_type.is_some_and(|value| value == "application/json") {
+            serde_json::from_slice(&body).unwrap()
+        } else {
+            Value::Null
+        };
+
         Exchange {
             status: head.status.as_u16(),
             headers: head.headers,
-            body: if is_json {
-                serde_json::from_slice(&body).unwrap()
-            } else {
-                Value::Null
-            },
+            body,
         }
     }
 

@@ -1,3 +1,5 @@
+//! The requests that the API refuses, and the errors that it gives for them.
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -10,6 +12,7 @@ async fn a_refused_create_changes_nothing() {
     assert_eq!(cloud.create("taken", first).status, 201);
     cloud.set_sold_out("cx33", "fsn1", true);
     let before = cloud.inventory();
+
     let cases = [
         (json!({"name": "taken"}), 409, "uniqueness_error"),
         (json!({"name": "a_b"}), 422, "invalid_input"),
@@ -65,6 +68,7 @@ async fn a_refused_create_changes_nothing() {
             "primary_ip_version_mismatch",
         ),
     ];
+
     for (index, (order, status, code)) in cases.iter().enumerate() {
         assert_eq!(
             cloud.create("a", order.clone()).error(),
@@ -72,6 +76,7 @@ async fn a_refused_create_changes_nothing() {
             "case {index}"
         );
     }
+
     assert_eq!(cloud.inventory(), before);
     assert_eq!(cloud.refused_create_count(), cases.len() as u64);
     assert_eq!(cloud.refused_creates()[11].server_type, "cx33");
@@ -98,12 +103,15 @@ async fn each_quota_binds_until_a_server_goes() {
         cloud.set_quota(quota, Some(limit));
         let create = |name| cloud.create(name, json!({"server_type": "ccx13"}));
         let first = create("a").server();
+
         let refused = create("b");
         assert_eq!(refused.error(), (403, "resource_limit_exceeded"));
         assert_eq!(refused.body["error"]["details"]["limits"][0]["name"], name);
+
         assert_eq!(create("a").status, 409);
         cloud.set_name_checked_last(true);
         assert_eq!(create("a").status, 403);
+
         cloud.delete("servers", first);
         assert_eq!(create("b").status, 201);
     }
@@ -113,11 +121,13 @@ async fn each_quota_binds_until_a_server_goes() {
 async fn networks_fill_up() {
     let cloud = cloud();
     let small = cloud.add_network("small", "10.1.0.0/16", &[("10.1.0.0/30", "eu-central")]);
+
     let first = cloud.create("a", json!({"networks": [small]})).server();
     assert_eq!(
         cloud.create("b", json!({"networks": [small]})).error(),
         (422, "no_subnet_available")
     );
+
     cloud.delete("servers", first);
     assert_eq!(cloud.create("b", json!({"networks": [small]})).status, 201);
 
@@ -129,7 +139,7 @@ async fn networks_fill_up() {
 #[tokio::test(start_paused = true)]
 async fn placement_groups_hold_ten_and_a_project_fifty() {
     let cloud = cloud();
-    let make = |n: u32| {
+    let create_group = |n: u32| {
         cloud.send(
             "POST",
             "/placement_groups",
@@ -137,16 +147,24 @@ async fn placement_groups_hold_ten_and_a_project_fifty() {
         )
     };
     let ids: Vec<Id> = (0..50)
-        .map(|n| make(n).body["placement_group"]["id"].as_u64().unwrap())
+        .map(|n| {
+            create_group(n).body["placement_group"]["id"]
+                .as_u64()
+                .unwrap()
+        })
         .collect();
-    assert_eq!(make(0).error(), (409, "uniqueness_error"));
-    assert_eq!(make(50).error(), (403, "resource_limit_exceeded"));
+
+    assert_eq!(create_group(0).error(), (409, "uniqueness_error"));
+    assert_eq!(create_group(50).error(), (403, "resource_limit_exceeded"));
+
     let join = |n| cloud.create(&format!("s{n}"), json!({"placement_group": ids[0]}));
     assert!((0..10).all(|n| join(n).status == 201));
     assert_eq!(join(10).error().1, "placement_group_member_limit_reached");
+
     assert_eq!(cloud.delete("placement_groups", ids[0]).status, 422);
+
     assert_eq!(cloud.delete("placement_groups", ids[1]).status, 204);
-    assert_eq!(make(50).status, 201);
+    assert_eq!(create_group(50).status, 201);
 }
 
 #[tokio::test(start_paused = true)]
@@ -167,6 +185,7 @@ async fn an_assigned_primary_ip_cannot_be_deleted() {
         cloud.delete("primary_ips", id).error(),
         (422, "must_be_unassigned")
     );
+
     cloud.delete("servers", server);
     assert_eq!(cloud.delete("primary_ips", id).status, 204);
 }
@@ -176,20 +195,24 @@ async fn the_two_budgets_run_out_and_come_back_apart() {
     let cloud = cloud();
     assert_eq!(cloud.spend_budget(RateBudget::General, 3599), 3599);
     assert_eq!(cloud.get("/servers").headers["ratelimit-remaining"], "0");
+
     let refused = cloud.get("/servers");
     assert_eq!(refused.error(), (429, "rate_limit_exceeded"));
     assert_eq!(
         refused.headers["ratelimit-reset"], "1798765200",
         "an hour from now"
     );
+
     let actions = cloud.get("/servers/actions");
     assert_eq!(actions.headers["ratelimit-limit"], "7200");
     assert_eq!(actions.headers["ratelimit-remaining"], "7199");
-    pass(2).await;
+
+    wait(2).await;
     assert_eq!(
         [(); 3].map(|()| cloud.get("/servers").status),
         [200, 200, 429]
     );
+
     cloud.set_rate_remaining(RateBudget::General, 7);
     assert_eq!(cloud.rate_remaining(RateBudget::General), 7);
 }
@@ -198,15 +221,18 @@ async fn the_two_budgets_run_out_and_come_back_apart() {
 async fn tokens_and_routes_are_checked() {
     let cloud = cloud();
     let send = |token, method| cloud.send_as(token, method, "/servers", "{".into());
+
     let anonymous = send(None, "GET");
     assert_eq!(anonymous.error(), (401, "unauthorized"));
     assert!(anonymous.headers.contains_key("x-correlation-id"));
     assert!(!anonymous.headers.contains_key("ratelimit-limit"));
+
     assert_eq!(send(Some(READ_ONLY_TOKEN), "GET").status, 200);
     assert_eq!(
         send(Some(READ_ONLY_TOKEN), "POST").error(),
         (403, "forbidden")
     );
+
     assert_eq!(send(Some(TOKEN), "POST").error(), (400, "json_error"));
     assert_eq!(
         send(Some(TOKEN), "PATCH").error(),
@@ -224,8 +250,10 @@ async fn tokens_and_routes_are_checked() {
         cloud.get("/actions").error(),
         (410, "deprecated_api_endpoint")
     );
+
     cloud.set_maintenance(true);
     assert_eq!(cloud.get("/servers").error(), (403, "maintenance"));
+
     cloud.set_token("rotated");
     assert_eq!(cloud.get("/servers").status, 401);
 }
