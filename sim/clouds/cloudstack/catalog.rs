@@ -1,4 +1,5 @@
-//! What the operator offers: zones, offerings, templates and networks.
+//! What the cloud's operator offers, such as zones, offerings, templates and networks, and the
+//! table in which the simulator stores each kind.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -18,7 +19,7 @@ pub struct Zone {
     pub security_groups: bool,
 }
 
-/// A service offering. One that leaves a size open is a custom one.
+/// A service offering. It is a custom offering if it leaves the CPUs, their speed or the memory unset.
 #[derive(Clone, Debug, Default)]
 pub struct Offering {
     pub name: String,
@@ -28,9 +29,9 @@ pub struct Offering {
     /// The CPUs and MiB that a constrained offering allows.
     pub limits: Option<(RangeInclusive<u32>, RangeInclusive<u32>)>,
     pub root_disk_gib: Option<u64>,
-    /// The card's name, and how many.
+    /// The name of the GPU card, and the number of cards.
     pub gpu: Option<(String, u32)>,
-    /// Zone names. None means all.
+    /// The names of the zones that have it. An empty list means every zone.
     pub zones: Vec<String>,
 }
 
@@ -45,13 +46,13 @@ pub enum Access {
 #[derive(Clone, Debug)]
 pub struct Template {
     pub name: String,
-    /// Zone names. None means all.
+    /// The names of the zones that have it. An empty list means every zone.
     pub zones: Vec<String>,
     pub arm: bool,
     pub size_gib: u64,
     pub ready: bool,
     pub access: Access,
-    /// These pass to every VM made from the template.
+    /// Every VM that is created from the template inherits these details.
     pub details: BTreeMap<String, String>,
     pub tags: BTreeMap<String, String>,
     pub project: Option<String>,
@@ -60,7 +61,7 @@ pub struct Template {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NetworkKind {
     Isolated,
-    /// A tier of the VPC with this name, which is made on demand.
+    /// A tier of the VPC with this name. The VPC is created if it does not exist.
     Tier(String),
     /// Open to every account and project, and with security groups.
     Shared,
@@ -143,6 +144,7 @@ impl Network {
     }
 }
 
+/// Whether an offering or a template that is limited to `zones` is available in `zone`.
 pub(super) fn covers(zones: &[String], zone: &str) -> bool {
     zones.is_empty() || zones.iter().any(|name| name == zone)
 }
@@ -174,6 +176,7 @@ impl GuestNetwork {
         self.issued - self.returned.len() as u32 >= self.spec.capacity
     }
 
+    /// Hands out the lowest address that has been returned, or else a new one.
     pub fn lease(&mut self) -> Ipv4Addr {
         self.returned.pop_first().unwrap_or_else(|| {
             self.issued += 1;
@@ -186,12 +189,12 @@ pub(super) struct Entry<T> {
     pub name: String,
     pub owner: Owner,
     pub created: Timestamp,
-    /// The id still parses, but the entry is neither listed nor usable.
+    /// A removed entry is neither listed nor usable, but a request may still give its id.
     pub removed: bool,
     pub item: T,
 }
 
-/// Named things of one kind, by serial number.
+/// The objects of one kind. An object's index is its serial number, from which its UUID is derived.
 pub(super) struct Catalog<T> {
     pub kind: Kind,
     pub entries: Vec<Entry<T>>,
@@ -214,23 +217,27 @@ impl<T> Catalog<T> {
         self.entries.len() - 1
     }
 
+    /// The entries that have not been removed, with their serial numbers.
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Entry<T>)> {
         self.entries
             .iter()
             .enumerate()
-            .filter(|(_, it)| !it.removed)
+            .filter(|(_, entry)| !entry.removed)
     }
 
-    pub fn owned(&self, name: &str, owner: Owner) -> Option<usize> {
-        let mut entries = self.iter();
-        let found = entries.find(|(_, it)| it.owner == owner && it.name.eq_ignore_ascii_case(name));
-        found.map(|(serial, _)| serial)
+    pub fn find_owned(&self, name: &str, owner: Owner) -> Option<usize> {
+        self.iter()
+            .find(|(_, entry)| entry.owner == owner && entry.name.eq_ignore_ascii_case(name))
+            .map(|(serial, _)| serial)
     }
 
-    /// For setting up tests, where a name that is not there is the test's own fault.
+    /// Finds an entry while a test sets up. Panics on an unknown name, which is a bug in the test.
     #[track_caller]
     pub fn find(&self, name_or_id: &str) -> usize {
-        let by_name = self.entries.iter().position(|it| it.name == name_or_id);
+        let by_name = self
+            .entries
+            .iter()
+            .position(|entry| entry.name == name_or_id);
         match by_name.or_else(|| self.kind.serial(name_or_id)) {
             Some(serial) => serial,
             None => panic!("the simulator has no {:?} {name_or_id:?}", self.kind),

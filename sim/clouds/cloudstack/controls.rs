@@ -1,4 +1,4 @@
-//! What operators, other users and bad luck do to a running cloud.
+//! Lets a test disturb a running cloud, as operators, other users and failures do.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,8 @@ impl CloudStack {
     /// From now on only these keys are accepted.
     pub fn rotate_keys(&self, api_key: &str, secret_key: &str) {
         let world = &mut *self.world();
-        (world.api_key, world.secret_key) = (api_key.into(), secret_key.into());
+        world.api_key = api_key.into();
+        world.secret_key = secret_key.into();
     }
 
     pub fn set_sold_out(&self, offering: &str, zone: &str, sold_out: bool) {
@@ -43,14 +44,7 @@ impl CloudStack {
         zones[zone].item.disabled = disabled;
     }
 
-    /// VMs that use it keep running.
-    pub fn remove_offering(&self, offering: &str) {
-        let offerings = &mut self.world().offerings;
-        let offering = offerings.find(offering);
-        offerings[offering].removed = true;
-    }
-
-    /// VMs that use it keep running.
+    /// Removes a template. VMs that use it keep running.
     pub fn remove_template(&self, template: &str) {
         let templates = &mut self.world().templates;
         let template = templates.find(template);
@@ -79,12 +73,12 @@ impl CloudStack {
         world.set_state(world.find_vm(vm), state);
     }
 
-    /// Delete protection, which 4.17 does not have.
+    /// Sets the VM's delete protection, which 4.17 does not have.
     pub fn protect_vm(&self, vm: &str, protected: bool) {
         self.edit_vm(vm, |vm| vm.protected = protected);
     }
 
-    /// An unfinished snapshot of the root disk, which blocks a destroy.
+    /// Gives the VM an unfinished snapshot of its root disk, which blocks a destroy.
     pub fn set_snapshotting(&self, vm: &str, snapshotting: bool) {
         self.edit_vm(vm, |vm| vm.snapshotting = snapshotting);
     }
@@ -101,19 +95,19 @@ impl CloudStack {
         self.edit_vm(vm, |vm| edit(&mut vm.tags));
     }
 
-    /// The state holds until a job or a change to a member has the cluster looked at again.
+    /// Sets the state, which lasts until a job or a change to a member leads to a health scan.
     pub fn set_cluster_state(&self, cluster: &str, state: &'static str) {
         let clusters = &mut self.world().clusters;
         let cluster = clusters.find(cluster);
         clusters[cluster].item.state = state;
     }
 
-    /// As an operator would in the database.
+    /// Sets the recorded size without adding or removing VMs, as an operator would in the database.
     pub fn set_cluster_size(&self, cluster: &str, size: usize) {
         let world = &mut *self.world();
         let cluster = world.clusters.find(cluster);
         world.clusters[cluster].item.size = size;
-        world.await_health_scan(cluster);
+        world.schedule_health_scan(cluster);
     }
 
     /// Turns CKS's own autoscaler on, with a minimum and a maximum, or off.
@@ -139,9 +133,14 @@ impl CloudStack {
 }
 
 impl World {
+    /// Finds a VM by its id, or else the newest VM with this name.
     pub fn vm_named(&self, name_or_id: &str) -> Option<usize> {
-        let by_name = || self.vms.iter().rfind(|(_, vm)| vm.name == name_or_id);
-        (Kind::Vm.serial(name_or_id)).or_else(|| by_name().map(|(serial, _)| *serial))
+        if let Some(serial) = Kind::Vm.serial(name_or_id) {
+            return Some(serial);
+        }
+
+        let (serial, _) = self.vms.iter().rfind(|(_, vm)| vm.name == name_or_id)?;
+        Some(*serial)
     }
 
     #[track_caller]

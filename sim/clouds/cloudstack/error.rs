@@ -1,4 +1,4 @@
-//! The server's errors.
+//! The errors that the server answers with, and their JSON.
 
 use serde_json::{Value, json};
 
@@ -7,6 +7,7 @@ pub(super) type Result<T, E = ApiError> = std::result::Result<T, E>;
 #[derive(Clone, Debug)]
 pub(super) struct ApiError {
     pub code: u16,
+    /// CloudStack's `cserrorcode`, which stands for the class of the Java exception.
     cs_code: Option<u16>,
     pub text: String,
 }
@@ -15,7 +16,7 @@ impl ApiError {
     pub fn new(code: u16, text: impl Into<String>) -> Self {
         Self {
             code,
-            cs_code: (code != 401).then_some(9999),
+            cs_code: if code == 401 { None } else { Some(9999) },
             text: text.into(),
         }
     }

@@ -1,4 +1,5 @@
-//! UUIDs that stand for a kind and a serial number, so that no table of past ids has to be kept.
+//! Converts between UUIDs and serial numbers. A UUID is computed from an object's kind and serial
+//! number, so the simulator needs no table of the ids that it has given out.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -23,7 +24,8 @@ pub(super) enum Kind {
     Zone,
 }
 
-/// Inverses modulo 2^32: the first scatters serial numbers, and the second gets them back.
+/// These two are inverses modulo 2^32. Multiplying by the first scatters serial numbers, and
+/// multiplying by the second recovers them.
 const SCATTER: u32 = 0x9e37_79b9;
 const GATHER: u32 = 0x144c_bc89;
 
@@ -31,6 +33,7 @@ impl Kind {
     pub fn uuid(self, serial: usize) -> String {
         let head = (serial as u32 ^ self.salt()).wrapping_mul(SCATTER);
         let tail = (u64::from(head) << 8 | self as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+
         format!(
             "{head:08x}-{:04x}-4{:03x}-8{:03x}-{:012x}",
             tail >> 48,
@@ -40,6 +43,7 @@ impl Kind {
         )
     }
 
+    /// The serial number in `uuid`, if that is the UUID of an object of this kind.
     pub fn serial(self, uuid: &str) -> Option<usize> {
         let head = u32::from_str_radix(uuid.get(..8)?, 16).ok()?;
         let serial = (head.wrapping_mul(GATHER) ^ self.salt()) as usize;

@@ -8,7 +8,7 @@ use super::cks::NodeRole;
 use super::deploy::Deploy;
 use super::ids::Kind;
 use super::listing::drop_nulls;
-use super::vm::VmState;
+use super::vm::{Vm, VmState};
 use super::world::World;
 use super::{CloudStack, SimMachine};
 
@@ -30,10 +30,6 @@ impl CloudStack {
         Kind::Offering.uuid(self.world().offerings.find(name))
     }
 
-    pub fn disk_offering_id(&self, name: &str) -> String {
-        Kind::DiskOffering.uuid(self.world().disk_offerings.find(name))
-    }
-
     pub fn template_id(&self, name: &str) -> String {
         Kind::Template.uuid(self.world().templates.find(name))
     }
@@ -47,18 +43,15 @@ impl CloudStack {
         Kind::Vpc.uuid(self.world().vpcs.find(name))
     }
 
-    /// The VM with all details, in any state. `None` once it is expunged, or if it never existed.
+    /// The VM with all details, in any state, or `None` if it was expunged or never existed.
     pub fn vm(&self, vm: &str) -> Option<Value> {
         let world = self.world();
         let serial = world.vm_named(vm)?;
-        Some(tidy(world.vm_json(
-            serial,
-            world.vms.get(&serial)?,
-            &["all"],
-        )))
+        let vm = world.vms.get(&serial)?;
+        Some(without_nulls(world.vm_json(serial, vm, &["all"])))
     }
 
-    /// The parameters, named as they were sent, of the deploy that made the VM.
+    /// The parameters of the deploy request that created the VM, named as they were sent.
     pub fn deploy_parameters(&self, vm: &str) -> Option<BTreeMap<String, String>> {
         let world = self.world();
         let vm = world.vms.get(&world.vm_named(vm)?)?;
@@ -82,7 +75,7 @@ impl CloudStack {
 
     pub fn address(&self, address: &str) -> Value {
         let world = self.world();
-        tidy(world.address_json(world.addresses.find(address)))
+        without_nulls(world.address_json(world.addresses.find(address)))
     }
 
     /// Every public address, free ones included.
@@ -90,16 +83,16 @@ impl CloudStack {
         let world = self.world();
         let addresses = world.addresses.iter();
         addresses
-            .map(|(serial, _)| tidy(world.address_json(serial)))
+            .map(|(serial, _)| without_nulls(world.address_json(serial)))
             .collect()
     }
 
     pub fn cluster(&self, cluster: &str) -> Value {
         let world = self.world();
-        tidy(world.cluster_json(world.clusters.find(cluster)))
+        without_nulls(world.cluster_json(world.clusters.find(cluster)))
     }
 
-    /// VM ids, oldest first.
+    /// The ids of the cluster's VMs with this role, oldest first.
     pub fn cluster_nodes(&self, cluster: &str, role: NodeRole) -> Vec<String> {
         let clusters = &self.world().clusters;
         let nodes = clusters[clusters.find(cluster)].item.nodes(role);
@@ -110,38 +103,48 @@ impl CloudStack {
         self.world().pending_jobs.len()
     }
 
-    /// One line for each thing that a caller can make or change, to compare before and after.
-    /// Destroyed VMs are left out, since a caller who may not expunge can do no more about them.
+    /// One line for each thing that a caller can create or change, so that a test can compare the
+    /// cloud before and after. Destroyed VMs are left out, because a caller who may not expunge
+    /// cannot remove them.
     pub fn inventory(&self) -> BTreeSet<String> {
         let world = self.world();
         let mut lines = BTreeSet::new();
+
         for (serial, vm) in world.vms.iter().filter(|(_, vm)| vm.state.is_present()) {
-            let (name, state) = (&vm.name, vm.state.name());
-            lines.insert(format!(
-                "vm {serial} {name} {state} {:?} {:?}",
-                vm.details, vm.tags
-            ));
+            let Vm {
+                name,
+                details,
+                tags,
+                ..
+            } = &**vm;
+            let state = vm.state.name();
+            lines.insert(format!("vm {serial} {name} {state} {details:?} {tags:?}"));
         }
-        for (serial, it) in world.volumes.iter() {
-            lines.insert(format!("volume {serial} {} on {:?}", it.name, it.item.vm));
+        for (serial, volume) in world.volumes.iter() {
+            let name = &volume.name;
+            lines.insert(format!("volume {serial} {name} on {:?}", volume.item.vm));
         }
+
         for (serial, _) in world.addresses.iter() {
-            lines.insert(format!("address {}", tidy(world.address_json(serial))));
+            let address = without_nulls(world.address_json(serial));
+            lines.insert(format!("address {address}"));
         }
-        for (serial, it) in world.rules.iter() {
-            let address = &world.addresses[it.item.address].name;
-            lines.insert(format!("rule {serial} {:?} on {address}", it.item.kind));
+        for (serial, rule) in world.rules.iter() {
+            let address = &world.addresses[rule.item.address].name;
+            lines.insert(format!("rule {serial} {:?} on {address}", rule.item.kind));
         }
-        for (serial, it) in world.instance_groups.iter() {
-            lines.insert(format!("instance group {serial} {}", it.name));
+
+        for (serial, group) in world.instance_groups.iter() {
+            lines.insert(format!("instance group {serial} {}", group.name));
         }
-        for (serial, it) in world.clusters.iter() {
-            let (state, size, autoscaling) = (it.item.state, it.item.size, it.item.autoscaling);
+        for (serial, entry) in world.clusters.iter() {
+            let cluster = &entry.item;
             lines.insert(format!(
-                "cluster {serial} {} {state} {size} {autoscaling:?}",
-                it.name
+                "cluster {serial} {} {} {} {:?}",
+                entry.name, cluster.state, cluster.size, cluster.autoscaling
             ));
         }
+
         lines
     }
 }
@@ -149,6 +152,7 @@ impl CloudStack {
 impl World {
     pub fn machines(&self) -> Vec<SimMachine> {
         let present = self.vms.iter().filter(|(_, vm)| vm.state.is_present());
+
         let machines = present.map(|(serial, vm)| SimMachine {
             id: Kind::Vm.uuid(*serial),
             name: vm.name.clone(),
@@ -168,7 +172,7 @@ impl World {
     }
 }
 
-fn tidy(mut value: Value) -> Value {
+fn without_nulls(mut value: Value) -> Value {
     drop_nulls(&mut value);
     value
 }

@@ -1,4 +1,4 @@
-//! Asynchronous jobs.
+//! Asynchronous jobs: opening and finishing them, and the commands that read them.
 
 use std::sync::Arc;
 
@@ -13,8 +13,9 @@ use super::settings::Release;
 use super::vm::Vm;
 use super::world::{World, unknown_id};
 
+/// The result of a job that succeeded.
 pub(super) enum Outcome {
-    /// Rendered only if someone asks.
+    /// A VM as it was when the job ended. Its JSON is rendered only if a client queries the job.
     Vm(usize, Arc<Vm>),
     Json(Value),
 }
@@ -27,38 +28,47 @@ impl Outcome {
 
 pub(super) struct Job {
     class: &'static str,
+    /// The object that the job works on.
     instance: Option<(Kind, usize)>,
     pub custom_id: Option<String>,
     pub created: Timestamp,
-    /// The error that a test has ordered for this job.
-    pub doom: Option<ApiError>,
+    /// The error with which a test has asked this job to fail.
+    pub injected_failure: Option<ApiError>,
     end: Option<(Timestamp, Result<Outcome>)>,
 }
 
 impl World {
     pub fn open_job(&mut self, params: &Params, instance: Option<(Kind, usize)>) -> usize {
         let command = params.get("command").unwrap_or_default();
-        let failures = self.job_failures.get_mut(command);
-        let doom = failures.filter(|(left, _)| *left > 0).map(|(left, error)| {
-            *left -= 1;
-            error.clone()
-        });
         let job = Job {
             class: java_class(command),
             instance,
             custom_id: None,
             created: self.now,
-            doom,
+            injected_failure: self.take_injected_failure(command),
             end: None,
         };
-        let serial = self.jobs_made;
-        self.jobs_made += 1;
+
+        let serial = self.jobs_created;
+        self.jobs_created += 1;
         self.jobs.insert(serial, job);
         self.pending_jobs.insert(serial);
         serial
     }
 
-    /// Opens a job that runs `work` unless it is doomed. `work` sees to it that the job finishes.
+    /// Uses up one of the failures that a test has asked for, if any is left.
+    fn take_injected_failure(&mut self, command: &str) -> Option<ApiError> {
+        let (remaining, error) = self.job_failures.get_mut(command)?;
+        if *remaining == 0 {
+            return None;
+        }
+
+        *remaining -= 1;
+        Some(error.clone())
+    }
+
+    /// Opens a job that runs `work`, unless a test has asked for the job to fail. `work` must finish
+    /// the job. Returns the reply to the request.
     pub fn submit(
         &mut self,
         params: &Params,
@@ -67,7 +77,7 @@ impl World {
     ) -> Value {
         let job = self.open_job(params, instance);
         self.after(self.settings.job_delay, move |world| {
-            match world.doom(job) {
+            match world.injected_failure(job) {
                 Some(error) => world.finish(job, Err(error)),
                 None => work(world, job),
             }
@@ -88,8 +98,8 @@ impl World {
         })
     }
 
-    pub fn doom(&self, job: usize) -> Option<ApiError> {
-        self.jobs.get(&job)?.doom.clone()
+    pub fn injected_failure(&self, job: usize) -> Option<ApiError> {
+        self.jobs.get(&job)?.injected_failure.clone()
     }
 
     pub fn finish(&mut self, serial: usize, result: Result<Outcome>) {
@@ -97,12 +107,14 @@ impl World {
             return;
         };
         job.end = Some((self.now, result));
+
         if let Some((Kind::Vm, vm)) = job.instance
             && self.vms.get(&vm).is_some_and(|vm| vm.job == Some(serial))
         {
             self.update_vm(vm, |vm| vm.job = None);
         }
         self.pending_jobs.remove(&serial);
+
         self.after(self.settings.job_expiry, move |world| {
             world.jobs.remove(&serial);
         });
@@ -113,41 +125,37 @@ impl World {
         custom.unwrap_or_else(|| Kind::Job.uuid(serial))
     }
 
+    /// Finds a job by its UUID, or by the `customjobid` that its request gave.
     pub fn find_job(&self, id: &str) -> Option<(&usize, &Job)> {
-        match Kind::Job.serial(id) {
-            Some(serial) => self.jobs.get_key_value(&serial),
-            None => (self.jobs.iter()).find(|(_, job)| job.custom_id.as_deref() == Some(id)),
+        if let Some(serial) = Kind::Job.serial(id) {
+            return self.jobs.get_key_value(&serial);
         }
+
+        self.jobs
+            .iter()
+            .find(|(_, job)| job.custom_id.as_deref() == Some(id))
     }
 
     pub fn query_job(&self, params: &Params) -> Result<Value> {
-        let (serial, job) = match self.resource_filter(params) {
-            Some(resource) if params.get("jobid").is_none() => (self.jobs.iter().rev())
-                .find(|(_, job)| job.works_on(resource))
-                .ok_or_else(|| ApiError::invalid("Unable to find a job for the resource"))?,
-            _ => {
-                let id = params.required("jobid")?;
-                self.find_job(id).ok_or_else(|| unknown_id("jobid", id))?
-            }
-        };
+        let (serial, job) = self.queried_job(params)?;
         let mut reply = self.job_json(*serial, job);
         let Some((completed, result)) = &job.end else {
             reply["jobstatus"] = 0.into();
             return Ok(reply);
         };
-        let (status, code, result) = match result {
-            Ok(Outcome::Vm(serial, vm)) => (
-                1,
-                0,
-                json!({"virtualmachine": self.vm_json(*serial, vm, &["all"])}),
-            ),
-            Ok(Outcome::Json(result)) => (1, 0, result.clone()),
-            Err(error) => (
-                2,
-                530,
-                json!({"errorcode": error.code, "errortext": error.text}),
-            ),
+
+        let (status, code) = match result {
+            Ok(_) => (1, 0),
+            Err(_) => (2, 530),
         };
+        let result = match result {
+            Ok(Outcome::Vm(serial, vm)) => {
+                json!({"virtualmachine": self.vm_json(*serial, vm, &["all"])})
+            }
+            Ok(Outcome::Json(result)) => result.clone(),
+            Err(error) => json!({"errorcode": error.code, "errortext": error.text}),
+        };
+
         let end = json!({
             "jobstatus": status,
             "jobresultcode": code,
@@ -159,13 +167,30 @@ impl World {
         Ok(reply)
     }
 
-    /// Only unfinished jobs, and without `jobstatus`.
+    /// The job that `jobid` names or, without that parameter, the newest job on `resourceid`.
+    fn queried_job(&self, params: &Params) -> Result<(&usize, &Job)> {
+        if let Some(resource) = self.resource_filter(params)
+            && params.get("jobid").is_none()
+        {
+            let newest = self.jobs.iter().rfind(|(_, job)| job.works_on(resource));
+            return newest
+                .ok_or_else(|| ApiError::invalid("Unable to find a job for the resource"));
+        }
+
+        let id = params.required("jobid")?;
+        self.find_job(id).ok_or_else(|| unknown_id("jobid", id))
+    }
+
+    /// Like CloudStack, this lists only unfinished jobs, and leaves out `jobstatus`.
     pub fn list_jobs(&self, params: &Params) -> Result<Value> {
         let resource = self.resource_filter(params);
-        let jobs = (self.pending_jobs.iter())
+        let jobs = self
+            .pending_jobs
+            .iter()
             .filter_map(|serial| self.jobs.get_key_value(serial))
-            .filter(|(_, job)| params.admits_keyword(job.class))
-            .filter(|(_, job)| resource.is_none_or(|it| job.works_on(it)));
+            .filter(|(_, job)| params.matches_keyword(job.class))
+            .filter(|(_, job)| resource.is_none_or(|id| job.works_on(id)));
+
         self.page(params, "asyncjobs", jobs, |(serial, job)| {
             self.job_json(*serial, job)
         })

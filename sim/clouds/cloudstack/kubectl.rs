@@ -21,7 +21,7 @@ impl CloudStack {
             let known = &mut world.clusters[serial].item.kubernetes;
             if known.as_deref() != Some(nodes) {
                 *known = Some(nodes.to_vec());
-                world.await_health_scan(serial);
+                world.schedule_health_scan(serial);
             }
         }
     }
@@ -30,22 +30,32 @@ impl CloudStack {
 impl World {
     fn kubernetes_nodes(&self, serial: usize) -> Vec<KubernetesNode> {
         let cluster = &self.clusters[serial].item;
-        let members = (cluster.members.iter()).filter(|(_, role)| **role != NodeRole::Etcd);
-        let vms = members.filter_map(|(vm, _)| self.vms.get(vm));
-        let nodes = vms.map(|vm| KubernetesNode {
-            name: vm.name.clone(),
-            is_ready: vm.state == VmState::Running,
-            is_cordoned: false,
-        });
-        (cluster.kubernetes.clone()).unwrap_or_else(|| nodes.collect())
+        if let Some(nodes) = &cluster.kubernetes {
+            return nodes.clone();
+        }
+
+        cluster
+            .members
+            .iter()
+            .filter(|(_, role)| **role != NodeRole::Etcd)
+            .filter_map(|(vm, _)| self.vms.get(vm))
+            .map(|vm| KubernetesNode {
+                name: vm.name.clone(),
+                is_ready: vm.state == VmState::Running,
+                is_cordoned: false,
+            })
+            .collect()
     }
 
-    /// Whether the Ready Nodes, whosever they are, number exactly the control nodes and `size`.
+    /// Whether the number of Ready Nodes is exactly `size` plus the control nodes. CKS counts every
+    /// Node, including those that it did not create.
     pub fn has_ready_count(&self, serial: usize, size: usize) -> bool {
         let counts_cordoned = self.settings.release >= Release::V4_22;
         let mut nodes = self.kubernetes_nodes(serial);
         nodes.retain(|node| node.is_ready && (counts_cordoned || !node.is_cordoned));
-        nodes.len() == self.clusters[serial].item.nodes(NodeRole::Control).len() + size
+
+        let control_nodes = self.clusters[serial].item.nodes(NodeRole::Control);
+        nodes.len() == control_nodes.len() + size
     }
 
     pub fn has_node(&self, serial: usize, vm: usize) -> bool {

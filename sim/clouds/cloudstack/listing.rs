@@ -1,4 +1,4 @@
-//! What all list commands share: whose things are shown, paging and common fields.
+//! What all list commands share: the filter by owner, paging, and common fields.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -9,17 +9,18 @@ use super::ids::Kind;
 use super::params::Params;
 use super::world::World;
 
+/// The owners whose objects a listing shows.
 #[derive(Clone, Copy)]
 pub(super) enum Scope {
     One(Owner),
-    AllProjects { and_own: bool },
+    AllProjects { include_account: bool },
 }
 
 impl Scope {
     pub fn shows(self, owner: Owner) -> bool {
         match self {
             Self::One(only) => only == owner,
-            Self::AllProjects { and_own } => and_own || owner.is_some(),
+            Self::AllProjects { include_account } => include_account || owner.is_some(),
         }
     }
 }
@@ -27,8 +28,8 @@ impl Scope {
 impl World {
     pub fn scope(&self, params: &Params) -> Result<Scope> {
         if params.get("projectid") == Some("-1") {
-            let and_own = params.flag("listall") == Some(true);
-            return Ok(Scope::AllProjects { and_own });
+            let include_account = params.flag("listall") == Some(true);
+            return Ok(Scope::AllProjects { include_account });
         }
         self.id(params, "projectid", Kind::Project).map(Scope::One)
     }
@@ -40,8 +41,9 @@ impl World {
         catalog: &'a Catalog<T>,
     ) -> Result<impl Iterator<Item = (usize, &'a Entry<T>)> + use<'a, T>> {
         let id = self.id(params, "id", catalog.kind)?;
-        let found: Vec<_> = (catalog.iter())
-            .filter(|(serial, it)| passes(id, *serial) && params.admits_keyword(&it.name))
+        let found: Vec<_> = catalog
+            .iter()
+            .filter(|(serial, entry)| passes(id, *serial) && params.matches_keyword(&entry.name))
             .collect();
         Ok(found.into_iter())
     }
@@ -55,13 +57,16 @@ impl World {
         render: impl Fn(T) -> Value,
     ) -> Result<Value> {
         let (skip, size) = self.page_bounds(params)?;
-        let (mut count, mut page) = (0, Vec::new());
+
+        let mut count = 0;
+        let mut page = Vec::new();
         for row in rows {
             if count >= skip && page.len() < size {
                 page.push(render(row));
             }
             count += 1;
         }
+
         let mut reply = json!({});
         if count > 0 {
             reply["count"] = count.into();
@@ -72,38 +77,39 @@ impl World {
         Ok(reply)
     }
 
+    /// How many rows to skip, and how many to show at most.
     fn page_bounds(&self, params: &Params) -> Result<(usize, usize)> {
         let limit = self.settings.page_limit;
-        match (
-            params.number::<i32>("page")?,
-            params.number::<i32>("pagesize")?,
-        ) {
-            (None, None) => Ok((0, limit)),
-            (None, Some(-1)) => Ok((0, usize::MAX)),
-            (Some(_), Some(-1)) => Err(ApiError::new(
-                431,
-                "Can't specify \"page\" parameter when \"pagesize\" is -1 (Unlimited)",
-            )),
-            (Some(page), Some(size)) => {
-                require(
-                    page > 0 && size > 0,
-                    "Page and page size must be natural numbers",
-                )?;
-                if size as usize > limit {
-                    let text =
-                        format!("Page size can't exceed max allowed page size value: {limit}");
-                    return Err(ApiError::invalid(text));
-                }
-                Ok(((page as usize - 1) * size as usize, size as usize))
+        let page = params.number::<i32>("page")?;
+        let size = params.number::<i32>("pagesize")?;
+
+        let (page, size) = match (page, size) {
+            (None, None) => return Ok((0, limit)),
+            (None, Some(-1)) => return Ok((0, usize::MAX)),
+            (Some(_), Some(-1)) => {
+                let text = "Can't specify \"page\" parameter when \"pagesize\" is -1 (Unlimited)";
+                return Err(ApiError::new(431, text));
             }
-            _ => Err(ApiError::new(
-                431,
-                "\"page\" and \"pagesize\" parameters should be specified together",
-            )),
+            (Some(page), Some(size)) => (page, size),
+            _ => {
+                let text = "\"page\" and \"pagesize\" parameters should be specified together";
+                return Err(ApiError::new(431, text));
+            }
+        };
+        require(
+            page > 0 && size > 0,
+            "Page and page size must be natural numbers",
+        )?;
+
+        let size = size as usize;
+        if size > limit {
+            let text = format!("Page size can't exceed max allowed page size value: {limit}");
+            return Err(ApiError::invalid(text));
         }
+        Ok(((page as usize - 1) * size, size))
     }
 
-    /// Adds the fields that say whose an object is.
+    /// Adds the fields that name an object's owner.
     pub fn with_owner(&self, owner: Owner, mut object: Value) -> Value {
         match owner {
             None => object["account"] = "tenant".into(),
@@ -117,6 +123,7 @@ impl World {
     }
 }
 
+/// Whether the filter is absent or equal to `value`.
 pub(super) fn passes<T: PartialEq>(filter: Option<T>, value: T) -> bool {
     filter.is_none_or(|wanted| wanted == value)
 }
@@ -131,7 +138,7 @@ pub(super) fn extend(object: &mut Value, more: Value) {
     }
 }
 
-/// The server leaves null fields out.
+/// Removes null fields at every depth, as CloudStack does in its replies.
 pub(super) fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {

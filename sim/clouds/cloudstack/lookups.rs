@@ -14,28 +14,32 @@ use super::world::World;
 impl World {
     pub fn list_capabilities(&self) -> Value {
         let settings = &self.settings;
+        let version = match settings.release {
+            Release::V4_17 => "4.17.2.0",
+            Release::V4_20 => "4.20.1.0",
+            Release::V4_22 => "4.22.1.0",
+        };
+
         json!({"capability": {
-            "cloudstackversion": match settings.release {
-                Release::V4_17 => "4.17.2.0",
-                Release::V4_20 => "4.20.1.0",
-                Release::V4_22 => "4.22.1.0",
-            },
+            "cloudstackversion": version,
             "securitygroupsenabled": true,
             "dynamicrolesenabled": true,
             "allowuserexpungerecovervm": settings.may_expunge,
             "allowuserviewdestroyedvm": settings.may_view_destroyed,
             "kubernetesserviceenabled": true,
-            "apilimitmax": settings.throttle.map(|it| it.calls),
-            "apilimitinterval": settings.throttle.map(|it| it.interval.as_secs()),
+            "apilimitmax": settings.throttle.map(|throttle| throttle.calls),
+            "apilimitinterval": settings.throttle.map(|throttle| throttle.interval.as_secs()),
             "defaultuipagesize": 20,
         }})
     }
 
     pub fn list_zones(&self, params: &Params) -> Result<Value> {
-        let asked_for = params.get("id").or(params.get("name")).is_some();
-        let zones = self.search(params, &self.zones)?;
-        let zones = zones
-            .filter(|(_, it)| params.admits("name", &it.name) && (asked_for || !it.item.disabled));
+        // A disabled zone is listed only if the request asks for it by id or by name.
+        let asks_for_one = params.get("id").is_some() || params.get("name").is_some();
+        let zones = self.search(params, &self.zones)?.filter(|(_, zone)| {
+            params.passes_filter("name", &zone.name) && (asks_for_one || !zone.item.disabled)
+        });
+
         self.page(params, "zone", zones, |(serial, zone)| {
             json!({
                 "id": Kind::Zone.uuid(serial),
@@ -50,12 +54,13 @@ impl World {
 
     pub fn list_offerings(&self, params: &Params) -> Result<Value> {
         let zone = self.id(params, "zoneid", Kind::Zone)?;
-        let offerings = self.search(params, &self.offerings)?.filter(|(_, it)| {
-            params.admits("name", &it.name)
-                && zone.is_none_or(|zone| covers(&it.item.zones, &self.zones[zone].name))
+        let offerings = self.search(params, &self.offerings)?.filter(|(_, entry)| {
+            params.passes_filter("name", &entry.name)
+                && zone.is_none_or(|zone| covers(&entry.item.zones, &self.zones[zone].name))
         });
-        self.page(params, "serviceoffering", offerings, |(serial, it)| {
-            self.offering_json(serial, it)
+
+        self.page(params, "serviceoffering", offerings, |(serial, entry)| {
+            self.offering_json(serial, entry)
         })
     }
 
@@ -75,6 +80,7 @@ impl World {
             "iscustomized": offering.is_custom(),
             "rootdisksize": offering.root_disk_gib.unwrap_or(0),
         });
+
         if let Some((cpus, memory)) = &offering.limits {
             object["serviceofferingdetails"] = json!({
                 "mincpunumber": cpus.start().to_string(),
@@ -83,6 +89,7 @@ impl World {
                 "maxmemory": memory.end().to_string(),
             });
         }
+
         match &offering.gpu {
             Some((card, count)) if self.settings.release >= Release::V4_22 => extend(
                 &mut object,
@@ -98,56 +105,53 @@ impl World {
     }
 
     pub fn list_templates(&self, params: &Params) -> Result<Value> {
-        let filter = params.required("templatefilter")?;
-        let (access, only_ready): (&[Access], bool) = match filter {
-            "executable" => (&[Access::Public, Access::Own], true),
-            "featured" => (&[Access::Public], true),
-            "community" => (&[], true),
-            "self" => (&[Access::Own], false),
-            "selfexecutable" => (&[Access::Own], true),
-            "shared" => (&[Access::Shared], false),
-            "sharedexecutable" => (&[Access::Shared], true),
-            "all" => {
-                return Err(ApiError::invalid(
-                    "Filter all can be specified by admin only",
-                ));
-            }
-            _ => {
-                return Err(ApiError::invalid(format!(
-                    "No enum constant TemplateFilter.{filter}"
-                )));
-            }
-        };
+        let (access, only_ready) = template_filter(params.required("templatefilter")?)?;
         let scope = self.scope(params)?;
-        let zone = self.id(params, "zoneid", Kind::Zone)?;
+        let wanted_zone = self.id(params, "zoneid", Kind::Zone)?;
         let ids = self.ids(params, "ids", Kind::Template)?;
         let tags = tag_filter(params)?;
         let unique = params.flag("showunique") == Some(true);
-        let templates = self
-            .search(params, &self.templates)?
-            .filter(|(serial, it)| {
-                access.contains(&it.item.access)
-                    && (it.item.access == Access::Public || scope.shows(it.owner))
-                    && (it.item.ready || !only_ready)
-                    && (ids.is_empty() || ids.contains(serial))
-                    && params.admits("name", &it.name)
-                    && (self.settings.release < Release::V4_20
-                        || params.admits("arch", it.item.arch()))
-                    && matches_any(&tags, &it.item.tags)
-            });
-        let rows = templates.flat_map(|(serial, template)| {
-            (self.zones.iter())
-                .filter(move |(at, it)| passes(zone, *at) && covers(&template.item.zones, &it.name))
-                .take(if unique { 1 } else { usize::MAX })
-                .map(move |(zone, _)| (serial, template, zone))
+        let ignores_arch = self.settings.release < Release::V4_20;
+
+        let all = self.search(params, &self.templates)?;
+        let templates = all.filter(|(serial, entry)| {
+            let template = &entry.item;
+            access.contains(&template.access)
+                && (template.access == Access::Public || scope.shows(entry.owner))
+                && (template.ready || !only_ready)
+                && (ids.is_empty() || ids.contains(serial))
+                && params.passes_filter("name", &entry.name)
+                && (ignores_arch || params.passes_filter("arch", template.arch()))
+                && matches_any(&tags, &template.tags)
         });
-        self.page(params, "template", rows, |(serial, it, zone)| {
-            self.template_json(serial, it, zone)
+
+        // A template has a row for each of its zones, or with `showunique` only for the first.
+        let mut rows = Vec::new();
+        for (serial, entry) in templates {
+            for (zone, Entry { name, .. }) in self.zones.iter() {
+                if passes(wanted_zone, zone) && covers(&entry.item.zones, name) {
+                    rows.push((serial, entry, zone));
+                    if unique {
+                        break;
+                    }
+                }
+            }
+        }
+
+        let rows = rows.into_iter();
+        self.page(params, "template", rows, |(serial, entry, zone)| {
+            self.template_json(serial, entry, zone)
         })
     }
 
     fn template_json(&self, serial: usize, entry: &Entry<Template>, zone: usize) -> Value {
         let template = &entry.item;
+        let tags: Value = template
+            .tags
+            .iter()
+            .map(|(key, value)| json!({"key": key, "value": value}))
+            .collect();
+
         json!({
             "id": Kind::Template.uuid(serial),
             "name": entry.name,
@@ -164,7 +168,7 @@ impl World {
             "size": template.size_gib << 30,
             "arch": self.since(Release::V4_20, template.arch()),
             "details": template.details,
-            "tags": Value::from_iter(template.tags.iter().map(|(key, value)| json!({"key": key, "value": value}))),
+            "tags": tags,
         })
     }
 
@@ -172,33 +176,26 @@ impl World {
         let scope = self.scope(params)?;
         let zone = self.id(params, "zoneid", Kind::Zone)?;
         let vpc = self.id(params, "vpcid", Kind::Vpc)?;
-        let networks = self.search(params, &self.networks)?.filter(|(_, it)| {
-            (it.item.is_shared() || scope.shows(it.owner))
-                && passes(zone, it.item.zone)
-                && passes(vpc.map(Some), it.item.vpc)
-                && params.admits("type", it.item.type_name())
-                && (self.settings.release < Release::V4_22 || params.admits("name", &it.name))
+        let ignores_name = self.settings.release < Release::V4_22;
+
+        let networks = self.search(params, &self.networks)?.filter(|(_, entry)| {
+            let network = &entry.item;
+            (network.is_shared() || scope.shows(entry.owner))
+                && passes(zone, network.zone)
+                && passes(vpc.map(Some), network.vpc)
+                && params.passes_filter("type", network.type_name())
+                && (ignores_name || params.passes_filter("name", &entry.name))
         });
-        self.page(params, "network", networks, |(serial, it)| {
-            self.network_json(serial, it)
+
+        self.page(params, "network", networks, |(serial, entry)| {
+            self.network_json(serial, entry)
         })
     }
 
     fn network_json(&self, serial: usize, entry: &Entry<GuestNetwork>) -> Value {
         let network = &entry.item;
-        let mut services = vec!["Dhcp", "Dns"];
-        services.extend(network.spec.user_data.then_some("UserData"));
-        if network.is_shared() {
-            services.push("SecurityGroup");
-        } else {
-            let filter = if network.vpc.is_some() {
-                "NetworkACL"
-            } else {
-                "Firewall"
-            };
-            services.extend(["SourceNat", "StaticNat", "PortForwarding", "Lb", filter]);
-        }
         let [first, second, ..] = network.gateway.octets();
+
         let object = json!({
             "id": Kind::Network.uuid(serial),
             "name": entry.name,
@@ -213,14 +210,14 @@ impl World {
             "zonename": self.zones[network.zone].name,
             "vpcid": network.vpc.map(|vpc| Kind::Vpc.uuid(vpc)),
             "vpcname": network.vpc.map(|vpc| &self.vpcs[vpc].name),
-            "service": services.iter().map(|name| json!({"name": name})).collect::<Value>(),
+            "service": services_json(network),
             "canusefordeploy": !network.is_full(),
             "tags": [],
         });
         self.with_owner(entry.owner, object)
     }
 
-    /// Key pairs, affinity groups and security groups, which differ in little but their names.
+    /// Lists key pairs, affinity groups or security groups, whose listings have the same shape.
     pub fn list_named<T>(
         &self,
         params: &Params,
@@ -232,10 +229,12 @@ impl World {
             Kind::AffinityGroup => ("affinitygroup", "name"),
             _ => ("securitygroup", "securitygroupname"),
         };
+
         let scope = self.scope(params)?;
-        let entries = self.search(params, catalog)?;
-        let entries =
-            entries.filter(|(_, it)| scope.shows(it.owner) && params.admits(name_filter, &it.name));
+        let entries = self.search(params, catalog)?.filter(|(_, entry)| {
+            scope.shows(entry.owner) && params.passes_filter(name_filter, &entry.name)
+        });
+
         self.page(params, key, entries, |(serial, entry)| {
             let object = json!({
                 "id": catalog.kind.uuid(serial),
@@ -245,4 +244,42 @@ impl World {
             self.with_owner(entry.owner, object)
         })
     }
+}
+
+/// The kinds of access that a `templatefilter` selects, and whether it selects only ready templates.
+fn template_filter(filter: &str) -> Result<(&'static [Access], bool)> {
+    match filter {
+        "executable" => Ok((&[Access::Public, Access::Own], true)),
+        "featured" => Ok((&[Access::Public], true)),
+        "community" => Ok((&[], true)),
+        "self" => Ok((&[Access::Own], false)),
+        "selfexecutable" => Ok((&[Access::Own], true)),
+        "shared" => Ok((&[Access::Shared], false)),
+        "sharedexecutable" => Ok((&[Access::Shared], true)),
+        "all" => Err(ApiError::invalid(
+            "Filter all can be specified by admin only",
+        )),
+        _ => Err(ApiError::invalid(format!(
+            "No enum constant TemplateFilter.{filter}"
+        ))),
+    }
+}
+
+fn services_json(network: &GuestNetwork) -> Value {
+    let mut services = vec!["Dhcp", "Dns"];
+    if network.spec.user_data {
+        services.push("UserData");
+    }
+
+    if network.is_shared() {
+        services.push("SecurityGroup");
+    } else {
+        services.extend(["SourceNat", "StaticNat", "PortForwarding", "Lb"]);
+        services.push(match network.vpc {
+            Some(_) => "NetworkACL",
+            None => "Firewall",
+        });
+    }
+
+    services.iter().map(|name| json!({"name": name})).collect()
 }

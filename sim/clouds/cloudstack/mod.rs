@@ -1,14 +1,21 @@
 //! A simulated Apache CloudStack management server, as an ordinary user sees it.
 //!
-//! Tests shape it through `setup`, disturb it through `controls` and read it through `inspect`.
-//! Those methods take a name or an id alike, and panic on one that the simulator does not have.
+//! Tests add to it with the methods in `setup`, disturb it with those in `controls`, and read it
+//! with those in `inspect`. These methods accept either a name or an id, and panic if the simulator
+//! has no such object.
+//!
+//! Inside the simulator, objects refer to each other by serial number. `ids` turns serial numbers
+//! into the UUIDs that the API shows.
 
 mod addresses;
 mod catalog;
 mod cks;
+mod cks_scaling;
 mod console;
 mod controls;
+mod defaults;
 mod deploy;
+mod deploy_params;
 mod error;
 mod ids;
 mod inspect;
@@ -19,6 +26,7 @@ mod listing;
 mod lookups;
 pub mod params;
 mod quota;
+mod rules;
 mod server;
 mod settings;
 mod setup;
@@ -38,14 +46,15 @@ use super::{Api, SimMachine};
 use crate::clock::Clock;
 use world::World;
 
-pub use addresses::RuleKind;
 pub use catalog::{Access, Network, NetworkKind, Offering, Template, Zone};
 pub use cks::NodeRole;
+pub use defaults::TEMPLATE;
 pub use deploy::{Deploy, Failure};
 pub use inspect::Volume;
 pub use kubectl::KubernetesNode;
+pub use rules::RuleKind;
 pub use settings::{CKS_ROLE, NoCapacity, Quota, Release, Settings, Throttle};
-pub use setup::{NewCluster, NewVm, TEMPLATE};
+pub use setup::{NewCluster, NewVm};
 pub use vm::VmState;
 
 pub const API_KEY: &str = "Simulated-ApiKey_0123";
@@ -66,11 +75,11 @@ impl CloudStack {
     pub fn new(clock: Clock) -> Self {
         let world = Mutex::new(World::empty(clock.now()));
         let cloud = Self { clock, world };
-        cloud.furnish();
+        cloud.world().add_defaults();
         cloud
     }
 
-    /// The world, brought up to the present.
+    /// Locks the world, and brings it up to the present.
     fn world(&self) -> MutexGuard<'_, World> {
         let mut world = self.world.lock();
         world.advance(self.clock.now());

@@ -1,5 +1,6 @@
 //! A request's parameters, read as the server reads them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
@@ -11,7 +12,8 @@ use super::error::{ApiError, Result};
 
 pub type Pairs = BTreeMap<String, String>;
 
-/// The decoded parameters of the query and the form. Of a repeated one, the first counts.
+/// Decodes the parameters of the query and the form. If a parameter is repeated, its first value
+/// counts.
 pub fn decode(request: &Request<Bytes>) -> Pairs {
     let mut sent = Pairs::new();
     for (name, value) in fields(request) {
@@ -25,22 +27,34 @@ pub(super) fn command(request: &Request<Bytes>) -> String {
     field.map(|(_, value)| value.into()).unwrap_or_default()
 }
 
-type Field<'a> = (std::borrow::Cow<'a, str>, std::borrow::Cow<'a, str>);
+type Field<'a> = (Cow<'a, str>, Cow<'a, str>);
 
 fn fields(request: &Request<Bytes>) -> impl Iterator<Item = Field<'_>> {
-    let is_form = request.method() == Method::POST
-        && (request.headers().get(CONTENT_TYPE))
-            .is_some_and(|it| (it.as_bytes()).starts_with(b"application/x-www-form-urlencoded"));
-    let body = if is_form { &request.body()[..] } else { &[] };
     let query = request.uri().query().unwrap_or_default();
-    form_urlencoded::parse(query.as_bytes()).chain(form_urlencoded::parse(body))
+    let form = if has_form(request) {
+        &request.body()[..]
+    } else {
+        &[]
+    };
+    form_urlencoded::parse(query.as_bytes()).chain(form_urlencoded::parse(form))
+}
+
+fn has_form(request: &Request<Bytes>) -> bool {
+    let Some(content_type) = request.headers().get(CONTENT_TYPE) else {
+        return false;
+    };
+    request.method() == Method::POST
+        && content_type
+            .as_bytes()
+            .starts_with(b"application/x-www-form-urlencoded")
 }
 
 pub(super) struct Params<'a> {
     pub sent: &'a Pairs,
     pub post: bool,
+    /// The ordinary parameters, by their names in lower case.
     plain: BTreeMap<String, &'a str>,
-    /// `name[index].field`, by name and then index.
+    /// The parameters of the form `name[index].field`, by name and then by index.
     maps: BTreeMap<String, BTreeMap<&'a str, Pairs>>,
 }
 
@@ -53,34 +67,45 @@ impl<'a> Params<'a> {
             maps: BTreeMap::new(),
         };
         for (name, value) in sent {
-            if value.bytes().any(|byte| byte < 0x20) {
-                let text = format!(
-                    "Received value containing illegal ASCII non-printable characters for parameter {name}"
-                );
-                return Err(ApiError::new(431, text));
-            }
-            let Some((map, rest)) = name.split_once('[') else {
-                params.plain.insert(name.to_ascii_lowercase(), value);
-                continue;
-            };
-            let parts = rest.split_once("].");
-            let Some((index, field)) = parts.filter(|(index, _)| index.parse::<u32>().is_ok())
-            else {
-                let text = format!(
-                    "Unable to decode parameter {name}; if specifying an object array, please use parameter[index].field=XXX"
-                );
-                return Err(ApiError::new(430, text));
-            };
-            let rows = params.maps.entry(map.to_ascii_lowercase()).or_default();
-            (rows.entry(index).or_default()).insert(field.into(), value.clone());
+            params.insert(name, value)?;
         }
+
         for name in ["name", "displayname", "keyword", "group", "keypair"] {
-            if params.get(name).is_some_and(|it| it.chars().count() > 255) {
+            let value = params.get(name).unwrap_or_default();
+            if value.chars().count() > 255 {
                 let text = format!("Value greater than max allowed length 255 for param: {name}");
                 return Err(ApiError::new(431, text));
             }
         }
         Ok(params)
+    }
+
+    fn insert(&mut self, name: &'a str, value: &'a str) -> Result<()> {
+        if value.bytes().any(|byte| byte < 0x20) {
+            let text = format!(
+                "Received value containing illegal ASCII non-printable characters for parameter {name}"
+            );
+            return Err(ApiError::new(431, text));
+        }
+
+        let Some((map, rest)) = name.split_once('[') else {
+            self.plain.insert(name.to_ascii_lowercase(), value);
+            return Ok(());
+        };
+
+        if let Some((index, field)) = rest.split_once("].")
+            && index.parse::<u32>().is_ok()
+        {
+            let rows = self.maps.entry(map.to_ascii_lowercase()).or_default();
+            let row = rows.entry(index).or_default();
+            row.insert(field.into(), value.into());
+            return Ok(());
+        }
+
+        let text = format!(
+            "Unable to decode parameter {name}; if specifying an object array, please use parameter[index].field=XXX"
+        );
+        Err(ApiError::new(430, text))
     }
 
     pub fn get(&self, name: &str) -> Option<&'a str> {
@@ -97,11 +122,12 @@ impl<'a> Params<'a> {
     }
 
     pub fn flag(&self, name: &str) -> Option<bool> {
-        self.get(name).map(|it| it.eq_ignore_ascii_case("true"))
+        self.get(name)
+            .map(|value| value.eq_ignore_ascii_case("true"))
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
-        self.get(name).map(|it| parse(name, it)).transpose()
+        self.get(name).map(|value| parse(name, value)).transpose()
     }
 
     pub fn list(&self, name: &str) -> Vec<&'a str> {
@@ -109,19 +135,20 @@ impl<'a> Params<'a> {
         items.filter(|item| !item.is_empty()).collect()
     }
 
+    /// The fields of `name[index].field`, with one row for each index.
     pub fn rows(&self, name: &str) -> impl Iterator<Item = &Pairs> {
         self.maps.get(name).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// Whether `value` passes the whole-value filter `name`. MySQL ignores case.
-    pub fn admits(&self, name: &str, value: &str) -> bool {
+    /// Whether the filter `name` is absent or equal to `value`. Case is ignored, as it is in MySQL.
+    pub fn passes_filter(&self, name: &str, value: &str) -> bool {
         self.get(name)
-            .is_none_or(|it| it.eq_ignore_ascii_case(value))
+            .is_none_or(|wanted| wanted.eq_ignore_ascii_case(value))
     }
 
-    pub fn admits_keyword(&self, value: &str) -> bool {
+    pub fn matches_keyword(&self, value: &str) -> bool {
         self.get("keyword")
-            .is_none_or(|it| contains_like(value, it))
+            .is_none_or(|keyword| contains_like(value, keyword))
     }
 }
 
@@ -134,7 +161,7 @@ pub(super) fn parse<T: FromStr>(name: &str, value: &str) -> Result<T> {
     })
 }
 
-/// MySQL's `text LIKE '%pattern%'`.
+/// Evaluates MySQL's `text LIKE '%pattern%'`, in which `%` stands for any text and `_` for any byte.
 pub(super) fn contains_like(text: &str, pattern: &str) -> bool {
     let mut rest = text.as_bytes();
     for part in pattern.split('%').filter(|part| !part.is_empty()) {

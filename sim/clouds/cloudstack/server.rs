@@ -1,4 +1,7 @@
-//! From an HTTP request to a command, and from its result to the reply.
+//! Takes an HTTP request through authentication and the throttle to its command, and turns the
+//! command's result into the reply.
+
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -6,10 +9,10 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::addresses::RuleKind;
 use super::error::{ApiError, Result};
 use super::listing::drop_nulls;
 use super::params::{Pairs, Params, decode};
+use super::rules::RuleKind;
 use super::settings::Release;
 use super::signature;
 use super::world::World;
@@ -17,7 +20,7 @@ use super::world::World;
 pub(super) const PATH: &str = "/client/api";
 const MAX_QUERY_BYTES: usize = 8 << 10;
 const MAX_BODY_BYTES: usize = 1 << 20;
-const MAX_ENFORCED_EXPIRY: std::time::Duration = std::time::Duration::from_secs(15 * 60);
+const MAX_ENFORCED_EXPIRY: Duration = Duration::from_secs(15 * 60);
 
 type Handler = fn(&mut World, &Params) -> Result<Value>;
 
@@ -27,11 +30,14 @@ fn handler(command: &str) -> Option<Handler> {
         "startVirtualMachine" => World::start_vm,
         "destroyVirtualMachine" => World::destroy_vm,
         "listVirtualMachines" => World::list_vms,
+
         "queryAsyncJobResult" => |world, params| world.query_job(params),
         "listAsyncJobs" => |world, params| world.list_jobs(params),
+
         "createTags" => World::create_tags,
         "deleteTags" => World::delete_tags,
         "listTags" => |world, params| world.list_tags(params),
+
         "listCapabilities" => |world, _| Ok(world.list_capabilities()),
         "listZones" => |world, params| world.list_zones(params),
         "listServiceOfferings" => |world, params| world.list_offerings(params),
@@ -47,8 +53,10 @@ fn handler(command: &str) -> Option<Handler> {
         "listSecurityGroups" => {
             |world, params| world.list_named(params, &world.security_groups, |_| None)
         }
+
         "listKubernetesClusters" => |world, params| world.list_clusters(params),
         "scaleKubernetesCluster" => World::scale_cluster,
+
         "listPublicIpAddresses" => |world, params| world.list_addresses(params),
         "associateIpAddress" => World::associate_address,
         "disassociateIpAddress" => World::disassociate_address,
@@ -59,6 +67,7 @@ fn handler(command: &str) -> Option<Handler> {
         }
         "listLoadBalancerRules" => |world, params| world.list_rules(params, RuleKind::LoadBalancer),
         "listFirewallRules" => |world, params| world.list_rules(params, RuleKind::Firewall),
+
         "stopVirtualMachine" => World::stop_vm,
         "updateVirtualMachine" => World::edit_vm,
         "getVirtualMachineUserData" => World::user_data,
@@ -75,132 +84,152 @@ fn handler(command: &str) -> Option<Handler> {
 impl World {
     pub fn answer(&mut self, request: &Request<Bytes>) -> Response<Bytes> {
         if let Some(status) = refused_by_web_server(request) {
-            return reply(
-                status,
-                "text/html",
-                format!("<html><h2>HTTP ERROR {status}</h2></html>"),
-            );
+            let page = format!("<html><h2>HTTP ERROR {status}</h2></html>");
+            return reply(status, "text/html", page);
         }
+
         let sent = decode(request);
         let command = sent.get("command").map_or("", String::as_str);
-        let (status, mut body) =
-            match self.execute(command, &sent, request.method() == Method::POST) {
-                Ok(body) => (200, body),
-                Err(error) => (error.code, error.json()),
-            };
-        let key = match handler(command) {
-            Some(_) if status != 432 => format!("{}response", command.to_lowercase()),
-            _ => "errorresponse".into(),
+        let post = request.method() == Method::POST;
+        let (status, mut body) = match self.execute(command, &sent, post) {
+            Ok(body) => (200, body),
+            Err(error) => (error.code, error.json()),
         };
+
+        let key = if handler(command).is_some() && status != 432 {
+            format!("{}response", command.to_lowercase())
+        } else {
+            "errorresponse".into()
+        };
+
+        // CloudStack answers in XML by default. The simulator writes only the envelope of that.
         if sent.get("response").is_none_or(|format| format != "json") {
-            // The real server's default. Only the envelope is simulated.
-            return reply(
-                status,
-                "text/xml",
-                format!("<?xml version=\"1.0\"?><{key}/>"),
-            );
+            let envelope = format!("<?xml version=\"1.0\"?><{key}/>");
+            return reply(status, "text/xml", envelope);
         }
+
         drop_nulls(&mut body);
-        reply(
-            status,
-            "application/json;charset=utf-8",
-            format!("{{\"{key}\":{body}}}"),
-        )
+        let json = format!("{{\"{key}\":{body}}}");
+        reply(status, "application/json;charset=utf-8", json)
     }
 
     fn execute(&mut self, command: &str, sent: &Pairs, post: bool) -> Result<Value> {
-        let enforced = self.settings.enforce_post && self.settings.release >= Release::V4_22;
-        if enforced && !post && !command.starts_with("list") && !command.starts_with("query") {
-            return Err(ApiError::new(
-                400,
-                "State changing command should be sent using POST",
-            ));
+        let only_reads = command.starts_with("list") || command.starts_with("query");
+        if self.enforces_post_and_expiry() && !post && !only_reads {
+            let text = "State changing command should be sent using POST";
+            return Err(ApiError::new(400, text));
         }
-        let handler = handler(command).filter(|_| self.is_authentic(sent, enforced));
-        let handler = handler.ok_or_else(|| {
-            ApiError::new(
-                401,
-                "unable to verify user credentials and/or request signature",
-            )
-        })?;
-        if self
-            .settings
-            .role
-            .is_some_and(|role| !role.contains(&command))
-        {
-            let code = if self.settings.denied_as_unavailable {
-                432
-            } else {
-                401
-            };
-            let text = format!(
-                "The given command '{command}' either does not exist, or is not available for user."
-            );
-            return Err(ApiError::new(code, text));
-        }
+
+        // An unknown command gets the same answer as a wrong signature.
+        let handler = match handler(command) {
+            Some(handler) if self.is_authentic(sent) => handler,
+            _ => {
+                let text = "unable to verify user credentials and/or request signature";
+                return Err(ApiError::new(401, text));
+            }
+        };
+
+        self.check_role(command)?;
         self.throttle()?;
         handler(self, &Params::new(sent, post)?)
     }
 
-    fn is_authentic(&self, sent: &Pairs, enforced: bool) -> bool {
-        let get = |wanted: &str| {
-            let mut fields = sent.iter();
-            fields.find_map(|(name, value)| {
-                name.eq_ignore_ascii_case(wanted).then_some(value.as_str())
-            })
-        };
-        let timely = if get("signatureversion") == Some("3") {
-            let expires = get("expires").and_then(|it| it.parse::<Timestamp>().ok());
-            expires.is_some_and(|at| {
-                at > self.now && (!enforced || at <= self.later(MAX_ENFORCED_EXPIRY))
-            })
-        } else {
-            !enforced
-        };
-        timely
-            && get("apikey") == Some(&self.api_key)
-            && get("signature") == Some(&signature::expected(sent, &self.secret_key))
+    fn enforces_post_and_expiry(&self) -> bool {
+        self.settings.enforce_post && self.settings.release >= Release::V4_22
     }
 
+    fn check_role(&self, command: &str) -> Result<()> {
+        if self
+            .settings
+            .role
+            .is_none_or(|allowed| allowed.contains(&command))
+        {
+            return Ok(());
+        }
+
+        let code = if self.settings.denied_as_unavailable {
+            432
+        } else {
+            401
+        };
+        let text = format!(
+            "The given command '{command}' either does not exist, or is not available for user."
+        );
+        Err(ApiError::new(code, text))
+    }
+
+    fn is_authentic(&self, sent: &Pairs) -> bool {
+        self.has_valid_expiry(sent)
+            && get_ignoring_case(sent, "apikey") == Some(&self.api_key)
+            && get_ignoring_case(sent, "signature")
+                == Some(&signature::expected(sent, &self.secret_key))
+    }
+
+    /// CloudStack reads `expires` only if the signature has version 3.
+    fn has_valid_expiry(&self, sent: &Pairs) -> bool {
+        let enforced = self.enforces_post_and_expiry();
+        if get_ignoring_case(sent, "signatureversion") != Some("3") {
+            return !enforced;
+        }
+
+        let expires = get_ignoring_case(sent, "expires").unwrap_or_default();
+        let Ok(expires) = expires.parse::<Timestamp>() else {
+            return false;
+        };
+        expires > self.now && (!enforced || expires <= self.later(MAX_ENFORCED_EXPIRY))
+    }
+
+    /// Counts the call against the API limit, or refuses it.
     fn throttle(&mut self) -> Result<()> {
         let Some(throttle) = self.settings.throttle else {
             return Ok(());
         };
-        if self.throttle_window.0 <= self.now {
-            self.throttle_window = (self.later(throttle.interval), 0);
+
+        if self.throttle_resets_at <= self.now {
+            self.throttle_resets_at = self.later(throttle.interval);
+            self.throttle_calls = 0;
         }
-        let (end, calls) = &mut self.throttle_window;
-        if *calls >= throttle.calls {
-            let wait = end.duration_since(self.now).as_millis();
+
+        if self.throttle_calls >= throttle.calls {
+            let wait = self.throttle_resets_at.duration_since(self.now).as_millis();
             let text = format!(
                 "The given user has reached his/her account api limit, please retry after [{wait}] ms."
             );
             return Err(ApiError::new(429, text));
         }
-        *calls += 1;
+        self.throttle_calls += 1;
         Ok(())
     }
 }
 
+fn get_ignoring_case<'a>(sent: &'a Pairs, wanted: &str) -> Option<&'a str> {
+    sent.iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
+        .map(|(_, value)| value.as_str())
+}
+
+/// The status with which the web server refuses the request before CloudStack sees it.
 fn refused_by_web_server(request: &Request<Bytes>) -> Option<u16> {
+    let query = request.uri().query().unwrap_or_default();
+
     if request.uri().path().trim_end_matches('/') != PATH {
         Some(404)
     } else if !matches!(*request.method(), Method::GET | Method::POST) {
         Some(405)
-    } else if request
-        .uri()
-        .query()
-        .is_some_and(|it| it.len() > MAX_QUERY_BYTES)
-    {
+    } else if query.len() > MAX_QUERY_BYTES {
         Some(414)
+    } else if request.body().len() > MAX_BODY_BYTES {
+        Some(413)
     } else {
-        (request.body().len() > MAX_BODY_BYTES).then_some(413)
+        None
     }
 }
 
 fn reply(status: u16, content_type: &'static str, body: String) -> Response<Bytes> {
     let mut response = Response::new(Bytes::from(body));
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
-    (response.headers_mut()).insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

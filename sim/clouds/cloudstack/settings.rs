@@ -1,4 +1,4 @@
-//! What an operator, or a test, can set.
+//! The server's release, timing, limits and global settings, all of which a test can change.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,7 +10,7 @@ pub enum Release {
     V4_22,
 }
 
-/// Limits that bind the account and each project separately. `None` is unlimited.
+/// Limits that apply to the account and to each project separately. `None` means unlimited.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Quota {
     pub vms: Option<u64>,
@@ -21,7 +21,7 @@ pub struct Quota {
     pub public_addresses: Option<u64>,
 }
 
-/// How a job says that no host fits.
+/// The error with which a job reports that no host has capacity for the VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoCapacity {
     /// 533, "Unable to create a deployment for".
@@ -38,7 +38,7 @@ pub struct Throttle {
     pub interval: Duration,
 }
 
-/// All that the key of a project's CKS cluster may call.
+/// The only commands that the key of a project's CKS cluster may call.
 pub const CKS_ROLE: &[&str] = &[
     "listKubernetesClusters",
     "listNetworks",
@@ -47,20 +47,21 @@ pub const CKS_ROLE: &[&str] = &[
     "scaleKubernetesCluster",
 ];
 
-/// Changed through [`super::CloudStack::configure`].
+/// A test changes these through [`super::CloudStack::configure`].
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub release: Release,
-    /// From a deploy or start request to `Running`.
+    /// The time from a deploy or start request until the VM is `Running`.
     pub boot_time: Duration,
-    /// From a deploy or start request to the failure of its job.
+    /// The time from a deploy or start request until its job fails.
     pub failure_time: Duration,
     /// How long a job waits before it does anything.
     pub job_delay: Duration,
     /// How long a running VM takes to stop.
     pub stop_time: Duration,
-    /// How long `Error` and `Destroyed` VMs stay.
+    /// How long `Error` and `Destroyed` VMs stay before they are expunged.
     pub expunge_delay: Duration,
+    /// How long a finished job can still be queried.
     pub job_expiry: Duration,
     pub no_capacity: NoCapacity,
     pub quota: Quota,
@@ -72,7 +73,7 @@ pub struct Settings {
     pub enforce_post: bool,
     /// The commands that the caller's role may call, if not all.
     pub role: Option<&'static [&'static str]>,
-    /// Answer a command outside the role with 432 instead of 401.
+    /// Whether a command outside the role is refused with 432 instead of 401.
     pub denied_as_unavailable: bool,
     pub may_expunge: bool,
     pub may_view_destroyed: bool,
@@ -80,9 +81,9 @@ pub struct Settings {
     pub hidden_details: BTreeSet<String>,
     /// `listVirtualMachines` shows VMs as they were this long ago, unless asked by id.
     pub listing_lag: Duration,
-    /// In base64 characters.
+    /// The longest user data that is accepted, in base64 characters.
     pub user_data_limit: usize,
-    /// Workers and control nodes together.
+    /// The largest size of a CKS cluster, counting workers and control nodes together.
     pub cks_max_size: usize,
 }
 

@@ -1,21 +1,20 @@
-//! The default world, and what a test can add to it. Each `add_` method returns the new id.
+//! Lets a test add objects to the cloud. Each `add_` method returns the new object's id.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use super::CloudStack;
-use super::addresses::{Address, Rule, RuleKind};
-use super::catalog::{GuestNetwork, Network, NetworkKind, Offering, Owner, Template, Zone};
+use super::addresses::Address;
+use super::catalog::{GuestNetwork, Network, NetworkKind, Offering, Owner, Template};
 use super::cks::{Cluster, NodeRole};
+use super::defaults::TEMPLATE;
 use super::ids::Kind;
+use super::rules::{Rule, RuleKind};
 use super::vm::{DataVolume, Vm, VmState};
 use super::world::World;
 
-/// The template of VMs and clusters that name no other.
-pub const TEMPLATE: &str = "ubuntu-capi-image v1.34.1";
-
-/// A VM that someone made earlier. No rule or quota applies to it.
+/// A VM that someone created earlier. The checks and quotas of a deploy do not apply to it.
 #[derive(Clone, Debug)]
 pub struct NewVm {
     pub name: String,
@@ -64,7 +63,7 @@ pub struct NewCluster {
     pub name: String,
     pub zone: String,
     pub offering: String,
-    /// Shown only by 4.22, as are the flags on etcd and external nodes.
+    /// Only 4.22 shows this offering, and which nodes are etcd or external nodes.
     pub worker_offering: Option<String>,
     pub workers: usize,
     pub control_nodes: usize,
@@ -93,90 +92,28 @@ impl NewCluster {
 }
 
 impl CloudStack {
-    pub(super) fn furnish(&self) {
-        let world = &mut *self.world();
-        let now = world.now;
-        // So that whatever a test adds is newer.
-        let installed = world.earlier(Duration::from_secs(30 * 86_400));
-        for (name, prefix) in [("zone-1", "203.0.113"), ("zone-2", "198.51.100")] {
-            let zone = world.zones.add(name, None, installed, Zone::new(name));
-            world.add_network(Network::new("nodes", name));
-            for host in 10..15 {
-                let address = Address {
-                    zone,
-                    ..Address::default()
-                };
-                world
-                    .addresses
-                    .add(&format!("{prefix}.{host}"), None, installed, address);
-            }
-        }
-        for (name, kind) in [
-            ("tier", NetworkKind::Tier("vpc".into())),
-            ("shared", NetworkKind::Shared),
-        ] {
-            world.add_network(Network {
-                kind,
-                ..Network::new(name, "zone-1")
-            });
-        }
-        for offering in default_offerings() {
-            world
-                .offerings
-                .add(&offering.name.clone(), None, installed, offering);
-        }
-        for (name, arm) in [
-            (TEMPLATE, false),
-            ("ubuntu-capi-image v1.34.10", false),
-            ("ubuntu-capi-image-arm64 v1.34.1", true),
-        ] {
-            world.templates.add(
-                name,
-                None,
-                installed,
-                Template {
-                    arm,
-                    ..Template::new(name)
-                },
-            );
-        }
-        world.disk_offerings.add("Data Disk", None, now, 20);
-        world.key_pairs.add("ops", None, now, ());
-        world.affinity_groups.add("spread", None, now, None);
-        world.security_groups.add("default", None, now, ());
-        world.security_groups.add("nodes", None, now, ());
-    }
-
-    pub fn add_zone(&self, zone: Zone) -> String {
-        let world = &mut *self.world();
-        Kind::Zone.uuid(world.zones.add(&zone.name.clone(), None, world.now, zone))
-    }
-
     pub fn add_offering(&self, offering: Offering) -> String {
         let world = &mut *self.world();
-        Kind::Offering.uuid(
-            world
-                .offerings
-                .add(&offering.name.clone(), None, world.now, offering),
-        )
+        let name = offering.name.clone();
+        let serial = world.offerings.add(&name, None, world.now, offering);
+        Kind::Offering.uuid(serial)
     }
 
     pub fn add_template(&self, template: Template) -> String {
         let world = &mut *self.world();
+        let name = template.name.clone();
         let owner = world.owner(template.project.as_deref());
-        Kind::Template.uuid(
-            world
-                .templates
-                .add(&template.name.clone(), owner, world.now, template),
-        )
+        let serial = world.templates.add(&name, owner, world.now, template);
+        Kind::Template.uuid(serial)
     }
 
-    /// An isolated network, and a new VPC, come with a source NAT address in 192.0.2.0/24.
+    /// Adds a network. An isolated network or a new VPC also gets a source NAT address in
+    /// 192.0.2.0/24.
     pub fn add_network(&self, network: Network) -> String {
         Kind::Network.uuid(self.world().add_network(network))
     }
 
-    /// A project that owns nothing yet.
+    /// Adds a project that owns nothing yet.
     pub fn add_project(&self, name: &str) -> String {
         let world = &mut *self.world();
         Kind::Project.uuid(world.projects.add(name, None, world.now, ()))
@@ -199,18 +136,14 @@ impl CloudStack {
         Kind::KeyPair.uuid(world.key_pairs.add(name, None, world.now, ()))
     }
 
-    /// An anti-affinity group that finds no host for more than `hosts` VMs.
+    /// Adds an anti-affinity group that has hosts for at most `hosts` VMs.
     pub fn add_affinity_group(&self, name: &str, hosts: Option<usize>) -> String {
         let world = &mut *self.world();
         Kind::AffinityGroup.uuid(world.affinity_groups.add(name, None, world.now, hosts))
     }
 
-    pub fn add_security_group(&self, name: &str) -> String {
-        let world = &mut *self.world();
-        Kind::SecurityGroup.uuid(world.security_groups.add(name, None, world.now, ()))
-    }
-
-    /// A public address: free, or allocated to `network` or, if that is a tier, to its VPC.
+    /// Adds a public address. It is free if `network` is `None`. Otherwise it is allocated to that
+    /// network or, if the network is a tier, to its VPC.
     pub fn add_address(&self, address: &str, zone: &str, network: Option<&str>) -> String {
         let world = &mut *self.world();
         let zone = world.zones.find(zone);
@@ -229,27 +162,26 @@ impl CloudStack {
         let zone = world.zones.find(&new.zone);
         let offering = world.offerings.find(&new.offering);
         let template = world.templates.find(&new.template);
+        let owner = world.owner(new.project.as_deref());
+        let network = world.find_network(&new.network, zone);
+
         let vm = Vm {
             name: new.name,
             state: new.state,
             created: world.earlier(new.age),
             details: new.details,
             tags: new.tags,
-            ..world.plain_vm(
-                zone,
-                offering,
-                template,
-                world.owner(new.project.as_deref()),
-            )
+            ..world.base_vm(zone, offering, template, owner)
         };
-        let serial = world.store_vm(vm, &[world.find_network(&new.network, zone)]);
-        if new.state == VmState::Error || !new.state.is_present() {
-            world.await_sweep(serial);
+        let serial = world.store_vm(vm, &[network]);
+
+        if new.state.awaits_expunge() {
+            world.schedule_expunge(serial);
         }
         Kind::Vm.uuid(serial)
     }
 
-    /// A data disk, such as the CSI driver attaches.
+    /// Attaches a new data disk to the VM, as the CSI driver does.
     pub fn attach_volume(&self, vm: &str, name: &str, size_gib: u64) -> String {
         let world = &mut *self.world();
         let vm = world.find_vm(vm);
@@ -271,15 +203,16 @@ impl CloudStack {
             network: world.find_network("nodes", zone),
             template: world.templates.find(TEMPLATE),
             offering: world.offerings.find(&new.offering),
-            worker_offering: new.worker_offering.map(|it| world.offerings.find(&it)),
+            worker_offering: new.worker_offering.map(|name| world.offerings.find(&name)),
             size: new.workers + new.external_nodes,
             members: BTreeMap::new(),
             autoscaling: None,
-            last_stamp: 0,
+            last_name_millis: 0,
             kubernetes: None,
         };
         let owner = world.owner(new.project.as_deref());
         let serial = world.clusters.add(&new.name, owner, world.now, cluster);
+
         for (role, count) in [
             (NodeRole::Etcd, new.etcd_nodes),
             (NodeRole::Control, new.control_nodes),
@@ -287,7 +220,7 @@ impl CloudStack {
             (NodeRole::External, new.external_nodes),
         ] {
             for _ in 0..count {
-                let mut node = world.describe_node(serial, role);
+                let mut node = world.new_node(serial, role);
                 node.state = VmState::Running;
                 world.store_node(serial, node, role);
             }
@@ -298,29 +231,36 @@ impl CloudStack {
 
 impl World {
     fn owner(&self, project: Option<&str>) -> Owner {
-        project.map(|it| self.projects.find(it))
+        project.map(|name| self.projects.find(name))
     }
 
-    /// Networks in different zones may share a name.
+    /// Finds a network, preferring one in `zone`, since networks in different zones may share a name.
     pub fn find_network(&self, name_or_id: &str, zone: usize) -> usize {
-        let mut networks = self.networks.iter();
-        let here = networks.find(|(_, it)| it.name == name_or_id && it.item.zone == zone);
-        here.map_or_else(|| self.networks.find(name_or_id), |(serial, _)| serial)
+        let in_zone = self
+            .networks
+            .iter()
+            .find(|(_, network)| network.name == name_or_id && network.item.zone == zone);
+
+        match in_zone {
+            Some((serial, _)) => serial,
+            None => self.networks.find(name_or_id),
+        }
     }
 
-    fn add_network(&mut self, spec: Network) -> usize {
-        let (zone, owner) = (
-            self.zones.find(&spec.zone),
-            self.owner(spec.project.as_deref()),
-        );
+    pub fn add_network(&mut self, spec: Network) -> usize {
+        let zone = self.zones.find(&spec.zone);
+        let owner = self.owner(spec.project.as_deref());
+
         let mut needs_source_nat = spec.kind == NetworkKind::Isolated;
-        let vpc = match &spec.kind {
-            NetworkKind::Tier(name) => Some(self.vpcs.owned(name, owner).unwrap_or_else(|| {
+        let mut vpc = None;
+        if let NetworkKind::Tier(vpc_name) = &spec.kind {
+            vpc = self.vpcs.find_owned(vpc_name, owner);
+            if vpc.is_none() {
+                vpc = Some(self.vpcs.add(vpc_name, owner, self.now, zone));
                 needs_source_nat = true;
-                self.vpcs.add(name, owner, self.now, zone)
-            })),
-            _ => None,
-        };
+            }
+        }
+
         let number = (self.networks.entries.len() + 1) as u8;
         let name = spec.name.clone();
         let network = GuestNetwork {
@@ -332,6 +272,7 @@ impl World {
             returned: BTreeSet::new(),
         };
         let serial = self.networks.add(&name, owner, self.now, network);
+
         if needs_source_nat {
             let address = self.add_address(&format!("192.0.2.{number}"), zone, Some(serial));
             self.addresses[address].item.source_nat = true;
@@ -340,39 +281,18 @@ impl World {
     }
 
     fn add_address(&mut self, name: &str, zone: usize, network: Option<usize>) -> usize {
-        let vpc = network.and_then(|it| self.networks[it].item.vpc);
+        let vpc = network.and_then(|network| self.networks[network].item.vpc);
         let address = Address {
             zone,
             vpc,
-            network: network.filter(|_| vpc.is_none()),
+            network: if vpc.is_some() { None } else { network },
             ..Address::default()
         };
+
         let serial = self.addresses.add(name, None, self.now, address);
         if let Some(network) = network {
             self.allocate(serial, self.networks[network].owner);
         }
         serial
     }
-}
-
-fn default_offerings() -> [Offering; 7] {
-    [
-        Offering::new("Small Instance", 2, 4096),
-        Offering::new("Medium Instance", 4, 8192),
-        Offering::new("Large Instance", 8, 16_384),
-        Offering::custom("Custom Instance"),
-        Offering {
-            cpu_mhz: Some(2000),
-            limits: Some((2..=16, 2048..=65_536)),
-            ..Offering::custom("Constrained Instance")
-        },
-        Offering {
-            root_disk_gib: Some(100),
-            ..Offering::new("Fixed Disk Instance", 4, 8192)
-        },
-        Offering {
-            gpu: Some(("Tesla T4".into(), 1)),
-            ..Offering::new("GPU Instance", 8, 32_768)
-        },
-    ]
 }

@@ -48,6 +48,11 @@ impl VmState {
     pub(super) fn is_present(self) -> bool {
         !matches!(self, Self::Destroyed | Self::Expunging)
     }
+
+    /// Whether CloudStack expunges a VM that stays in this state.
+    pub(super) fn awaits_expunge(self) -> bool {
+        self == Self::Error || !self.is_present()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -64,7 +69,7 @@ pub(super) struct Vm {
     pub cpu_mhz: u32,
     pub memory_mib: u32,
     pub root_disk_gib: u64,
-    /// Network and address. The first is the default.
+    /// The network and the address of each NIC. The first NIC is the default one.
     pub nics: Vec<(usize, Ipv4Addr)>,
     pub details: Pairs,
     pub tags: Pairs,
@@ -75,10 +80,19 @@ pub(super) struct Vm {
     pub protected: bool,
     pub snapshotting: bool,
     pub cluster: Option<usize>,
-    /// The job that works on it now.
+    /// The job that is working on the VM.
     pub job: Option<usize>,
     pub user_data: Arc<[u8]>,
     pub deployed_with: Option<Arc<Pairs>>,
+}
+
+impl Vm {
+    pub fn address_in(&self, network: usize) -> Option<Ipv4Addr> {
+        self.nics
+            .iter()
+            .find(|(nic_network, _)| *nic_network == network)
+            .map(|(_, address)| *address)
+    }
 }
 
 pub(super) struct DataVolume {
@@ -87,14 +101,38 @@ pub(super) struct DataVolume {
 }
 
 impl World {
+    /// A VM with no name yet, and with everything that follows from its offering and template.
+    pub fn base_vm(&self, zone: usize, offering: usize, template: usize, owner: Owner) -> Vm {
+        let size = &self.offerings[offering].item;
+        let image = &self.templates[template].item;
+
+        Vm {
+            created: self.now,
+            owner,
+            zone,
+            offering,
+            template,
+            cpus: size.cpus.unwrap_or(2),
+            cpu_mhz: size.cpu_mhz.unwrap_or(2000),
+            memory_mib: size.memory_mib.unwrap_or(4096),
+            root_disk_gib: size.root_disk_gib.unwrap_or(image.size_gib),
+            details: image.details.clone(),
+            ..Vm::default()
+        }
+    }
+
+    /// Adds the VM with a NIC in each of the networks, and returns its serial number.
     pub fn store_vm(&mut self, mut vm: Vm, networks: &[usize]) -> usize {
-        let serial = self.vms_made;
-        self.vms_made += 1;
+        let serial = self.vms_created;
+        self.vms_created += 1;
+
         for &network in networks {
-            vm.nics.push((network, self.networks[network].item.lease()));
+            let address = self.networks[network].item.lease();
+            vm.nics.push((network, address));
             self.host_names
                 .insert((network, vm.name.to_lowercase(), serial));
         }
+
         self.remember(serial);
         self.vms.insert(serial, Arc::new(vm));
         serial
@@ -106,7 +144,7 @@ impl World {
         self.host_names.range(range).next().is_some()
     }
 
-    /// Does nothing if the VM is gone.
+    /// Changes the VM, or does nothing if it is gone.
     pub fn update_vm(&mut self, serial: usize, change: impl FnOnce(&mut Vm)) {
         self.remember(serial);
         if let Some(vm) = self.vms.get_mut(&serial) {
@@ -117,28 +155,29 @@ impl World {
     pub fn set_state(&mut self, serial: usize, state: VmState) {
         self.update_vm(serial, |vm| vm.state = state);
         if let Some(cluster) = self.vms.get(&serial).and_then(|vm| vm.cluster) {
-            self.await_health_scan(cluster);
+            self.schedule_health_scan(cluster);
         }
-        if state == VmState::Error || !state.is_present() {
-            self.await_sweep(serial);
+        if state.awaits_expunge() {
+            self.schedule_expunge(serial);
         }
     }
 
-    pub fn await_sweep(&mut self, serial: usize) {
+    pub fn schedule_expunge(&mut self, serial: usize) {
         self.after(self.settings.expunge_delay, move |world| {
             let state = world.vms.get(&serial).map(|vm| vm.state);
-            if state.is_some_and(|it| it == VmState::Error || !it.is_present()) {
+            if state.is_some_and(VmState::awaits_expunge) {
                 world.expunge(serial);
             }
         });
     }
 
-    /// Only now are its name, its addresses and any static NAT to it free again.
+    /// Removes the VM for good. Only this frees its name, its addresses and any static NAT to it.
     pub fn expunge(&mut self, serial: usize) {
         self.remember(serial);
         let Some(vm) = self.vms.remove(&serial) else {
             return;
         };
+
         for &(network, address) in &vm.nics {
             self.networks[network].item.returned.insert(address);
             self.host_names
@@ -146,12 +185,14 @@ impl World {
         }
         self.detach_volumes(serial, |_| false);
         self.drop_static_nat_to(serial);
+
         if let Some(cluster) = vm.cluster {
             self.clusters[cluster].item.members.remove(&serial);
-            self.await_health_scan(cluster);
+            self.schedule_health_scan(cluster);
         }
     }
 
+    /// Detaches the VM's data volumes, and deletes those for whose serial number `delete` is true.
     pub fn detach_volumes(&mut self, vm: usize, delete: impl Fn(usize) -> bool) {
         for (serial, volume) in self.volumes.entries.iter_mut().enumerate() {
             if volume.item.vm == Some(vm) {
@@ -161,6 +202,7 @@ impl World {
         }
     }
 
+    /// Records the VM as it is before a change, so that a lagging listing can show it.
     fn remember(&mut self, serial: usize) {
         if !self.settings.listing_lag.is_zero() {
             let before = self.vms.get(&serial).cloned();

@@ -1,3 +1,5 @@
+//! Public addresses, static NAT and rules.
+
 use super::*;
 
 const FREE: &str = "203.0.113.12";
@@ -22,6 +24,7 @@ async fn static_nat_outlives_a_destroy_and_the_address_outlives_the_vm() {
     let result = cloud.run("associateIpAddress", &request).await;
     let id = text(&result["ipaddress"], "id");
     assert_error(&cloud.call("associateIpAddress", &request), 533, "address");
+
     let tag = [
         ("resourceids", id),
         ("resourcetype", "PublicIpAddress"),
@@ -31,10 +34,8 @@ async fn static_nat_outlives_a_destroy_and_the_address_outlives_the_vm() {
     cloud.run("createTags", &tag).await;
     assert_eq!(cloud.call("listPublicIpAddresses", &tag[2..])["count"], 1);
 
-    let (old, new) = (
-        cloud.add_vm(NewVm::new("old")),
-        cloud.add_vm(NewVm::new("new")),
-    );
+    let old = cloud.add_vm(NewVm::new("old"));
+    let new = cloud.add_vm(NewVm::new("new"));
     let enable = |vm| {
         cloud.call(
             "enableStaticNat",
@@ -43,8 +44,10 @@ async fn static_nat_outlives_a_destroy_and_the_address_outlives_the_vm() {
     };
     assert_eq!(enable(&old), json!({"success": "true"}));
     assert_error(&enable(&old), 431, "already associated");
+
     cloud.run("destroyVirtualMachine", &[("id", &old)]).await;
     assert_error(&enable(&new), 537, "another vm");
+
     cloud.remove_vm(&old);
     assert_eq!(cloud.address(FREE)["state"], "Allocated");
     enable(&new);
@@ -59,6 +62,7 @@ async fn static_nat_outlives_a_destroy_and_the_address_outlives_the_vm() {
 async fn an_address_joins_a_vpc_first_and_a_tier_through_static_nat() {
     let cloud = cloud();
     let tier = cloud.network_id("tier", "zone-1");
+
     let direct = cloud
         .run(
             "associateIpAddress",
@@ -66,6 +70,7 @@ async fn an_address_joins_a_vpc_first_and_a_tier_through_static_nat() {
         )
         .await;
     assert_error(&direct, 431, "Specify vpcId");
+
     let result = cloud
         .run(
             "associateIpAddress",
@@ -86,8 +91,10 @@ async fn an_address_joins_a_vpc_first_and_a_tier_through_static_nat() {
         431,
         "no networkId",
     );
+
     cloud.call("enableStaticNat", &nat);
     assert_eq!(cloud.address(FREE)["associatednetworkid"], tier);
+
     cloud.run("disableStaticNat", &nat[..1]).await;
     assert_eq!(cloud.address(FREE), result["ipaddress"]);
 }
@@ -102,6 +109,7 @@ async fn source_nat_and_rules_stand_in_the_way_of_static_nat() {
             &[("ipaddressid", id), ("virtualmachineid", &vm)],
         )
     };
+
     let source_nat = cloud.address("192.0.2.1");
     let source_nat = text(&source_nat, "id");
     assert_error(&enable(source_nat), 431, "sourceNat");
@@ -122,6 +130,7 @@ async fn source_nat_and_rules_stand_in_the_way_of_static_nat() {
         cloud.call("listPortForwardingRules", &[("ipaddressid", &id)]),
         json!({})
     );
+
     cloud.run("disassociateIpAddress", &[("id", &id)]).await;
     assert_eq!(rules(), json!({}));
     let refusal = cloud.call("listPortForwardingRules", &[("ipaddressid", &id)]);

@@ -1,3 +1,5 @@
+//! Scaling CKS clusters, and the states that they go through.
+
 use super::*;
 
 async fn scale(cloud: &CloudStack, id: &str, field: (&str, &str)) -> Value {
@@ -15,8 +17,10 @@ async fn size_changes_only_when_the_one_job_succeeds() {
         ..NewCluster::new("prod", 1)
     });
     let first = cloud.cluster_nodes(&id, NodeRole::Worker);
+
     let growing = cloud.call("scaleKubernetesCluster", &[("id", &id), ("size", "4")]);
     wait(1).await;
+
     let cluster =
         &cloud.call("listKubernetesClusters", &[("name", "prod")])["kubernetescluster"][0];
     assert_eq!(
@@ -47,11 +51,10 @@ async fn the_job_checks_sizes_and_nodes_but_lets_a_control_node_go() {
         control_nodes: 2,
         ..NewCluster::new("prod", 2)
     });
-    let (workers, control) = (
-        cloud.cluster_nodes(&id, NodeRole::Worker),
-        cloud.cluster_nodes(&id, NodeRole::Control),
-    );
+    let workers = cloud.cluster_nodes(&id, NodeRole::Worker);
+    let control = cloud.cluster_nodes(&id, NodeRole::Control);
     let stranger = cloud.add_vm(NewVm::new("stranger"));
+
     for (field, fragment) in [
         (("size", "0"), "cannot be scaled"),
         (("size", "9"), "can not exceed 10"),
@@ -60,10 +63,12 @@ async fn the_job_checks_sizes_and_nodes_but_lets_a_control_node_go() {
     ] {
         assert_error(&scale(&cloud, &id, field).await, 530, fragment);
     }
+
     let destroyed = cloud
         .run("destroyVirtualMachine", &[("id", &workers[0])])
         .await;
     assert_error(&destroyed, 530, "part of a Kubernetes cluster");
+
     let result = scale(
         &cloud,
         &id,
@@ -80,6 +85,7 @@ async fn a_stopped_member_or_a_failed_job_raises_an_alert() {
     let cloud = cloud();
     let id = cloud.add_cluster(NewCluster::new("prod", 2));
     let worker = &cloud.cluster_nodes(&id, NodeRole::Worker)[0];
+
     cloud.stop_vm(worker);
     wait(30).await;
     assert_error(
@@ -87,6 +93,7 @@ async fn a_stopped_member_or_a_failed_job_raises_an_alert() {
         530,
         "Alert state",
     );
+
     cloud.set_vm_state(worker, VmState::Running);
     wait(30).await;
     assert_eq!(cloud.cluster(&id)["state"], "Running");
@@ -97,6 +104,7 @@ async fn a_stopped_member_or_a_failed_job_raises_an_alert() {
         530,
         "Unable to create a deployment",
     );
+
     wait(60).await;
     assert_eq!(cloud.cluster(&id)["state"], "Alert");
     assert_eq!(cloud.cluster(&id)["size"], 2);

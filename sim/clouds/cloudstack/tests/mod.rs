@@ -1,3 +1,5 @@
+//! Tests of the simulated CloudStack, and the helpers with which they call its API.
+
 mod addresses;
 mod cks;
 mod protocol;
@@ -20,7 +22,7 @@ async fn wait(seconds: u64) {
     tokio::time::advance(Duration::from_secs(seconds)).await;
 }
 
-/// Later fields replace earlier ones.
+/// Joins lists of fields. A later field replaces an earlier one with the same name.
 fn pairs(parts: &[Fields]) -> Pairs {
     let fields = parts.iter().copied().flatten();
     fields
@@ -52,7 +54,8 @@ fn assert_error(error: &Value, code: u16, fragment: &str) {
 }
 
 impl CloudStack {
-    /// The envelope's key and content. The status must agree with the error code.
+    /// Sends a request, and returns the key and the content of the reply's envelope. It also checks
+    /// that the HTTP status agrees with the error code.
     fn exchange(&self, sent: &Pairs, post: bool) -> (String, Value) {
         let form = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(sent)
@@ -64,6 +67,7 @@ impl CloudStack {
         } else {
             Request::get(format!("/client/api?{form}")).body(Bytes::new())
         };
+
         let response = self.answer(&request.unwrap());
         let envelope: serde_json::Map<_, _> = serde_json::from_slice(response.body()).unwrap();
         let (key, content) = envelope.into_iter().next().unwrap();
@@ -82,7 +86,7 @@ impl CloudStack {
         self.call("queryAsyncJobResult", &[("jobid", text(reply, "jobid"))])
     }
 
-    /// The result of the job in `reply`, 20 s from now.
+    /// Waits 20 s, and returns the result of the job that `reply` names.
     async fn result(&self, reply: &Value) -> Value {
         wait(20).await;
         let job = self.job(reply);

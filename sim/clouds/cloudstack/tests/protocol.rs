@@ -1,3 +1,5 @@
+//! What all commands share: signatures, errors, the throttle, paging, releases and projects.
+
 use super::*;
 
 #[tokio::test(start_paused = true)]
@@ -13,10 +15,12 @@ async fn known_signatures_pass_and_an_unescaped_tilde_does_not() {
         [true, false]
             .map(|post| cloud.exchange(&pairs(&[&common, fields]), post).1["errorcode"].as_u64())
     };
+
     assert_eq!(
         code(&[("command", "listZones")], "YrTKk3ndOr+PGxogGHiyabpV3fA="),
         [None; 2]
     );
+
     // These two get past the signature, and then name things that do not exist.
     let tags = [
         ("command", "createTags"),
@@ -28,6 +32,7 @@ async fn known_signatures_pass_and_an_unescaped_tilde_does_not() {
         ("expires", "2027-01-02T03:04:05+0000"),
     ];
     assert_eq!(code(&tags, "+/Ek7hXC/0KebMhMjZ4IQy6JRhY="), [Some(431); 2]);
+
     let deploy = [
         ("command", "deployVirtualMachine"),
         ("displayname", "Größe 日本"),
@@ -40,6 +45,7 @@ async fn known_signatures_pass_and_an_unescaped_tilde_does_not() {
         code(&deploy, "NW8nKlwiHnWOBYSUsU6+v1m8zZY="),
         [Some(431); 2]
     );
+
     let tilde = [("command", "listVirtualMachines"), ("keyword", "a~b *")];
     assert_eq!(code(&tilde, "iVsX5t2jsLZ6cFTw/J9nmgUbCXw="), [None; 2]);
     assert_eq!(code(&tilde, "vVN6lEAk7LGYJKiFQjEKJzVzkUU="), [Some(401); 2]);
@@ -55,12 +61,13 @@ async fn requests_expire_and_post_can_be_enforced() {
     let cloud = cloud();
     let until = |expires| [("signatureversion", "3"), ("expires", expires)];
     let passes = |fields: Fields| cloud.call("listZones", fields)["errorcode"] != 401;
+
     assert!(passes(&until("2027-01-01T01:00:00Z")));
     assert!(!passes(&until("2026-12-31T23:59:59+0000")));
     assert!(!passes(&[("signatureversion", "3")]));
     assert!(passes(&[("expires", "2020-01-01T00:00:00+0000")]));
 
-    cloud.configure(|it| it.enforce_post = true);
+    cloud.configure(|settings| settings.enforce_post = true);
     let soon = until("2027-01-01T00:10:00+0000");
     assert!(passes(&soon));
     assert!(!passes(&until("2027-01-01T01:00:00Z")));
@@ -83,6 +90,7 @@ async fn errors_come_in_the_right_envelope() {
         let (key, error) = cloud.exchange(&signed(command, fields), true);
         format!("{key} {}", error["errorcode"])
     };
+
     assert_eq!(outcome("listzones", &[]), "errorresponse 401");
     assert_eq!(
         outcome("listZones", &[("tags[0]", "x")]),
@@ -100,10 +108,12 @@ async fn errors_come_in_the_right_envelope() {
         outcome("listZones", &[("unheard", "of")]),
         "listzonesresponse null"
     );
-    cloud.configure(|it| it.role = Some(CKS_ROLE));
+
+    cloud.configure(|settings| settings.role = Some(CKS_ROLE));
     assert_eq!(outcome("listNetworks", &[]), "listnetworksresponse null");
     assert_eq!(outcome("listZones", &[]), "listzonesresponse 401");
-    cloud.configure(|it| it.denied_as_unavailable = true);
+
+    cloud.configure(|settings| settings.denied_as_unavailable = true);
     assert_eq!(outcome("listZones", &[]), "errorresponse 432");
 }
 
@@ -111,25 +121,29 @@ async fn errors_come_in_the_right_envelope() {
 async fn a_throttled_call_does_nothing() {
     let cloud = cloud();
     let interval = Duration::from_secs(1);
-    cloud.configure(|it| it.throttle = Some(Throttle { calls: 1, interval }));
+    cloud.configure(|settings| settings.throttle = Some(Throttle { calls: 1, interval }));
+
     assert_eq!(
         cloud.call("listCapabilities", &[])["capability"]["apilimitmax"],
         1
     );
     assert_error(&cloud.deploy("a", &[]), 429, "retry after [1000] ms");
     assert_eq!(cloud.machines(), []);
+
     wait(1).await;
     assert!(cloud.deploy("a", &[])["id"].is_string());
 }
 
 #[tokio::test(start_paused = true)]
-async fn pages_are_cut_in_silence_and_shift_under_a_deletion() {
+async fn pages_are_truncated_silently_and_shift_under_a_deletion() {
     let cloud = cloud();
     let list = |fields| cloud.call("listVirtualMachines", fields);
     assert_eq!(list(&[]), json!({}));
+
     let ids = ["a", "b", "c", "d", "e"].map(|name| cloud.add_vm(NewVm::new(name)));
     assert!(!ids.is_sorted());
-    cloud.configure(|it| it.page_limit = 2);
+
+    cloud.configure(|settings| settings.page_limit = 2);
     assert_eq!(cloud.listed(&[]), ["a", "b"]);
     assert_eq!(list(&[])["count"], 5);
     assert_eq!(cloud.listed(&[("pagesize", "-1")]).len(), 5);
@@ -163,12 +177,13 @@ async fn fields_and_parameters_follow_the_release() {
     };
     let gpu =
         || cloud.call("listServiceOfferings", &[("keyword", "gpu")])["serviceoffering"][0].clone();
+
     assert_eq!(tiers(), 1);
     assert_eq!(templates()["count"], 2, "one row per zone");
     assert_eq!(templates()["template"][0]["arch"], "x86_64");
     assert_eq!(gpu()["gpucount"], 1);
 
-    cloud.configure(|it| it.release = Release::V4_17);
+    cloud.configure(|settings| settings.release = Release::V4_17);
     assert_eq!(tiers(), 4);
     assert_eq!(templates()["template"][0].get("arch"), None);
     assert_eq!(gpu().get("gpucount"), None);
@@ -192,17 +207,19 @@ async fn shared_templates_need_their_own_filter() {
             ],
         )
     };
+
     assert_eq!(list("executable"), json!({}));
     assert_eq!(list("sharedexecutable")["count"], 1);
     assert_error(&list("all"), 431, "admin only");
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_projects_things_need_its_id() {
+async fn a_projects_resources_need_its_id() {
     let cloud = cloud();
     let project = cloud.add_project("team");
     let in_project = [("projectid", &*project), ("keypairs", "ops")];
     cloud.hand_over_to_project(&project);
+
     assert_error(&cloud.deploy("a", &[("keypairs", "ops")]), 431, "key pair");
     assert!(cloud.deploy("a", &in_project)["id"].is_string());
     assert!(cloud.listed(&[("listall", "true")]).is_empty());

@@ -1,3 +1,5 @@
+//! Deploying, destroying, tagging and listing VMs.
+
 use super::*;
 
 const DAY: u64 = 86_400;
@@ -11,6 +13,7 @@ async fn a_vm_is_stored_stopped_with_its_details_and_then_boots() {
         ("tags[0].key", "k"),
         ("tags[0].value", "v"),
     ];
+
     let reply = cloud.deploy("web", &more);
     let listed =
         || cloud.call("listVirtualMachines", &[("details", "min")])["virtualmachine"][0].clone();
@@ -19,12 +22,14 @@ async fn a_vm_is_stored_stopped_with_its_details_and_then_boots() {
     assert_eq!(listed()["tags"], json!([]));
     assert_eq!(listed()["jobid"], reply["jobid"]);
     assert_eq!(listed().get("serviceofferingid"), None);
+
     wait(14).await;
     assert_eq!(listed()["state"], "Starting");
     assert_eq!(
         cloud.call("listAsyncJobs", &[("keyword", "DeployVM")])["asyncjobs"][0]["jobinstanceid"],
         reply["id"]
     );
+
     wait(1).await;
     assert_eq!(listed().get("jobid"), None);
     assert_eq!(cloud.call("listAsyncJobs", &[]), json!({}));
@@ -34,6 +39,7 @@ async fn a_vm_is_stored_stopped_with_its_details_and_then_boots() {
     );
     assert_eq!(cloud.machines()[0].user_data, b"hi");
     assert_eq!(cloud.deploy_parameters("web").unwrap()["userdata"], "aGk=");
+
     wait(DAY).await;
     assert_error(&cloud.job(&reply), 431, "entity does not exist");
 }
@@ -51,8 +57,11 @@ async fn a_bad_deploy_leaves_nothing() {
         "serviceofferingid",
         &*cloud.offering_id("Constrained Instance"),
     );
-    let (cpus, memory) = (("details[0].cpuNumber", "4"), ("details[0].memory", "4096"));
-    let (elsewhere, long) = (cloud.network_id("nodes", "zone-2"), "A".repeat(32_772));
+    let cpus = ("details[0].cpuNumber", "4");
+    let memory = ("details[0].memory", "4096");
+    let elsewhere = cloud.network_id("nodes", "zone-2");
+    let long = "A".repeat(32_772);
+
     let cases: [(Fields, u16, &str); 12] = [
         (&[("name", "1st")], 431, "Invalid name"),
         (
@@ -83,16 +92,18 @@ async fn a_bad_deploy_leaves_nothing() {
             "not customizable",
         ),
     ];
+
     let before = cloud.inventory();
     for (fields, code, fragment) in cases {
         assert_error(&cloud.deploy("new", fields), code, fragment);
     }
+
     assert_eq!(cloud.inventory(), before);
     assert_eq!(
         cloud
             .deploys()
             .iter()
-            .filter(|it| it.failure.is_some())
+            .filter(|deploy| deploy.failure.is_some())
             .count(),
         cases.len()
     );
@@ -109,10 +120,11 @@ async fn a_bad_deploy_leaves_nothing() {
         "taken",
         &[fixed_disk, ("rootdisksize", "50"), ("networkids", &bare)],
     );
+
     let sizes: Vec<_> = cloud
         .machines()
         .iter()
-        .map(|it| (it.cpus, it.disk_gb))
+        .map(|machine| (machine.cpus, machine.disk_gb))
         .collect();
     assert_eq!(sizes, [(2, 20), (4, 50), (4, 100)]);
 }
@@ -121,7 +133,8 @@ async fn a_bad_deploy_leaves_nothing() {
 async fn no_capacity_shows_in_the_job_and_leaves_a_vm_in_error() {
     let cloud = cloud();
     cloud.set_sold_out("Small Instance", "zone-1", true);
-    cloud.configure(|it| it.quota.vms = Some(1));
+    cloud.configure(|settings| settings.quota.vms = Some(1));
+
     for (name, wording, code, fragment) in [
         (
             "a",
@@ -137,23 +150,17 @@ async fn no_capacity_shows_in_the_job_and_leaves_a_vm_in_error() {
         ),
         ("c", NoCapacity::Vague, 530, "insufficient capacity"),
     ] {
-        cloud.configure(|it| it.no_capacity = wording);
+        cloud.configure(|settings| settings.no_capacity = wording);
         let reply = cloud.deploy(name, &[]);
         assert_error(&cloud.result(&reply).await, code, fragment);
         assert_eq!(cloud.job(&reply)["jobresultcode"], 530);
         assert_eq!(cloud.state(name), "Error");
     }
+
     let first = &cloud.deploys()[0];
-    assert_eq!(
-        first
-            .failure
-            .as_ref()
-            .unwrap()
-            .at
-            .duration_since(first.at)
-            .as_secs(),
-        2
-    );
+    let failed_at = first.failure.as_ref().unwrap().at;
+    assert_eq!(failed_at.duration_since(first.at).as_secs(), 2);
+
     let id = first.vm.as_deref().unwrap();
     assert_error(
         &cloud.run("startVirtualMachine", &[("id", id)]).await,
@@ -162,6 +169,7 @@ async fn no_capacity_shows_in_the_job_and_leaves_a_vm_in_error() {
     );
     cloud.run("destroyVirtualMachine", &[("id", id)]).await;
     assert_eq!(cloud.state("a"), "Expunging");
+
     wait(DAY).await;
     assert_eq!(cloud.machines(), []);
 }
@@ -174,19 +182,22 @@ async fn quotas_and_full_networks_refuse() {
         ..Network::new("tiny", "zone-1")
     });
     let on_tiny = [("networkids", &*tiny)];
+
     cloud.result(&cloud.deploy("a", &on_tiny)).await;
     assert_error(
         &cloud.deploy("b", &on_tiny),
         530,
         "Internal error executing command",
     );
-    cloud.configure(|it| it.release = Release::V4_17);
+
+    cloud.configure(|settings| settings.release = Release::V4_17);
     assert_error(&cloud.deploy("b", &on_tiny), 533, "address");
 
     let on_nodes = [("networkids", &*cloud.network_id("nodes", "zone-1"))];
-    cloud.configure(|it| it.quota.cpus = Some(3));
+    cloud.configure(|settings| settings.quota.cpus = Some(3));
     assert_error(&cloud.deploy("b", &on_nodes), 535, "Type = 'cpu'");
-    cloud.configure(|it| it.quota_in_job = true);
+
+    cloud.configure(|settings| settings.quota_in_job = true);
     assert_error(
         &cloud.result(&cloud.deploy("b", &on_nodes)).await,
         535,
@@ -198,14 +209,17 @@ async fn quotas_and_full_networks_refuse() {
 async fn destroy_keeps_data_disks_and_the_name_until_expunge() {
     let cloud = cloud();
     let vm = cloud.add_vm(NewVm::new("a"));
-    let (id, expunge) = (("id", &*vm), ("expunge", "true"));
+    let id = ("id", &*vm);
+    let expunge = ("expunge", "true");
     let kept = cloud.attach_volume(&vm, "pvc", 10);
     let named = cloud.attach_volume(&vm, "scratch", 10);
+
     assert_error(
         &cloud.run("destroyVirtualMachine", &[id, expunge]).await,
         530,
         "expunge",
     );
+
     cloud.protect_vm(&vm, true);
     assert_error(
         &cloud.run("destroyVirtualMachine", &[id]).await,
@@ -232,7 +246,11 @@ async fn destroy_keeps_data_disks_and_the_name_until_expunge() {
         cloud.run("destroyVirtualMachine", &[id]).await["virtualmachine"]["state"],
         "Destroyed"
     );
-    cloud.configure(|it| (it.may_expunge, it.may_view_destroyed) = (true, true));
+
+    cloud.configure(|settings| {
+        settings.may_expunge = true;
+        settings.may_view_destroyed = true;
+    });
     assert_eq!(cloud.listed(&[]), ["a"]);
     assert!(cloud.listed(&[("state", "Present")]).is_empty());
 
@@ -251,6 +269,7 @@ async fn a_destroy_waits_for_the_deploy() {
     let cloud = cloud();
     let deploy = cloud.deploy("a", &[]);
     let destroy = cloud.call("destroyVirtualMachine", &[("id", text(&deploy, "id"))]);
+
     wait(10).await;
     assert_eq!(cloud.job(&destroy)["jobstatus"], 0);
     assert_eq!(
@@ -261,12 +280,13 @@ async fn a_destroy_waits_for_the_deploy() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_the_ordered_number_of_jobs_fail() {
+async fn only_the_requested_number_of_jobs_fail() {
     let cloud = cloud();
     let vm = cloud.add_vm(NewVm {
         state: VmState::Stopped,
         ..NewVm::new("a")
     });
+
     cloud.fail_jobs("startVirtualMachine", 1, 534, "router down");
     assert_error(
         &cloud.run("startVirtualMachine", &[("id", &vm)]).await,
@@ -274,6 +294,7 @@ async fn only_the_ordered_number_of_jobs_fail() {
         "router down",
     );
     assert_eq!(cloud.state("a"), "Stopped");
+
     cloud.run("startVirtualMachine", &[("id", &vm)]).await;
     assert_eq!(cloud.state("a"), "Running");
 }
@@ -291,9 +312,11 @@ async fn tags_are_all_or_nothing_and_filters_are_loose() {
         ("tags[1].value", "x"),
     ];
     let both = [&target[..], &tags].concat();
+
     assert_error(&cloud.run("createTags", &both).await, 530, "already on");
     assert_eq!(cloud.listed(&tags[..2]), ["web-10"]);
     assert_eq!(cloud.listed(&tags), ["web-1", "web-10"]);
+
     cloud.run("deleteTags", &target).await;
     assert_eq!(
         cloud.run("createTags", &both).await,
@@ -303,7 +326,8 @@ async fn tags_are_all_or_nothing_and_filters_are_loose() {
 
     assert_eq!(cloud.listed(&[("name", "WEB-1")]), ["web-1"]);
     assert_eq!(cloud.listed(&[("keyword", "w%b_10")]), ["web-10"]);
-    cloud.configure(|it| it.hidden_details = ["secret".into()].into());
+
+    cloud.configure(|settings| settings.hidden_details = ["secret".into()].into());
     assert_eq!(
         cloud.call("listVirtualMachines", &[("id", &vm)])["virtualmachine"][0]["details"],
         json!({})
@@ -314,12 +338,14 @@ async fn tags_are_all_or_nothing_and_filters_are_loose() {
 async fn listings_can_lag_but_not_by_id() {
     let cloud = cloud();
     cloud.add_vm(NewVm::new("old"));
-    cloud.configure(|it| it.listing_lag = Duration::from_secs(5));
+    cloud.configure(|settings| settings.listing_lag = Duration::from_secs(5));
     cloud.remove_vm("old");
     let reply = cloud.deploy("new", &[]);
+
     wait(4).await;
     assert_eq!(cloud.listed(&[]), ["old"]);
     assert_eq!(cloud.listed(&[("id", text(&reply, "id"))]), ["new"]);
+
     wait(1).await;
     assert_eq!(cloud.listed(&[]), ["new"]);
 }
@@ -327,11 +353,13 @@ async fn listings_can_lag_but_not_by_id() {
 #[tokio::test(start_paused = true)]
 async fn a_month_of_churn_leaves_only_the_last_day() {
     let cloud = cloud();
+
     for hour in 0..30 * 24 {
         let reply = cloud.deploy(&format!("vm-{hour}"), &[]);
         cloud.call("destroyVirtualMachine", &[("id", text(&reply, "id"))]);
         wait(3600).await;
     }
+
     let world = cloud.world();
     assert_eq!(
         (world.vms.len(), world.host_names.len(), world.jobs.len()),
