@@ -14,12 +14,14 @@ use http::{Request, Response};
 
 pub use wire::{Fault, Served, Simulator};
 
-/// A cloud's API as a state machine. Time passes by [`crate::clock::Clock`], with no task of its own.
+/// A cloud's API as a state machine. It runs no task of its own: on each call it catches up with
+/// [`crate::clock::Clock`].
 pub trait Api: Send + Sync + 'static {
     /// The path of the API's base URL, such as `/v1`.
     const BASE_PATH: &'static str;
 
-    /// Names the request for faults and counts: `POST /servers`, `GET /servers/{id}`, `listZones`.
+    /// The name under which the request is counted and faults are injected into it, such as
+    /// `POST /servers`, `GET /servers/{id}` or `listZones`.
     fn operation(&self, request: &Request<Bytes>) -> String;
 
     fn answer(&self, request: &Request<Bytes>) -> Response<Bytes>;

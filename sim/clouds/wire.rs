@@ -38,15 +38,33 @@ pub enum Fault {
     Garble(u16, String),
 }
 
-type Chooser = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
+/// Given the name of an operation, decides which fault to inject into the call, if any.
+type FaultChooser = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
 
 #[derive(Default)]
 struct Conditions {
     latency: Duration,
     down: bool,
+    /// Faults that wait for a call, each with the name of its operation.
     queued: Vec<(String, Fault)>,
-    chooser: Option<Chooser>,
+    chooser: Option<FaultChooser>,
     calls: BTreeMap<String, u64>,
+}
+
+impl Conditions {
+    fn next_fault(&mut self, operation: &str) -> Option<Fault> {
+        if self.down {
+            return Some(Fault::Unreachable);
+        }
+
+        if let Some(index) = self.queued.iter().position(|(name, _)| name == operation) {
+            let (_, fault) = self.queued.remove(index);
+            return Some(fault);
+        }
+
+        let chooser = self.chooser.as_mut()?;
+        chooser(operation)
+    }
 }
 
 /// A simulated cloud. Clones share it, and it dereferences to its API for set-up and inspection.
@@ -70,7 +88,7 @@ impl<A: Api> Simulator<A> {
         }
     }
 
-    /// The round trip of every call. The cloud acts halfway.
+    /// Sets the round-trip time of every call. The cloud acts when half of it has passed.
     pub fn set_latency(&self, latency: Duration) {
         self.conditions.lock().latency = latency;
     }
@@ -112,9 +130,11 @@ impl<A: Api> Simulator<A> {
     pub async fn serve(&self) -> io::Result<Served> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let endpoint = format!("http://{}{}", listener.local_addr()?, A::BASE_PATH);
+
         let simulator = self.clone();
         let router = axum::Router::new().fallback(move |request| simulator.handle(request));
         let task = tokio::spawn(async move { axum::serve(listener, router).await });
+
         Ok(Served {
             endpoint,
             _task: AbortOnDropHandle::new(task),
@@ -124,8 +144,9 @@ impl<A: Api> Simulator<A> {
     async fn handle(self, request: Request<Body>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let Ok(body) = axum::body::to_bytes(body, MAX_REQUEST_BYTES).await else {
-            return canned(413, String::new()).map(Body::from);
+            return canned_response(413, String::new()).map(Body::from);
         };
+
         match self.exchange(Request::from_parts(head, body)).await {
             Some(response) => response.map(Body::from),
             // A body that fails makes the server cut the connection.
@@ -135,58 +156,33 @@ impl<A: Api> Simulator<A> {
         }
     }
 
-    /// `None` is a cut connection. A request on its way arrives even if the caller goes away.
+    /// Returns `None` if the connection is cut.
     async fn exchange(&self, request: Request<Bytes>) -> Option<Response<Bytes>> {
-        let (latency, fault) = self.admit(self.api.operation(&request));
+        let (latency, fault) = self.begin_call(self.api.operation(&request));
+
+        // The request travels in a task of its own, so that it arrives even if the caller gives up.
         let api = Arc::clone(&self.api);
-        let journey = tokio::spawn(async move {
+        let round_trip = tokio::spawn(async move {
             pause(latency / 2).await;
-            if let Some(Fault::LateRequest(delay)) = fault {
-                sleep(delay).await;
-            }
-            let response = match fault {
-                Some(Fault::Unreachable) => None,
-                Some(Fault::Refuse(status, body)) => Some(canned(status, body)),
-                Some(Fault::LostReply) => {
-                    api.answer(&request);
-                    None
-                }
-                Some(Fault::Garble(status, body)) => {
-                    api.answer(&request);
-                    Some(canned(status, body))
-                }
-                Some(Fault::LateReply(delay)) => {
-                    let response = api.answer(&request);
-                    sleep(delay).await;
-                    Some(response)
-                }
-                Some(Fault::LateRequest(_)) | None => Some(api.answer(&request)),
-            };
+            let response = deliver(&*api, &request, fault).await;
             pause(latency / 2).await;
             response
         });
-        match journey.await {
+
+        match round_trip.await {
             Ok(response) => response,
             Err(error) => match error.try_into_panic() {
-                // A fault in the simulator must fail the test, not pass for a network fault.
+                // A panic in the simulator must fail the test, and not look like a network fault.
                 Ok(panic) => std::panic::resume_unwind(panic),
                 Err(_) => None,
             },
         }
     }
 
-    fn admit(&self, operation: String) -> (Duration, Option<Fault>) {
-        let conditions = &mut *self.conditions.lock();
-        let position = conditions
-            .queued
-            .iter()
-            .position(|(on, _)| *on == operation);
-        let fault = match (position, &mut conditions.chooser) {
-            _ if conditions.down => Some(Fault::Unreachable),
-            (Some(position), _) => Some(conditions.queued.remove(position).1),
-            (None, Some(chooser)) => chooser(&operation),
-            (None, None) => None,
-        };
+    /// Counts the call, and returns its latency and the fault to inject into it.
+    fn begin_call(&self, operation: String) -> (Duration, Option<Fault>) {
+        let mut conditions = self.conditions.lock();
+        let fault = conditions.next_fault(&operation);
         *conditions.calls.entry(operation).or_default() += 1;
         (conditions.latency, fault)
     }
@@ -221,13 +217,45 @@ impl<A> Deref for Simulator<A> {
     }
 }
 
+/// Hands the request to the API, unless the fault prevents it. Returns what the caller receives.
+async fn deliver(
+    api: &impl Api,
+    request: &Request<Bytes>,
+    fault: Option<Fault>,
+) -> Option<Response<Bytes>> {
+    match fault {
+        None => Some(api.answer(request)),
+        Some(Fault::Unreachable) => None,
+        Some(Fault::Refuse(status, body)) => Some(canned_response(status, body)),
+
+        Some(Fault::LostReply) => {
+            api.answer(request);
+            None
+        }
+        Some(Fault::Garble(status, body)) => {
+            api.answer(request);
+            Some(canned_response(status, body))
+        }
+
+        Some(Fault::LateRequest(delay)) => {
+            sleep(delay).await;
+            Some(api.answer(request))
+        }
+        Some(Fault::LateReply(delay)) => {
+            let response = api.answer(request);
+            sleep(delay).await;
+            Some(response)
+        }
+    }
+}
+
 async fn pause(duration: Duration) {
     if !duration.is_zero() {
         sleep(duration).await;
     }
 }
 
-fn canned(status: u16, body: String) -> Response<Bytes> {
+fn canned_response(status: u16, body: String) -> Response<Bytes> {
     let mut response = Response::new(Bytes::from(body));
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
     response
