@@ -1,12 +1,15 @@
-//! As much of cluster-autoscaler's loop as the story needs. It knows davit through gRPC alone.
+//! A scripted stand-in for cluster-autoscaler, with as much of its loop as the demo needs. Like the
+//! real one, it reaches davit only through gRPC.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::Context;
 use tonic::transport::Channel;
 
 use crate::grpc::wire::cloud_provider_client::CloudProviderClient;
 use crate::grpc::wire::{self, ExternalGrpcNode as Node};
+use crate::server::Address;
 
 const FAKE_NODE_ANNOTATION: &str = "k8s.io/cluster-autoscaler/fake-node-reason";
 
@@ -16,74 +19,148 @@ pub struct Autoscaler {
     pub demand: BTreeMap<&'static str, usize>,
 }
 
+/// Something that the autoscaler did in a loop.
+pub enum Action {
+    ClearedFailure { member: String, message: String },
+    ScaledUp { member: String, count: usize },
+    ScaledDown { member: String, count: usize },
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let nodes = |count: usize| if count == 1 { "node" } else { "nodes" };
+
+        match self {
+            Self::ClearedFailure { member, message } => {
+                write!(f, "learns that the scale-up of {member} failed: {message}")
+            }
+            Self::ScaledUp { member, count } => {
+                write!(f, "asks for {count} more {} in {member}", nodes(*count))
+            }
+            Self::ScaledDown { member, count } => {
+                write!(f, "removes {count} {} from {member}", nodes(*count))
+            }
+        }
+    }
+}
+
+/// One of davit's members, which the autoscaler sees as a node group.
 struct Member {
     id: String,
     pool: String,
     size: usize,
-    room: usize,
+    remaining_capacity: usize,
     nodes: Vec<Node>,
-    /// Stand-ins for the orders that failed, each with the cloud's words.
-    failed: Vec<(Node, String)>,
+    failed_orders: Vec<FailedOrder>,
+}
+
+struct FailedOrder {
+    /// The fake Node by which the autoscaler deletes the order.
+    node: Node,
+    message: String,
 }
 
 impl Autoscaler {
-    pub async fn connect(address: &crate::server::Address) -> anyhow::Result<Self> {
+    pub async fn connect(address: &Address) -> anyhow::Result<Self> {
         Ok(Self {
             client: CloudProviderClient::connect(format!("http://{address}")).await?,
             demand: BTreeMap::new(),
         })
     }
 
-    /// One loop over a cluster with these Nodes. Returns what it did, in words.
-    pub async fn run_once(&mut self, nodes: Vec<Node>) -> anyhow::Result<Vec<String>> {
+    /// Runs one loop over a cluster with these Nodes, and returns what it did.
+    pub async fn run_once(&mut self, nodes: Vec<Node>) -> anyhow::Result<Vec<Action>> {
         self.client.refresh(wire::RefreshRequest {}).await?;
         let members = self.members(nodes).await?;
-        let mut deeds = Vec::new();
-        for member in &members {
-            if let Some((_, words)) = member.failed.first() {
-                let failed = member.failed.iter().map(|(node, _)| node.clone());
-                self.delete(member, failed.collect()).await?;
-                deeds.push(format!("learns that {} failed: {words}", member.id));
+
+        // Like the real autoscaler, this one ends a loop in which it has deleted failed orders.
+        let mut actions = self.clear_failed_orders(&members).await?;
+        if !actions.is_empty() {
+            return Ok(actions);
+        }
+
+        for (pool, wanted) in self.demand.clone() {
+            let in_pool: Vec<&Member> = members
+                .iter()
+                .filter(|member| member.pool == pool)
+                .collect();
+            let size: usize = in_pool.iter().map(|member| member.size).sum();
+
+            if wanted > size {
+                actions.push(self.scale_up(&in_pool, wanted - size).await?);
+            } else {
+                actions.extend(self.scale_down(&in_pool, size, wanted).await?);
             }
         }
-        // Like the real one, it starts a new loop after it has cleared failed orders away.
-        if deeds.is_empty() {
-            for (pool, wanted) in self.demand.clone() {
-                let members: Vec<_> = members
-                    .iter()
-                    .filter(|member| member.pool == pool)
-                    .collect();
-                deeds.extend(self.scale(&members, wanted).await?);
-            }
-        }
-        Ok(deeds)
+        Ok(actions)
     }
 
-    async fn scale(&mut self, members: &[&Member], wanted: usize) -> anyhow::Result<Vec<String>> {
-        let size: usize = members.iter().map(|member| member.size).sum();
-        if wanted > size {
-            let open = members.iter().find(|member| member.room > 0);
-            let open = open.context("no member has room")?;
-            let delta = i32::try_from(open.room.min(wanted - size))?;
-            let id = open.id.clone();
-            let request = wire::NodeGroupIncreaseSizeRequest { id, delta };
-            self.client.node_group_increase_size(request).await?;
-            return Ok(vec![format!("asks {} for {delta}", open.id)]);
+    async fn clear_failed_orders(&mut self, members: &[Member]) -> anyhow::Result<Vec<Action>> {
+        let mut actions = Vec::new();
+        for member in members {
+            let Some(first) = member.failed_orders.first() else {
+                continue;
+            };
+
+            let nodes = member.failed_orders.iter().map(|order| order.node.clone());
+            self.delete(member, nodes.collect()).await?;
+            actions.push(Action::ClearedFailure {
+                member: member.id.clone(),
+                message: first.message.clone(),
+            });
         }
-        let (mut surplus, mut deeds) = (size - wanted, Vec::new());
-        // While pods need them, Nodes are too busy to be removed, unless they are retiring.
-        for member in members
+        Ok(actions)
+    }
+
+    async fn scale_up(&mut self, members: &[&Member], missing: usize) -> anyhow::Result<Action> {
+        let member = members
             .iter()
-            .filter(|it| wanted == 0 || it.id.ends_with("-retiring"))
-        {
-            let idle: Vec<Node> = member.nodes.iter().take(surplus).cloned().collect();
-            if member.size > 0 && !idle.is_empty() {
-                surplus -= idle.len();
-                deeds.push(format!("removes {} from {}", idle.len(), member.id));
-                self.delete(member, idle).await?;
+            .find(|member| member.remaining_capacity > 0)
+            .context(
+                "cannot add a node, because every member of the group is full or unavailable",
+            )?;
+        let count = missing.min(member.remaining_capacity);
+
+        let request = wire::NodeGroupIncreaseSizeRequest {
+            id: member.id.clone(),
+            delta: i32::try_from(count)?,
+        };
+        self.client.node_group_increase_size(request).await?;
+
+        Ok(Action::ScaledUp {
+            member: member.id.clone(),
+            count,
+        })
+    }
+
+    async fn scale_down(
+        &mut self,
+        members: &[&Member],
+        size: usize,
+        wanted: usize,
+    ) -> anyhow::Result<Vec<Action>> {
+        let mut surplus = size - wanted;
+        let mut actions = Vec::new();
+
+        for member in members {
+            // While the pool has pods, its Nodes are too busy to remove, unless they are retiring.
+            if wanted > 0 && !member.id.ends_with("-retiring") {
+                continue;
             }
+
+            let idle: Vec<Node> = member.nodes.iter().take(surplus).cloned().collect();
+            if member.size == 0 || idle.is_empty() {
+                continue;
+            }
+
+            surplus -= idle.len();
+            actions.push(Action::ScaledDown {
+                member: member.id.clone(),
+                count: idle.len(),
+            });
+            self.delete(member, idle).await?;
         }
-        Ok(deeds)
+        Ok(actions)
     }
 
     async fn delete(&mut self, member: &Member, nodes: Vec<Node>) -> anyhow::Result<()> {
@@ -93,57 +170,69 @@ impl Autoscaler {
         Ok(())
     }
 
-    /// In davit's order, which is the order of preference.
+    /// Reads every member. davit lists them in order of preference.
     async fn members(&mut self, nodes: Vec<Node>) -> anyhow::Result<Vec<Member>> {
-        let mut nodes_of = BTreeMap::<String, Vec<Node>>::new();
+        let mut nodes_by_member = BTreeMap::<String, Vec<Node>>::new();
         for node in nodes {
             let request = wire::NodeGroupForNodeRequest {
                 node: Some(node.clone()),
             };
             let reply = self.client.node_group_for_node(request).await?.into_inner();
             let id = reply.node_group.unwrap_or_default().id;
-            nodes_of.entry(id).or_default().push(node);
+            nodes_by_member.entry(id).or_default().push(node);
         }
+
         let reply = self.client.node_groups(wire::NodeGroupsRequest {}).await?;
         let mut members = Vec::new();
         for wire::NodeGroup { id, max_size, .. } in reply.into_inner().node_groups {
             let request = wire::NodeGroupTargetSizeRequest { id: id.clone() };
             let reply = self.client.node_group_target_size(request).await?;
             let size = usize::try_from(reply.into_inner().target_size)?;
+
             members.push(Member {
                 pool: self.pool_of(id.clone()).await?,
                 size,
-                room: usize::try_from(max_size)?.saturating_sub(size),
-                nodes: nodes_of.remove(&id).unwrap_or_default(),
-                failed: self.failures_of(id.clone()).await?,
+                remaining_capacity: usize::try_from(max_size)?.saturating_sub(size),
+                nodes: nodes_by_member.remove(&id).unwrap_or_default(),
+                failed_orders: self.failed_orders_of(id.clone()).await?,
                 id,
             });
         }
         Ok(members)
     }
 
-    /// The template tells what a member's nodes will be like while it has none.
+    /// Reads the label `pool` from the member's template Node, which exists even if the member is
+    /// empty.
     async fn pool_of(&mut self, id: String) -> anyhow::Result<String> {
         let request = wire::NodeGroupTemplateNodeInfoRequest { id };
         let reply = self.client.node_group_template_node_info(request).await?;
+
         let metadata = reply.into_inner().node_info.and_then(|node| node.metadata);
         let pool = metadata.and_then(|mut metadata| metadata.labels.remove("pool"));
-        pool.context("a template node lacks its group's label")
+        pool.context("a member's template Node does not have the label `pool`")
     }
 
-    async fn failures_of(&mut self, id: String) -> anyhow::Result<Vec<(Node, String)>> {
+    async fn failed_orders_of(&mut self, id: String) -> anyhow::Result<Vec<FailedOrder>> {
         let request = wire::NodeGroupNodesRequest { id };
         let reply = self.client.node_group_nodes(request).await?.into_inner();
-        let failures = reply.instances.into_iter().filter_map(|instance| {
-            let error = instance.status?.error_info?;
+
+        let mut failed_orders = Vec::new();
+        for instance in reply.instances {
+            let Some(error) = instance.status.and_then(|status| status.error_info) else {
+                continue;
+            };
+
             let node = Node {
                 name: instance.id.clone(),
                 provider_id: instance.id,
                 annotations: [(FAKE_NODE_ANNOTATION.into(), "create-error".into())].into(),
                 ..Node::default()
             };
-            Some((node, error.error_message))
-        });
-        Ok(failures.collect())
+            failed_orders.push(FailedOrder {
+                node,
+                message: error.error_message,
+            });
+        }
+        Ok(failed_orders)
     }
 }

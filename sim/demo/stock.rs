@@ -1,4 +1,5 @@
-//! Lets the user of `demo --serve` sell a Hetzner type out and bring it back.
+//! A small HTTP endpoint with which the user of `demo --serve` makes a Hetzner type sell out, and
+//! restocks it.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -20,35 +21,47 @@ type Task = AbortOnDropHandle<std::io::Result<()>>;
 pub async fn serve(cloud: Simulator<Hetzner>) -> anyhow::Result<(SocketAddr, Task)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = listener.local_addr()?;
+
     let router = Router::new()
         .route(
-            "/sell-out/{*what}",
-            post(async |cloud, what| set(cloud, what, true)),
+            "/sell-out/{*selection}",
+            post(async |cloud, selection| set_sold_out(cloud, selection, true)),
         )
         .route(
-            "/restock/{*what}",
-            post(async |cloud, what| set(cloud, what, false)),
+            "/restock/{*selection}",
+            post(async |cloud, selection| set_sold_out(cloud, selection, false)),
         )
         .with_state(cloud);
+
     let task = tokio::spawn(async move { axum::serve(listener, router).await });
     Ok((address, AbortOnDropHandle::new(task)))
 }
 
-/// `what` is `all`, a type, or `TYPE/LOCATION`.
-fn set(cloud: Cloud, Path(what): Path<String>, sold_out: bool) -> (StatusCode, String) {
-    let (all, mut lines) = (cloud.pairs(), String::new());
-    for (name, location) in &all {
-        if ["all", name, &format!("{name}/{location}")].contains(&&*what) {
+/// Sells out or restocks the `selection`, which is `all`, `TYPE` or `TYPE/LOCATION`.
+fn set_sold_out(
+    cloud: Cloud,
+    Path(selection): Path<String>,
+    sold_out: bool,
+) -> (StatusCode, String) {
+    let offers = cloud.pairs();
+    let state = if sold_out { "sold out" } else { "in stock" };
+
+    let mut changes = String::new();
+    for (name, location) in &offers {
+        if selection == "all" || selection == *name || selection == format!("{name}/{location}") {
             cloud.set_sold_out(name, location, sold_out);
             cloud.set_available(name, location, !sold_out);
-            let state = if sold_out { "sold out" } else { "in stock" };
-            lines += &format!("{name} is {state} in {location}\n");
+            changes += &format!("{name} is {state} in {location}\n");
         }
     }
-    if lines.is_empty() {
-        let types = all.iter().map(|(name, _)| name).dedup().join(", ");
-        let remedy = format!("write all, TYPE or TYPE/LOCATION, with one of: {types}\n");
-        return (StatusCode::NOT_FOUND, remedy);
+
+    if changes.is_empty() {
+        let types = offers.iter().map(|(name, _)| name).dedup().join(", ");
+        let message = format!(
+            "No machine type matches. End the URL with all, TYPE or TYPE/LOCATION.\n\
+             The types are {types}.\n"
+        );
+        return (StatusCode::NOT_FOUND, message);
     }
-    (StatusCode::OK, lines)
+    (StatusCode::OK, changes)
 }

@@ -1,4 +1,5 @@
-//! Keeps machines, Nodes and pods in `davit demo --serve`, until a real autoscaler takes over.
+//! Keeps simulated machines, Nodes and pods in `davit demo --serve`, until a real autoscaler takes
+//! over.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::autoscaler::Autoscaler;
-use super::stage::Stage;
+use super::sandbox::Sandbox;
 use crate::engine::Engine;
 use crate::fleet::Kind;
 use crate::grpc::wire::ExternalGrpcNode;
@@ -16,11 +17,12 @@ use crate::server::Address;
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 const BATCH_NODES: usize = 1;
-const MOST_PODS: usize = 7;
+const MAX_PODS_PER_NODE: usize = 7;
 
-/// Returns once another client has connected, and the scripted autoscaler has removed its machines.
-pub async fn keep(
-    stage: &Stage,
+/// Keeps `nodes` nodes with pods. When another client connects to davit, this removes its machines
+/// and returns.
+pub async fn run(
+    sandbox: &Sandbox,
     engine: &Engine,
     address: &Address,
     nodes: usize,
@@ -29,57 +31,71 @@ pub async fn keep(
     let batch = nodes.min(BATCH_NODES);
     autoscaler.demand = [("general", nodes - batch), ("batch", batch)].into();
 
-    let mut is_giving_way = false;
-    while !is_giving_way || stage.machine_count() > 0 {
+    let mut is_handing_over = false;
+    while !is_handing_over || sandbox.machine_count() > 0 {
         if engine.inspect(|fleet| fleet.leadership.connected_callers()) > 1 {
-            is_giving_way = true;
+            is_handing_over = true;
             autoscaler.demand = [("general", 0), ("batch", 0)].into();
         }
 
-        let nodes = stage.nodes();
-        register(stage, engine, &nodes);
+        let nodes = sandbox.nodes();
+        register(sandbox, engine, &nodes);
+
+        // davit reads the time of the autoscaler's last loop from its status ConfigMap.
         let status = engine.calendar().strftime("time: %F %T +0000 UTC");
-        stage.cluster.world().autoscaler_status = Some(status.to_string());
-        // The user may have sold out every type, which the next loop can find changed.
+        sandbox.cluster.world().autoscaler_status = Some(status.to_string());
+
+        // A loop fails if the user has sold out every type. The user may restock, so it is retried.
         if let Err(error) = autoscaler.run_once(nodes).await {
-            tracing::debug!("the scripted autoscaler tries again: {error:#}");
+            tracing::debug!(
+                "the scripted autoscaler's loop failed, and will be retried: {error:#}"
+            );
         }
         sleep(SCAN_INTERVAL).await;
     }
 
-    register(stage, engine, &[]);
-    stage.cluster.world().autoscaler_status = None;
+    register(sandbox, engine, &[]);
+    sandbox.cluster.world().autoscaler_status = None;
     Ok(())
 }
 
-/// Gives the cluster exactly these Nodes, each like its template and with a few pods.
-fn register(stage: &Stage, engine: &Engine, nodes: &[ExternalGrpcNode]) {
-    let mut api = stage.cluster.world();
+/// Gives the cluster exactly these Nodes. Each new one copies its member's template, and gets a few
+/// pods.
+fn register(sandbox: &Sandbox, engine: &Engine, nodes: &[ExternalGrpcNode]) {
+    let mut cluster = sandbox.cluster.world();
 
-    let is_gone = |name: &String| nodes.iter().all(|node| node.name != *name);
-    for name in Vec::from_iter(api.nodes.keys().filter(|name| is_gone(name)).cloned()) {
-        api.nodes.remove(&name);
-        for number in 0..MOST_PODS {
-            api.remove(Kind::Pods, &pod_name(&name, number));
+    let gone: Vec<String> = cluster
+        .nodes
+        .keys()
+        .filter(|name| nodes.iter().all(|node| node.name != **name))
+        .cloned()
+        .collect();
+    for name in gone {
+        cluster.nodes.remove(&name);
+        for number in 0..MAX_PODS_PER_NODE {
+            cluster.remove(Kind::Pods, &pod_name(&name, number));
         }
     }
 
-    for ExternalGrpcNode {
-        name, provider_id, ..
-    } in nodes
-    {
-        let template = template_of(engine, name).filter(|_| !api.nodes.contains_key(name));
-        let Some(template) = template else {
+    for node in nodes {
+        let name = &node.name;
+        if cluster.nodes.contains_key(name) {
+            continue;
+        }
+        let Some(template) = template_of(engine, name) else {
             continue;
         };
 
-        api.put_node(name, provider_id).created = engine.calendar();
-        api.edit_node(name, |node| {
+        cluster.put_node(name, &node.provider_id).created = engine.calendar();
+        cluster.edit_node(name, |node| {
             node.labels = template.labels;
             node.allocatable = template.allocatable;
         });
-        for number in 0..=api.nodes.len() * 3 % MOST_PODS {
-            api.put_pod(pod(name, number));
+
+        // The number of pods varies, so that the status page shows nodes with different loads.
+        let pod_count = cluster.nodes.len() * 3 % MAX_PODS_PER_NODE + 1;
+        for number in 0..pod_count {
+            cluster.put_pod(pod(name, number));
         }
     }
 }
@@ -102,6 +118,7 @@ fn pod(node: &str, number: usize) -> Pod {
         ("cpu", "250m".parse().unwrap_or_default()),
         ("memory", Quantity::mebibytes(400)),
     ];
+
     let spec = PodSpec {
         requests: Resources::from_iter(requests),
         ..PodSpec::default()
