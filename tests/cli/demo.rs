@@ -48,15 +48,15 @@ async fn tells_its_story_whatever_the_variables_say() {
     let text = run(&mut demo).success();
     let mut rest = text.as_str();
     for step in [
-        "asks batch for 2",
-        "asks general-cx33-fsn1 for 3",
+        "asks for 2 more nodes in batch",
+        "asks for 3 more nodes in general-cx33-fsn1",
         "3 running",
         "general-cx33-fsn1 failed: ",
-        "asks general-cx33-nbg1 for 2",
+        "asks for 2 more nodes in general-cx33-nbg1",
         ": booting",
-        "removes 1 from batch-retiring",
-        "removes 1 from batch-retiring",
-        "removes 2 from batch",
+        "removes 1 node from batch-retiring",
+        "removes 1 node from batch-retiring",
+        "removes 2 nodes from batch",
         "Both clouds are empty again",
     ] {
         assert_has(rest, step);
