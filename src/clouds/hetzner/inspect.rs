@@ -12,7 +12,7 @@ use crate::backend::{Clues, InspectedFirewall, InspectedNetwork, Inspection, Res
 use crate::model::names::CLUSTER_MARK;
 
 /// The prefixes of labels that say who manages a server, and that new servers must not copy.
-const RESERVED_LABELS: [&str; 3] = ["davit/", "hetzner.cloud/", ADOPTION_LABEL];
+const RESERVED_LABELS: [&str; 4] = ["davit/", "hetzner.cloud/", "karpenter.sh/", ADOPTION_LABEL];
 
 impl Project {
     pub async fn inspect_server(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {

@@ -126,7 +126,12 @@ pub fn hetzner_k3s(world: &World) -> Worker {
     worker.on_server(
         world,
         "ubuntu-24.04",
-        &[("cluster", "shop"), ("role", "worker")],
+        &[
+            ("cluster", "shop"),
+            ("role", "worker"),
+            // Karpenter deletes unknown servers with this label, so it must not be copied.
+            ("karpenter.sh/managed-by", "karpenter"),
+        ],
     );
     world.hetzner.add_ssh_key("shop", &[]);
     let firewall = world.hetzner.add_firewall("shop", &[]);
