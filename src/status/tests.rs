@@ -341,3 +341,14 @@ fn a_large_group_shows_its_best_members_and_those_with_machines() {
     }
     assert!(!short.contains("type13.") && text(&status, true).contains("type13."));
 }
+
+#[test]
+fn a_member_that_is_too_large_for_the_limits_says_so() {
+    let members = json!([{"id": "small", "room": 1}, {"id": "large", "overLimits": true}]);
+    let status = status(json!({"groups": [group(1, members)]}));
+    let group = &status.fleet.groups[0];
+
+    let (_, state) = view::member_state(&status, group, &group.members[1]);
+
+    assert_eq!(state, "blocked by the group's `limits`");
+}

@@ -135,6 +135,8 @@ pub(super) fn member_state(
 
     let warning = if member.capped {
         "blocked by the spend cap".to_owned()
+    } else if member.over_limits {
+        "blocked by the group's `limits`".to_owned()
     } else if member.room == 0 {
         format!("group {}", group.why_full())
     } else if let Some(avoidance) = status.autoscaler.avoids(member) {
