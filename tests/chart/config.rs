@@ -101,7 +101,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
          "defaults": {"join": {"perMachineToken": word}, "hetzner": {"managedFirewall": word}},
         })
     };
-    let cases: [(Value, &[&str]); 19] = [
+    let cases: [(Value, &[&str]); 20] = [
         (json!({}), &[]),
         (all_off("false"), &[]),
         (all_off("No"), &[]),
@@ -169,6 +169,10 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         (joining(true, json!({"endpoint": "a"})), &tokens),
         (joining(false, json!({"perMachineToken": true})), &tokens),
         (joining(true, json!({"perMachineToken": false})), &[]),
+        (
+            json!({"defaults": {"join": {"perMachineToken": true}}, "nodeGroups": [{"name": "a", "userData": "b"}]}),
+            &[],
+        ),
     ];
     let grants = |config: &Value| {
         let values = json!({

@@ -29,6 +29,10 @@
   {{- end -}}
   {{- $group := mergeOverwrite (deepCopy ($config.defaults | default dict)) $own -}}
   {{- if and $own.machineType (not (hasKey $own "requirements")) }}{{ $group = omit $group "requirements" }}{{ end -}}
+  {{- $userDataKeys := list "userData" "userDataFile" "userDataTemplate" "userDataTemplateFile" "talos" -}}
+  {{- range $key := $userDataKeys -}}
+    {{- if and (get $own $key) (not (hasKey $own "join")) }}{{ $group = omit $group "join" }}{{ end -}}
+  {{- end -}}
   {{- $cloud := get $config.clouds (include "davit.text" ($group.cloud | default (keys $config.clouds | sortAlpha | first))) -}}
   {{- if not (and (kindIs "map" $cloud) (hasKey $cloud "cloudstack")) }}{{ $group = omit $group "cloudstack" }}{{ end -}}
   {{- $groups = append $groups $group -}}
