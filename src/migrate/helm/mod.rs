@@ -44,7 +44,7 @@ const SHARED_VARIABLES: [&str; 5] = [
     "KUBERNETES_SERVICE_PORT",
 ];
 const AUTOSCALER_VARIABLES: [&str; 4] = ["GOGC", "GOMAXPROCS", "GOMEMLIMIT", "TZ"];
-const DAVIT_PORTS: [u16; 2] = [8086, 8087];
+const DAVIT_PORTS: [u16; 3] = [8086, 8087, 8088];
 
 pub struct Release {
     pub values: String,
@@ -303,7 +303,7 @@ fn reason_to_drop(name: &str, value: &str, flags: &Flags) -> Option<&'static str
     match name {
         "address" if !is_usable_address(value) => Some(
             "the kubelet must reach the health check at this address, and davit uses the ports \
-             8086 and 8087",
+             8086 to 8088",
         ),
         "balancing-ignore-label" if !flags.all("balancing-label").is_empty() => {
             Some("the autoscaler rejects it together with --balancing-label")

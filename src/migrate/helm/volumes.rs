@@ -11,8 +11,20 @@ use crate::migrate::manifest::Mount;
 use crate::migrate::translate::Environment;
 
 /// Where the chart mounts its own volumes, and what it calls them.
-const CHART_FOLDERS: [&str; 3] = ["/etc/davit", "/etc/davit-tls", "/etc/autoscaler"];
-const CHART_VOLUMES: [&str; 3] = ["davit-config", "davit-tls", "davit-autoscaler"];
+const CHART_FOLDERS: [&str; 5] = [
+    "/etc/davit",
+    "/etc/davit-tls",
+    "/etc/davit-expander",
+    "/etc/autoscaler",
+    "/run/davit",
+];
+const CHART_VOLUMES: [&str; 5] = [
+    "davit-config",
+    "davit-tls",
+    "davit-autoscaler",
+    "davit-socket",
+    "davit-expander",
+];
 
 impl<'a> Builder<'a> {
     /// Carries over every mount but those whose files davit's config replaces. There is no telling

@@ -148,3 +148,35 @@ fn a_bad_group_is_left_out_and_the_others_work() {
 fn a_wrapper_of_a_chart_is_told_how_to_get_its_manifest() {
     assert!(refusal("kind: HelmRelease", &[]).contains("helm get manifest"));
 }
+
+#[test]
+#[ignore = "needs helm"]
+fn nothing_that_the_chart_reserves_is_carried_over() {
+    let rules = include_str!("../../../charts/davit/templates/_validate.tpl");
+    let reserved = |pattern: &str| {
+        let quoted = regex_lite::Regex::new(&format!("\"({pattern})\"")).unwrap();
+        let found = Vec::from_iter(quoted.captures_iter(rules).map(|found| found[1].to_owned()));
+        assert!(found.len() >= 3, "the chart reserves no {pattern}");
+        found
+    };
+
+    let mut mounts = Vec::new();
+    let mut volumes = vec![json!({"name": "own", "emptyDir": {}})];
+    for folder in reserved("/(?:etc|run)/[a-z-]+") {
+        mounts.push(json!({"name": "own", "mountPath": folder}));
+    }
+    for name in reserved("davit-[a-z]+") {
+        mounts.push(json!({"name": name, "mountPath": format!("/mnt/{name}")}));
+        volumes.push(json!({"name": name, "emptyDir": {}}));
+    }
+
+    for port in reserved("808[0-9]") {
+        let mut scaler = deployment(&[POOL, &format!("--address=:{port}")], json!([]));
+        container(&mut scaler)["volumeMounts"] = json!(mounts);
+        scaler["spec"]["template"]["spec"]["volumes"] = json!(volumes);
+
+        let objects = render(&release(&scaler.to_string()), "davit", "kube-system");
+
+        assert!(objects.iter().any(|object| object["kind"] == "Deployment"));
+    }
+}
