@@ -13,11 +13,11 @@ impl Check<'_> {
     /// Adds the differences to `findings`. An error means that the comparison could not be made.
     pub(super) async fn compare(
         &self,
-        connect: impl Future<Output = anyhow::Result<Option<Connection>>>,
+        cluster: anyhow::Result<Option<Connection>>,
         surveys: &Surveys,
         findings: &mut Findings,
     ) -> anyhow::Result<()> {
-        let Some(connection) = connect.await? else {
+        let Some(connection) = cluster? else {
             ensure!(
                 self.like.is_none(),
                 "there is no kubeconfig; pass --kubeconfig, or set KUBECONFIG"

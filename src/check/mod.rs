@@ -31,15 +31,19 @@ pub struct Check<'a> {
 }
 
 impl Check<'_> {
-    /// Runs the check. `connect` opens the cluster, if there is one, once the clouds have been read.
-    pub async fn run(
-        &self,
-        connect: impl Future<Output = anyhow::Result<Option<Connection>>>,
-    ) -> Findings {
-        let surveys = survey::survey_all(self.config, self.backends, self.kubernetes_version).await;
+    /// Runs the check. `cluster` is the outcome of opening the cluster, if there is one.
+    pub async fn run(&self, cluster: anyhow::Result<Option<Connection>>) -> Findings {
+        let connection = cluster.as_ref().ok().and_then(Option::as_ref);
+        let surveys = survey::survey_all(
+            self.config,
+            self.backends,
+            self.kubernetes_version,
+            connection,
+        )
+        .await;
         let mut findings = assessment::assess(self.config, &surveys);
 
-        let compared = self.compare(connect, &surveys, &mut findings).await;
+        let compared = self.compare(cluster, &surveys, &mut findings).await;
         if let Err(error) = compared {
             let text = format!("the groups were not compared with a Node: {error:#}");
 

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use crate::backend::{Backend, ClusterNode, ClusterView, Offers, Unreadable};
 use crate::config::Config;
 use crate::engine::Backends;
-use crate::kubernetes;
+use crate::kubernetes::{self, Connection};
 use crate::model::{CloudError, CloudName, Machine, Phase};
 
 /// A cloud that has no entry was not called.
@@ -54,6 +54,7 @@ pub async fn survey_all(
     config: &Config,
     backends: &Backends,
     kubernetes_version: Option<&str>,
+    cluster: Option<&Connection>,
 ) -> Surveys {
     let readings = backends.iter().map(async |(name, backend)| {
         let mut survey = Survey::default();
@@ -68,7 +69,7 @@ pub async fn survey_all(
     let offers = surveys.values_mut().map(|survey| &mut survey.offers);
     Offers::limit_members(&config.groups, offers);
 
-    add_pool_obstacles(config, backends, &mut surveys).await;
+    add_pool_obstacles(config, backends, cluster, &mut surveys).await;
     surveys
 }
 
@@ -103,12 +104,17 @@ fn drop_machines_of_other_clouds(config: &Config, surveys: &mut Surveys) {
     }
 }
 
-async fn add_pool_obstacles(config: &Config, backends: &Backends, surveys: &mut Surveys) {
+async fn add_pool_obstacles(
+    config: &Config,
+    backends: &Backends,
+    cluster: Option<&Connection>,
+    surveys: &mut Surveys,
+) {
     if !config.groups.iter().any(|group| group.pool) {
         return;
     }
 
-    let view = view_for_pools(config, surveys).await;
+    let view = view_for_pools(config, cluster, surveys).await;
     for group in config.groups.iter().filter(|group| group.pool) {
         // An error is ignored here, because the pool's offer already reports that it cannot be read.
         if let Some(survey) = surveys.get_mut(&group.cloud)
@@ -123,7 +129,11 @@ async fn add_pool_obstacles(config: &Config, backends: &Backends, surveys: &mut 
 }
 
 /// Collects the machines of the groups that are not pools, and the Nodes if they can be listed.
-async fn view_for_pools(config: &Config, surveys: &Surveys) -> ClusterView {
+async fn view_for_pools(
+    config: &Config,
+    cluster: Option<&Connection>,
+    surveys: &Surveys,
+) -> ClusterView {
     let is_outside_pools = |machine: &Machine| {
         let mut groups = config.groups.iter();
         groups.any(|group| !group.pool && group.name == machine.group)
@@ -140,8 +150,8 @@ async fn view_for_pools(config: &Config, surveys: &Surveys) -> ClusterView {
         other_machines,
     };
     if config.kubernetes.read_taints
-        && kubernetes::is_configured()
-        && let Ok(nodes) = kubernetes::list_nodes().await
+        && cluster.is_some()
+        && let Ok(nodes) = kubernetes::list_nodes(cluster).await
     {
         view.nodes = Some(nodes.into_iter().map(ClusterNode::from).collect());
     }

@@ -71,7 +71,10 @@ fn load(args: &Args) -> anyhow::Result<Config> {
 
 async fn check_online(config: &Config, args: &Args) -> anyhow::Result<Findings> {
     let backends = args.lookup.backends(config)?;
-    let kubernetes_version = args.lookup.kubernetes_version(config).await;
+    let kubernetes_version = args
+        .lookup
+        .kubernetes_version_in(&args.cluster, config)
+        .await;
 
     let check = Check {
         config,
@@ -80,5 +83,5 @@ async fn check_online(config: &Config, args: &Args) -> anyhow::Result<Findings> 
         like: args.like.as_deref(),
         on_note: &|note| eprintln!("{}", printable(note)),
     };
-    Ok(check.run(args.cluster.connect()).await)
+    Ok(check.run(args.cluster.connect().await).await)
 }

@@ -24,6 +24,10 @@ impl ClusterFlags {
         self.kubeconfig.is_some() || self.context.is_some()
     }
 
+    pub fn is_switched_off(&self) -> bool {
+        self.no_cluster
+    }
+
     /// Returns `None` if there is no cluster to connect to, or with `--no-cluster`.
     pub async fn connect(&self) -> anyhow::Result<Option<Connection>> {
         if self.no_cluster {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{Request, Response};
 
+use super::cluster::ClusterFlags;
 use crate::config::Config;
 use crate::engine::{Backends, Wiring};
 use crate::kubernetes::{Connection, cluster_version};
@@ -32,7 +33,21 @@ impl Lookup {
     }
 
     /// Like [`Self::kubernetes_version`], for a command whose flags choose the cluster.
-    pub async fn kubernetes_version_of(
+    pub async fn kubernetes_version_in(
+        &self,
+        flags: &ClusterFlags,
+        config: &Config,
+    ) -> Option<String> {
+        match flags.connect().await {
+            Ok(cluster) if !flags.is_switched_off() => {
+                self.kubernetes_version_of(cluster.as_ref(), config).await
+            }
+            // The command reports an unusable kubeconfig itself.
+            _ => self.kubernetes_version.clone(),
+        }
+    }
+
+    async fn kubernetes_version_of(
         &self,
         cluster: Option<&Connection>,
         config: &Config,

@@ -51,14 +51,14 @@ pub async fn look_up_offers(
     config: &Config,
     group: &Group,
     lookup: &Lookup,
+    kubernetes_version: Option<&str>,
 ) -> anyhow::Result<Offers> {
     let backend = lookup
         .backends(config)?
         .remove(&group.cloud)
         .with_context(|| format!("cloud {} is not configured", group.cloud))?;
-    let version = lookup.kubernetes_version(config).await;
 
-    let offers = backend.resolve(version.as_deref()).await;
+    let offers = backend.resolve(kubernetes_version).await;
     offers.map_err(|error| look_up_failed(group, error))
 }
 

@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
     };
     let version = args
         .lookup
-        .kubernetes_version_of(connection.as_ref(), &config)
+        .kubernetes_version_in(&args.davit.cluster, &config)
         .await;
 
     // No autoscaler calls this engine, so it stays on standby and only reads from the clouds.

@@ -106,7 +106,7 @@ async fn confirm_and_remove(
 
 /// Says whether the machines that are about to be deleted have Nodes.
 async fn describe_nodes(purge: &Purge<'_>, survey: &Survey) -> String {
-    let nodes = match list_nodes().await {
+    let nodes = match list_nodes(None).await {
         Ok(nodes) => nodes,
         Err(error) => {
             let reason = printable(&error.message);

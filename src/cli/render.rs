@@ -71,7 +71,8 @@ async fn offer_to_render(args: &Args, config: &Config, group: &Group) -> anyhow:
         return Ok(placeholder_offer(&args.wanted, group));
     }
 
-    let offers = look_up_offers(config, group, &args.lookup).await?;
+    let version = args.lookup.kubernetes_version(config).await;
+    let offers = look_up_offers(config, group, &args.lookup, version.as_deref()).await?;
     offer_for(&args.wanted, group, &offers)
 }
 

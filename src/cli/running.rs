@@ -26,7 +26,7 @@ const LOCAL_URL: &str = "http://127.0.0.1:8087/";
 #[derive(clap::Args)]
 pub struct DavitLocator {
     #[command(flatten)]
-    cluster: ClusterFlags,
+    pub cluster: ClusterFlags,
     /// The namespace that davit runs in [default: the namespace in which its pods are found]
     #[arg(long, short, help_heading = "Cluster", value_parser = parse_namespace)]
     namespace: Option<String>,

@@ -84,13 +84,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         "`join.perMachineToken` needs the cluster; pass --kubeconfig, or set KUBECONFIG"
     );
 
-    let offers = look_up_offers(&config, group, &args.lookup).await?;
+    let version = args
+        .lookup
+        .kubernetes_version_in(&args.cluster, &config)
+        .await;
+    let offers = look_up_offers(&config, group, &args.lookup, version.as_deref()).await?;
     let offer = offer_for(&args.wanted, group, &offers)?;
     if let Some(problem) = &offer.problem {
         bail!("nothing can be ordered: {}", printable(&problem.message));
     }
 
-    let copy = TrialGroup::load(&args, &config, group, &offer).await?;
+    let copy = TrialGroup::load(&args, group, &offer, version.as_deref()).await?;
     let cloud = config.clouds.get(&group.cloud).context(CONFIG_CHANGED)?;
 
     print_progress(&proposal(group, &offer, cluster.as_ref()));
@@ -144,9 +148,9 @@ impl TrialGroup {
     /// Loads the config again with the group renamed, and finds the member that matches `offer`.
     async fn load(
         args: &Args,
-        config: &Config,
         group: &Group,
         offer: &Offer,
+        kubernetes_version: Option<&str>,
     ) -> anyhow::Result<Self> {
         let trial_name = names::trial_group(&group.name);
         let trial_config = args
@@ -162,8 +166,7 @@ impl TrialGroup {
             .find(|group| *group.name == *trial_name)
             .context(CONFIG_CHANGED)?;
 
-        let version = args.lookup.kubernetes_version(config).await;
-        let offers = backend.resolve(version.as_deref()).await?;
+        let offers = backend.resolve(kubernetes_version).await?;
         let is_same = |other: &Offer| {
             other.machine_type == offer.machine_type && other.location == offer.location
         };

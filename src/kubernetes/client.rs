@@ -39,6 +39,14 @@ impl From<kube::Client> for Client {
 }
 
 impl Client {
+    /// For the cluster that a command has opened, or else for the one that the server would use.
+    pub fn of(cluster: Option<&super::Connection>) -> Self {
+        match cluster {
+            Some(cluster) => Self::from(cluster.client.clone()),
+            None => Self::default(),
+        }
+    }
+
     async fn connected(&self) -> Result<kube::Client> {
         match self.0.get_or_try_init(client_for_server).await {
             Ok(client) => Ok(client.clone()),

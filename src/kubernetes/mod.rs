@@ -56,7 +56,7 @@ pub use autoscaler::StatusMap;
 pub use certificates::CertificateRequest;
 pub use credentials::Credentials;
 use job::{Context, Job};
-pub use kubeconfig::{Connection, is_configured};
+pub use kubeconfig::Connection;
 use link::Link;
 pub use operator::{Replica, Request};
 use permission::Permission;
@@ -184,7 +184,7 @@ impl Controllers {
 }
 
 /// Lists the Nodes once, with the credentials that the server would use.
-pub async fn list_nodes() -> Result<Vec<Node>, CloudError> {
-    let nodes = link::with_timeout(client::Client::default().nodes()).await;
+pub async fn list_nodes(cluster: Option<&Connection>) -> Result<Vec<Node>, CloudError> {
+    let nodes = link::with_timeout(client::Client::of(cluster).nodes()).await;
     nodes.map_err(|error| Permission::LIST_NODES.explain(&error))
 }

@@ -72,11 +72,7 @@ pub async fn cluster_version(
         return Ok(None);
     }
 
-    let client = match cluster {
-        Some(cluster) => Client::from(cluster.client.clone()),
-        None => Client::default(),
-    };
-    match with_timeout(read(&client)).await {
+    match with_timeout(read(&Client::of(cluster))).await {
         Ok(version) => Ok(Some(version)),
         Err(error) => Err(Permission::READ_VERSION.explain(&error)),
     }

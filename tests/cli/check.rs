@@ -230,6 +230,31 @@ async fn takes_the_version_for_an_image_from_a_flag() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_version_comes_only_from_the_cluster_that_the_flags_choose() {
+    let world = World::new().await;
+    let groups = BATCH.replace("v1.34.1", "v{version}");
+    world.configure(&format!("{groups}\nkubernetes: {{learnVersion: true}}\n"));
+    world.write(
+        "chosen",
+        "current-context: a
+contexts: [{name: a, context: {cluster: a}}]
+clusters: [{name: a, cluster: {server: 'http://127.0.0.1:9'}}]",
+    );
+
+    for (flag, asks_a_cluster) in [("--kubeconfig=chosen", true), ("--no-cluster", false)] {
+        let mut command = world.command(&format!("{CHECK} {flag}"));
+        let errors = support::run(command.env("KUBECONFIG", "another")).failure();
+
+        assert!(!errors.contains("KUBECONFIG=another"), "{errors}");
+        assert_eq!(
+            errors.contains("or pass --kubernetes-version"),
+            asks_a_cluster,
+            "{errors}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_clouds_text_cannot_steer_the_terminal() {
     let world = World::new().await;
     world.configure(GENERAL);
