@@ -8,7 +8,6 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::FutureExt;
-use itertools::Itertools;
 use prost::Message;
 use tower::{Layer, ServiceExt, service_fn};
 
