@@ -37,8 +37,9 @@ fn resources(cpus: u64, pods: u64) -> Resources {
 
 impl Case {
     fn new(locations: &[&str]) -> Self {
-        let offer =
-            |((name, cpus, price, tier), location): ((&str, u64, f64, usize), &&str)| Offer {
+        let mut offers = Vec::new();
+        for ((name, cpus, price, tier), location) in iproduct!(TYPES, locations) {
+            offers.push(Offer {
                 member: format!("{name}-{location}").into(),
                 group: 0,
                 location: (*location).into(),
@@ -53,10 +54,12 @@ impl Case {
                     allocatable: resources(cpus, 110),
                     ..Node::default()
                 },
-            };
+            });
+        }
+
         Self {
             cluster: Cluster::default(),
-            offers: iproduct!(TYPES, locations).map(offer).collect(),
+            offers,
             allowance: Allowance {
                 machines: 10,
                 ..Allowance::default()
@@ -72,6 +75,7 @@ impl Case {
             spec: Arc::new(spec),
             ..PodTemplate::default()
         });
+
         for _ in 0..count {
             self.cluster.pods.put(Pod {
                 name: self.cluster.pods.names().count().to_string().into(),
@@ -97,10 +101,11 @@ impl Case {
 
                 let fits = |free: &Resources| free.covers(&spec.requests);
                 if !machines.iter().any(fits)
-                    && machines.len() < self.allowance.holds(offer) as usize
+                    && machines.len() < self.allowance.max_machines_of(offer) as usize
                 {
                     machines.push(offer.node.allocatable.clone());
                 }
+
                 if let Some(free) = machines.iter_mut().find(|free| fits(free)) {
                     free.subtract(&spec.requests);
                     if !spec.host_ports.is_empty() {
@@ -111,6 +116,7 @@ impl Case {
                         .push(options.len() as u16);
                 }
             }
+
             if !machines.is_empty() {
                 options.push((offer.member.clone(), machines.len() as u32));
             }
@@ -134,13 +140,11 @@ impl Case {
     }
 
     fn basket(&self) -> String {
-        let basket = self
-            .question(&self.proposals())
-            .unwrap()
-            .answer()
-            .unwrap()
-            .basket;
-        basket
+        let question = self.question(&self.proposals()).unwrap();
+        let advice = question.answer().unwrap();
+
+        advice
+            .basket
             .iter()
             .map(|(member, count)| format!("{count} {member}"))
             .join(", ")
@@ -169,6 +173,7 @@ fn the_total_price_decides_and_a_smaller_type_takes_the_rest() {
 #[test]
 fn a_pod_with_no_requests_gets_the_cheapest_machine() {
     let case = Case::new(&["a"]).with_pods(1, 0, PodSpec::default());
+
     assert_eq!(case.basket(), "1 c2-a");
 }
 
@@ -178,6 +183,7 @@ fn daemon_sets_count_on_every_machine() {
         owner: Owner::DaemonSet("agent".into()),
         ..PodSpec::default()
     };
+
     assert_eq!(one_cpu_pods(6).with_pods(1, 1, daemon).basket(), "1 c8-a");
 }
 
@@ -190,6 +196,7 @@ fn the_last_places_go_to_a_type_that_strands_no_pod() {
     ] {
         let mut case = one_cpu_pods(pods);
         case.allowance.machines = places;
+
         assert_eq!(case.basket(), expected, "{pods} pods");
     }
 }
@@ -206,6 +213,7 @@ fn without_prices_the_least_is_wasted_on_the_fewest_machines() {
         for offer in &mut case.offers {
             offer.hourly = None;
         }
+
         assert_eq!(case.basket(), expected, "{pods} pods");
     }
 }
@@ -225,6 +233,7 @@ fn a_cap_and_limits_are_kept() {
 fn equal_prices_go_to_the_location_with_the_least() {
     let mut case = Case::new(&["a", "b", "c"]).with_pods(32, 1, PodSpec::default());
     case.allowance.capacity = [("a".into(), 50.0)].into();
+
     assert_eq!(case.basket(), "1 c16-b, 1 c16-c");
 }
 
@@ -235,10 +244,9 @@ fn pods_that_can_run_anywhere_join_those_that_cannot() {
         ..PodSpec::default()
     };
     let case = Case::new(&["a", "b", "c"]).with_pods(4, 1, tied);
-    assert_eq!(
-        case.with_pods(12, 1, PodSpec::default()).basket(),
-        "1 c16-c"
-    );
+    let case = case.with_pods(12, 1, PodSpec::default());
+
+    assert_eq!(case.basket(), "1 c16-c");
 }
 
 #[test]
@@ -248,6 +256,7 @@ fn a_spread_gets_machines_in_every_location() {
         ..PodSpec::default()
     };
     let case = Case::new(&["a", "b", "c"]).with_pods(7, 1, spread);
+
     assert_eq!(case.basket(), "1 c2-b, 1 c2-c, 1 c4-a");
 }
 
@@ -262,6 +271,7 @@ fn pods_that_keep_apart_get_a_small_machine_each() {
         host_ports: vec![port],
         ..PodSpec::default()
     };
+
     assert_eq!(Case::new(&["a"]).with_pods(4, 1, spec).basket(), "4 c2-a");
 }
 
@@ -271,6 +281,7 @@ fn a_pod_that_davit_has_not_seen_leaves_the_choice_to_the_autoscaler() {
     let mut proposals = case.proposals();
     let pods = proposals.pods.as_mut().unwrap();
     pods.insert(ObjectName::new("shop", "unseen"), vec![0]);
+
     assert!(case.question(&proposals).is_none());
 }
 
@@ -285,6 +296,7 @@ fn only_a_basket_for_all_pods_with_some_tied_to_a_location_is_worth_awaiting() {
         let case = case.with_pods(free_pods, 1, PodSpec::default());
 
         let advice = case.question(&case.proposals()).unwrap().answer().unwrap();
+
         assert_eq!(
             advice.is_worth_awaiting, expected,
             "{tied_pods} and {free_pods}"

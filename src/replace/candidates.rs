@@ -1,41 +1,43 @@
-//! Which machines are due for replacement, and why.
+//! Finds the replacement candidates: the machines that have a reason of their own to be replaced.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::group::Context;
-use super::memory::{Due, Notes};
+use super::context::Context;
+use super::memory::{Candidacy, MachineMemory};
 use super::progress::later;
-use super::snapshot::Host;
+use super::snapshot::Worker;
 use super::{Group, Memory, Progress, Stage};
 use crate::model::{Policy, Reason};
 
 /// On top of its unneeded time, the autoscaler needs a few loops to remove a Node.
 const SCALE_DOWN_LAG: Duration = Duration::from_secs(30);
-/// Twice the longest pause of a saving.
-const SAVING_REMEMBERED: Duration = Duration::from_hours(48);
 
-/// Whether a machine is due for a reason of its own, as opposed to a consolidation.
+/// How long a consolidation's last attempt stays on a Node. This is twice its longest backoff.
+const KEEP_LAST_ATTEMPT: Duration = Duration::from_hours(48);
+
+/// Whether a machine is a replacement candidate. Consolidation is decided separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outdated {
     Yes(Reason),
     No,
-    /// It has nothing to be compared with, which must not count as being up to date.
+    /// There is nothing to compare the machine with yet. This must not count as being up to date.
     Unknown,
 }
 
-pub fn why_outdated(old: &Host, group: &Group, policy: &Policy, now: Timestamp) -> Outdated {
+pub fn why_outdated(old: &Worker, group: &Group, policy: &Policy, now: Timestamp) -> Outdated {
     let state = old.node.state;
     if state.is_unwanted && old.machine.stage == Stage::Stopped {
         return Outdated::Yes(Reason::Removal);
     }
-    if !old.runs() {
+    if !old.is_running() {
         return Outdated::No;
     }
 
-    if let Some((since, limit)) = state.unready_since.zip(policy.unready_for)
-        && later(since, limit) <= now
+    if let Some(since) = state.unready_since
+        && let Some(unready_for) = policy.unready_for
+        && later(since, unready_for) <= now
         && !state.is_starting(group.provision_time, now)
     {
         return Outdated::Yes(Reason::Unready);
@@ -56,51 +58,61 @@ pub fn why_outdated(old: &Host, group: &Group, policy: &Policy, now: Timestamp) 
     Outdated::No
 }
 
-/// Also notes since when the machine has been due.
-pub fn reason_for(
-    cx: &Context,
-    old: &Host,
+/// Remembers whether the machine is a candidate and since when, and returns its reason.
+pub fn update_candidacy(
+    context: &Context,
+    old: &Worker,
     outdated: Outdated,
     memory: &mut Memory,
 ) -> Option<Reason> {
-    let notes = memory.notes(old.key());
-    let earlier = notes.due.take();
+    let remembered = memory.of_machine(old.key());
     let Outdated::Yes(reason) = outdated else {
+        remembered.candidacy = None;
         return None;
     };
 
-    let mut due = Due {
+    let mut candidacy = Candidacy {
         reason,
-        is_empty: cx.is_empty(old),
-        since: cx.now,
+        is_empty: context.is_empty(old),
+        since: context.now,
     };
-    // The autoscaler's timer begins only when a hold has ended.
-    if let Some(earlier) = earlier
-        && (earlier.reason, earlier.is_empty) == (due.reason, due.is_empty)
-        && !old.machine.is_held
-        && !notes.was_held
+
+    // The autoscaler's unneeded timer starts only once a hold has ended.
+    let is_held = old.machine.is_held || remembered.was_held;
+    if let Some(earlier) = remembered.candidacy
+        && earlier.reason == candidacy.reason
+        && earlier.is_empty == candidacy.is_empty
+        && !is_held
     {
-        due.since = earlier.since;
+        candidacy.since = earlier.since;
     }
-    notes.due = Some(due);
+
+    remembered.candidacy = Some(candidacy);
     Some(reason)
 }
 
-/// The autoscaler removes an empty Node by itself, so it has the first turn.
-pub fn has_outlasted_scale_down(cx: &Context, old: &Host, notes: &Notes) -> bool {
-    let is_overdue = |due: Due| scaled_down_by(cx, due.since) <= cx.now;
-    !old.machine.is_held && notes.due.is_some_and(is_overdue)
+/// Whether the autoscaler has had enough time to remove this empty candidate by itself.
+pub fn has_outlasted_scale_down(
+    context: &Context,
+    old: &Worker,
+    remembered: &MachineMemory,
+) -> bool {
+    let Some(candidacy) = remembered.candidacy else {
+        return false;
+    };
+    !old.machine.is_held && scale_down_deadline(context, candidacy.since) <= context.now
 }
 
-/// When the autoscaler will have removed a Node that has been empty since then, if it is going to.
-pub fn scaled_down_by(cx: &Context, since: Timestamp) -> Timestamp {
-    later(since, cx.group.unneeded_time.saturating_add(SCALE_DOWN_LAG))
+/// The time by which the autoscaler removes an empty Node, if it removes it at all.
+pub fn scale_down_deadline(context: &Context, empty_since: Timestamp) -> Timestamp {
+    let longest_wait = context.group.unneeded_time.saturating_add(SCALE_DOWN_LAG);
+    later(empty_since, longest_wait)
 }
 
-/// Whether the last try stays on the Node of a machine that is not due. A saving comes and goes
-/// with stock and pods, and must not lose its pause each time.
-pub fn is_worth_keeping(cx: &Context, progress: &Progress) -> bool {
-    progress.reason.is_consolidation()
-        && cx.policy.cheaper
-        && !progress.has_lasted(SAVING_REMEMBERED, cx.now)
+/// Whether the last attempt stays on the Node of a machine that is not a candidate. A saving comes
+/// and goes with stock and pods, and must not lose its backoff each time.
+pub fn keeps_last_attempt(context: &Context, attempt: &Progress) -> bool {
+    attempt.reason.is_consolidation()
+        && context.policy.cheaper
+        && !attempt.has_lasted(KEEP_LAST_ATTEMPT, context.now)
 }

@@ -1,32 +1,29 @@
-//! What would become of each machine that is due, were there no window, budget or pause to wait for.
+//! Predicts what would happen to each replacement candidate if it did not have to wait for a
+//! window, the budget or a backoff. `davit plan` prints the result.
 
 use std::collections::BTreeMap;
 
 use super::candidates::Outdated;
-use super::group::{Context, Planner};
-use super::snapshot::Host;
+use super::context::{Context, Planner};
+use super::snapshot::Worker;
 use super::{Health, Memory, Snapshot, Wait, gates, successor, survey};
 use crate::model::{Key, MemberId, Reason};
 
-/// The member that its successor would come from, if it needs one, or what blocks it.
+/// The member that the successor would come from, if one is needed, or what blocks the replacement.
 pub type Outcome = Result<Option<MemberId>, Wait>;
 
 pub fn forecast(snapshot: &Snapshot) -> BTreeMap<Key, Outcome> {
     let mut memory = Memory::default().carried_over(snapshot);
     let health = Health::of(snapshot, &mut memory);
-
-    let mut contexts = Vec::new();
-    for group in &snapshot.groups {
-        contexts.extend(Context::new(snapshot, group, &health, &memory));
-    }
+    let contexts = Context::for_each_group(snapshot, &health, &memory);
     let mut planner = Planner::new(snapshot, &contexts, memory);
 
     let mut outcomes = BTreeMap::new();
-    for cx in &contexts {
-        let mut spare = cx.group.live.saturating_sub(cx.group.min_size);
-        for (old, outdated) in &cx.hosts {
+    for context in &contexts {
+        let mut above_minimum = context.group.live.saturating_sub(context.group.min_size);
+        for (old, outdated) in &context.workers {
             if let Outdated::Yes(reason) = *outdated {
-                let outcome = outcome_of(cx, old, reason, &mut spare, &mut planner);
+                let outcome = outcome_of(context, old, reason, &mut above_minimum, &mut planner);
                 outcomes.insert(old.key(), outcome);
             }
         }
@@ -35,21 +32,23 @@ pub fn forecast(snapshot: &Snapshot) -> BTreeMap<Key, Outcome> {
 }
 
 fn outcome_of<'a>(
-    cx: &Context<'a>,
-    old: &Host<'a>,
+    context: &Context<'a>,
+    old: &Worker<'a>,
     reason: Reason,
-    spare: &mut u32,
+    above_minimum: &mut u32,
     planner: &mut Planner,
 ) -> Outcome {
-    gates::check_machine(cx, old, &mut planner.memory)?;
-    if cx.is_empty(old) && *spare > 0 {
-        *spare -= 1;
+    gates::check_machine(context, old, &mut planner.memory)?;
+    if context.is_empty(old) && *above_minimum > 0 {
+        *above_minimum -= 1;
         return Ok(None);
     }
 
-    if let (Some(objection), _) = survey::objection_to_drain(cx, old) {
+    let (objection, _effort) = survey::objection_to_drain(context, old);
+    if let Some(objection) = objection {
         return Err(objection);
     }
-    let (member, _) = successor::choose(cx, old, reason, planner);
+
+    let (member, _effort) = successor::choose(context, old, reason, planner);
     Ok(Some(member?.id.clone()))
 }

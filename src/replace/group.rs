@@ -1,196 +1,47 @@
-//! Plans one group: first the replacements under way, and then those that may begin.
-
-use std::collections::BTreeSet;
+//! Plans one group. Replacements that are under way advance first. Then candidates may begin, the
+//! most urgent first, and finally consolidation looks at the remaining machines.
 
 use jiff::Timestamp;
 
+use super::activity::Activity;
 use super::candidates::{self, Outdated};
-use super::links::Links;
-use super::load::{Load, Purse};
-use super::snapshot::Host;
-use super::{
-    Group, Health, Machine, Member, Memory, Need, Progress, RETIRING_TAINT, Restart, Site,
-    Snapshot, Stage, Step, Surroundings, Wait, consolidation, gates, steps, survey,
-};
-use crate::model::{Key, Policy, Reason};
+use super::context::{Context, Planner};
+use super::snapshot::Worker;
+use super::steps::{self, Advance};
+use super::{Machine, Memory, Progress, Stage, Step, Wait, consolidation, gates, orders};
+use crate::model::Reason;
 
-/// Kubernetes and the controller manager take these off a Node that is fit for pods.
-const START_UP_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
-
-/// What is known of one group. Planning does not change it.
-pub struct Context<'a> {
-    pub snapshot: &'a Snapshot<'a>,
-    pub now: Timestamp,
-    pub group: &'a Group<'a>,
-    pub policy: &'a Policy,
-    pub health: &'a Health<'a>,
-    pub links: Links<'a>,
-    /// Each with why it is due.
-    pub hosts: Vec<(Host<'a>, Outdated)>,
-    /// The successors of the replacements under way.
-    awaited: BTreeSet<Key>,
-    /// How many machines it replaces at a time.
-    pub budget: u32,
-    /// By how many machines it is above its maximum, not counting those successors.
-    pub excess: u32,
-    /// The fingerprints of the launch configurations that it would order now.
-    makes: BTreeSet<String>,
-    /// A failed look-up hides some of them.
-    has_unknown_make: bool,
-}
-
-/// What planning changes, across all groups.
-pub struct Planner<'a> {
-    pub surroundings: Surroundings<'a>,
-    pub memory: Memory,
-    pub purse: Purse,
-    /// How many more objects this plan may look at for its steps.
-    pub effort_left: usize,
-    /// The same for its search for savings.
-    pub effort_for_savings: usize,
-    /// By the old machine.
-    pub needs: Vec<(Key, Need)>,
-    pub restarts: Vec<Restart>,
-}
-
-/// What becomes of one machine.
+/// What this plan does with one machine.
 pub struct Decision<'a> {
     pub machine: &'a Machine<'a>,
-    /// The step that its Node shows, and the one that it is to show.
+    /// The step that is on its Node now.
     pub stored: Option<Progress>,
+    /// The step that should be on its Node.
     pub next: Option<Progress>,
-    /// `None` if it is not due.
+    /// `None` if the machine is neither a candidate nor being replaced.
     pub reason: Option<Reason>,
     pub wait: Wait,
+    /// Its Node should have the soft taint.
     pub is_outdated: bool,
-    /// The autoscaler may drain it in this loop. [`super::turns`] decides that, and the next.
+    /// The autoscaler may drain it in this loop. [`super::turns`] sets this.
     pub is_released: bool,
-    /// Its drain has begun, or is about to.
+    /// Its drain has begun or is about to. [`super::turns`] sets this.
     pub is_drain_imminent: bool,
 }
 
-impl<'a> Context<'a> {
-    pub fn new(
-        snapshot: &'a Snapshot<'a>,
-        group: &'a Group<'a>,
-        health: &'a Health,
-        memory: &Memory,
-    ) -> Option<Self> {
-        let policy = group.spec.policy()?;
-        let now = snapshot.now;
-
-        let mut hosts = Vec::new();
-        for host in group
-            .machines
-            .iter()
-            .filter_map(|machine| group.host(machine))
-        {
-            hosts.push((host, candidates::why_outdated(&host, group, policy, now)));
-        }
-
-        let links = Links::of(group);
-        let steps = hosts
-            .iter()
-            .filter_map(|(host, _)| memory.stored(host.key()));
-        let under_way = steps.filter(|progress| progress.is_under_way());
-        let successors = under_way.filter_map(|progress| links.successor_in(progress));
-        let made = successors.filter(|new| new.is_live() && new.facts.is_some());
-        let awaited = BTreeSet::from_iter(made.map(|new| new.key));
-
-        // A share is taken of the group's size without its successors, and at most of its maximum.
-        let size = group.live.saturating_sub(awaited.len() as u32);
-        let budget = policy.budget.of(size.min(group.spec.max_size));
-
-        let mut makes = BTreeSet::new();
-        let mut has_unknown_make = false;
-        for member in group.members.iter().filter(|member| member.is_offered()) {
-            if member
-                .make
-                .offer
-                .is_some_and(|offer| offer.problem.is_none())
-            {
-                makes.insert(member.make.fingerprint());
-            }
-            has_unknown_make |= member.awaits_lookup();
-        }
-
-        Some(Self {
-            snapshot,
-            now,
-            group,
-            policy,
-            health,
-            links,
-            hosts,
-            awaited,
-            budget,
-            excess: size.saturating_sub(group.spec.max_size),
-            makes,
-            has_unknown_make,
-        })
-    }
-
-    /// Whether the group would order this launch configuration now, or may.
-    pub fn still_makes(&self, fingerprint: &str) -> bool {
-        self.has_unknown_make || self.makes.is_empty() || self.makes.contains(fingerprint)
-    }
-
-    pub fn site_of(&self, host: &Host) -> Site {
-        self.group.site(&host.facts.location.id)
-    }
-
-    /// Whether its location is failing.
-    pub fn is_cut_off(&self, member: &Member) -> bool {
-        let site = member.location().map(|id| self.group.site(id));
-        site.is_some_and(|site| self.health.is_failing(&site))
-    }
-
-    /// Whether a drain of it would have no pod to move.
-    pub fn is_empty(&self, host: &Host) -> bool {
-        let Snapshot { rules, cluster, .. } = self.snapshot;
-        rules
-            .evicted_from(cluster, &host.node.spec.name)
-            .next()
-            .is_none()
-    }
-
-    /// Whether `new` is Ready, and has no taint that both the group and `old` lack.
-    pub fn takes_pods(&self, new: &Host, old: Option<&Machine>) -> bool {
-        let old_node = old.and_then(|old| old.node);
-        let spec = &self.group.spec.node;
-        let is_lasting = |key: &str| {
-            let of_group = spec.inherited.taints.iter().chain(&spec.taints);
-            let of_old = old_node.iter().flat_map(|node| node.spec.hard_taints());
-            let is_start_up = spec.is_startup_taint(key)
-                || START_UP_TAINTS.iter().any(|prefix| key.starts_with(prefix));
-            !is_start_up && of_group.chain(of_old).any(|taint| taint.key == key)
-        };
-
-        let state = new.node.state;
-        let mut taints = new.node.spec.hard_taints();
-        state.is_ready()
-            && state.tainted_for_deletion.is_none()
-            && taints.all(|taint| taint.key == RETIRING_TAINT || is_lasting(&taint.key))
-    }
-}
-
-impl<'a> Planner<'a> {
-    pub fn new(snapshot: &'a Snapshot<'a>, contexts: &[Context<'a>], memory: Memory) -> Self {
-        Self {
-            surroundings: Surroundings::of(snapshot, contexts),
-            purse: Purse::new(snapshot),
-            effort_left: survey::EFFORT_FOR_STEPS,
-            effort_for_savings: consolidation::EFFORT,
-            memory,
-            needs: Vec::new(),
-            restarts: Vec::new(),
-        }
-    }
+/// What is left to decide about a worker after the first look at it.
+enum Remaining {
+    Nothing,
+    /// Whether its replacement for this reason may begin.
+    Start(Reason),
+    /// Whether it takes part in a consolidation.
+    Consolidation,
 }
 
 impl<'a> Decision<'a> {
-    /// Leaves the step as it is.
-    fn new(machine: &'a Machine<'a>, stored: Option<Progress>) -> Self {
+    /// A decision that leaves the stored step as it is.
+    fn unchanged(machine: &'a Machine<'a>, memory: &Memory) -> Self {
+        let stored = memory.stored(machine.key).cloned();
         Self {
             machine,
             next: stored.clone(),
@@ -203,6 +54,7 @@ impl<'a> Decision<'a> {
         }
     }
 
+    /// The stored step, unless that attempt was given up.
     pub fn under_way(&self) -> Option<&Progress> {
         self.stored
             .as_ref()
@@ -218,111 +70,150 @@ impl<'a> Decision<'a> {
     }
 }
 
-pub fn decide<'a>(cx: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> {
-    let mut decisions = leaving_machines(cx, &planner.memory);
-
+pub fn decide<'a>(context: &Context<'a>, planner: &mut Planner) -> Vec<Decision<'a>> {
+    let mut decisions = leaving_machines(context, &planner.memory);
     let mut queue = Vec::new();
     let mut idle = Vec::new();
-    for (old, outdated) in &cx.hosts {
-        gates::note_purchases(cx, old, &mut planner.memory);
-        let stored = planner.memory.stored(old.key()).cloned();
-        let mut decision = Decision::new(old.machine, stored.clone());
 
-        if let Some(progress) = stored.as_ref().filter(|progress| progress.is_under_way()) {
-            decision.set_reason(progress.reason);
-            match steps::advance(cx, old, *outdated, progress, planner) {
-                steps::Advance::Stay(wait) => decision.wait = wait,
-                steps::Advance::Enter(next) => decision.next = Some(next),
-                steps::Advance::Cancel => decision.next = None,
-                steps::Advance::Reapply if progress.reason.is_consolidation() => {
-                    idle.push((old, decision));
-                    continue;
-                }
-                steps::Advance::Reapply => {
-                    queue.push((old, progress.reason, decision));
-                    continue;
-                }
-            }
+    for (old, outdated) in &context.workers {
+        orders::record_purchases(context, old, &mut planner.memory);
 
-            // If it does not go through, the next saving has to settle anew.
-            let notes = planner.memory.notes(old.key());
-            notes.saving_since = None;
-            notes.saving_wait = None;
-        } else if !cx.group.is_current || *outdated == Outdated::Unknown {
-            decision.reason = planner.memory.notes(old.key()).due.map(|due| due.reason);
-            decision.is_outdated = old.node.state.marking.is_outdated;
-            decision.wait = Wait::Cloud;
-        } else if !cx.awaited.contains(&old.key())
-            && let Some(reason) = candidates::reason_for(cx, old, *outdated, &mut planner.memory)
-        {
-            decision.set_reason(reason);
-            queue.push((old, reason, decision));
-            continue;
-        } else {
-            decision.next = stored.filter(|progress| candidates::is_worth_keeping(cx, progress));
-            if cx.policy.cheaper && !cx.awaited.contains(&old.key()) {
-                idle.push((old, decision));
-                continue;
-            }
+        let mut decision = Decision::unchanged(old.machine, &planner.memory);
+        let remaining = match decision.under_way().cloned() {
+            Some(progress) => advance(context, old, *outdated, &progress, &mut decision, planner),
+            None => find_reason(context, old, *outdated, &mut decision, &mut planner.memory),
+        };
+
+        match remaining {
+            Remaining::Nothing => decisions.push(decision),
+            Remaining::Start(reason) => queue.push((old, reason, decision)),
+            Remaining::Consolidation => idle.push((old, decision)),
         }
-        decisions.push(decision);
     }
 
+    // Inherited steps go first. After them come the most urgent reason, Nodes that are NotReady,
+    // and the oldest machine.
     queue.sort_by_key(|(old, reason, decision)| {
         let is_new = decision.under_way().is_none();
-        (
-            is_new,
-            *reason,
-            old.node.state.is_ready(),
-            old.facts.created,
-        )
+        let is_ready = old.node.state.is_ready();
+        (is_new, *reason, is_ready, old.facts.created)
     });
-    let mut load = Load::of(cx, &decisions, &planner.memory);
+
+    let mut activity = Activity::of(context, &decisions, &planner.memory);
     for (old, reason, mut decision) in queue {
-        match gates::start(cx, old, reason, &mut load, planner) {
-            Ok(first) => decision.next = Some(first),
-            Err(wait) => hold_back(&mut decision, wait, &mut load, &mut planner.memory, cx.now),
+        match gates::start(context, old, reason, &mut activity, planner) {
+            Ok(first_step) => decision.next = Some(first_step),
+            Err(wait) => {
+                let memory = &mut planner.memory;
+                hold_back(&mut decision, wait, &mut activity, memory, context.now);
+            }
         }
         decisions.push(decision);
     }
 
-    if cx.policy.cheaper && cx.group.is_current && !cx.group.is_paused {
-        consolidate(cx, &mut idle, &decisions, &mut load, planner);
+    if context.policy.cheaper && context.group.is_current && !context.group.is_paused {
+        consolidate(context, &mut idle, &decisions, &mut activity, planner);
     }
+
     decisions.extend(idle.into_iter().map(|(_, decision)| decision));
     decisions
 }
 
-/// `idle` are the machines that are not due, and those with an inherited step of a consolidation.
+/// Takes the first look at a worker whose replacement is under way.
+fn advance<'a>(
+    context: &Context<'a>,
+    old: &Worker<'a>,
+    outdated: Outdated,
+    progress: &Progress,
+    decision: &mut Decision,
+    planner: &mut Planner,
+) -> Remaining {
+    decision.set_reason(progress.reason);
+
+    match steps::advance(context, old, outdated, progress, planner) {
+        Advance::Stay(wait) => decision.wait = wait,
+        Advance::Enter(next) => decision.next = Some(next),
+        Advance::Cancel => decision.next = None,
+        Advance::Recheck if progress.reason.is_consolidation() => return Remaining::Consolidation,
+        Advance::Recheck => return Remaining::Start(progress.reason),
+    }
+
+    // If this replacement fails, a later saving has to wait for the whole unneeded time again.
+    let remembered = planner.memory.of_machine(old.key());
+    remembered.saving_since = None;
+    remembered.saving_wait = None;
+    Remaining::Nothing
+}
+
+/// Takes the first look at a worker that is not being replaced.
+fn find_reason(
+    context: &Context,
+    old: &Worker,
+    outdated: Outdated,
+    decision: &mut Decision,
+    memory: &mut Memory,
+) -> Remaining {
+    // Without current information from the cloud, the last answer stands.
+    if !context.group.is_current || outdated == Outdated::Unknown {
+        let candidacy = memory.of_machine(old.key()).candidacy;
+        decision.reason = candidacy.map(|candidacy| candidacy.reason);
+        decision.is_outdated = old.node.state.marking.is_outdated;
+        decision.wait = Wait::Cloud;
+        return Remaining::Nothing;
+    }
+
+    let is_successor = context.is_active_successor(old);
+    if !is_successor
+        && let Some(reason) = candidates::update_candidacy(context, old, outdated, memory)
+    {
+        decision.set_reason(reason);
+        return Remaining::Start(reason);
+    }
+
+    if let Some(last_attempt) = &decision.stored
+        && !candidates::keeps_last_attempt(context, last_attempt)
+    {
+        decision.next = None;
+    }
+
+    if context.policy.cheaper && !is_successor {
+        return Remaining::Consolidation;
+    }
+    Remaining::Nothing
+}
+
+/// `idle` holds the workers that are not candidates, and those with an inherited consolidation
+/// step.
 fn consolidate<'a>(
-    cx: &Context<'a>,
-    idle: &mut [(&Host<'a>, Decision<'a>)],
+    context: &Context<'a>,
+    idle: &mut [(&Worker<'a>, Decision<'a>)],
     others: &[Decision],
-    load: &mut Load,
+    activity: &mut Activity,
     planner: &mut Planner,
 ) {
+    // While there are inherited steps, only their machines are considered.
     let is_resuming = idle
         .iter()
         .any(|(_, decision)| decision.under_way().is_some());
-    let free = idle
+    let eligible: Vec<_> = idle
         .iter()
-        .filter(|(_, decision)| decision.under_way().is_some() == is_resuming);
-    let free = Vec::from_iter(free.map(|(host, _)| *host));
-    let mut steps = consolidation::start(cx, &free, is_resuming, others, load, planner);
+        .filter(|(_, decision)| decision.under_way().is_some() == is_resuming)
+        .map(|(worker, _)| *worker)
+        .collect();
 
-    for (host, decision) in idle {
-        let wait = planner
-            .memory
-            .notes(host.key())
-            .saving_wait
-            .as_deref()
-            .cloned();
-        if let Some(first) = steps.remove(&host.key()) {
-            decision.set_reason(first.reason);
-            decision.next = Some(first);
+    let mut first_steps =
+        consolidation::start(context, &eligible, is_resuming, others, activity, planner);
+
+    for (worker, decision) in idle {
+        let remembered = planner.memory.of_machine(worker.key());
+        let wait = remembered.saving_wait.as_deref().cloned();
+
+        if let Some(first_step) = first_steps.remove(&worker.key()) {
+            decision.set_reason(first_step.reason);
+            decision.next = Some(first_step);
         } else if decision.under_way().is_some() {
             let wait = wait.unwrap_or(Wait::Settling);
-            hold_back(decision, wait, load, &mut planner.memory, cx.now);
+            hold_back(decision, wait, activity, &mut planner.memory, context.now);
         } else if let Some(wait) = wait {
             decision.set_reason(Reason::Cheaper);
             decision.wait = wait;
@@ -330,45 +221,43 @@ fn consolidate<'a>(
     }
 }
 
-/// An inherited step that fails a gate stays for as long as its successor may still turn up.
+/// Records why a replacement may not begin. An inherited step stays on its Node for as long as its
+/// successor may still appear in the cloud's listing.
 fn hold_back(
     decision: &mut Decision,
     wait: Wait,
-    load: &mut Load,
+    activity: &mut Activity,
     memory: &mut Memory,
     now: Timestamp,
 ) {
     if let Some(progress) = decision.under_way() {
-        if !memory.notes(decision.machine.key).listing_may_lag(now) {
+        if !memory.of_machine(decision.machine.key).listing_may_lag(now) {
             decision.next = None;
         } else if !wait.keeps_its_turn() {
-            load.add(progress.reason, &progress.step);
+            // The gates have already counted a wait that keeps its turn.
+            activity.add(progress.reason, &progress.step);
         }
     }
     decision.wait = wait;
 }
 
-/// An old machine uses the budget until it is gone, which may be after its Node.
-fn leaving_machines<'a>(cx: &Context<'a>, memory: &Memory) -> Vec<Decision<'a>> {
+/// The decisions for machines that are being deleted. An old machine counts against the budget
+/// until it is gone, which may be after its Node has gone.
+fn leaving_machines<'a>(context: &Context<'a>, memory: &Memory) -> Vec<Decision<'a>> {
     let mut decisions = Vec::new();
-    for machine in cx
-        .group
-        .machines
-        .iter()
-        .filter(|machine| machine.stage == Stage::Leaving)
-    {
-        let mut decision = Decision::new(machine, memory.stored(machine.key).cloned());
-        decision.reason = decision.under_way().map(|progress| progress.reason);
-        decision.is_outdated = machine
-            .node
-            .is_some_and(|node| node.state.marking.is_outdated);
-        decision.wait = Wait::Delete;
+    for machine in &context.group.machines {
+        if machine.stage != Stage::Leaving {
+            continue;
+        }
 
-        if decision
+        let mut decision = Decision::unchanged(machine, memory);
+        decision.wait = Wait::Delete;
+        decision.reason = decision.under_way().map(|progress| progress.reason);
+        decision.is_released = decision
             .under_way()
-            .is_some_and(|progress| progress.step == Step::Draining)
-        {
-            decision.is_released = true;
+            .is_some_and(|progress| progress.step == Step::Draining);
+        if let Some(node) = machine.node {
+            decision.is_outdated = node.state.marking.is_outdated;
         }
         decisions.push(decision);
     }

@@ -1,4 +1,4 @@
-//! Tells a dead machine from an outage that new machines would not end.
+//! Distinguishes a dead machine from an outage that new machines would not fix.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,9 +10,11 @@ use super::progress::later;
 use super::{Group, Machine, Memory, NodeState, Site, Snapshot, Stage, Wait, backoff};
 use crate::model::{GroupName, Options};
 
-/// After a partition, kubelets come back over a minute or so.
+/// After a network partition, the kubelets come back over a minute or so.
 const SHORTEST_RECOVERY: Duration = Duration::from_mins(2);
 
+/// Counts of Nodes by health, for the cluster, each group and each location.
+#[derive(Default)]
 pub struct Health<'a> {
     cluster: Count,
     groups: BTreeMap<&'a GroupName, Count>,
@@ -25,9 +27,10 @@ pub struct Health<'a> {
 struct Count {
     healthy: u32,
     unready: u32,
-    /// They have only just come back, so the others may be about to.
+    /// Nodes that have only just recovered, so the others may be about to.
     recovering: u32,
-    /// They have only just joined, as the machines that a partition has kept waiting do at its end.
+    /// Nodes that have only just joined. When a partition ends, the machines that it kept from
+    /// joining do so.
     newcomers: u32,
     /// Machines that have no Node after the provision time.
     unjoined: u32,
@@ -36,35 +39,26 @@ struct Count {
 impl<'a> Health<'a> {
     pub fn of(snapshot: &Snapshot<'a>, memory: &mut Memory) -> Self {
         let now = snapshot.now;
-        let mut health = Self {
-            cluster: Count::default(),
-            groups: BTreeMap::new(),
-            sites: BTreeMap::new(),
-            failing: BTreeSet::new(),
-        };
+        let mut health = Self::default();
 
         for other in &snapshot.other_nodes {
             let state = other.node.state;
             let count = Count::of_node(state, Options::PROVISION_TIME, Duration::ZERO, now);
             health.cluster.add(count);
         }
+
         for group in &snapshot.groups {
             for machine in &group.machines {
                 let Some(facts) = machine.facts else {
                     continue;
                 };
                 let count = Count::of_machine(machine, group, now);
+                let name = &group.spec.name;
+                let site = group.site(&facts.location.id);
+
                 health.cluster.add(count);
-                health
-                    .groups
-                    .entry(&group.spec.name)
-                    .or_default()
-                    .add(count);
-                health
-                    .sites
-                    .entry(group.site(&facts.location.id))
-                    .or_default()
-                    .add(count);
+                health.groups.entry(name).or_default().add(count);
+                health.sites.entry(site).or_default().add(count);
             }
         }
 
@@ -75,7 +69,7 @@ impl<'a> Health<'a> {
     /// A location stays failing while its machines are replaced, until one of its Nodes is healthy.
     fn find_failing_sites(&mut self, remembered: &mut BTreeMap<Site, Timestamp>, now: Timestamp) {
         remembered.retain(|site, last_seen| {
-            let count = self.sites.get(site).copied().unwrap_or_default();
+            let count = self.count(site);
             if count.unready > 0 {
                 *last_seen = now;
             }
@@ -83,28 +77,32 @@ impl<'a> Health<'a> {
         });
 
         for (site, count) in &self.sites {
-            let troubled = count.unready + count.recovering + count.unjoined;
-            // Machines that never join show a bad image as well, unless a Node there has died too.
-            let has_dead_node = count.unready + count.recovering > 0;
-            if troubled >= 2 && troubled > count.healthy && has_dead_node {
+            let lost = count.unready + count.recovering;
+            let affected = lost + count.unjoined;
+
+            // A bad image also keeps machines from joining, so at least one Node must have been
+            // lost.
+            if lost > 0 && affected >= 2 && affected > count.healthy {
                 remembered.insert(site.clone(), now);
             }
         }
         self.failing = remembered.keys().cloned().collect();
     }
 
-    /// Stops repair while more than a third of the group or of the cluster is unready, rounded up.
+    /// Stops repair while more than a third of the group or of the cluster is NotReady, rounded up.
     pub fn check_breakers(&self, group: &Group) -> Result<(), Wait> {
-        let of_group = self
-            .groups
-            .get(&group.spec.name)
-            .copied()
-            .unwrap_or_default();
-        for (of, count) in [("group", of_group), ("cluster", self.cluster)] {
+        let of_group = self.groups.get(&group.spec.name);
+        let of_group = of_group.copied().unwrap_or_default();
+
+        for (scope, count) in [("group", of_group), ("cluster", self.cluster)] {
             let unready = count.unready + count.recovering;
             let total = unready + count.healthy;
             if unready > total.div_ceil(3) {
-                return Err(Wait::Breaker { of, unready, total });
+                return Err(Wait::Breaker {
+                    scope,
+                    unready,
+                    total,
+                });
             }
         }
         Ok(())
@@ -115,6 +113,7 @@ impl<'a> Health<'a> {
         self.failing.contains(site)
     }
 
+    /// Whether Nodes have just recovered or joined in a failing location.
     pub fn is_recovering(&self, site: &Site) -> bool {
         let count = self.count(site);
         self.is_failing(site) && count.recovering + count.newcomers > 0
@@ -145,17 +144,12 @@ impl Count {
                 ..Self::default()
             };
         };
-        let unready_for = group
-            .spec
-            .replace
-            .as_ref()
-            .and_then(|policy| policy.unready_for);
-        Self::of_node(
-            node.state,
-            group.provision_time,
-            unready_for.unwrap_or_default(),
-            now,
-        )
+
+        let policy = group.spec.replace.as_ref();
+        let unready_for = policy
+            .and_then(|policy| policy.unready_for)
+            .unwrap_or_default();
+        Self::of_node(node.state, group.provision_time, unready_for, now)
     }
 
     fn of_node(
@@ -169,16 +163,19 @@ impl Count {
             return count;
         }
 
-        // Nodes that were cut off together for a shorter time are not due for repair.
+        // A short outage does not count, because the Nodes that shared it are not candidates for
+        // repair yet.
         let is_recovering = |recovery: Recovery| {
-            recovery.after.saturating_add(SHORTEST_RECOVERY) >= unready_for
+            recovery.outage.saturating_add(SHORTEST_RECOVERY) >= unready_for
                 && now < later(recovery.at, unready_for.max(SHORTEST_RECOVERY))
         };
-        // A Node that was cut off in its first minute counts as never Ready, and so has no recovery.
-        let first_ready = node
-            .ready_since
-            .filter(|since| node.recovered.is_none() && *since <= now);
-        let arrival = first_ready.unwrap_or(node.created).max(node.created);
+
+        // A Node that was cut off in its first minute counts as never Ready, and so has no
+        // recovery. It is a newcomer from the time at which it becomes Ready.
+        let arrival = match node.ready_since {
+            Some(since) if node.recovered.is_none() && since <= now => since.max(node.created),
+            _ => node.created,
+        };
 
         if !node.is_ready() {
             count.unready = 1;

@@ -1,18 +1,20 @@
-//! Which machine is whose successor.
+//! Finds which machine is the successor of which.
 //!
-//! Only a machine that the cloud shows as bought for a replacement can be one, so no Node can claim
-//! an ordinary machine. Several old machines may name the same successor, and a step may name none.
+//! A machine can be a successor only if its label in the cloud says that it was bought for a
+//! replacement, so no Node can claim an ordinary machine. Several old machines may name the same
+//! successor, and a step may name none.
 
 use std::collections::BTreeMap;
 
-use super::snapshot::Host;
+use super::snapshot::Worker;
 use super::{Group, Machine, Progress};
 
 pub struct Links<'a> {
+    /// The successors, by their own name.
     by_name: BTreeMap<&'a str, &'a Machine<'a>>,
-    /// By the reference in their label `davit/replaces`.
+    /// The successors, by the value of their label `davit/replaces`.
     by_old_machine: BTreeMap<&'a str, Vec<&'a Machine<'a>>>,
-    /// The live machines that such a label names, by that reference.
+    /// The live machines that such a label refers to, by the label's value.
     old_machines: BTreeMap<&'a str, &'a Machine<'a>>,
 }
 
@@ -26,7 +28,7 @@ impl<'a> Links<'a> {
             };
             by_old_machine.entry(reference).or_default().push(machine);
 
-            // The name of a refused order is used again.
+            // The name of a refused order is used again, so a live machine wins over a dead one.
             let known = by_name.entry(machine.name).or_insert(machine);
             if !known.is_live() {
                 *known = machine;
@@ -34,9 +36,11 @@ impl<'a> Links<'a> {
         }
 
         let mut old_machines = BTreeMap::new();
-        for machine in group.machines.iter().filter(|machine| machine.is_live()) {
-            for reference in references(machine).filter(|name| by_old_machine.contains_key(name)) {
-                old_machines.insert(reference, machine);
+        for machine in group.live_machines() {
+            for reference in references(machine) {
+                if by_old_machine.contains_key(reference) {
+                    old_machines.insert(reference, machine);
+                }
             }
         }
         Self {
@@ -52,20 +56,27 @@ impl<'a> Links<'a> {
         self.by_name.get(name).copied()
     }
 
-    /// Every machine that was bought for this one, whether or not its Node still tells of it.
-    pub fn bought_for(&self, old: &Host<'a>) -> impl Iterator<Item = &'a Machine<'a>> {
-        let lists = references(old.machine).filter_map(|name| self.by_old_machine.get(name));
-        lists.flatten().copied()
+    pub fn live_successor_in(&self, progress: &Progress) -> Option<&'a Machine<'a>> {
+        self.successor_in(progress).filter(|new| new.is_live())
     }
 
-    /// The live machine that this one was bought for.
+    /// Every machine that was bought to replace `old`, whether or not the stored step names it.
+    pub fn bought_for(&self, old: &Worker<'a>) -> impl Iterator<Item = &'a Machine<'a>> {
+        references(old.machine)
+            .filter_map(|reference| self.by_old_machine.get(reference))
+            .flatten()
+            .copied()
+    }
+
+    /// The live machine that `new` was bought to replace.
     pub fn predecessor_of(&self, new: &Machine) -> Option<&'a Machine<'a>> {
         let reference: &str = new.replaces?;
         self.old_machines.get(reference).copied()
     }
 }
 
-/// A label holds a machine's name, or its id if the name is no label value.
+/// The values by which a label can refer to the machine: its name, or its id if the name is not a
+/// valid label value.
 fn references<'a>(machine: &Machine<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
     let name: &str = machine.name;
     let id = machine.facts.map(|facts| &*facts.id);

@@ -1,96 +1,106 @@
-//! What one plan leaves for the next. Losing it costs time, and never a machine.
+//! What one plan leaves for the next. It is only a cache: losing it delays replacements, and never
+//! costs a machine.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::consolidation::GroupNotes;
+use super::consolidation::GroupMemory;
 use super::progress::later;
 use super::survey::Verdict;
 use super::{Node, Progress, Site, Snapshot, Stage, Wait, backoff};
 use crate::model::{GroupName, Key, MachineName, MemberId, Reason};
 
-/// After a restart, a listing that lags may not show the successor yet.
+/// For this long after a step is inherited, the cloud's listing may not show its successor yet.
 const LISTING_LAG: Duration = Duration::from_mins(2);
-/// The last steps of the replica that was in charge before arrive within this time.
+
+/// The last steps that the previous leader wrote arrive within this time.
 const HANDOVER: Duration = Duration::from_secs(30);
-/// While the watch lags, each plan may propose another step, and any of them may land.
-const MOST_PROPOSALS: usize = 64;
+
+/// While the watch lags, each plan may propose another step, and any of them may reach the Node.
+const MAX_PROPOSALS: usize = 64;
 
 #[derive(Clone, Default)]
 pub struct Memory {
-    /// When this replica took charge. `None` while another may be writing steps.
-    in_charge_since: Option<Timestamp>,
-    pub(super) rounds: usize,
-    pub(super) machines: BTreeMap<Key, Notes>,
-    pub(super) groups: BTreeMap<GroupName, GroupNotes>,
+    /// When this replica became the leader. `None` while another may be writing steps.
+    leading_since: Option<Timestamp>,
+    pub(super) plan_count: usize,
+    pub(super) machines: BTreeMap<Key, MachineMemory>,
+    pub(super) groups: BTreeMap<GroupName, GroupMemory>,
     /// When each location was last seen to fail.
     pub(super) failing_sites: BTreeMap<Site, Timestamp>,
-    /// When each group last began the repair of a Node that had never been Ready.
+    /// When each group last began to repair a Node that had never been Ready.
     pub(super) never_ready_repairs: BTreeMap<GroupName, Timestamp>,
 }
 
+/// What is remembered about one machine.
 #[derive(Clone, Default)]
-pub struct Notes {
-    /// Its Node has been seen since this replica took charge.
-    is_met: bool,
-    /// The step on its Node, if davit wrote that.
+pub struct MachineMemory {
+    /// The step on its Node, if davit trusts it.
     pub stored: Option<Box<Progress>>,
-    /// The Node's count of changes to its step, at the last plan.
+    /// This replica has seen its Node since it became the leader.
+    has_seen_node: bool,
+    /// How often the Node's step had changed at the time of the last plan.
     step_changes: u32,
-    /// The steps that have been sent to its Node since that one.
+    /// The steps that this process has sent to the Node since the stored one.
     proposed: Vec<Progress>,
-    /// Its removal has been sent too.
+    /// This process has also asked to remove the stored step.
     has_proposed_removal: bool,
-    /// When the stored step was found, if it was there before this replica took charge.
-    inherited: Option<Timestamp>,
+    /// When this process found the stored step, if a previous leader wrote it.
+    inherited_at: Option<Timestamp>,
+    /// The Node has shown a step that davit did not write, and begins nothing until this time.
     pub distrusted_until: Option<Timestamp>,
-    /// Until then the cloud may not list a successor that the replica in charge before has ordered.
+    /// Until this time, the cloud may not list a successor that the previous leader ordered.
     pub awaits_listing_until: Option<Timestamp>,
-    /// This process has ordered the successor of the stored step.
-    pub has_ordered: bool,
-    pub due: Option<Due>,
-    pub purchases: Vec<Purchase>,
+
+    pub candidacy: Option<Candidacy>,
     pub verdict: Option<Box<Verdict>>,
-    /// The last plan asked for a verdict on its pods, for this reason.
+    /// The last plan asked for a verdict on its pods, for a replacement with this reason.
     pub wants_verdict: Option<Reason>,
-    /// Since when its pods have been unable to leave, though its successor takes pods.
+    /// This process has ordered the successor that the stored step names.
+    pub has_ordered: bool,
+    pub purchases: Vec<Purchase>,
+
+    /// Since when its pods have been unable to leave, although its successor accepts pods.
     pub obstructed_since: Option<Timestamp>,
-    /// Since when the cause of that has been a lack of room.
+    /// Since when the obstacle has been a pod that fits nowhere.
     pub misfit_since: Option<Timestamp>,
-    /// When the autoscaler was last busy with a Node that had retired before it.
+    /// When it last had to wait for the drain of an earlier Node.
     pub last_queued: Option<Timestamp>,
-    /// The last plan kept it from scale-down.
+    /// The last plan held it from scale-down.
     pub was_held: bool,
     /// Since when the autoscaler has been free to drain it.
     pub released_since: Option<Timestamp>,
-    /// Since when a saving has been possible among the machines that it is searched with.
+
+    /// Since when the searches that include it have found a saving.
     pub saving_since: Option<Timestamp>,
+    /// How many searches in a row have included it and found no saving.
+    pub failed_searches: u8,
     /// Since when it has been empty in a group that is above its minimum.
     pub unneeded_since: Option<Timestamp>,
-    /// In how many searches in a row there has been none.
-    pub searches_in_vain: u8,
-    /// What keeps it from a saving, by the last search.
+    /// What kept it from a saving in the last search.
     pub saving_wait: Option<Box<Wait>>,
-    /// A cheaper member that would hold its pods, and saves too little for a move.
     pub small_saving: Option<Box<SmallSaving>>,
-    /// The machines that it is to be merged with. The first of them orders the successor.
+    /// The machines of its merge, itself included. The first of them orders the successor.
     pub partners: Box<[Key]>,
 }
 
+/// A cheaper member that could run a machine's pods, but saves too little to be worth the move.
 #[derive(Clone)]
 pub struct SmallSaving {
     pub member: MemberId,
-    /// Of the machine's own price.
+    /// The saving as a share of the machine's own price.
     pub share: f64,
 }
 
+/// Why a machine is a replacement candidate, and since when.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Due {
+pub struct Candidacy {
     pub reason: Reason,
     pub is_empty: bool,
-    /// Since when the autoscaler could have removed it at no cost.
+    /// Since when the other two fields have been unchanged, with no hold on the machine.
     pub since: Timestamp,
 }
 
@@ -100,55 +110,60 @@ pub struct Purchase {
     pub name: MachineName,
     pub created: Timestamp,
     /// The fingerprint of its launch configuration.
-    pub make: String,
+    pub fingerprint: String,
     pub has_run: bool,
 }
 
 impl Memory {
-    /// Another replica may write steps from now on, so the next plan inherits what it finds.
+    /// Another replica may write steps from now on, so the next plan inherits the steps it finds.
     pub fn leave_charge(&mut self) {
-        if self.in_charge_since.take().is_some() {
-            for notes in self.machines.values_mut() {
-                notes.is_met = false;
-            }
+        if self.leading_since.take().is_none() {
+            return;
+        }
+
+        for remembered in self.machines.values_mut() {
+            remembered.has_seen_node = false;
         }
     }
 
-    /// Keeps the notes on the machines that still exist, and reads the steps on their Nodes.
+    /// The memory with which a new plan starts. It drops the machines and groups that are gone, and
+    /// reads the step on each Node.
     pub(super) fn carried_over(&self, snapshot: &Snapshot) -> Self {
         let now = snapshot.now;
-        let in_charge_since = self.in_charge_since.unwrap_or(now);
+        let leading_since = self.leading_since.unwrap_or(now);
 
         let mut machines = BTreeMap::new();
-        for group in snapshot
-            .groups
-            .iter()
-            .filter(|group| group.spec.policy().is_some())
-        {
-            for machine in group
-                .machines
-                .iter()
-                .filter(|machine| machine.stage != Stage::Gone)
-            {
-                let mut notes = self.machines.get(&machine.key).cloned().unwrap_or_default();
-                if let Some(node) = machine.node {
-                    notes.read_step(node, in_charge_since, now);
+        for group in &snapshot.groups {
+            if group.spec.policy().is_none() {
+                continue;
+            }
+
+            for machine in &group.machines {
+                if machine.stage == Stage::Gone {
+                    continue;
                 }
-                machines.insert(machine.key, notes);
+
+                let mut remembered = self.machines.get(&machine.key).cloned().unwrap_or_default();
+                if let Some(node) = machine.node {
+                    remembered.read_step(node, leading_since, now);
+                }
+                machines.insert(machine.key, remembered);
             }
         }
 
         let mut groups = self.groups.clone();
         groups.retain(|name, _| {
-            let mut specs = snapshot.groups.iter().map(|group| group.spec);
-            specs.any(|spec| spec.name == *name && spec.consolidates())
+            snapshot
+                .groups
+                .iter()
+                .any(|group| group.spec.name == *name && group.spec.consolidates())
         });
 
         Self {
-            groups,
-            in_charge_since: Some(in_charge_since),
-            rounds: self.rounds.wrapping_add(1),
+            leading_since: Some(leading_since),
+            plan_count: self.plan_count.wrapping_add(1),
             machines,
+            groups,
             failing_sites: self.failing_sites.clone(),
             never_ready_repairs: self.never_ready_repairs.clone(),
         }
@@ -158,49 +173,54 @@ impl Memory {
         self.machines.get(&key)?.small_saving.as_deref()
     }
 
-    pub(super) fn notes(&mut self, key: Key) -> &mut Notes {
+    pub(super) fn of_machine(&mut self, key: Key) -> &mut MachineMemory {
         self.machines.entry(key).or_default()
     }
 
+    /// The step on the machine's Node, if davit trusts it.
     pub(super) fn stored(&self, key: Key) -> Option<&Progress> {
         self.machines.get(&key)?.stored.as_deref()
     }
 }
 
-impl Notes {
-    /// A kubelet can edit its own annotations. A step therefore counts only if this process has
-    /// written it, or if it was there when this process took charge.
-    fn read_step(&mut self, node: Node, in_charge_since: Timestamp, now: Timestamp) {
-        let shown = &node.state.marking.progress;
-        let is_first_sight = !std::mem::replace(&mut self.is_met, true);
+impl MachineMemory {
+    /// Decides whether to trust the step on the Node.
+    ///
+    /// A kubelet can edit its own Node's annotations. A step therefore counts only if this process
+    /// wrote it, or if it was there when this process became the leader.
+    fn read_step(&mut self, node: Node, leading_since: Timestamp, now: Timestamp) {
+        let on_node = &node.state.marking.progress;
+        let handover_ends = later(leading_since, HANDOVER);
 
-        // A Node can remove its step, but not the taint which shows that it was due already.
-        if is_first_sight && shown.is_none() && node.state.marking.is_outdated {
-            self.awaits_listing_until = Some(later(in_charge_since, HANDOVER));
+        let is_first_sight = !self.has_seen_node;
+        self.has_seen_node = true;
+
+        // A kubelet can remove its step, but not the taint that shows it was already a candidate.
+        if is_first_sight && on_node.is_none() && node.state.marking.is_outdated {
+            self.awaits_listing_until = Some(handover_ends);
         }
 
         let changes = node.state.step_changes.saturating_sub(self.step_changes);
         self.step_changes = node.state.step_changes;
-        if *shown == self.stored {
+
+        if *on_node == self.stored {
             // A step that came and went between two plans may have been another replica's order.
             if changes > 1 && !is_first_sight {
-                self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
+                self.distrust(now);
             }
             return;
         }
 
-        let proposed = std::mem::take(&mut self.proposed);
-        let has_proposed_removal = std::mem::take(&mut self.has_proposed_removal);
+        let proposed = mem::take(&mut self.proposed);
+        let has_proposed_removal = mem::take(&mut self.has_proposed_removal);
         let under_way = self.stored.take().filter(|step| step.is_under_way());
-        self.inherited = None;
-        self.has_ordered = false;
-        self.released_since = None;
-        self.clear_obstacle();
+        self.forget_step();
 
-        // An operator may remove a pause. Removing a step under way would restart its deadlines.
-        let Some(step) = shown else {
+        // An operator may remove a backoff. Removing a step that is under way would restart its
+        // deadlines, so only davit may do that.
+        let Some(step) = on_node else {
             if under_way.is_some() && !has_proposed_removal {
-                self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
+                self.distrust(now);
             }
             return;
         };
@@ -208,17 +228,29 @@ impl Notes {
         // No replica orders another successor in the middle of a replacement.
         let changes_successor = step.is_under_way()
             && under_way.is_some_and(|earlier| earlier.successor != step.successor);
-        let may_be_inherited = node.state.created <= in_charge_since
-            && !changes_successor
-            && (is_first_sight || now < later(in_charge_since, HANDOVER));
+        let may_be_inherited = !changes_successor &&
+            node.state.created <= leading_since && (is_first_sight || now < handover_ends);
+
         if proposed.contains(step) {
             self.stored = Some(step.clone());
         } else if may_be_inherited && step.is_plausible(now) {
             self.stored = Some(step.clone());
-            self.inherited = Some(now);
+            self.inherited_at = Some(now);
         } else {
-            self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
+            self.distrust(now);
         }
+    }
+
+    fn forget_step(&mut self) {
+        self.stored = None;
+        self.inherited_at = None;
+        self.has_ordered = false;
+        self.released_since = None;
+        self.clear_obstacle();
+    }
+
+    fn distrust(&mut self, now: Timestamp) {
+        self.distrusted_until = Some(later(now, backoff::AFTER_FOREIGN_STEP));
     }
 
     pub fn clear_obstacle(&mut self) {
@@ -226,11 +258,12 @@ impl Notes {
         self.misfit_since = None;
     }
 
-    /// Takes an inherited step as its own.
-    pub fn vouch(&mut self) {
-        self.inherited = None;
+    /// Treats an inherited step from now on as one that this process wrote.
+    pub fn adopt_step(&mut self) {
+        self.inherited_at = None;
     }
 
+    /// Remembers what the plan writes to the Node, so that it is trusted when it is read back.
     pub fn propose(&mut self, step: Option<&Progress>) {
         let Some(step) = step else {
             self.has_proposed_removal |= self.stored.is_some();
@@ -239,24 +272,31 @@ impl Notes {
         if self.stored.as_deref() == Some(step) || self.proposed.contains(step) {
             return;
         }
-        if self.proposed.len() == MOST_PROPOSALS {
+
+        if self.proposed.len() == MAX_PROPOSALS {
             self.proposed.remove(0);
         }
         self.proposed.push(step.clone());
     }
 
-    /// Whether another process has begun the replacement, and so has done the waiting.
+    /// Whether another process began the replacement, and so has already done the waiting.
     pub fn is_resuming(&self) -> bool {
         self.is_inherited() && self.stored.as_ref().is_some_and(|step| step.is_under_way())
     }
 
     pub fn is_inherited(&self) -> bool {
-        self.inherited.is_some()
+        self.inherited_at.is_some()
     }
 
     /// Whether another process may have bought a successor that the cloud does not list yet.
     pub fn listing_may_lag(&self, now: Timestamp) -> bool {
-        self.inherited
-            .is_some_and(|found| now < later(found, LISTING_LAG))
+        self.inherited_at
+            .is_some_and(|inherited_at| now < later(inherited_at, LISTING_LAG))
+    }
+
+    /// When a wait that began at `since` starts to count towards a timeout. The autoscaler drains
+    /// one Node at a time, so time spent behind earlier Nodes does not count.
+    pub fn first_in_queue_since(&self, since: Timestamp) -> Timestamp {
+        since.max(self.last_queued.unwrap_or_default())
     }
 }

@@ -1,27 +1,31 @@
-//! Decides which machines are replaced, and the next step of each: a [`Snapshot`] in, a [`Plan`] out.
+//! Decides which machines to replace, and the next step of each replacement. [`plan`] takes a
+//! [`Snapshot`] and returns a [`Plan`].
 //!
-//! davit buys the successor, and the autoscaler drains the old Node. Each step is written to the old
-//! Node before it is taken, and taken only once it has been read back, so any replica can continue
-//! it. Nothing here does I/O, reads a clock or knows the fleet's types.
+//! davit buys the new machine, called the successor, and the autoscaler drains the old Node. davit
+//! writes each step to the old Node and takes it only after reading it back, so any replica can
+//! continue the replacement. Nothing here does I/O, reads a clock or knows the fleet's types.
 
+mod activity;
 mod backoff;
 mod candidates;
 mod consolidation;
+mod context;
 mod forecast;
 mod gates;
 mod group;
 mod health;
 mod holds;
 mod links;
-mod load;
 mod memory;
 mod node_state;
+mod orders;
 mod partners;
 mod plan;
 mod progress;
 mod repair;
 mod restarts;
 mod snapshot;
+mod spending;
 mod steps;
 mod successor;
 mod survey;
@@ -31,8 +35,8 @@ mod tests;
 mod turns;
 mod wait;
 
+use context::{Context, Planner};
 pub use forecast::{Outcome, forecast};
-use group::{Context, Planner};
 use health::Health;
 pub use holds::overlay_without_nodes;
 pub use memory::Memory;
@@ -41,19 +45,15 @@ pub use plan::{Need, Overlay, Plan, Row};
 pub use progress::{Progress, Setback, Step};
 pub use restarts::Restart;
 pub use snapshot::{Group, Machine, Member, Node, OtherNode, Read, Site, Snapshot, Stage};
-use survey::Surroundings;
 pub use wait::Wait;
 
 pub fn plan(snapshot: &Snapshot) -> Plan {
     let mut memory = snapshot.memory.carried_over(snapshot);
     let health = Health::of(snapshot, &mut memory);
+    let mut contexts = Context::for_each_group(snapshot, &health, &memory);
 
-    let mut contexts = Vec::new();
-    for group in &snapshot.groups {
-        contexts.extend(Context::new(snapshot, group, &health, &memory));
-    }
-    // The work of one plan is limited, so no group may always be the last.
-    let first = memory.rounds % contexts.len().max(1);
+    // One plan does a limited amount of work, so the groups take turns at going first.
+    let first = memory.plan_count % contexts.len().max(1);
     contexts.rotate_left(first);
 
     let mut planner = Planner::new(snapshot, &contexts, memory);
@@ -63,11 +63,9 @@ pub fn plan(snapshot: &Snapshot) -> Plan {
     for context in &contexts {
         decisions.push(group::decide(context, &mut planner));
     }
-    turns::release(
-        snapshot,
-        decisions.iter_mut().flatten(),
-        &mut planner.memory,
-    );
+
+    let all_decisions = decisions.iter_mut().flatten();
+    turns::release(snapshot, all_decisions, &mut planner.memory);
 
     let overlay = holds::overlay(&contexts, &decisions, &planner.memory);
     Plan::of(snapshot, decisions.into_iter().flatten(), overlay, planner)

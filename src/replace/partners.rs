@@ -1,120 +1,146 @@
-//! The machines that are merged or removed together, and how they keep in step.
+//! Coordinates partners: the machines that one consolidation merges or removes together.
 //!
-//! All of them get the hard taint before the first drain, so that no pod moves twice. They are then
-//! drained one at a time, so that a workload with no disruption budget keeps some replicas.
+//! All partners get the hard taint before the first drain, so that no pod moves twice. They are
+//! then drained one at a time, so that a workload with no PodDisruptionBudget keeps some replicas.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::group::Context;
+use super::context::Context;
 use super::progress::later;
-use super::snapshot::Host;
+use super::snapshot::Worker;
 use super::{Memory, Progress, Step, Wait};
 use crate::model::{Reason, Size};
 
-/// A replica that is still not Ready after this would not be on its old Node either.
+/// A replica that is still not Ready after this long would not be Ready on its old Node either.
 const WAIT_FOR_REPLICAS: Duration = Duration::from_mins(2);
 
-/// The machines whose step belongs to the same move, with those steps. It includes the machine itself.
-fn of<'a, 'm>(
-    cx: &Context<'a>,
+struct Partner<'a, 'm> {
+    worker: Worker<'a>,
+    progress: &'m Progress,
+}
+
+/// The machines whose stored step belongs to the same move as `progress`, its own machine included.
+fn partners_in<'a, 'm>(
+    context: &Context<'a>,
     progress: &Progress,
     memory: &'m Memory,
-) -> Vec<(Host<'a>, &'m Progress)> {
+) -> Vec<Partner<'a, 'm>> {
     let mut partners = Vec::new();
-    for (host, _) in &cx.hosts {
-        if let Some(other) = memory.stored(host.key())
-            && other.reason == Reason::Cheaper
-            && other.began == progress.began
-            && other.successor == progress.successor
+    for &(worker, _) in &context.workers {
+        if let Some(stored) = memory.stored(worker.key())
+            && stored.reason == Reason::Cheaper
+            && stored.began == progress.began
+            && stored.successor == progress.successor
         {
-            partners.push((*host, other));
+            partners.push(Partner {
+                worker,
+                progress: stored,
+            });
         }
     }
     partners
 }
 
-/// The machines that have to find room together before the first of them is drained.
-pub fn to_be_drained<'a>(
-    cx: &Context<'a>,
-    old: &Host<'a>,
+/// The machines whose pods must all fit somewhere before the first of them is drained.
+pub fn drained_together<'a>(
+    context: &Context<'a>,
+    old: &Worker<'a>,
     progress: &Progress,
     memory: &Memory,
-) -> Vec<Host<'a>> {
+) -> Vec<Worker<'a>> {
     if progress.reason != Reason::Cheaper {
         return vec![*old];
     }
-    of(cx, progress, memory)
+
+    partners_in(context, progress, memory)
         .into_iter()
-        .map(|(host, _)| host)
+        .map(|partner| partner.worker)
         .collect()
 }
 
-/// The saving was worked out for all of them, so what is left of it has to be looked at anew.
-pub fn has_one_given_up(cx: &Context, progress: &Progress, memory: &Memory) -> bool {
-    // One whose Node cannot be patched cannot even give up.
-    let is_out =
-        |(host, step): &(Host, &Progress)| !step.is_under_way() || host.machine.is_patch_refused;
-    progress.reason == Reason::Cheaper && of(cx, progress, memory).iter().any(is_out)
+/// Whether a partner has dropped out. The saving was calculated for all of them together, so the
+/// rest of the move then has to be judged again.
+pub fn has_any_failed(context: &Context, progress: &Progress, memory: &Memory) -> bool {
+    if progress.reason != Reason::Cheaper {
+        return false;
+    }
+
+    // A partner whose Node cannot be patched cannot even record that it has given up.
+    partners_in(context, progress, memory)
+        .iter()
+        .any(|partner| !partner.progress.is_under_way() || partner.worker.machine.is_patch_refused)
 }
 
-/// What the drain of this one waits for.
+/// Checks that `old` is the next of its partners to be drained.
 pub fn check_turn(
-    cx: &Context,
-    old: &Host,
+    context: &Context,
+    old: &Worker,
     progress: &Progress,
     memory: &mut Memory,
 ) -> Result<(), Wait> {
-    let rank = |host: &Host| (largest_pod(cx, host), host.key());
-    let is_ahead = |(other, step): &(Host, &Progress)| {
-        let is_being_drained = other.node.state.tainted_for_deletion.is_some();
-        other.key() != old.key()
-            && (step.step != Step::Draining || is_being_drained || rank(other) > rank(old))
+    let priority = |worker: &Worker| (largest_pod(context, worker), worker.key());
+    let is_ahead = |partner: &Partner| {
+        partner.progress.step != Step::Draining
+            || partner.worker.node.state.tainted_for_deletion.is_some()
+            || priority(&partner.worker) > priority(old)
     };
-    let has_to_wait = of(cx, progress, memory).iter().any(is_ahead);
+    let has_partner_ahead = partners_in(context, progress, memory)
+        .iter()
+        .filter(|partner| partner.worker.key() != old.key())
+        .any(is_ahead);
 
-    let notes = memory.notes(old.key());
-    if has_to_wait {
-        notes.last_queued = Some(cx.now);
+    let remembered = memory.of_machine(old.key());
+    if has_partner_ahead {
+        remembered.last_queued = Some(context.now);
         return Err(Wait::EarlierDrains);
     }
 
-    let is_next = notes
-        .last_queued
-        .is_some_and(|at| cx.now < later(at, WAIT_FOR_REPLICAS));
-    if is_next && has_unready_replica_elsewhere(cx, old) {
+    if let Some(last_queued) = remembered.last_queued
+        && context.now < later(last_queued, WAIT_FOR_REPLICAS)
+        && has_unready_replica_elsewhere(context, old)
+    {
         return Err(Wait::Replicas);
     }
     Ok(())
 }
 
-/// The Node with the largest pod is drained first, while there is the most room.
-pub fn largest_pod(cx: &Context, host: &Host) -> f64 {
-    let pods = cx
-        .snapshot
-        .rules
-        .evicted_from(cx.snapshot.cluster, &host.node.spec.name);
-    let sizes = pods.map(|pod| Size {
-        cpus: pod.spec().requests.get("cpu").as_f64(),
-        memory_bytes: pod.spec().requests.get("memory").as_f64(),
-    });
-    sizes.map(Size::capacity).fold(0.0, f64::max)
+/// The size of the largest pod to evict. The Node with the largest pod is drained first, while the
+/// most capacity is free.
+pub fn largest_pod(context: &Context, worker: &Worker) -> f64 {
+    let mut largest = 0.0_f64;
+    for pod in context.pods_to_evict(worker) {
+        let requests = &pod.spec().requests;
+        let size = Size {
+            cpus: requests.get("cpu").as_f64(),
+            memory_bytes: requests.get("memory").as_f64(),
+        };
+        largest = largest.max(size.capacity());
+    }
+    largest
 }
 
-fn has_unready_replica_elsewhere(cx: &Context, old: &Host) -> bool {
-    let cluster = cx.snapshot.cluster;
-    let name = &old.node.spec.name;
-    let pods = cx.snapshot.rules.evicted_from(cluster, name);
-    let families = BTreeSet::from_iter(pods.map(|pod| pod.template.family()));
-    let namespaces = BTreeSet::from_iter(families.iter().map(|family| family.namespace));
+/// Whether a workload with a pod on `old` has a replica elsewhere that is not Ready.
+fn has_unready_replica_elsewhere(context: &Context, old: &Worker) -> bool {
+    let workloads: BTreeSet<_> = context
+        .pods_to_evict(old)
+        .map(|pod| pod.template.family())
+        .collect();
+    let namespaces: BTreeSet<_> = workloads
+        .iter()
+        .map(|workload| workload.namespace)
+        .collect();
 
-    let mut replicas = namespaces
-        .into_iter()
-        .flat_map(|namespace| cluster.pods.replicas_in(namespace));
-    replicas.any(|(template, nodes)| {
-        template.is_unready
-            && !template.is_terminating
-            && families.contains(&template.family())
-            && nodes.iter().any(|node| node != name)
-    })
+    for namespace in namespaces {
+        for (template, nodes) in context.snapshot.cluster.pods.replicas_in(namespace) {
+            if template.is_unready
+                && !template.is_terminating
+                && workloads.contains(&template.family())
+                && nodes.iter().any(|node| *node != old.node.spec.name)
+            {
+                return true;
+            }
+        }
+    }
+    false
 }

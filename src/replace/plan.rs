@@ -1,50 +1,54 @@
-//! What planning comes to. Whoever carries it out has nothing left to choose.
+//! The result of planning. It is complete, so the code that carries it out makes no decisions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::group::{Decision, Planner};
+use super::context::Planner;
+use super::group::Decision;
 use super::{Marking, Memory, Node, Progress, Restart, Snapshot, Step, Wait};
 use crate::model::{Key, MachineName, MemberId, Reason, Text};
 
 #[derive(Default)]
 pub struct Plan {
-    /// By the old machine, like `needs`.
+    /// The status of each replacement, by the key of the old machine.
     pub rows: BTreeMap<Key, Row>,
+    /// The calls to make to the clouds, each with the key of the old machine.
     pub needs: Vec<(Key, Need)>,
     pub restarts: Vec<Restart>,
-    /// By the Node's name. It has only the Nodes that have to change.
+    /// What to write to each Node that has to change, by the Node's name.
     pub markings: BTreeMap<Text, Marking>,
     pub overlay: Overlay,
-    /// For the next snapshot.
+    /// The memory to put in the next snapshot.
     pub memory: Memory,
 }
 
-/// A machine that is due, or being replaced.
+/// The status of a machine that is a replacement candidate or is being replaced.
 #[derive(Clone, Debug)]
 pub struct Row {
     pub reason: Reason,
-    /// As its Node has it.
+    /// The step that is stored on its Node.
     pub progress: Option<Progress>,
     pub wait: Wait,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
+    /// An order for a successor of this member, with this name.
     Order(MemberId, MachineName),
     /// A read of the old machine, to learn whether someone has stopped it.
     Read,
 }
 
-/// How the answers to the autoscaler differ from the ordinary ones.
+/// How davit's answers to the autoscaler differ from the ordinary ones.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overlay {
-    /// These are kept from scale-down.
+    /// The machines that are held from scale-down.
     pub held: BTreeSet<Key>,
-    /// These are to be drained, however full they are.
+    /// The machines that the autoscaler should drain, however full they are.
     pub retiring: BTreeSet<Key>,
-    /// These successors stand in for no machine yet, and so must not let another be scaled down.
+    /// The successors that have not taken over from a machine yet. They must not let the autoscaler
+    /// scale down another machine.
     pub surplus: BTreeSet<Key>,
-    /// These members are in a location whose Nodes have lost the control plane.
+    /// The members in a location whose Nodes cannot reach the control plane.
     pub cut_off: BTreeSet<MemberId>,
 }
 
@@ -62,46 +66,30 @@ impl Plan {
             overlay,
             ..Self::default()
         };
+
         for decision in decisions {
             plan.add(decision);
         }
-
-        for group in snapshot
-            .groups
-            .iter()
-            .filter(|group| group.spec.policy().is_none())
-        {
-            let live = group.machines.iter().filter(|machine| machine.is_live());
-            for node in live.filter_map(|machine| machine.node) {
-                plan.mark(node, Marking::default());
-            }
-        }
-        for other in snapshot
-            .other_nodes
-            .iter()
-            .filter(|other| other.may_be_ours)
-        {
-            plan.mark(other.node, Marking::default());
-        }
+        plan.clean_unplanned_nodes(snapshot);
         plan
     }
 
     fn add(&mut self, decision: Decision) {
         let key = decision.machine.key;
-        self.memory.notes(key).was_held = self.overlay.held.contains(&key);
+        let remembered = self.memory.of_machine(key);
+        remembered.was_held = self.overlay.held.contains(&key);
 
         if let Some(node) = decision.machine.node {
-            self.memory.notes(key).propose(decision.next.as_ref());
+            let next = decision.next.as_ref();
+            remembered.propose(next);
+
             let marking = Marking {
                 is_outdated: decision.is_outdated,
-                is_retiring: decision
-                    .next
-                    .as_ref()
-                    .is_some_and(|next| next.step == Step::Draining),
+                is_retiring: next.is_some_and(|next| next.step == Step::Draining),
                 is_excluded: decision.is_drain_imminent && !node.state.is_excluded_by_others,
                 progress: decision.next.map(Box::new),
             };
-            self.mark(node, marking);
+            self.update_node(node, marking);
         }
 
         if let Some(reason) = decision.reason {
@@ -114,7 +102,25 @@ impl Plan {
         }
     }
 
-    fn mark(&mut self, node: Node, marking: Marking) {
+    /// Removes davit's step, taints and label from its Nodes that no replacement policy covers.
+    fn clean_unplanned_nodes(&mut self, snapshot: &Snapshot) {
+        for group in &snapshot.groups {
+            if group.spec.policy().is_some() {
+                continue;
+            }
+            for node in group.live_machines().filter_map(|machine| machine.node) {
+                self.update_node(node, Marking::default());
+            }
+        }
+
+        for other in &snapshot.other_nodes {
+            if other.may_be_ours {
+                self.update_node(other.node, Marking::default());
+            }
+        }
+    }
+
+    fn update_node(&mut self, node: Node, marking: Marking) {
         if node.state.marking != marking {
             self.markings.insert(node.spec.name.clone(), marking);
         }
@@ -122,6 +128,7 @@ impl Plan {
 }
 
 impl Row {
+    /// The stored step, unless that attempt was given up.
     pub fn under_way(&self) -> Option<&Progress> {
         self.progress
             .as_ref()
@@ -132,10 +139,15 @@ impl Row {
         self.under_way()?.successor.as_ref()
     }
 
-    /// Whether it may need a person. A saving that is not made needs none.
+    /// Whether the replacement may need an operator. A missed saving never does.
     pub fn is_stuck(&self) -> bool {
-        let is_repeat = |progress: &Progress| progress.failures > 0 || progress.refusals > 0;
-        let has_trouble = self.wait.is_trouble() || self.under_way().is_some_and(is_repeat);
-        self.reason != Reason::Cheaper && has_trouble
+        if self.reason == Reason::Cheaper {
+            return false;
+        }
+
+        let is_retry = self
+            .under_way()
+            .is_some_and(|progress| progress.failures > 0 || progress.refusals > 0);
+        is_retry || self.wait.needs_attention()
     }
 }

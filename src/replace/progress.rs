@@ -1,4 +1,7 @@
-//! The step that a replacement is in. It is kept as JSON on the old Node, so it is a stored format.
+//! The step that a replacement is in.
+//!
+//! It is stored as JSON in an annotation on the old Node, where other releases of davit read it.
+//! The serialized names must therefore never change.
 
 use std::time::Duration;
 
@@ -13,28 +16,40 @@ pub struct Progress {
     #[serde(flatten)]
     pub step: Step,
     pub reason: Reason,
-    /// Chosen before the order, so that no replica can buy a second one. Several old machines may
-    /// name the same one. A repair and a removal may have none.
+    /// davit chooses this name before it orders, so that no replica can buy a second successor.
+    /// Several old machines may name the same one. A repair or a removal may have none.
     pub successor: Option<MachineName>,
+    /// When this attempt began.
     pub began: Timestamp,
-    /// When it entered its step.
+    /// When it entered the current step.
     pub since: Timestamp,
-    /// Earlier tries that have cost a machine.
+    /// How many earlier attempts failed for a cause other than a refusal by the cloud.
     pub failures: u8,
-    /// Earlier tries that the cloud has turned down.
+    /// How many earlier attempts the cloud refused.
     pub refusals: u8,
 }
 
-/// `make` is the fingerprint of what the successor was made of.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "step", rename_all = "kebab-case")]
 pub enum Step {
-    Ordering { member: MemberId },
-    Booting { make: String },
+    Ordering {
+        member: MemberId,
+    },
+    Booting {
+        /// The fingerprint of the successor's launch configuration.
+        #[serde(rename = "make")]
+        fingerprint: String,
+    },
     Draining,
-    GivenUp { setback: Setback, until: Timestamp },
+    GivenUp {
+        #[serde(rename = "setback")]
+        setback: Setback,
+        /// When the backoff ends.
+        until: Timestamp,
+    },
 }
 
+/// Why an attempt was given up. The variants' names are also label values in metrics.
 #[derive(
     Clone,
     Debug,
@@ -48,33 +63,48 @@ pub enum Step {
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Setback {
-    #[display("the cloud did not make its successor")]
+    #[display("the cloud did not create its successor")]
     Refused,
+
     #[display(
         "its successor never became Ready; check the image, the user data and the new Node's taints"
     )]
-    NeverReady { make: String },
+    NeverReady {
+        #[serde(rename = "make")]
+        fingerprint: String,
+    },
+
     #[display(
-        "its successor differs from the config too; look for another tool that changes new machines"
+        "its successor has drifted from the config too; look for another tool that changes new \
+         machines"
     )]
-    StillDrifted { make: String },
-    #[display("its successor was lost")]
+    StillDrifted {
+        #[serde(rename = "make")]
+        fingerprint: String,
+    },
+
+    #[display("its successor disappeared or stopped accepting pods before the drain")]
     SuccessorLost,
-    #[display("other pods took the room for its own")]
+
+    #[display("other pods took the capacity that its pods needed")]
     RoomTaken,
-    #[display("the autoscaler did not drain it; its log says why")]
+
+    #[display("the autoscaler did not drain it; see the autoscaler's log for the cause")]
     NotDrained,
-    #[display("its successor did not join either, so its location may have lost the control plane")]
+
+    #[display(
+        "its successor did not join either; check that its location can reach the control plane"
+    )]
     LocationDown,
 }
 
 impl Progress {
     pub fn is_under_way(&self) -> bool {
-        self.setback().is_none()
+        self.failure().is_none()
     }
 
-    /// Why it was given up.
-    pub fn setback(&self) -> Option<&Setback> {
+    /// Why the attempt was given up, if it was.
+    pub fn failure(&self) -> Option<&Setback> {
         match &self.step {
             Step::GivenUp { setback, .. } => Some(setback),
             _ => None,
@@ -89,26 +119,30 @@ impl Progress {
         }
     }
 
+    /// Whether the current step has lasted for at least `time`.
     pub fn has_lasted(&self, time: Duration, now: Timestamp) -> bool {
         later(self.since, time) <= now
     }
 }
 
 impl Setback {
-    /// A label in metrics.
+    /// The label value in metrics.
     pub fn name(&self) -> &'static str {
         self.into()
     }
 
-    /// What the next successor would fail with too.
-    pub fn bad_make(&self) -> Option<&str> {
+    /// The fingerprint of a launch configuration with which the next successor would fail too.
+    pub fn bad_launch_config(&self) -> Option<&str> {
         match self {
-            Self::NeverReady { make } | Self::StillDrifted { make } => Some(make),
+            Self::NeverReady { fingerprint } | Self::StillDrifted { fingerprint } => {
+                Some(fingerprint)
+            }
             _ => None,
         }
     }
 }
 
+/// Adds a duration to a time, and saturates where that would overflow.
 pub fn later(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }
@@ -123,15 +157,18 @@ mod tests {
 
     #[test]
     fn each_step_keeps_its_stored_form() {
-        let rest = r#""reason":"drifted","successor":"a-0123456789ab","began":"2027-01-01T00:00:00Z","since":"2027-01-01T00:01:00Z","failures":1,"refusals":2}"#;
+        let common_fields = r#""reason":"drifted","successor":"a-0123456789ab","began":"2027-01-01T00:00:00Z","since":"2027-01-01T00:01:00Z","failures":1,"refusals":2}"#;
         for step in [
             r#""ordering","member":"a""#,
             r#""booting","make":"1f 2""#,
             r#""draining""#,
             r#""given-up","setback":"not-drained","until":"2027-01-02T00:00:00Z""#,
+            r#""given-up","setback":"room-taken","until":"2027-01-02T00:00:00Z""#,
+            r#""given-up","setback":{"still-drifted":{"make":"1f 2"}},"until":"2027-01-02T00:00:00Z""#,
             r#""given-up","setback":{"never-ready":{"make":"1f 2"}},"until":"2027-01-02T00:00:00Z""#,
         ] {
-            let text = format!(r#"{{"step":{step},{rest}"#);
+            let text = format!(r#"{{"step":{step},{common_fields}"#);
+
             let progress: Progress = serde_json::from_str(&text).unwrap();
             assert_eq!(serde_json::to_string(&progress).unwrap(), text);
         }

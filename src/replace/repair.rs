@@ -1,35 +1,36 @@
-//! The replacement of a machine whose Node is dead.
+//! Repair: the replacement of a machine whose Node is dead.
 //!
-//! Its pods are already lost, so it retires at once, and needs no successor. That is wrong where its
-//! whole location may have failed: there it stays until a successor takes pods.
+//! The Node's pods are already lost, so it retires at once and does not depend on a successor. The
+//! exception is a location that may have failed as a whole. There the dead machine stays until a
+//! successor accepts pods.
 
 use std::time::Duration;
 
-use super::gates::{self, Start};
-use super::group::{Context, Planner};
-use super::load::Load;
+use super::activity::Activity;
+use super::context::{Context, Planner};
+use super::gates::Start;
 use super::progress::later;
-use super::snapshot::Host;
-use super::{Machine, Memory, Need, Read, Step, Wait, backoff, survey};
+use super::snapshot::Worker;
+use super::{Machine, Memory, Need, Read, Wait, backoff, orders, survey};
 use crate::model::Reason;
 
-/// How long a dead machine in a failing location waits for room for its successor.
-const WAIT_FOR_ROOM: Duration = Duration::from_mins(30);
+/// How long a dead machine in a failing location waits for capacity for its successor.
+const WAIT_FOR_CAPACITY: Duration = Duration::from_mins(30);
 
 pub fn start<'a>(
-    cx: &Context<'a>,
-    old: &Host<'a>,
-    load: &Load,
+    context: &Context<'a>,
+    old: &Worker<'a>,
+    activity: &Activity,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    cx.health.check_breakers(cx.group)?;
-    check_location(cx, old)?;
-    check_never_ready(cx, old, load, &planner.memory)?;
-    if load.repairs >= cx.budget {
-        return Err(Wait::Budget(cx.budget));
+    context.health.check_breakers(context.group)?;
+    check_location(context, old)?;
+    check_never_ready(context, old, activity, &planner.memory)?;
+    if activity.repairs >= context.budget {
+        return Err(Wait::Budget(context.budget));
     }
 
-    // Someone may have stopped the machine since the last listing.
+    // Someone may have stopped the machine on purpose since the last listing.
     if old.machine.read == Read::Due {
         planner.needs.push((old.key(), Need::Read));
     }
@@ -37,87 +38,109 @@ pub fn start<'a>(
         return Err(Wait::Read);
     }
 
-    match find_successor(cx, old, load, planner) {
+    match find_successor(context, old, activity, planner) {
         Ok(start) => Ok(start),
         Err(Wait::Pods) => Err(Wait::Pods),
-        Err(Wait::NoRoom(_)) if has_to_make_room(cx, old) => Ok((Step::Draining, None)),
-        Err(wait) if cx.health.is_failing(&cx.site_of(old)) => Err(wait),
-        Err(_) => Ok((Step::Draining, None)),
+        Err(Wait::NoCapacity(_)) if must_free_capacity(context, old) => Ok(Start::Drain),
+        Err(wait) if context.health.is_failing(&context.site_of(old)) => Err(wait),
+        Err(_) => Ok(Start::Drain),
     }
 }
 
 fn find_successor<'a>(
-    cx: &Context<'a>,
-    old: &Host<'a>,
-    load: &Load,
+    context: &Context<'a>,
+    old: &Worker<'a>,
+    activity: &Activity,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
-    if let Some(start) = gates::earlier_successor(cx, old, None, load, &planner.memory)? {
-        return Ok(start);
+    if let Some(earlier) = orders::earlier_successor(context, old, None, activity, &planner.memory)?
+    {
+        return Ok(earlier.reuse());
     }
 
-    // Another machine of the same launch configuration would most likely not become Ready either.
-    if let Some(pause) = load.pause.as_ref().filter(|_| load.has_bad_make) {
-        return Err(pause.clone());
+    // In both of these cases, another machine of the same launch configuration would most likely
+    // not become Ready either.
+    if activity.has_bad_launch_config
+        && let Some(backoff) = &activity.backoff
+    {
+        return Err(backoff.clone());
     }
-    if old.node.state.was_never_ready && !cx.health.is_failing(&cx.site_of(old)) {
-        return Err(Wait::Joiners);
+    if old.node.state.was_never_ready && !context.health.is_failing(&context.site_of(old)) {
+        return Err(Wait::EarlierJoins);
     }
 
-    let verdict = survey::verdict_on(cx, old, Reason::Unready, planner)?;
-    gates::order(cx, old, Reason::Unready, verdict.member(cx)?, load, planner)
+    let verdict = survey::verdict_on(context, old, Reason::Unready, planner)?;
+    let member = verdict.member(context)?;
+    orders::order(context, old, Reason::Unready, member, activity, planner)
 }
 
-/// Holds a repair back while the Node may be about to return with many others.
-pub fn check_location(cx: &Context, old: &Host) -> Result<(), Wait> {
-    if cx.health.is_recovering(&cx.site_of(old)) {
+/// Delays a repair while the Node may be about to recover with the others in its location.
+pub fn check_location(context: &Context, old: &Worker) -> Result<(), Wait> {
+    if context.health.is_recovering(&context.site_of(old)) {
         return Err(Wait::LocationRecovers(old.facts.location.name.clone()));
     }
     Ok(())
 }
 
-/// Whether the dead machine has to stay until its successor takes pods. The last Node of a location
-/// does, since only the successor can show whether the machine or the location has failed.
-pub fn awaits_successor(cx: &Context, old: &Host, successor: Option<&Machine>) -> bool {
-    let site = cx.site_of(old);
+/// Whether the dead machine has to stay until its successor accepts pods.
+pub fn must_await_successor(context: &Context, old: &Worker, successor: Option<&Machine>) -> bool {
+    let site = context.site_of(old);
     let has_successor = successor.is_some_and(Machine::is_live);
-    if cx.health.is_failing(&site) {
-        return has_successor || !has_to_make_room(cx, old);
+
+    if context.health.is_failing(&site) {
+        return has_successor || !must_free_capacity(context, old);
     }
-    has_successor && !cx.health.has_ready_node(&site) && has_working_location(cx)
+
+    // For the last Node of a location, only the successor can show whether the machine or the whole
+    // location has failed.
+    has_successor && !context.health.has_ready_node(&site) && has_working_location(context)
 }
 
-/// At a quota or a spend cap, only the dead machine's delete lets the group buy another. That
-/// helps if another location works, or if its own still has a Ready Node.
-fn has_to_make_room(cx: &Context, old: &Host) -> bool {
-    let patience = cx
-        .policy
-        .unready_for
-        .unwrap_or_default()
-        .saturating_add(WAIT_FOR_ROOM);
-    let unready_since = old.node.state.unready_since;
-    let has_waited = unready_since.is_some_and(|since| later(since, patience) <= cx.now);
-    has_waited && (has_working_location(cx) || cx.health.has_ready_node(&cx.site_of(old)))
+/// Whether to delete the dead machine without a successor. At a quota or a spend cap, only that
+/// lets the group buy another machine. It helps if another location works, or if the machine's own
+/// location still has a Ready Node.
+fn must_free_capacity(context: &Context, old: &Worker) -> bool {
+    let Some(unready_since) = old.node.state.unready_since else {
+        return false;
+    };
+
+    let unready_for = context.policy.unready_for.unwrap_or_default();
+    let longest_wait = unready_for.saturating_add(WAIT_FOR_CAPACITY);
+    if context.now < later(unready_since, longest_wait) {
+        return false;
+    }
+
+    has_working_location(context) || context.health.has_ready_node(&context.site_of(old))
 }
 
-fn has_working_location(cx: &Context) -> bool {
-    let offered = cx.group.members.iter().filter(|member| member.is_offered());
-    let mut sites = offered.filter_map(|member| Some(cx.group.site(member.location()?)));
-    sites.any(|site| cx.health.has_ready_node(&site) && !cx.health.is_failing(&site))
+fn has_working_location(context: &Context) -> bool {
+    let Context { group, health, .. } = context;
+
+    group
+        .offered_members()
+        .filter_map(|member| member.location())
+        .map(|location| group.site(location))
+        .any(|site| health.has_ready_node(&site) && !health.is_failing(&site))
 }
 
-/// The autoscaler fills the minimum with another such machine, so without a pause a launch
-/// configuration whose Nodes never become Ready would be bought again and again.
-fn check_never_ready(cx: &Context, old: &Host, load: &Load, memory: &Memory) -> Result<(), Wait> {
-    let Some(last) = memory.never_ready_repairs.get(&cx.group.spec.name) else {
+/// Spaces out the repairs of Nodes that have never been Ready. The autoscaler refills the minimum
+/// with another such machine, so a broken launch configuration would be bought again and again.
+fn check_never_ready(
+    context: &Context,
+    old: &Worker,
+    activity: &Activity,
+    memory: &Memory,
+) -> Result<(), Wait> {
+    let Some(&last_repair) = memory.never_ready_repairs.get(&context.group.spec.name) else {
         return Ok(());
     };
 
-    let until = later(*last, backoff::BETWEEN_NEVER_READY_REPAIRS);
+    let until = later(last_repair, backoff::BETWEEN_NEVER_READY_REPAIRS);
     let is_repeat = old.node.state.was_never_ready
-        && old.is_of_present_config()
-        && !load.is_proven_since(*last);
-    if is_repeat && cx.now < until {
+        && old.has_current_config()
+        && !activity.is_config_proven_since(last_repair);
+
+    if is_repeat && context.now < until {
         return Err(Wait::NeverReadyAgain { until });
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! All that a plan is made from.
+//! The input of a plan: the groups, their machines and the cluster at one moment.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,36 +15,37 @@ pub struct Snapshot<'a> {
     pub now: Timestamp,
     pub cluster: &'a Cluster,
     pub rules: DrainRules,
-    /// All groups, since a failing location shows in those that replace nothing too.
+    /// Includes the groups that replace nothing, because their Nodes also show a failing location.
     pub groups: Vec<Group<'a>>,
-    /// The Nodes that are on no machine of those groups.
+    /// The Nodes that run on no machine of those groups.
     pub other_nodes: Vec<OtherNode<'a>>,
-    /// What the cluster's spend cap leaves an hour.
+    /// What remains of the cluster's hourly spend cap.
     pub budget_left: Option<f64>,
-    /// The pods whose Deployment has been looked at, each with whether it has been restarted.
+    /// For each pod whose Deployment davit has read, whether davit restarted that Deployment.
     pub restarts: &'a BTreeMap<ObjectName, bool>,
-    /// As the last plan left it.
+    /// What the last plan left.
     pub memory: &'a Memory,
 }
 
 pub struct Group<'a> {
     pub spec: &'a model::Group,
-    /// Its cloud has been read lately. Until then, nothing can be said of drift or of a lost machine.
+    /// davit has read the group's cloud recently. Otherwise it cannot detect drift or a lost
+    /// machine.
     pub is_current: bool,
-    /// Calls to its cloud fail, so it may have machines that are not listed.
+    /// Calls to the group's cloud fail, so it may have machines that are not listed.
     pub is_cloud_failing: bool,
     pub provision_time: Duration,
     pub unneeded_time: Duration,
     pub is_paused: bool,
-    /// The one that is in force, which a schedule or a reservation may have raised.
+    /// The minimum in force, which a schedule or a reservation may have raised.
     pub min_size: u32,
-    /// The machines and orders that count towards its minimum.
+    /// How many machines and orders count towards the minimum.
     pub live: u32,
-    /// Those, and all others that are or may be billed.
+    /// The live machines, and all others that are or may be billed.
     pub billed: u32,
-    /// How many it may order now, which is few after machines have failed to join.
+    /// How many machines the group may order now. This is low after machines have failed to join.
     pub allowance: u32,
-    /// What its own and the cluster's spend cap leave an hour.
+    /// What remains of the hourly spend caps of the group and the cluster, whichever is less.
     pub budget_left: Option<f64>,
     pub limits_left: Limits,
     /// In order of preference.
@@ -55,12 +56,14 @@ pub struct Group<'a> {
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
     pub id: &'a MemberId,
+    /// The launch configuration of the member's new machines.
     pub make: Make<'a>,
     pub template: &'a Template,
+    /// The price of one machine for an hour.
     pub hourly: Option<f64>,
-    /// Why it takes no orders now.
+    /// Why the member takes no orders now.
     pub unavailable: Option<&'a str>,
-    /// Its last order has failed, and not for a shortage. That may concern the machine's name.
+    /// Its last order failed, and not for a shortage. The cause may be the machine's name.
     pub has_failed_order: bool,
 }
 
@@ -71,16 +74,17 @@ pub struct Machine<'a> {
     pub stage: Stage,
     /// An index into its group's members.
     pub member: usize,
-    /// What the cloud says of it. An order has none.
+    /// What the cloud reports about the machine. `None` while it is only an order.
     pub facts: Option<&'a model::Machine>,
-    /// The reference to the machine that it was bought to replace.
+    /// The name or id of the machine that this one was bought to replace.
     pub replaces: Option<&'a Text>,
     pub node: Option<Node<'a>>,
     pub has_had_node: bool,
-    /// The autoscaler has asked for its delete.
+    /// The autoscaler has asked davit to delete it.
     pub is_released: bool,
     /// `minLifetime` or `holdPaidHour` keeps it from scale-down.
     pub is_held: bool,
+    /// A claimed volume whose data would be lost with the machine.
     pub local_volume: Option<&'a Volume>,
     pub read: Read,
     /// The API server has just refused a change to its Node.
@@ -90,20 +94,23 @@ pub struct Machine<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     Ordered,
-    /// An order that is no longer wanted, and whose create may yet land.
+    /// An order that is no longer wanted, but whose create may still take effect.
     Withdrawn,
-    /// It is being created, or the cloud has failed to list it.
+    /// The machine is being created, or is missing from the cloud's listing.
     Unsettled,
     Running,
     Stopped,
+    /// The machine is being deleted.
     Leaving,
     Gone,
 }
 
-/// Whether the cloud has lately been asked about this one machine.
+/// Whether davit has recently read this one machine from the cloud.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Read {
+    /// davit has not asked recently.
     Due,
+    /// davit has asked, and the cloud has not answered yet.
     Awaited,
     Fresh,
 }
@@ -117,7 +124,7 @@ pub struct Node<'a> {
 
 pub struct OtherNode<'a> {
     pub node: Node<'a>,
-    /// If not, its marking may be another installation's.
+    /// If this is false, the Node's step and taints may belong to another installation of davit.
     pub may_be_ours: bool,
 }
 
@@ -128,9 +135,9 @@ pub struct Site {
     pub location: Text,
 }
 
-/// A live machine of a member, with its Node.
+/// A live machine that exists in the cloud and has a Node.
 #[derive(Clone, Copy)]
-pub struct Host<'a> {
+pub struct Worker<'a> {
     pub machine: &'a Machine<'a>,
     pub facts: &'a model::Machine,
     pub member: &'a Member<'a>,
@@ -138,14 +145,35 @@ pub struct Host<'a> {
 }
 
 impl<'a> Group<'a> {
-    pub(super) fn host(&'a self, machine: &'a Machine<'a>) -> Option<Host<'a>> {
-        let host = Host {
+    pub(super) fn live_machines(&self) -> impl Iterator<Item = &Machine<'a>> {
+        self.machines.iter().filter(|machine| machine.is_live())
+    }
+
+    pub(super) fn workers(&'a self) -> impl Iterator<Item = Worker<'a>> {
+        self.machines
+            .iter()
+            .filter_map(|machine| self.worker(machine))
+    }
+
+    pub(super) fn worker(&'a self, machine: &'a Machine<'a>) -> Option<Worker<'a>> {
+        if !machine.is_live() {
+            return None;
+        }
+
+        Some(Worker {
             machine,
             facts: machine.facts?,
             member: self.member_of(machine)?,
             node: machine.node?,
-        };
-        machine.is_live().then_some(host)
+        })
+    }
+
+    pub(super) fn offered_members(&self) -> impl Iterator<Item = &Member<'a>> {
+        self.members.iter().filter(|member| member.is_offered())
+    }
+
+    pub(super) fn member(&self, id: &MemberId) -> Option<&Member<'a>> {
+        self.members.iter().find(|member| member.id == id)
     }
 
     pub(super) fn member_of(&self, machine: &Machine) -> Option<&Member<'a>> {
@@ -161,7 +189,8 @@ impl<'a> Group<'a> {
 }
 
 impl Member<'_> {
-    /// If not, it is left over from another config or catalogue, and only shrinks.
+    /// A member that is not offered is left over from an earlier config or catalogue, and only
+    /// shrinks.
     pub(super) fn is_offered(&self) -> bool {
         self.make.is_configured
     }
@@ -180,13 +209,18 @@ impl Member<'_> {
         self.template.size().unwrap_or_default()
     }
 
-    /// Until its names have been looked up, a drifted machine would seem to be up to date.
+    /// Whether the member's image and other names have been looked up. Until then, a machine that
+    /// has drifted would seem to be up to date.
     pub(super) fn is_resolved(&self) -> bool {
+        if !self.is_offered() {
+            return true;
+        }
+
         let has_image = self.make.offer.is_some_and(|offer| offer.image.is_some());
-        !self.is_offered() || has_image && !self.awaits_lookup()
+        has_image && !self.awaits_lookup()
     }
 
-    /// Whether the cloud has yet to answer for it. A name that does not exist is an answer.
+    /// Whether the cloud has yet to answer the member's look-ups. "Not found" counts as an answer.
     pub(super) fn awaits_lookup(&self) -> bool {
         let Some(offer) = self.make.offer else {
             return true;
@@ -207,12 +241,20 @@ impl Machine<'_> {
     }
 }
 
-impl Host<'_> {
+impl Node<'_> {
+    /// Whether the Node is Ready, and neither davit nor the autoscaler has tainted it for a drain.
+    pub(super) fn is_schedulable(&self) -> bool {
+        let state = self.state;
+        state.is_ready() && state.tainted_for_deletion.is_none() && !state.marking.is_retiring
+    }
+}
+
+impl Worker<'_> {
     pub fn key(&self) -> Key {
         self.machine.key
     }
 
-    /// Where its type is no longer known, its Node tells.
+    /// The size of its machine type, or the Node's capacity if the type is no longer known.
     pub fn size(&self) -> Size {
         self.member.template.size().unwrap_or(Size {
             cpus: self.node.capacity.get("cpu").as_f64(),
@@ -220,17 +262,19 @@ impl Host<'_> {
         })
     }
 
-    pub fn runs(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.machine.stage == Stage::Running
     }
 
-    /// What cannot be compared is no drift, but it is no match either.
-    pub fn is_of_present_config(&self) -> bool {
-        let make = self.member.make;
+    /// Whether the machine is known to match what its group would order now. This is stricter than
+    /// having no drift, because what cannot be compared is neither drift nor a match.
+    pub fn has_current_config(&self) -> bool {
+        let launch_config = self.member.make;
+
         !self.facts.adopted
             && self.member.is_offered()
             && self.member.is_resolved()
-            && self.facts.user_data_hash.as_ref() == make.user_data_hash
-            && make.drift_of(self.facts).is_empty()
+            && self.facts.user_data_hash.as_ref() == launch_config.user_data_hash
+            && launch_config.drift_of(self.facts).is_empty()
     }
 }

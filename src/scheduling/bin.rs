@@ -1,23 +1,24 @@
-//! A Node with what is on it, while pods are being placed.
+//! A bin: one Node and what is on it while a packing places pods.
 
 use std::collections::BTreeSet;
 
 use super::topology::Additions;
 use super::{Misfit, Node, Pod, PodSpec, PodTemplate, Resources, Scene, VolumeLimits};
-use crate::model::Text;
+use crate::model::{Quantity, Text};
 
 pub struct Bin<'a> {
     pub node: &'a Node,
     limits: Option<&'a VolumeLimits>,
     pods: Vec<&'a PodTemplate>,
     requested: Resources,
-    /// By CSI driver and name.
+    /// The attached volumes, each as its CSI driver and its name.
     volumes: BTreeSet<(&'a Text, &'a Text)>,
 }
 
 impl<'a> Bin<'a> {
-    /// If the Node is not in the cluster, it is a new one. It then gets the DaemonSets that select it,
-    /// and the static pods and volume limits of the first drained Node.
+    /// A Node that is not in the cluster is a new one. It gets the DaemonSets that select it, and
+    /// the static pods and volume limits of the first drained Node. The Node and those pods go into
+    /// `added`.
     pub fn of(
         node: &'a Node,
         scene: &Scene<'a>,
@@ -35,9 +36,9 @@ impl<'a> Bin<'a> {
 
         if cluster.nodes.contains_key(&node.name) {
             for pod in scene.pods_on(node) {
-                // The scheduler preempts an expendable pod to make room.
-                let gives_way = may_preempt && scene.rules.is_expendable(pod.spec());
-                if !gives_way {
+                // The scheduler preempts an expendable pod to free its capacity.
+                let is_preempted = may_preempt && scene.rules.is_expendable(pod.spec());
+                if !is_preempted {
                     bin.add(pod, scene);
                 }
             }
@@ -54,21 +55,24 @@ impl<'a> Bin<'a> {
         bin
     }
 
+    /// How many pods of the same workload are on the Node.
     pub fn replicas_of(&self, pod: &PodTemplate) -> usize {
-        let others = self.pods.iter();
-        others
+        self.pods
+            .iter()
             .filter(|other| other.family() == pod.family())
             .count()
     }
 
-    /// The sum of the shares of its CPU and memory that would be requested with this pod.
-    pub fn fullness_with(&self, pod: &PodSpec) -> f64 {
+    /// The share of the Node's CPU plus the share of its memory that would be requested with this
+    /// pod.
+    pub fn utilization_with(&self, pod: &PodSpec) -> f64 {
         let share = |resource| {
             let requested = self
                 .requested
                 .get(resource)
                 .plus(pod.requests.get(resource));
-            requested.as_f64() / self.node.allocatable.get(resource).as_f64().max(1.0)
+            let allocatable = self.node.allocatable.get(resource);
+            requested.as_f64() / allocatable.as_f64().max(1.0)
         };
         share("cpu") + share("memory")
     }
@@ -89,24 +93,38 @@ impl<'a> Bin<'a> {
         self.pods.push(pod);
     }
 
-    /// Names the resource that is furthest from being enough.
-    pub fn check_room(&self, spec: &PodSpec) -> Result<(), Misfit> {
-        let shortages = spec.requests.iter().filter_map(|(resource, requested)| {
-            let allocatable = self.node.allocatable.get(resource);
-            let free = allocatable.minus(self.requested.get(resource));
-            (*requested > free).then(|| Misfit::Resource {
-                resource: resource.clone(),
-                requested: *requested,
-                free,
-            })
-        });
-        if let Some(shortage) = shortages.min_by(Misfit::by_closeness) {
-            return Err(shortage);
+    /// If several resources are short, the misfit names the one that is furthest from enough.
+    pub fn check_resources(&self, spec: &PodSpec) -> Result<(), Misfit> {
+        let worst_shortage = spec
+            .requests
+            .iter()
+            .filter_map(|(resource, requested)| self.shortage_of(resource, *requested))
+            .min_by(Misfit::by_closeness);
+
+        match worst_shortage {
+            Some(shortage) => Err(shortage),
+            None => Ok(()),
+        }
+    }
+
+    fn shortage_of(&self, resource: &Text, requested: Quantity) -> Option<Misfit> {
+        let allocatable = self.node.allocatable.get(resource);
+        let free = allocatable.minus(self.requested.get(resource));
+        if requested <= free {
+            return None;
         }
 
+        Some(Misfit::Resource {
+            resource: resource.clone(),
+            requested,
+            free,
+        })
+    }
+
+    pub fn check_host_ports(&self, spec: &PodSpec) -> Result<(), Misfit> {
         for wanted in &spec.host_ports {
-            let mut taken = self.pods.iter().flat_map(|other| &other.spec.host_ports);
-            if taken.any(|port| port.conflicts_with(wanted)) {
+            let mut in_use = self.pods.iter().flat_map(|other| &other.spec.host_ports);
+            if in_use.any(|port| port.conflicts_with(wanted)) {
                 return Err(Misfit::HostPort(wanted.port));
             }
         }
@@ -122,7 +140,7 @@ impl<'a> Bin<'a> {
             let Some(volume) = scene.cluster.volumes.bound_to(&claim) else {
                 return Err(Misfit::UnboundClaim(claim));
             };
-            if !volume.reaches(self.node) {
+            if !volume.is_reachable_from(self.node) {
                 return Err(Misfit::VolumeTopology(volume.name.clone()));
             }
             if let Some(driver) = &volume.driver
@@ -133,10 +151,15 @@ impl<'a> Bin<'a> {
         }
 
         for (driver, limit) in self.limits.iter().flat_map(|limits| &limits.0) {
-            let count = |volumes: &BTreeSet<(&Text, &Text)>| {
-                volumes.iter().filter(|(of, _)| *of == driver).count()
+            let count_of_driver = |volumes: &BTreeSet<(&Text, &Text)>| {
+                volumes
+                    .iter()
+                    .filter(|(own_driver, _)| *own_driver == driver)
+                    .count()
             };
-            if count(&to_attach) > 0 && count(&self.volumes) + count(&to_attach) > *limit {
+
+            let new_volumes = count_of_driver(&to_attach);
+            if new_volumes > 0 && count_of_driver(&self.volumes) + new_volumes > *limit {
                 return Err(Misfit::VolumeLimit {
                     driver: driver.clone(),
                     limit: *limit,

@@ -12,7 +12,7 @@ pub struct Cluster {
     pub pods: Pods,
     pub volumes: Volumes,
     pub budgets: BTreeMap<ObjectName, Budget>,
-    /// By the Node's name.
+    /// The limits of each Node, by the Node's name.
     pub volume_limits: BTreeMap<Text, VolumeLimits>,
 }
 
@@ -30,15 +30,17 @@ pub struct VolumeLimits(pub Vec<(Text, usize)>);
 impl Cluster {
     pub fn budgets_in(&self, namespace: &Text) -> impl Iterator<Item = (&ObjectName, &Budget)> {
         let first = ObjectName::new(namespace.clone(), Text::default());
-        let following = self.budgets.range(first..);
-        following.take_while(move |(name, _)| name.namespace == *namespace)
+        self.budgets
+            .range(first..)
+            .take_while(move |(name, _)| name.namespace == *namespace)
     }
 
+    /// The PodDisruptionBudgets that cover the pod.
     pub fn budgets_of<'a>(
         &'a self,
         pod: &'a PodTemplate,
     ) -> impl Iterator<Item = (&'a ObjectName, &'a Budget)> {
-        let budgets = self.budgets_in(&pod.namespace);
-        budgets.filter(|(_, budget)| budget.selector.matches(&pod.labels))
+        self.budgets_in(&pod.namespace)
+            .filter(|(_, budget)| budget.selector.matches(&pod.labels))
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 pub struct Interner<T: ?Sized> {
     values: BTreeSet<Arc<T>>,
-    /// Unused values are dropped whenever the set has doubled, which costs little for each value.
+    /// The size at which unused values are next dropped. Waiting until the set has doubled keeps
+    /// the cost for each value constant.
     sweep_at: usize,
 }
 

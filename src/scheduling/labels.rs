@@ -1,5 +1,6 @@
 //! Labels, and the selectors that match them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::{Interner, Node};
@@ -8,11 +9,12 @@ use crate::model::Text;
 /// The only field of a Node that `matchFields` can name.
 pub const NAME_FIELD: &str = "metadata.name";
 
-/// Sorted by key. A slice takes a fraction of a map's memory, and there is one for each Node.
+/// Pairs that are sorted by key. Every Node has labels, and a slice takes a fraction of a map's
+/// memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Labels(Box<[(Text, Text)]>);
 
-/// All of its requirements must hold, so an empty one matches everything.
+/// Matches if all of its requirements hold, so an empty selector matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Selector(pub Vec<Requirement>);
 
@@ -31,11 +33,11 @@ pub enum Operator {
     DoesNotExist,
     Gt,
     Lt,
-    /// It is from a later Kubernetes, and matches nothing here.
+    /// An operator from a later release of Kubernetes. It matches nothing here.
     Unknown,
 }
 
-/// One of its terms must hold.
+/// Matches if any of its terms does.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeSelector(pub Vec<NodeTerm>);
 
@@ -63,7 +65,7 @@ impl Labels {
     }
 }
 
-/// Of two values for one key, the later stands.
+/// If a key appears twice, the later value wins.
 impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
         let mut sorted = BTreeMap::new();
@@ -83,24 +85,31 @@ impl Requirement {
         }
     }
 
+    /// `value` is that of the label with this requirement's key, if there is such a label.
     fn holds_for(&self, value: Option<&Text>) -> bool {
         let is_listed = value.is_some_and(|value| self.values.contains(value));
-        let number = |text: Option<&Text>| text?.parse::<i64>().ok();
-        let order = || Some(number(value)?.cmp(&number(self.values.first())?));
 
         match self.operator {
             Operator::In => is_listed,
             Operator::NotIn => !is_listed,
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
-            Operator::Gt => order().is_some_and(|order| order.is_gt()),
-            Operator::Lt => order().is_some_and(|order| order.is_lt()),
+            Operator::Gt => self.compare_numbers(value) == Some(Ordering::Greater),
+            Operator::Lt => self.compare_numbers(value) == Some(Ordering::Less),
             Operator::Unknown => false,
         }
+    }
+
+    /// Compares the label's value with the requirement's. `None` unless both are integers.
+    fn compare_numbers(&self, value: Option<&Text>) -> Option<Ordering> {
+        let actual: i64 = value?.parse().ok()?;
+        let bound: i64 = self.values.first()?.parse().ok()?;
+        Some(actual.cmp(&bound))
     }
 }
 
 impl Selector {
+    /// A selector that matches no labels.
     pub fn nothing() -> Self {
         Self(vec![Requirement::one_of("", Vec::<Text>::new())])
     }
@@ -111,8 +120,9 @@ impl Selector {
 
     /// The first requirement that the labels do not meet.
     pub fn unmet(&self, labels: &Labels) -> Option<&Requirement> {
-        let mut requirements = self.0.iter();
-        requirements.find(|requirement| !requirement.holds_for(labels.get(&requirement.key)))
+        self.0
+            .iter()
+            .find(|requirement| !requirement.holds_for(labels.get(&requirement.key)))
     }
 }
 
@@ -123,8 +133,10 @@ impl NodeSelector {
 
     /// A requirement of its first term that the Node does not meet, if no term matches.
     pub fn unmet(&self, node: &Node) -> Option<&Requirement> {
-        let first = self.0.first().filter(|_| !self.matches(node))?;
-        first.unmet(node)
+        if self.matches(node) {
+            return None;
+        }
+        self.0.first()?.unmet(node)
     }
 }
 
@@ -139,11 +151,13 @@ impl NodeTerm {
     }
 
     fn unmet(&self, node: &Node) -> Option<&Requirement> {
-        let fails = |field: &&Requirement| {
-            let value = (*field.key == *NAME_FIELD).then_some(&node.name);
-            !field.holds_for(value)
-        };
-        let unmet_label = self.labels.unmet(&node.labels);
-        unmet_label.or_else(|| self.fields.0.iter().find(fails))
+        if let Some(unmet) = self.labels.unmet(&node.labels) {
+            return Some(unmet);
+        }
+
+        self.fields.0.iter().find(|field| {
+            let is_name = *field.key == *NAME_FIELD;
+            !field.holds_for(is_name.then_some(&node.name))
+        })
     }
 }

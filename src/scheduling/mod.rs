@@ -1,5 +1,6 @@
-//! One model of scheduling, over plain records: can this pod run on that Node, can this Node be
-//! drained, and where would its pods go? Each "no" is a typed reason.
+//! A model of the Kubernetes scheduler and of the autoscaler's drain, over plain records. It
+//! answers whether a pod can run on a Node, whether a Node can be drained, and where its pods would
+//! go. Each "no" is a typed reason: a [`Misfit`] or an [`Objection`].
 //!
 //! Nothing here knows Kubernetes' API types, a cloud or the clock.
 
@@ -33,13 +34,14 @@ pub use node::{HOSTNAME_LABEL, Node, is_location_key};
 pub use packing::{Packing, Stranded};
 pub use pending::as_newcomer;
 pub use pod::{
-    AffinityTerm, Eviction, Family, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
+    AffinityTerm, Eviction, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
+    WorkloadId,
 };
 pub use pod_requests::PodRequests;
 pub use pods::Pods;
 pub use resources::Resources;
 pub use scene::{DELETION_TAINT, Scene};
-pub use spreading::{hosts_of_replicas, keeps_spreads};
+pub use spreading::{keeps_spreads, nodes_of_replicas};
 pub use volumes::{Claim, Volume, Volumes};
 
 /// The name of a Kubernetes object. The namespace is empty if the object is cluster-wide.

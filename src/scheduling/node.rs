@@ -1,4 +1,4 @@
-//! A Node, as far as it decides which pods can run on it.
+//! The parts of a Node that decide which pods can run on it.
 
 use super::{Labels, Resources};
 use crate::model::{Effect, Taint, Template, Text};
@@ -14,7 +14,8 @@ pub struct Node {
     pub allocatable: Resources,
 }
 
-/// Kubernetes, the controller managers and the CSI drivers all end such labels with these words.
+/// Whether a label names a zone or a region. Kubernetes, the cloud controller managers and the CSI
+/// drivers all use these endings.
 pub fn is_location_key(key: &str) -> bool {
     ["/zone", "/region", "/location"]
         .iter()
@@ -22,24 +23,32 @@ pub fn is_location_key(key: &str) -> bool {
 }
 
 impl Node {
-    /// What a machine of the template will become. No real Node can have a name with brackets.
+    /// The Node that a machine of this template will become.
     pub fn of_template(template: &Template) -> Self {
+        // No real Node can have a name with parentheses.
         const NAME: &str = "(new)";
-        let labels = template.labels.iter();
-        let labels = labels.map(|(key, value)| (key.as_str(), value.as_str()));
-        let resources = template.resources.iter();
+
+        let labels = template
+            .labels
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()))
+            .chain([(HOSTNAME_LABEL, NAME)])
+            .collect();
+        let allocatable = template
+            .resources
+            .iter()
+            .map(|(name, breakdown)| (name.as_str(), breakdown.allocatable()))
+            .collect();
 
         Self {
             name: NAME.into(),
-            labels: labels.chain([(HOSTNAME_LABEL, NAME)]).collect(),
+            labels,
             taints: template.taints.clone(),
-            allocatable: resources
-                .map(|(name, breakdown)| (name.as_str(), breakdown.allocatable()))
-                .collect(),
+            allocatable,
         }
     }
 
-    /// Another Node like this one.
+    /// A copy of this Node with a name and a hostname of its own.
     pub fn numbered(&self, number: usize) -> Self {
         let name = Text::from(format!("{}-{number}", self.name));
         let hostname = (HOSTNAME_LABEL.into(), name.clone());
@@ -52,7 +61,8 @@ impl Node {
 
     /// The taints that keep pods off it.
     pub fn hard_taints(&self) -> impl Iterator<Item = &Taint> {
-        let taints = self.taints.iter();
-        taints.filter(|taint| taint.effect != Effect::PreferNoSchedule)
+        self.taints
+            .iter()
+            .filter(|taint| taint.effect != Effect::PreferNoSchedule)
     }
 }

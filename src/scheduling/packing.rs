@@ -1,6 +1,7 @@
-//! Places pods on Nodes, by the filters of the scheduler.
+//! Places pods on Nodes, using the scheduler's filters.
 //!
-//! It may refuse what the scheduler would accept. It never accepts what the scheduler would refuse.
+//! The model may reject what the scheduler would accept. It never accepts what the scheduler would
+//! reject.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,21 +11,22 @@ use super::topology::{Additions, Topology};
 use super::{Misfit, Node, Pod, PodTemplate, Scene};
 use crate::model::Quantity;
 
-/// After looking at so many objects, a packing tries only its first Node, so that it stays short.
-const MOST_EFFORT: usize = 100_000;
+/// After looking at this many objects, a packing tries only its first Node, so that it ends soon.
+const MAX_EFFORT: usize = 100_000;
 
-/// Pods that need a place. The costly part of the work is done once, for any number of packings.
+/// Pods that need a Node. The expensive preparation is done once, and the pods can then be tried on
+/// any number of sets of Nodes.
 pub struct Packing<'a> {
     pub scene: Scene<'a>,
-    /// The largest first.
+    /// The largest pod comes first.
     pods: Vec<&'a Pod>,
-    /// Whether every one of them may preempt other pods.
+    /// Whether all of the pods may preempt others.
     may_preempt: bool,
-    most_effort: usize,
+    max_effort: usize,
     topologies: BTreeMap<&'a PodTemplate, Topology<'a>>,
 }
 
-/// A pod that has no place, and why the first Node that was offered does not take it.
+/// A pod that fits nowhere, and why it does not fit the first Node that was offered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stranded<'a> {
     pub pod: &'a Pod,
@@ -37,8 +39,9 @@ impl<'a> Packing<'a> {
 
         let mut topologies = BTreeMap::new();
         for &pod in &pods {
-            let count = || Topology::of(&pod.template, &scene);
-            topologies.entry(&*pod.template).or_insert_with(count);
+            topologies
+                .entry(&*pod.template)
+                .or_insert_with(|| Topology::of(&pod.template, &scene));
         }
 
         let may_preempt = pods.iter().all(|pod| !pod.spec().never_preempts);
@@ -47,20 +50,19 @@ impl<'a> Packing<'a> {
             pods,
             may_preempt,
             topologies,
-            most_effort: MOST_EFFORT,
+            max_effort: MAX_EFFORT,
         }
     }
 
     /// Tries every Node however long that takes, for a command that holds no lock.
     pub fn exhaustive(self) -> Self {
-        let most_effort = usize::MAX;
         Self {
-            most_effort,
+            max_effort: usize::MAX,
             ..self
         }
     }
 
-    /// Puts each pod on the first Node that takes it, and returns how many are on `first`.
+    /// Puts each pod on the first Node that it fits, and returns how many pods are on `first`.
     pub fn onto(&self, first: &Node, others: &[&Node]) -> Result<usize, Stranded<'a>> {
         let mut added = Additions::default();
         let mut bins = vec![self.bin_of(first, &mut added)];
@@ -68,16 +70,19 @@ impl<'a> Packing<'a> {
 
         let mut on_first = 0;
         let mut waiting = self.pods.clone();
-        // A pod may have an affinity to one that comes later, so the rest get another round.
+
+        // A pod may have an affinity to one that is placed later, so the stranded pods get another
+        // round for as long as any pod is placed.
         while !waiting.is_empty() {
             let mut stranded = Vec::new();
             for &pod in &waiting {
                 match self.place(pod, &mut bins, &mut unopened, &mut added) {
                     Ok(index) => on_first += usize::from(index == 0),
-                    Err(misfit) if misfit.may_pass() => stranded.push(Stranded { pod, misfit }),
+                    Err(misfit) if misfit.may_resolve() => stranded.push(Stranded { pod, misfit }),
                     Err(misfit) => return Err(Stranded { pod, misfit }),
                 }
             }
+
             if stranded.len() == waiting.len() {
                 return Err(stranded.swap_remove(0));
             }
@@ -86,11 +91,12 @@ impl<'a> Packing<'a> {
         Ok(on_first)
     }
 
-    /// Where the scheduler is likely to put each pod, or `None` if one would be left over.
+    /// Where the scheduler is likely to put each pod, or `None` if one would not fit.
     ///
-    /// It spreads where [`Self::onto`] packs, and it takes the pods as they come: Node by Node in the
-    /// order of the drains, and at worst the largest and those that are tied to some Nodes last. So this
-    /// leaves the spare room that real drains need, and none for pods that are all alike.
+    /// [`Self::onto`] packs tightly, whereas this spreads the pods and takes them in an
+    /// unfavourable order: Node by Node as they are drained, with large pods and pods that are
+    /// restricted to some Nodes last. It therefore demands the spare capacity that real drains
+    /// need, which is none if all pods are alike.
     pub fn as_scheduled<'n>(&self, nodes: &[&'n Node]) -> Option<Vec<(&'a Pod, &'n Node)>> {
         let mut added = Additions::default();
         let mut bins = Vec::from_iter(nodes.iter().map(|node| self.bin_of(node, &mut added)));
@@ -98,7 +104,7 @@ impl<'a> Packing<'a> {
         let drained = &self.scene.drained;
         let drain_of = |pod: &Pod| drained.iter().position(|node| node.name == pod.node);
         let mut pods = self.pods.clone();
-        pods.sort_by_cached_key(|pod| (drain_of(pod), is_tied(pod), size_of(pod)));
+        pods.sort_by_cached_key(|pod| (drain_of(pod), is_restricted(pod), size_of(pod)));
 
         let mut placements = Vec::new();
         for pod in pods {
@@ -111,8 +117,9 @@ impl<'a> Packing<'a> {
         Some(placements)
     }
 
-    /// The scheduler's scores, roughly: a spread over locations first, then its own spread of
-    /// replicas over hosts, and then the emptiest Node.
+    /// Approximates the scheduler's scores. It prefers to keep a pod with a spread over locations
+    /// in its location, then the Node with the fewest replicas of the workload, and then the
+    /// emptiest.
     fn preferred_bin(
         &self,
         pod: &Pod,
@@ -120,9 +127,10 @@ impl<'a> Packing<'a> {
         bins: &[Bin],
         added: &Additions,
     ) -> Option<usize> {
-        let spread = pod.spec().location_spread_key().zip(origin);
-        let leaves_location = |bin: &Bin| {
-            spread.is_some_and(|(key, origin)| origin.labels.get(key) != bin.node.labels.get(key))
+        let spread_key = pod.spec().location_spread_key();
+        let leaves_location = |bin: &Bin| match (spread_key, origin) {
+            (Some(key), Some(origin)) => origin.labels.get(key) != bin.node.labels.get(key),
+            _ => false,
         };
 
         let mut best = None;
@@ -130,10 +138,11 @@ impl<'a> Packing<'a> {
             if self.check(pod, bin, added).is_err() {
                 continue;
             }
+
             let score = (
                 leaves_location(bin),
                 bin.replicas_of(&pod.template),
-                bin.fullness_with(pod.spec()),
+                bin.utilization_with(pod.spec()),
             );
             if best.is_none_or(|(lowest, _)| score < lowest) {
                 best = Some((score, index));
@@ -142,7 +151,8 @@ impl<'a> Packing<'a> {
         best.map(|(_, index)| index)
     }
 
-    /// Returns the index of the bin. Most drains need only the first, so others are opened late.
+    /// Puts the pod in the first bin that it fits, and returns that bin's index. Most drains need
+    /// only the first Node, so a bin for each other Node is opened only when it is needed.
     fn place<'b>(
         &'b self,
         pod: &'b Pod,
@@ -162,7 +172,7 @@ impl<'a> Packing<'a> {
             let misfit = first_misfit.take().unwrap_or(misfit);
 
             index += 1;
-            if self.scene.effort() > self.most_effort {
+            if self.scene.effort() > self.max_effort {
                 return Err(misfit);
             }
             if index == bins.len() {
@@ -175,6 +185,7 @@ impl<'a> Packing<'a> {
         }
     }
 
+    /// Runs the scheduler's filters for one pod on one Node.
     fn check(&self, pod: &Pod, bin: &Bin, added: &Additions) -> Result<(), Misfit> {
         let spec = pod.spec();
         self.scene.spend(1);
@@ -190,8 +201,10 @@ impl<'a> Packing<'a> {
         if let Some(taint) = self.scene.untolerated(spec, bin.node) {
             return Err(Misfit::Taint(taint.clone()));
         }
+
         bin.check_volumes(pod, &self.scene)?;
-        bin.check_room(spec)?;
+        bin.check_resources(spec)?;
+        bin.check_host_ports(spec)?;
 
         match self.topologies.get(&*pod.template) {
             Some(topology) => topology.check(bin.node, added, &self.scene),
@@ -204,7 +217,8 @@ impl<'a> Packing<'a> {
     }
 }
 
-fn is_tied(pod: &Pod) -> bool {
+/// Whether the pod can run on only some Nodes.
+fn is_restricted(pod: &Pod) -> bool {
     let spec = pod.spec();
     !spec.node_selector.0.is_empty() || spec.node_affinity.is_some() || !pod.claims.is_empty()
 }
@@ -215,8 +229,8 @@ fn size_of(pod: &Pod) -> (Quantity, Quantity) {
 }
 
 impl Misfit {
-    /// Whether placing other pods can end it.
-    fn may_pass(&self) -> bool {
+    /// Whether the pod may fit once other pods have been placed.
+    fn may_resolve(&self) -> bool {
         matches!(
             self,
             Self::Affinity(_) | Self::Spread(_) | Self::SpreadCountsDrainedNode(_)

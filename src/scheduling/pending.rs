@@ -1,14 +1,15 @@
-//! Whether a new Node would take a pod that is pending.
+//! Whether a new Node could run a pending pod.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::{Cluster, DrainRules, Misfit, Node, Packing, Pod, Scene};
 
-/// The pod as the question about a new Node has to take it.
+/// A copy of a pending pod without the constraints that davit cannot judge for a new Node.
 ///
-/// For a drain, doubt means no. Here a no is told to a person as the cause, so what davit cannot
-/// evaluate is left out. So is a claim that is bound only once its pod has a Node.
+/// Before a drain, doubt counts as a misfit. Here a misfit is shown to an operator as the cause, so
+/// it has to be certain. The copy therefore drops a constraint that davit cannot evaluate, and any
+/// claim that is bound only once its pod has a Node.
 pub fn as_newcomer(pod: &Pod, cluster: &Cluster) -> Pod {
     let mut newcomer = pod.clone();
     if pod.spec().unknown_constraint.is_some() {
@@ -21,8 +22,11 @@ pub fn as_newcomer(pod: &Pod, cluster: &Cluster) -> Pod {
             let claim = cluster.volumes.claim(name);
             claim.is_some_and(|claim| claim.volume.is_none() && !claim.is_terminating)
         };
-        let others = pod.claim_names().filter(|name| !binds_later(name));
-        newcomer.claims = others.map(|claim| claim.name).collect();
+        newcomer.claims = pod
+            .claim_names()
+            .filter(|claim| !binds_later(claim))
+            .map(|claim| claim.name)
+            .collect();
     }
     newcomer
 }
@@ -39,7 +43,8 @@ impl<'a> Packing<'a> {
 }
 
 impl Misfit {
-    /// Of the misfits on several Nodes, the greatest is that on the Node which comes closest.
+    /// Orders one pod's misfits on several Nodes, so that the greatest is on the Node that comes
+    /// closest to fitting.
     pub fn by_closeness(&self, other: &Self) -> Ordering {
         let (own_filter, own_share) = self.closeness();
         let (other_filter, other_share) = other.closeness();
@@ -48,7 +53,7 @@ impl Misfit {
             .then(own_share.total_cmp(&other_share))
     }
 
-    /// How many filters the Node has passed, and the share that it has of a missing resource.
+    /// How many filters the Node has passed, and what share of a missing resource it has free.
     fn closeness(&self) -> (u8, f64) {
         match self {
             Self::Unknown(_) | Self::NodeSelector(_) => (0, 0.0),

@@ -1,6 +1,7 @@
-//! A pod, as far as it decides where it can run and whether it can be evicted.
+//! The parts of a pod that decide where it can run and whether it can be evicted.
 //!
-//! The replicas of a workload share one [`PodTemplate`], which keeps 100,000 pods small.
+//! The replicas of a workload share one [`PodTemplate`], which keeps the memory for 100,000 pods
+//! low.
 
 use std::sync::Arc;
 
@@ -14,39 +15,50 @@ use crate::model::{Effect, Taint, Text};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
     pub name: Text,
-    /// Empty while it is pending.
+    /// The name of its Node. Empty while the pod is pending.
     pub node: Text,
     pub created: Timestamp,
-    /// The names of its PersistentVolumeClaims, with those of its generic ephemeral volumes.
+    /// The names of its PersistentVolumeClaims, including those of its generic ephemeral volumes.
     pub claims: Box<[Text]>,
     pub template: Arc<PodTemplate>,
 }
 
-/// The namespace comes first, so that a sorted collection keeps each namespace together.
+/// What the replicas of a workload have in common.
+///
+/// The namespace is the first field, so that a sorted collection keeps each namespace together.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodTemplate {
     pub namespace: Text,
     pub labels: Labels,
-    /// The name of the ReplicaSet or StatefulSet whose replica it is.
+    /// The name of the ReplicaSet or StatefulSet that owns the pod.
     pub workload: Option<Text>,
     pub is_terminating: bool,
     pub is_unready: bool,
     /// The scheduler has found no Node for it.
     pub is_unschedulable: bool,
-    /// The scheduler has said that it needs a claim to be bound first, which no new Node would do.
+    /// The scheduler reports that a claim has to be bound first, which no new Node would bring
+    /// about.
     pub awaits_binding: bool,
     pub spec: Arc<PodSpec>,
 }
 
+/// Identifies the replicas of one workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Family<'a> {
+pub struct WorkloadId<'a> {
     pub namespace: &'a Text,
-    name: Result<&'a Text, &'a Labels>,
+    identity: Identity<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Identity<'a> {
+    Controller(&'a Text),
+    /// Pods with no such controller belong together if their labels are equal.
+    Labels(&'a Labels),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodSpec {
-    /// What the scheduler sets aside, with one of the resource `pods`.
+    /// What the scheduler reserves for the pod, including one unit of the resource `pods`.
     pub requests: Resources,
     pub priority: i32,
     /// Its `preemptionPolicy` is `Never`.
@@ -54,14 +66,17 @@ pub struct PodSpec {
     pub node_selector: Selector,
     pub node_affinity: Option<NodeSelector>,
     pub tolerations: Vec<Toleration>,
-    /// Only the required terms, here and in the next two.
+    /// The required pod affinity terms.
     pub affinity: Vec<AffinityTerm>,
+    /// The required pod anti-affinity terms.
     pub anti_affinity: Vec<AffinityTerm>,
+    /// The topology spread constraints with `DoNotSchedule`.
     pub spread: Vec<Spread>,
-    /// The topology keys of its spreads with `ScheduleAnyway`, and of its preferred anti-affinities.
+    /// The topology keys of its spreads with `ScheduleAnyway`, and of its preferred
+    /// anti-affinities.
     pub soft_spread_keys: Vec<Text>,
     pub host_ports: Vec<HostPort>,
-    /// Something else decides where it can run, in words such as "a resource claim".
+    /// Describes a constraint that this model cannot evaluate, such as "a resource claim".
     pub unknown_constraint: Option<Text>,
     pub owner: Owner,
     pub eviction: Eviction,
@@ -75,13 +90,14 @@ pub enum Owner {
     #[default]
     Replicated,
     DaemonSet(Text),
-    /// It is a static pod.
+    /// The pod is a static pod.
     Kubelet,
+    /// A controller that the autoscaler does not know.
     Custom,
     Nobody,
 }
 
-/// What its annotation `safe-to-evict` says.
+/// The value of a pod's annotation `cluster-autoscaler.kubernetes.io/safe-to-evict`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Eviction {
     #[default]
@@ -103,7 +119,7 @@ pub struct Toleration {
 pub struct AffinityTerm {
     pub topology_key: Text,
     pub selector: Selector,
-    /// `None` stands for all.
+    /// `None` matches every namespace.
     pub namespaces: Option<Vec<Text>>,
 }
 
@@ -122,7 +138,7 @@ pub struct Spread {
 pub struct HostPort {
     pub port: i32,
     pub protocol: Text,
-    /// `None` stands for all.
+    /// `None` means every address of the Node.
     pub address: Option<Text>,
 }
 
@@ -140,14 +156,15 @@ impl Pod {
     }
 
     pub fn claim_names(&self) -> impl Iterator<Item = ObjectName> {
-        let namespace = &self.template.namespace;
-        let claims = self.claims.iter();
-        claims.map(|claim| ObjectName::new(namespace.clone(), claim.clone()))
+        self.claims
+            .iter()
+            .map(|claim| ObjectName::new(self.template.namespace.clone(), claim.clone()))
     }
 }
 
 impl PodTemplate {
-    /// A Deployment names its ReplicaSets after itself and the hash that it labels their pods with.
+    /// The pod's Deployment. A Deployment names each ReplicaSet `NAME-HASH`, and gives its pods
+    /// that hash as a label.
     pub fn deployment(&self) -> Option<ObjectName> {
         let hash = self.labels.get("pod-template-hash")?;
         let replica_set = self.workload.as_ref()?;
@@ -155,64 +172,78 @@ impl PodTemplate {
         Some(ObjectName::new(self.namespace.clone(), name))
     }
 
-    /// The same for all replicas of one workload. Pods with no controller go by their labels.
-    pub fn family(&self) -> Family<'_> {
-        Family {
+    /// A value that is equal for all replicas of one workload.
+    pub fn family(&self) -> WorkloadId<'_> {
+        let identity = match &self.workload {
+            Some(controller) => Identity::Controller(controller),
+            None => Identity::Labels(&self.labels),
+        };
+
+        WorkloadId {
             namespace: &self.namespace,
-            name: self.workload.as_ref().ok_or(&self.labels),
+            identity,
         }
     }
 }
 
 impl PodSpec {
-    /// The topology keys over which it asks to be spread, strictly or not.
+    /// The topology keys over which the pod asks to be spread, strictly or not.
     pub fn spread_keys(&self) -> impl Iterator<Item = &Text> {
         let strict = self.spread.iter().map(|spread| &spread.topology_key);
         strict.chain(&self.soft_spread_keys)
     }
 
-    /// The first of those that is a zone or a region.
+    /// The first spread key that is a zone or a region.
     pub fn location_spread_key(&self) -> Option<&Text> {
         self.spread_keys().find(|key| is_location_key(key))
     }
 
-    /// Whether the Node's labels and taints let it run there.
+    /// Whether the Node's labels and taints allow the pod.
     pub fn may_run_on(&self, node: &Node) -> bool {
         self.selects(node) && self.untolerated(node).is_none()
     }
 
-    /// Whether it ends with its Node and starts anew on the next, with no eviction.
+    /// Whether the pod ends with its Node and has a copy on the next one, so that it is never
+    /// evicted.
     pub fn runs_on_every_node(&self) -> bool {
         matches!(self.owner, Owner::DaemonSet(_) | Owner::Kubelet)
     }
 
+    /// Whether the pod's node selector and required node affinity match the Node.
     pub fn selects(&self, node: &Node) -> bool {
         let affinity = self.node_affinity.as_ref();
         self.node_selector.matches(&node.labels)
             && affinity.is_none_or(|affinity| affinity.matches(node))
     }
 
-    /// One of the requirements for which it does not select the Node.
+    /// A requirement of the node selector or the node affinity that the Node does not meet.
     pub fn unmet_requirement(&self, node: &Node) -> Option<&Requirement> {
-        let unmet = self.node_selector.unmet(&node.labels);
-        unmet.or_else(|| self.node_affinity.as_ref()?.unmet(node))
+        if let Some(unmet) = self.node_selector.unmet(&node.labels) {
+            return Some(unmet);
+        }
+        self.node_affinity.as_ref()?.unmet(node)
     }
 
+    /// The first taint that keeps the pod off the Node.
     pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         node.hard_taints().find(|taint| !self.tolerates(taint))
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| {
-            toleration.key.as_deref().is_none_or(|key| key == taint.key)
-                && toleration
-                    .value
-                    .as_deref()
-                    .is_none_or(|value| value == taint.value)
-                && toleration
-                    .effect
-                    .is_none_or(|effect| effect == taint.effect)
-        })
+        self.tolerations
+            .iter()
+            .any(|toleration| toleration.matches(taint))
+    }
+}
+
+impl Toleration {
+    fn matches(&self, taint: &Taint) -> bool {
+        self.key.as_deref().is_none_or(|key| key == taint.key)
+            && self
+                .value
+                .as_deref()
+                .is_none_or(|value| value == taint.value)
+            && self.effect.is_none_or(|effect| effect == taint.effect)
     }
 }
 

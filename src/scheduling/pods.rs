@@ -1,4 +1,4 @@
-//! All pods of a cluster, found by Node and by what they have in common.
+//! All pods of a cluster, indexed by Node and by template.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,8 +10,10 @@ use crate::model::Text;
 pub struct Pods {
     /// The name of each pod's Node.
     nodes: BTreeMap<ObjectName, Text>,
+    /// Pending pods are under the empty name.
     by_node: BTreeMap<Text, Vec<Pod>>,
-    /// The Node of each pod with this template. A selector is matched once for all of them.
+    /// For each template, the Node of each pod that has it. A selector is then matched once for all
+    /// of those pods.
     by_template: BTreeMap<Arc<PodTemplate>, Vec<Text>>,
     with_anti_affinity: BTreeSet<Arc<PodTemplate>>,
     of_daemon_sets: BTreeSet<Arc<PodTemplate>>,
@@ -31,10 +33,15 @@ impl Pods {
         self.by_node.get(node).map_or(&[], Vec::as_slice)
     }
 
-    /// Those that the scheduler has found no Node for.
+    pub fn pending(&self) -> &[Pod] {
+        self.on("")
+    }
+
+    /// The pods that the scheduler has found no Node for.
     pub fn unschedulable(&self) -> impl Iterator<Item = &Pod> {
-        let pending = self.on("").iter();
-        pending.filter(|pod| pod.template.is_unschedulable && !pod.template.is_terminating)
+        self.pending()
+            .iter()
+            .filter(|pod| pod.template.is_unschedulable && !pod.template.is_terminating)
     }
 
     pub fn get(&self, name: &ObjectName) -> Option<&Pod> {
@@ -47,25 +54,29 @@ impl Pods {
     }
 
     pub fn replicas_in(&self, namespace: &Text) -> impl Iterator<Item = Replicas<'_>> {
-        let first = PodTemplate {
+        let probe = PodTemplate {
             namespace: namespace.clone(),
             ..PodTemplate::default()
         };
-        // Pods without labels may sort before the default, whose spec is not the least one.
-        let before = self.by_template.range::<PodTemplate, _>(..&first).rev();
-        let after = self.by_template.range::<PodTemplate, _>(&first..);
-        let is_inside = move |(template, _): &Replicas| template.namespace == *namespace;
+        let is_in_namespace = move |(template, _): &Replicas| template.namespace == *namespace;
 
-        let before = before.map(as_replicas).take_while(is_inside);
-        before.chain(after.map(as_replicas).take_while(is_inside))
+        // The default spec is not the least one, so pods without labels may sort before the probe.
+        let before = self.by_template.range::<PodTemplate, _>(..&probe).rev();
+        let after = self.by_template.range::<PodTemplate, _>(&probe..);
+
+        let before = before.map(as_replicas).take_while(is_in_namespace);
+        let after = after.map(as_replicas).take_while(is_in_namespace);
+        before.chain(after)
     }
 
     pub fn with_anti_affinity(&self) -> impl Iterator<Item = Replicas<'_>> {
-        let templates = self.with_anti_affinity.iter();
-        templates.filter_map(|template| self.by_template.get_key_value(template).map(as_replicas))
+        self.with_anti_affinity
+            .iter()
+            .filter_map(|template| self.by_template.get_key_value(template))
+            .map(as_replicas)
     }
 
-    /// A DaemonSet has several templates during its own update.
+    /// The templates of all DaemonSets. A DaemonSet has several during its own update.
     pub fn of_daemon_sets(&self) -> impl Iterator<Item = &PodTemplate> {
         self.of_daemon_sets.iter().map(Arc::as_ref)
     }
@@ -73,12 +84,18 @@ impl Pods {
     pub fn put(&mut self, mut pod: Pod) {
         self.remove(&pod.full_name());
         self.texts.share(&mut pod.node);
-        self.share(&mut pod.template);
+        self.intern(&mut pod.template);
 
-        let replicas = self.by_template.entry(Arc::clone(&pod.template));
-        push_sparingly(replicas.or_default(), pod.node.clone());
+        let replicas = self
+            .by_template
+            .entry(Arc::clone(&pod.template))
+            .or_default();
+        push_sparingly(replicas, pod.node.clone());
+
         self.nodes.insert(pod.full_name(), pod.node.clone());
-        push_sparingly(self.by_node.entry(pod.node.clone()).or_default(), pod);
+
+        let pods_on_node = self.by_node.entry(pod.node.clone()).or_default();
+        push_sparingly(pods_on_node, pod);
     }
 
     pub fn remove(&mut self, name: &ObjectName) {
@@ -97,7 +114,8 @@ impl Pods {
         }
     }
 
-    fn share(&mut self, template: &mut Arc<PodTemplate>) {
+    /// Points `template` at the shared copy, or makes it the shared copy and indexes it.
+    fn intern(&mut self, template: &mut Arc<PodTemplate>) {
         if let Some((shared, _)) = self.by_template.get_key_value(template) {
             *template = Arc::clone(shared);
             return;
@@ -124,7 +142,7 @@ fn as_replicas<'a>((template, nodes): (&'a Arc<PodTemplate>, &'a Vec<Text>)) -> 
     (template, nodes)
 }
 
-/// With thousands of short lists, the room that doubling leaves unused adds up to megabytes.
+/// Grows the list by an eighth. With thousands of short lists, doubling would waste megabytes.
 fn push_sparingly<V>(list: &mut Vec<V>, item: V) {
     if list.len() == list.capacity() {
         list.reserve_exact(1 + list.len() / 8);
@@ -139,7 +157,8 @@ fn take_from<K: Ord, V>(
     is_wanted: impl Fn(&V) -> bool,
 ) -> Option<V> {
     let list = lists.get_mut(key)?;
-    let item = list.swap_remove(list.iter().position(is_wanted)?);
+    let index = list.iter().position(is_wanted)?;
+    let item = list.swap_remove(index);
     if list.is_empty() {
         lists.remove(key);
     }

@@ -3,7 +3,7 @@
 use super::Interner;
 use crate::model::{Quantity, Text};
 
-/// Sorted by name, and without zeros, so that equal amounts compare as equal.
+/// The entries are sorted by name and none is zero, so that equal amounts compare as equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Resources(Vec<(Text, Quantity)>);
 
@@ -21,7 +21,7 @@ impl Resources {
         self.combine(other, Quantity::plus);
     }
 
-    /// Stops at zero.
+    /// No amount goes below zero.
     pub fn subtract(&mut self, other: &Self) {
         for (name, amount) in &mut self.0 {
             *amount = amount.minus(other.get(name));
@@ -29,7 +29,7 @@ impl Resources {
         self.0.retain(|(_, amount)| *amount > Quantity::ZERO);
     }
 
-    /// Whether it has at least as much of everything.
+    /// Whether this has at least as much of every resource as `other`.
     pub fn covers(&self, other: &Self) -> bool {
         other.iter().all(|(name, amount)| self.get(name) >= *amount)
     }
@@ -56,7 +56,7 @@ impl Resources {
     }
 }
 
-/// Of two amounts for one resource, the later stands.
+/// If a resource appears twice, the later amount wins.
 impl<N: Into<Text>> FromIterator<(N, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (N, Quantity)>>(amounts: I) -> Self {
         let mut sorted = std::collections::BTreeMap::new();

@@ -1,4 +1,5 @@
-//! The cluster as a question about it takes it to be.
+//! The cluster as one question to the model sees it: with some Nodes drained, and with a count of
+//! the work done so far.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -8,29 +9,30 @@ use super::pods::Replicas;
 use super::{Cluster, DrainRules, Node, Owner, Pod, PodSpec, PodTemplate, Resources};
 use crate::model::{Effect, Taint};
 
-/// The autoscaler sets it before a drain.
+/// The autoscaler sets this taint on a Node before it drains it.
 pub const DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
 
 pub struct Scene<'a> {
     pub cluster: &'a Cluster,
     pub rules: DrainRules,
-    /// Nodes that are tainted, and whose pods have been evicted. They are still in the cluster.
+    /// Nodes that count as tainted and as having had their pods evicted. They are still in the
+    /// cluster.
     pub drained: Vec<&'a Node>,
     effort: Cell<usize>,
 }
 
 impl<'a> Scene<'a> {
     pub fn new(cluster: &'a Cluster, rules: DrainRules, drained: Vec<&'a Node>) -> Self {
-        let effort = Cell::new(0);
         Self {
             cluster,
             rules,
             drained,
-            effort,
+            effort: Cell::new(0),
         }
     }
 
-    /// About how many objects the answers so far have had to look at.
+    /// Roughly how many objects the answers so far have looked at. Callers limit their work by this
+    /// count, which unlike a time is the same on every run.
     pub fn effort(&self) -> usize {
         self.effort.get()
     }
@@ -43,48 +45,50 @@ impl<'a> Scene<'a> {
         let pods = self.cluster.pods.on(&node.name);
         self.spend(pods.len() + 1);
         pods.iter()
-            .filter(|pod| !self.has_left(&pod.template, &pod.node))
+            .filter(|pod| !self.is_evicted(&pod.template, &pod.node))
     }
 
-    /// The pods that a new Node runs before any is moved there. Its static pods are those of the
-    /// first drained Node.
+    /// The pods that a new Node runs before any pod is moved there: its DaemonSets, and the same
+    /// static pods as the first drained Node.
     pub fn daemons_for(&self, node: &Node) -> Vec<&'a PodTemplate> {
         let mut by_daemon_set = BTreeMap::<_, &PodTemplate>::new();
         for template in self.cluster.pods.of_daemon_sets() {
             self.spend(1);
-            let spec = &template.spec;
-            if spec.may_run_on(node) {
-                // During an update it is not known which template is the new one.
-                let known = by_daemon_set.entry((&template.namespace, &spec.owner));
-                let known = known.or_insert(template);
-                if known.spec.requests < spec.requests {
-                    *known = template;
-                }
+            if !template.spec.may_run_on(node) {
+                continue;
+            }
+
+            // During an update it is not known which template is the new one, so the larger counts.
+            let daemon_set = (&template.namespace, &template.spec.owner);
+            let largest = by_daemon_set.entry(daemon_set).or_insert(template);
+            if largest.spec.requests < template.spec.requests {
+                *largest = template;
             }
         }
 
-        let mut daemons = Vec::from_iter(by_daemon_set.into_values());
+        let mut daemons: Vec<_> = by_daemon_set.into_values().collect();
         if let Some(drained) = self.drained.first() {
-            let pods = self.pods_on(drained);
-            let static_pods = pods.filter(|pod| pod.spec().owner == Owner::Kubelet);
-            daemons.extend(static_pods.map(|pod| &*pod.template));
+            for pod in self.pods_on(drained) {
+                if pod.spec().owner == Owner::Kubelet {
+                    daemons.push(&pod.template);
+                }
+            }
         }
         daemons
     }
 
-    /// What a Node of the cluster has left for pods that may preempt expendable ones.
+    /// What an existing Node has free for pods that may preempt expendable ones.
     pub fn free_on(&self, node: &Node) -> Resources {
         let mut free = node.allocatable.clone();
-        for pod in self
-            .pods_on(node)
-            .filter(|pod| !self.rules.is_expendable(pod.spec()))
-        {
-            free.subtract(&pod.spec().requests);
+        for pod in self.pods_on(node) {
+            if !self.rules.is_expendable(pod.spec()) {
+                free.subtract(&pod.spec().requests);
+            }
         }
         free
     }
 
-    /// What a new Node has left beside its DaemonSets.
+    /// What a new Node has free once its DaemonSets and static pods run.
     pub fn free_on_new(&self, node: &Node) -> Resources {
         let mut free = node.allocatable.clone();
         for daemon in self.daemons_for(node) {
@@ -93,16 +97,21 @@ impl<'a> Scene<'a> {
         free
     }
 
-    /// The Node of each replica that is on one.
-    pub(super) fn hosts_of(
+    /// The Node of each replica that is scheduled and has not been evicted.
+    pub(super) fn nodes_of(
         &self,
         (template, nodes): Replicas<'a>,
     ) -> impl Iterator<Item = &'a Node> {
         self.spend(nodes.len());
-        let staying = nodes.iter().filter(|node| !self.has_left(template, node));
-        staying.filter_map(|node| self.cluster.nodes.get(node).map(AsRef::as_ref))
+
+        nodes
+            .iter()
+            .filter(|node| !self.is_evicted(template, node))
+            .filter_map(|node| self.cluster.nodes.get(node))
+            .map(AsRef::as_ref)
     }
 
+    /// The first taint that keeps the pod off the Node. A drained Node has the deletion taint.
     pub(super) fn untolerated<'n>(&self, pod: &PodSpec, node: &'n Node) -> Option<&'n Taint> {
         static DRAINING: LazyLock<Taint> = LazyLock::new(|| Taint {
             key: DELETION_TAINT.to_owned(),
@@ -116,7 +125,7 @@ impl<'a> Scene<'a> {
         pod.untolerated(node)
     }
 
-    fn has_left(&self, pod: &PodTemplate, node: &str) -> bool {
+    fn is_evicted(&self, pod: &PodTemplate, node: &str) -> bool {
         self.is_drained(node) && !pod.spec.runs_on_every_node()
     }
 

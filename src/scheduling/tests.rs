@@ -88,11 +88,10 @@ fn an_expendable_pod_gives_way_only_to_a_pod_that_may_preempt() {
 
 #[test]
 fn the_resource_that_is_furthest_from_enough_is_named() {
-    let requests = [("cpu", "2"), ("nvidia.com/gpu", "1")];
+    let requests = [("cpu", "2"), ("nvidia.com/gpu", "1")]
+        .map(|(name, amount)| (name, amount.parse().unwrap()));
     let spec = PodSpec {
-        requests: Resources::from_iter(
-            requests.map(|(name, amount)| (name, amount.parse().unwrap())),
-        ),
+        requests: Resources::from_iter(requests),
         ..PodSpec::default()
     };
 

@@ -1,6 +1,8 @@
-//! The constraints that depend on other Nodes' pods: affinity, anti-affinity and topology spread.
+//! The constraints that depend on the pods of other Nodes: pod affinity, pod anti-affinity and
+//! topology spread. A domain is the set of Nodes that share one value of a topology key.
 //!
-//! The cluster is counted once for each kind of pod. What a plan adds is counted at each question.
+//! The existing pods are counted once for each pod template. The pods and Nodes that a packing adds
+//! are counted again at each check.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,24 +10,26 @@ use super::pods::Replicas;
 use super::{AffinityTerm, Misfit, Node, PodTemplate, Scene, Spread};
 use crate::model::Text;
 
-/// What the pods that stay where they are mean for one kind of pod.
+/// How the pods that stay where they are constrain the pods of one template.
 pub struct Topology<'a> {
     pod: &'a PodTemplate,
-    /// The domains that anti-affinity closes to it, as a label's key and value.
-    closed: BTreeSet<(&'a Text, &'a Text)>,
-    /// The domains with a pod that all of its affinity terms match.
-    inviting: BTreeSet<(&'a Text, &'a Text)>,
-    /// One for each of its spread constraints.
-    domains: Vec<Domains<'a>>,
+    /// The domains that anti-affinity forbids, each as a label's key and value.
+    forbidden: BTreeSet<(&'a Text, &'a Text)>,
+    /// The domains with a pod that matches all of the affinity terms.
+    attracting: BTreeSet<(&'a Text, &'a Text)>,
+    /// One entry for each spread constraint.
+    spreads: Vec<SpreadCounts<'a>>,
 }
 
-/// The pods that a spread constraint counts, in each domain that it counts.
-struct Domains<'a> {
+/// How many matching pods each domain of one spread constraint has.
+struct SpreadCounts<'a> {
+    spread: &'a Spread,
+    pod: &'a PodTemplate,
     counts: BTreeMap<&'a Text, u32>,
     emptiest_first: Vec<(u32, &'a Text)>,
 }
 
-/// What a plan adds to the cluster.
+/// The new Nodes and the placed pods that a packing adds to the cluster.
 #[derive(Default)]
 pub struct Additions<'a> {
     pub nodes: Vec<&'a Node>,
@@ -34,70 +38,66 @@ pub struct Additions<'a> {
 
 impl<'a> Topology<'a> {
     pub fn of(pod: &'a PodTemplate, scene: &Scene<'a>) -> Self {
-        let mut topology = Self {
-            pod,
-            closed: BTreeSet::new(),
-            inviting: BTreeSet::new(),
-            domains: Vec::new(),
-        };
-
+        // Anti-affinity applies in both directions: other pods' terms, and this pod's own.
+        let mut forbidden = BTreeSet::new();
         for replicas @ (other, _) in scene.cluster.pods.with_anti_affinity() {
             scene.spend(1);
-            for term in other
-                .spec
-                .anti_affinity
-                .iter()
-                .filter(|term| term.matches(pod))
-            {
-                topology.closed.extend(domains_of(term, replicas, scene));
+            for term in anti_affinity_against(other, pod) {
+                forbidden.extend(domains_of(term, replicas, scene));
             }
         }
         for term in &pod.spec.anti_affinity {
             for replicas in matching(term, scene) {
-                topology.closed.extend(domains_of(term, replicas, scene));
+                forbidden.extend(domains_of(term, replicas, scene));
             }
         }
+
+        let mut attracting = BTreeSet::new();
         for term in &pod.spec.affinity {
-            for replicas in matching(term, scene).filter(|(other, _)| attracts(pod, other)) {
-                topology.inviting.extend(domains_of(term, replicas, scene));
+            for replicas @ (other, _) in matching(term, scene) {
+                if has_affinity_to(pod, other) {
+                    attracting.extend(domains_of(term, replicas, scene));
+                }
             }
         }
-        for spread in &pod.spec.spread {
-            topology.domains.push(Domains::count(spread, pod, scene));
+
+        let spreads = pod
+            .spec
+            .spread
+            .iter()
+            .map(|spread| SpreadCounts::of(spread, pod, scene))
+            .collect();
+
+        Self {
+            pod,
+            forbidden,
+            attracting,
+            spreads,
         }
-        topology
     }
 
     pub fn check(&self, node: &Node, added: &Additions, scene: &Scene) -> Result<(), Misfit> {
         self.check_anti_affinity(node, added)?;
         self.check_affinity(node, added)?;
-        for (spread, domains) in self.pod.spec.spread.iter().zip(&self.domains) {
-            domains.check(spread, self.pod, node, added, scene)?;
+        for spread in &self.spreads {
+            spread.check(node, added, scene)?;
         }
         Ok(())
     }
 
     fn check_anti_affinity(&self, node: &Node, added: &Additions) -> Result<(), Misfit> {
         for (key, value) in node.labels.iter() {
-            if self.closed.contains(&(key, value)) {
+            if self.forbidden.contains(&(key, value)) {
                 return Err(Misfit::AntiAffinity(key.clone()));
             }
         }
 
-        for (other, host) in &added.pods {
-            let own = self
-                .pod
-                .spec
-                .anti_affinity
-                .iter()
-                .filter(|term| term.matches(other));
-            let theirs = other
-                .spec
-                .anti_affinity
-                .iter()
-                .filter(|term| term.matches(self.pod));
-            for term in own.chain(theirs) {
-                if share_domain(&term.topology_key, node, host) {
+        for (other, other_node) in &added.pods {
+            let own_terms = anti_affinity_against(self.pod, other);
+            let their_terms = anti_affinity_against(other, self.pod);
+
+            for term in own_terms.chain(their_terms) {
+                if share_domain(&term.topology_key, node, other_node) {
                     return Err(Misfit::AntiAffinity(term.topology_key.clone()));
                 }
             }
@@ -106,44 +106,52 @@ impl<'a> Topology<'a> {
     }
 
     fn check_affinity(&self, node: &Node, added: &Additions) -> Result<(), Misfit> {
-        let terms = &self.pod.spec.affinity;
-        let hosts = || {
-            let attracting = added
-                .pods
-                .iter()
-                .filter(|(other, _)| attracts(self.pod, other));
-            attracting.map(|(_, host)| *host)
-        };
-        let is_in_a_domain = |host: &Node| {
-            terms
-                .iter()
-                .any(|term| host.labels.get(&term.topology_key).is_some())
-        };
-
-        for AffinityTerm {
-            topology_key: key, ..
-        } in terms
-        {
+        for term in &self.pod.spec.affinity {
+            let key = &term.topology_key;
             let Some(value) = node.labels.get(key) else {
                 return Err(Misfit::Affinity(key.clone()));
             };
-            let is_invited = self.inviting.contains(&(key, value))
-                || hosts().any(|host| share_domain(key, node, host));
-            // Otherwise, pods with an affinity to their own kind could never start.
-            let is_first = self.inviting.is_empty()
-                && !hosts().any(is_in_a_domain)
-                && attracts(self.pod, self.pod);
-            if !is_invited && !is_first {
+
+            let has_match_in_domain = self.attracting.contains(&(key, value))
+                || self
+                    .nodes_of_added_matches(added)
+                    .any(|other| share_domain(key, node, other));
+            if !has_match_in_domain && !self.is_first_of_its_kind(added) {
                 return Err(Misfit::Affinity(key.clone()));
             }
         }
         Ok(())
     }
+
+    /// Whether the pod has an affinity to its own kind, and no domain has such a pod yet. The
+    /// scheduler lets this pod go anywhere, because the workload could never start otherwise.
+    fn is_first_of_its_kind(&self, added: &Additions) -> bool {
+        let terms = &self.pod.spec.affinity;
+        let is_in_a_domain = |node: &Node| {
+            terms
+                .iter()
+                .any(|term| node.labels.get(&term.topology_key).is_some())
+        };
+
+        self.attracting.is_empty()
+            && !self.nodes_of_added_matches(added).any(is_in_a_domain)
+            && has_affinity_to(self.pod, self.pod)
+    }
+
+    /// The Node of each added pod that matches all of the affinity terms.
+    fn nodes_of_added_matches<'n>(&self, added: &Additions<'n>) -> impl Iterator<Item = &'n Node> {
+        added
+            .pods
+            .iter()
+            .filter(|(other, _)| has_affinity_to(self.pod, other))
+            .map(|(_, node)| *node)
+    }
 }
 
-impl<'a> Domains<'a> {
-    fn count(spread: &Spread, pod: &PodTemplate, scene: &Scene<'a>) -> Self {
+impl<'a> SpreadCounts<'a> {
+    fn of(spread: &'a Spread, pod: &'a PodTemplate, scene: &Scene<'a>) -> Self {
         let mut counts = BTreeMap::new();
+
         scene.spend(scene.cluster.nodes.len());
         for node in scene.cluster.nodes.values() {
             if let Some(domain) = counted_domain(spread, pod, node, scene) {
@@ -156,85 +164,111 @@ impl<'a> Domains<'a> {
             if !is_counted(spread, pod, other) {
                 continue;
             }
-            for node in scene.hosts_of(replicas) {
+
+            for node in scene.nodes_of(replicas) {
                 if let Some(domain) = counted_domain(spread, pod, node, scene) {
                     *counts.entry(domain).or_default() += 1;
                 }
             }
         }
 
-        let mut emptiest_first =
-            Vec::from_iter(counts.iter().map(|(domain, count)| (*count, *domain)));
+        let mut emptiest_first: Vec<_> = counts
+            .iter()
+            .map(|(domain, count)| (*count, *domain))
+            .collect();
         emptiest_first.sort_by_key(|(count, _)| *count);
+
         Self {
+            spread,
+            pod,
             counts,
             emptiest_first,
         }
     }
 
-    fn check(
-        &self,
-        spread: &Spread,
-        pod: &PodTemplate,
-        node: &Node,
-        added: &Additions,
-        scene: &Scene,
-    ) -> Result<(), Misfit> {
+    fn check(&self, node: &Node, added: &Additions, scene: &Scene) -> Result<(), Misfit> {
+        let spread = self.spread;
         let key = &spread.topology_key;
         let Some(own_domain) = node.labels.get(key) else {
             return Err(Misfit::SpreadLabel(key.clone()));
         };
 
-        let count_before = |domain| self.counts.get(domain).copied().unwrap_or(0);
-        let mut changed = BTreeMap::new();
-        for node in &added.nodes {
-            if let Some(domain) = counted_domain(spread, pod, node, scene) {
-                changed.insert(domain, count_before(domain));
-            }
-        }
-        for (_, host) in added
-            .pods
-            .iter()
-            .filter(|(other, _)| is_counted(spread, pod, other))
-        {
-            if let Some(domain) = counted_domain(spread, pod, host, scene) {
-                *changed.entry(domain).or_insert(count_before(domain)) += 1;
-            }
-        }
-
-        let new_domains = changed
-            .keys()
-            .filter(|domain| !self.counts.contains_key(*domain));
-        let has_enough_domains =
-            self.counts.len() + new_domains.count() >= spread.min_domains as usize;
-        let least_besides = |left_out: Option<&Text>| {
-            let unchanged = self.emptiest_first.iter().copied();
-            let unchanged = unchanged.filter(|(_, domain)| !changed.contains_key(domain));
-            let changed = changed.iter().map(|(domain, count)| (*count, *domain));
-            let others = unchanged.take(2).chain(changed);
-            let others = others.filter(|(_, domain)| Some(*domain) != left_out);
-            let least = others.map(|(count, _)| count).min();
-            least.filter(|_| has_enough_domains).unwrap_or(0)
+        let changed = self.counts_changed_by(added, scene);
+        let own_count = match changed.get(own_domain) {
+            Some(count) => *count,
+            None => self.count_in(own_domain),
         };
-
-        let own_count = changed
-            .get(own_domain)
-            .copied()
-            .unwrap_or(count_before(own_domain));
-        let with_pod = own_count + u32::from(spread.selector.matches(&pod.labels));
-        if with_pod <= least_besides(None) + spread.max_skew {
+        let with_pod = own_count + u32::from(spread.selector.matches(&self.pod.labels));
+        if with_pod <= self.global_minimum(&changed, None) + spread.max_skew {
             return Ok(());
         }
 
-        let drained = scene.drained.first();
-        let drained_domain = drained.and_then(|drained| drained.labels.get(key));
-        let is_cause = !spread.honors_taints
-            && drained_domain.is_some_and(|domain| domain != own_domain)
-            && with_pod <= least_besides(drained_domain) + spread.max_skew;
-        if is_cause {
+        // The remedy differs if the pod would fit without the drained Node's empty domain.
+        if !spread.honors_taints
+            && let Some(drained) = scene.drained.first()
+            && let Some(drained_domain) = drained.labels.get(key)
+            && drained_domain != own_domain
+            && with_pod <= self.global_minimum(&changed, Some(drained_domain)) + spread.max_skew
+        {
             return Err(Misfit::SpreadCountsDrainedNode(key.clone()));
         }
         Err(Misfit::Spread(key.clone()))
+    }
+
+    fn count_in(&self, domain: &Text) -> u32 {
+        self.counts.get(domain).copied().unwrap_or(0)
+    }
+
+    /// The new count of each domain that gets a Node or a matching pod.
+    fn counts_changed_by<'n>(
+        &self,
+        added: &Additions<'n>,
+        scene: &Scene,
+    ) -> BTreeMap<&'n Text, u32> {
+        let Self { spread, pod, .. } = *self;
+        let mut changed = BTreeMap::new();
+
+        for node in &added.nodes {
+            if let Some(domain) = counted_domain(spread, pod, node, scene) {
+                changed.insert(domain, self.count_in(domain));
+            }
+        }
+
+        for (other, node) in &added.pods {
+            if is_counted(spread, pod, other)
+                && let Some(domain) = counted_domain(spread, pod, node, scene)
+            {
+                *changed.entry(domain).or_insert(self.count_in(domain)) += 1;
+            }
+        }
+        changed
+    }
+
+    /// The lowest count in any domain but `ignored`. As in the scheduler, it is zero while there
+    /// are fewer domains than `minDomains`.
+    fn global_minimum(&self, changed: &BTreeMap<&Text, u32>, ignored: Option<&Text>) -> u32 {
+        let new_domains = changed
+            .keys()
+            .filter(|domain| !self.counts.contains_key(**domain))
+            .count();
+        if self.counts.len() + new_domains < self.spread.min_domains as usize {
+            return 0;
+        }
+
+        // The two emptiest unchanged domains are enough, because at most one of them is ignored.
+        let unchanged = self
+            .emptiest_first
+            .iter()
+            .copied()
+            .filter(|(_, domain)| !changed.contains_key(*domain))
+            .take(2);
+
+        unchanged
+            .chain(changed.iter().map(|(domain, count)| (*count, *domain)))
+            .filter(|(_, domain)| Some(*domain) != ignored)
+            .map(|(count, _)| count)
+            .min()
+            .unwrap_or(0)
     }
 }
 
@@ -249,7 +283,7 @@ fn counted_domain<'n>(
     let has_all_keys = spec
         .spread
         .iter()
-        .all(|any| node.labels.get(&any.topology_key).is_some());
+        .all(|constraint| node.labels.get(&constraint.topology_key).is_some());
     let is_unselected = spread.honors_node_affinity && !spec.selects(node);
     let is_tainted = spread.honors_taints && scene.untolerated(spec, node).is_some();
 
@@ -259,7 +293,8 @@ fn counted_domain<'n>(
     node.labels.get(&spread.topology_key)
 }
 
-/// The scheduler counts no pod at all for an empty selector.
+/// Whether the constraint of `pod` counts `other`. The scheduler counts no pod for an empty
+/// selector.
 fn is_counted(spread: &Spread, pod: &PodTemplate, other: &PodTemplate) -> bool {
     other.namespace == pod.namespace
         && !other.is_terminating
@@ -267,9 +302,20 @@ fn is_counted(spread: &Spread, pod: &PodTemplate, other: &PodTemplate) -> bool {
         && spread.selector.matches(&other.labels)
 }
 
-/// One and the same pod has to match all affinity terms.
-fn attracts(pod: &PodTemplate, other: &PodTemplate) -> bool {
+/// Whether `other` matches all of the pod's affinity terms. One pod has to match them all.
+fn has_affinity_to(pod: &PodTemplate, other: &PodTemplate) -> bool {
     pod.spec.affinity.iter().all(|term| term.matches(other))
+}
+
+/// The pod's anti-affinity terms that match `other`.
+fn anti_affinity_against<'a>(
+    pod: &'a PodTemplate,
+    other: &PodTemplate,
+) -> impl Iterator<Item = &'a AffinityTerm> {
+    pod.spec
+        .anti_affinity
+        .iter()
+        .filter(|term| term.matches(other))
 }
 
 fn share_domain(key: &str, one: &Node, other: &Node) -> bool {
@@ -277,15 +323,16 @@ fn share_domain(key: &str, one: &Node, other: &Node) -> bool {
     domain.is_some() && domain == other.labels.get(key)
 }
 
+/// The existing pods that the term matches.
 fn matching<'a>(term: &'a AffinityTerm, scene: &Scene<'a>) -> impl Iterator<Item = Replicas<'a>> {
     let pods = &scene.cluster.pods;
-    let mut candidates = Vec::new();
-    match &term.namespaces {
-        Some(namespaces) => {
-            candidates.extend(namespaces.iter().flat_map(|name| pods.replicas_in(name)))
-        }
-        None => candidates.extend(pods.replicas()),
-    }
+    let candidates: Vec<_> = match &term.namespaces {
+        Some(namespaces) => namespaces
+            .iter()
+            .flat_map(|name| pods.replicas_in(name))
+            .collect(),
+        None => pods.replicas().collect(),
+    };
 
     scene.spend(candidates.len());
     candidates
@@ -293,12 +340,15 @@ fn matching<'a>(term: &'a AffinityTerm, scene: &Scene<'a>) -> impl Iterator<Item
         .filter(|(other, _)| term.matches(other))
 }
 
+/// The domain of each replica under the term's topology key.
 fn domains_of<'a>(
     term: &'a AffinityTerm,
     replicas: Replicas<'a>,
     scene: &Scene<'a>,
 ) -> impl Iterator<Item = (&'a Text, &'a Text)> {
     let key = &term.topology_key;
-    let hosts = scene.hosts_of(replicas);
-    hosts.filter_map(move |node| Some((key, node.labels.get(key)?)))
+    scene
+        .nodes_of(replicas)
+        .filter_map(|node| node.labels.get(key))
+        .map(move |value| (key, value))
 }

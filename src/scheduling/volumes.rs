@@ -1,4 +1,4 @@
-//! PersistentVolumes and their claims, and which Node holds the data of which.
+//! PersistentVolumes and their claims, and which Node holds the data of each local volume.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,9 +22,9 @@ const HOST_KEY_ENDINGS: [&str; 8] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Volume {
     pub name: Text,
-    /// `None` before it is claimed, and once it is released.
+    /// `None` before the volume is claimed, and after it is released.
     pub claim: Option<ObjectName>,
-    /// The Nodes that can reach it. With none, all can.
+    /// Selects the Nodes that can reach the volume. `None` means that all can.
     pub affinity: Option<NodeSelector>,
     /// It is a `local` or `hostPath` volume with a node affinity.
     pub is_on_host: bool,
@@ -36,7 +36,7 @@ pub struct Volume {
 pub struct Claim {
     /// The name of its volume, once it is bound.
     pub volume: Option<Text>,
-    /// It belongs to one pod, and its data ends with that pod.
+    /// The claim belongs to one pod, and its data ends with that pod.
     pub is_ephemeral: bool,
     /// It has been deleted, and stays only for as long as a pod uses it.
     pub is_terminating: bool,
@@ -48,9 +48,10 @@ pub struct Claim {
 pub struct Volumes {
     volumes: BTreeMap<Text, Volume>,
     claims: BTreeMap<ObjectName, Claim>,
-    /// Each host that a volume's affinity names, with that volume's name.
+    /// Pairs of a host that a volume's node affinity names, and the name of that volume.
     by_host: BTreeSet<(Text, Text)>,
-    /// The volumes on hosts whose affinity selects by other labels.
+    /// The names of the local volumes whose node affinity selects by other labels than a host's
+    /// name.
     by_other_labels: BTreeSet<Text>,
 }
 
@@ -59,7 +60,7 @@ impl Volumes {
     pub fn are_reachable(&self, pod: &Pod, node: &Node) -> bool {
         pod.claim_names().all(|claim| {
             self.bound_to(&claim)
-                .is_some_and(|volume| volume.reaches(node))
+                .is_some_and(|volume| volume.is_reachable_from(node))
         })
     }
 
@@ -72,7 +73,8 @@ impl Volumes {
     }
 
     pub fn bound_to(&self, claim: &ObjectName) -> Option<&Volume> {
-        self.volumes.get(self.claims.get(claim)?.volume.as_ref()?)
+        let name = self.claims.get(claim)?.volume.as_ref()?;
+        self.volumes.get(name)
     }
 
     pub fn claim(&self, name: &ObjectName) -> Option<&Claim> {
@@ -118,34 +120,44 @@ impl Volumes {
         self.by_other_labels.remove(name);
     }
 
-    /// A claimed volume whose data is on this host. The Node may have been deleted by mistake, so
-    /// the name alone is enough.
+    /// Finds a claimed volume whose data is on the host with this name. The name alone is enough,
+    /// because the Node may have been deleted by mistake.
     pub fn tied_to(&self, name: &Text, node: Option<&Node>) -> Option<&Volume> {
-        // Most clusters have none, and this is asked for every Node in every loop.
+        // Most clusters have no local volumes, and this runs for every Node in every loop.
         if self.by_host.is_empty() && self.by_other_labels.is_empty() {
             return None;
         }
 
-        let labels = node.iter().flat_map(|node| node.labels.iter());
-        let aliases = labels.filter(|(key, _)| names_a_host(key));
-        let hosts = std::iter::once(name).chain(aliases.map(|(_, value)| value));
-        let named = hosts.flat_map(|host| self.naming(host));
+        let aliases = node
+            .iter()
+            .flat_map(|node| node.labels.iter())
+            .filter(|(key, _)| names_a_host(key))
+            .map(|(_, value)| value);
+        let by_name = std::iter::once(name)
+            .chain(aliases)
+            .flat_map(|host| self.on_host(host));
 
-        let others = self.by_other_labels.iter();
-        let others = others.filter_map(|name| self.volumes.get(name));
-        let selected = others.filter(|volume| node.is_some_and(|node| volume.reaches(node)));
+        let by_labels = self
+            .by_other_labels
+            .iter()
+            .filter_map(|name| self.volumes.get(name))
+            .filter(|volume| node.is_some_and(|node| volume.is_reachable_from(node)));
 
-        named.chain(selected).find(|volume| self.has_data(volume))
+        by_name
+            .chain(by_labels)
+            .find(|volume| self.has_lasting_data(volume))
     }
 
-    fn naming<'a>(&'a self, host: &Text) -> impl Iterator<Item = &'a Volume> {
-        let following = self.by_host.range((host.clone(), Text::default())..);
-        let same_host = following.take_while(move |(named, _)| named == host);
-        same_host.filter_map(|(_, volume)| self.volumes.get(volume))
+    fn on_host<'a>(&'a self, host: &Text) -> impl Iterator<Item = &'a Volume> {
+        let first = (host.clone(), Text::default());
+        self.by_host
+            .range(first..)
+            .take_while(move |(named, _)| named == host)
+            .filter_map(|(_, volume)| self.volumes.get(volume))
     }
 
-    /// A claim that is not known may well be a lasting one.
-    fn has_data(&self, volume: &Volume) -> bool {
+    /// A claim that davit has not seen may not be ephemeral, so its data counts as lasting.
+    fn has_lasting_data(&self, volume: &Volume) -> bool {
         let Some(name) = &volume.claim else {
             return false;
         };
@@ -156,17 +168,17 @@ impl Volumes {
 }
 
 impl Volume {
-    /// Why its machine stays, with the remedy.
+    /// Explains why the volume's machine is not deleted, and what to do.
     pub fn why_it_holds(&self) -> String {
         let claim = self.claim.clone().unwrap_or_default();
         format!(
             "it holds the data of PersistentVolume {}, claimed by {claim}; delete that claim, or \
-             annotate the Node with davit/replace=force to give up the data",
+             annotate the Node with davit/replace=force to discard the data",
             self.name
         )
     }
 
-    pub fn reaches(&self, node: &Node) -> bool {
+    pub fn is_reachable_from(&self, node: &Node) -> bool {
         let affinity = self.affinity.as_ref();
         affinity.is_none_or(|affinity| affinity.matches(node))
     }
@@ -183,6 +195,7 @@ fn hosts_in(term: &NodeTerm) -> impl Iterator<Item = &Text> {
         .flat_map(|requirement| &requirement.values)
 }
 
+/// Whether the value of a label with this key identifies one host.
 fn names_a_host(key: &str) -> bool {
     let key = key.as_bytes();
     HOST_KEY_ENDINGS.iter().any(|ending| {

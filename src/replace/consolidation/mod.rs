@@ -1,215 +1,247 @@
-//! Lowers a group's bill by removing, merging and replacing machines, and makes room in a full group.
+//! Lowers a group's bill by removing, merging and replacing machines, and adds capacity to a group
+//! that is at its maximum.
 //!
-//! A [`Move`] takes some machines away and buys one at most. It is chosen here, and then goes through
-//! the same steps as any other replacement.
+//! A [`Move`] removes some machines, called its sources, and buys at most one successor. It may
+//! also borrow capacity, by sending some of the pods to Nodes that stay. A move is chosen here, and
+//! then goes through the same steps as any other replacement.
 
+mod amounts;
 mod candidates;
 mod check;
 mod full;
 mod pace;
 mod prices;
+mod targets;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::activity::Activity;
+use super::context::{Context, Planner};
 use super::gates::{self, Start};
-use super::group::{Context, Decision, Planner};
-use super::load::Load;
-use super::snapshot::Host;
-use super::{Member, Progress, Step, Wait};
+use super::group::Decision;
+use super::snapshot::Worker;
+use super::{Member, Progress, Step, Wait, orders};
 use crate::model::{Key, Reason};
 use candidates::Scope;
 use pace::Pace;
 use window::Window;
 
-/// How many objects one plan may look at for the savings of all groups.
+/// How many objects one plan may look at to find savings in all groups.
 pub const EFFORT: usize = 12_000;
-/// As many as are patched after one plan.
-const MOST_SOURCES: u32 = 10;
+
+/// davit patches this many Nodes after one plan, and all sources of a move get their step together.
+const MAX_SOURCES: u32 = 10;
 
 /// What one plan leaves for the next about a group.
 #[derive(Clone, Default)]
-pub struct GroupNotes {
+pub struct GroupMemory {
     pace: Pace,
     next_search: Timestamp,
     /// Where the next window begins among the group's machines.
     cursor: usize,
-    /// The last move counts on the room of machines that stay, so no other may begin beside it.
+    /// The last move borrows capacity, so no other move may begin while it is under way.
     is_borrowing: bool,
-    /// The machines that a move takes away or needs the room of, while it is imminent or under way.
+    /// The sources and destinations of a move that is imminent or under way.
     pub reserved: BTreeSet<Key>,
 }
 
 struct Move<'a> {
     /// In the order of their drains.
-    sources: Vec<Host<'a>>,
+    sources: Vec<Worker<'a>>,
     successor: Option<&'a Member<'a>>,
-    /// The machines of the group that get some of the pods.
+    /// The group's other machines that get some of the pods.
     destinations: Vec<Key>,
     is_borrowing: bool,
 }
 
-type Steps = BTreeMap<Key, Progress>;
+/// The first step of each machine whose replacement begins.
+type FirstSteps = BTreeMap<Key, Progress>;
 
-/// The first steps of what is to begin among the `free` machines. `others` are all other decisions.
+/// Decides which of the `eligible` machines begin a consolidation. `others` holds the decisions for
+/// the group's other machines.
 ///
-/// `is_resuming` says that the machines have steps of another process, which has done the waiting.
+/// `is_resuming` means that the eligible machines have steps from another process, which has
+/// already done the waiting.
 pub fn start<'a>(
-    cx: &Context<'a>,
-    free: &[&Host<'a>],
+    context: &Context<'a>,
+    eligible: &[&Worker<'a>],
     is_resuming: bool,
     others: &[Decision],
-    load: &mut Load,
+    activity: &mut Activity,
     planner: &mut Planner,
-) -> Steps {
-    let name = &cx.group.spec.name;
-    let mut notes = planner.memory.groups.remove(name).unwrap_or_default();
+) -> FirstSteps {
+    let name = &context.group.spec.name;
+    let mut remembered = planner.memory.groups.remove(name).unwrap_or_default();
 
-    let steps = others.iter().filter_map(Decision::under_way);
-    let moves = Vec::from_iter(steps.filter(|step| step.reason.is_consolidation()));
-    let is_draining =
-        |step: &&Progress| step.reason == Reason::Cheaper && step.step == Step::Draining;
-    let is_making_room = moves.iter().any(|step| step.reason == Reason::Full);
-    notes
-        .pace
-        .follow(cx, moves.iter().any(is_draining), is_making_room);
+    let mut is_busy = false;
+    let mut is_draining = false;
+    let mut is_upgrading = false;
+    for progress in others.iter().filter_map(Decision::under_way) {
+        is_busy |= progress.reason.is_consolidation();
+        is_draining |= progress.reason == Reason::Cheaper && progress.step == Step::Draining;
+        is_upgrading |= progress.reason == Reason::Full;
+    }
+    remembered.pace.update(context, is_draining, is_upgrading);
 
-    let is_busy = !moves.is_empty();
-    let is_blocked = is_busy && notes.is_borrowing || is_making_room;
-    let mut steps = Steps::new();
+    let mut steps = FirstSteps::new();
     if !is_busy {
-        steps = full::make_room(cx, free, load, planner).unwrap_or_default();
+        steps = full::start_upgrade(context, eligible, activity, planner).unwrap_or_default();
     }
 
-    let is_due = is_resuming || notes.next_search <= cx.now;
-    if steps.is_empty() && is_due && !is_blocked && planner.effort_for_savings > 0 {
+    let is_time_to_search = is_resuming || remembered.next_search <= context.now;
+    let is_blocked = is_upgrading || (is_busy && remembered.is_borrowing);
+    if steps.is_empty() && is_time_to_search && !is_blocked && planner.effort_for_savings > 0 {
         if !is_busy {
-            notes.reserved.clear();
+            remembered.reserved.clear();
         }
-        steps = save(cx, free, is_resuming, &mut notes, load, planner);
+        steps = start_saving(
+            context,
+            eligible,
+            is_resuming,
+            &mut remembered,
+            activity,
+            planner,
+        );
     }
 
-    for step in steps.values() {
-        load.add(step.reason, &step.step);
+    for progress in steps.values() {
+        activity.add(progress.reason, &progress.step);
     }
-    planner.memory.groups.insert(name.clone(), notes);
+    planner.memory.groups.insert(name.clone(), remembered);
     steps
 }
 
-/// Searches one window of the group, and notes what each of its machines waits for.
-fn save<'a>(
-    cx: &Context<'a>,
-    free: &[&Host<'a>],
+/// Searches one window of the group for the best move. Begins that move, or else remembers what its
+/// machines wait for.
+fn start_saving<'a>(
+    context: &Context<'a>,
+    eligible: &[&Worker<'a>],
     is_resuming: bool,
-    notes: &mut GroupNotes,
-    load: &Load,
+    remembered: &mut GroupMemory,
+    activity: &Activity,
     planner: &mut Planner,
-) -> Steps {
-    let window = Window::open(cx, free, &mut notes.cursor, load, planner);
-    notes.next_search = pace::next_search(cx, window.is_whole_group);
+) -> FirstSteps {
+    let window = Window::open(context, eligible, &mut remembered.cursor, activity, planner);
+    remembered.next_search = pace::next_search(context, window.is_whole_group);
 
-    let under_way = load.replacements + load.repairs;
-    let mut scope = Scope {
-        sources: window.mask_of(|source| source.blocker.is_none()),
-        most_sources: MOST_SOURCES,
-        may_borrow: under_way == 0,
-    };
-    // A merge would never fit a budget of one, so the first move may be of any size.
-    if under_way > 0 {
-        scope.most_sources = cx
-            .budget
-            .saturating_sub(under_way + load.unready)
-            .clamp(1, MOST_SOURCES);
-    }
+    let mut scope = scope_of(context, &window, activity);
+    let gate = gates::check_group(context, Reason::Cheaper, activity.unready, activity)
+        .and_then(|()| remembered.pace.check(context, scope.may_borrow));
 
-    let gate = gates::check_group(cx, Reason::Cheaper, load.unready, load);
-    let gate = gate.and_then(|()| notes.pace.check(cx, scope.may_borrow));
-
-    let best = check::best_move(cx, &window, scope, planner);
-    window.note_search(cx, best.is_some(), planner);
+    let best = check::best_move(context, &window, scope, planner);
+    window.record_search(context, best.is_some(), planner);
     let Some(mut best) = best else {
-        return Steps::new();
+        return FirstSteps::new();
     };
 
-    let mut ripe_at = pace::ripe_at(cx, &best.sources, &mut planner.memory);
-    if is_resuming {
-        ripe_at = pace::of_age_at(cx, &best.sources);
-    }
-    if cx.now < ripe_at && gate.is_ok() {
-        // Some machines may have waited long for a better move that always includes a new one.
+    let mut earliest_start = if is_resuming {
+        pace::min_age_reached_at(context, &best.sources)
+    } else {
+        pace::earliest_start(context, &best.sources, &mut planner.memory)
+    };
+
+    // The best move may always include a new machine, and so never begin. The machines that have
+    // waited too long then get a lesser move among themselves.
+    if context.now < earliest_start && gate.is_ok() {
         scope.sources &=
-            window.mask_of(|source| pace::is_overdue(cx, &source.host, &planner.memory));
-        if let Some(lesser) = check::best_move(cx, &window, scope, planner) {
+            window.mask_of(|source| pace::is_overdue(context, &source.worker, &planner.memory));
+        if let Some(lesser) = check::best_move(context, &window, scope, planner) {
             best = lesser;
-            ripe_at = cx.now;
+            earliest_start = context.now;
         }
     }
 
-    if gate.is_ok() && pace::is_imminent(cx, ripe_at) {
-        notes.reserved.extend(best.sources.iter().map(Host::key));
-        notes.reserved.extend(&best.destinations);
+    if gate.is_ok() && pace::is_imminent(context, earliest_start) {
+        remembered
+            .reserved
+            .extend(best.sources.iter().map(Worker::key));
+        remembered.reserved.extend(&best.destinations);
     }
-    let ripeness = gate.and_then(|()| pace::check_ripe(cx, &best.sources, ripe_at));
 
-    match ripeness.and_then(|()| begin(cx, &best, load, planner)) {
+    let outcome = gate
+        .and_then(|()| pace::check_start(context, &best.sources, earliest_start))
+        .and_then(|()| begin(context, &best, activity, planner));
+
+    match outcome {
         Ok(steps) => {
-            notes.is_borrowing = best.is_borrowing;
+            remembered.is_borrowing = best.is_borrowing;
             steps
         }
         Err(wait) => {
-            if cx.now >= ripe_at && under_way == 0 {
-                notes.reserved.clear();
+            if context.now >= earliest_start && activity.under_way() == 0 {
+                remembered.reserved.clear();
             }
             for source in &best.sources {
-                planner.memory.notes(source.key()).saving_wait = Some(Box::new(wait.clone()));
+                planner.memory.of_machine(source.key()).saving_wait = Some(Box::new(wait.clone()));
             }
-            Steps::new()
+            FirstSteps::new()
         }
+    }
+}
+
+fn scope_of(context: &Context, window: &Window, activity: &Activity) -> Scope {
+    let is_first = activity.under_way() == 0;
+
+    // A merge would never fit a budget of one, so the first move may exceed the budget.
+    let max_sources = if is_first {
+        MAX_SOURCES
+    } else {
+        let in_use = activity.under_way() + activity.unready;
+        context.budget.saturating_sub(in_use).clamp(1, MAX_SOURCES)
+    };
+
+    Scope {
+        sources: window.mask_of(|source| source.blocker.is_none()),
+        max_sources,
+        may_borrow: is_first,
     }
 }
 
 fn begin<'a>(
-    cx: &Context<'a>,
+    context: &Context<'a>,
     chosen: &Move<'a>,
-    load: &Load,
+    activity: &Activity,
     planner: &mut Planner,
-) -> Result<Steps, Wait> {
+) -> Result<FirstSteps, Wait> {
     let start = match chosen.successor {
-        Some(member) => buy(cx, &chosen.sources, member, load, planner)?,
-        None => (Step::Draining, None),
+        Some(member) => order_successor(context, &chosen.sources, member, activity, planner)?,
+        None => Start::Drain,
     };
 
-    let partners = Box::from_iter(chosen.sources.iter().map(Host::key));
-    let mut steps = Steps::new();
+    let partners: Box<[Key]> = chosen.sources.iter().map(Worker::key).collect();
+    let mut steps = FirstSteps::new();
     for source in &chosen.sources {
-        let earlier = planner.memory.stored(source.key());
-        let step = gates::first_step(cx, start.clone(), Reason::Cheaper, earlier);
-        planner.memory.notes(source.key()).partners = partners.clone();
-        steps.insert(source.key(), step);
+        let last_attempt = planner.memory.stored(source.key());
+        let progress = start
+            .clone()
+            .into_progress(context, Reason::Cheaper, last_attempt);
+
+        planner.memory.of_machine(source.key()).partners = partners.clone();
+        steps.insert(source.key(), progress);
     }
     Ok(steps)
 }
 
-/// Buys nothing while an earlier successor stands unused, and takes that one if it is of the member.
-fn buy<'a>(
-    cx: &Context<'a>,
-    sources: &[Host<'a>],
+/// Reuses an earlier successor of any source if it is of this member. While one of another member
+/// stands unused, nothing is bought.
+fn order_successor<'a>(
+    context: &Context<'a>,
+    sources: &[Worker<'a>],
     member: &Member,
-    load: &Load,
+    activity: &Activity,
     planner: &mut Planner,
 ) -> Result<Start, Wait> {
     for source in sources {
-        match gates::earlier_successor(cx, source, None, load, &planner.memory)? {
-            Some((Step::Ordering { member: id }, name)) if id == *member.id => {
-                return Ok((Step::Ordering { member: id }, name));
-            }
-            Some((_, Some(name))) => return Err(Wait::UnusedSuccessor(name)),
-            _ => gates::check_purchases(cx, source, &mut planner.memory)?,
+        match orders::earlier_successor(context, source, None, activity, &planner.memory)? {
+            Some(earlier) if earlier.member == member.id => return Ok(earlier.reuse()),
+            Some(earlier) => return Err(Wait::UnusedSuccessor(earlier.name.clone())),
+            None => orders::check_purchase_limit(context, source, &mut planner.memory)?,
         }
     }
 
     let first = sources.first().ok_or(Wait::NoMember)?;
-    gates::order(cx, first, Reason::Cheaper, member, load, planner)
+    orders::order(context, first, Reason::Cheaper, member, activity, planner)
 }

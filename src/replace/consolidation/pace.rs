@@ -1,134 +1,175 @@
-//! When a saving may begin: once it has lasted, the group has stopped growing, and the last one has
-//! not been bought back.
+//! Decides when a saving may begin: once it has been possible for a while, the group has stopped
+//! growing, and the group has not bought back the capacity of the last saving.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::replace::group::Context;
+use crate::replace::context::Context;
 use crate::replace::progress::later;
-use crate::replace::snapshot::Host;
+use crate::replace::snapshot::Worker;
 use crate::replace::{Memory, Wait, backoff};
 
-/// After so many unneeded times, a saving no longer waits for the group to stop growing.
-const PATIENCE: u32 = 6;
-const LONGEST_BETWEEN_SEARCHES: Duration = Duration::from_secs(30);
-/// The autoscaler's timer may have begun up to one search before davit's, and needs a loop to see a hold.
-const HEAD_START: Duration = Duration::from_secs(60);
-/// Until evicted pods have been created and scheduled again, the room that they will take looks free.
-const PODS_RETURN: Duration = Duration::from_secs(15);
+/// After this many unneeded times, a saving no longer waits for the group to stop growing.
+const OVERDUE_AFTER: u32 = 6;
 
-/// Whether the group's last savings have held.
+const LONGEST_BETWEEN_SEARCHES: Duration = Duration::from_secs(30);
+
+/// How long before a move its machines are held. The autoscaler's timer may have started up to one
+/// search before davit's, and the autoscaler needs a loop to see a hold.
+const HOLD_AHEAD: Duration = Duration::from_secs(60);
+
+/// Until evicted pods have been recreated and scheduled, the capacity that they will take looks
+/// free.
+const RESCHEDULING_TIME: Duration = Duration::from_secs(15);
+
+/// Tracks whether the group's recent savings have lasted.
 #[derive(Clone, Default)]
 pub struct Pace {
-    /// When a Node was first and last seen to be drained for the recent savings.
-    drains: Option<(Timestamp, Timestamp)>,
+    recent_drains: Option<Drains>,
     times_bought_back: u8,
-    paused_until: Timestamp,
+    backoff_until: Timestamp,
+}
+
+/// When a Node was first and last seen in the step `draining` for a saving.
+#[derive(Clone, Copy)]
+struct Drains {
+    first: Timestamp,
+    last: Timestamp,
 }
 
 impl Pace {
-    pub fn follow(&mut self, cx: &Context, is_draining: bool, is_making_room: bool) {
+    /// Starts a backoff if the group has had to grow since the recent drains began. An upgrade of a
+    /// full group counts as growth.
+    pub fn update(&mut self, context: &Context, is_draining: bool, is_upgrading: bool) {
+        let now = context.now;
+
         if is_draining {
-            let first = self.drains.map_or(cx.now, |(first, _)| first);
-            self.drains = Some((first, cx.now));
+            let first = self.recent_drains.map_or(now, |drains| drains.first);
+            self.recent_drains = Some(Drains { first, last: now });
         }
-        let Some((first, last)) = self.drains else {
+        let Some(drains) = self.recent_drains else {
             return;
         };
 
-        if is_making_room || last_growth(cx).is_some_and(|bought| bought > first) {
-            let pause = backoff::after_buying_back(cx.group.unneeded_time, self.times_bought_back);
-            self.paused_until = later(cx.now, pause);
+        let has_grown =
+            is_upgrading || last_growth(context).is_some_and(|growth| growth > drains.first);
+        if has_grown {
+            let unneeded_time = context.group.unneeded_time;
+            let delay = backoff::after_buying_back(unneeded_time, self.times_bought_back);
+            self.backoff_until = later(now, delay);
+
             if !is_draining {
                 self.times_bought_back = self.times_bought_back.saturating_add(1);
-                self.drains = None;
+                self.recent_drains = None;
             }
-        } else if later(last, backoff::BUYING_BACK) < cx.now {
+        } else if later(drains.last, backoff::BUYING_BACK) < now {
             self.times_bought_back = 0;
-            self.drains = None;
+            self.recent_drains = None;
         }
     }
 
-    /// `may_borrow` says that a move may count on the room of machines that stay.
-    pub fn check(&self, cx: &Context, may_borrow: bool) -> Result<(), Wait> {
-        if cx.now < self.paused_until {
-            let until = self.paused_until;
+    /// `may_borrow` means that the move may use the capacity of machines that stay.
+    pub fn check(&self, context: &Context, may_borrow: bool) -> Result<(), Wait> {
+        if context.now < self.backoff_until {
+            let until = self.backoff_until;
             return Err(Wait::BoughtBack { until });
         }
 
-        let is_recent = |(_, last)| cx.now < later(last, PODS_RETURN);
-        if may_borrow && self.drains.is_some_and(is_recent) {
+        if may_borrow
+            && let Some(drains) = self.recent_drains
+            && context.now < later(drains.last, RESCHEDULING_TIME)
+        {
             return Err(Wait::Settling);
         }
         Ok(())
     }
 }
 
-/// A large group takes many windows, so it gets one in each plan.
-pub fn next_search(cx: &Context, is_whole_group: bool) -> Timestamp {
+/// A large group needs many windows, so it gets one in every plan.
+pub fn next_search(context: &Context, is_whole_group: bool) -> Timestamp {
     if !is_whole_group {
-        return cx.now;
+        return context.now;
     }
-    later(
-        cx.now,
-        LONGEST_BETWEEN_SEARCHES.min(cx.group.unneeded_time / 10),
-    )
+
+    let interval = LONGEST_BETWEEN_SEARCHES.min(context.group.unneeded_time / 10);
+    later(context.now, interval)
 }
 
-pub fn ripe_at(cx: &Context, sources: &[Host], memory: &mut Memory) -> Timestamp {
-    let unneeded_time = cx.group.unneeded_time;
-    let since = sources
+/// When a move of these sources may begin, if it stays possible and the group does not grow.
+pub fn earliest_start(context: &Context, sources: &[Worker], memory: &mut Memory) -> Timestamp {
+    let possible_since = sources
         .iter()
-        .map(|source| memory.notes(source.key()).saving_since.unwrap_or(cx.now));
-    let since = since.max().unwrap_or(cx.now);
+        .map(|source| {
+            memory
+                .of_machine(source.key())
+                .saving_since
+                .unwrap_or(context.now)
+        })
+        .max()
+        .unwrap_or(context.now);
 
-    let quiet_since = since.max(last_growth(cx).unwrap_or(since));
-    let overdue_at = later(since, unneeded_time.saturating_mul(PATIENCE));
-    later(quiet_since, unneeded_time)
-        .min(overdue_at)
-        .max(of_age_at(cx, sources))
+    let quiet_since = match last_growth(context) {
+        Some(growth) => growth.max(possible_since),
+        None => possible_since,
+    };
+    let settled_at = later(quiet_since, context.group.unneeded_time);
+
+    settled_at
+        .min(overdue_at(context, possible_since))
+        .max(min_age_reached_at(context, sources))
 }
 
-/// When the youngest of them reaches `minAge`.
-pub fn of_age_at(cx: &Context, sources: &[Host]) -> Timestamp {
-    let created = sources.iter().map(|source| source.facts.created).max();
-    later(created.unwrap_or_default(), cx.policy.min_age)
+/// When the youngest of the sources reaches `minAge`.
+pub fn min_age_reached_at(context: &Context, sources: &[Worker]) -> Timestamp {
+    let newest = sources.iter().map(|source| source.facts.created).max();
+    later(newest.unwrap_or_default(), context.policy.min_age)
 }
 
-pub fn is_overdue(cx: &Context, host: &Host, memory: &Memory) -> bool {
-    let patience = cx.group.unneeded_time.saturating_mul(PATIENCE);
-    let since = memory
-        .machines
-        .get(&host.key())
-        .and_then(|notes| notes.saving_since);
-    since.is_some_and(|since| later(since, patience) <= cx.now) && of_age_at(cx, &[*host]) <= cx.now
+/// Whether the machine has waited so long for a saving that growth no longer delays it.
+pub fn is_overdue(context: &Context, worker: &Worker, memory: &Memory) -> bool {
+    let remembered = memory.machines.get(&worker.key());
+    let Some(possible_since) = remembered.and_then(|remembered| remembered.saving_since) else {
+        return false;
+    };
+
+    overdue_at(context, possible_since) <= context.now
+        && min_age_reached_at(context, &[*worker]) <= context.now
 }
 
 /// Whether the move is about to begin, so that the autoscaler should leave its machines alone. An
-/// earlier hold would keep restarting its timer for a move that may never come.
-pub fn is_imminent(cx: &Context, ripe_at: Timestamp) -> bool {
-    ripe_at <= later(cx.now, HEAD_START)
+/// earlier hold would keep restarting the autoscaler's timer for a move that may never happen.
+pub fn is_imminent(context: &Context, earliest_start: Timestamp) -> bool {
+    earliest_start <= later(context.now, HOLD_AHEAD)
 }
 
-pub fn check_ripe(cx: &Context, sources: &[Host], ripe_at: Timestamp) -> Result<(), Wait> {
-    if cx.now < of_age_at(cx, sources) {
+pub fn check_start(
+    context: &Context,
+    sources: &[Worker],
+    earliest_start: Timestamp,
+) -> Result<(), Wait> {
+    if context.now < min_age_reached_at(context, sources) {
         return Err(Wait::MinAge);
     }
-    if cx.now < ripe_at {
+    if context.now < earliest_start {
         return Err(Wait::Settling);
     }
     Ok(())
 }
 
-/// When the group last got a machine that is no successor.
-fn last_growth(cx: &Context) -> Option<Timestamp> {
-    let bought = cx
+fn overdue_at(context: &Context, possible_since: Timestamp) -> Timestamp {
+    let longest_wait = context.group.unneeded_time.saturating_mul(OVERDUE_AFTER);
+    later(possible_since, longest_wait)
+}
+
+/// When the group last got a machine that is not a successor.
+fn last_growth(context: &Context) -> Option<Timestamp> {
+    context
         .group
         .machines
         .iter()
-        .filter(|machine| machine.replaces.is_none());
-    bought
-        .filter_map(|machine| Some(machine.facts?.created))
+        .filter(|machine| machine.replaces.is_none())
+        .filter_map(|machine| machine.facts)
+        .map(|facts| facts.created)
         .max()
 }

@@ -1,4 +1,5 @@
-//! Removals, merges and room for pending pods. Machines of 2, 4, 8 and 16 CPUs cost 6, 9, 16 and 30.
+//! Removals, merges and capacity for pending pods. Machines of 2, 4, 8 and 16 CPUs cost 6, 9, 16
+//! and 30.
 
 use itertools::Itertools;
 
@@ -12,7 +13,7 @@ const C4: usize = 1;
 const C8: usize = 2;
 const C16: usize = 3;
 
-/// The members of each further location follow in the same order.
+/// A group with those four members in each location, in the same order.
 fn consolidating(locations: &[&str]) -> World {
     let policy = Policy {
         cheaper: true,
@@ -31,7 +32,7 @@ fn consolidating(locations: &[&str]) -> World {
 }
 
 impl World {
-    fn let_saving_ripen(&mut self) {
+    fn let_saving_settle(&mut self) {
         self.pass(MINUTE);
         self.pass(11 * MINUTE);
     }
@@ -48,20 +49,19 @@ impl World {
         }
     }
 
-    /// Such as `8 in a`.
+    /// Describes the successors, for example as `8 in a`.
     fn bought(&self) -> String {
-        let facts = self
-            .successors()
+        self.successors()
             .into_iter()
-            .map(|index| &self.machines[index].facts);
-        facts
+            .map(|index| &self.machines[index].facts)
             .map(|facts| format!("{} in {}", facts.machine_type.name, facts.location.name))
             .join(", ")
     }
 
     fn tainted(&self) -> Vec<usize> {
-        let states = self.machines.iter().map(|server| server.state.as_ref());
-        states
+        self.machines
+            .iter()
+            .map(|server| server.state.as_ref())
             .positions(|state| state.is_some_and(|state| state.marking.is_retiring))
             .collect()
     }
@@ -71,7 +71,7 @@ impl World {
 fn merging() -> World {
     let mut world = consolidating(&["a"]);
     world.fill(C2, 4, 2);
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert_eq!(world.bought(), "8 in a");
     assert_eq!(world.tainted(), [0; 0]);
 
@@ -88,10 +88,11 @@ fn a_merge_fits_a_budget_of_one_and_drains_one_node_at_a_time() {
     for _ in 0..4 {
         let [next] = world.retiring().try_into().unwrap();
         assert!(world.is_held(4));
+
         world.drain(next, 4);
         world.settle();
     }
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert_eq!(world.bought(), "8 in a");
     assert!(world.plan.overlay.held.is_empty());
 }
@@ -103,10 +104,11 @@ fn a_merge_goes_on_after_a_restart_at_any_step() {
         world.restart();
         world.pass(MINUTE);
         world.pass(2 * MINUTE);
-        world.let_saving_ripen();
+        world.let_saving_settle();
         let [next] = world.retiring().try_into().unwrap();
         world.drain(next, 4);
     }
+
     assert_eq!(world.bought(), "8 in a");
 }
 
@@ -121,6 +123,7 @@ fn a_merge_that_a_disruption_budget_stops_leaves_no_taint_or_hold() {
 
     world.settle();
     assert_eq!(world.retiring(), [0; 0]);
+
     world.pass(31 * MINUTE);
     world.pass(MINUTE);
     assert_eq!(world.tainted(), [0; 0]);
@@ -136,6 +139,7 @@ fn a_machine_whose_pods_fit_elsewhere_goes_however_full_it_is() {
     world.pass(MINUTE);
     assert_eq!(*world.wait(1), Wait::Settling);
     assert!(!world.is_held(1));
+
     world.pass(9 * MINUTE + MINUTE / 2);
     assert!(world.is_held(0) && world.is_held(1));
 
@@ -147,11 +151,11 @@ fn a_machine_whose_pods_fit_elsewhere_goes_however_full_it_is() {
 fn a_saving_has_to_be_worth_its_pods() {
     let mut world = consolidating(&["a"]);
     world.fill(C8, 2, 8);
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert_eq!(world.bought(), "");
 
     world.spec.replace.as_mut().unwrap().min_saving = 0.05;
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert_eq!(world.bought(), "16 in a");
 }
 
@@ -161,7 +165,8 @@ fn the_replicas_of_a_workload_are_never_gathered_on_one_machine() {
     for _ in 0..2 {
         world.fill_with_replicas(C2, 1, &PodSpec::default());
     }
-    world.let_saving_ripen();
+    world.let_saving_settle();
+
     assert!(world.plan.rows.is_empty());
 }
 
@@ -176,7 +181,8 @@ fn a_spread_over_locations_stays_and_is_held_from_scale_down() {
         world.fill_with_replicas(member, 1, &spread);
     }
 
-    world.let_saving_ripen();
+    world.let_saving_settle();
+
     assert_eq!(world.bought(), "2 in c");
     assert!(world.is_held(0) && world.is_held(1));
 }
@@ -189,11 +195,11 @@ fn the_minimum_stays_in_its_locations() {
     world.fill(C16, 1, 16);
     world.fill(4 + C2, 1, 2);
 
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert!(world.plan.rows.is_empty());
 
     world.spec.min_size = 1;
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert_eq!(world.retiring(), [2]);
 }
 
@@ -207,8 +213,9 @@ fn a_group_that_has_to_grow_after_a_saving_makes_no_other_for_a_while() {
     world.fill(C16, 1, 1);
     world.now -= 60 * MINUTE;
 
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert!(matches!(world.wait(5), Wait::BoughtBack { .. }));
+
     world.pass(60 * MINUTE);
     assert_eq!(world.successors().len(), 2);
 }
@@ -223,7 +230,8 @@ fn a_pod_that_cannot_be_evicted_is_named_and_the_others_are_merged() {
     };
     world.fill_with_replicas(C4, 1, &unsafe_pod);
 
-    world.let_saving_ripen();
+    world.let_saving_settle();
+
     assert!(world.wait(4).to_string().contains("not safe to evict"));
     assert!(world.progress(4).is_none() && world.progress(0).is_some());
 }
@@ -243,20 +251,17 @@ fn a_full_group_replaces_small_machines_if_all_pending_pods_then_fit() {
             world.add_pod("".into(), PodSpec::default(), None);
         }
 
-        world.let_saving_ripen();
+        world.let_saving_settle();
         assert_eq!(world.bought(), expected, "{pending} pods");
-        assert!(
-            world
-                .plan
-                .rows
-                .values()
-                .all(|row| row.reason == Reason::Full || expected.is_empty())
-        );
+
+        for row in world.plan.rows.values() {
+            assert!(row.reason == Reason::Full || expected.is_empty());
+        }
     }
 }
 
 #[test]
-fn a_group_that_is_still_above_its_maximum_makes_room_for_that_machine_too() {
+fn a_group_that_is_still_above_its_maximum_adds_capacity_for_that_machine_too() {
     let mut world = consolidating(&["a"]);
     world.spec.max_size = 3;
     world.fill(C2, 4, 2);
@@ -265,6 +270,7 @@ fn a_group_that_is_still_above_its_maximum_makes_room_for_that_machine_too() {
     }
 
     world.pass(MINUTE);
+
     assert_eq!(world.bought(), "8 in a");
 }
 
@@ -275,7 +281,8 @@ fn a_group_above_its_maximum_merges_for_any_saving_at_all() {
         world.spec.max_size = max_size;
         world.fill(C8, 3, 8);
 
-        world.let_saving_ripen();
+        world.let_saving_settle();
+
         assert_eq!(world.bought(), expected, "at most {max_size}");
     }
 }
@@ -287,10 +294,11 @@ fn an_empty_node_that_the_autoscaler_keeps_for_the_minimum_is_removed() {
     world.fill(C2, 1, 0);
     world.fill(C16, 1, 16);
 
-    world.let_saving_ripen();
+    world.let_saving_settle();
     assert_eq!(world.tainted(), [0; 0]);
-    world.let_saving_ripen();
-    world.let_saving_ripen();
+
+    world.let_saving_settle();
+    world.let_saving_settle();
     assert_eq!(world.tainted(), [0]);
     assert_eq!(world.bought(), "");
 }
@@ -302,7 +310,7 @@ fn the_empty_machines_of_a_minimum_do_not_count_against_a_saving() {
     world.fill(C4, 1, 1);
     world.fill(C2, 4, 0);
 
-    world.let_saving_ripen();
+    world.let_saving_settle();
 
     assert_eq!(world.bought(), "2 in a");
 }
@@ -316,7 +324,7 @@ fn a_removal_counts_on_a_static_node_and_not_on_one_of_a_cloud_that_is_not_liste
         node.name = name.into();
         world.other_nodes.push((node, Default::default()));
 
-        world.let_saving_ripen();
+        world.let_saving_settle();
 
         assert_eq!(world.retiring(), retiring, "{name}");
     }
@@ -329,8 +337,9 @@ fn empty_nodes_are_not_merged() {
     world.fill(C2, 4, 0);
 
     for _ in 0..3 {
-        world.let_saving_ripen();
+        world.let_saving_settle();
     }
+
     assert_eq!(world.tainted().len(), 1);
     assert_eq!(world.bought(), "");
 }
@@ -358,7 +367,7 @@ fn a_merge_that_was_not_drained_keeps_no_pod_pending() {
 }
 
 #[test]
-fn a_single_merge_in_a_large_group_ripens_though_most_windows_miss_it() {
+fn a_single_merge_in_a_large_group_begins_though_most_windows_miss_it() {
     let mut world = consolidating(&["a"]);
     world.fill(C2, 2, 2);
     world.fill(C16, 15, 16);
@@ -366,5 +375,6 @@ fn a_single_merge_in_a_large_group_ripens_though_most_windows_miss_it() {
     for _ in 0..25 {
         world.pass(MINUTE / 2);
     }
+
     assert_eq!(world.bought(), "4 in a");
 }

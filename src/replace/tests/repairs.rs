@@ -55,6 +55,7 @@ fn a_location_that_is_cut_off_is_replaced_elsewhere_and_loses_no_machine_before(
         world.join(new);
         world.settle();
         assert_eq!(world.retiring(), [old]);
+
         world.remove(old);
     }
     world.pass(31 * MINUTE);
@@ -105,6 +106,7 @@ fn a_change_from_false_to_unknown_does_not_restart_the_clock() {
     let mut world = spread_over_locations(3);
     for _ in 0..2 {
         assert!(world.retiring().is_empty());
+
         world.report(0, false);
         world.pass(Duration::from_secs(40));
     }
@@ -126,17 +128,18 @@ fn a_neighbour_that_blips_does_not_put_a_repair_off() {
     world.pass(MINUTE / 2);
     world.report(1, true);
     world.pass(MINUTE);
+
     assert_eq!(world.retiring(), [0]);
 }
 
 #[test]
-fn at_a_spend_cap_the_machines_of_a_failed_location_make_room_after_half_an_hour() {
+fn at_a_spend_cap_the_machines_of_a_failed_location_free_capacity_after_half_an_hour() {
     let mut world = spread_over_locations(2);
     world.spec.max_hourly_cost = Some(0.0);
     world.report(0, false);
     world.report(1, false);
     world.pass(29 * MINUTE);
-    assert!(matches!(world.wait(0), Wait::NoRoom(_)));
+    assert!(matches!(world.wait(0), Wait::NoCapacity(_)));
 
     world.pass(2 * MINUTE);
     assert_eq!(world.retiring(), [0, 1]);
@@ -160,6 +163,7 @@ fn machines_that_join_as_a_partition_ends_do_not_hide_it() {
     world.fill(0, 6, 0);
     world.now = healed;
     world.pass(MINUTE);
+
     assert!(world.retiring().is_empty() && world.successors().is_empty());
 }
 
@@ -219,11 +223,12 @@ fn nodes_that_were_cut_off_in_their_first_minute_do_not_hide_a_partition_as_they
         world.report(index, true);
     }
     world.pass(MINUTE);
+
     assert!(world.retiring().is_empty() && world.successors().is_empty());
 }
 
 #[test]
-fn at_a_spend_cap_dead_machines_beside_a_ready_one_make_room_in_the_only_location() {
+fn at_a_spend_cap_dead_machines_beside_a_ready_one_free_capacity_in_the_only_location() {
     let policy = Policy {
         unready_for: Some(MINUTE),
         drifted: false,

@@ -21,9 +21,11 @@ fn a_request_needs_no_section_and_only_that_of_a_successor_waits_for_its_age() {
     world.state(0).is_requested = true;
     world.settle();
     assert_eq!(world.successors(), [1]);
+
     world.join(1);
     world.settle();
     assert_eq!(world.retiring(), [0]);
+
     world.drain(0, 1);
 
     world.state(1).is_requested = true;
@@ -33,7 +35,7 @@ fn a_request_needs_no_section_and_only_that_of_a_successor_waits_for_its_age() {
 }
 
 #[test]
-fn a_removal_buys_nothing_and_holds_the_room_that_its_pods_need() {
+fn a_removal_buys_nothing_and_holds_the_capacity_that_its_pods_need() {
     let mut world = with_pods(&[3, 1]);
 
     world.state(0).is_unwanted = true;
@@ -59,12 +61,13 @@ fn a_removal_says_what_blocks_it() {
         world.state(0).is_unwanted = true;
         world.settle();
         assert!(world.retiring().is_empty() && world.successors().is_empty());
+
         world.wait(0).clone()
     };
 
     assert!(matches!(
         wait_in(with_pods(&[3, 2])),
-        Wait::RoomElsewhere(_)
+        Wait::CapacityElsewhere(_)
     ));
 
     let mut at_minimum = with_pods(&[1, 1]);

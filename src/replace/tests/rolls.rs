@@ -71,6 +71,7 @@ fn a_pod_that_no_successor_would_take_is_named_and_nothing_is_bought() {
         world.settle();
 
         let text = world.wait(0).to_string();
+
         assert!(
             text.contains("pod shop/old-0-0") && text.contains(cause),
             "{text}"
@@ -101,7 +102,7 @@ fn nodes_under_one_disruption_budget_are_released_in_turn() {
 }
 
 #[test]
-fn a_successor_keeps_its_room_until_the_last_old_node_has_used_it() {
+fn a_successor_keeps_its_capacity_until_the_last_old_node_has_used_it() {
     let mut world = drifted(2, 2);
     join_successors(&mut world);
     join_successors(&mut world);
@@ -138,7 +139,7 @@ fn a_node_that_is_not_drained_in_its_turn_returns_to_the_load_balancers() {
 }
 
 #[test]
-fn a_failed_look_up_neither_ends_a_pause_nor_counts_as_no_drift() {
+fn a_failed_look_up_neither_ends_a_backoff_nor_counts_as_no_drift() {
     let mut world = World::new(rolling(1), &["fsn1"]);
     world.fill(0, 2, 4);
     for server in &mut world.machines {
@@ -147,7 +148,7 @@ fn a_failed_look_up_neither_ends_a_pause_nor_counts_as_no_drift() {
     world.settle();
     world.pass(16 * MINUTE);
     world.remove(2);
-    let paused = world.progress(0);
+    let given_up = world.progress(0);
 
     let offer = world.members[0].offer.clone();
     world.members[0].offer.image = None;
@@ -158,11 +159,11 @@ fn a_failed_look_up_neither_ends_a_pause_nor_counts_as_no_drift() {
 
     world.members[0].offer = offer;
     world.pass(MINUTE);
-    assert_eq!(world.progress(0), paused);
+    assert_eq!(world.progress(0), given_up);
     assert!(matches!(
         world.wait(1),
-        Wait::Pause {
-            setback: Setback::NeverReady { .. },
+        Wait::Backoff {
+            failure: Setback::NeverReady { .. },
             ..
         }
     ));
@@ -208,6 +209,7 @@ fn only_a_node_with_pods_or_at_the_minimum_gets_a_cheaper_successor() {
         world.machines[0].is_held = false;
         world.pass(MINUTE);
         assert!(world.successors().is_empty());
+
         world.pass(11 * MINUTE);
         assert_eq!(
             world.successors().len(),
@@ -223,12 +225,13 @@ fn a_large_roll_under_a_spend_cap_is_surveyed_over_several_plans() {
     world.spec.max_hourly_cost = Some(1.0);
     let surveyed = |world: &World| {
         let rows = world.plan.rows.values();
-        rows.filter(|row| matches!(row.wait, Wait::NoRoom(_)))
+        rows.filter(|row| matches!(row.wait, Wait::NoCapacity(_)))
             .count()
     };
 
     world.plan_once();
     assert!((1..2500).contains(&surveyed(&world)));
+
     for _ in 0..10 {
         world.plan_once();
     }
@@ -250,8 +253,9 @@ fn only_the_drains_of_earlier_nodes_put_the_drain_timeout_off() {
         world.pass(20 * MINUTE);
 
         let progress = world.progress(waiting).unwrap();
+
         assert_eq!(
-            progress.setback() == Some(&Setback::NotDrained),
+            progress.failure() == Some(&Setback::NotDrained),
             is_given_up
         );
     }
@@ -266,6 +270,7 @@ fn an_idle_successor_is_used_again_unless_the_minimum_needs_it() {
 
         world.spec.min_size = min_size;
         world.pass(61 * MINUTE);
+
         assert_eq!(world.successors().len(), bought);
         assert!(world.progress(0).unwrap().is_under_way());
     }

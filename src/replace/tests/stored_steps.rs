@@ -24,10 +24,8 @@ fn annotate(world: &mut World, index: usize, successor: &str, step: Value) {
         "failures": 0,
         "refusals": 0,
     });
-    stored
-        .as_object_mut()
-        .unwrap()
-        .extend(step.as_object().unwrap().clone());
+    let fields = stored.as_object_mut().unwrap();
+    fields.extend(step.as_object().unwrap().clone());
     world.state(index).marking.progress = serde_json::from_value(stored).unwrap();
 }
 
@@ -50,6 +48,7 @@ fn each_inherited_step_goes_on_with_its_successor() {
         annotate(&mut world, 0, &successor, step);
         world.restart();
         world.settle();
+
         assert_eq!((world.retiring(), world.successors()), (vec![0], vec![1]));
     }
 }
@@ -59,6 +58,7 @@ fn an_inherited_order_keeps_its_name() {
     let mut world = drifted(rolling(1), 1);
     annotate(&mut world, 0, "a-0123456789ab", ordering());
     world.settle();
+
     assert_eq!(world.successors(), [1]);
     assert_eq!(&*world.name(1), "a-0123456789ab");
 }
@@ -132,15 +132,16 @@ fn a_node_that_writes_its_own_orders_buys_nothing_outside_the_window() {
         annotate(&mut world, 0, &format!("a-{attempt:012x}"), ordering());
         world.pass(MINUTE / 2);
     }
+
     assert!(world.successors().is_empty());
     assert_eq!(world.progress(0), None);
 }
 
 #[test]
-fn a_node_that_writes_its_own_pause_stops_no_other() {
-    let pause = |until: &str| json!({"step": "given-up", "setback": {"never-ready": {"make": "second "}}, "until": until});
+fn a_node_that_writes_its_own_backoff_stops_no_other() {
+    let backoff = |until: &str| json!({"step": "given-up", "setback": {"never-ready": {"make": "second "}}, "until": until});
 
-    // One that no davit can have written is refused even at a start.
+    // A backoff that davit cannot have written is rejected even when davit has just started.
     for (until, is_at_start) in [
         ("2099-01-01T00:00:00Z", true),
         ("2027-01-01T06:00:00Z", false),
@@ -152,8 +153,9 @@ fn a_node_that_writes_its_own_pause_stops_no_other() {
         }
 
         world.user_data = "second".into();
-        annotate(&mut world, 0, "a-0123456789ab", pause(until));
+        annotate(&mut world, 0, "a-0123456789ab", backoff(until));
         world.pass(MINUTE);
+
         assert_eq!(*world.wait(0), Wait::ForeignStep);
         assert!(matches!(
             world.progress(1).unwrap().step,
@@ -163,7 +165,7 @@ fn a_node_that_writes_its_own_pause_stops_no_other() {
 }
 
 #[test]
-fn removing_the_annotation_buys_no_second_successor_and_lifts_a_pause_twice() {
+fn removing_the_annotation_buys_no_second_successor_and_lifts_a_backoff_twice() {
     let mut world = drifted(rolling(1), 1);
     world.spec.min_size = 1;
 
@@ -178,6 +180,7 @@ fn removing_the_annotation_buys_no_second_successor_and_lifts_a_pause_twice() {
         world.state(0).marking.progress = None;
         world.settle();
         assert_eq!(world.successors().len(), bought);
+
         world.remove(bought);
     }
     assert!(matches!(world.wait(0), Wait::Purchases { .. }));
@@ -215,17 +218,18 @@ fn a_successor_that_is_scaled_down_before_it_is_seen_to_run_counts_as_bought() {
             world.now += MINUTE;
             world.plan_once();
         }
-        world.machines[bought].stage = crate::replace::Stage::Unsettled;
+        world.machines[bought].stage = Stage::Unsettled;
         world.plan_once();
 
         world.join(bought);
-        world.machines[bought].stage = crate::replace::Stage::Leaving;
+        world.machines[bought].stage = Stage::Leaving;
         world.state(0).marking.progress = None;
         world.plan_once();
         world.remove(bought);
     }
 
     world.pass(10 * MINUTE);
+
     assert!(matches!(world.wait(0), Wait::Purchases { .. }));
 }
 

@@ -1,9 +1,10 @@
-//! One group as plain data, which gives snapshots and carries plans out.
+//! One group as plain data. It produces snapshots, and carries out the resulting plans.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 
 use crate::model::{
@@ -31,7 +32,7 @@ pub struct World {
     pub is_paused: bool,
     pub other_nodes: Vec<(scheduling::Node, NodeState)>,
     pub restarts: BTreeMap<ObjectName, bool>,
-    /// The last one.
+    /// The last plan.
     pub plan: Plan,
 }
 
@@ -52,7 +53,7 @@ pub struct Server {
 }
 
 impl World {
-    /// It has a member with four CPUs in each location.
+    /// A group that has a member with four CPUs in each location.
     pub fn new(policy: Policy, locations: &[&str]) -> Self {
         let mut world = Self {
             now: "2027-01-01T00:00:00Z".parse().unwrap(),
@@ -73,13 +74,14 @@ impl World {
             restarts: BTreeMap::new(),
             plan: Plan::default(),
         };
+
         for location in locations {
             world.offer(4, location);
         }
         world
     }
 
-    /// Its price is its number of CPUs.
+    /// Adds a member whose price is its number of CPUs.
     pub fn offer(&mut self, cpus: u32, location: &str) {
         let offer = Offer {
             machine_type: Named::new(cpus.to_string(), cpus.to_string()),
@@ -94,6 +96,7 @@ impl World {
             }),
             ..Offer::default()
         };
+
         self.members.push(Offered {
             id: format!("a-{cpus}-{location}").into(),
             template: Template::new(&self.spec.node, &offer, &Default::default()),
@@ -102,7 +105,7 @@ impl World {
         });
     }
 
-    /// Adds machines with a Ready Node and so many pods of one CPU, and lets them age.
+    /// Adds machines with a Ready Node and this many pods of one CPU each, and lets an hour pass.
     pub fn fill(&mut self, member: usize, count: usize, pods: usize) {
         for _ in 0..count {
             let index = self.buy(member, format!("old-{}", self.machines.len()), None);
@@ -117,7 +120,10 @@ impl World {
     fn buy(&mut self, member: usize, name: String, replaces: Option<Text>) -> usize {
         let offer = &self.members[member].offer;
         let cpus = offer.shape.as_ref().unwrap().cpus;
-        let sizes = [("cpu", cpus.into()), ("pods", 110)];
+        let capacity = Resources::from_iter([
+            ("cpu", Quantity::units(cpus.into())),
+            ("pods", Quantity::units(110)),
+        ]);
         self.machines.push(Server {
             member,
             stage: Stage::Running,
@@ -133,10 +139,7 @@ impl World {
             },
             state: None,
             is_held: false,
-            capacity: sizes
-                .map(|(name, size)| (name, Quantity::units(size)))
-                .into_iter()
-                .collect(),
+            capacity,
         });
         self.machines.len() - 1
     }
@@ -147,19 +150,21 @@ impl World {
 
     pub fn join(&mut self, index: usize) {
         let name = self.name(index);
+        let server = &mut self.machines[index];
+
+        let labels = [
+            (HOSTNAME_LABEL, &*name),
+            (ZONE, &*server.facts.location.name),
+        ];
         let node = scheduling::Node {
             name: name.clone(),
-            labels: [
-                (HOSTNAME_LABEL, &*name),
-                (ZONE, &*self.machines[index].facts.location.name),
-            ]
-            .into_iter()
-            .collect(),
+            labels: labels.into_iter().collect(),
             taints: Vec::new(),
-            allocatable: self.machines[index].capacity.clone(),
+            allocatable: server.capacity.clone(),
         };
         self.cluster.nodes.insert(name, Arc::new(node));
-        self.machines[index].state = Some(NodeState {
+
+        server.state = Some(NodeState {
             created: self.now,
             ..NodeState::default()
         });
@@ -169,22 +174,28 @@ impl World {
         self.machines[index].state.as_mut().unwrap()
     }
 
-    /// Has the Node report a change of its Ready condition, as the watch would show it.
+    /// Changes the Node's Ready condition, as the watch would show it.
     pub fn report(&mut self, index: usize, is_ready: bool) {
         let now = self.now;
         let state = self.state(index);
         let earlier = state.clone();
-        state.unready_since = (!is_ready).then_some(now);
-        state.ready_since = is_ready.then_some(now);
+
+        if is_ready {
+            state.ready_since = Some(now);
+            state.unready_since = None;
+        } else {
+            state.ready_since = None;
+            state.unready_since = Some(now);
+        }
         state.follow(Some(&earlier), now);
     }
 
-    /// The pod requests one CPU, and has the label `app=web`.
+    /// Adds a pod that requests one CPU and has the label `app=web`.
     pub fn run_pod(&mut self, index: usize, spec: PodSpec) {
         self.add_pod(self.name(index), spec, None);
     }
 
-    /// With no Node's name, it is unschedulable.
+    /// If the name of the Node is empty, the pod is unschedulable.
     pub fn add_pod(&mut self, node: Text, mut spec: PodSpec, workload: Option<&str>) {
         spec.requests = Resources::from_iter([("cpu", Quantity::units(1))]);
         let template = PodTemplate {
@@ -195,6 +206,7 @@ impl World {
             spec: Arc::new(spec),
             ..PodTemplate::default()
         };
+
         self.cluster.pods.put(Pod {
             name: format!("{node}-{}", self.cluster.pods.on(&node).len()).into(),
             node,
@@ -250,6 +262,7 @@ impl World {
                 server.state.as_mut().unwrap().marking = marking.clone();
             }
         }
+
         for (Key(old), need) in self.plan.needs.clone() {
             if let Need::Order(id, name) = need {
                 let member = self
@@ -262,11 +275,11 @@ impl World {
         }
     }
 
-    /// Their indexes, in the order in which they were bought.
+    /// The indexes of the successors, in the order in which they were bought.
     pub fn successors(&self) -> Vec<usize> {
-        let indexes = 0..self.machines.len();
-        indexes
-            .filter(|index| self.machines[*index].facts.replaces.is_some())
+        self.machines
+            .iter()
+            .positions(|server| server.facts.replaces.is_some())
             .collect()
     }
 
@@ -310,6 +323,7 @@ impl World {
                 .map(|problem| &*problem.message),
             has_failed_order: self.has_failed_order,
         });
+
         let machines = self.machines.iter().zip(0..).map(|(server, key)| Machine {
             key: Key(key),
             name: &server.facts.name,
@@ -351,6 +365,7 @@ impl World {
             members: members.collect(),
             machines: machines.collect(),
         };
+
         let other_nodes = self
             .other_nodes
             .iter()
@@ -362,6 +377,7 @@ impl World {
                 },
                 may_be_ours: false,
             });
+
         Snapshot {
             now: self.now,
             cluster: &self.cluster,
