@@ -1,4 +1,5 @@
-//! What applying a config would change, worked out on a fleet that has that config and only reads.
+//! `davit plan`: what applying a config would change. It is worked out on a read-only fleet that
+//! has the new config.
 
 use std::collections::BTreeMap;
 
@@ -16,12 +17,12 @@ pub struct Plan {
     pub groups: Vec<GroupPlan>,
     /// The machines that no group would manage, by the group that they are labelled with.
     pub leftovers: BTreeMap<Text, Vec<Text>>,
-    /// The limits of the whole cluster that it would exceed.
+    /// The cluster-wide limits that would be exceeded.
     pub exceeded: Vec<String>,
     pub cost_before: Cost,
     pub cost_after: Cost,
     pub currency: Option<String>,
-    /// Without a cluster, it is not known which replacements a pod blocks.
+    /// False if no cluster was read. It is then unknown which replacements a pod would block.
     pub has_checked_pods: bool,
 }
 
@@ -33,12 +34,13 @@ pub struct GroupPlan {
     pub min_size: u32,
     pub max_size: u32,
     pub replacements: Vec<Replacement>,
-    /// How many machines of each member its minimum would buy.
+    /// How many machines of each member would be bought to reach the minimum.
     pub purchases: BTreeMap<Text, u32>,
-    /// The machines that would differ from the config, and stay.
+    /// The machines that would differ from the config, and would not be replaced.
     pub drifted: Vec<Text>,
+    /// The group's limits that would be exceeded.
     pub exceeded: Vec<String>,
-    /// Why it could not grow.
+    /// Why the group could not grow.
     pub problems: Vec<String>,
 }
 
@@ -47,7 +49,7 @@ pub struct GroupPlan {
 pub struct Replacement {
     pub machine: Text,
     pub reason: Reason,
-    /// The member of its successor. An empty machine needs none.
+    /// The member that the successor would come from. An empty machine needs none.
     pub successor: Option<Text>,
     pub blocked_by: Option<String>,
 }
@@ -78,14 +80,9 @@ impl Plan {
     pub fn of(fleet: View, has_checked_pods: bool) -> Self {
         let mut plan = Self {
             has_checked_pods,
+            currency: common_currency(fleet),
             ..Self::default()
         };
-        let offers = fleet
-            .groups
-            .members()
-            .filter_map(|member| member.offer.as_ref());
-        let mut currencies = offers.map(|offer| offer.currency.clone());
-        plan.currency = currencies.all_equal_value().unwrap_or_default();
 
         let outcomes = replace::forecast(&fleet.snapshot());
         for group in fleet.groups.in_configured_order() {
@@ -93,9 +90,11 @@ impl Plan {
         }
 
         for (_, entry) in fleet.machines.leftovers() {
-            let cloud = fleet.clouds.get(&entry.cloud);
-            if let Some((machine, cloud)) = entry.machine().zip(cloud) {
-                plan.keep(Cost::of(cloud.info.prices.tariff_of_machine(machine), 1));
+            if let Some(machine) = entry.machine()
+                && let Some(cloud) = fleet.clouds.get(&entry.cloud)
+            {
+                let tariff = cloud.info.prices.tariff_of_machine(machine);
+                plan.add_existing_cost(Cost::of(tariff, 1));
                 let names = plan.leftovers.entry(machine.group.text()).or_default();
                 names.push(machine.name.text());
             }
@@ -106,20 +105,15 @@ impl Plan {
         plan
     }
 
-    /// Whether something would be blocked, left over, over a limit or unable to grow.
+    /// Whether anything would be blocked, left over, over a limit or unable to grow.
     pub fn needs_attention(&self) -> bool {
-        let has_trouble = |group: &GroupPlan| {
-            let mut replacements = group.replacements.iter();
-            replacements.any(|replacement| replacement.blocked_by.is_some())
-                || !group.exceeded.is_empty()
-                || !group.problems.is_empty()
-        };
         !self.leftovers.is_empty()
             || !self.exceeded.is_empty()
-            || self.groups.iter().any(has_trouble)
+            || self.groups.iter().any(GroupPlan::needs_attention)
     }
 
-    fn keep(&mut self, cost: Cost) {
+    /// Counts a machine that exists now. A replacement then corrects the cost after the change.
+    fn add_existing_cost(&mut self, cost: Cost) {
         self.cost_before = self.cost_before + cost;
         self.cost_after = self.cost_after + cost;
     }
@@ -134,12 +128,13 @@ impl Plan {
             problems: problems_of(fleet, group),
             ..GroupPlan::default()
         };
-        let cost_of_others = self.cost_after;
+        let cost_of_earlier_groups = self.cost_after;
 
         for (member, bounds) in fleet.groups.members_of(group).zip(fleet.bounds_in(group)) {
-            let entries = fleet.machines.of_member(&member.id);
-            for (key, entry) in entries.filter(|(_, entry)| entry.is_live()) {
-                self.add_machine(fleet, member, entry, outcomes.get(&key), &mut plan);
+            for (key, entry) in fleet.machines.of_member(&member.id) {
+                if entry.is_live() {
+                    self.add_machine(fleet, member, entry, outcomes.get(&key), &mut plan);
+                }
             }
 
             let size = fleet.machines.counts(&member.id).size();
@@ -150,7 +145,7 @@ impl Plan {
             }
         }
 
-        let hourly = (self.cost_after - cost_of_others).hourly;
+        let hourly = self.cost_after.hourly - cost_of_earlier_groups.hourly;
         plan.exceeded = exceeded_by(fleet, group, &plan);
         plan.exceeded
             .extend(over_cap(hourly, group.spec.max_hourly_cost));
@@ -169,14 +164,17 @@ impl Plan {
             return;
         };
         let cost = Cost::of(fleet.groups.tariff_of(entry), 1);
-        self.keep(cost);
+        self.add_existing_cost(cost);
 
-        let reason = member.make().outdates(machine, fleet.calendar);
-        let Some(reason) = reason.filter(|_| entry.stage() != Stage::Stopped) else {
-            if !member.drift_of(machine).is_empty() {
-                plan.drifted.push(entry.name.text());
+        // A machine that someone has stopped is never replaced.
+        let reason = match member.make().outdates(machine, fleet.calendar) {
+            Some(reason) if entry.stage() != Stage::Stopped => reason,
+            _ => {
+                if !member.drift_of(machine).is_empty() {
+                    plan.drifted.push(entry.name.text());
+                }
+                return;
             }
-            return;
         };
 
         let mut replacement = Replacement {
@@ -194,7 +192,7 @@ impl Plan {
             }
             Some(Err(wait)) => replacement.blocked_by = Some(wait.to_string()),
             None if self.has_checked_pods => {
-                replacement.blocked_by = Some("a Node, which it does not have".to_owned());
+                replacement.blocked_by = Some("its Node to join the cluster".to_owned());
             }
             None => {}
         }
@@ -202,14 +200,35 @@ impl Plan {
     }
 }
 
+impl GroupPlan {
+    fn needs_attention(&self) -> bool {
+        let is_blocked = |replacement: &Replacement| replacement.blocked_by.is_some();
+
+        self.replacements.iter().any(is_blocked)
+            || !self.exceeded.is_empty()
+            || !self.problems.is_empty()
+    }
+}
+
+/// The currency of all offers, if they have the same one.
+fn common_currency(fleet: View) -> Option<String> {
+    fleet
+        .groups
+        .members()
+        .filter_map(|member| member.offer.as_ref())
+        .map(|offer| offer.currency.clone())
+        .all_equal_value()
+        .unwrap_or_default()
+}
+
 fn problems_of(fleet: View, group: &GroupState) -> Vec<String> {
     let mut problems = Vec::from_iter(group.problems());
     for member in fleet.groups.members_of(group) {
-        let problem = member
-            .offer
-            .as_ref()
-            .and_then(|offer| offer.problem.as_ref());
-        problems.extend(problem.map(|problem| problem.message.clone()));
+        if let Some(offer) = &member.offer
+            && let Some(problem) = &offer.problem
+        {
+            problems.push(problem.message.clone());
+        }
     }
     problems.into_iter().unique().collect()
 }
@@ -226,15 +245,16 @@ fn exceeded_by(fleet: View, group: &GroupState, plan: &GroupPlan) -> Vec<String>
 
     let used = fleet.size_in(group);
     let limits = group.spec.limits;
-    if let Some(limit) = limits.cpus.filter(|limit| used.cpus > *limit) {
+    if let Some(limit) = limits.cpus
+        && used.cpus > limit
+    {
         exceeded.push(format!(
             "its {} CPUs exceed `limits.cpu` of {limit}",
             used.cpus
         ));
     }
-    if limits
-        .memory_bytes
-        .is_some_and(|limit| used.memory_bytes > limit)
+    if let Some(limit) = limits.memory_bytes
+        && used.memory_bytes > limit
     {
         exceeded.push("its memory exceeds `limits.memory`".to_owned());
     }
@@ -242,7 +262,7 @@ fn exceeded_by(fleet: View, group: &GroupState, plan: &GroupPlan) -> Vec<String>
     let reached = plan.machines + plan.purchases.values().sum::<u32>();
     if reached < plan.min_size && plan.problems.is_empty() {
         exceeded.push(format!(
-            "a spend cap or `limits` allow only {reached} of its minimum of {}",
+            "a spend cap or `limits` would keep it at {reached}, below its minimum size of {}",
             plan.min_size
         ));
     }
@@ -250,9 +270,9 @@ fn exceeded_by(fleet: View, group: &GroupState, plan: &GroupPlan) -> Vec<String>
 }
 
 fn over_cap(hourly: f64, cap: Option<f64>) -> Option<String> {
-    // A sum of prices that equals the cap may be rounded up.
-    let cap = cap.filter(|cap| hourly > cap + 1e-9)?;
-    Some(format!(
-        "its cost of {hourly:.4} an hour exceeds `maxHourlyCost` of {cap}"
-    ))
+    let cap = cap?;
+
+    // A sum of prices that equals the cap may have been rounded up.
+    let is_over = hourly > cap + 1e-9;
+    is_over.then(|| format!("its cost of {hourly:.4} an hour exceeds `maxHourlyCost` of {cap}"))
 }

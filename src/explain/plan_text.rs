@@ -1,14 +1,12 @@
-//! A plan in about one screen. Its JSON form names every machine.
-
-use itertools::Itertools;
+//! The text that `davit plan` prints, in about one screen. The JSON form names every machine.
 
 use super::plan::{GroupPlan, Plan, Replacement};
+use super::printable_lines;
 use crate::model::Text;
-use crate::status::printable;
 use crate::status::words::{count, money, price, some_of};
 
-const MOST_BLOCKED_SHOWN: usize = 5;
-const NOTHING_IS_DELETED: &str = "it could not grow, and nothing would be deleted for that";
+const MAX_BLOCKED_SHOWN: usize = 5;
+const EFFECT_OF_A_LIMIT: &str = "it could not scale up, but no machine would be deleted for that";
 
 impl Plan {
     pub fn text(&self) -> String {
@@ -24,61 +22,30 @@ impl Plan {
                 names(machines.iter())
             ));
             lines.push(
-                "  They would run and be billed, and never be scaled down. If the group was renamed, \
-                 list its old name in `formerNames`."
+                "  They would keep running and being billed, and would never be scaled down. If the \
+                 group was renamed, list its old name in `formerNames`."
                     .to_owned(),
             );
         }
+
         for limit in &self.exceeded {
-            lines.push(format!("The cluster: {limit}; {NOTHING_IS_DELETED}"));
+            lines.push(format!("The cluster: {limit}; {EFFECT_OF_A_LIMIT}"));
         }
 
         lines.push(String::new());
         lines.push(self.cost_line());
         if !self.has_checked_pods {
             lines.push(
-                "No cluster was read, so successors and blocking pods are not known; give --kubeconfig."
+                "davit did not read a cluster, so it cannot name successors or the pods that block a \
+                 drain; pass --kubeconfig."
                     .to_owned(),
             );
         }
-        lines.iter().map(|line| printable(line) + "\n").join("")
+        printable_lines(&lines)
     }
 
     fn lines_of(&self, group: &GroupPlan) -> Vec<String> {
-        let (blocked, free): (Vec<_>, Vec<_>) = group
-            .replacements
-            .iter()
-            .partition(|replacement| replacement.blocked_by.is_some());
-
-        let mut changes = self.replacement_lines(free);
-        for replacement in blocked.iter().take(MOST_BLOCKED_SHOWN) {
-            changes.push(format!(
-                "blocked  {} ({}) would wait for {}",
-                replacement.machine,
-                replacement.reason.name(),
-                replacement.blocked_by.as_deref().unwrap_or_default()
-            ));
-        }
-        if let more @ 1.. = blocked.len().saturating_sub(MOST_BLOCKED_SHOWN) {
-            changes.push(format!("blocked  {more} more, which --output json lists"));
-        }
-
-        for (member, machines) in &group.purchases {
-            changes.push(format!("buy      {machines} of {member}, for its minimum"));
-        }
-        if !group.drifted.is_empty() {
-            changes.push(format!(
-                "keep     {} that would differ from the config, unless `replace.drifted` is set: {}",
-                count(group.drifted.len(), "machine"),
-                names(group.drifted.iter())
-            ));
-        }
-        for limit in &group.exceeded {
-            changes.push(format!("limit    {limit}; {NOTHING_IS_DELETED}"));
-        }
-        for problem in &group.problems {
-            changes.push(format!("problem  {problem}"));
-        }
+        let changes = self.changes_in(group);
 
         let mut title = format!(
             "Group {}: {}, from {} to {}",
@@ -94,6 +61,51 @@ impl Plan {
         let mut lines = vec![title];
         lines.extend(changes.into_iter().map(|change| format!("  {change}")));
         lines
+    }
+
+    fn changes_in(&self, group: &GroupPlan) -> Vec<String> {
+        let (blocked, unblocked): (Vec<_>, Vec<_>) = group
+            .replacements
+            .iter()
+            .partition(|replacement| replacement.blocked_by.is_some());
+
+        let mut changes = self.replacement_lines(unblocked);
+        for replacement in blocked.iter().take(MAX_BLOCKED_SHOWN) {
+            changes.push(format!(
+                "blocked  {} ({}) would wait for {}",
+                replacement.machine,
+                replacement.reason.name(),
+                replacement.blocked_by.as_deref().unwrap_or_default()
+            ));
+        }
+        if blocked.len() > MAX_BLOCKED_SHOWN {
+            let more = blocked.len() - MAX_BLOCKED_SHOWN;
+            changes.push(format!(
+                "blocked  {more} more; list them with --output json"
+            ));
+        }
+
+        for (member, machines) in &group.purchases {
+            changes.push(format!(
+                "buy      {machines} of {member}, to reach the group's minimum"
+            ));
+        }
+        if !group.drifted.is_empty() {
+            changes.push(format!(
+                "keep     {} that would differ from the config (set `replace.drifted` to replace \
+                 such machines): {}",
+                count(group.drifted.len(), "machine"),
+                names(group.drifted.iter())
+            ));
+        }
+
+        for limit in &group.exceeded {
+            changes.push(format!("limit    {limit}; {EFFECT_OF_A_LIMIT}"));
+        }
+        for problem in &group.problems {
+            changes.push(format!("problem  {problem}"));
+        }
+        changes
     }
 
     /// One line for all machines with the same reason and successor.
@@ -120,7 +132,8 @@ impl Plan {
 
     fn cost_line(&self) -> String {
         let currency = self.currency.as_deref();
-        let (before, after) = (self.cost_before, self.cost_after);
+        let before = self.cost_before;
+        let after = self.cost_after;
         let change = after.monthly - before.monthly;
 
         if change.abs() < 0.005 {
