@@ -155,7 +155,7 @@ fn a_pod_blocks_its_node_where_the_autoscaler_or_the_api_server_would_not_evict_
         (
             json!({"labels": {"tight": "yes"}}),
             none(),
-            Some("budget tight, which allows none"),
+            Some("PodDisruptionBudget tight, which allows no disruptions"),
         ),
         (
             json!({"labels": {"tight": "yes"}, "namespace": "elsewhere"}),
@@ -171,7 +171,7 @@ fn a_pod_blocks_its_node_where_the_autoscaler_or_the_api_server_would_not_evict_
         (
             system("2027-01-01T11:30:00Z"),
             none(),
-            Some("has no disruption budget"),
+            Some("has no PodDisruptionBudget"),
         ),
         (system("2027-01-01T10:30:00Z"), none(), None),
     ] {
@@ -191,7 +191,7 @@ fn an_old_system_pod_with_an_empty_dir_is_evicted_from_1_33() {
     let cluster = Cluster::with(&[pod("metrics-server", metadata, spec)]);
 
     for (release, skips, expected) in [
-        (32, true, Some("has no disruption budget")),
+        (32, true, Some("has no PodDisruptionBudget")),
         (33, true, None),
         (33, false, Some("local storage")),
     ] {

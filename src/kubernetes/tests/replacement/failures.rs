@@ -85,7 +85,7 @@ async fn with_no_remaining_capacity_it_waits_says_why_and_shows_the_autoscaler_n
     rig.cloud.set_quota(Quota::Servers, Some(2));
     rig.reload(drifting(json!({"drifted": true}))).await;
     rig.run(MINUTE).await;
-    rig.assert_waits("room for a successor: resource_limit_exceeded", true);
+    rig.assert_waits("capacity for a successor: resource_limit_exceeded", true);
     rig.run(60 * MINUTE).await;
     assert!(rig.cloud.refused_create_count() <= 10);
     assert_eq!(rig.instances("a").len(), 2);

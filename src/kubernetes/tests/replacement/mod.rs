@@ -212,7 +212,7 @@ async fn a_budget_opens_after_the_first_successor_and_unready_nodes_use_it() {
         .await;
     rig.run_until_retiring().await;
     assert_eq!(rig.successors().len(), 3);
-    rig.assert_waits("the budget of 4", false);
+    rig.assert_waits("`replace.budget` allows 4", false);
 }
 
 #[tokio::test(start_paused = true)]

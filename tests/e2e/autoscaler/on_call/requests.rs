@@ -40,7 +40,7 @@ async fn nodes_are_replaced_removed_and_deleted_with_no_replace_section_and_no_s
     assert_eq!(blocked.status.code(), Some(3));
     assert_has(
         &blocked.stdout,
-        "waits for room for its pods on the other Nodes",
+        "waits for capacity for its pods on the other Nodes",
     );
     laptop(&world, &format!("{remove} --cancel")).success();
     assert_has(

@@ -89,7 +89,7 @@ async fn why_pod_names_what_rules_a_group_out_or_holds_it_back() {
         (
             Pods::new("picky", 1).select("disk", "ssd"),
             "general",
-            ["node-selector", "by disk"],
+            ["node-selector", "affinity on disk"],
         ),
         (
             for_pool("tainted"),
@@ -268,14 +268,14 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
         ("busy", "request 86% of its CPU"),
         (
             "alone",
-            "pod default/alone-0 has no other Node to go to, for its node selector on pool",
+            "pod default/alone-0 has no other Node to go to because of its node selector on pool",
         ),
         ("data", "the local volume local of the claim default/local"),
         ("idle", "the autoscaler has found it unneeded for"),
         ("shielded", "scale-down-disabled"),
         ("minimum", "at its minimum of 1; lower `minSize`"),
         ("young", "`minLifetime` or `holdPaidHour` holds it"),
-        ("large", "large-cx23-fsn1 would hold its pods and save 10%"),
+        ("large", "large-cx23-fsn1 could run its pods and save 10%"),
     ] {
         wait_for_words(&world, &format!("why node {}", node(group)), words).await;
     }
@@ -312,7 +312,7 @@ async fn why_node_names_what_keeps_a_node_and_plan_what_a_config_would_do() {
     let text = laptop(&world, "plan --config next.yaml").stdout;
     for expected in [
         format!(
-            "blocked  {} (drifted) would wait for it to be drainable: pod default/pinned-0",
+            "blocked  {} (drifted) would wait for its Node to become drainable: pod default/pinned-0",
             node("pinned")
         ),
         format!("replace  1 machine (drifted) with busy: {}", node("busy")),
