@@ -3,7 +3,7 @@
 use crate::clouds::cloudstack::ini;
 use crate::config::Config;
 use crate::model::{Amount, Quantity};
-use crate::settings::{Inputs, Surroundings, decode_text};
+use crate::settings::{ConfigEnvironment, Inputs, decode_text};
 
 pub fn feed_parsers(input: &[u8]) {
     let _ = crate::migrate::import_bytes(input);
@@ -19,7 +19,7 @@ pub fn feed_parsers(input: &[u8]) {
         ("HCLOUD_TOKEN", "token"),
         ("HCLOUD_ENDPOINT", "http://127.0.0.1:9/v1"),
     ];
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         directory: "sim/simulation/files".into(),
         variables: variables
             .map(|(name, value)| (name.to_owned(), value.to_owned()))

@@ -45,6 +45,6 @@ pub struct SimMachine {
     pub memory_mib: u64,
     pub disk_gb: u64,
     /// Hetzner labels or CloudStack details.
-    pub marks: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     pub user_data: Vec<u8>,
 }

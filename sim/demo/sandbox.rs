@@ -12,7 +12,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::grpc::wire::ExternalGrpcNode;
 use crate::kubernetes::fake::FakeCluster;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::cloudstack::{self, CloudStack};
 use crate::sim::hetzner::{self, Hetzner};
 use crate::sim::{Api, Served, Simulator};
@@ -83,9 +83,9 @@ impl Sandbox {
     /// Parses a config without the environment's variables, so that none of them can point the demo
     /// at a real cloud or supply a real token.
     fn parse(&self, text: &str) -> anyhow::Result<Config> {
-        let surroundings = Surroundings {
+        let surroundings = ConfigEnvironment {
             directory: self.directory.path().to_owned(),
-            ..Surroundings::default()
+            ..ConfigEnvironment::default()
         };
         Ok(Config::parse(text, &surroundings, &Inputs::default())?)
     }

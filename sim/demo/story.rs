@@ -13,7 +13,7 @@ use crate::grpc::wire::ExternalGrpcNode;
 use crate::scheduling::Pod;
 use crate::server::Running;
 use crate::sim::{Api, SimMachine};
-use crate::status::{Level, Report, Table};
+use crate::status::{FleetReport, Level, Table};
 use crate::stdout::print;
 
 const BOOT_TIME: Duration = Duration::from_secs(1);
@@ -163,7 +163,7 @@ impl Story<'_> {
     }
 
     /// Runs one loop of the autoscaler, prints what it did, and returns davit's status afterwards.
-    async fn run_once(&mut self) -> anyhow::Result<Report> {
+    async fn run_once(&mut self) -> anyhow::Result<FleetReport> {
         let nodes = self.sandbox.nodes();
         self.register(&nodes);
 
@@ -177,7 +177,7 @@ impl Story<'_> {
         }
 
         sleep(SCAN_INTERVAL).await;
-        Ok(Report::of(&self.davit.engine))
+        Ok(FleetReport::of(&self.davit.engine))
     }
 
     /// Gives the cluster exactly these Nodes, with one pod on each.
@@ -200,7 +200,7 @@ impl Story<'_> {
     /// Prints the step of each replacement that has begun, unless it is in `printed` already.
     fn print_replacement_steps(
         &self,
-        report: &Report,
+        report: &FleetReport,
         printed: &mut BTreeSet<String>,
     ) -> anyhow::Result<()> {
         for row in &report.replacements {
@@ -225,7 +225,7 @@ impl Story<'_> {
         Ok(())
     }
 
-    fn print_table_if_changed(&mut self, report: &Report) -> anyhow::Result<()> {
+    fn print_table_if_changed(&mut self, report: &FleetReport) -> anyhow::Result<()> {
         let mut table = Table::new("", TABLE_HEADER);
         for group in &report.groups {
             for member in &group.members {
@@ -241,7 +241,7 @@ impl Story<'_> {
                         &member.machine_type,
                         &member.location,
                         &capacity,
-                        &member.census(),
+                        &member.machine_counts(),
                     ],
                 );
             }
@@ -289,7 +289,7 @@ fn expect_one_at_a_time(vms: &[SimMachine], size: usize) -> anyhow::Result<()> {
 }
 
 /// Whether davit reports exactly `expected` machines, all of them running.
-fn all_running(report: &Report, expected: usize) -> bool {
+fn all_running(report: &FleetReport, expected: usize) -> bool {
     let members = report.groups.iter().flat_map(|group| &group.members);
 
     let mut running = 0;

@@ -9,7 +9,7 @@ use super::cluster::Node;
 use crate::fleet::{Kind, NodeRef, Record};
 use crate::kubernetes::fake::FakeCluster;
 use crate::model::{Effect, Quantity, Reason, Taint};
-use crate::replace::{Marking, Step as ReplacementStep};
+use crate::replace::{ReplacementState, Step as ReplacementStep};
 use crate::scheduling::{
     Budget, HOSTNAME_LABEL, HostPort, NodeSelector, NodeTerm, ObjectName, Pod, PodSpec,
     PodTemplate, Requirement, Resources, Selector, Volume,
@@ -61,14 +61,14 @@ pub struct Patch {
 }
 
 impl Step {
-    fn of(marking: &Marking) -> Option<Self> {
-        let progress = marking.progress.as_ref()?;
+    fn of(replacement: &ReplacementState) -> Option<Self> {
+        let progress = replacement.progress.as_ref()?;
         let phase = match &progress.step {
             ReplacementStep::Ordering { .. } => Phase::Ordering,
             ReplacementStep::Booting { .. } => Phase::Booting,
             ReplacementStep::Draining => Phase::Draining,
-            ReplacementStep::GivenUp { setback, until } => Phase::Paused {
-                cause: setback.name(),
+            ReplacementStep::GivenUp { failure, until } => Phase::Paused {
+                cause: failure.name(),
                 until: *until,
             },
         };
@@ -158,7 +158,8 @@ impl ApiServer {
     /// Sets or removes the annotation `davit/replacement`, and leaves the taints as they are.
     pub fn annotate(&self, name: &str, step: Option<Value>) {
         if let Some(node) = self.0.world().nodes.get_mut(name) {
-            node.state.marking.progress = step.map(|json| serde_json::from_value(json).unwrap());
+            node.state.replacement.progress =
+                step.map(|json| serde_json::from_value(json).unwrap());
             node.version += 1;
         }
     }
@@ -237,9 +238,9 @@ impl ApiServer {
         };
 
         NodeView {
-            step: Step::of(&node.state.marking),
-            is_retiring: node.state.marking.is_retiring,
-            is_outdated: node.state.marking.is_outdated,
+            step: Step::of(&node.state.replacement),
+            is_retiring: node.state.replacement.is_retiring,
+            is_outdated: node.state.replacement.is_outdated,
             is_requested: node.state.is_requested,
         }
     }
@@ -250,8 +251,8 @@ impl ApiServer {
 
     /// Returns davit's patches since the last call.
     pub fn take_patches(&self) -> Vec<Patch> {
-        let markings = std::mem::take(&mut self.0.world().markings);
-        let patches = markings.iter().map(|[before, after]| Patch {
+        let replacement_states = std::mem::take(&mut self.0.world().replacement_states);
+        let patches = replacement_states.iter().map(|[before, after]| Patch {
             before: Step::of(before),
             after: Step::of(after),
         });

@@ -353,7 +353,7 @@ pub fn end(world: &mut World) {
 /// CKS leaves a worker that has failed or never joined in place, and takes no change until a person
 /// has removed it and corrected the cluster's size. Where another Node has made up CKS's count, the
 /// cluster runs on, and that person restarts the worker's kubelet as davit says.
-pub fn mend_cks(world: &mut World) {
+pub fn fix_cks(world: &mut World) {
     let cloud = &world.clouds.cloudstack;
     if !world.scenario.has(Kind::Cks) {
         return;

@@ -136,7 +136,7 @@ fn pause(world: &mut World, node: &str) -> Value {
 fn first_member(world: &World, group: &str) -> (String, String) {
     let member = world.leader().service.0.inspect(|fleet| {
         let member = fleet.groups.members_of(fleet.groups.get(group)?).next()?;
-        Some((member.id.to_string(), member.make().fingerprint()))
+        Some((member.id.to_string(), member.launch_config().fingerprint()))
     });
     member.unwrap_or((group.to_owned(), String::new()))
 }

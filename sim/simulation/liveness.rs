@@ -5,7 +5,7 @@ use super::cluster::Node;
 use super::scenario::{GroupPlan, PRIMARY_IPS};
 use super::world::World;
 use crate::model::Reason;
-use crate::status::Report;
+use crate::status::FleetReport;
 
 /// All that can be replaced or repaired has been, and no taint or hold is left.
 pub fn replacement_is_done(world: &World) -> Verdict {
@@ -26,7 +26,7 @@ pub fn replacement_is_done(world: &World) -> Verdict {
 
 /// A roll that takes longer than `olderThan` never ends, so a person removes that key.
 pub fn end_endless_roll(world: &mut World) -> bool {
-    let rows = Report::of(&world.leader().service.0).replacements;
+    let rows = FleetReport::of(&world.leader().service.0).replacements;
     let is_rolling = rows.iter().any(|row| row.reason == Reason::Age);
     // A saving gets the budget last, so it waits behind such a roll.
     let has_other_cause = rows.iter().any(|row| {
@@ -65,7 +65,7 @@ fn group_is_done(world: &World, group: &GroupPlan) -> Verdict {
         }
 
         let engine = &world.leader().service.0;
-        let standing = engine.inspect(|fleet| fleet.standing_of(&reference));
+        let standing = engine.inspect(|fleet| fleet.drift_status_of(&reference));
         let has_drifted = !standing.unwrap_or_default().drift.is_empty();
         ensure!(
             !(view.is_outdated || view.is_requested || has_drifted),

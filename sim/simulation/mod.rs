@@ -83,7 +83,7 @@ async fn settle(
     let mut loops = 0;
     let mut began = Instant::now();
     loop {
-        faults::mend_cks(world);
+        faults::fix_cks(world);
         pauses::lift(world);
         step(world, autoscaler).await?;
         loops += 1;
@@ -110,7 +110,7 @@ async fn settle(
             world
                 .trace
                 .note(format_args!("{:#?}", world.clouds.inventory()));
-            let report = crate::status::Report::of(&world.leader().service.0);
+            let report = crate::status::FleetReport::of(&world.leader().service.0);
             for row in report.replacements {
                 world.trace.note(format_args!("{row:?}"));
             }

@@ -39,7 +39,7 @@ struct Try {
 
 pub fn after_step(world: &mut World, machines: &[SimMachine]) -> Verdict {
     for machine in machines {
-        let Some(old) = machine.marks.get("davit/replaces") else {
+        let Some(old) = machine.labels.get("davit/replaces") else {
             continue;
         };
 
@@ -80,7 +80,7 @@ fn check_successor(world: &mut World, machine: &SimMachine, old: &str) -> Verdic
         process: world.clouds.creates.lock().get(name).copied(),
         launch_configuration: [
             machine
-                .marks
+                .labels
                 .get("davit/user-data")
                 .cloned()
                 .unwrap_or_default(),

@@ -143,7 +143,7 @@ pub fn disturb(world: &mut World) {
                 .kubernetes
                 .world()
                 .lose_reply
-                .insert("set_marking");
+                .insert("set_replacement_state");
             return;
         }
         _ => return,
@@ -243,7 +243,7 @@ fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
     let mut booting = BTreeSet::new();
     let mut booting_by_pair = BTreeSet::new();
     for machine in machines {
-        let Some(old) = machine.marks.get("davit/replaces") else {
+        let Some(old) = machine.labels.get("davit/replaces") else {
             continue;
         };
         let name = &machine.name;
@@ -260,7 +260,7 @@ fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
         };
         let will_join =
             machine.running && known.is_some_and(|known| known.is_on_its_way()) && !has_failed();
-        let user_data = machine.marks.get("davit/user-data");
+        let user_data = machine.labels.get("davit/user-data");
 
         // After a partition or a forged step, an abandoned successor may be in a location or of a
         // type that davit no longer buys.

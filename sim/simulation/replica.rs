@@ -58,7 +58,7 @@ impl Replica {
             }),
             observers: vec![log.clone()],
             issuer: None,
-            witness: None,
+            node_reader: None,
         };
         let controllers = clouds.kubernetes.attach(&config.cluster, &mut wiring);
         let engine = Engine::new(config, wiring).unwrap();

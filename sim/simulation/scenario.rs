@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::config::Config;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::{SimMachine, cloudstack, hetzner};
 
 pub const CLUSTER: &str = "sim";
@@ -88,7 +88,7 @@ impl Scenario {
         if machine.name.starts_with("cks-node-") {
             return self.groups.iter().find(|group| group.kind == Kind::Cks);
         }
-        let mark = |key: &str| machine.marks.get(key).map(String::as_str);
+        let mark = |key: &str| machine.labels.get(key).map(String::as_str);
         let is_copy = mark("davit/name").is_some_and(|name| name != machine.name);
         let name = mark("davit/node-group")
             .filter(|_| mark("davit/cluster") == Some(CLUSTER) && !is_copy)?;
@@ -122,7 +122,7 @@ impl Scenario {
         let groups: Vec<Value> = self.groups.iter().map(GroupPlan::config).collect();
         let text =
             json!({"version": 1, "cluster": CLUSTER, "clouds": clouds, "nodeGroups": groups});
-        let surroundings = Surroundings {
+        let surroundings = ConfigEnvironment {
             directory: std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
                 .join("sim/simulation/files"),
             variables: [("HCLOUD_TOKEN".to_owned(), self.token.to_owned())].into(),

@@ -79,7 +79,9 @@ pub fn after_step(world: &World) {
 
     let in_question = world.leader().service.0.inspect(|fleet| {
         let entries = fleet.machines.iter();
-        entries.filter(|(_, entry)| entry.is_in_question()).count()
+        entries
+            .filter(|(_, entry)| entry.needs_confirmation())
+            .count()
     });
     if in_question >= 4 {
         world.trace.record(Situation::HasManyMachinesInQuestion);

@@ -15,7 +15,7 @@ macro_rules! contract_tests {
     ($fixture:ty) => {
         $crate::backend::contract::contract_tests!(@each $fixture, reads:
             every_member_gets_an_offer,
-            a_fault_of_one_group_stays_in_its_offers,
+            an_error_of_one_group_stays_in_its_offers,
             only_our_machines_are_visible,
             a_delete_between_pages_hides_no_machine,
             changes_by_others_are_noticed_cheaply,
@@ -23,7 +23,7 @@ macro_rules! contract_tests {
             tidying_nothing_costs_nothing,
         );
         $crate::backend::contract::contract_tests!(@each $fixture, orders:
-            a_machine_is_made_marked_and_deleted,
+            a_machine_is_created_labelled_and_deleted,
             repeats_are_harmless,
             a_renamed_group_keeps_its_machines,
             a_lost_reply_makes_one_machine,

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use crate::model::Named;
 
 /// The fields of a Node that identify the machine that it runs on.
-pub struct Clues<'a> {
+pub struct NodeIdentity<'a> {
     /// The id in its providerID.
     pub id: Option<&'a str>,
     pub name: &'a str,

@@ -30,10 +30,10 @@ use crate::model::{
 };
 use crate::transport::Transport;
 pub use catalogue::{Choices, ListedType};
-pub use inspection::{Clues, InspectedFirewall, InspectedNetwork, Inspection};
+pub use inspection::{InspectedFirewall, InspectedNetwork, Inspection, NodeIdentity};
 pub use interner::Interner;
 pub use offers::{Offers, Stock};
-pub use paging::{Page, Roster, read_all};
+pub use paging::{KnownIds, Page, read_all};
 pub use plans::Plans;
 pub use pools::{ClusterNode, ClusterView, Pools, Resize};
 pub use rows::{Row, Unreadable};
@@ -65,7 +65,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// Finds the machine that a Node is on, ours or not. Changes nothing.
-    async fn inspect(&self, _clues: &Clues<'_>) -> Result<Option<Inspection>> {
+    async fn inspect(&self, _clues: &NodeIdentity<'_>) -> Result<Option<Inspection>> {
         Ok(None)
     }
 
@@ -173,7 +173,7 @@ impl Fence for Unfenced {
 /// A failure to look at a machine says nothing about the machine, and must not get it deleted.
 pub fn inconclusive(error: impl Into<CloudError>) -> CloudError {
     let error = error.into();
-    if error.class.is_verdict() {
+    if error.class.is_final() {
         unknown(error.message)
     } else {
         error

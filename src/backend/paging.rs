@@ -91,9 +91,9 @@ where
 ///
 /// Comparing it with the total and the newest row of a one-item page detects changes in one call.
 #[derive(Default)]
-pub struct Roster<Id>(Mutex<Option<BTreeSet<Id>>>);
+pub struct KnownIds<Id>(Mutex<Option<BTreeSet<Id>>>);
 
-impl<Id: Ord> Roster<Id> {
+impl<Id: Ord> KnownIds<Id> {
     /// Replaces the ids with those of every row of a listing, ours or not.
     pub fn reset(&self, ids: impl IntoIterator<Item = Id>) {
         *self.0.lock() = Some(ids.into_iter().collect());
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn a_replaced_machine_shows_in_the_newest_row() {
-        let roster = Roster::default();
+        let roster = KnownIds::default();
         assert!(roster.differs(0, None));
 
         roster.reset([1, 2]);

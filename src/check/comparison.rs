@@ -88,7 +88,7 @@ impl Check<'_> {
         backend: &dyn Backend,
         dialect: &Dialect,
     ) -> backend::Result<Option<String>> {
-        let Some(node) = &cluster.newest_of_davit else {
+        let Some(node) = &cluster.newest_davit_node else {
             return Ok(None);
         };
         let machine = setup::inspect(node, backend, dialect).await?;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::member::MemberFindings;
 use super::replacement::Replacements;
 use crate::model::{CloudName, GroupName, Machine, MachineId, MachineName, Text};
-use crate::settings::{Fault, Faults};
+use crate::settings::{ConfigError, ConfigErrors};
 use crate::setup::Severity;
 use crate::status::printable;
 use crate::status::words::count;
@@ -84,8 +84,8 @@ impl Findings {
     /// The findings for a config that could not be loaded.
     pub fn of_load_error(error: &anyhow::Error) -> Self {
         let mut findings = Self::default();
-        match error.downcast_ref::<Faults>() {
-            Some(Faults { file, list }) => {
+        match error.downcast_ref::<ConfigErrors>() {
+            Some(ConfigErrors { file, list }) => {
                 findings.errors = list.iter().map(ToString::to_string).collect();
                 findings.diagnostics = Diagnostic::all(Severity::Error, file, list);
             }
@@ -118,8 +118,8 @@ impl Findings {
 }
 
 impl Diagnostic {
-    pub fn all(level: Severity, file: &str, problems: &[Fault]) -> Vec<Self> {
-        let diagnostic = |problem: &Fault| Self {
+    pub fn all(level: Severity, file: &str, problems: &[ConfigError]) -> Vec<Self> {
+        let diagnostic = |problem: &ConfigError| Self {
             level,
             file: file.to_owned(),
             line: Some(problem.line).filter(|line| *line > 0),

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::backend::Offers;
-use crate::model::{Group, Machine, MachineName, Make, Phase, Reason};
+use crate::model::{Group, LaunchConfig, Machine, MachineName, Phase, Reason};
 use crate::status::words::count;
 
 #[derive(Serialize)]
@@ -88,12 +88,12 @@ fn replacement_reason(
 
     let selection = offers.selections.get(&group.name);
     let machine_type = &machine.machine_type.name;
-    let launch_config = Make {
+    let launch_config = LaunchConfig {
         group,
         offer,
         user_data_hash: user_data_hash.as_ref(),
         is_configured: offer.is_some(),
         is_ruled_out: selection.is_some_and(|selection| selection.rules_out(machine_type)),
     };
-    launch_config.outdates(machine, now)
+    launch_config.outdated_reason(machine, now)
 }

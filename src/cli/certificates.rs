@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         host: &args.host,
         days: args.days,
     };
-    let files = connection.keep_certificates(&request).await?;
+    let files = connection.ensure_certificates(&request).await?;
 
     for (name, content) in files {
         let path = args.output.join(name);

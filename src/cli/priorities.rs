@@ -79,7 +79,7 @@ fn rank(
         }
     }
 
-    let lasting_contenders: Vec<_> = contenders.iter().map(Contender::at_rest).collect();
+    let lasting_contenders: Vec<_> = contenders.iter().map(Contender::baseline).collect();
     let lasting = Ranking::of(&lasting_contenders);
     if is_lasting {
         return Ok(lasting);

@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use crate::config::{Config, Form, Purpose};
 use crate::migrate::DropIn;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 
 #[derive(clap::Args)]
 pub struct ConfigSource {
@@ -44,7 +44,7 @@ impl ConfigSource {
             "there is no config; pass --config FILE, or --nodes as for the in-tree providers. \
              `davit init` writes a config"
         );
-        let surroundings = Surroundings::of_process(Path::new(""));
+        let surroundings = ConfigEnvironment::of_process(Path::new(""));
         self.drop_in.load(&surroundings, inputs)
     }
 }

@@ -189,7 +189,7 @@ fn proposal(group: &Group, offer: &Offer, cluster: Option<&Cluster>) -> String {
         None => "an unknown price".to_owned(),
         hourly => words::price(hourly, offer.currency.as_deref()) + " an hour",
     };
-    let joining = match cluster.map(|cluster| cluster.some_nodes.join(", ")) {
+    let joining = match cluster.map(|cluster| cluster.sample_node_names.join(", ")) {
         None => "There is no cluster to watch, so the trial ends once the machine runs".to_owned(),
         Some(nodes) if nodes.is_empty() => "It should join a cluster that has no Nodes".to_owned(),
         Some(nodes) => format!("It should join the cluster that has the Nodes {nodes}"),

@@ -19,7 +19,7 @@ pub fn read(file: &GroupFile, group: &mut Group, at: &Place<'_>) {
     if let Some(requirements) = &file.requirements {
         let at_requirements = at.key("requirements");
         if !file.machine_type.to_vec().is_empty() {
-            at_requirements.fault("`machineType` is set too; keep one of the two");
+            at_requirements.error("`machineType` is set too; keep one of the two");
         }
         let requirements = read_requirements(requirements, &at_requirements);
         check_distinct(&locations, &at.key("location"));
@@ -53,7 +53,7 @@ fn read_pairs(name: &str, file: &GroupFile, locations: &[String], at: &Place<'_>
     let machine_types = read_required(&file.machine_type, what, &at);
 
     if machine_types.len().saturating_mul(locations.len()) > MAX_GROUP_MEMBERS {
-        at.fault(format!(
+        at.error(format!(
             "the group has more than {MAX_GROUP_MEMBERS} members (combinations of type and \
              location); list fewer types or locations"
         ));
@@ -66,7 +66,7 @@ fn check_distinct(locations: &[String], at: &Place<'_>) {
     let mut seen = BTreeSet::new();
     for location in locations {
         if !seen.insert(location.to_lowercase()) {
-            at.fault(format!(
+            at.error(format!(
                 "{location:?} is listed twice; list each location once"
             ));
             return;
@@ -89,11 +89,11 @@ fn read_requirements(file: &RequirementsFile, at: &Place<'_>) -> Requirements {
 
     if requirements.cpus.is_empty() {
         at.key("maxCpu")
-            .fault("this is below `minCpu`; raise it, or lower `minCpu`");
+            .error("this is below `minCpu`; raise it, or lower `minCpu`");
     }
     if requirements.memory.is_empty() {
         at.key("maxMemory")
-            .fault("this is below `minMemory`; raise it, or lower `minMemory`");
+            .error("this is below `minMemory`; raise it, or lower `minMemory`");
     }
     requirements
 }
@@ -106,7 +106,7 @@ fn read_architectures(texts: &Texts, at: &Place<'_>) -> Vec<Arch> {
             .find(|arch| arch.name().eq_ignore_ascii_case(&text));
         match known {
             Some(arch) => architectures.push(arch),
-            None => at.fault(format!(
+            None => at.error(format!(
                 "{text:?} is not a known architecture; write amd64 or arm64"
             )),
         }
@@ -117,7 +117,7 @@ fn read_architectures(texts: &Texts, at: &Place<'_>) -> Vec<Arch> {
 fn read_patterns(texts: &Texts, at: &Place<'_>) -> Vec<WildMatch> {
     let patterns = texts.to_vec();
     if patterns.iter().any(String::is_empty) {
-        at.fault("a pattern is empty; write a type's name, with `*` for any text");
+        at.error("a pattern is empty; write a type's name, with `*` for any text");
     }
 
     patterns

@@ -21,7 +21,7 @@ pub fn check(
         return;
     }
     if earlier.iter().any(|other| other.name == group.name) {
-        at.fault(format!(
+        at.error(format!(
             "another group is named {:?} too; rename one",
             group.name
         ));
@@ -38,7 +38,7 @@ pub fn check(
 
 fn check_former_names(group: &Group, other: &Group, at: &Place<'_>) {
     if let Some(name) = group.names().find(|name| other.names().contains(name)) {
-        at.fault(format!(
+        at.error(format!(
             "group {:?} also claims the machines of {name:?}; correct `formerNames`",
             other.name
         ));
@@ -48,7 +48,7 @@ fn check_former_names(group: &Group, other: &Group, at: &Place<'_>) {
 /// A group that replaces machines shows the autoscaler extra node groups whose ids have this suffix.
 fn check_retiring_suffix(replacing: &Group, other: &Group, at: &Place<'_>) {
     if replacing.replace.is_some() && other.name.ends_with(RETIRING_SUFFIX) {
-        at.fault(format!(
+        at.error(format!(
             "names that end in {RETIRING_SUFFIX:?} are reserved for machines that are being \
              replaced; rename group {:?}",
             other.name
@@ -64,12 +64,12 @@ fn add_members(group: &Group, group_by_member: &mut BTreeMap<MemberId, GroupName
         };
 
         if owner == group.name {
-            at.fault(format!(
+            at.error(format!(
                 "two combinations of type and location get the member id {id:?}; list each type \
                  and location once"
             ));
         } else {
-            at.fault(format!(
+            at.error(format!(
                 "the member id {id:?} is also used by group {owner:?}; rename one of the groups"
             ));
         }

@@ -15,7 +15,7 @@ pub fn read(files: &[DevicesFile], at: &Place<'_>) -> Vec<Devices> {
 fn read_devices(file: &DevicesFile, at: &Place<'_>) -> Devices {
     if !names::is_dns_subdomain(&file.driver) {
         at.key("driver")
-            .fault("write the driver's name as `kubectl get resourceslices` shows it");
+            .error("write the driver's name as `kubectl get resourceslices` shows it");
     }
 
     let mut devices = Devices {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Form;
-use crate::settings::Fault;
+use crate::settings::ConfigError;
 use crate::settings::tree::{self, Kind, Node};
 
 /// Where Helm values hold the config: in davit's own chart, or under an umbrella chart.
@@ -21,7 +21,7 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn parse(text: &str, form: Form) -> Result<Self, Fault> {
+    pub fn parse(text: &str, form: Form) -> Result<Self, ConfigError> {
         let root = tree::parse_one(text)?;
         match form {
             Form::Config => Ok(Self {
@@ -34,9 +34,9 @@ impl Document {
         }
     }
 
-    fn in_values(values: &Node) -> Result<Self, Fault> {
+    fn in_values(values: &Node) -> Result<Self, ConfigError> {
         let Some((path_in_file, node)) = find_config(values) else {
-            return Err(Fault::unplaced(
+            return Err(ConfigError::about_file(
                 "these values have no `config`; if this file is a davit config, pass it with --config",
             ));
         };
@@ -57,7 +57,7 @@ impl Document {
     }
 
     /// Gives each error or warning the line and path at which its value is written in the file.
-    pub fn locate(&self, errors: Vec<Fault>) -> Vec<Fault> {
+    pub fn locate(&self, errors: Vec<ConfigError>) -> Vec<ConfigError> {
         errors
             .into_iter()
             .map(|mut error| {
@@ -88,13 +88,13 @@ impl Document {
         None
     }
 
-    fn relative_to_file(&self, error: Fault) -> Fault {
+    fn relative_to_file(&self, error: ConfigError) -> ConfigError {
         let path = [self.path_in_file, &error.path]
             .into_iter()
             .filter(|part| !part.is_empty())
             .join(".");
 
-        Fault {
+        ConfigError {
             line: error.line.saturating_add(self.lines_before),
             path,
             ..error

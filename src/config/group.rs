@@ -36,7 +36,7 @@ pub fn read(
         group.kubernetes_version = read_version(file, &at.key("kubernetesVersion"));
         group.replace = replace::read(file, &at.key("replace"));
     } else if file.replace.is_some() {
-        at.key("replace").fault(
+        at.key("replace").error(
             "CKS creates its workers itself, so davit cannot replace them; remove this section, or \
              write `replace: null` here if it comes from `defaults`",
         );
@@ -104,7 +104,7 @@ fn reject_other_cloud_sections(cloud_name: &str, own_kind: &str, at: &Place<'_>)
     for kind in KINDS {
         let section = at.key(kind);
         if kind != own_kind && section.is_written() {
-            section.fault(format!(
+            section.error(format!(
                 "this group's cloud {cloud_name:?} is a {own_kind} cloud; remove this section, or \
                  change `cloud`"
             ));
@@ -156,7 +156,7 @@ fn read_cloud_name<'a>(
         let mut known = clouds.keys().map(String::as_str);
         match name {
             Some(name) if clouds.contains_key(name) => {}
-            Some(name) => at.fault(format!(
+            Some(name) => at.error(format!(
                 "no cloud is named {name:?}; {}",
                 nearest(name, known)
             )),
@@ -183,7 +183,7 @@ fn read_former_names(file: &GroupFile, at: &Place<'_>) -> Vec<GroupName> {
     let former_names = file.former_names.to_vec();
     for name in &former_names {
         if name.is_empty() {
-            at.fault("a name is empty; remove it");
+            at.error("a name is empty; remove it");
         }
         at.check(names::check_label_value(name));
     }
@@ -195,7 +195,7 @@ fn read_holds(file: &GroupFile, at: &Place<'_>) -> Holds {
     let margin =
         read_duration(&file.paid_hour_margin, &at_margin).unwrap_or(DEFAULT_PAID_HOUR_MARGIN);
     if margin >= Duration::from_hours(1) {
-        at_margin.fault("the margin must be shorter than an hour; write one such as 5m");
+        at_margin.error("the margin must be shorter than an hour; write one such as 5m");
     }
 
     Holds {
@@ -231,7 +231,7 @@ fn read_version(file: &GroupFile, at: &Place<'_>) -> Option<String> {
     let parts: Vec<&str> = version.split('.').collect();
     let is_numeric = parts.iter().all(|part| part.parse::<u32>().is_ok());
     if !is_numeric || !(2..=3).contains(&parts.len()) {
-        at.fault(format!(
+        at.error(format!(
             "{version:?} is not a version; write one such as 1.34.1"
         ));
     }
@@ -245,7 +245,7 @@ fn read_provider_id(file: &GroupFile, dialect: Option<&Dialect>, at: &Place<'_>)
 
     let last_segment = format.rsplit('/').next();
     if !matches!(last_segment, Some("{id}" | "{name}")) {
-        at.fault(
+        at.error(
             "the providerID must be different for each machine; end it in `/{id}` or `/{name}`, or \
              remove this key if your Nodes have an empty or shared providerID",
         );
@@ -266,7 +266,7 @@ fn read_options(file: &OptionsFile, at: &Place<'_>) -> Options {
     };
 
     if options.provision_time == Some(Duration::ZERO) {
-        at.key("maxNodeProvisionTime").fault(
+        at.key("maxNodeProvisionTime").error(
             "with zero, the autoscaler would delete every machine while it boots; allow enough \
              time to boot, such as 15m",
         );

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::document::Document;
 use super::{Config, Purpose, top_level};
 use crate::clouds::KINDS;
-use crate::settings::{Fault, Faults, Inputs, Reader, Surroundings, decode_text};
+use crate::settings::{ConfigEnvironment, ConfigError, ConfigErrors, Inputs, Reader, decode_text};
 
 /// What kind of file holds the config.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,30 +20,32 @@ pub struct ConfigText {
     file: String,
     form: Form,
     text: String,
-    pub surroundings: Surroundings,
+    pub surroundings: ConfigEnvironment,
 }
 
 impl ConfigText {
-    pub fn read(form: Form, path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
+    pub fn read(form: Form, path: &Path, inputs: &Inputs) -> Result<Self, ConfigErrors> {
         let (file, bytes) = inputs.read_argument(path);
         let text = bytes
             .and_then(|bytes| decode_text(&bytes))
-            .map_err(|message| Faults::new(file.clone(), vec![Fault::unplaced(message)]))?;
+            .map_err(|message| {
+                ConfigErrors::new(file.clone(), vec![ConfigError::about_file(message)])
+            })?;
         let directory = path.parent().unwrap_or(Path::new(""));
 
         Ok(Self {
             file,
             form,
             text,
-            surroundings: Surroundings::of_process(directory),
+            surroundings: ConfigEnvironment::of_process(directory),
         })
     }
 
-    pub fn parse(&self, purpose: Purpose<'_>, inputs: &Inputs) -> Result<Config, Faults> {
+    pub fn parse(&self, purpose: Purpose<'_>, inputs: &Inputs) -> Result<Config, ConfigErrors> {
         let file = self.file.clone();
         match Config::parse_for(purpose, self.form, &self.text, &self.surroundings, inputs) {
             Ok(config) => Ok(Config { file, ..config }),
-            Err(errors) => Err(Faults::new(file, errors.list)),
+            Err(errors) => Err(ConfigErrors::new(file, errors.list)),
         }
     }
 }
@@ -51,7 +53,7 @@ impl ConfigText {
 impl Config {
     /// Reads the config and every file that it names. `inputs` records them, even if there are errors.
     #[cfg(any(test, feature = "sim"))]
-    pub fn load(path: &Path, inputs: &Inputs) -> Result<Self, Faults> {
+    pub fn load(path: &Path, inputs: &Inputs) -> Result<Self, ConfigErrors> {
         Self::load_for(Purpose::Ordering, Form::Config, path, inputs)
     }
 
@@ -61,11 +63,15 @@ impl Config {
         form: Form,
         path: &Path,
         inputs: &Inputs,
-    ) -> Result<Self, Faults> {
+    ) -> Result<Self, ConfigErrors> {
         ConfigText::read(form, path, inputs)?.parse(purpose, inputs)
     }
 
-    pub fn parse(text: &str, surroundings: &Surroundings, inputs: &Inputs) -> Result<Self, Faults> {
+    pub fn parse(
+        text: &str,
+        surroundings: &ConfigEnvironment,
+        inputs: &Inputs,
+    ) -> Result<Self, ConfigErrors> {
         Self::parse_for(Purpose::Ordering, Form::Config, text, surroundings, inputs)
     }
 
@@ -73,10 +79,10 @@ impl Config {
         purpose: Purpose<'_>,
         form: Form,
         text: &str,
-        surroundings: &Surroundings,
+        surroundings: &ConfigEnvironment,
         inputs: &Inputs,
-    ) -> Result<Self, Faults> {
-        let failure = |errors| Faults::new("config".to_owned(), errors);
+    ) -> Result<Self, ConfigErrors> {
+        let failure = |errors| ConfigErrors::new("config".to_owned(), errors);
         let document = Document::parse(text, form).map_err(|error| failure(vec![error]))?;
 
         let mut reader = Reader::new(surroundings, inputs, &KINDS);

@@ -28,7 +28,7 @@ use std::sync::{Arc, LazyLock};
 
 use crate::clouds::Account;
 use crate::model::{CloudName, Group, Prices, Text};
-use crate::settings::{Fault, conform};
+use crate::settings::{ConfigError, conform};
 use file::{ConfigFile, KubernetesFile};
 pub use load::{ConfigText, Form};
 pub use schema::json_schema;
@@ -45,7 +45,7 @@ pub struct Config {
     pub gpu_label: String,
     pub kubernetes: KubernetesFile,
     /// Settings that are valid, but probably not intended.
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<ConfigError>,
     /// The name of the config's file, for messages.
     pub file: String,
     /// The missing files and credentials that [`Purpose::WithoutSecrets`] tolerated.

@@ -30,7 +30,7 @@ pub fn read(file: &GroupFile, gpu_label: &str, at: &Place<'_>) -> NodeSpec {
     let startup_taints = read_taints(&file.startup_taints, &at.key("startupTaints"));
     for Taint { key, .. } in &startup_taints {
         if taints.iter().any(|taint| taint.key == *key) {
-            at.key("startupTaints").fault(format!(
+            at.key("startupTaints").error(format!(
                 "{key} is under `taints` too; list it only under `taints` if it stays on the Node, \
                  or only here if an agent removes it"
             ));
@@ -92,7 +92,7 @@ fn read_taints(files: &[TaintFile], at: &Place<'_>) -> Vec<Taint> {
         };
 
         if taints.iter().any(|earlier| earlier.conflicts_with(&taint)) {
-            at.fault(
+            at.error(
                 "an earlier taint has the same key and effect, which Kubernetes refuses; keep one",
             );
         }
@@ -158,7 +158,7 @@ fn read_kubelet(file: &KubeletFile, at: &Place<'_>) -> Kubelet {
         && !is_plain_absolute_path(path)
     {
         at.key("volumePluginDir")
-            .fault("write an absolute path of letters, digits, `.`, `_` and `-`");
+            .error("write an absolute path of letters, digits, `.`, `_` and `-`");
     }
     kubelet
 }

@@ -66,7 +66,7 @@ fn read_section(file: &ReplaceFile, consolidates_by_default: bool, at: &Place<'_
 fn read_positive_duration(text: &Option<String>, at: &Place<'_>) -> Option<Duration> {
     let duration = read_duration(text, at)?;
     if duration.is_zero() {
-        at.fault("the duration is zero; write a longer one, or remove the key");
+        at.error("the duration is zero; write a longer one, or remove the key");
     }
     Some(duration)
 }

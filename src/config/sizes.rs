@@ -16,7 +16,7 @@ const SMALLEST_MACHINE: Size = Size {
 pub fn read_limits(file: &LimitsFile, at: &Place<'_>) -> Limits {
     let memory = read_memory(&file.memory, &at.key("memory"));
     if memory == Some(Quantity::ZERO) {
-        at.key("memory").fault(
+        at.key("memory").error(
             "a limit of zero allows no machine; raise it, or write `maxSize: 0` to stop the group",
         );
     }
@@ -51,7 +51,7 @@ pub fn read_bounds(file: &GroupFile, limits: Limits, at: &Place<'_>) -> (u32, u3
     };
 
     if max_size < min_size {
-        at.key("maxSize").fault(format!(
+        at.key("maxSize").error(format!(
             "{max_size} is below the minimum of {min_size}; raise it, or lower `minSize`"
         ));
     }
@@ -69,7 +69,7 @@ pub fn read_schedule(file: &GroupFile, max_size: u32, at: &Place<'_>) -> Vec<Sch
 
         let min_size = entry.min_size.unwrap_or(0);
         if min_size > max_size {
-            at.key("minSize").fault(format!(
+            at.key("minSize").error(format!(
                 "{min_size} is above the group's maximum of {max_size}; lower it, or raise `maxSize`"
             ));
         }

@@ -28,7 +28,7 @@ pub fn read(mut root: Node, purpose: Purpose<'_>, reader: &Reader<'_>) -> Option
 
     let at_groups = at.key("nodeGroups");
     if group_nodes.len() > conform::MAX_ENTRIES {
-        at_groups.fault(conform::too_many(group_nodes.len()));
+        at_groups.error(conform::too_many(group_nodes.len()));
         return None;
     }
 
@@ -54,7 +54,7 @@ pub fn read(mut root: Node, purpose: Purpose<'_>, reader: &Reader<'_>) -> Option
             &at.key("name"),
         );
         if group_by_member.len() > MAX_MEMBERS {
-            at.fault(format!(
+            at.error(format!(
                 "with this group there are more than {MAX_MEMBERS} members (combinations of group, \
                  type and location); list fewer groups, types or locations"
             ));
@@ -99,7 +99,7 @@ fn read_without_groups(file: &ConfigFile, at: &Place<'_>) -> Config {
 fn check_version(version: Option<u32>, at: &Place<'_>) {
     match version {
         Some(VERSION) => {}
-        Some(other) => at.fault(format!(
+        Some(other) => at.error(format!(
             "this davit reads version {VERSION}, not {other}; upgrade davit or correct the number"
         )),
         None => at.missing(format!("missing; add `version: {VERSION}`")),

@@ -40,7 +40,7 @@ pub fn read_memory(text: &Option<String>, at: &Place<'_>) -> Option<Quantity> {
     let memory: Quantity = at.parse(text)?;
 
     if memory > Quantity::ZERO && memory < Quantity::mebibytes(MIN_MEMORY_MEBIBYTES) {
-        at.fault(format!(
+        at.error(format!(
             "{text:?} is less memory than any machine has; give it a unit, as in 4Gi"
         ));
         return None;

@@ -21,7 +21,7 @@ const LISTING_WAIT: Duration = Duration::from_secs(3);
 impl Engine {
     /// Records that `caller` has made a call of any kind.
     pub fn note_call(&self, caller: Caller) {
-        let is_first_call = self.with_fleet(|fleet| fleet.hear(caller));
+        let is_first_call = self.with_fleet(|fleet| fleet.note_call(caller));
         if is_first_call {
             self.wake_reconciler.notify_one();
         }
@@ -48,7 +48,7 @@ impl Engine {
         }
 
         self.wake_reconciler.notify_one();
-        let listings = |fleet: View, _| fleet.clouds.awaited_by_refresh(fleet.now);
+        let listings = |fleet: View, _| fleet.clouds.refresh_wait_deadline(fleet.now);
         self.wait_for(LISTING_WAIT, listings).await;
 
         self.with_fleet(Fleet::finish_refresh)

@@ -64,7 +64,7 @@ impl DeleteFence {
     async fn read_node(&self, key: Key) -> Option<Evidence> {
         let engine = &self.engine;
         let name = engine.inspect(|fleet| fleet.machines.get(key).map(Entry::node_name))?;
-        let reader = engine.wiring.witness.as_ref()?;
+        let reader = engine.wiring.node_reader.as_ref()?;
         if !engine.config().kubernetes.read_taints {
             return None;
         }

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 use crate::config::Config;
 use crate::fleet::{CloudInfo, Credentials, Fleet, Layout};
 pub use cluster::Observation;
-pub use perform::{create, without_quotations};
+pub use perform::{create, redact_user_data};
 pub use wiring::{Backends, Connector, Issuer, NodeReader, Observer, Wiring};
 
 /// A longer gap between two heartbeats is a stall. After a shorter one, a request and its answer

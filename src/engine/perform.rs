@@ -13,7 +13,7 @@ use crate::backend::{
     Backend, ClusterView, Fence, Find, Order, Priority, Resize, Result, Unfenced, invalid, unknown,
 };
 use crate::config::Config;
-use crate::fleet::{Action, Answer, Draft, Identity, Key, Outcome, Step};
+use crate::fleet::{Action, Answer, CloudCall, Draft, Identity, Key, Outcome};
 use crate::model::{Class, CloudError, Group, Machine, Subject};
 use crate::redact::redact;
 
@@ -26,22 +26,22 @@ pub fn perform(
     config: &Config,
     engine: &Arc<Engine>,
 ) -> BoxFuture<'static, Outcome> {
-    let Action { cloud, stamp, step } = action;
-    let priority = priority_of(&step);
-    let call = call_backend(step, backend, config, engine);
+    let Action { cloud, stamp, call } = action;
+    let priority = priority_of(&call);
+    let request = call_backend(call, backend, config, engine);
 
     let outcome = move |answer| Outcome {
         cloud,
         stamp,
         answer,
     };
-    priority.scope(call).map(outcome).boxed()
+    priority.scope(request).map(outcome).boxed()
 }
 
-/// Each kind of step gets a future of its own. One `async` block for all kinds would be as large as
+/// Each kind of call gets a future of its own. One `async` block for all kinds would be as large as
 /// the largest, and thousands of the small ones can be waiting at once.
 fn call_backend(
-    step: Step,
+    call: CloudCall,
     backend: Arc<dyn Backend>,
     config: &Config,
     engine: &Arc<Engine>,
@@ -51,25 +51,29 @@ fn call_backend(
         keys,
     };
 
-    match step {
-        Step::Resolve {
+    match call {
+        CloudCall::Resolve {
             kubernetes_version, ..
         } => Box::pin(async move {
             let offers = backend.resolve(kubernetes_version.as_deref()).await;
             Answer::Resolved(offers)
         }),
-        Step::List { .. } => Box::pin(async move { Answer::Listed(backend.list().await) }),
-        Step::Probe => Box::pin(async move { Answer::Probed(backend.changed().await) }),
-        Step::ReadStock { .. } => Box::pin(async move { Answer::StockRead(backend.stock().await) }),
-        Step::Tidy => Box::pin(async move { Answer::Tidied(with_timeout(backend.tidy()).await) }),
-        Step::Survey => {
+        CloudCall::List { .. } => Box::pin(async move { Answer::Listed(backend.list().await) }),
+        CloudCall::Probe => Box::pin(async move { Answer::Probed(backend.changed().await) }),
+        CloudCall::ReadStock { .. } => {
+            Box::pin(async move { Answer::StockRead(backend.stock().await) })
+        }
+        CloudCall::Tidy => {
+            Box::pin(async move { Answer::Tidied(with_timeout(backend.tidy()).await) })
+        }
+        CloudCall::Survey => {
             Box::pin(async move { Answer::Surveyed(backend.list_side_resources().await) })
         }
-        Step::Confirm { key, identity } => {
+        CloudCall::Confirm { key, identity } => {
             Box::pin(async move { confirm(&*backend, key, &identity).await })
         }
 
-        Step::Create { key, draft, repeat } => {
+        CloudCall::Create { key, draft, repeat } => {
             let issuer = engine.wiring.issuer.clone();
             Box::pin(async move {
                 let name = draft.name.clone();
@@ -78,11 +82,11 @@ fn call_backend(
                 Answer::Created(key, created)
             })
         }
-        Step::Attach { key, machine } => Box::pin(async move {
+        CloudCall::Attach { key, machine } => Box::pin(async move {
             let attached = with_timeout(backend.attach(&machine)).await;
             Answer::Attached(key, attached)
         }),
-        Step::Finish { key, machine } => {
+        CloudCall::Finish { key, machine } => {
             let mut groups = config.groups.iter();
             let group = groups.find(|group| group.name == machine.group).cloned();
             Box::pin(async move {
@@ -92,7 +96,7 @@ fn call_backend(
             })
         }
 
-        Step::Delete { key, machine } => {
+        CloudCall::Delete { key, machine } => {
             let fence = fence_for(vec![key]);
             Box::pin(async move {
                 let deleted = with_timeout(backend.delete(&machine, &fence)).await;
@@ -102,7 +106,7 @@ fn call_backend(
 
         // A resize has no timeout here. It lasts until the pool's nodes are Ready, and the cloud
         // limits that time itself.
-        Step::Resize {
+        CloudCall::Resize {
             keys,
             group,
             change,
@@ -126,7 +130,7 @@ fn call_backend(
 }
 
 async fn cluster_view(engine: &Engine) -> ClusterView {
-    let nodes = match &engine.wiring.witness {
+    let nodes = match &engine.wiring.node_reader {
         Some(reader) if engine.config().kubernetes.read_taints => reader.nodes().await,
         _ => None,
     };
@@ -137,22 +141,22 @@ async fn cluster_view(engine: &Engine) -> ClusterView {
     }
 }
 
-fn priority_of(step: &Step) -> Priority {
-    match step {
-        Step::Resolve { urgent: true, .. }
-        | Step::List { urgent: true }
-        | Step::ReadStock { urgent: true }
-        | Step::Create { .. }
-        | Step::Attach { .. }
-        | Step::Resize { .. } => Priority::Order,
-        Step::Delete { .. } => Priority::Delete,
-        Step::Finish { .. } | Step::Confirm { .. } => Priority::Watch,
-        Step::Resolve { .. }
-        | Step::List { .. }
-        | Step::ReadStock { .. }
-        | Step::Probe
-        | Step::Tidy
-        | Step::Survey => Priority::Routine,
+fn priority_of(call: &CloudCall) -> Priority {
+    match call {
+        CloudCall::Resolve { urgent: true, .. }
+        | CloudCall::List { urgent: true }
+        | CloudCall::ReadStock { urgent: true }
+        | CloudCall::Create { .. }
+        | CloudCall::Attach { .. }
+        | CloudCall::Resize { .. } => Priority::Order,
+        CloudCall::Delete { .. } => Priority::Delete,
+        CloudCall::Finish { .. } | CloudCall::Confirm { .. } => Priority::Watch,
+        CloudCall::Resolve { .. }
+        | CloudCall::List { .. }
+        | CloudCall::ReadStock { .. }
+        | CloudCall::Probe
+        | CloudCall::Tidy
+        | CloudCall::Survey => Priority::Routine,
     }
 }
 
@@ -202,7 +206,7 @@ pub async fn create(
     let order = order.await?;
     let error = match backend.create(&order).await {
         Ok(machine) => return Ok(machine),
-        Err(error) => without_quotations(error, &order.user_data.bytes),
+        Err(error) => redact_user_data(error, &order.user_data.bytes),
     };
 
     // The earlier attempt may have succeeded since the look-up above, and caused this refusal by
@@ -215,7 +219,7 @@ pub async fn create(
 }
 
 /// Redacts the user data from an error, which goes to the log, the status and the autoscaler's Events.
-pub fn without_quotations(error: CloudError, user_data: &[u8]) -> CloudError {
+pub fn redact_user_data(error: CloudError, user_data: &[u8]) -> CloudError {
     let message = redact(&error.message, user_data);
     CloudError { message, ..error }
 }
@@ -223,7 +227,7 @@ pub fn without_quotations(error: CloudError, user_data: &[u8]) -> CloudError {
 /// The machine's own user data is not kept after the create, so a sample of its group's stands in.
 fn without_user_data(error: CloudError, group: Option<&Arc<Group>>) -> CloudError {
     match group {
-        Some(group) => without_quotations(error, &group.user_data.sample(group)),
+        Some(group) => redact_user_data(error, &group.user_data.sample(group)),
         None => error,
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Engine;
-use crate::backend::{Backend, Budget, Clues, Find, Result};
-use crate::fleet::{Vacancy, View};
+use crate::backend::{Backend, Budget, Find, NodeIdentity, Result};
+use crate::fleet::{MissingMachine, View};
 use crate::model::CloudName;
 
 impl Engine {
@@ -29,7 +29,7 @@ impl Engine {
 
     /// Asks the cloud whether a Node's machine is really gone. It is if no machine has its id, and
     /// none of davit's has its name.
-    pub async fn confirm_vacancy(&self, vacancy: &Vacancy) -> Result<bool> {
+    pub async fn confirm_vacancy(&self, vacancy: &MissingMachine) -> Result<bool> {
         let Some(backend) = self.backend(&vacancy.cloud) else {
             return Ok(false);
         };
@@ -46,12 +46,12 @@ impl Engine {
 
     /// Returns the cluster in the ownership labels of a Node's machine, if that machine exists and
     /// has such labels.
-    pub async fn cluster_label_of(&self, vacancy: &Vacancy) -> Result<Option<String>> {
+    pub async fn cluster_label_of(&self, vacancy: &MissingMachine) -> Result<Option<String>> {
         let Some(backend) = self.backend(&vacancy.cloud) else {
             return Ok(None);
         };
 
-        let clues = Clues {
+        let clues = NodeIdentity {
             id: vacancy.id.as_deref(),
             name: &vacancy.name,
             addresses: &[],

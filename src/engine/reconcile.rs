@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::perform::perform;
 use super::{Engine, STALL_CONTINUATION, State};
-use crate::fleet::{Action, Outcome, Step};
+use crate::fleet::{Action, CloudCall, Outcome};
 use crate::model::CloudName;
 
 /// How long a shutdown waits for the clouds. It fits into a pod's default grace period of 30 s, with
@@ -116,8 +116,8 @@ impl Engine {
         let Some(backend) = state.setup.backends.get(&action.cloud) else {
             return;
         };
-        let listed_cloud = match action.step {
-            Step::List { .. } => Some(action.cloud.clone()),
+        let listed_cloud = match action.call {
+            CloudCall::List { .. } => Some(action.cloud.clone()),
             _ => None,
         };
 

@@ -12,7 +12,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::fleet::Caller;
 use crate::model::{Drift, Options, Reason};
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::cloudstack::{self, CloudStack, NewVm, Template};
 use crate::sim::hetzner::{self, Hetzner, NewServer};
 use crate::sim::{Api, Fault, Simulator};
@@ -50,9 +50,9 @@ fn parse(config: &str) -> Config {
         std::fs::write(directory.path().join(name), content).unwrap();
     }
 
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         directory: directory.path().to_owned(),
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
     let text = format!("version: 1\ncluster: prod\n{config}");
     Config::parse(&text, &surroundings, &Inputs::default()).unwrap()
@@ -88,19 +88,25 @@ impl Running {
     }
 
     fn fingerprint(&self) -> String {
-        self.engine
-            .inspect(|fleet| fleet.groups.member("a").unwrap().make().fingerprint())
+        self.engine.inspect(|fleet| {
+            fleet
+                .groups
+                .member("a")
+                .unwrap()
+                .launch_config()
+                .fingerprint()
+        })
     }
 
     /// The drift of the one machine in group `a`, and why it would be replaced.
     fn drift(&self) -> (Vec<Drift>, Option<Reason>) {
         self.engine.inspect(|fleet| {
-            let launch_config = fleet.groups.member("a").unwrap().make();
+            let launch_config = fleet.groups.member("a").unwrap().launch_config();
             let (_, entry) = fleet.machines.of_member("a").next().unwrap();
             let machine = entry.machine().unwrap();
             (
                 launch_config.drift_of(machine),
-                launch_config.outdates(machine, fleet.calendar),
+                launch_config.outdated_reason(machine, fleet.calendar),
             )
         })
     }

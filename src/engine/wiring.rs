@@ -58,7 +58,7 @@ pub struct Wiring {
     pub connector: Connector,
     pub observers: Vec<Arc<dyn Observer>>,
     pub issuer: Option<Arc<dyn Issuer>>,
-    pub witness: Option<Arc<dyn NodeReader>>,
+    pub node_reader: Option<Arc<dyn NodeReader>>,
 }
 
 impl Wiring {
@@ -73,7 +73,7 @@ impl Wiring {
             }),
             observers: Vec::new(),
             issuer: None,
-            witness: None,
+            node_reader: None,
         }
     }
 

@@ -167,7 +167,10 @@ impl Plan {
         self.add_existing_cost(cost);
 
         // A machine that someone has stopped is never replaced.
-        let reason = match member.make().outdates(machine, fleet.calendar) {
+        let reason = match member
+            .launch_config()
+            .outdated_reason(machine, fleet.calendar)
+        {
             Some(reason) if entry.stage() != Stage::Stopped => reason,
             _ => {
                 if !member.drift_of(machine).is_empty() {

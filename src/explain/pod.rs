@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Explanation, Facts, printable_lines};
 use crate::model::Text;
-use crate::scheduling::{Misfit, Packing, Pod, as_newcomer};
+use crate::scheduling::{Misfit, Packing, Pod, for_new_node};
 use crate::status::words::{count, price, span};
 use crate::status::{GroupReport, MemberReport, Obstacle, Status};
 
@@ -50,7 +50,7 @@ impl PodAnswer {
             return Self::new(pod, outlook, summary, Vec::new());
         }
 
-        let newcomer = as_newcomer(pod, facts.cluster);
+        let newcomer = for_new_node(pod, facts.cluster);
         let packing = Packing::of_one(&newcomer, facts.cluster, facts.templates.drain_rules);
 
         let mut groups = Vec::new();

@@ -15,11 +15,11 @@ pub struct Action {
     pub cloud: CloudName,
     /// The engine copies this into the outcome, which dates the answer.
     pub stamp: Stamp,
-    pub step: Step,
+    pub call: CloudCall,
 }
 
 #[derive(Debug)]
-pub enum Step {
+pub enum CloudCall {
     /// Looks up the types, locations and images that the groups name.
     Resolve {
         /// Orders are waiting for this look-up.

@@ -7,7 +7,7 @@ use super::machines::Absence;
 use crate::model::{
     CloudError, CloudName, Group, GroupName, MachineId, MachineName, MemberId, Reason, Text,
 };
-use crate::replace::Setback;
+use crate::replace::Failure;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -161,8 +161,8 @@ pub enum EventKind {
     Replaced { reason: Reason, after: Duration },
     #[display("replacement of the machine was cancelled")]
     ReplacementCancelled,
-    #[display("gave up replacing the machine for now: {setback}")]
-    ReplacementGivenUp { setback: Setback },
+    #[display("gave up replacing the machine for now: {failure}")]
+    ReplacementGivenUp { failure: Failure },
 }
 
 /// A call to a cloud that davit repeats when it fails.

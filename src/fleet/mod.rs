@@ -30,8 +30,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::model::{CloudName, Group};
-pub use action::{Action, Answer, Draft, Identity, Outcome, Step};
-pub use cluster::{Change, ClusterView, Freshness, Kind, Marks, Node, Record};
+pub use action::{Action, Answer, CloudCall, Draft, Identity, Outcome};
+pub use cluster::{Change, ClusterView, DriftMetadata, Freshness, Kind, Node, Record};
 pub use commands::{Increase, Refusal, Review};
 use context::Context;
 pub use event::{Event, EventKind, Severity, Subject};
@@ -47,7 +47,8 @@ pub use nodes::NodeRef;
 use nodes::Nodes;
 use purchases::Purchases;
 pub use queries::{
-    Fate, GroupView, Instance, InstanceState, Joiner, Remaining, Resources, Standing, Vacancy, View,
+    DriftStatus, GroupView, InheritedMachine, Instance, InstanceState, MissingMachine,
+    OrderProgress, Remaining, Resources, View,
 };
 use replacements::Replacements;
 use sync::Clouds;

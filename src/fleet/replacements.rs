@@ -103,10 +103,10 @@ impl Replacements {
 
     pub fn read_of(&self, key: Key, entry: &Entry, now: Instant) -> Read {
         match self.reads.get(&key) {
-            Some((_, asked)) if *asked + READ_LASTS <= now => Read::Due,
+            Some((_, asked)) if *asked + READ_LASTS <= now => Read::Needed,
             Some((stamp, _)) if entry.predates(*stamp) => Read::Awaited,
             Some(_) => Read::Fresh,
-            None => Read::Due,
+            None => Read::Needed,
         }
     }
 
@@ -160,7 +160,7 @@ impl Replacements {
     /// have been writing steps in between.
     pub fn note_leader(&mut self, leader: Option<Caller>) {
         if self.planned.is_some_and(|(_, earlier)| earlier != leader) {
-            self.memory.leave_charge();
+            self.memory.stop_leading();
         }
     }
 
@@ -195,7 +195,7 @@ impl Replacements {
         self.rows.clear();
         self.planned = None;
         self.problem = None;
-        self.memory.leave_charge();
+        self.memory.stop_leading();
     }
 }
 
@@ -227,8 +227,8 @@ fn event_for_change(
         }),
         Step::Booting { .. } => None,
         Step::Draining => Some(EventKind::Retiring),
-        Step::GivenUp { setback, .. } => Some(EventKind::ReplacementGivenUp {
-            setback: setback.clone(),
+        Step::GivenUp { failure, .. } => Some(EventKind::ReplacementGivenUp {
+            failure: failure.clone(),
         }),
     }
 }

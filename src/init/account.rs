@@ -9,7 +9,7 @@ use super::questions::{Asker, Question};
 use super::{AnswerFlags, invalid_answers};
 use crate::config::{Config, Form, Purpose};
 use crate::kubernetes::Profile;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 
 /// The name of both the variable and the file in which a Hetzner token is usually kept.
 pub const HCLOUD_TOKEN: &str = "HCLOUD_TOKEN";
@@ -22,7 +22,7 @@ pub async fn ask(
     flags: &AnswerFlags,
     cluster: Option<&Profile>,
 ) -> Result<Answers> {
-    let surroundings = Surroundings::of_process(Path::new(""));
+    let surroundings = ConfigEnvironment::of_process(Path::new(""));
     let has_token =
         surroundings.variable(HCLOUD_TOKEN).is_some() || Path::new(HCLOUD_TOKEN).exists();
     let has_cloud_config = Path::new(CLOUD_CONFIG).exists();
@@ -80,7 +80,7 @@ fn detect_cloud(suggests_hetzner: bool, suggests_cloudstack: bool) -> Option<&'s
 /// Builds a config that has the cloud but no group, which is enough to call the cloud.
 pub fn config(answers: &Answers) -> Result<Config> {
     let text = answers.cloud_section("unnamed");
-    let surroundings = Surroundings::of_process(Path::new(""));
+    let surroundings = ConfigEnvironment::of_process(Path::new(""));
     let inputs = Inputs::default();
 
     Config::parse_for(

@@ -12,7 +12,7 @@ use super::account::HCLOUD_TOKEN;
 use super::answers::{Answers, UserData};
 use super::invalid_answers;
 use crate::config::{Config, Form, Purpose, json_schema};
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::status::printable;
 
 /// The name of the Secret in which the Helm values expect the credentials.
@@ -98,7 +98,7 @@ impl<'a> Draft<'a> {
             Purpose::WithoutSecrets,
             self.destination.form,
             &self.text,
-            &Surroundings::of_process(self.destination.directory()),
+            &ConfigEnvironment::of_process(self.destination.directory()),
             &Inputs::default(),
         )
         .map_err(invalid_answers)?;

@@ -17,7 +17,7 @@ mod summary;
 use anyhow::anyhow;
 use itertools::Itertools;
 
-use crate::settings::Faults;
+use crate::settings::ConfigErrors;
 use crate::status::printable;
 pub use draft::{Destination, Draft, schema_text};
 pub use flags::AnswerFlags;
@@ -25,7 +25,7 @@ pub use interview::{Sources, interview};
 
 /// Reports the errors in a config by their keys. The user has not seen the file yet, so line numbers
 /// would mean nothing.
-fn invalid_answers(errors: Faults) -> anyhow::Error {
+fn invalid_answers(errors: ConfigErrors) -> anyhow::Error {
     let lines = errors
         .list
         .iter()

@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use secrecy::SecretString;
 
-use crate::fleet::{Change, Kind, Marks, Node};
+use crate::fleet::{Change, DriftMetadata, Kind, Node};
 use crate::model::Distribution;
-use crate::replace::Marking;
+use crate::replace::ReplacementState;
 use crate::scheduling::ObjectName;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -35,7 +35,8 @@ pub trait Api: Send + Sync {
 
     /// Sets the drift and fallback labels, and returns the patched Node. Fails with `Conflict` if
     /// the name now belongs to another Node.
-    async fn set_drift_labels(&self, name: &str, uid: &str, labels: &Marks) -> Result<Node>;
+    async fn set_drift_labels(&self, name: &str, uid: &str, labels: &DriftMetadata)
+    -> Result<Node>;
 
     /// Adds labels, and returns the patched Node. Fails with `Conflict` if the name now belongs to
     /// another Node.
@@ -43,7 +44,11 @@ pub trait Api: Send + Sync {
 
     /// Writes a step of a replacement, and returns the patched Node. Fails with `Conflict` unless
     /// the Node still shows the step that it had in `seen`.
-    async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node>;
+    async fn set_replacement_state(
+        &self,
+        seen: &Node,
+        replacement: &ReplacementState,
+    ) -> Result<Node>;
 
     /// Fails with `Conflict` if the name now belongs to another Node.
     async fn delete_node(&self, name: &str, uid: &str) -> Result<()>;

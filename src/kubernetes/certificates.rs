@@ -34,7 +34,7 @@ type Files = BTreeMap<&'static str, Vec<u8>>;
 impl Connection {
     /// Keeps the certificates in the two Secrets if they share a CA and are still valid, and issues
     /// new ones otherwise. Returns the files of the server's Secret.
-    pub async fn keep_certificates(
+    pub async fn ensure_certificates(
         &self,
         request: &CertificateRequest<'_>,
     ) -> anyhow::Result<Files> {

@@ -19,10 +19,10 @@ use super::kubeconfig::{client_for_server, env_var, is_configured};
 use super::manifests;
 use super::priorities::CONFIG_MAP as PRIORITIES_CONFIG_MAP;
 use super::records::deployment::{restart_patch, surges_its_only_replica};
-use super::records::node::marking_patch;
+use super::records::node::replacement_patch;
 use super::stream::{self, Watched};
-use crate::fleet::{Change, Kind, Marks, Node, Record};
-use crate::replace::Marking;
+use crate::fleet::{Change, DriftMetadata, Kind, Node, Record};
+use crate::replace::ReplacementState;
 use crate::scheduling::ObjectName;
 
 /// An error message from the API server is cut off after this many words.
@@ -173,13 +173,17 @@ impl Api for Client {
 
     /// A merge patch replaces the whole list of taints. The patch is therefore built from a fresh
     /// read of the Node, and applies only to that version.
-    async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
+    async fn set_replacement_state(
+        &self,
+        seen: &Node,
+        replacement: &ReplacementState,
+    ) -> Result<Node> {
         let name = &seen.reference.name;
         let object = self.node_object(name).await?.ok_or(ApiError::NotFound)?;
-        let patch = Patch::Merge(marking_patch(&object, marking));
+        let patch = Patch::Merge(replacement_patch(&object, replacement));
 
         let current = Node::from(object);
-        if current.uid != seen.uid || current.state.marking != seen.state.marking {
+        if current.uid != seen.uid || current.state.replacement != seen.state.replacement {
             return Err(ApiError::Conflict);
         }
 
@@ -188,10 +192,15 @@ impl Api for Client {
         Ok(patched.into())
     }
 
-    async fn set_drift_labels(&self, name: &str, uid: &str, labels: &Marks) -> Result<Node> {
+    async fn set_drift_labels(
+        &self,
+        name: &str,
+        uid: &str,
+        labels: &DriftMetadata,
+    ) -> Result<Node> {
         let metadata = json!({
-            "labels": {Marks::DRIFTED_LABEL: labels.drifted, Marks::FALLBACK_LABEL: labels.fallback},
-            "annotations": {Marks::REASONS_ANNOTATION: labels.reasons},
+            "labels": {DriftMetadata::DRIFTED_LABEL: labels.drifted, DriftMetadata::FALLBACK_LABEL: labels.fallback},
+            "annotations": {DriftMetadata::REASONS_ANNOTATION: labels.reasons},
         });
         self.patch_metadata(name, uid, metadata).await
     }

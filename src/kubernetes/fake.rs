@@ -15,8 +15,8 @@ use tokio::time::sleep;
 use super::Controllers;
 use super::api::{Api, ApiError, Labels, OnChange, PodEvent, Result, Token};
 use crate::engine::Wiring;
-use crate::fleet::{Change, Kind, Marks, Node, Record};
-use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
+use crate::fleet::{Change, DriftMetadata, Kind, Node, Record};
+use crate::replace::{NodeState, OUTDATED_TAINT, RETIRING_TAINT, ReplacementState};
 use crate::scheduling::{self, DrainRules, ObjectName, Pod};
 
 /// How long a change takes to reach the watches.
@@ -40,7 +40,7 @@ pub struct World {
     /// All objects but Nodes.
     objects: BTreeMap<Kind, Arc<Records>>,
     /// Every write of a replacement's step, as the value before and the value after.
-    pub markings: Vec<[Marking; 2]>,
+    pub replacement_states: Vec<[ReplacementState; 2]>,
     /// The bootstrap tokens by id. Nothing removes one that has expired.
     pub tokens: BTreeMap<String, Token>,
     pub events: Vec<PodEvent>,
@@ -226,10 +226,15 @@ impl Api for FakeCluster {
         self.answer("node", |world| Ok(world.nodes.get(name).cloned()))
     }
 
-    async fn set_drift_labels(&self, name: &str, uid: &str, labels: &Marks) -> Result<Node> {
+    async fn set_drift_labels(
+        &self,
+        name: &str,
+        uid: &str,
+        labels: &DriftMetadata,
+    ) -> Result<Node> {
         self.answer("set_drift_labels", |world| {
             let node = world.writable_node(name, uid)?;
-            node.marks = labels.clone();
+            node.drift_metadata = labels.clone();
             node.version += 1;
             Ok(node.clone())
         })
@@ -249,22 +254,26 @@ impl Api for FakeCluster {
         })
     }
 
-    async fn set_marking(&self, seen: &Node, marking: &Marking) -> Result<Node> {
-        self.answer("set_marking", |world| {
+    async fn set_replacement_state(
+        &self,
+        seen: &Node,
+        replacement: &ReplacementState,
+    ) -> Result<Node> {
+        self.answer("set_replacement_state", |world| {
             let node = world.writable_node(&seen.reference.name, &seen.uid)?;
-            if node.state.marking != seen.state.marking {
+            if node.state.replacement != seen.state.replacement {
                 return Err(ApiError::Conflict);
             }
 
-            node.state.marking = marking.clone();
+            node.state.replacement = replacement.clone();
             node.version += 1;
             let taints = &mut Arc::make_mut(&mut node.spec).taints;
             taints.retain(|taint| ![OUTDATED_TAINT, RETIRING_TAINT].contains(&&*taint.key));
-            taints.extend(marking.taints());
+            taints.extend(replacement.taints());
             let patched = node.clone();
 
-            let before_and_after = [seen.state.marking.clone(), marking.clone()];
-            world.markings.push(before_and_after);
+            let before_and_after = [seen.state.replacement.clone(), replacement.clone()];
+            world.replacement_states.push(before_and_after);
             Ok(patched)
         })
     }

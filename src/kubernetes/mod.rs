@@ -103,7 +103,7 @@ impl Controllers {
         let orphaned_nodes = Arc::new(orphaned_nodes::OrphanedNodes::default());
         let events = Arc::new(events::Events::new(clock));
 
-        wiring.witness = Some(node_reader);
+        wiring.node_reader = Some(node_reader);
         wiring.issuer = Some(tokens.clone());
         wiring.observers.push(tokens.clone());
         wiring.observers.push(node_removal.clone());

@@ -7,7 +7,7 @@ use super::job::{Context, Job};
 use super::link::ignore_if_gone;
 use super::permission::Permission;
 use crate::engine::Observation;
-use crate::fleet::{Marks, ObservedCapacity, View};
+use crate::fleet::{DriftMetadata, ObservedCapacity, View};
 
 #[derive(Default)]
 pub struct NodeSync {
@@ -20,7 +20,7 @@ pub struct NodeSync {
 struct Patch {
     name: String,
     uid: String,
-    labels: Marks,
+    labels: DriftMetadata,
 }
 
 #[async_trait]
@@ -75,12 +75,12 @@ impl NodeSync {
 fn outdated_labels(fleet: View) -> Vec<Patch> {
     let mut patches = Vec::new();
     for node in fleet.cluster.nodes() {
-        let Some(standing) = fleet.standing_of(&node.reference) else {
+        let Some(standing) = fleet.drift_status_of(&node.reference) else {
             continue;
         };
 
-        let labels = Marks::from(standing);
-        if labels != node.marks {
+        let labels = DriftMetadata::from(standing);
+        if labels != node.drift_metadata {
             patches.push(Patch {
                 name: node.reference.name.clone(),
                 uid: node.uid.clone(),

@@ -169,13 +169,13 @@ impl OrphanedNodes {
 
 fn are_all_clouds_listed(fleet: View) -> bool {
     let mut clouds = fleet.clouds.iter();
-    clouds.all(|(name, _)| fleet.clouds.is_in_step(name))
+    clouds.all(|(name, _)| fleet.clouds.is_synced(name))
 }
 
 /// The names of those Nodes that should be on one of davit's machines, but match none.
 fn without_machine<'a>(fleet: View, nodes: impl Iterator<Item = &'a Node>) -> Vec<String> {
     nodes
-        .filter(|node| fleet.vacancy_of(&node.reference).is_some())
+        .filter(|node| fleet.missing_machine_of(&node.reference).is_some())
         .map(|node| node.reference.name.clone())
         .collect()
 }
@@ -189,7 +189,7 @@ async fn remove_if_orphaned(name: &str, context: &Context) -> Result<Check> {
     let Some(node) = node else {
         return Ok(Check::Settled);
     };
-    let Some(vacancy) = engine.inspect(|fleet| fleet.vacancy_of(&node.reference)) else {
+    let Some(vacancy) = engine.inspect(|fleet| fleet.missing_machine_of(&node.reference)) else {
         return Ok(Check::Settled);
     };
     if node.state.is_ready() {

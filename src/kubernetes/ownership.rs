@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::api::Api;
 use super::link::with_timeout;
 use crate::engine::Engine;
-use crate::fleet::{Node, Vacancy, View};
+use crate::fleet::{MissingMachine, Node, View};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
@@ -84,12 +84,13 @@ async fn check_name(api: &dyn Api, engine: &Engine) -> anyhow::Result<NameCheck>
 }
 
 /// Only the newest Node counts, because older ones may be left from an intended change of the name.
-fn newest_vacancy(nodes: &[Node], engine: &Engine) -> Option<Vacancy> {
-    let vacancy_of = |node: &Node| engine.inspect(|fleet| fleet.vacancy_of(&node.reference));
+fn newest_vacancy(nodes: &[Node], engine: &Engine) -> Option<MissingMachine> {
+    let missing_machine_of =
+        |node: &Node| engine.inspect(|fleet| fleet.missing_machine_of(&node.reference));
 
     let newest = nodes
         .iter()
-        .filter(|node| vacancy_of(node).is_some())
+        .filter(|node| missing_machine_of(node).is_some())
         .max_by_key(|node| node.state.created)?;
-    vacancy_of(newest)
+    missing_machine_of(newest)
 }

@@ -12,7 +12,7 @@ use super::link::ignore_if_gone;
 use super::permission::Permission;
 use crate::engine::Observation;
 use crate::fleet::{Kind, Node, View};
-use crate::replace::{Marking, Restart};
+use crate::replace::{ReplacementState, Restart};
 
 /// The time between two plans while a replacement is making progress.
 const FAST_INTERVAL: Duration = Duration::from_secs(1);
@@ -109,7 +109,7 @@ fn kinds_needed(context: &Context) -> &'static [Kind] {
 }
 
 fn has_replacements_to_clean_up(fleet: View) -> bool {
-    fleet.cluster.has_markings() || fleet.replacements.iter().next().is_some()
+    fleet.cluster.has_replacement_states() || fleet.replacements.iter().next().is_some()
 }
 
 /// If davit may not restart a Deployment, the drain goes on without the restart.
@@ -138,15 +138,15 @@ async fn restart_deployments(restarts: &[Restart], context: &Context) {
 }
 
 /// Stops at the first patch that fails.
-async fn patch_nodes(patches: &[(Node, Marking)], context: &Context) -> Result<()> {
+async fn patch_nodes(patches: &[(Node, ReplacementState)], context: &Context) -> Result<()> {
     let Context { engine, link, .. } = context;
 
-    for (seen, marking) in patches {
+    for (seen, replacement) in patches {
         if !context.is_active() {
             break;
         }
 
-        let patch = |api| Api::set_marking(api, seen, marking);
+        let patch = |api| Api::set_replacement_state(api, seen, replacement);
         let patched = link.call(Permission::PATCH_NODES, patch).await;
         let stored = patched.map(|node| context.store_patched_node(node));
 

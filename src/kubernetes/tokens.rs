@@ -23,7 +23,7 @@ use super::link::{Link, ignore_if_gone};
 use super::permission::Permission;
 use crate::clock::Clock;
 use crate::engine::{Engine, Issuer, Observer};
-use crate::fleet::{Event, EventKind, Fate, Joiner};
+use crate::fleet::{Event, EventKind, InheritedMachine, OrderProgress};
 use crate::model::{CloudError, Distribution, JoinCredentials, MachineName, Text};
 
 /// How long a token stays after its Node has registered. The kubelet has its own certificate by
@@ -80,16 +80,16 @@ impl Record {
         }
     }
 
-    fn should_be_deleted(&self, fate: Fate, now: Timestamp) -> bool {
+    fn should_be_deleted(&self, fate: OrderProgress, now: Timestamp) -> bool {
         if matches!(self.stage, Stage::Deleted) {
             return false;
         }
 
         let is_needed = match fate {
-            Fate::Awaited => true,
-            Fate::Joined(at) => at.elapsed() < GRACE_AFTER_JOINING,
-            Fate::Unfilled => self.has_seen_standby,
-            Fate::Ended => false,
+            OrderProgress::Awaited => true,
+            OrderProgress::Joined(at) => at.elapsed() < GRACE_AFTER_JOINING,
+            OrderProgress::Unfilled => self.has_seen_standby,
+            OrderProgress::Ended => false,
         };
         !is_needed || self.expires <= now
     }
@@ -217,7 +217,7 @@ impl Tokens {
     /// The records are never locked while the engine is called, because the engine may call
     /// [`Observer::observe`], which locks them too.
     fn tokens_to_delete(&self, engine: &Engine) -> Vec<MachineName> {
-        let inherited: Vec<Joiner> = engine.inspect(|fleet| fleet.inherited_joiners());
+        let inherited: Vec<InheritedMachine> = engine.inspect(|fleet| fleet.inherited_machines());
         let now = self.clock.now();
 
         let mut records = self.records.lock();
@@ -232,7 +232,7 @@ impl Tokens {
         drop(records);
 
         machines.retain(|machine| {
-            let fate = engine.inspect(|fleet| fleet.fate_of(machine));
+            let fate = engine.inspect(|fleet| fleet.progress_of_order(machine));
             let records = self.records.lock();
             let record = records.get(machine);
             record.is_some_and(|record| record.should_be_deleted(fate, now))

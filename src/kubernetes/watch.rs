@@ -143,7 +143,7 @@ impl Watch {
         // After replacement is turned off, the Nodes are still watched until its taints are gone.
         config.kubernetes.label_drift
             || config.has_role_labels()
-            || engine.inspect(|fleet| fleet.cluster.has_markings())
+            || engine.inspect(|fleet| fleet.cluster.has_replacement_states())
     }
 
     async fn until_not_needed(&self, context: &Context) {
@@ -174,7 +174,7 @@ impl Watch {
     fn wake_other_jobs(&self, change: &Change, context: &Context) {
         if let Change::Put(_, Record::Node(node)) = change
             && node.state.tainted_for_deletion.is_some()
-            && !node.state.marking.is_excluded
+            && !node.state.replacement.is_excluded
         {
             context.drain_begins.notify_one();
         }

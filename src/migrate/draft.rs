@@ -12,12 +12,12 @@ use serde_json::{Map, Value, json};
 use super::Warnings;
 use crate::config::Config;
 use crate::settings::yaml;
-use crate::settings::{Fault, Faults, Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, ConfigError, ConfigErrors, Inputs};
 
 /// The keys that move to `defaults` if all groups have the same value. Sizes stay with each group.
 const SHARED_KEYS: [&str; 4] = ["image", "autoscaler", "userData", "userDataFile"];
 
-type Parsed = Result<Config, Vec<Fault>>;
+type Parsed = Result<Config, Vec<ConfigError>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Provider {
@@ -134,7 +134,7 @@ impl Draft {
     }
 
     /// Runs the config parser, and reports its errors and warnings under what the user wrote.
-    pub fn load(&mut self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
+    pub fn load(&mut self, surroundings: &ConfigEnvironment, inputs: &Inputs) -> Result<Config> {
         let (parsed, left_out) = self.parse_valid_groups(|draft| draft.parse(surroundings, inputs));
         let mut config = parsed.map_err(|errors| self.to_error(errors))?;
 
@@ -162,7 +162,10 @@ impl Draft {
     /// fails only its own scale-ups. If all groups are invalid, they stay and the parse fails.
     ///
     /// Also returns the reasons for which groups were removed.
-    fn parse_valid_groups(&mut self, parse: impl Fn(&Self) -> Parsed) -> (Parsed, Vec<Fault>) {
+    fn parse_valid_groups(
+        &mut self,
+        parse: impl Fn(&Self) -> Parsed,
+    ) -> (Parsed, Vec<ConfigError>) {
         let errors = match parse(self) {
             Ok(config) => return (Ok(config), Vec::new()),
             Err(errors) => errors,
@@ -180,7 +183,7 @@ impl Draft {
                     error.message
                 );
                 invalid.insert(index);
-                reasons.push(Fault {
+                reasons.push(ConfigError {
                     message,
                     ..error.clone()
                 });
@@ -199,9 +202,9 @@ impl Draft {
     }
 
     fn parse_without_credentials(&self) -> Parsed {
-        let surroundings = Surroundings {
+        let surroundings = ConfigEnvironment {
             variables: [("HCLOUD_TOKEN".to_owned(), "0".repeat(64))].into(),
-            ..Surroundings::default()
+            ..ConfigEnvironment::default()
         };
 
         // `configFile` is a path in the old pod, and must not be read on this machine.
@@ -217,17 +220,17 @@ impl Draft {
         parsed
     }
 
-    fn parse(&self, surroundings: &Surroundings, inputs: &Inputs) -> Parsed {
+    fn parse(&self, surroundings: &ConfigEnvironment, inputs: &Inputs) -> Parsed {
         let text = yaml::to_string(&self.to_value());
         Config::parse(&text, surroundings, inputs).map_err(|errors| errors.list)
     }
 
-    fn to_error(&self, errors: Vec<Fault>) -> anyhow::Error {
-        Faults::new("the in-tree setup".to_owned(), self.at_origins(errors)).into()
+    fn to_error(&self, errors: Vec<ConfigError>) -> anyhow::Error {
+        ConfigErrors::new("the in-tree setup".to_owned(), self.at_origins(errors)).into()
     }
 
     /// Replaces each path in the config with the flag or variable that the value came from.
-    fn at_origins(&self, errors: Vec<Fault>) -> Vec<Fault> {
+    fn at_origins(&self, errors: Vec<ConfigError>) -> Vec<ConfigError> {
         let mut moved = Warnings::default();
         for error in errors {
             let origin = self.origin(&error.path).unwrap_or(&error.path);

@@ -7,7 +7,7 @@ use super::hetzner::TOKEN;
 use super::translate::{Environment, Settings, translate};
 use super::{Warnings, parse_cluster};
 use crate::config::Config;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 
 // The doc comments of the fields are the text of `--help`.
 #[derive(Clone, Debug, clap::Args)]
@@ -32,7 +32,7 @@ impl DropIn {
     }
 
     /// `inputs` records the files that were read, even if the settings have errors.
-    pub fn load(&self, surroundings: &Surroundings, inputs: &Inputs) -> Result<Config> {
+    pub fn load(&self, surroundings: &ConfigEnvironment, inputs: &Inputs) -> Result<Config> {
         let settings = Settings {
             cluster: &self.cluster,
             provider: None,
@@ -59,7 +59,7 @@ impl DropIn {
 
 /// The variables and files of this process.
 struct Process<'a> {
-    surroundings: &'a Surroundings,
+    surroundings: &'a ConfigEnvironment,
     inputs: &'a Inputs,
 }
 

@@ -18,7 +18,7 @@ use super::translate::{Environment, Settings, translate};
 use super::{Warnings, helm, parse_cluster};
 use crate::model::names::is_dns_subdomain;
 use crate::settings::yaml;
-use crate::settings::{Fault, Inputs};
+use crate::settings::{ConfigError, Inputs};
 
 /// A shorter token is a placeholder, and could occur in any text by chance.
 const MIN_TOKEN_CHARS: usize = 32;
@@ -70,7 +70,7 @@ type Files = Vec<(PathBuf, String)>;
 pub struct Imported {
     pub text: String,
     pub files: Files,
-    pub warnings: Vec<Fault>,
+    pub warnings: Vec<ConfigError>,
 }
 
 pub fn import(args: &ImportArgs) -> Result<()> {

@@ -19,7 +19,7 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use crate::model::names;
-use crate::settings::Fault;
+use crate::settings::ConfigError;
 pub use drop_in::DropIn;
 #[cfg(feature = "fuzz")]
 pub use import::import_bytes;
@@ -27,13 +27,13 @@ pub use import::{ImportArgs, import};
 
 /// The warnings of a translation, each under the flag or variable that the user wrote.
 #[derive(Default)]
-struct Warnings(Vec<Fault>);
+struct Warnings(Vec<ConfigError>);
 
 impl Warnings {
     fn add(&mut self, origin: &str, message: impl Into<String>) {
-        let warning = Fault {
+        let warning = ConfigError {
             path: origin.to_owned(),
-            ..Fault::unplaced(message)
+            ..ConfigError::about_file(message)
         };
         if !self.0.contains(&warning) {
             self.0.push(warning);

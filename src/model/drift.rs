@@ -41,7 +41,7 @@ pub struct Attachment(pub Drift, pub Text);
 
 /// The launch configuration that a group would use now for one machine type in one location.
 #[derive(Clone, Copy)]
-pub struct Make<'a> {
+pub struct LaunchConfig<'a> {
     pub group: &'a Group,
     pub offer: Option<&'a Offer>,
     pub user_data_hash: Option<&'a Text>,
@@ -65,7 +65,7 @@ impl Attachment {
     }
 }
 
-impl<'a> Make<'a> {
+impl<'a> LaunchConfig<'a> {
     /// Every way in which the machine differs from this launch configuration.
     pub fn drift_of(self, machine: &Machine) -> Vec<Drift> {
         // The cloud defines a pool's machines, so there is nothing to compare them with.
@@ -143,7 +143,7 @@ impl<'a> Make<'a> {
     }
 
     /// The reason to replace the machine, if the group's policy replaces it for drift or age.
-    pub fn outdates(self, machine: &Machine, now: Timestamp) -> Option<Reason> {
+    pub fn outdated_reason(self, machine: &Machine, now: Timestamp) -> Option<Reason> {
         let policy = self.group.replace.as_ref()?;
 
         if policy.drifted {

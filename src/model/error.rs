@@ -37,7 +37,7 @@ impl Class {
     }
 
     /// Whether the error is the final answer about the order or machine that the call concerned.
-    pub fn is_verdict(self) -> bool {
+    pub fn is_final(self) -> bool {
         !self.is_transient() && self != Self::Denied
     }
 

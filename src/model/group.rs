@@ -132,7 +132,7 @@ impl Group {
     }
 
     /// Maps the group name in a machine's ownership labels to that group's current name.
-    pub fn present_name<'a>(
+    pub fn current_name<'a>(
         groups: impl IntoIterator<Item = &'a Self>,
         labelled: &'a str,
     ) -> &'a str {

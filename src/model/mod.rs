@@ -26,7 +26,7 @@ mod user_data;
 
 pub use controls::{Controls, Pause, Reservation};
 pub use device::{Attribute, Devices};
-pub use drift::{Attachment, Drift, Make};
+pub use drift::{Attachment, Drift, LaunchConfig};
 pub use error::{Class, CloudError};
 pub use group::{Group, Holds, Options, Pair, Prices, ScheduledMinimum, Strategy};
 pub use ids::{CloudName, GroupName, Key, MachineId, MachineName, MemberId};

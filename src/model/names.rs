@@ -5,13 +5,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 /// The ownership label that says which cluster a machine belongs to: the config's `cluster`.
-pub const CLUSTER_MARK: &str = "davit/cluster";
+pub const CLUSTER_LABEL: &str = "davit/cluster";
 /// The ownership label that holds the name of a machine's group.
-pub const GROUP_MARK: &str = "davit/node-group";
+pub const GROUP_LABEL: &str = "davit/node-group";
 /// An optional label that holds the fingerprint of a machine's user data.
-pub const USER_DATA_MARK: &str = "davit/user-data";
+pub const USER_DATA_LABEL: &str = "davit/user-data";
 /// A label on a successor that names the machine it replaces.
-pub const REPLACES_MARK: &str = "davit/replaces";
+pub const REPLACES_LABEL: &str = "davit/replaces";
 /// Appended to a member's id to name the node group of machines that the autoscaler should drain.
 pub const RETIRING_SUFFIX: &str = "-retiring";
 

@@ -108,7 +108,7 @@ impl Contender {
     }
 
     /// This member as it would rank with everything in stock and no machines in its group.
-    pub fn at_rest(&self) -> Self {
+    pub fn baseline(&self) -> Self {
         Self {
             is_sold_out: false,
             bill: 0.0,

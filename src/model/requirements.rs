@@ -49,7 +49,7 @@ pub struct Selection {
     /// The names of the types that meet the requirements but are not members, keyed by the reason.
     pub left_out: BTreeMap<String, BTreeSet<Text>>,
     /// The errors of the locations whose types could not be listed.
-    pub faults: Vec<CloudError>,
+    pub errors: Vec<CloudError>,
     /// How many pairs were cut from the end, because all groups together have too many.
     pub over_limit: usize,
     /// The patterns that match no type, each with its config key: `include` or `exclude`.
@@ -231,14 +231,14 @@ impl Selection {
 
     /// Whether a location could not be read, so that a type missing from the pairs may still be sold.
     pub fn is_partial(&self) -> bool {
-        self.faults
+        self.errors
             .iter()
             .any(|error| error.class != Class::Invalid)
     }
 
     /// A message for each problem of the group as a whole, with what to do about it.
     pub fn problems(&self) -> Vec<String> {
-        let mut problems: Vec<_> = self.faults.iter().map(ToString::to_string).collect();
+        let mut problems: Vec<_> = self.errors.iter().map(ToString::to_string).collect();
 
         if self.pairs.is_empty() && !self.ruled_out.is_empty() {
             let causes = self

@@ -104,7 +104,7 @@ impl Situation<'_> {
             .cluster
             .pods
             .unschedulable()
-            .filter(|pod| self.rules.needs_a_place(pod.spec()))
+            .filter(|pod| self.rules.needs_node(pod.spec()))
             .count();
 
         Some(Question {
@@ -219,7 +219,7 @@ impl Situation<'_> {
         self.is_settled
             && pod.template.is_unschedulable
             && !pod.template.is_terminating
-            && self.rules.needs_a_place(pod.spec())
+            && self.rules.needs_node(pod.spec())
     }
 }
 

@@ -155,7 +155,7 @@ impl Purge<'_> {
         };
 
         let groups = self.config.groups.iter().map(|group| &**group);
-        wanted == item.group() || wanted == Group::present_name(groups, item.group())
+        wanted == item.group() || wanted == Group::current_name(groups, item.group())
     }
 
     fn reason_to_keep(&self, item: &Item) -> Option<String> {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::*;
 use crate::clock::Clock;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::hetzner::{Hetzner, Id, NewServer, TOKEN};
 use crate::sim::{Api, Fault, Simulator};
 
@@ -37,9 +37,9 @@ impl Rig {
                 "hetzner": {"adopt": true},
             }],
         });
-        let surroundings = Surroundings {
+        let surroundings = ConfigEnvironment {
             variables: [("HCLOUD_TOKEN".to_owned(), TOKEN.to_owned())].into(),
-            ..Surroundings::default()
+            ..ConfigEnvironment::default()
         };
         let config = Config::parse(&file.to_string(), &surroundings, &Inputs::default());
 

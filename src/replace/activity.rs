@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::context::Context;
 use super::group::Decision;
 use super::progress::later;
-use super::{Memory, Progress, Setback, Step, Wait, backoff};
+use super::{Failure, Memory, Progress, Step, Wait, backoff};
 use crate::model::{Key, Reason};
 
 #[derive(Default)]
@@ -89,7 +89,7 @@ impl Activity {
 
     /// The backoff that a failed attempt still imposes on its own machine.
     pub fn backoff_after(&self, context: &Context, attempt: &Progress) -> Option<Wait> {
-        let Step::GivenUp { setback, until } = &attempt.step else {
+        let Step::GivenUp { failure, until } = &attempt.step else {
             return None;
         };
         if *until <= context.now {
@@ -98,14 +98,14 @@ impl Activity {
 
         // A backoff for a bad launch configuration ends early when that configuration changes, or
         // when a later machine joins.
-        if let Some(fingerprint) = setback.bad_launch_config()
+        if let Some(fingerprint) = failure.bad_launch_config()
             && (!context.may_still_order(fingerprint) || self.is_config_proven_since(attempt.began))
         {
             return None;
         }
 
         Some(Wait::Backoff {
-            failure: setback.clone(),
+            failure: failure.clone(),
             until: *until,
         })
     }
@@ -157,7 +157,7 @@ impl Activity {
             let Some(failure) = attempt.failure() else {
                 continue;
             };
-            if *failure == Setback::NotDrained {
+            if *failure == Failure::NotDrained {
                 undrained.push((attempt.since, attempt.reason));
             }
 
@@ -167,7 +167,7 @@ impl Activity {
             if failure.bad_launch_config().is_some() {
                 self.has_bad_launch_config = true;
                 self.backoff = Some(backoff);
-            } else if *failure == Setback::Refused {
+            } else if *failure == Failure::Refused {
                 self.backoff_by_reason.insert(attempt.reason, backoff);
             }
         }
@@ -192,7 +192,7 @@ impl Activity {
         }
 
         let backoff = Wait::Backoff {
-            failure: Setback::NotDrained,
+            failure: Failure::NotDrained,
             until,
         };
         if reason == Reason::Cheaper {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::progress::{later, whole_seconds};
-use super::{Progress, Setback, Step};
+use super::{Failure, Progress, Step};
 
 /// One machine gets at most this many successors of one launch configuration within
 /// [`PURCHASE_PERIOD`], whatever its Node's annotation says about earlier attempts.
@@ -42,14 +42,14 @@ impl Backoff {
         Self { first, longest }
     }
 
-    fn of(failure: &Setback) -> Self {
+    fn of(failure: &Failure) -> Self {
         match failure {
-            Setback::RoomTaken => Self::new(Duration::ZERO, Duration::ZERO),
-            Setback::Refused => Self::new(Duration::from_secs(30), Duration::from_mins(10)),
-            Setback::LocationDown => Self::new(Duration::from_secs(30), Duration::from_hours(6)),
-            Setback::SuccessorLost => Self::new(Duration::from_mins(10), Duration::from_hours(24)),
-            Setback::NotDrained => Self::new(Duration::from_hours(1), Duration::from_hours(24)),
-            Setback::NeverReady { .. } | Setback::StillDrifted { .. } => {
+            Failure::RoomTaken => Self::new(Duration::ZERO, Duration::ZERO),
+            Failure::Refused => Self::new(Duration::from_secs(30), Duration::from_mins(10)),
+            Failure::LocationDown => Self::new(Duration::from_secs(30), Duration::from_hours(6)),
+            Failure::SuccessorLost => Self::new(Duration::from_mins(10), Duration::from_hours(24)),
+            Failure::NotDrained => Self::new(Duration::from_hours(1), Duration::from_hours(24)),
+            Failure::NeverReady { .. } | Failure::StillDrifted { .. } => {
                 Self::new(Duration::from_hours(6), Duration::from_hours(48))
             }
         }
@@ -70,18 +70,18 @@ pub fn after_buying_back(unneeded_time: Duration, repeats: u8) -> Duration {
 
 impl Progress {
     /// Ends this attempt, and sets the time of the next one.
-    pub fn give_up(&self, setback: Setback, now: Timestamp) -> Self {
+    pub fn give_up(&self, failure: Failure, now: Timestamp) -> Self {
         let mut next = self.clone();
-        let repeats = match setback {
-            Setback::Refused => &mut next.refusals,
+        let repeats = match failure {
+            Failure::Refused => &mut next.refusals,
             _ => &mut next.failures,
         };
 
-        let delay = Backoff::of(&setback).delay(*repeats);
+        let delay = Backoff::of(&failure).delay(*repeats);
         *repeats = repeats.saturating_add(1);
 
         let until = whole_seconds(later(now, delay));
-        next.enter(Step::GivenUp { setback, until }, now)
+        next.enter(Step::GivenUp { failure, until }, now)
     }
 
     /// Whether a replica of davit could have written this step.
@@ -91,8 +91,8 @@ impl Progress {
         }
 
         match &self.step {
-            Step::GivenUp { setback, until } => {
-                *until <= later(self.since, Backoff::of(setback).longest)
+            Step::GivenUp { failure, until } => {
+                *until <= later(self.since, Backoff::of(failure).longest)
             }
             _ => true,
         }

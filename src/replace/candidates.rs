@@ -28,7 +28,7 @@ pub enum Outdated {
 
 pub fn why_outdated(old: &Worker, group: &Group, policy: &Policy, now: Timestamp) -> Outdated {
     let state = old.node.state;
-    if state.is_unwanted && old.machine.stage == Stage::Stopped {
+    if state.is_removal_requested && old.machine.stage == Stage::Stopped {
         return Outdated::Yes(Reason::Removal);
     }
     if !old.is_running() {
@@ -42,13 +42,13 @@ pub fn why_outdated(old: &Worker, group: &Group, policy: &Policy, now: Timestamp
     {
         return Outdated::Yes(Reason::Unready);
     }
-    if state.is_unwanted {
+    if state.is_removal_requested {
         return Outdated::Yes(Reason::Removal);
     }
     if state.is_requested {
         return Outdated::Yes(Reason::Requested);
     }
-    if let Some(reason) = old.member.make.outdates(old.facts, now) {
+    if let Some(reason) = old.member.launch_config.outdated_reason(old.facts, now) {
         return Outdated::Yes(reason);
     }
 

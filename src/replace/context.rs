@@ -104,10 +104,10 @@ impl<'a> Context<'a> {
         let mut fingerprints = BTreeSet::new();
         let mut has_unknown_fingerprint = false;
         for member in group.offered_members() {
-            if let Some(offer) = member.make.offer
+            if let Some(offer) = member.launch_config.offer
                 && offer.problem.is_none()
             {
-                fingerprints.insert(member.make.fingerprint());
+                fingerprints.insert(member.launch_config.fingerprint());
             }
             has_unknown_fingerprint |= member.awaits_lookup();
         }

@@ -39,7 +39,7 @@ fn outcome_of<'a>(
     planner: &mut Planner,
 ) -> Outcome {
     gates::check_machine(context, old, &mut planner.memory)?;
-    if context.is_empty(old) && *above_minimum > 0 {
+    if gates::needs_no_successor(context, old, reason, *above_minimum) {
         *above_minimum -= 1;
         return Ok(None);
     }

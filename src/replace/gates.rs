@@ -96,7 +96,7 @@ pub fn start<'a>(
 /// Checks for what protects a machine from any replacement, and also cancels one that has begun.
 pub fn check_removable(old: &Worker) -> Result<(), Wait> {
     if let Some(volume) = old.machine.local_volume {
-        return Err(Wait::Blocked(volume.why_it_holds().into()));
+        return Err(Wait::Blocked(volume.protection_message().into()));
     }
 
     if old.node.state.is_scale_down_disabled {
@@ -139,7 +139,7 @@ fn name_pod_using_volume(context: &Context, old: &Worker, wait: Wait) -> Wait {
             let message = format!(
                 "it runs pod {}, and {}",
                 pod.full_name(),
-                volume.why_it_holds()
+                volume.protection_message()
             );
             return Wait::Blocked(message.into());
         }
@@ -191,6 +191,16 @@ fn check_roll(
     check_group(context, reason, other_unready, activity)
 }
 
+/// An empty machine just goes, unless the minimum needs it or an operator has asked for a new one.
+pub fn needs_no_successor(
+    context: &Context,
+    old: &Worker,
+    reason: Reason,
+    above_minimum: u32,
+) -> bool {
+    context.is_empty(old) && above_minimum > 0 && reason != Reason::Requested
+}
+
 /// Checks the limits on a roll that apply to the whole group.
 pub fn check_group(
     context: &Context,
@@ -236,9 +246,7 @@ fn start_roll<'a>(
         orders::earlier_successor(context, old, None, activity, &planner.memory);
     let can_reuse_successor = matches!(earlier_successor, Ok(Some(_)));
 
-    let needs_no_successor =
-        context.is_empty(old) && activity.above_minimum > 0 && reason != Reason::Requested;
-    if needs_no_successor && !can_reuse_successor {
+    if needs_no_successor(context, old, reason, activity.above_minimum) && !can_reuse_successor {
         let remembered = planner.memory.of_machine(old.key());
         if !remembered.is_resuming() && !has_outlasted_scale_down(context, old, remembered) {
             return Err(Wait::ScaleDown);

@@ -157,7 +157,7 @@ fn find_reason(
     if !context.group.is_current || outdated == Outdated::Unknown {
         let candidacy = memory.of_machine(old.key()).candidacy;
         decision.reason = candidacy.map(|candidacy| candidacy.reason);
-        decision.is_outdated = old.node.state.marking.is_outdated;
+        decision.is_outdated = old.node.state.replacement.is_outdated;
         decision.wait = Wait::Cloud;
         return Remaining::Nothing;
     }
@@ -257,7 +257,7 @@ fn leaving_machines<'a>(context: &Context<'a>, memory: &Memory) -> Vec<Decision<
             .under_way()
             .is_some_and(|progress| progress.step == Step::Draining);
         if let Some(node) = machine.node {
-            decision.is_outdated = node.state.marking.is_outdated;
+            decision.is_outdated = node.state.replacement.is_outdated;
         }
         decisions.push(decision);
     }

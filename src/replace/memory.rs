@@ -116,7 +116,7 @@ pub struct Purchase {
 
 impl Memory {
     /// Another replica may write steps from now on, so the next plan inherits the steps it finds.
-    pub fn leave_charge(&mut self) {
+    pub fn stop_leading(&mut self) {
         if self.leading_since.take().is_none() {
             return;
         }
@@ -189,14 +189,14 @@ impl MachineMemory {
     /// A kubelet can edit its own Node's annotations. A step therefore counts only if this process
     /// wrote it, or if it was there when this process became the leader.
     fn read_step(&mut self, node: Node, leading_since: Timestamp, now: Timestamp) {
-        let on_node = &node.state.marking.progress;
+        let on_node = &node.state.replacement.progress;
         let handover_ends = later(leading_since, HANDOVER);
 
         let is_first_sight = !self.has_seen_node;
         self.has_seen_node = true;
 
         // A kubelet can remove its step, but not the taint that shows it was already a candidate.
-        if is_first_sight && on_node.is_none() && node.state.marking.is_outdated {
+        if is_first_sight && on_node.is_none() && node.state.replacement.is_outdated {
             self.awaits_listing_until = Some(handover_ends);
         }
 
@@ -228,8 +228,9 @@ impl MachineMemory {
         // No replica orders another successor in the middle of a replacement.
         let changes_successor = step.is_under_way()
             && under_way.is_some_and(|earlier| earlier.successor != step.successor);
-        let may_be_inherited = !changes_successor &&
-            node.state.created <= leading_since && (is_first_sight || now < handover_ends);
+        let may_be_inherited = !changes_successor
+            && node.state.created <= leading_since
+            && (is_first_sight || now < handover_ends);
 
         if proposed.contains(step) {
             self.stored = Some(step.clone());

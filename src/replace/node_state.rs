@@ -38,13 +38,13 @@ pub struct NodeState {
     /// An operator has asked for its replacement.
     pub is_requested: bool,
     /// An operator has asked for its removal without a successor.
-    pub is_unwanted: bool,
+    pub is_removal_requested: bool,
     /// The operator's request accepts the loss of the data in its local volumes.
     pub is_forced: bool,
     pub is_scale_down_disabled: bool,
     /// Something other than davit has excluded it from the load balancers.
     pub is_excluded_by_others: bool,
-    pub marking: Marking,
+    pub replacement: ReplacementState,
     /// How often the watch has seen its step change.
     pub step_changes: u32,
 }
@@ -59,7 +59,7 @@ pub struct Recovery {
 
 /// Everything that replacement writes to a Node.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Marking {
+pub struct ReplacementState {
     pub progress: Option<Box<Progress>>,
     /// The Node has the soft taint, so that pods prefer Nodes that will stay.
     pub is_outdated: bool,
@@ -90,7 +90,7 @@ impl NodeState {
     /// watch has missed no change since.
     pub fn follow(&mut self, earlier: Option<&Self>, now: Timestamp) {
         if let Some(earlier) = earlier {
-            let has_step_changed = earlier.marking.progress != self.marking.progress;
+            let has_step_changed = earlier.replacement.progress != self.replacement.progress;
             self.step_changes = earlier.step_changes.saturating_add(has_step_changed.into());
 
             // The condition's own time restarts when it goes from False to Unknown, so the earlier
@@ -140,7 +140,7 @@ impl Recovery {
     }
 }
 
-impl Marking {
+impl ReplacementState {
     pub fn taints(&self) -> impl Iterator<Item = Taint> {
         let taints = [
             (self.is_outdated, OUTDATED_TAINT, Effect::PreferNoSchedule),

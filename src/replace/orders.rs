@@ -13,7 +13,7 @@ use super::gates::Start;
 use super::memory::{MachineMemory, Purchase};
 use super::progress::later;
 use super::snapshot::Worker;
-use super::{Machine, Member, Memory, Setback, Stage, Step, Wait, backoff};
+use super::{Failure, Machine, Member, Memory, Stage, Step, Wait, backoff};
 use crate::model::{Drift, MachineName, MemberId, Reason, names};
 
 /// A machine that an earlier attempt has bought, and that a new attempt can continue with.
@@ -90,7 +90,7 @@ fn successor_name(context: &Context, old: &Worker, memory: &Memory) -> MachineNa
     let group = &context.group.spec.name;
 
     if let Some(attempt) = memory.stored(old.key())
-        && (attempt.is_under_way() || attempt.failure() == Some(&Setback::Refused))
+        && (attempt.is_under_way() || attempt.failure() == Some(&Failure::Refused))
         && context.links.successor_in(attempt).is_none()
         && let Some(name) = &attempt.successor
         && names::is_name_in(name, group)
@@ -172,8 +172,12 @@ fn is_up_to_date(context: &Context, new: &Machine, member: &Member) -> bool {
         return false;
     }
 
-    new.facts
-        .is_none_or(|facts| member.make.outdates(facts, context.now).is_none())
+    new.facts.is_none_or(|facts| {
+        member
+            .launch_config
+            .outdated_reason(facts, context.now)
+            .is_none()
+    })
 }
 
 /// Limits how many successors one machine gets. A Node can end a backoff by removing its own
@@ -227,12 +231,15 @@ pub fn record_purchases<'a>(context: &Context<'a>, old: &Worker<'a>, memory: &mu
         if let Some(facts) = new.facts
             && let Some(member) = member
             && new.is_live()
-            && !member.make.drift_of(facts).contains(&Drift::UserData)
+            && !member
+                .launch_config
+                .drift_of(facts)
+                .contains(&Drift::UserData)
         {
             purchases.push(Purchase {
                 name: new.name.clone(),
                 created: facts.created,
-                fingerprint: member.make.fingerprint(),
+                fingerprint: member.launch_config.fingerprint(),
                 has_run,
             });
         }

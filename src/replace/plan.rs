@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::context::Planner;
 use super::group::Decision;
-use super::{Marking, Memory, Node, Progress, Restart, Snapshot, Step, Wait};
+use super::{Memory, Node, Progress, ReplacementState, Restart, Snapshot, Step, Wait};
 use crate::model::{Key, MachineName, MemberId, Reason, Text};
 
 #[derive(Default)]
@@ -15,7 +15,7 @@ pub struct Plan {
     pub needs: Vec<(Key, Need)>,
     pub restarts: Vec<Restart>,
     /// What to write to each Node that has to change, by the Node's name.
-    pub markings: BTreeMap<Text, Marking>,
+    pub replacement_states: BTreeMap<Text, ReplacementState>,
     pub overlay: Overlay,
     /// The memory to put in the next snapshot.
     pub memory: Memory,
@@ -83,13 +83,13 @@ impl Plan {
             let next = decision.next.as_ref();
             remembered.propose(next);
 
-            let marking = Marking {
+            let replacement = ReplacementState {
                 is_outdated: decision.is_outdated,
                 is_retiring: next.is_some_and(|next| next.step == Step::Draining),
                 is_excluded: decision.is_drain_imminent && !node.state.is_excluded_by_others,
                 progress: decision.next.map(Box::new),
             };
-            self.update_node(node, marking);
+            self.update_node(node, replacement);
         }
 
         if let Some(reason) = decision.reason {
@@ -109,20 +109,21 @@ impl Plan {
                 continue;
             }
             for node in group.live_machines().filter_map(|machine| machine.node) {
-                self.update_node(node, Marking::default());
+                self.update_node(node, ReplacementState::default());
             }
         }
 
         for other in &snapshot.other_nodes {
             if other.may_be_ours {
-                self.update_node(other.node, Marking::default());
+                self.update_node(other.node, ReplacementState::default());
             }
         }
     }
 
-    fn update_node(&mut self, node: Node, marking: Marking) {
-        if node.state.marking != marking {
-            self.markings.insert(node.spec.name.clone(), marking);
+    fn update_node(&mut self, node: Node, replacement: ReplacementState) {
+        if node.state.replacement != replacement {
+            self.replacement_states
+                .insert(node.spec.name.clone(), replacement);
         }
     }
 }

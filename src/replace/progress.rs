@@ -43,7 +43,7 @@ pub enum Step {
     Draining,
     GivenUp {
         #[serde(rename = "setback")]
-        setback: Setback,
+        failure: Failure,
         /// When the backoff ends.
         until: Timestamp,
     },
@@ -62,7 +62,7 @@ pub enum Step {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Setback {
+pub enum Failure {
     #[display("the cloud did not create its successor")]
     Refused,
 
@@ -104,9 +104,9 @@ impl Progress {
     }
 
     /// Why the attempt was given up, if it was.
-    pub fn failure(&self) -> Option<&Setback> {
+    pub fn failure(&self) -> Option<&Failure> {
         match &self.step {
-            Step::GivenUp { setback, .. } => Some(setback),
+            Step::GivenUp { failure, .. } => Some(failure),
             _ => None,
         }
     }
@@ -125,7 +125,7 @@ impl Progress {
     }
 }
 
-impl Setback {
+impl Failure {
     /// The label value in metrics.
     pub fn name(&self) -> &'static str {
         self.into()

@@ -31,7 +31,7 @@ pub fn start<'a>(
     }
 
     // Someone may have stopped the machine on purpose since the last listing.
-    if old.machine.read == Read::Due {
+    if old.machine.read == Read::Needed {
         planner.needs.push((old.key(), Need::Read));
     }
     if old.machine.read != Read::Fresh {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::context::{Context, Planner};
 use super::progress::later;
 use super::snapshot::Worker;
-use super::{Marking, Progress, Wait};
+use super::{Progress, ReplacementState, Wait};
 use crate::scheduling::{Cluster, ObjectName, Pod};
 
 /// A Deployment's default `progressDeadlineSeconds`. After that the drain goes on as usual.
@@ -61,7 +61,7 @@ pub fn restart_single_replicas(
 pub fn moves_by_restart(context: &Context, old: &Worker, pod: &Pod) -> bool {
     // The pod has outlasted the attempt that tried the restart, so a restart does not move it.
     let was_tried = context.snapshot.restarts.contains_key(&pod.full_name());
-    if was_tried && !old.node.state.marking.is_retiring {
+    if was_tried && !old.node.state.replacement.is_retiring {
         return false;
     }
 
@@ -99,9 +99,9 @@ fn has_exclusive_volume(pod: &Pod, cluster: &Cluster) -> bool {
 
 /// Whether the pod's new replica could land on the same retiring Node.
 fn tolerates_hard_taint(pod: &Pod) -> bool {
-    let retiring = Marking {
+    let retiring = ReplacementState {
         is_retiring: true,
-        ..Marking::default()
+        ..ReplacementState::default()
     };
     retiring.taints().all(|taint| pod.spec().tolerates(&taint))
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{Memory, NodeState};
 use crate::model::{
-    self, CloudName, Key, Limits, MachineName, Make, MemberId, Size, Template, Text,
+    self, CloudName, Key, LaunchConfig, Limits, MachineName, MemberId, Size, Template, Text,
 };
 use crate::scheduling::{self, Cluster, DrainRules, ObjectName, Resources, Volume};
 
@@ -57,7 +57,7 @@ pub struct Group<'a> {
 pub struct Member<'a> {
     pub id: &'a MemberId,
     /// The launch configuration of the member's new machines.
-    pub make: Make<'a>,
+    pub launch_config: LaunchConfig<'a>,
     pub template: &'a Template,
     /// The price of one machine for an hour.
     pub hourly: Option<f64>,
@@ -109,7 +109,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Read {
     /// davit has not asked recently.
-    Due,
+    Needed,
     /// davit has asked, and the cloud has not answered yet.
     Awaited,
     Fresh,
@@ -192,15 +192,15 @@ impl Member<'_> {
     /// A member that is not offered is left over from an earlier config or catalogue, and only
     /// shrinks.
     pub(super) fn is_offered(&self) -> bool {
-        self.make.is_configured
+        self.launch_config.is_configured
     }
 
     pub(super) fn location(&self) -> Option<&Text> {
-        self.make.offer.map(|offer| &offer.location.id)
+        self.launch_config.offer.map(|offer| &offer.location.id)
     }
 
     pub(super) fn is_sold_out(&self) -> bool {
-        self.make
+        self.launch_config
             .offer
             .is_some_and(|offer| offer.available == Some(false))
     }
@@ -216,19 +216,22 @@ impl Member<'_> {
             return true;
         }
 
-        let has_image = self.make.offer.is_some_and(|offer| offer.image.is_some());
+        let has_image = self
+            .launch_config
+            .offer
+            .is_some_and(|offer| offer.image.is_some());
         has_image && !self.awaits_lookup()
     }
 
     /// Whether the cloud has yet to answer the member's look-ups. "Not found" counts as an answer.
     pub(super) fn awaits_lookup(&self) -> bool {
-        let Some(offer) = self.make.offer else {
+        let Some(offer) = self.launch_config.offer else {
             return true;
         };
         offer
             .problem
             .as_ref()
-            .is_some_and(|problem| !problem.class.is_verdict())
+            .is_some_and(|problem| !problem.class.is_final())
     }
 }
 
@@ -245,7 +248,7 @@ impl Node<'_> {
     /// Whether the Node is Ready, and neither davit nor the autoscaler has tainted it for a drain.
     pub(super) fn is_schedulable(&self) -> bool {
         let state = self.state;
-        state.is_ready() && state.tainted_for_deletion.is_none() && !state.marking.is_retiring
+        state.is_ready() && state.tainted_for_deletion.is_none() && !state.replacement.is_retiring
     }
 }
 
@@ -269,7 +272,7 @@ impl Worker<'_> {
     /// Whether the machine is known to match what its group would order now. This is stricter than
     /// having no drift, because what cannot be compared is neither drift nor a match.
     pub fn has_current_config(&self) -> bool {
-        let launch_config = self.member.make;
+        let launch_config = self.member.launch_config;
 
         !self.facts.adopted
             && self.member.is_offered()

@@ -49,7 +49,7 @@ fn allocatable(member: &Member, old: &Worker) -> Resources {
     let mut amounts = Vec::<(&str, Quantity)>::new();
 
     // A device plugin finds the same devices on the same machine type, so extended resources stay.
-    if let Some(offer) = member.make.offer
+    if let Some(offer) = member.launch_config.offer
         && offer.machine_type.id == old.facts.machine_type.id
     {
         for (name, amount) in old_allocatable.iter() {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Setback, backoff};
+use super::{Failure, backoff};
 use crate::model::{MachineName, Text};
 
 #[derive(Clone, Debug, PartialEq, derive_more::Display)]
@@ -144,7 +144,7 @@ pub enum Wait {
     Purchases { until: Timestamp },
 
     #[display("{} UTC, because the last attempt failed: {failure}", until.strftime("%F %R"))]
-    Backoff { failure: Setback, until: Timestamp },
+    Backoff { failure: Failure, until: Timestamp },
 
     #[display(
         "{} UTC, because the last machine that was repaired never became Ready either; check the \

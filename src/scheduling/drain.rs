@@ -87,7 +87,7 @@ impl DrainRules {
     }
 
     /// Whether the pod needs another Node when its own goes.
-    pub fn needs_a_place(self, spec: &PodSpec) -> bool {
+    pub fn needs_node(self, spec: &PodSpec) -> bool {
         !spec.runs_on_every_node() && !self.is_expendable(spec)
     }
 
@@ -101,7 +101,7 @@ impl DrainRules {
             .pods
             .on(node)
             .iter()
-            .filter(move |pod| !pod.template.is_terminating && self.needs_a_place(pod.spec()))
+            .filter(move |pod| !pod.template.is_terminating && self.needs_node(pod.spec()))
     }
 
     /// Prepares to place the pods that a drain of these Nodes would evict.

@@ -32,7 +32,7 @@ pub use labels::{Labels, NodeSelector, NodeTerm, Operator, Requirement, Selector
 pub use misfit::Misfit;
 pub use node::{HOSTNAME_LABEL, Node, is_location_key};
 pub use packing::{Packing, Stranded};
-pub use pending::as_newcomer;
+pub use pending::for_new_node;
 pub use pod::{
     AffinityTerm, Eviction, HostPort, Owner, Pod, PodSpec, PodTemplate, Spread, Toleration,
     WorkloadId,

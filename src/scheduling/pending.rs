@@ -10,7 +10,7 @@ use super::{Cluster, DrainRules, Misfit, Node, Packing, Pod, Scene};
 /// Before a drain, doubt counts as a misfit. Here a misfit is shown to an operator as the cause, so
 /// it has to be certain. The copy therefore drops a constraint that davit cannot evaluate, and any
 /// claim that is bound only once its pod has a Node.
-pub fn as_newcomer(pod: &Pod, cluster: &Cluster) -> Pod {
+pub fn for_new_node(pod: &Pod, cluster: &Cluster) -> Pod {
     let mut newcomer = pod.clone();
     if pod.spec().unknown_constraint.is_some() {
         let template = Arc::make_mut(&mut newcomer.template);

@@ -169,7 +169,7 @@ impl Volumes {
 
 impl Volume {
     /// Explains why the volume's machine is not deleted, and what to do.
-    pub fn why_it_holds(&self) -> String {
+    pub fn protection_message(&self) -> String {
         let claim = self.claim.clone().unwrap_or_default();
         format!(
             "it holds the data of PersistentVolume {}, claimed by {claim}; delete that claim, or \

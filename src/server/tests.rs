@@ -27,7 +27,7 @@ use super::{Options, Running, Source, TlsFiles, connection, start};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::hetzner::{self, Hetzner};
 use crate::sim::{Fault, Simulator};
 
@@ -48,9 +48,9 @@ fn site() -> (Config, Wiring, Simulator<Hetzner>) {
     let clock = Clock::simulated();
     let cloud = Simulator::new(Hetzner::new(clock));
     let wiring = Wiring::simulated(clock, cloud.clone());
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         variables: [("HCLOUD_TOKEN".into(), hetzner::TOKEN.into())].into(),
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
     let config = Config::parse(CONFIG, &surroundings, &Inputs::default()).unwrap();
     (config, wiring, cloud)

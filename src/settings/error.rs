@@ -4,7 +4,7 @@ use std::fmt;
 
 /// One error or warning.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fault {
+pub struct ConfigError {
     /// The line number, from 1. Zero stands for the file as a whole.
     pub line: u32,
     /// The path of the key, such as `nodeGroups[0].maxSize`.
@@ -13,7 +13,7 @@ pub struct Fault {
     pub message: String,
 }
 
-impl Fault {
+impl ConfigError {
     pub fn at(line: u32, message: impl Into<String>) -> Self {
         Self {
             line,
@@ -23,12 +23,12 @@ impl Fault {
     }
 
     /// An error about the file as a whole.
-    pub fn unplaced(message: impl Into<String>) -> Self {
+    pub fn about_file(message: impl Into<String>) -> Self {
         Self::at(0, message)
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.line > 0 {
             write!(f, "line {}: ", self.line)?;
@@ -42,18 +42,18 @@ impl fmt::Display for Fault {
 
 /// Everything that is wrong with one file.
 #[derive(Debug, thiserror::Error)]
-pub struct Faults {
+pub struct ConfigErrors {
     pub file: String,
-    pub list: Vec<Fault>,
+    pub list: Vec<ConfigError>,
 }
 
-impl Faults {
-    pub fn new(file: String, list: Vec<Fault>) -> Self {
+impl ConfigErrors {
+    pub fn new(file: String, list: Vec<ConfigError>) -> Self {
         Self { file, list }
     }
 }
 
-impl fmt::Display for Faults {
+impl fmt::Display for ConfigErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.list.len() {
             1 => write!(f, "{} has an error:", self.file)?,

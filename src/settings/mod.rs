@@ -19,10 +19,10 @@ pub mod yaml;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-pub use error::{Fault, Faults};
+pub use error::{ConfigError, ConfigErrors};
 pub use place::Place;
 pub use reader::Reader;
-pub use source::{Inputs, Surroundings, decode_text};
+pub use source::{ConfigEnvironment, Inputs, decode_text};
 
 /// One value or a list.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -62,14 +62,14 @@ impl<'a> Place<'a> {
     }
 
     /// Reports an error. The message says what is wrong, and then how to fix it.
-    pub fn fault(&self, message: impl Into<String>) {
+    pub fn error(&self, message: impl Into<String>) {
         self.reader.error(self.line, &self.path, message.into());
     }
 
     /// Reports a missing value, unless an earlier error explains why it is missing.
     pub fn missing(&self, message: impl Into<String>) {
         if !self.is_explained() {
-            self.fault(message);
+            self.error(message);
         }
     }
 
@@ -89,7 +89,7 @@ impl<'a> Place<'a> {
 
     /// Returns the value, or reports the error here.
     pub fn check<T>(&self, result: Result<T, String>) -> Option<T> {
-        result.map_err(|message| self.fault(message)).ok()
+        result.map_err(|message| self.error(message)).ok()
     }
 
     /// Parses the text, or reports the error here.
@@ -103,7 +103,7 @@ impl<'a> Place<'a> {
     }
 
     /// Whether this pass tolerates a missing file or credential. If so, records `what` as absent.
-    pub fn excuse(&self, what: &str) -> bool {
+    pub fn tolerate_missing(&self, what: &str) -> bool {
         if self.reader.tolerates_absence {
             self.reader.absent.borrow_mut().insert(what.to_owned());
         }
@@ -127,12 +127,12 @@ impl<'a> Place<'a> {
 
         // A token or user data that was pasted in place of its path must not appear in a message.
         if contents.is_err() && could_be_secret(path) && !self.has_file(path) {
-            if !self.excuse(&format!("the file in {}", self.path)) {
-                self.fault("there is no such file; give the path of a file here, not its contents");
+            if !self.tolerate_missing(&format!("the file in {}", self.path)) {
+                self.error("there is no such file; give the path of a file here, not its contents");
             }
             return None;
         }
-        if !self.has_file(path) && self.excuse(path) {
+        if !self.has_file(path) && self.tolerate_missing(path) {
             return None;
         }
 
@@ -151,7 +151,7 @@ impl<'a> Place<'a> {
     pub fn read_secret(&self, path: &str) -> Option<SecretString> {
         let text = self.read_text(path)?;
         if text.trim().is_empty() {
-            self.fault(format!("{path} is empty; put the secret in it"));
+            self.error(format!("{path} is empty; put the secret in it"));
             return None;
         }
         Some(text.trim().into())

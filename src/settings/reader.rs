@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
-use super::{Fault, Inputs, Surroundings};
+use super::{ConfigEnvironment, ConfigError, Inputs};
 
 /// Further errors are dropped, because the first ones are what a reader needs.
 const MAX_ERRORS: usize = 500;
@@ -12,7 +12,7 @@ const MAX_TOTAL_BYTES: usize = 64 << 20;
 
 /// Collects the errors and warnings of one pass over a config.
 pub struct Reader<'a> {
-    pub(super) surroundings: &'a Surroundings,
+    pub(super) surroundings: &'a ConfigEnvironment,
     pub(super) inputs: &'a Inputs,
     /// Keys that mean something even without a value, such as `hetzner:`.
     pub(super) bare_keys: &'a [&'a str],
@@ -21,14 +21,14 @@ pub struct Reader<'a> {
     /// A missing file or credential is recorded in `absent`, and is not an error.
     pub tolerates_absence: bool,
     pub absent: RefCell<BTreeSet<String>>,
-    errors: RefCell<Vec<Fault>>,
-    warnings: RefCell<Vec<Fault>>,
+    errors: RefCell<Vec<ConfigError>>,
+    warnings: RefCell<Vec<ConfigError>>,
     charged_bytes: Cell<usize>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(
-        surroundings: &'a Surroundings,
+        surroundings: &'a ConfigEnvironment,
         inputs: &'a Inputs,
         bare_keys: &'a [&'a str],
     ) -> Self {
@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns the errors and the warnings, each sorted by line.
-    pub fn finish(self) -> (Vec<Fault>, Vec<Fault>) {
+    pub fn finish(self) -> (Vec<ConfigError>, Vec<ConfigError>) {
         let mut errors = self.errors.into_inner();
         errors.sort_by_key(|error| error.line);
 
@@ -94,8 +94,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn record(recorded: &mut Vec<Fault>, line: u32, path: &str, message: String) {
-    let new = Fault {
+fn record(recorded: &mut Vec<ConfigError>, line: u32, path: &str, message: String) {
+    let new = ConfigError {
         line,
         path: path.to_owned(),
         message,
@@ -107,7 +107,7 @@ fn record(recorded: &mut Vec<Fault>, line: u32, path: &str, message: String) {
 
 /// An error under `defaults` or an anchor is found once for each group that uses it. Those copies
 /// differ only in the first part of their path, such as `nodeGroups[0]`.
-fn is_duplicate(known: &Fault, new: &Fault) -> bool {
+fn is_duplicate(known: &ConfigError, new: &ConfigError) -> bool {
     if known.line != new.line || known.message != new.message {
         return false;
     }

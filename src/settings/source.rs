@@ -13,12 +13,12 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// The directory and the environment that a config's relative paths and variables refer to.
 #[derive(Clone, Default)]
-pub struct Surroundings {
+pub struct ConfigEnvironment {
     pub directory: PathBuf,
     pub variables: BTreeMap<String, String>,
 }
 
-impl Surroundings {
+impl ConfigEnvironment {
     /// Takes the environment of this process, without variables that are not valid Unicode.
     pub fn of_process(directory: &Path) -> Self {
         let mut variables = BTreeMap::new();

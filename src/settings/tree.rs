@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use super::Fault;
+use super::ConfigError;
 
 pub const MAX_DEPTH: usize = 64;
 /// The largest size of a file once its aliases are expanded.
@@ -180,23 +180,23 @@ impl Node {
 }
 
 /// Parses a file that must hold exactly one document.
-pub fn parse_one(text: &str) -> Result<Node, Fault> {
+pub fn parse_one(text: &str) -> Result<Node, ConfigError> {
     let mut documents = parse_all(text)?.into_iter();
 
     let Some(root) = documents.next() else {
-        return Err(Fault::unplaced(
+        return Err(ConfigError::about_file(
             "the file is empty; write one with `davit init`",
         ));
     };
     if let Some(second) = documents.next() {
         let message = "a second document starts here; remove the `---` and keep one";
-        return Err(Fault::at(second.line, message));
+        return Err(ConfigError::at(second.line, message));
     }
     Ok(root)
 }
 
 /// Parses every document that is not empty.
-pub fn parse_all(text: &str) -> Result<Vec<Node>, Fault> {
+pub fn parse_all(text: &str) -> Result<Vec<Node>, ConfigError> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| {
@@ -204,7 +204,7 @@ pub fn parse_all(text: &str) -> Result<Vec<Node>, Fault> {
                 "this is not valid YAML or JSON ({}); check the indentation, quotes and brackets",
                 error.kind()
             );
-            Fault::at(line_number(error.marker().line()), message)
+            ConfigError::at(line_number(error.marker().line()), message)
         })?;
         builder.handle(event, line_number(span.start.line()))?;
     }
@@ -233,7 +233,7 @@ struct Collection {
 }
 
 impl Builder {
-    fn handle(&mut self, event: Event<'_>, line: u32) -> Result<(), Fault> {
+    fn handle(&mut self, event: Event<'_>, line: u32) -> Result<(), ConfigError> {
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let is_plain = style == ScalarStyle::Plain && tag.is_none();
@@ -251,10 +251,10 @@ impl Builder {
         }
     }
 
-    fn expand_alias(&mut self, anchor: usize, line: u32) -> Result<(), Fault> {
+    fn expand_alias(&mut self, anchor: usize, line: u32) -> Result<(), ConfigError> {
         // The parser rejects unknown anchors, so this one's node must be unfinished.
         let Some(node) = self.anchors.get(&anchor).cloned() else {
-            return Err(Fault::at(
+            return Err(ConfigError::at(
                 line,
                 "this alias is inside its own anchor; remove it",
             ));
@@ -264,7 +264,7 @@ impl Builder {
         self.add(node, NO_ANCHOR)
     }
 
-    fn start_collection(&mut self, anchor: usize, line: u32) -> Result<(), Fault> {
+    fn start_collection(&mut self, anchor: usize, line: u32) -> Result<(), ConfigError> {
         let footprint = Footprint {
             bytes: NODE_BYTES,
             depth: 1,
@@ -279,7 +279,10 @@ impl Builder {
         Ok(())
     }
 
-    fn end_collection(&mut self, build: fn(Vec<Node>) -> Result<Kind, Fault>) -> Result<(), Fault> {
+    fn end_collection(
+        &mut self,
+        build: fn(Vec<Node>) -> Result<Kind, ConfigError>,
+    ) -> Result<(), ConfigError> {
         let Some(collection) = self.unfinished.pop() else {
             return Ok(());
         };
@@ -288,7 +291,7 @@ impl Builder {
         self.add(Node::new(collection.line, kind), collection.anchor)
     }
 
-    fn add(&mut self, node: Node, anchor: usize) -> Result<(), Fault> {
+    fn add(&mut self, node: Node, anchor: usize) -> Result<(), ConfigError> {
         if anchor != NO_ANCHOR {
             self.charge(node.footprint(), node.line)?;
             self.anchors.insert(anchor, node.clone());
@@ -303,17 +306,17 @@ impl Builder {
     }
 
     /// Enforces the limits on depth and size, which stop a small file from expanding without bound.
-    fn charge(&mut self, footprint: Footprint, line: u32) -> Result<(), Fault> {
+    fn charge(&mut self, footprint: Footprint, line: u32) -> Result<(), ConfigError> {
         if self.unfinished.len() + footprint.depth > MAX_DEPTH {
             let message = format!("values nest more than {MAX_DEPTH} deep; flatten them");
-            return Err(Fault::at(line, message));
+            return Err(ConfigError::at(line, message));
         }
 
         self.expanded_bytes += footprint.bytes;
         if self.expanded_bytes > MAX_EXPANDED_BYTES {
             let limit = MAX_EXPANDED_BYTES >> 20;
             let message = format!("the file expands to more than {limit} MiB; use fewer aliases");
-            return Err(Fault::at(line, message));
+            return Err(ConfigError::at(line, message));
         }
         Ok(())
     }
@@ -335,7 +338,7 @@ fn scalar(text: String, is_plain: bool, line: u32) -> Node {
 }
 
 /// Builds a map from alternating keys and values, and applies YAML's merge key.
-fn build_map(children: Vec<Node>) -> Result<Kind, Fault> {
+fn build_map(children: Vec<Node>) -> Result<Kind, ConfigError> {
     let mut entries = Vec::new();
     let mut line_by_key = BTreeMap::new();
     let mut merge_sources = Vec::new();
@@ -344,7 +347,7 @@ fn build_map(children: Vec<Node>) -> Result<Kind, Fault> {
         let line = key.line;
         let Kind::Text(key) = key.kind else {
             let message = "a key must be text; put quotes around a value with braces";
-            return Err(Fault::at(line, message));
+            return Err(ConfigError::at(line, message));
         };
 
         if key == "<<" {
@@ -357,7 +360,7 @@ fn build_map(children: Vec<Node>) -> Result<Kind, Fault> {
 
         if let Some(first_line) = line_by_key.insert(key.clone(), line) {
             let message = format!("{key:?} is also on line {first_line}; keep one of the two");
-            return Err(Fault::at(line, message));
+            return Err(ConfigError::at(line, message));
         }
         value.line = line;
         entries.push((key, value));
@@ -367,7 +370,7 @@ fn build_map(children: Vec<Node>) -> Result<Kind, Fault> {
     for source in merge_sources {
         let Kind::Map(merged) = source.kind else {
             let message = "`<<` takes a map; point it at one, such as `*name`";
-            return Err(Fault::at(source.line, message));
+            return Err(ConfigError::at(source.line, message));
         };
         for (key, value) in merged {
             if line_by_key.insert(key.clone(), value.line).is_none() {

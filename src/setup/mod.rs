@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use crate::backend::{self, Backend, Clues, InspectedNetwork, Inspection};
+use crate::backend::{self, Backend, InspectedNetwork, Inspection, NodeIdentity};
 use crate::kubernetes::{Profile, Worker};
 use crate::model::{
     Claim, Dialect, Distribution, KNOWN_STARTUP_TAINTS, Kubelet, NodeIp, Taint, is_public, names,
@@ -38,7 +38,7 @@ pub async fn inspect(
         Claim::Foreign => return Ok(None),
     };
 
-    let clues = Clues {
+    let clues = NodeIdentity {
         id: id.as_deref(),
         name: node.name.split('.').next().unwrap_or_default(),
         addresses: &node.addresses(),

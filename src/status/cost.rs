@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, FindingKind};
 use super::words::{money, price, some_of};
-use super::{GroupReport, Level, MemberReport, NextPurchase, Report, Table};
+use super::{FleetReport, GroupReport, Level, MemberReport, NextPurchase, Table};
 
 /// One row of the table, for a group or for the whole cluster.
 struct CostRow<'a> {
@@ -28,7 +28,7 @@ impl<'a> CostRow<'a> {
         }
     }
 
-    fn of_cluster(report: &'a Report) -> Self {
+    fn of_cluster(report: &'a FleetReport) -> Self {
         Self {
             name: "whole cluster",
             is_priced: report.is_priced(),
@@ -67,7 +67,7 @@ impl<'a> CostRow<'a> {
     }
 }
 
-pub(super) fn table(report: &Report) -> Table {
+pub(super) fn table(report: &FleetReport) -> Table {
     let header = &[
         "Group",
         "Cost/h",

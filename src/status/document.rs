@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AutoscalerReport, GroupReport, HistoryRow, MachineReport, NodeRow, PodsReport,
-    ReplacementReport, Report, Verdict,
+    AutoscalerReport, FleetReport, GroupReport, HistoryRow, MachineReport, NodeRow, PodsReport,
+    ReplacementReport, Verdict,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Status {
     /// The last reload of each kind of file.
     pub reloads: Vec<ReloadReport>,
     #[serde(flatten)]
-    pub fleet: Report,
+    pub fleet: FleetReport,
     /// The latest orders and failures, newest first.
     pub history: Vec<HistoryRow>,
     pub machines: Vec<MachineReport>,

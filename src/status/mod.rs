@@ -38,8 +38,9 @@ pub use page::{content_security_policy, page};
 pub use pods::{PendingPods, PodsReport, Requested, Usage};
 pub use replacement::{ReplacementReport, STEPS};
 pub use report::{
-    BudgetReport, CloudReport, Failing, GroupReport, Leftover, MachineReport, MemberReport,
-    NextPurchase, Report, STATES, ScaleDown, SmallSavingReport, UnavailabilityReport, WatchProblem,
+    BudgetReport, CloudReport, Failing, FleetReport, GroupReport, Leftover, MachineReport,
+    MemberReport, NextPurchase, STATES, ScaleDown, SmallSavingReport, UnavailabilityReport,
+    WatchProblem,
 };
 pub use table::{Level, Table, is_unprintable, printable, printable_lines};
 pub use templates::Templates;

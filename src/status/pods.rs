@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::finding::{Finding, FindingKind};
 use super::templates::template_nodes;
 use super::words::count;
-use super::{AutoscalerReport, Report, Status, WatchProblem};
+use super::{AutoscalerReport, FleetReport, Status, WatchProblem};
 use crate::engine::Engine;
 use crate::fleet::{Entry, Kind, View};
 use crate::model::Text;
-use crate::scheduling::{Cluster, Node, Packing, Pod, as_newcomer};
+use crate::scheduling::{Cluster, Node, Packing, Pod, for_new_node};
 
 /// The most objects to look at when classifying pending pods. The work is bounded because it holds
 /// the fleet's lock, so no RPC is answered meanwhile.
@@ -129,7 +129,7 @@ impl PendingPods {
         self.held_back + self.unfit
     }
 
-    fn of(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> Self {
+    fn of(fleet: View, report: &FleetReport, autoscaler: &AutoscalerReport) -> Self {
         let mut pending = Self::default();
         let cluster = fleet.cluster.model();
         let classes = group_pending_pods(fleet, cluster);
@@ -145,7 +145,7 @@ impl PendingPods {
                 continue;
             }
 
-            let pod = as_newcomer(example, cluster);
+            let pod = for_new_node(example, cluster);
             let packing = Packing::of_one(&pod, cluster, fleet.cluster.rules);
             let first_fit = future_nodes
                 .iter()
@@ -166,7 +166,7 @@ fn group_pending_pods<'a>(fleet: View, cluster: &'a Cluster) -> Vec<EquivalentPo
     let mut classes = Vec::new();
 
     for pod in cluster.pods.unschedulable() {
-        if !fleet.cluster.rules.needs_a_place(pod.spec()) {
+        if !fleet.cluster.rules.needs_node(pod.spec()) {
             continue;
         }
 
@@ -190,7 +190,11 @@ fn group_pending_pods<'a>(fleet: View, cluster: &'a Cluster) -> Vec<EquivalentPo
 }
 
 /// One Node for each member, with the obtainable ones first.
-fn future_nodes(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> Vec<FutureNode> {
+fn future_nodes(
+    fleet: View,
+    report: &FleetReport,
+    autoscaler: &AutoscalerReport,
+) -> Vec<FutureNode> {
     let mut obtainable = BTreeSet::new();
     for member in report.groups.iter().flat_map(|group| &group.members) {
         let is_avoided = autoscaler.cluster_unhealthy || autoscaler.avoids(member).is_some();
@@ -213,7 +217,7 @@ fn future_nodes(fleet: View, report: &Report, autoscaler: &AutoscalerReport) -> 
 }
 
 impl PodsReport {
-    pub fn of(engine: &Engine, report: &Report, autoscaler: &AutoscalerReport) -> Self {
+    pub fn of(engine: &Engine, report: &FleetReport, autoscaler: &AutoscalerReport) -> Self {
         engine.inspect(|fleet| {
             let mut pods = Self {
                 problem: WatchProblem::of(fleet, &Kind::FOR_PENDING_PODS),

@@ -21,7 +21,7 @@ pub const STATES: [&str; 6] = [
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Report {
+pub struct FleetReport {
     pub cluster: Text,
     pub time: Timestamp,
     /// The leading autoscaler calls this replica. Otherwise the replica is on standby.
@@ -271,7 +271,7 @@ pub struct SmallSavingReport {
     pub share: f64,
 }
 
-impl Report {
+impl FleetReport {
     /// The number of open orders and of machines that the cloud is still creating.
     pub(super) fn machines_being_created(&self) -> usize {
         self.groups
@@ -332,7 +332,7 @@ impl MemberReport {
     }
 
     /// The number of machines in each state, such as `1 creating, 2 running`.
-    pub fn census(&self) -> String {
+    pub fn machine_counts(&self) -> String {
         let counts = STATES
             .into_iter()
             .filter(|state| self.count(state) > 0)

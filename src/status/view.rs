@@ -85,7 +85,7 @@ fn add_member_rows(
             if index == 0 { &size } else { "" },
             or_dash(&member.machine_type),
             or_dash(&member.location),
-            &member.census(),
+            &member.machine_counts(),
             &price(cost, member.currency.as_deref()),
             &member.rank.map_or("-".to_owned(), |rank| rank.to_string()),
             &member.room.to_string(),

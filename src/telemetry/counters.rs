@@ -10,8 +10,8 @@ use strum::{VariantArray, VariantNames};
 use super::{Sink, publish};
 use crate::fleet::{Event, EventKind};
 use crate::model::{Class, Reason};
-use crate::replace::Setback;
-use crate::status::{GroupReport, MemberReport, Report};
+use crate::replace::Failure;
+use crate::status::{FleetReport, GroupReport, MemberReport};
 
 const CALL_SECONDS: [f64; 9] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 const RPC_SECONDS: [f64; 9] = [0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 1.0, 2.5, 5.0];
@@ -161,8 +161,8 @@ impl Counters {
             EventKind::Replaced { reason, .. } => {
                 increment(&self.replaced, &[group, reason.name()])
             }
-            EventKind::ReplacementGivenUp { setback, .. } => {
-                increment(&self.given_up, &[group, setback.name()])
+            EventKind::ReplacementGivenUp { failure, .. } => {
+                increment(&self.given_up, &[group, failure.name()])
             }
             EventKind::Running { after } => observe(&self.time_to_running, group, *after),
             EventKind::Joined {
@@ -192,7 +192,7 @@ impl Counters {
 
     /// Creates the series of every configured group and member. Prometheus' `increase()` misses the
     /// first step of a series that it has not seen at zero.
-    pub fn start_at_zero(&self, report: &Report) {
+    pub fn start_at_zero(&self, report: &FleetReport) {
         for group in &report.groups {
             self.start_group(group);
             for member in &group.members {
@@ -213,7 +213,7 @@ impl Counters {
             for reason in Reason::VARIANTS {
                 create_series(&self.replaced, &[name, reason.name()]);
             }
-            for cause in Setback::VARIANTS {
+            for cause in Failure::VARIANTS {
                 create_series(&self.given_up, &[name, cause]);
             }
         }

@@ -21,8 +21,8 @@ use crate::clock::Clock;
 use crate::engine::{Engine, Observer, Wiring};
 use crate::fleet::Event;
 use crate::status::{
-    AutoscalerReport, MachineReport, NodeRow, PodsReport, PrioritiesReport, ReloadReport, Report,
-    Status, Verdict,
+    AutoscalerReport, FleetReport, MachineReport, NodeRow, PodsReport, PrioritiesReport,
+    ReloadReport, Status, Verdict,
 };
 use counters::Counters;
 use journal::Journal;
@@ -146,7 +146,7 @@ impl Telemetry {
     /// The status without the verdict, and without the parts that grow with the number of machines.
     fn summary(&self, engine: &Engine) -> Status {
         // Reading the engine can deliver events to `observe`, so the notes must not be locked here.
-        let mut fleet = Report::of(engine);
+        let mut fleet = FleetReport::of(engine);
         let autoscaler = match &self.0.notes.lock().autoscaler {
             Some(report) => report.unless_stale(fleet.last_refresh),
             None => {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::compare::Expected;
 use super::{Progress, Stage, Trial};
 use crate::backend::persist::{READ_PAUSES, WRITE_PAUSES, persist};
-use crate::engine::without_quotations;
+use crate::engine::redact_user_data;
 use crate::kubernetes::{Cluster, TrialNode};
 use crate::model::{Machine, Phase, Template};
 
@@ -69,7 +69,7 @@ impl Trial<'_> {
                     }
 
                     self.record_and_cordon(cluster, &node, progress).await?;
-                    if node.why_unready.is_none() {
+                    if node.not_ready_message.is_none() {
                         self.reach(Stage::Ready, progress);
                         settled_at.get_or_insert(Instant::now() + SETTLING_TIME);
                         progress.report.differences = expected.differences(&node);
@@ -112,7 +112,7 @@ impl Trial<'_> {
         let user_data = || self.group.user_data.sample(self.group);
         let machine = persist(WRITE_PAUSES, || self.backend.finish(machine))
             .await
-            .map_err(|error| without_quotations(error, &user_data()))
+            .map_err(|error| redact_user_data(error, &user_data()))
             .context("the machine did not start")?;
 
         ensure!(

@@ -223,7 +223,7 @@ impl Trial<'_> {
                  --keep, and read the machine's console or log"
             );
         };
-        match &node.why_unready {
+        match &node.not_ready_message {
             Some(reason) => anyhow!("the Node is not Ready after {seconds} s: {reason}"),
             None => anyhow!("the Node is Ready, but has not passed its checks after {seconds} s"),
         }

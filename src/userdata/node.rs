@@ -42,7 +42,7 @@ pub fn read_node_ip(texts: &Texts, at: &Place<'_>) -> Vec<NodeIp> {
 
         let has_family = |earlier: &NodeIp| earlier.is_ipv6() == choice.is_ipv6();
         if choices.iter().any(has_family) {
-            at.fault(
+            at.error(
                 "a Node has one address of each family; give at most one IPv4 range or \
                  `private`, and one IPv6 range",
             );
@@ -58,13 +58,13 @@ pub fn read_node_ip(texts: &Texts, at: &Place<'_>) -> Vec<NodeIp> {
 pub fn check_labels(spec: &NodeSpec, source: &str, at: &Place<'_>) {
     const REMEDY: &str = "use a domain of your own, or node.kubernetes.io";
     for key in unsettable_labels(spec) {
-        at.key("labels").key(key).fault(format!(
+        at.key("labels").key(key).error(format!(
             "a kubelet may not set this label on its own Node, and would not start; {REMEDY}"
         ));
     }
 
     if !kubelet_may_set(&spec.gpu_label) {
-        at.key(source).fault(format!(
+        at.key(source).error(format!(
             "a kubelet may not set the `gpuLabel` {:?} on its own Node; {REMEDY}",
             spec.gpu_label
         ));

@@ -75,7 +75,7 @@ fn read_checked(
         at.charge(bytes_per_member * group.pairs.len().max(1))?;
 
         if let Err(error) = sample::largest(&source, group) {
-            at.fault(error.to_string());
+            at.error(error.to_string());
             return None;
         }
     }
@@ -134,7 +134,7 @@ fn chosen_key(at: &Place<'_>) -> Option<&'static str> {
 
     if let Some(second) = written.next() {
         at.key(second)
-            .fault(format!("`{first}` is set too; keep one of the two"));
+            .error(format!("`{first}` is set too; keep one of the two"));
         return None;
     }
     Some(first)
@@ -152,7 +152,7 @@ fn read_template(
     for (name, path) in secret_files {
         if let Some(secret) = at.key("templateSecrets").key(name).read_secret(path) {
             secrets.insert(name.clone(), secret);
-        } else if at.excuse(path) {
+        } else if at.tolerate_missing(path) {
             // This command works without the real secrets, so a placeholder will do.
             secrets.insert(name.clone(), "secret".into());
         }

@@ -95,7 +95,7 @@ impl Cluster {
         answer.status.success()
     }
 
-    async fn expect_rights(&self, allowed: &[&str], denied: &[&str]) {
+    async fn expect_permissions(&self, allowed: &[&str], denied: &[&str]) {
         eventually("the authorizer", async || {
             for request in allowed {
                 ensure!(self.allows(request), "{request} is denied");
@@ -151,11 +151,11 @@ async fn a_release_installs_upgrades_and_uninstalls_in_a_restricted_namespace() 
         "update nodes",
         "update leases/cluster-autoscaler -n scaling",
     ];
-    cluster.expect_rights(&autoscalers, &davits_own).await;
+    cluster.expect_permissions(&autoscalers, &davits_own).await;
 
     let controls = "configmaps/davit-controls -n scaling";
     let (watch, patch) = (format!("watch {controls}"), format!("patch {controls}"));
-    cluster.expect_rights(&[&watch], &[&patch]).await;
+    cluster.expect_permissions(&[&watch], &[&patch]).await;
 
     let pod = cluster.get("deployment/davit")["spec"]["template"].take();
     cluster.deploy("config: {defaults: {minSize: 1}}");
@@ -173,11 +173,11 @@ async fn a_release_installs_upgrades_and_uninstalls_in_a_restricted_namespace() 
         "update configmaps/davit -n scaling",
         "update leases/kube-scheduler -n kube-system",
     ];
-    cluster.expect_rights(&davits_own, &never).await;
+    cluster.expect_permissions(&davits_own, &never).await;
 
     // Both ways between the two modes, whose update strategies differ.
     cluster.deploy(ALONE);
-    cluster.expect_rights(&[], &autoscalers).await;
+    cluster.expect_permissions(&[], &autoscalers).await;
     cluster.deploy("");
 
     let uninstall = ["uninstall", "davit", "-n", NAMESPACE];

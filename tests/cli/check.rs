@@ -25,9 +25,9 @@ async fn shows_every_member_of_both_clouds_and_changes_nothing() {
     let world = World::new().await;
     world.configure(&[GENERAL, NODE, BATCH].concat());
     world.hetzner.set_available("cpx32", "nbg1", false);
-    world.add_marked_server("general-1", "general", ["cx33", "nbg1"]);
-    world.add_marked_server("general-2", "general", ["cx23", "hel1"]);
-    world.add_marked_server("old-1", "old", ["cx23", "fsn1"]);
+    world.add_own_server("general-1", "general", ["cx33", "nbg1"]);
+    world.add_own_server("general-2", "general", ["cx23", "hel1"]);
+    world.add_own_server("old-1", "old", ["cx23", "fsn1"]);
 
     let text = world.davit(&format!("{CHECK} --verbose")).success();
     insta::assert_snapshot!(world.steady(&text));
@@ -258,7 +258,7 @@ clusters: [{name: a, cluster: {server: 'http://127.0.0.1:9'}}]",
 async fn a_clouds_text_cannot_steer_the_terminal() {
     let world = World::new().await;
     world.configure(GENERAL);
-    world.add_marked_server(HOSTILE, "old", ["cx23", "fsn1"]);
+    world.add_own_server(HOSTILE, "old", ["cx23", "fsn1"]);
     for command in [CHECK, CHECK_JSON] {
         let text = world.davit(command).success();
         assert_has(&text, "<img src=x>");

@@ -31,8 +31,8 @@ async fn reads_well_on_any_screen_and_runs_nothing() {
     let long = format!("{HOSTILE} {}", "W".repeat(300));
     world.refuse("POST /servers", &long);
     davit.increase("general-cpx32-nbg1", 1).await.unwrap();
-    world.add_marked_server(&long, "general", ["cx33", "fsn1"]);
-    world.add_marked_server(HOSTILE, "old", ["cx33", "fsn1"]);
+    world.add_own_server(&long, "general", ["cx33", "fsn1"]);
+    world.add_own_server(HOSTILE, "old", ["cx33", "fsn1"]);
     davit.process.signal("HUP");
     davit
         .wait_for("/metrics", r#"result="ok",what="config"} 1"#)

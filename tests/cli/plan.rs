@@ -9,7 +9,7 @@ const PLAN: &str = "plan --config davit.yaml";
 #[tokio::test(flavor = "multi_thread")]
 async fn the_config_that_runs_changes_nothing() {
     let world = World::new().await;
-    world.add_marked_server("one", "general", ["cx33", "fsn1"]);
+    world.add_own_server("one", "general", ["cx33", "fsn1"]);
     world.configure(&[GENERAL, BATCH].concat());
 
     let text = world.davit(PLAN).success();
@@ -21,10 +21,10 @@ async fn the_config_that_runs_changes_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn it_names_replacements_purchases_leftovers_and_limits_and_only_reads() {
     let world = World::new().await;
-    world.add_marked_server("small", "general", ["cx23", "fsn1"]);
-    world.add_marked_server(HOSTILE, "gone", ["cx33", "fsn1"]);
+    world.add_own_server("small", "general", ["cx23", "fsn1"]);
+    world.add_own_server(HOSTILE, "gone", ["cx33", "fsn1"]);
     for name in ["one", "two"] {
-        world.add_marked_server(name, "tight", ["cx33", "fsn1"]);
+        world.add_own_server(name, "tight", ["cx33", "fsn1"]);
     }
     let tight = GENERAL.replace("general", "tight").replace("10", "1");
     world.configure(&format!(

@@ -74,7 +74,7 @@ async fn they_follow_stock_and_machines_unless_they_are_to_last() {
         "\n  - {{name: a, {requirements}, replace: {{cheaper: false}}, {JOIN}}}"
     ));
     world.hetzner.set_available("cx43", "fsn1", false);
-    world.add_marked_server("a-1", "a", ["cx43", "fsn1"]);
+    world.add_own_server("a-1", "a", ["cx43", "fsn1"]);
     let expected = json!(["^a-cx33-fsn1$", "^a-cx23-fsn1$", "^a-cx43-fsn1$"]);
     assert_eq!(tiers(&world, ""), expected);
     let expected = json!(["^a-cx23-fsn1$ ^a-cx33-fsn1$ ^a-cx43-fsn1$"]);

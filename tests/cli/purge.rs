@@ -9,7 +9,7 @@ use crate::world::{GENERAL, World, assert_has};
 async fn it_fails_when_it_cannot_ask_and_reports_as_json() {
     let world = World::new().await;
     world.configure(GENERAL);
-    world.add_marked_server("general-0123456789ab", "general", ["cx33", "fsn1"]);
+    world.add_own_server("general-0123456789ab", "general", ["cx33", "fsn1"]);
     assert_has(&world.davit("purge --config=davit.yaml").failure(), "--yes");
     world.davit("purge --config=davit.yaml --dry-run").success();
     assert_eq!(world.hetzner.machines().len(), 1);

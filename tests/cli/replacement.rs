@@ -10,10 +10,10 @@ const CHECK: &str = "check --config davit.yaml";
 #[tokio::test(flavor = "multi_thread")]
 async fn check_counts_the_machines_that_a_config_finds_outdated() {
     let world = World::new().await;
-    world.add_marked_server("fits", "general", ["cx33", "fsn1"]);
-    world.add_marked_server("small", "general", ["cx23", "fsn1"]);
-    world.add_marked_server("far", "workers", ["cx33", "hel1"]);
-    let stopped = world.add_marked_server("stopped", "general", ["cx23", "fsn1"]);
+    world.add_own_server("fits", "general", ["cx33", "fsn1"]);
+    world.add_own_server("small", "general", ["cx23", "fsn1"]);
+    world.add_own_server("far", "workers", ["cx33", "hel1"]);
+    let stopped = world.add_own_server("stopped", "general", ["cx23", "fsn1"]);
     assert!(world.hetzner.stop_server(stopped));
     world.configure(&format!(
         "{GENERAL}\n    formerNames: workers\n    replace: {{drifted: true}}"
@@ -67,7 +67,7 @@ async fn purge_says_which_machines_have_nodes() {
     let (world, plane) = (World::new().await, support::ControlPlane::start().await);
     world.configure(GENERAL);
     for name in ["busy", "idle"] {
-        world.add_marked_server(name, "old", ["cx33", "fsn1"]);
+        world.add_own_server(name, "old", ["cx33", "fsn1"]);
     }
     plane.apply(
         &json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "busy"}}).to_string(),

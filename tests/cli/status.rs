@@ -121,7 +121,7 @@ async fn a_stock_out_shows_in_the_status_and_the_metrics() {
 async fn a_bad_reload_shows_and_a_removed_group_leaves_no_gauge() {
     let world = World::new().await;
     world.configure(&[GENERAL, BATCH].concat());
-    world.add_marked_server("general-1", "general", ["cx33", "fsn1"]);
+    world.add_own_server("general-1", "general", ["cx33", "fsn1"]);
     let mut davit = Serving::start(&world).await;
     davit
         .wait_for("/metrics", r#"davit_group_max_size{group="general"} 10"#)
@@ -167,7 +167,7 @@ async fn a_bad_reload_shows_and_a_removed_group_leaves_no_gauge() {
 async fn a_clouds_text_stays_text() {
     let world = World::new().await;
     world.configure(GENERAL);
-    world.add_marked_server(HOSTILE, "general", ["cx33", "fsn1"]);
+    world.add_own_server(HOSTILE, "general", ["cx33", "fsn1"]);
     world.refuse("POST /servers", HOSTILE);
     let mut davit = Serving::start(&world).await;
     davit.refresh().await;

@@ -108,7 +108,7 @@ nodeGroups:{groups}
         port.replace_all(text, "127.0.0.1:NNNNN").into_owned()
     }
 
-    pub fn add_marked_server(
+    pub fn add_own_server(
         &self,
         name: &str,
         group: &str,

@@ -165,7 +165,7 @@ impl World {
             cpus: vm.cpus,
             memory_mib: vm.memory_mib.into(),
             disk_gb: vm.root_disk_gib,
-            marks: vm.details.clone(),
+            labels: vm.details.clone(),
             user_data: vm.user_data.to_vec(),
         });
         machines.collect()

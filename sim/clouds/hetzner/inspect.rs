@@ -157,7 +157,7 @@ impl Project {
             cpus: server_type.cores,
             memory_mib: server_type.memory_gb * 1024,
             disk_gb: server_type.disk_gb,
-            marks: server.identity.labels.clone(),
+            labels: server.identity.labels.clone(),
             user_data: server.user_data.to_vec(),
         }
     }

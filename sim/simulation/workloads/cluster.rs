@@ -149,7 +149,8 @@ impl Cluster {
 
         for (name, shown) in self.api.node_states() {
             if let Some(node) = self.nodes.get_mut(&name) {
-                node.is_closed = shown.marking.is_retiring || shown.tainted_for_deletion.is_some();
+                node.is_closed =
+                    shown.replacement.is_retiring || shown.tainted_for_deletion.is_some();
             }
         }
         lost

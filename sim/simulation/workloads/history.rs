@@ -132,7 +132,7 @@ impl History {
                     .kubernetes
                     .world()
                     .lose_reply
-                    .insert("set_marking"),
+                    .insert("set_replacement_state"),
             ),
             3 => {
                 let index = world.random.usize(..world.cluster.workloads.len());
@@ -199,7 +199,7 @@ impl History {
 
     fn steps_under_way(&self) -> Vec<(Reason, Option<String>)> {
         let states = self.world.clouds.kubernetes.node_states().into_iter();
-        let steps = states.filter_map(|(_, state)| state.marking.progress);
+        let steps = states.filter_map(|(_, state)| state.replacement.progress);
         let steps = steps.filter(|step| step.is_under_way());
         steps
             .map(|step| (step.reason, step.successor.map(|name| name.to_string())))
@@ -209,7 +209,7 @@ impl History {
     fn tally(&self) -> Tally {
         let purchases = self.world.purchases.values();
         let successors =
-            purchases.filter(|purchase| purchase.machine.marks.contains_key("davit/replaces"));
+            purchases.filter(|purchase| purchase.machine.labels.contains_key("davit/replaces"));
         Tally {
             machines: self.world.machines.len(),
             purchases: self.world.purchases.len(),
@@ -309,7 +309,7 @@ impl History {
     fn is_paused(&self) -> bool {
         let clouds = &self.world.clouds;
         let states = clouds.kubernetes.node_states().into_iter();
-        let mut steps = states.filter_map(|(_, state)| state.marking.progress);
+        let mut steps = states.filter_map(|(_, state)| state.replacement.progress);
         steps.any(|progress| {
             matches!(progress.step, Step::GivenUp { until, .. } if clouds.clock.now() < until)
         })
@@ -319,7 +319,7 @@ impl History {
         let world = &self.world;
         for (name, state) in world.clouds.kubernetes.node_states() {
             ensure!(
-                state.marking.taints().next().is_none() && !state.marking.is_excluded,
+                state.replacement.taints().next().is_none() && !state.replacement.is_excluded,
                 "{name} is still marked"
             );
         }

@@ -13,7 +13,7 @@ use super::autoscaler::Autoscaler;
 use super::cluster::Cluster;
 use crate::config::Config;
 use crate::fleet::Caller;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::{SimMachine, cloudstack, hetzner};
 use crate::simulation::checks::{Verdict, ensure};
 use crate::simulation::replica::Replica;
@@ -86,7 +86,7 @@ impl Setup {
 
         let name = cloud.as_object().unwrap().keys().next().unwrap().clone();
         let text = json!({"version": 1, "cluster": CLUSTER, "clouds": {name: cloud}, "nodeGroups": [group]});
-        let surroundings = Surroundings {
+        let surroundings = ConfigEnvironment {
             directory: Path::new(env!("CARGO_MANIFEST_DIR")).join("sim/simulation/files"),
             variables: [("HCLOUD_TOKEN".to_owned(), hetzner::TOKEN.to_owned())].into(),
         };

@@ -172,7 +172,7 @@ pub async fn a_quota_is_named_with_its_limit<F: SimulatedFixture>() {
     let rig = Rig::<F>::default();
     let backend = rig.start().await;
 
-    F::close_quota(&rig.cloud);
+    F::exhaust_quota(&rig.cloud);
     let error = refusal(&rig, &backend).await;
 
     assert_eq!(error.class, Class::Quota, "{error}");

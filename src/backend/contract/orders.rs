@@ -8,11 +8,11 @@ use tokio::time::sleep;
 
 use super::{A_WHILE, CLUSTER, Fixture, GROUP, Rig, USER_DATA, persist};
 use crate::backend::{Fence, Find, Result, Unfenced};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL};
 use crate::model::{Class, CloudError, Phase};
 use crate::sim::{Api, Fault};
 
-pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
+pub async fn a_machine_is_created_labelled_and_deleted<F: Fixture>() {
     let rig = Rig::<F>::default();
     let before = rig.inventory();
     let backend = rig.start().await;
@@ -23,8 +23,8 @@ pub async fn a_machine_is_made_marked_and_deleted<F: Fixture>() {
     assert_eq!(accepted.phase, Phase::Unfinished);
     let made = rig.cloud.machines().remove(0);
     assert_eq!((&*made.id, &*made.name), (&*accepted.id, "m-1"));
-    assert_eq!(made.marks[CLUSTER_MARK], CLUSTER);
-    assert_eq!(made.marks[GROUP_MARK], GROUP);
+    assert_eq!(made.labels[CLUSTER_LABEL], CLUSTER);
+    assert_eq!(made.labels[GROUP_LABEL], GROUP);
     assert_eq!(made.user_data, USER_DATA.as_bytes());
 
     let machine = backend.finish_in_time(&accepted).await.unwrap();

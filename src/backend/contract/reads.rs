@@ -22,7 +22,7 @@ pub async fn every_member_gets_an_offer<F: Fixture>() {
     }
 }
 
-pub async fn a_fault_of_one_group_stays_in_its_offers<F: Fixture>() {
+pub async fn an_error_of_one_group_stays_in_its_offers<F: Fixture>() {
     let rig = Rig::<F>::default();
     let groups = [
         "name: good",

@@ -11,7 +11,7 @@ use crate::backend::{Backend, Context, Order, Result, Unfenced};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::model::{Machine, MemberId, Offer, Rendered};
-use crate::settings::{Faults, Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, ConfigErrors, Inputs};
 use crate::sim::{Api, Simulator};
 
 /// No real cluster has this name, since the contract is also run in real clouds.
@@ -88,7 +88,7 @@ pub trait SimulatedFixture: Fixture {
     fn sell_out(cloud: &Self::Cloud);
 
     /// Sets the account's limit on machines to zero.
-    fn close_quota(cloud: &Self::Cloud);
+    fn exhaust_quota(cloud: &Self::Cloud);
 
     fn revoke_credentials(cloud: &Self::Cloud);
 }
@@ -132,13 +132,13 @@ impl<F: Fixture> Rig<F> {
         )
     }
 
-    pub fn parse(text: &str) -> std::result::Result<Config, Faults> {
+    pub fn parse(text: &str) -> std::result::Result<Config, ConfigErrors> {
         let directory = tempfile::tempdir().unwrap();
         for (name, contents) in F::files() {
             std::fs::write(directory.path().join(name), contents).unwrap();
         }
 
-        let surroundings = Surroundings {
+        let surroundings = ConfigEnvironment {
             directory: directory.path().to_owned(),
             variables: BTreeMap::new(),
         };

@@ -19,8 +19,8 @@ use super::resolve::Plan;
 use super::settings::Settings;
 use super::tags::Tagging;
 use crate::backend::{
-    Backend, Choices, Clues, ClusterView, Context, Fence, Find, Inspection, ListedType, Listing,
-    Offers, Order, Plans, Pools, Resize, Result, Roster, SideResource, SideResources,
+    Backend, Choices, ClusterView, Context, Fence, Find, Inspection, KnownIds, ListedType, Listing,
+    NodeIdentity, Offers, Order, Plans, Pools, Resize, Result, SideResource, SideResources,
 };
 use crate::clock::Clock;
 use crate::model::{Group, GroupName, Machine, MachineId, Named, Text};
@@ -32,7 +32,7 @@ pub struct CloudStack {
     pub settings: Settings,
     pub client: Client,
     pub plans: Plans<Plan>,
-    pub roster: Roster<MachineId>,
+    pub roster: KnownIds<MachineId>,
     /// Each pool's cluster as it was last listed, by group.
     pub pools: Mutex<BTreeMap<GroupName, Option<ClusterDigest>>>,
     pub deploys: Deploys,
@@ -56,7 +56,7 @@ impl CloudStack {
             clock: context.clock,
             settings,
             plans: Plans::default(),
-            roster: Roster::default(),
+            roster: KnownIds::default(),
             pools: Mutex::default(),
             deploys: Deploys::default(),
             probes: JobProbes::default(),
@@ -84,7 +84,7 @@ impl Backend for CloudStack {
         self.list_choices(location).await
     }
 
-    async fn inspect(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {
+    async fn inspect(&self, clues: &NodeIdentity<'_>) -> Result<Option<Inspection>> {
         self.inspect_vm(clues).await
     }
 

@@ -8,7 +8,7 @@ use super::refusal::{INTERNAL_ERROR, Refusal, Source};
 use super::resolve::Plan;
 use super::user_data;
 use crate::backend::{Find, Order, Result, inconclusive, invalid};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK, REPLACES_MARK, USER_DATA_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL, REPLACES_LABEL, USER_DATA_LABEL};
 use crate::model::{Class, Machine, MachineId, Phase};
 
 impl CloudStack {
@@ -67,11 +67,14 @@ impl CloudStack {
         }
 
         let details: [(&str, &str); _] = [
-            (CLUSTER_MARK, &self.cluster),
-            (GROUP_MARK, &order.group.name),
+            (CLUSTER_LABEL, &self.cluster),
+            (GROUP_LABEL, &order.group.name),
             (NAME_DETAIL, &order.name),
-            (REPLACES_MARK, order.replaces.as_deref().unwrap_or_default()),
-            (USER_DATA_MARK, &order.user_data.fingerprint),
+            (
+                REPLACES_LABEL,
+                order.replaces.as_deref().unwrap_or_default(),
+            ),
+            (USER_DATA_LABEL, &order.user_data.fingerprint),
         ];
         for (key, value) in details {
             if !value.is_empty() {

@@ -69,7 +69,7 @@ impl CloudStack {
 
         let outcome = self.boot_and_attach(machine).await;
         if let Err(error) = &outcome
-            && error.class.is_verdict()
+            && error.class.is_final()
         {
             // The order that replaces this one needs the address before this VM is destroyed.
             self.addresses.unreserve(&machine.name);
@@ -201,7 +201,7 @@ impl CloudStack {
     /// A failed deploy job is final, even if its error code would otherwise mean a retry.
     fn failed_job_error(&self, machine: &Machine, refusal: Refusal) -> CloudError {
         let mut error = CloudError::from(refusal);
-        if !error.class.is_verdict() {
+        if !error.class.is_final() {
             error.class = Class::Failed;
         }
         self.name_full_network(machine, error)

@@ -6,11 +6,11 @@ use super::api::{Nic, Tags, Vm};
 use super::catalog::Catalog;
 use super::cloud::CloudStack;
 use super::inventory::DETAILS;
-use crate::backend::{Clues, InspectedFirewall, InspectedNetwork, Inspection, Result};
+use crate::backend::{InspectedFirewall, InspectedNetwork, Inspection, NodeIdentity, Result};
 use crate::model::{MachineId, Named};
 
 impl CloudStack {
-    pub async fn inspect_vm(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {
+    pub async fn inspect_vm(&self, clues: &NodeIdentity<'_>) -> Result<Option<Inspection>> {
         let Some(mut vm) = self.find_node_vm(clues).await? else {
             return Ok(None);
         };
@@ -50,7 +50,7 @@ impl CloudStack {
         }))
     }
 
-    async fn find_node_vm(&self, clues: &Clues<'_>) -> Result<Option<Vm>> {
+    async fn find_node_vm(&self, clues: &NodeIdentity<'_>) -> Result<Option<Vm>> {
         if let Some(id) = clues.id {
             let found = self.read_vms(&[MachineId::from(id)]).await?;
             return Ok(found.into_values().next());

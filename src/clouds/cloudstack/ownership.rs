@@ -11,7 +11,7 @@ use super::api::{Vm, VmState};
 use super::cloud::CloudStack;
 use super::deploys::Deploy;
 use crate::backend::Interner;
-use crate::model::names::{self, CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{self, CLUSTER_LABEL, GROUP_LABEL};
 use crate::model::{Attachment, Drift, Group, GroupName, Machine, Phase, Text};
 
 /// The detail that holds the VM's own name. Details pass from a VM to a template made of it and on to
@@ -45,12 +45,12 @@ impl CloudStack {
     /// Returns the machine for an unrecognised VM that davit created and someone has renamed. Its
     /// tags show that it is the original, because tags never pass to a copy as details do.
     pub fn recognise_renamed(&self, vm: &Vm, interner: &mut Interner) -> Option<Machine> {
-        let is_tagged = vm.tags.get(CLUSTER_MARK) == Some(&*self.cluster);
+        let is_tagged = vm.tags.get(CLUSTER_LABEL) == Some(&*self.cluster);
         if !is_tagged || self.is_other_cluster(vm.details.cluster.as_deref()) || !vm.is_present() {
             return None;
         }
 
-        let group = self.current_group_name(vm.tags.get(GROUP_MARK)?);
+        let group = self.current_group_name(vm.tags.get(GROUP_LABEL)?);
         let group = interner.text(group);
         Some(Machine {
             undeletable: Some(interner.text(RENAMED)),
@@ -91,7 +91,7 @@ impl CloudStack {
     /// The name that a group has now, given the name in an ownership label, which may be a former one.
     pub fn current_group_name<'a>(&'a self, labelled: &'a str) -> &'a str {
         let groups = self.settings.groups.values();
-        Group::present_name(groups.map(|settings| &*settings.group), labelled)
+        Group::current_name(groups.map(|settings| &*settings.group), labelled)
     }
 
     fn is_other_cluster(&self, cluster: Option<&str>) -> bool {
@@ -99,7 +99,7 @@ impl CloudStack {
     }
 
     fn group_of(&self, vm: &Vm, interner: &mut Interner) -> Option<GroupName> {
-        let cluster = vm.details.cluster.as_deref().or(vm.tags.get(CLUSTER_MARK));
+        let cluster = vm.details.cluster.as_deref().or(vm.tags.get(CLUSTER_LABEL));
         if is_copy(vm) || self.is_other_cluster(cluster) {
             return None;
         }
@@ -122,7 +122,7 @@ impl CloudStack {
 
     fn phase_of(&self, vm: &Vm) -> Phase {
         // davit tags a VM that shows its details only once that VM has run.
-        let has_run = has_ownership_details(vm) && vm.tags.get(CLUSTER_MARK).is_some();
+        let has_run = has_ownership_details(vm) && vm.tags.get(CLUSTER_LABEL).is_some();
         let may_be_deploying = vm.jobid.is_some() || self.is_within(vm.created, JOB_GRACE);
 
         match vm.state {
@@ -149,12 +149,12 @@ fn is_copy(vm: &Vm) -> bool {
 /// The group in the VM's ownership labels. The details are enough. If they are hidden or have been
 /// replaced, the tags count, but only for a VM whose name davit could have chosen.
 fn labelled_group<'a>(vm: &'a Vm, cluster: &str) -> Option<&'a str> {
-    let group = vm.details.group.as_deref().or(vm.tags.get(GROUP_MARK))?;
+    let group = vm.details.group.as_deref().or(vm.tags.get(GROUP_LABEL))?;
     if vm.details.name.is_some() {
         return Some(group);
     }
 
-    let is_tagged = vm.tags.get(CLUSTER_MARK) == Some(cluster);
+    let is_tagged = vm.tags.get(CLUSTER_LABEL) == Some(cluster);
     if is_tagged && is_named_for(&vm.name, group) {
         return Some(group);
     }

@@ -216,7 +216,7 @@ fn cloud_wide_error(offers: &Offers) -> Option<&CloudError> {
         errors.push(offer.problem.as_ref()?);
     }
     for selection in offers.selections.values() {
-        errors.extend(&selection.faults);
+        errors.extend(&selection.errors);
     }
 
     if errors.iter().all(|error| error.class.is_transient()) {

@@ -26,7 +26,7 @@ pub async fn select(settings: &GroupSettings, catalog: &mut Catalog<'_>) -> Opti
 
     let selection = requirements.select(&settings.group.name, candidates);
     Some(Selection {
-        faults: errors,
+        errors,
         ..selection
     })
 }

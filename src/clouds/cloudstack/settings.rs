@@ -211,7 +211,7 @@ impl<'a> CloudConfig<'a> {
     }
 
     fn report(&self, message: &str) {
-        self.at.fault(format!("{}: {message}", self.path));
+        self.at.error(format!("{}: {message}", self.path));
     }
 
     fn get(&self, name: &str) -> Option<&str> {
@@ -249,7 +249,7 @@ fn read_trust(section: &AccountSection, file: &CloudConfig<'_>, at: &Place<'_>) 
         };
         let bundle = reqwest::Certificate::from_pem_bundle(pem.as_bytes());
         if bundle.unwrap_or_default().is_empty() {
-            at.fault(format!("{path} holds no certificate; save it as PEM"));
+            at.error(format!("{path} holds no certificate; save it as PEM"));
         }
         return Trust::Extra(pem.into_bytes());
     }
@@ -322,7 +322,7 @@ impl Settings {
 
         let sample = settings.group.user_data.sample(&settings.group);
         if let Err(error) = user_data::encode(&sample, self.user_data_limit) {
-            at.fault(error.to_string());
+            at.error(error.to_string());
         }
     }
 
@@ -334,9 +334,9 @@ impl Settings {
         };
 
         if cluster.is_empty() {
-            at.fault("empty; name a CKS cluster, or remove the key");
+            at.error("empty; name a CKS cluster, or remove the key");
         } else if let Some(other) = self.groups.values().find(scales_same_cluster) {
-            at.fault(format!(
+            at.error(format!(
                 "group {:?} scales this cluster too, and a cluster has one pool of workers; \
                  remove one of the groups",
                 other.group.name
@@ -356,14 +356,14 @@ fn check_tags(tags: &BTreeMap<String, String>, at: &Place<'_>) {
     for (key, value) in tags {
         let at = at.key(key);
         if key.to_lowercase().starts_with("davit/") {
-            at.fault("tags under `davit/` are davit's own; choose another key");
+            at.error("tags under `davit/` are davit's own; choose another key");
         } else if !is_valid(key) || !is_valid(value) {
-            at.fault(format!(
+            at.error(format!(
                 "CloudStack refuses this tag; its key and its value must each have 1 to \
                  {MAX_TAG_CHARS} characters on one line"
             ));
         } else if !seen.insert(key.to_lowercase()) {
-            at.fault("another tag's key differs only in case; keep one of the two");
+            at.error("another tag's key differs only in case; keep one of the two");
         }
     }
 }
@@ -374,10 +374,10 @@ fn read_addresses(section: &GroupSection, at: &Place<'_>) -> Vec<Ipv4Addr> {
         match text.trim().parse() {
             Ok(address) if addresses.contains(&address) => {
                 let message = format!("{address} is listed twice; keep one");
-                at.item(index).fault(message);
+                at.item(index).error(message);
             }
             Ok(address) => addresses.push(address),
-            Err(_) => at.item(index).fault(format!(
+            Err(_) => at.item(index).error(format!(
                 "{text:?} is not an IPv4 address; write one such as 203.0.113.10"
             )),
         }

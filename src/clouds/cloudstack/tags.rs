@@ -13,7 +13,7 @@ use super::client::Call;
 use super::cloud::CloudStack;
 use super::ownership::has_ownership_details;
 use crate::backend::{Result, Schedule, Watch};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL};
 use crate::model::{Machine, MachineId, Phase};
 
 /// One bad VM fails its whole batch, so batches are kept to a moderate size.
@@ -72,8 +72,8 @@ impl CloudStack {
             Some(settings) if !settings.group.pool => settings.section.tags.clone(),
             _ => TagSet::new(),
         };
-        tags.insert(CLUSTER_MARK.to_owned(), self.cluster.to_string());
-        tags.insert(GROUP_MARK.to_owned(), group.to_owned());
+        tags.insert(CLUSTER_LABEL.to_owned(), self.cluster.to_string());
+        tags.insert(GROUP_LABEL.to_owned(), group.to_owned());
         tags
     }
 

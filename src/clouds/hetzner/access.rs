@@ -72,7 +72,7 @@ fn read_token(section: &AccountSection, at: &Place<'_>) -> Option<SecretString> 
         }
         (Some(path), _) => at.read_secret(path)?,
         (None, Some(token)) => token.into(),
-        (None, None) if at.excuse("HCLOUD_TOKEN") => return None,
+        (None, None) if at.tolerate_missing("HCLOUD_TOKEN") => return None,
         (None, None) => {
             at.missing("there is no API token; add `tokenFile`, or set the variable HCLOUD_TOKEN");
             return None;
@@ -84,7 +84,7 @@ fn read_token(section: &AccountSection, at: &Place<'_>) -> Option<SecretString> 
         .bytes()
         .all(|byte| byte.is_ascii_graphic());
     if !is_plain {
-        at.fault(
+        at.error(
             "the token contains a space, a line break or a special character; give only the token \
              itself",
         );

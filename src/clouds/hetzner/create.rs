@@ -13,7 +13,7 @@ use super::ownership::{PRICE_LABEL, PRICED_TYPE_LABEL};
 use super::project::Project;
 use super::refusal;
 use crate::backend::{Order, Result, invalid, unknown};
-use crate::model::names::{REPLACES_MARK, USER_DATA_MARK};
+use crate::model::names::{REPLACES_LABEL, USER_DATA_LABEL};
 use crate::model::{Class, CloudError, Machine};
 
 impl Project {
@@ -180,10 +180,10 @@ impl Project {
 
         let fingerprint = &order.user_data.fingerprint;
         if !fingerprint.is_empty() {
-            labels.insert(USER_DATA_MARK.to_owned(), fingerprint.to_string());
+            labels.insert(USER_DATA_LABEL.to_owned(), fingerprint.to_string());
         }
         if let Some(old_machine) = &order.replaces {
-            labels.insert(REPLACES_MARK.to_owned(), old_machine.to_string());
+            labels.insert(REPLACES_LABEL.to_owned(), old_machine.to_string());
         }
         if let Some(hourly) = plan.hourly {
             labels.insert(PRICE_LABEL.to_owned(), hourly.to_string());

@@ -8,14 +8,14 @@ use super::api::{self, Network, Resource, Server};
 use super::client::Call;
 use super::ownership::ADOPTION_LABEL;
 use super::project::Project;
-use crate::backend::{Clues, InspectedFirewall, InspectedNetwork, Inspection, Result};
-use crate::model::names::CLUSTER_MARK;
+use crate::backend::{InspectedFirewall, InspectedNetwork, Inspection, NodeIdentity, Result};
+use crate::model::names::CLUSTER_LABEL;
 
 /// The prefixes of labels that say who manages a server, and that new servers must not copy.
 const RESERVED_LABELS: [&str; 4] = ["davit/", "hetzner.cloud/", "karpenter.sh/", ADOPTION_LABEL];
 
 impl Project {
-    pub async fn inspect_server(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {
+    pub async fn inspect_server(&self, clues: &NodeIdentity<'_>) -> Result<Option<Inspection>> {
         let Some(server) = self.server_behind(clues).await? else {
             return Ok(None);
         };
@@ -31,7 +31,7 @@ impl Project {
                 .iter()
                 .any(|own| own.id == firewall.id);
             let applies = is_attached || firewall.selects(&server.labels);
-            if applies && !firewall.labels.contains_key(CLUSTER_MARK) {
+            if applies && !firewall.labels.contains_key(CLUSTER_LABEL) {
                 firewalls.push(InspectedFirewall {
                     follows_labels: firewall.selects(&labels),
                     name: firewall.name,
@@ -53,7 +53,7 @@ impl Project {
         let image = server.image.as_ref();
         Ok(Some(Inspection {
             name: server.name.clone(),
-            cluster: server.labels.get(CLUSTER_MARK).cloned(),
+            cluster: server.labels.get(CLUSTER_LABEL).cloned(),
             labels,
             location: server.location.named(),
             image: image.map(|image| image.name.clone().unwrap_or(image.id.to_string())),
@@ -67,7 +67,7 @@ impl Project {
         }))
     }
 
-    async fn server_behind(&self, clues: &Clues<'_>) -> Result<Option<Server>> {
+    async fn server_behind(&self, clues: &NodeIdentity<'_>) -> Result<Option<Server>> {
         if let Some(id) = clues.id.and_then(api::parse_id) {
             return self.server(id).await;
         }

@@ -14,8 +14,8 @@ use super::client::{Call, PARALLEL_READS};
 use super::ownership::{ADOPTION_LABEL, Recogniser};
 use super::project::Project;
 use super::settings::Settings;
-use crate::backend::{self, Find, Listing, Page, Result, Roster, Unreadable, read_all};
-use crate::model::names::CLUSTER_MARK;
+use crate::backend::{self, Find, KnownIds, Listing, Page, Result, Unreadable, read_all};
+use crate::model::names::CLUSTER_LABEL;
 use crate::model::{GroupName, Machine, Phase};
 
 /// For this long, a poll of booting servers that saw no change saves the call that `changed` would
@@ -27,7 +27,7 @@ const POLL_VALIDITY: Duration = Duration::from_secs(50);
 /// A selector cannot express "or", so the servers for adoption need a scope of their own.
 pub struct Scope {
     selector: String,
-    pub roster: Roster<Id>,
+    pub roster: KnownIds<Id>,
     /// When a poll last showed that no server had come or gone.
     polled_unchanged: Mutex<Option<Instant>>,
 }
@@ -45,13 +45,13 @@ impl Scope {
     fn new(selector: String) -> Self {
         Self {
             selector,
-            roster: Roster::default(),
+            roster: KnownIds::default(),
             polled_unchanged: Mutex::default(),
         }
     }
 
     pub fn owned(cluster: &str) -> Self {
-        Self::new(format!("{CLUSTER_MARK}={cluster}"))
+        Self::new(format!("{CLUSTER_LABEL}={cluster}"))
     }
 
     /// Returns `None` if no group adopts servers.
@@ -68,7 +68,7 @@ impl Scope {
 
         let names = names.join(",");
         Some(Self::new(format!(
-            "{ADOPTION_LABEL} in ({names}),!{CLUSTER_MARK}"
+            "{ADOPTION_LABEL} in ({names}),!{CLUSTER_LABEL}"
         )))
     }
 
@@ -138,7 +138,7 @@ impl Project {
     }
 
     pub async fn list_unclaimed(&self) -> Result<Vec<Machine>> {
-        let selector = format!("{ADOPTION_LABEL},!{CLUSTER_MARK}");
+        let selector = format!("{ADOPTION_LABEL},!{CLUSTER_LABEL}");
         let call = Call::new("GET /servers").with("label_selector", selector);
         let servers: Vec<Server> = self.client.all(call.oldest_first()).await?;
         if servers.is_empty() {

@@ -12,7 +12,7 @@ use super::attachments;
 use super::project::Project;
 use super::settings::Settings;
 use crate::backend::{Interner, Result};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK, REPLACES_MARK, USER_DATA_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL, REPLACES_LABEL, USER_DATA_LABEL};
 use crate::model::{Billing, Group, Machine, Named, Phase};
 
 /// The label that the in-tree provider puts on a group's servers.
@@ -32,8 +32,8 @@ const UNCLAIMED: &str = "labelled by the in-tree provider, and no group adopts i
 
 /// The group in a resource's ownership labels, if they are this cluster's.
 pub fn owning_group<'a>(labels: &'a Labels, cluster: &str) -> Option<&'a str> {
-    let owner = labels.get(CLUSTER_MARK)?;
-    let group = labels.get(GROUP_MARK)?;
+    let owner = labels.get(CLUSTER_LABEL)?;
+    let group = labels.get(GROUP_LABEL)?;
     if owner != cluster || group.is_empty() {
         return None;
     }
@@ -41,7 +41,7 @@ pub fn owning_group<'a>(labels: &'a Labels, cluster: &str) -> Option<&'a str> {
 }
 
 pub fn ownership_labels(cluster: &str, group: &str) -> Labels {
-    let labels = [(CLUSTER_MARK, cluster), (GROUP_MARK, group)];
+    let labels = [(CLUSTER_LABEL, cluster), (GROUP_LABEL, group)];
     labels.map(|(key, value)| (key.into(), value.into())).into()
 }
 
@@ -98,7 +98,7 @@ impl<'a> Recogniser<'a> {
     /// Returns `None` if the server is not ours.
     pub fn machine(&mut self, server: &Server) -> Option<Machine> {
         if let Some(labelled) = owning_group(&server.labels, &self.project.cluster) {
-            let group = self.project.present_name(labelled);
+            let group = self.project.current_name(labelled);
             return Some(self.describe(server, group, false));
         }
 
@@ -117,8 +117,8 @@ impl<'a> Recogniser<'a> {
         let prices = &server.server_type.prices;
         let image = server.image.as_ref();
         let image_name = image.and_then(|image| image.name.as_ref());
-        let replaces = server.labels.get(REPLACES_MARK);
-        let user_data_hash = server.labels.get(USER_DATA_MARK);
+        let replaces = server.labels.get(REPLACES_LABEL);
+        let user_data_hash = server.labels.get(USER_DATA_LABEL);
         let is_protected = server.protection.delete;
 
         Machine {
@@ -146,10 +146,10 @@ impl<'a> Recogniser<'a> {
 
     fn adopting_group(&self, server: &Server) -> Option<&'a str> {
         let labelled = server.labels.get(ADOPTION_LABEL)?;
-        let name = self.project.present_name(labelled);
+        let name = self.project.current_name(labelled);
         let settings = self.project.groups.get(name)?;
 
-        let cluster = server.labels.get(CLUSTER_MARK);
+        let cluster = server.labels.get(CLUSTER_LABEL);
         let is_foreign = cluster.is_some_and(|cluster| **cluster != *self.project.cluster);
         if !settings.adopt || is_foreign || !self.is_in_first_network(server, settings) {
             return None;
@@ -187,9 +187,9 @@ impl<'a> Recogniser<'a> {
 
 impl Project {
     /// The current name of the group that a label names. It differs after a rename.
-    pub fn present_name<'a>(&'a self, labelled: &'a str) -> &'a str {
+    pub fn current_name<'a>(&'a self, labelled: &'a str) -> &'a str {
         let groups = self.groups.values().map(|settings| &*settings.group);
-        Group::present_name(groups, labelled)
+        Group::current_name(groups, labelled)
     }
 }
 

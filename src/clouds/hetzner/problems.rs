@@ -70,7 +70,7 @@ impl Problems {
     ///
     /// A failed call decides its class, so that an incomplete offer is never taken for a final one.
     pub fn into_error(self) -> Option<CloudError> {
-        let failed_call = self.0.iter().find(|problem| !problem.class.is_verdict());
+        let failed_call = self.0.iter().find(|problem| !problem.class.is_final());
         let class = failed_call.or(self.0.first())?.class;
         Some(CloudError::new(class, self.0.iter().join(". ")))
     }

@@ -125,7 +125,7 @@ impl Project {
         let Some(group) = owning_group(&server.labels, &self.cluster) else {
             return false;
         };
-        let Some(settings) = self.groups.get(self.present_name(group)) else {
+        let Some(settings) = self.groups.get(self.current_name(group)) else {
             return false;
         };
 

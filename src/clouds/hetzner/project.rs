@@ -20,8 +20,8 @@ use super::progress::Progress;
 use super::settings::Settings;
 use super::spread::Spread;
 use crate::backend::{
-    Backend, Budget, Choices, Clues, Context, Fence, Find, Inspection, ListedType, Listing, Offers,
-    Order, Plans, Result, SideResource, SideResources, Stock,
+    Backend, Budget, Choices, Context, Fence, Find, Inspection, ListedType, Listing, NodeIdentity,
+    Offers, Order, Plans, Result, SideResource, SideResources, Stock,
 };
 use crate::clock::Clock;
 use crate::model::{Group, GroupName, Machine, Named, Peers, Text};
@@ -117,7 +117,7 @@ impl Backend for Project {
         self.list_choices(location).await
     }
 
-    async fn inspect(&self, clues: &Clues<'_>) -> Result<Option<Inspection>> {
+    async fn inspect(&self, clues: &NodeIdentity<'_>) -> Result<Option<Inspection>> {
         self.inspect_server(clues).await
     }
 

@@ -24,7 +24,7 @@ impl Catalogue {
         }
 
         let mut selection = requirements.select(&group.name, candidates);
-        selection.faults = errors;
+        selection.errors = errors;
         Some(selection)
     }
 

@@ -174,7 +174,7 @@ impl Settings {
         }
 
         if !self.is_public() {
-            at.key("publicIPv4").fault(
+            at.key("publicIPv4").error(
                 "a server with no interface cannot start; add `networks`, or turn on \
                  `publicIPv4` or `publicIPv6`",
             );
@@ -182,7 +182,7 @@ impl Settings {
 
         if self.subnet.is_some() {
             at.key("subnet")
-                .fault("a subnet is part of a network; add that network to `networks`");
+                .error("a subnet is part of a network; add that network to `networks`");
         }
     }
 
@@ -194,7 +194,7 @@ impl Settings {
         }
 
         if !self.public_ipv4 {
-            at.fault("`publicIPv4` is off; turn it on, or remove the addresses");
+            at.error("`publicIPv4` is off; turn it on, or remove the addresses");
         } else if addresses < max_size as usize {
             at.warn(format!(
                 "each server needs one of these addresses, so the group cannot grow past \
@@ -230,8 +230,8 @@ impl Settings {
     fn check_placement(&self, at: &Place<'_>) {
         match self.placement_group.as_deref() {
             None => {}
-            Some("") => at.fault("it is empty; give a name or an id, or remove the key"),
-            Some(_) if self.spread => at.fault("`spread` is on too; keep one of the two"),
+            Some("") => at.error("it is empty; give a name or an id, or remove the key"),
+            Some(_) if self.spread => at.error("`spread` is on too; keep one of the two"),
             Some(_) if self.group.max_size as usize > PLACEMENT_GROUP_SIZE => at.warn(format!(
                 "a placement group holds {PLACEMENT_GROUP_SIZE} servers, fewer than `maxSize`; \
                  use `spread: true` instead, which creates as many as are needed"
@@ -248,13 +248,13 @@ impl Settings {
 
             match key.split_once('/') {
                 Some(("davit", _)) => {
-                    at.fault("the prefix `davit/` is reserved for davit's own labels; use another")
+                    at.error("the prefix `davit/` is reserved for davit's own labels; use another")
                 }
                 Some(("hetzner.cloud", _)) => {
-                    at.fault("Hetzner reserves the prefix `hetzner.cloud/`; use another");
+                    at.error("Hetzner reserves the prefix `hetzner.cloud/`; use another");
                 }
                 _ if self.adopt && key == ADOPTION_LABEL && **value != *self.group.name => {
-                    at.fault("`adopt` sets this label to the group's name; remove it");
+                    at.error("`adopt` sets this label to the group's name; remove it");
                 }
                 _ => {}
             }
@@ -267,14 +267,14 @@ fn read_list(texts: &Texts, max: usize, at: &Place<'_>) -> Vec<String> {
     for (index, text) in texts.to_vec().into_iter().enumerate() {
         if text.is_empty() {
             at.item(index)
-                .fault("it is empty; give a name or an id, or remove it");
+                .error("it is empty; give a name or an id, or remove it");
         } else if !list.contains(&text) {
             list.push(text);
         }
     }
 
     if list.len() > max {
-        at.fault(format!("a server can have {max} at most; list fewer"));
+        at.error(format!("a server can have {max} at most; list fewer"));
     }
     list
 }
@@ -282,7 +282,7 @@ fn read_list(texts: &Texts, max: usize, at: &Place<'_>) -> Vec<String> {
 fn read_subnet(text: Option<&str>, at: &Place<'_>) -> Option<Ipv4Net> {
     let text = text?.trim();
     let Ok(subnet) = text.parse::<Ipv4Net>() else {
-        at.fault(format!(
+        at.error(format!(
             "{text:?} is not an IPv4 range; write one such as 10.0.1.0/24"
         ));
         return None;
@@ -290,7 +290,7 @@ fn read_subnet(text: Option<&str>, at: &Place<'_>) -> Option<Ipv4Net> {
 
     let range = subnet.trunc();
     if subnet != range {
-        at.fault(format!(
+        at.error(format!(
             "{text} is an address inside a subnet; write {range}"
         ));
         return None;
@@ -339,7 +339,7 @@ fn check_user_data(group: &Group, at: &Place<'_>) {
         .unwrap_or(at);
 
     if sample.len() > MAX_USER_DATA_BYTES {
-        at.fault(format!(
+        at.error(format!(
             "the user data has {} bytes and Hetzner accepts at most {MAX_USER_DATA_BYTES}; \
              shorten it, or move files into the image",
             sample.len()
@@ -347,7 +347,7 @@ fn check_user_data(group: &Group, at: &Place<'_>) {
     }
 
     if std::str::from_utf8(&sample).is_err() {
-        at.fault(
+        at.error(
             "Hetzner takes only UTF-8 user data; save it as UTF-8, or encode gzip data in base64",
         );
     }

@@ -217,7 +217,7 @@ impl Spread {
     fn owner<'a>(&'a self, placement_group: &'a PlacementGroup) -> Option<&'a str> {
         let labelled = owning_group(&placement_group.labels, &self.cluster)?;
         let groups = self.groups.iter().map(Arc::as_ref);
-        Some(Group::present_name(groups, labelled))
+        Some(Group::current_name(groups, labelled))
     }
 
     /// The entry of a placement group, if it is ours. A new entry starts with the servers shown.

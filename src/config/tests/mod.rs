@@ -8,7 +8,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::{Arch, Named};
-use crate::settings::{Faults, Inputs, Surroundings, decode_text};
+use crate::settings::{ConfigEnvironment, ConfigErrors, Inputs, decode_text};
 
 const HEAD: &str = "\
 version: 1
@@ -27,11 +27,11 @@ nodeGroups:
     userData: x
 ";
 
-fn parse(text: &str) -> Result<Config, Faults> {
+fn parse(text: &str) -> Result<Config, ConfigErrors> {
     let variables = [("HCLOUD_TOKEN".to_owned(), "token".to_owned())].into();
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         variables,
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
     Config::parse(text, &surroundings, &Inputs::default())
 }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::model::{Controls, Text};
-use crate::replace::Marking;
+use crate::replace::ReplacementState;
 use crate::scheduling::{Cluster, DrainRules, Interner, ObjectName, Pod};
-pub use records::{Change, Freshness, Kind, Marks, Node, Record};
+pub use records::{Change, DriftMetadata, Freshness, Kind, Node, Record};
 
 #[derive(Default)]
 pub struct ClusterView {
@@ -62,15 +62,15 @@ impl ClusterView {
         self.last_unschedulable
     }
 
-    pub fn has_markings(&self) -> bool {
+    pub fn has_replacement_states(&self) -> bool {
         self.nodes()
-            .any(|node| node.state.marking != Marking::default())
+            .any(|node| node.state.replacement != ReplacementState::default())
     }
 
     /// Whether an operator has asked for a Node to be replaced or removed.
     pub fn has_requests(&self) -> bool {
         self.nodes()
-            .any(|node| node.state.is_requested || node.state.is_unwanted)
+            .any(|node| node.state.is_requested || node.state.is_removal_requested)
     }
 
     pub fn deleted_nodes(&self) -> &BTreeMap<Text, DeletedNode> {

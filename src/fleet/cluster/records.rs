@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::fleet::{NodeRef, Standing};
+use crate::fleet::{DriftStatus, NodeRef};
 use crate::model::Controls;
 use crate::replace::NodeState;
 use crate::scheduling::{self, Budget, Claim, ObjectName, Pod, Resources, Volume, VolumeLimits};
@@ -105,7 +105,7 @@ pub struct Node {
     pub public_addresses: Box<[IpAddr]>,
     /// The Node's CNI sends IP-in-IP traffic from one of those addresses.
     pub has_public_ip_in_ip: bool,
-    pub marks: Marks,
+    pub drift_metadata: DriftMetadata,
 }
 
 impl<'a> FromIterator<&'a Node> for crate::model::Peers {
@@ -121,20 +121,20 @@ impl<'a> FromIterator<&'a Node> for crate::model::Peers {
 
 /// The values of davit's labels and annotation on a Node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct DriftMetadata {
     pub drifted: Option<String>,
     pub reasons: Option<String>,
     pub fallback: Option<String>,
 }
 
-impl Marks {
+impl DriftMetadata {
     pub const DRIFTED_LABEL: &str = "davit/drifted";
     pub const REASONS_ANNOTATION: &str = "davit/drift-reasons";
     pub const FALLBACK_LABEL: &str = "davit/fallback";
 }
 
-impl From<Standing> for Marks {
-    fn from(Standing { drift, fallback }: Standing) -> Self {
+impl From<DriftStatus> for DriftMetadata {
+    fn from(DriftStatus { drift, fallback }: DriftStatus) -> Self {
         let reasons: Vec<&str> = drift.iter().map(|reason| reason.name()).collect();
 
         let mut labels = Self::default();

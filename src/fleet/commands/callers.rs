@@ -15,7 +15,7 @@ const LONG_STALL: Duration = Duration::from_secs(8);
 
 impl Fleet {
     /// Records a call of any kind, and returns whether it is the caller's first.
-    pub fn hear(&mut self, caller: Caller) -> bool {
+    pub fn note_call(&mut self, caller: Caller) -> bool {
         let is_new = self.leadership.arrival_of(caller).is_none();
         if is_new {
             let arrival = Arrival {

@@ -125,7 +125,7 @@ impl Fleet {
             };
 
             if let Some(volume) = self.view().local_volume_of(entry) {
-                let reason = CancelReason::LocalVolume(volume.why_it_holds());
+                let reason = CancelReason::LocalVolume(volume.protection_message());
                 self.machines.cancel_delete(*key, reason, &mut self.cx);
                 return Clearance::Cancelled;
             }
@@ -175,7 +175,7 @@ impl Fleet {
         }
 
         let is_unlisted =
-            |member: &Member| !member.is_published || !self.clouds.is_in_step(&member.spec.cloud);
+            |member: &Member| !member.is_published || !self.clouds.is_synced(&member.spec.cloud);
         let key = match self.view().identify(node) {
             Identified::Entry { key, .. } => key,
             Identified::Contested(keys) => {
@@ -227,7 +227,7 @@ impl Fleet {
             return Err(DeleteError::Disowned(reason.clone()));
         }
         if let Some(volume) = self.view().local_volume_of(entry) {
-            return Err(DeleteError::LocalVolume(volume.why_it_holds()));
+            return Err(DeleteError::LocalVolume(volume.protection_message()));
         }
 
         let undeletable = entry

@@ -134,7 +134,7 @@ impl Fleet {
         stamp: Stamp,
     ) -> Option<Key> {
         // The call may have begun under a config from before the group was renamed.
-        machine.group = self.groups.present_name(&machine.group);
+        machine.group = self.groups.current_name(&machine.group);
 
         let Found { key, is_new } = self.find_or_add(cloud, &machine, stamp)?;
         if is_new {
@@ -202,7 +202,7 @@ impl Fleet {
             return;
         }
 
-        machine.group = self.groups.present_name(&machine.group);
+        machine.group = self.groups.current_name(&machine.group);
         let in_pool = self.groups.is_pool(&machine.group);
         let effect = self
             .machines

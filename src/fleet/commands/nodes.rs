@@ -85,7 +85,7 @@ impl Fleet {
         if let Some(group) = self.groups.named_in(&node.name)
             && let Some(cloud) = self.clouds.get(&group.spec.cloud)
             && cloud.view.began_empty
-            && self.clouds.is_in_step(&group.spec.cloud)
+            && self.clouds.is_synced(&group.spec.cloud)
         {
             self.nodes.note_orphan(node, &group.spec, &mut self.cx);
         }

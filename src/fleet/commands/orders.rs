@@ -200,7 +200,7 @@ fn check_increase(view: View, member: &Member, asked: u32) -> Result<Grant, Refu
 
     let (min_size, max_size) = view.groups.limits_of(group);
     let affordable = view.remaining(group).buys(member);
-    let mut capacity = view.room_in(group).min(affordable);
+    let mut capacity = view.remaining_capacity_of(group).min(affordable);
     // Failed placeholders do not count toward the maximum, so they need a bound of their own.
     if unavailability.is_some() {
         capacity = capacity.min(max_size.saturating_sub(counts.failed));

@@ -17,7 +17,7 @@ const DISOWNED: &str = "it has lost this cluster's ownership labels, or its grou
 
 impl Fleet {
     pub fn record(&mut self, outcome: Outcome) {
-        let cloud = &self.clouds.present_name(&outcome.cloud).clone();
+        let cloud = &self.clouds.current_name(&outcome.cloud).clone();
         let began = outcome.stamp;
 
         match outcome.answer {

@@ -44,7 +44,7 @@ impl Fleet {
                 return None;
             }
 
-            let fills_group = asked >= view.room_in(group);
+            let fills_group = asked >= view.remaining_capacity_of(group);
             if let Some(advice) = self.advice_without_expander(member, asked, fills_group) {
                 self.purchases.advise(advice);
             }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::fleet::machines::Entries;
 use crate::fleet::{Entry, Fleet, Key, Node, Stage};
 use crate::model::{MachineName, MemberId, Reason, Text};
-use crate::replace::{self, Marking, Need, Overlay, Restart};
+use crate::replace::{self, Need, Overlay, ReplacementState, Restart};
 use crate::scheduling::ObjectName;
 
 /// The most Nodes that are patched after one plan.
@@ -15,7 +15,7 @@ const PATCHES_PER_PLAN: usize = 10;
 #[derive(Debug, Default)]
 pub struct Review {
     /// The Nodes to patch, each as the plan saw it and with the marking that it should have.
-    pub patches: Vec<(Node, Marking)>,
+    pub patches: Vec<(Node, ReplacementState)>,
     pub restarts: Vec<Restart>,
     pub is_under_way: bool,
     /// There is something new to ask of a cloud.
@@ -58,7 +58,7 @@ impl Fleet {
         let has_withdrawn = self.withdraw_unwanted_successors();
 
         Review {
-            patches: self.most_urgent(plan.markings),
+            patches: self.most_urgent(plan.replacement_states),
             restarts: plan.restarts,
             is_under_way,
             has_calls: has_needs || has_withdrawn,
@@ -126,28 +126,31 @@ impl Fleet {
     ///
     /// A Node whose patch was refused goes last, so that an admission policy on one Node holds up no
     /// other. Among the rest, a replacement step goes before a change of taints alone.
-    fn most_urgent(&mut self, markings: BTreeMap<Text, Marking>) -> Vec<(Node, Marking)> {
+    fn most_urgent(
+        &mut self,
+        replacement_states: BTreeMap<Text, ReplacementState>,
+    ) -> Vec<(Node, ReplacementState)> {
         self.replacements
-            .forget_refusals(|node| markings.contains_key(node), self.cx.now);
+            .forget_refusals(|node| replacement_states.contains_key(node), self.cx.now);
 
         let mut patches = Vec::new();
-        for (name, marking) in markings {
+        for (name, replacement) in replacement_states {
             let Some(node) = self.cluster.node(&name) else {
                 continue;
             };
 
-            let shown = &node.state.marking;
-            let can_wait =
-                shown.progress == marking.progress && shown.is_excluded == marking.is_excluded;
+            let shown = &node.state.replacement;
+            let can_wait = shown.progress == replacement.progress
+                && shown.is_excluded == replacement.is_excluded;
             let turn = (self.replacements.last_refusal(&name), can_wait);
-            patches.push((turn, node, marking));
+            patches.push((turn, node, replacement));
         }
 
         patches.sort_by_key(|(turn, ..)| *turn);
         patches
             .into_iter()
             .take(PATCHES_PER_PLAN)
-            .map(|(_, node, marking)| (node.clone(), marking))
+            .map(|(_, node, replacement)| (node.clone(), replacement))
             .collect()
     }
 

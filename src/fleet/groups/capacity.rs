@@ -55,7 +55,7 @@ impl Software {
         Self {
             group: member.spec.name.clone(),
             image: hardware.image.clone(),
-            user_data_hash: member.make().user_data_hash.cloned(),
+            user_data_hash: member.launch_config().user_data_hash.cloned(),
         }
     }
 }

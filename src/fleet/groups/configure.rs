@@ -58,7 +58,7 @@ impl Groups {
             // A group that has moved to another cloud starts afresh.
             let old_group = old_groups
                 .remove(&spec.name)
-                .filter(|old| *clouds.present_name(&old.spec.cloud) == spec.cloud);
+                .filter(|old| *clouds.current_name(&old.spec.cloud) == spec.cloud);
 
             let mut pairs = selection::first_pairs(&spec, old_group.as_ref(), &old_members);
             if spec.requirements.is_some() {

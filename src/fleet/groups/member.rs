@@ -8,7 +8,7 @@ use super::availability::Refused;
 use super::canary::Canary;
 use crate::fleet::{Context, EventKind, NodeRef, Notice, Subject};
 use crate::model::{
-    Drift, Group, Machine, Make, MemberId, NodeSpec, Observed, Offer, Pair, Template, Text,
+    Drift, Group, LaunchConfig, Machine, MemberId, NodeSpec, Observed, Offer, Pair, Template, Text,
     is_role_label,
 };
 
@@ -115,8 +115,8 @@ impl Member {
     }
 
     /// The launch configuration that a new machine of this member would get.
-    pub fn make(&self) -> Make<'_> {
-        Make {
+    pub fn launch_config(&self) -> LaunchConfig<'_> {
+        LaunchConfig {
             group: &self.spec,
             offer: self.offer.as_deref(),
             user_data_hash: self.user_data_hash.as_ref(),
@@ -126,7 +126,7 @@ impl Member {
     }
 
     pub fn drift_of(&self, machine: &Machine) -> Vec<Drift> {
-        self.make().drift_of(machine)
+        self.launch_config().drift_of(machine)
     }
 
     /// Recomputes all that follows from the group and the offer.
@@ -178,7 +178,7 @@ impl Member {
         let has_lost_type = offer.shape.is_none() && old.shape.is_some();
         // A failed call leaves out the image or attachments, which would hide drift.
         let problem = offer.problem.as_ref();
-        let is_incomplete = problem.is_some_and(|problem| !problem.class.is_verdict());
+        let is_incomplete = problem.is_some_and(|problem| !problem.class.is_final());
         if has_lost_type || (is_incomplete && old.image.is_some()) {
             offer = Offer {
                 problem: offer.problem,

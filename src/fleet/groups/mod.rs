@@ -139,13 +139,13 @@ impl Groups {
     }
 
     /// The name that a group has now. `name` may be a former one, as on an older machine's labels.
-    pub fn present_name(&self, name: &GroupName) -> GroupName {
+    pub fn current_name(&self, name: &GroupName) -> GroupName {
         if self.get(name).is_some() {
             return name.clone();
         }
 
         let specs = self.iter().map(|group| &*group.spec);
-        Group::present_name(specs, name).into()
+        Group::current_name(specs, name).into()
     }
 
     /// The member that a Node stands for, if the autoscaler made it up for a simulation.

@@ -32,7 +32,7 @@ impl Ranks {
     fn new(contenders: Vec<Contender>) -> Self {
         let ranking = Ranking::of(&contenders);
 
-        let baseline_contenders: Vec<_> = contenders.iter().map(Contender::at_rest).collect();
+        let baseline_contenders: Vec<_> = contenders.iter().map(Contender::baseline).collect();
         let baseline_ranking = Ranking::of(&baseline_contenders);
         let baseline_tiers: BTreeMap<_, _> = baseline_ranking.tiers().collect();
 

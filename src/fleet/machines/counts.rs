@@ -42,7 +42,7 @@ impl Counts {
         match entry.stage() {
             Stage::Failed => adjust(&mut self.failed),
             Stage::Withdrawn => adjust(&mut self.uncertain),
-            Stage::Gone if entry.is_in_question() => adjust(&mut self.uncertain),
+            Stage::Gone if entry.needs_confirmation() => adjust(&mut self.uncertain),
             Stage::Gone => {}
             Stage::Deleting if entry.calls.failures > 0 => adjust(&mut self.uncertain),
             Stage::Deleting | Stage::Broken | Stage::Vanishing => adjust(&mut self.leaving),

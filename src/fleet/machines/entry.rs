@@ -299,7 +299,7 @@ impl Entry {
     }
 
     /// Whether davit has to ask the cloud what has become of the machine.
-    pub fn is_in_question(&self) -> bool {
+    pub fn needs_confirmation(&self) -> bool {
         if self.stage() == Stage::Vanishing {
             return true;
         }

@@ -194,15 +194,15 @@ impl Machines {
 
     pub fn rename_cloud(&mut self, key: Key, clouds: &Clouds) {
         self.update(key, |entry| {
-            entry.cloud = clouds.present_name(&entry.cloud).clone();
+            entry.cloud = clouds.current_name(&entry.cloud).clone();
         });
     }
 
     pub fn rename_group(&mut self, key: Key, groups: &Groups) {
         self.update(key, |entry| {
-            entry.group = groups.present_name(&entry.group);
+            entry.group = groups.current_name(&entry.group);
             if let Some(record) = entry.record_mut() {
-                record.machine.group = groups.present_name(&record.machine.group);
+                record.machine.group = groups.current_name(&record.machine.group);
             }
         });
     }

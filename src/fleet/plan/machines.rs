@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Planner;
 use crate::fleet::commands::{UNKNOWN_OUTCOME_SETTLES, overdue};
 use crate::fleet::machines::MAX_READS;
-use crate::fleet::{Draft, Identity, Key, Stage, Step};
+use crate::fleet::{CloudCall, Draft, Identity, Key, Stage};
 
 /// The most creates that are in flight to one cloud.
 const MAX_CREATES: usize = 16;
@@ -25,7 +25,7 @@ impl Planner<'_> {
         match entry.stage() {
             Stage::Ordered => self.plan_order(key),
             Stage::Withdrawn => self.plan_withdrawn(key),
-            _ if entry.is_in_question() => {
+            _ if entry.needs_confirmation() => {
                 let is_left_to_listing = entry.absence().is_none() && load.in_question > MAX_READS;
                 if !is_left_to_listing && view.clouds.has_credentials_for(entry) {
                     self.plan_read(key);
@@ -120,7 +120,7 @@ impl Planner<'_> {
         load.creates += 1;
         let cloud = entry.cloud.clone();
         let repeat = entry.unknown_outcome().is_some();
-        self.send(cloud, &[key], Step::Create { key, draft, repeat });
+        self.send(cloud, &[key], CloudCall::Create { key, draft, repeat });
     }
 
     /// Drops a withdrawn order. If a create for it had an unknown outcome, davit first waits until
@@ -149,7 +149,7 @@ impl Planner<'_> {
         let Some(entry) = view.machines.get(key) else {
             return;
         };
-        if entry.calls.finish || !view.clouds.is_in_step(&entry.cloud) {
+        if entry.calls.finish || !view.clouds.is_synced(&entry.cloud) {
             return;
         }
         // A machine whose group is not configured has no member. It is reported and left alone.
@@ -162,14 +162,14 @@ impl Planner<'_> {
 
         let machine = machine.clone();
         let is_canary = member.is_waiting_for(key, view.now);
-        let step = if is_canary && member.attaches_later() {
-            Step::Attach { key, machine }
+        let call = if is_canary && member.attaches_later() {
+            CloudCall::Attach { key, machine }
         } else {
-            Step::Finish { key, machine }
+            CloudCall::Finish { key, machine }
         };
 
         let cloud = entry.cloud.clone();
-        self.send(cloud, &[key], step);
+        self.send(cloud, &[key], call);
     }
 
     fn plan_delete(&mut self, key: Key) {
@@ -189,7 +189,7 @@ impl Planner<'_> {
             && let Some(load) = self.load.get_mut(&cloud)
         {
             load.deletes += 1;
-            self.send(cloud, &[key], Step::Delete { key, machine });
+            self.send(cloud, &[key], CloudCall::Delete { key, machine });
         }
     }
 
@@ -213,7 +213,7 @@ impl Planner<'_> {
             && let Some(load) = self.load.get_mut(&cloud)
         {
             load.reads += 1;
-            self.send(cloud, &[key], Step::Confirm { key, identity });
+            self.send(cloud, &[key], CloudCall::Confirm { key, identity });
         }
     }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::context::{Stamp, Timer};
 use super::machines::{CallKind, MAX_READS};
 use super::sync::Demand;
-use super::{Action, Fleet, Key, Stage, Step};
+use super::{Action, CloudCall, Fleet, Key, Stage};
 use crate::model::CloudName;
 
 pub struct Plan {
@@ -114,8 +114,8 @@ impl Planner<'_> {
             }
         };
 
-        for (cloud, step) in clouds.start_tasks(demand_on, leadership, &mut self.timer) {
-            self.push(cloud, step);
+        for (cloud, call) in clouds.start_tasks(demand_on, leadership, &mut self.timer) {
+            self.push(cloud, call);
         }
     }
 
@@ -128,7 +128,7 @@ impl Planner<'_> {
             if entry.calls.read {
                 load.reads += 1;
             }
-            if entry.is_in_question() && entry.absence().is_none() {
+            if entry.needs_confirmation() && entry.absence().is_none() {
                 load.in_question += 1;
             }
 
@@ -148,16 +148,16 @@ impl Planner<'_> {
         waiting.into_iter().map(|(_, key)| key).collect()
     }
 
-    fn push(&mut self, cloud: CloudName, step: Step) {
+    fn push(&mut self, cloud: CloudName, call: CloudCall) {
         let stamp = self.stamp;
-        self.actions.push(Action { cloud, stamp, step });
+        self.actions.push(Action { cloud, stamp, call });
     }
 
     /// Plans one call for these entries, which all belong to `cloud`, and records it as in flight.
-    fn send(&mut self, cloud: CloudName, keys: &[Key], step: Step) {
-        let kind = match step {
-            Step::Attach { .. } | Step::Finish { .. } => CallKind::Finish,
-            Step::Confirm { .. } => CallKind::Read,
+    fn send(&mut self, cloud: CloudName, keys: &[Key], call: CloudCall) {
+        let kind = match call {
+            CloudCall::Attach { .. } | CloudCall::Finish { .. } => CallKind::Finish,
+            CloudCall::Confirm { .. } => CallKind::Read,
             _ => CallKind::Write,
         };
         let credentials = self.fleet.clouds.credentials(&cloud).unwrap_or_default();
@@ -165,6 +165,6 @@ impl Planner<'_> {
         for &key in keys {
             self.fleet.machines.begin_call(key, kind, credentials);
         }
-        self.push(cloud, step);
+        self.push(cloud, call);
     }
 }

@@ -8,7 +8,7 @@ use super::Planner;
 use crate::backend::Resize;
 use crate::fleet::context::Timer;
 use crate::fleet::machines::Entries;
-use crate::fleet::{GroupState, Key, Stage, Step, View};
+use crate::fleet::{CloudCall, GroupState, Key, Stage, View};
 use crate::model::MachineId;
 
 /// The autoscaler deletes each drained Node in a call of its own. Waiting this long lets a pool get
@@ -32,12 +32,12 @@ impl Planner<'_> {
             self.fleet.groups.set_resizing(&group.name, true);
 
             let cloud = group.cloud.clone();
-            let step = Step::Resize {
+            let call = CloudCall::Resize {
                 keys: keys.clone(),
                 group,
                 change,
             };
-            self.send(cloud, &keys, step);
+            self.send(cloud, &keys, call);
         }
     }
 }

@@ -18,7 +18,7 @@ pub struct GroupView {
 impl<'a> View<'a> {
     /// The bounds of each of a group's members, in order.
     pub fn bounds_in(self, group: &'a GroupState) -> Vec<GroupView> {
-        let capacity = self.room_in(group);
+        let capacity = self.remaining_capacity_of(group);
         let remaining = self.remaining(group);
         let is_all_unavailable = self.is_whole_group_unavailable(group);
 
@@ -95,7 +95,7 @@ impl<'a> View<'a> {
     }
 
     /// The group's remaining capacity, which is how many more machines it may order.
-    pub fn room_in(self, group: &GroupState) -> u32 {
+    pub fn remaining_capacity_of(self, group: &GroupState) -> u32 {
         if self.may_be_paused(&group.spec.name) {
             return 0;
         }

@@ -86,7 +86,7 @@ impl<'a> View<'a> {
 
     /// How many machines the group lacks for its minimum, as far as that is certain.
     fn shortfall_of(self, group: &GroupState) -> u32 {
-        if !self.clouds.is_in_step(&group.spec.cloud) || self.may_be_paused(&group.spec.name) {
+        if !self.clouds.is_synced(&group.spec.cloud) || self.may_be_paused(&group.spec.name) {
             return 0;
         }
 

@@ -30,7 +30,7 @@ pub use bounds::GroupView;
 pub use instances::{Instance, InstanceState};
 pub use pricing::Resources;
 pub use spend::Remaining;
-pub use standing::{Fate, Joiner, Standing, Vacancy};
+pub use standing::{DriftStatus, InheritedMachine, MissingMachine, OrderProgress};
 
 /// The fleet at one moment, for reading.
 #[derive(Clone, Copy)]

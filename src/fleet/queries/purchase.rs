@@ -125,7 +125,7 @@ impl<'a> View<'a> {
 
         let remaining = self.remaining(group);
         Allowance {
-            machines: self.room_in(group),
+            machines: self.remaining_capacity_of(group),
             hourly: remaining.hourly,
             limits: remaining.limits,
             capacity,

@@ -100,7 +100,7 @@ impl<'a> View<'a> {
 
         replace::Member {
             id: &member.id,
-            make: member.make(),
+            launch_config: member.launch_config(),
             template: &member.template,
             hourly: member.whole_price(),
             unavailable: unavailable.map(|cause| cause.message),

@@ -12,14 +12,14 @@ use crate::model::{Claim, CloudName, Drift, Group, MachineId, MachineName, Phase
 
 /// How a machine compares with what its group would order now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct DriftStatus {
     pub drift: Vec<Drift>,
     pub fallback: bool,
 }
 
 /// How far an order has come on its way into the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum OrderProgress {
     /// The machine exists or may yet be created, and has no Node.
     Awaited,
     /// The machine's Node was first seen at that time.
@@ -31,14 +31,14 @@ pub enum Fate {
 }
 
 /// A machine that another process may have made a join token for.
-pub struct Joiner {
+pub struct InheritedMachine {
     pub name: MachineName,
     pub created: Timestamp,
     pub provision_time: Duration,
 }
 
 /// The machine that a Node would be on, and that the fleet does not have.
-pub struct Vacancy {
+pub struct MissingMachine {
     pub cloud: CloudName,
     pub name: String,
     pub id: Option<String>,
@@ -62,11 +62,11 @@ impl<'a> View<'a> {
     }
 
     /// Returns `None` if the Node is not on one of davit's live machines, or if davit cannot tell yet.
-    pub fn standing_of(self, node: &NodeRef) -> Option<Standing> {
+    pub fn drift_status_of(self, node: &NodeRef) -> Option<DriftStatus> {
         let entry = self.entry_of(node)?;
         let machine = entry.machine()?;
         let Some(member) = self.member_of(entry) else {
-            return Some(Standing::default());
+            return Some(DriftStatus::default());
         };
 
         // Without an image to compare with, a drifted machine would seem to be up to date.
@@ -76,27 +76,29 @@ impl<'a> View<'a> {
             return None;
         }
 
-        Some(Standing {
+        Some(DriftStatus {
             drift: member.drift_of(machine),
             fallback: self.groups.preferred_to(member).is_some(),
         })
     }
 
-    pub fn fate_of(self, machine: &str) -> Fate {
-        let mut fate = Fate::Unfilled;
+    pub fn progress_of_order(self, machine: &str) -> OrderProgress {
+        let mut fate = OrderProgress::Unfilled;
         for (_, entry) in self.machines.with_name(machine) {
             if entry.is_live() || entry.stage() == Stage::Withdrawn {
                 let node = entry.node.sighting.as_ref();
-                return node.map_or(Fate::Awaited, |node| Fate::Joined(node.first_seen));
+                return node.map_or(OrderProgress::Awaited, |node| {
+                    OrderProgress::Joined(node.first_seen)
+                });
             }
             if entry.machine().is_some() {
-                fate = Fate::Ended;
+                fate = OrderProgress::Ended;
             }
         }
         fate
     }
 
-    pub fn inherited_joiners(self) -> Vec<Joiner> {
+    pub fn inherited_machines(self) -> Vec<InheritedMachine> {
         let mut joiners = Vec::new();
         for member in self.groups.members() {
             if member.spec.user_data.needs_credentials().is_none() {
@@ -108,7 +110,7 @@ impl<'a> View<'a> {
                     && entry.ordered.is_none()
                     && !machine.adopted
                 {
-                    joiners.push(Joiner {
+                    joiners.push(InheritedMachine {
                         name: entry.name.clone(),
                         created: machine.created,
                         provision_time: member.spec.provision_time(),
@@ -135,7 +137,7 @@ impl<'a> View<'a> {
 
     /// If a Node is named like a machine of a configured group but is on none, the machine that it
     /// would be on.
-    pub fn vacancy_of(self, node: &NodeRef) -> Option<Vacancy> {
+    pub fn missing_machine_of(self, node: &NodeRef) -> Option<MissingMachine> {
         let cloud = &self.groups.named_in(&node.name)?.spec.cloud;
 
         let mut claims = self.clouds.claims(&node.provider_id);
@@ -156,7 +158,7 @@ impl<'a> View<'a> {
         }
 
         let host = node.name.split('.').next()?;
-        Some(Vacancy {
+        Some(MissingMachine {
             cloud: cloud.clone(),
             name: host.to_owned(),
             id,

@@ -47,9 +47,9 @@ impl Clouds {
             };
             self.clouds.insert(new_name.clone(), cloud);
 
-            for present_name in self.renamed.values_mut() {
-                if *present_name == old_name {
-                    present_name.clone_from(new_name);
+            for current_name in self.renamed.values_mut() {
+                if *current_name == old_name {
+                    current_name.clone_from(new_name);
                 }
             }
             self.renamed.insert(old_name, new_name.clone());

@@ -141,7 +141,7 @@ impl Clouds {
         Some(self.get(name)?.info.credentials)
     }
 
-    pub fn present_name<'a>(&'a self, name: &'a CloudName) -> &'a CloudName {
+    pub fn current_name<'a>(&'a self, name: &'a CloudName) -> &'a CloudName {
         self.renamed.get(name).unwrap_or(name)
     }
 
@@ -182,7 +182,7 @@ impl Clouds {
     }
 
     /// Whether the cloud has been listed since this replica became active.
-    pub fn is_in_step(&self, name: &str) -> bool {
+    pub fn is_synced(&self, name: &str) -> bool {
         self.get(name)
             .is_some_and(|cloud| cloud.is_listed_after(self.activated_at))
     }
@@ -200,7 +200,7 @@ impl Clouds {
     pub fn takes_orders(&self, name: &str) -> bool {
         let is_ready =
             |cloud: &Cloud| cloud.view.resolved && cloud.is_listed_with_present_credentials();
-        self.is_in_step(name) && self.get(name).is_some_and(is_ready)
+        self.is_synced(name) && self.get(name).is_some_and(is_ready)
     }
 
     /// Whether the cloud's offers and its machines are both known under the present config.

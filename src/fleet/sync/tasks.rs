@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Cloud, Clouds};
 use crate::fleet::context::Timer;
-use crate::fleet::{Leadership, Step};
+use crate::fleet::{CloudCall, Leadership};
 use crate::model::CloudName;
 
 /// How often a cloud is probed while one of its pools is being resized.
@@ -103,11 +103,11 @@ impl Clouds {
         demand_on: impl Fn(&CloudName) -> Demand,
         leadership: &Leadership,
         timer: &mut Timer,
-    ) -> Vec<(CloudName, Step)> {
+    ) -> Vec<(CloudName, CloudCall)> {
         let is_active = leadership.is_active(timer.now);
         let has_callers = leadership.connected_callers() > 0;
 
-        let mut steps = Vec::new();
+        let mut calls = Vec::new();
         for (name, cloud) in &mut self.clouds {
             let conditions = Conditions {
                 demand: demand_on(name),
@@ -116,9 +116,9 @@ impl Clouds {
                 is_listing_awaited: !cloud.is_listed_after(self.last_request.fresh_after),
                 kubernetes_version: self.kubernetes_version.as_deref(),
             };
-            cloud.start_tasks(conditions, timer, |step| steps.push((name.clone(), step)));
+            cloud.start_tasks(conditions, timer, |call| calls.push((name.clone(), call)));
         }
-        steps
+        calls
     }
 
     pub fn request(&mut self, name: &str, task: Task, now: Instant) {
@@ -161,25 +161,25 @@ impl Cloud {
         &mut self,
         conditions: Conditions,
         timer: &mut Timer,
-        mut send: impl FnMut(Step),
+        mut send: impl FnMut(CloudCall),
     ) {
         let is_active = conditions.is_active;
 
         // A standby replica needs one look-up to become ready.
         if (is_active || !self.view.ever_resolved) && self.tasks.lookup.start(timer) {
-            send(Step::Resolve {
+            send(CloudCall::Resolve {
                 urgent: !self.view.resolved,
                 kubernetes_version: conditions.kubernetes_version.map(str::to_owned),
             });
         }
         if is_active && self.view.resolved && self.tasks.stock.start(timer) {
             let urgent = self.stock.is_awaited;
-            send(Step::ReadStock { urgent });
+            send(CloudCall::ReadStock { urgent });
         }
 
         let urgent = conditions.is_listing_awaited || !self.is_listed_with_present_credentials();
         if self.start_listing(conditions, urgent, timer) {
-            send(Step::List { urgent });
+            send(CloudCall::List { urgent });
         }
         if !is_active || self.tasks.listing.running {
             return;
@@ -189,17 +189,17 @@ impl Cloud {
             self.tasks.probe.request(timer.now + BUSY_PROBE_EVERY);
         }
         if self.tasks.probe.start(timer) {
-            send(Step::Probe);
+            send(CloudCall::Probe);
         }
         if !self.view.resolved || urgent || self.view.is_another_project {
             return;
         }
 
         if self.tasks.tidy.start(timer) {
-            send(Step::Tidy);
+            send(CloudCall::Tidy);
         }
         if !self.tasks.tidy.running && self.tasks.survey.start(timer) {
-            send(Step::Survey);
+            send(CloudCall::Survey);
         }
     }
 

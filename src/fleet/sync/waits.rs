@@ -61,7 +61,7 @@ impl Clouds {
     }
 
     /// Until when a leader's Refresh should wait for listings, look-ups and stock, if at all.
-    pub fn awaited_by_refresh(&self, now: Instant) -> Option<Instant> {
+    pub fn refresh_wait_deadline(&self, now: Instant) -> Option<Instant> {
         let since = self.activated_at.max(self.configured_at);
         let are_all_fresh = self
             .clouds

@@ -92,7 +92,7 @@ fn a_late_answer_under_the_old_token_does_not_vouch_for_another_project() {
     rig.accept("create");
     rig.run(20, &[node_of("101")]);
     let finish = rig.take("finish");
-    let Step::Finish { key, .. } = finish.step else {
+    let CloudCall::Finish { key, .. } = finish.call else {
         unreachable!()
     };
     let machine = rig.cloud.remove(0);

@@ -191,12 +191,12 @@ fn the_limit_on_all_members_holds_across_clouds_whichever_answers_first() {
         let mut rig = Rig::standby(groups, Vec::new());
         let all_groups = rig.groups.clone();
         let mut look_ups = rig.fleet.plan().actions;
-        look_ups.retain(|action| matches!(action.step, Step::Resolve { .. }));
+        look_ups.retain(|action| matches!(action.call, CloudCall::Resolve { .. }));
 
         for action in order.map(|index| &look_ups[index]) {
             rig.groups = all_groups.clone();
             rig.groups.retain(|group| group.cloud == action.cloud);
-            let answer = rig.read(&action.step).unwrap();
+            let answer = rig.read(&action.call).unwrap();
             rig.record(action, answer);
         }
 

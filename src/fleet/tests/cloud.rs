@@ -5,15 +5,15 @@ use crate::backend::{Listing, Offers, Stock};
 
 impl Rig {
     /// Answers a read, and returns `None` for any other call.
-    pub fn read(&mut self, step: &Step) -> Option<Answer> {
-        let (name, answer) = match step {
-            Step::Resolve { .. } => ("resolve", Answer::Resolved(self.reply(self.offers()))),
-            Step::ReadStock { .. } => ("stock", Answer::StockRead(self.reply(self.stock()))),
-            Step::List { .. } => ("list", Answer::Listed(self.reply(self.listing()))),
-            Step::Probe => ("probe", Answer::Probed(self.reply(true))),
-            Step::Tidy => ("tidy", Answer::Tidied(self.reply(()))),
-            Step::Survey => ("survey", Answer::Surveyed(self.reply(Vec::new()))),
-            Step::Confirm { key, identity } => ("confirm", self.confirm(*key, identity)),
+    pub fn read(&mut self, call: &CloudCall) -> Option<Answer> {
+        let (name, answer) = match call {
+            CloudCall::Resolve { .. } => ("resolve", Answer::Resolved(self.reply(self.offers()))),
+            CloudCall::ReadStock { .. } => ("stock", Answer::StockRead(self.reply(self.stock()))),
+            CloudCall::List { .. } => ("list", Answer::Listed(self.reply(self.listing()))),
+            CloudCall::Probe => ("probe", Answer::Probed(self.reply(true))),
+            CloudCall::Tidy => ("tidy", Answer::Tidied(self.reply(()))),
+            CloudCall::Survey => ("survey", Answer::Surveyed(self.reply(Vec::new()))),
+            CloudCall::Confirm { key, identity } => ("confirm", self.confirm(*key, identity)),
             _ => return None,
         };
 
@@ -100,12 +100,12 @@ impl Rig {
 
     /// The kinds of the calls in flight.
     pub fn in_flight(&self) -> Vec<&'static str> {
-        self.calls.iter().map(|action| kind(&action.step)).collect()
+        self.calls.iter().map(|action| kind(&action.call)).collect()
     }
 
     /// Removes the oldest call of a kind from those in flight, and returns it.
     pub fn take(&mut self, wanted: &str) -> Action {
-        let is_wanted = |action: &Action| kind(&action.step) == wanted;
+        let is_wanted = |action: &Action| kind(&action.call) == wanted;
         let Some(position) = self.calls.iter().position(is_wanted) else {
             panic!("no {wanted} is in flight");
         };
@@ -114,7 +114,7 @@ impl Rig {
 
     /// Creates the machine of a create, without answering the call.
     pub fn create_machine(&mut self, action: &Action) -> Machine {
-        let Step::Create { draft, .. } = &action.step else {
+        let CloudCall::Create { draft, .. } = &action.call else {
             panic!("not a create")
         };
 
@@ -139,9 +139,11 @@ impl Rig {
     /// Lets the oldest call of a kind succeed.
     pub fn accept(&mut self, kind: &str) {
         let action = self.take(kind);
-        let answer = match &action.step {
-            Step::Create { key, .. } => Answer::Created(*key, Ok(self.create_machine(&action))),
-            Step::Finish { key, machine } => {
+        let answer = match &action.call {
+            CloudCall::Create { key, .. } => {
+                Answer::Created(*key, Ok(self.create_machine(&action)))
+            }
+            CloudCall::Finish { key, machine } => {
                 let stored = self
                     .cloud
                     .iter_mut()
@@ -150,11 +152,11 @@ impl Rig {
                 stored.phase = Phase::Running;
                 Answer::Finished(*key, Ok(stored.clone()))
             }
-            Step::Delete { key, machine } => {
+            CloudCall::Delete { key, machine } => {
                 self.cloud.retain(|stored| stored.id != machine.id);
                 Answer::Deleted(*key, Ok(()))
             }
-            Step::Resize { keys, group, .. } => {
+            CloudCall::Resize { keys, group, .. } => {
                 Answer::Resized(group.name.clone(), keys.clone(), Ok(self.cloud.clone()))
             }
             _ => unreachable!(),
@@ -171,11 +173,11 @@ impl Rig {
     }
 
     pub fn fail(&mut self, action: &Action, error: CloudError) {
-        let answer = match &action.step {
-            Step::Create { key, .. } => Answer::Created(*key, Err(error)),
-            Step::Finish { key, .. } => Answer::Finished(*key, Err(error)),
-            Step::Delete { key, .. } => Answer::Deleted(*key, Err(error)),
-            Step::Resize { keys, group, .. } => {
+        let answer = match &action.call {
+            CloudCall::Create { key, .. } => Answer::Created(*key, Err(error)),
+            CloudCall::Finish { key, .. } => Answer::Finished(*key, Err(error)),
+            CloudCall::Delete { key, .. } => Answer::Deleted(*key, Err(error)),
+            CloudCall::Resize { keys, group, .. } => {
                 Answer::Resized(group.name.clone(), keys.clone(), Err(error))
             }
             _ => unreachable!(),
@@ -185,13 +187,13 @@ impl Rig {
     }
 }
 
-fn kind(step: &Step) -> &'static str {
-    match step {
-        Step::Create { repeat: false, .. } => "create",
-        Step::Create { repeat: true, .. } => "repeat",
-        Step::Finish { .. } => "finish",
-        Step::Delete { .. } => "delete",
-        Step::Resize { .. } => "resize",
+fn kind(call: &CloudCall) -> &'static str {
+    match call {
+        CloudCall::Create { repeat: false, .. } => "create",
+        CloudCall::Create { repeat: true, .. } => "repeat",
+        CloudCall::Finish { .. } => "finish",
+        CloudCall::Delete { .. } => "delete",
+        CloudCall::Resize { .. } => "resize",
         _ => "read",
     }
 }

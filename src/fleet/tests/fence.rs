@@ -162,7 +162,7 @@ fn no_delete_is_dropped_for_a_second_client_or_for_the_first_refresh_after_a_res
         rig.delete("a", &[node_of(&id.to_string())]).unwrap();
     }
     rig.idle(1);
-    rig.fleet.hear(Caller(9));
+    rig.fleet.note_call(Caller(9));
     rig.fleet.hang_up(Caller(9));
     rig.run(10, &[]);
 

@@ -50,7 +50,7 @@ fn a_listing_cannot_overrule_a_write_that_came_after_its_start() {
     let old = Action {
         cloud: "main".into(),
         stamp: rig.fleet.cx.next_stamp(),
-        step: Step::List { urgent: false },
+        call: CloudCall::List { urgent: false },
     };
     rig.increase("a", 1).unwrap();
     rig.accept("create");

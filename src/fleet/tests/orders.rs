@@ -3,7 +3,7 @@
 use super::rig::*;
 
 fn name_in(action: &Action) -> MachineName {
-    let Step::Create { draft, .. } = &action.step else {
+    let CloudCall::Create { draft, .. } = &action.call else {
         panic!("not a create")
     };
     draft.name.clone()
@@ -159,7 +159,7 @@ fn a_listing_that_outruns_the_reply_counts_the_machine_once() {
     rig.run(80, &[]);
     assert_eq!(rig.ids("a"), ["test://101"]);
 
-    let Step::Create { key, .. } = create.step else {
+    let CloudCall::Create { key, .. } = create.call else {
         unreachable!()
     };
     rig.record(&create, Answer::Created(key, Ok(made)));

@@ -22,7 +22,7 @@ fn grow(by: usize, known: &[&str]) -> Resize {
 fn change(rig: &Rig) -> &Resize {
     let [
         Action {
-            step: Step::Resize { change, .. },
+            call: CloudCall::Resize { change, .. },
             ..
         },
     ] = &rig.calls[..]

@@ -100,15 +100,15 @@ impl Rig {
 
     /// What any call but Refresh begins with.
     pub fn call(&mut self) {
-        self.fleet.hear(self.caller);
+        self.fleet.note_call(self.caller);
         self.settle();
         self.fleet.publish_early(self.caller).unwrap();
     }
 
     /// Asks the fence about the oldest delete in flight, as its backend does.
     pub fn fence(&mut self) -> Clearance {
-        let key = self.calls.iter().find_map(|action| match action.step {
-            Step::Delete { key, .. } => Some(key),
+        let key = self.calls.iter().find_map(|action| match action.call {
+            CloudCall::Delete { key, .. } => Some(key),
             _ => None,
         });
         let key = key.expect("a delete is in flight");
@@ -125,7 +125,7 @@ impl Rig {
     }
 
     pub fn refresh(&mut self) -> Result<(), Refusal> {
-        self.fleet.hear(self.caller);
+        self.fleet.note_call(self.caller);
         let leads = self.fleet.begin_refresh(self.caller);
         self.settle();
         if !leads {
@@ -170,7 +170,7 @@ impl Rig {
             }
 
             for action in actions {
-                match self.read(&action.step) {
+                match self.read(&action.call) {
                     Some(answer) => self.record(&action, answer),
                     None => self.calls.push(action),
                 }

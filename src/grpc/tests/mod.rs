@@ -18,7 +18,7 @@ use super::wire::{self, kubernetes};
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::engine::{Engine, Wiring};
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::hetzner::{Hetzner, NewServer, TOKEN};
 use crate::sim::{Fault, Simulator};
 
@@ -53,9 +53,9 @@ impl Server {
         prepare(&cloud);
 
         let variables = [("HCLOUD_TOKEN".to_owned(), TOKEN.to_owned())].into();
-        let surroundings = Surroundings {
+        let surroundings = ConfigEnvironment {
             variables,
-            ..Surroundings::default()
+            ..ConfigEnvironment::default()
         };
         let config = Config::parse(config, &surroundings, &Inputs::default()).unwrap();
 

@@ -34,7 +34,7 @@ pub struct Profile {
     /// The Node that new ones are modelled on.
     pub worker: Worker,
     /// The newest Node that has a name of the kind that davit gives its machines.
-    pub newest_of_davit: Option<Worker>,
+    pub newest_davit_node: Option<Worker>,
     /// This is `None` for Talos, and for any distribution that davit does not know.
     pub distribution: Option<Distribution>,
     /// Where nodes join, as `host:port`.
@@ -56,7 +56,7 @@ pub struct Profile {
 struct ChosenNodes {
     model: Option<Worker>,
     /// It is kept with the time of its creation.
-    newest_of_davit: Option<(Option<Timestamp>, Worker)>,
+    newest_davit_node: Option<(Option<Timestamp>, Worker)>,
 }
 
 impl ChosenNodes {
@@ -64,10 +64,10 @@ impl ChosenNodes {
         let created = node.creation_timestamp().map(|time| time.0);
         let node = Worker::from(node);
 
-        let newest = self.newest_of_davit.as_ref();
+        let newest = self.newest_davit_node.as_ref();
         let is_newest = newest.is_none_or(|(newest_created, _)| *newest_created < created);
         if is_newest && names::is_machine_name(&node.name) {
-            self.newest_of_davit = Some((created, node.clone()));
+            self.newest_davit_node = Some((created, node.clone()));
         }
 
         let is_better_model = match (like, &self.model) {
@@ -121,7 +121,7 @@ impl Connection {
             version: version.map(|info| info.git_version),
             uid: kube_system.and_then(|namespace| namespace.uid()),
             worker,
-            newest_of_davit: chosen.newest_of_davit.map(|(_, node)| node),
+            newest_davit_node: chosen.newest_davit_node.map(|(_, node)| node),
         })
     }
 

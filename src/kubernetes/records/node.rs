@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use super::addresses;
 use super::requests::resources;
 use crate::backend::ClusterNode;
-use crate::fleet::{Marks, Node, NodeRef, Record};
+use crate::fleet::{DriftMetadata, Node, NodeRef, Record};
 use crate::kubernetes::stream::Watched;
 use crate::model::{Effect, Taint};
-use crate::replace::{Marking, NodeState, OUTDATED_TAINT, RETIRING_TAINT};
+use crate::replace::{NodeState, OUTDATED_TAINT, RETIRING_TAINT, ReplacementState};
 use crate::scheduling::{self, DELETION_TAINT};
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
@@ -45,10 +45,13 @@ impl From<core::Node> for Node {
             taints: taints_of(&node),
             allocatable: resources(status.and_then(|status| status.allocatable.as_ref())),
         };
-        let drift_labels = Marks {
-            drifted: labels.get(Marks::DRIFTED_LABEL).cloned(),
-            reasons: node.annotations().get(Marks::REASONS_ANNOTATION).cloned(),
-            fallback: labels.get(Marks::FALLBACK_LABEL).cloned(),
+        let drift_labels = DriftMetadata {
+            drifted: labels.get(DriftMetadata::DRIFTED_LABEL).cloned(),
+            reasons: node
+                .annotations()
+                .get(DriftMetadata::REASONS_ANNOTATION)
+                .cloned(),
+            fallback: labels.get(DriftMetadata::FALLBACK_LABEL).cloned(),
         };
 
         let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.clone());
@@ -69,7 +72,7 @@ impl From<core::Node> for Node {
             capacity: resources(status.and_then(|status| status.capacity.as_ref())),
             public_addresses: addresses::public_in_cluster(&node),
             has_public_ip_in_ip: addresses::has_public_ip_in_ip(&node),
-            marks: drift_labels,
+            drift_metadata: drift_labels,
         }
     }
 }
@@ -142,19 +145,19 @@ fn state_of(node: &core::Node) -> NodeState {
         tainted_for_deletion,
         has_volumes: attached.is_some_and(|volumes| !volumes.is_empty()),
         is_requested: matches!(replace, Some("true" | "force")),
-        is_unwanted: matches!(remove, Some("true" | "force")),
+        is_removal_requested: matches!(remove, Some("true" | "force")),
         is_forced: replace == Some("force") || remove == Some("force"),
         is_scale_down_disabled: annotation(node, NO_SCALE_DOWN_ANNOTATION) == Some("true"),
         is_excluded_by_others: exclusion(node).is_some_and(|value| value != EXCLUDED_BY_DAVIT),
-        marking: marking_of(node),
+        replacement: replacement_state_of(node),
         ..NodeState::default()
     }
 }
 
-fn marking_of(node: &core::Node) -> Marking {
+fn replacement_state_of(node: &core::Node) -> ReplacementState {
     let progress = annotation(node, PROGRESS_ANNOTATION);
 
-    Marking {
+    ReplacementState {
         progress: progress.and_then(|json| serde_json::from_str(json).ok()),
         is_outdated: taint(node, OUTDATED_TAINT).is_some(),
         is_retiring: taint(node, RETIRING_TAINT).is_some(),
@@ -189,24 +192,24 @@ fn time_of(taint: &core::Taint) -> Option<Timestamp> {
 }
 
 /// A merge patch that applies only to this version of the Node.
-pub fn marking_patch(node: &core::Node, marking: &Marking) -> Value {
+pub fn replacement_patch(node: &core::Node, replacement: &ReplacementState) -> Value {
     let mut taints = Vec::new();
     for taint in raw_taints(node) {
         if taint.key != OUTDATED_TAINT && taint.key != RETIRING_TAINT {
             taints.push(json!(taint));
         }
     }
-    for taint in marking.taints() {
+    for taint in replacement.taints() {
         taints.push(json!({"key": taint.key, "effect": taint.effect.name()}));
     }
 
     let exclusion = match exclusion(node) {
         // Someone else has set the label, so it stays as it is.
         Some(value) if value != EXCLUDED_BY_DAVIT => Some(value),
-        _ if marking.is_excluded => Some(EXCLUDED_BY_DAVIT),
+        _ if replacement.is_excluded => Some(EXCLUDED_BY_DAVIT),
         _ => None,
     };
-    let progress = marking.progress.as_ref();
+    let progress = replacement.progress.as_ref();
     let progress = progress.map(|progress| json!(progress).to_string());
 
     json!({

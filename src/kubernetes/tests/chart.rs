@@ -20,7 +20,7 @@ use crate::kubernetes::stream::Watched;
 use crate::kubernetes::{PRIORITIES_CONFIG_MAP, StatusMap};
 use crate::model::{Controls, Distribution};
 use crate::scheduling::DrainRules;
-use crate::status::Report;
+use crate::status::FleetReport;
 
 const NAMESPACE: &str = "scaling";
 
@@ -111,7 +111,7 @@ fn grants_needed_for(call: &str) -> Vec<String> {
         // Everyone may read the version, and each watch is covered by its listing below.
         "version" | "watch" => return Vec::new(),
         "node" => ("*", "list", "nodes"),
-        "set_marking" => ("*", "list patch", "nodes"),
+        "set_replacement_state" => ("*", "list patch", "nodes"),
         "set_drift_labels" | "label_node" => ("*", "patch", "nodes"),
         "delete_node" => ("*", "delete", "nodes"),
         "restart_deployment" => ("*", "get patch", "deployments"),
@@ -386,7 +386,7 @@ async fn the_autoscaler_retries_a_sold_out_member_when_davit_does() {
 
     let mut rig = Rig::start(config(&[], &[group("a", json!({}))])).await;
     let is_unavailable = |rig: &Rig| {
-        Report::of(&rig.engine).groups[0].members[0]
+        FleetReport::of(&rig.engine).groups[0].members[0]
             .closed
             .is_some()
     };

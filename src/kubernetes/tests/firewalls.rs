@@ -79,7 +79,7 @@ async fn a_server_from_before_the_firewall_does_not_drift() {
     rig.boot("a", 1).await;
     assert_eq!(rig.cloud.count("POST /firewalls"), 1);
     assert_eq!(
-        crate::status::Report::of(&rig.engine).groups[0].drifted,
+        crate::status::FleetReport::of(&rig.engine).groups[0].drifted,
         [].into()
     );
 }

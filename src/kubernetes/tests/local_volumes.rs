@@ -6,7 +6,7 @@ use super::*;
 use crate::fleet::Kind;
 use crate::kubernetes::stream::Watched;
 use crate::scheduling::ObjectName;
-use crate::status::Report;
+use crate::status::FleetReport;
 
 const HELD: u32 = 1_000_000;
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -133,7 +133,7 @@ async fn a_delete_is_refused_even_without_a_node_or_an_api_server_until_the_volu
     let (mut rig, machine) = Rig::with_one_node(json!({})).await;
     rig.tie_volume_to(&machine);
     rig.run(5).await;
-    let [report] = Report::of(&rig.engine).protected.try_into().unwrap();
+    let [report] = FleetReport::of(&rig.engine).protected.try_into().unwrap();
     assert_eq!((&*report.volume, &*report.claim), ("db", "shop/data"));
 
     rig.cluster.world().nodes.clear();
@@ -203,6 +203,6 @@ async fn without_the_permission_groups_shrink_and_the_status_says_what_is_off() 
     rig.delete("a", node_ref(&machine));
     rig.run(10).await;
     assert_eq!(rig.cloud.server_count(), 0);
-    let problem = Report::of(&rig.engine).protection_problem.unwrap();
+    let problem = FleetReport::of(&rig.engine).protection_problem.unwrap();
     assert!(problem.denied && problem.message.contains("list persistentvolumes"));
 }

@@ -28,7 +28,7 @@ use crate::fleet::{Caller, Instance, Node, NodeRef};
 use crate::model::{Options, Template};
 use crate::replace::NodeState;
 use crate::scheduling::{HOSTNAME_LABEL, Resources};
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::hetzner::{Hetzner, TOKEN};
 use crate::sim::{Api, SimMachine, Simulator};
 
@@ -84,9 +84,9 @@ fn config_file(cluster: &str, features: &[&str], groups: &[Value]) -> Value {
 }
 
 fn parse(file: &Value) -> Config {
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         variables: [("HCLOUD_TOKEN".to_owned(), TOKEN.to_owned())].into(),
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
 
     let config = Config::parse(&file.to_string(), &surroundings, &Inputs::default());
@@ -327,7 +327,7 @@ async fn the_image_follows_the_clusters_version() {
 
     rig.reload(config(&[], &groups)).await;
     assert!(
-        crate::status::Report::of(&rig.engine).groups[0].members[0]
+        crate::status::FleetReport::of(&rig.engine).groups[0].members[0]
             .closed
             .is_some()
     );

@@ -1,7 +1,7 @@
 //! What davit learns from Nodes, how it labels them, and when it removes them.
 
 use super::*;
-use crate::fleet::Marks;
+use crate::fleet::DriftMetadata;
 
 impl Rig {
     fn capacity(&self, member: &str, resource: &str) -> String {
@@ -9,8 +9,10 @@ impl Rig {
         template.capacity(resource).to_string()
     }
 
-    fn drift_labels(&self, machine: &SimMachine) -> Marks {
-        self.cluster.world().nodes[&machine.name].marks.clone()
+    fn drift_labels(&self, machine: &SimMachine) -> DriftMetadata {
+        self.cluster.world().nodes[&machine.name]
+            .drift_metadata
+            .clone()
     }
 
     fn has_node(&self, machine: &SimMachine) -> bool {
@@ -29,8 +31,8 @@ impl Rig {
 
 const ESTIMATE: &str = "3788Mi";
 
-fn drifted(reasons: &str) -> Marks {
-    Marks {
+fn drifted(reasons: &str) -> DriftMetadata {
+    DriftMetadata {
         drifted: Some("true".to_owned()),
         reasons: Some(reasons.to_owned()),
         fallback: None,
@@ -111,7 +113,7 @@ async fn labels_come_and_go_with_drift_and_fallback() {
     let mut rig = Rig::start(with(json!({"location": locations}))).await;
     let first = rig.grow("a-cpx22-fsn1", 1).await.remove(0);
     let second = rig.grow("a-cpx22-nbg1", 1).await.remove(0);
-    assert_eq!(rig.drift_labels(&first), Marks::default());
+    assert_eq!(rig.drift_labels(&first), DriftMetadata::default());
     assert_eq!(rig.drift_labels(&second).fallback.as_deref(), Some("true"));
     assert_eq!(rig.calls("set_drift_labels"), 1);
 
@@ -123,7 +125,7 @@ async fn labels_come_and_go_with_drift_and_fallback() {
     rig.reload(with(json!({"location": ["nbg1", "fsn1"]})))
         .await;
     assert_eq!(rig.drift_labels(&first).drifted, None);
-    assert_eq!(rig.drift_labels(&second), Marks::default());
+    assert_eq!(rig.drift_labels(&second), DriftMetadata::default());
 }
 
 #[tokio::test(start_paused = true)]
@@ -191,7 +193,10 @@ async fn only_the_node_of_a_machine_that_davit_deleted_is_removed() {
     rig.delete("a", node_ref(&machines[0]));
     rig.cloud.remove_server(machines[1].id.parse().unwrap());
     rig.run(1200).await;
-    assert_eq!(crate::status::Report::of(&rig.engine).groups[0].size, 1);
+    assert_eq!(
+        crate::status::FleetReport::of(&rig.engine).groups[0].size,
+        1
+    );
 
     let remain: Vec<bool> = machines
         .iter()

@@ -34,7 +34,7 @@ async fn a_name_can_change_once_its_machines_are_gone() {
     let mut rig = rig.crash(named("production")).await;
     rig.run(300).await;
     assert_eq!(
-        rig.boot("a", 1).await[0].marks["davit/cluster"],
+        rig.boot("a", 1).await[0].labels["davit/cluster"],
         "production"
     );
 }

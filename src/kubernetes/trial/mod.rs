@@ -32,7 +32,7 @@ pub struct Cluster {
     nodes: kube::Api<core::Node>,
     tokens: Tokens,
     /// The names of a few Nodes, by which the user can tell whether this is the right cluster.
-    pub some_nodes: Vec<String>,
+    pub sample_node_names: Vec<String>,
 }
 
 /// The parts of a Node that a trial compares with the member's template.
@@ -48,7 +48,7 @@ pub struct TrialNode {
     pub allocatable: BTreeMap<String, Quantity>,
     pub is_cordoned: bool,
     /// The kubelet's message while the Node is not Ready, and `None` once it is.
-    pub why_unready: Option<String>,
+    pub not_ready_message: Option<String>,
 }
 
 impl Cluster {
@@ -59,14 +59,14 @@ impl Cluster {
 
         let sample = with_timeout(nodes.list(&ListParams::default().limit(3))).await;
         let sample = sample.map_err(|error| Permission::LIST_NODES.explain(&error))?;
-        let some_nodes = sample.into_iter().filter_map(|node| node.metadata.name);
+        let sample_node_names = sample.into_iter().filter_map(|node| node.metadata.name);
 
         let link = Arc::new(Link::new(client.clone()));
         Ok(Self {
             client,
             nodes,
             tokens: Tokens::new(link, Clock::System, tokens::random_key()?, name),
-            some_nodes: some_nodes.collect(),
+            sample_node_names: sample_node_names.collect(),
         })
     }
 
@@ -142,7 +142,7 @@ fn api_error(error: watcher::Error) -> ApiError {
 
 impl From<core::Node> for TrialNode {
     fn from(node: core::Node) -> Self {
-        let why_unready = match ready_condition(&node) {
+        let not_ready_message = match ready_condition(&node) {
             Some(condition) if condition.status == "True" => None,
             Some(condition) => Some(condition.message.clone().unwrap_or_default()),
             None => Some(String::new()),
@@ -159,7 +159,7 @@ impl From<core::Node> for TrialNode {
             capacity: quantities(status.capacity),
             allocatable: quantities(status.allocatable),
             is_cordoned: spec.unschedulable == Some(true),
-            why_unready,
+            not_ready_message,
         }
     }
 }

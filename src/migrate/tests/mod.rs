@@ -22,7 +22,7 @@ use super::manifest::Manifest;
 use super::{DropIn, ImportArgs};
 use crate::config::Config;
 use crate::model::Group;
-use crate::settings::{Fault, Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, ConfigError, Inputs};
 
 const HETZNER_K3S: &str = include_str!("fixtures/hetzner-k3s.yaml");
 const KUBE_HETZNER: &str = include_str!("fixtures/kube-hetzner.yaml");
@@ -65,10 +65,10 @@ fn refusal(manifest: impl AsRef<[u8]>, flags: &[&str]) -> String {
     try_import(manifest, flags).err().expect("a refusal")
 }
 
-fn surroundings(directory: &Path, variables: &[(&str, &str)]) -> Surroundings {
+fn surroundings(directory: &Path, variables: &[(&str, &str)]) -> ConfigEnvironment {
     let common = [("HCLOUD_TOKEN", TOKEN), ("HCLOUD_ENDPOINT", ENDPOINT)];
     let variables = common.iter().chain(variables);
-    Surroundings {
+    ConfigEnvironment {
         directory: directory.to_owned(),
         variables: variables
             .map(|(name, value)| (name.to_string(), value.to_string()))
@@ -117,7 +117,7 @@ fn spec(group: &Group) -> String {
 }
 
 /// Leaves out the warnings that every import with no further flags gets.
-fn origins(warnings: &[Fault]) -> Vec<&str> {
+fn origins(warnings: &[ConfigError]) -> Vec<&str> {
     let paths = warnings.iter().map(|warning| warning.path.as_str());
     paths
         .filter(|path| !["", "--cluster"].contains(path))

@@ -125,7 +125,7 @@ fn pods_needing_capacity<'a>(context: &Context<'a>) -> Option<Vec<&'a Pod>> {
     // A pod that may be pending for a cause other than capacity must not hold up the others.
     let needs_capacity = |pod: &&Pod| {
         let spec = pod.spec();
-        rules.needs_a_place(spec)
+        rules.needs_node(spec)
             && spec.unknown_constraint.is_none()
             && spec.affinity.is_empty()
             && templates.iter().any(|node| spec.may_run_on(node))

@@ -4,7 +4,7 @@
 use super::{Advance, Replacement};
 use crate::model::Reason;
 use crate::replace::context::Planner;
-use crate::replace::{Setback, Step, Wait, partners, survey};
+use crate::replace::{Failure, Step, Wait, partners, survey};
 
 impl Replacement<'_, '_> {
     /// `fingerprint` identifies the launch configuration with which the successor was ordered.
@@ -22,11 +22,12 @@ impl Replacement<'_, '_> {
         }
 
         // Drift counts as a failure only if the config has not changed since the order.
-        let launch_config = new.member.make;
-        let has_drifted = launch_config.outdates(new.facts, context.now) == Some(Reason::Drifted);
+        let launch_config = new.member.launch_config;
+        let has_drifted =
+            launch_config.outdated_reason(new.facts, context.now) == Some(Reason::Drifted);
         if has_drifted && launch_config.fingerprint() == fingerprint {
             let fingerprint = fingerprint.to_owned();
-            return self.give_up(Setback::StillDrifted { fingerprint });
+            return self.give_up(Failure::StillDrifted { fingerprint });
         }
 
         // The pods may have changed since the order, and the real Node may differ from its
@@ -53,15 +54,15 @@ impl Replacement<'_, '_> {
             }
             // The autoscaler has deleted it as unregistered, so it never became Ready.
             Some(new) if new.is_released => {}
-            Some(new) if new.has_had_node => return self.give_up(Setback::SuccessorLost),
-            Some(_) => return self.give_up(Setback::Refused),
+            Some(new) if new.has_had_node => return self.give_up(Failure::SuccessorLost),
+            Some(_) => return self.give_up(Failure::Refused),
             None => {
                 let remembered = planner.memory.of_machine(self.old.key());
                 if remembered.listing_may_lag(context.now) {
                     return Advance::Stay(Wait::Successor);
                 }
                 if !is_overdue {
-                    return self.give_up(Setback::SuccessorLost);
+                    return self.give_up(Failure::SuccessorLost);
                 }
             }
         }
@@ -70,10 +71,10 @@ impl Replacement<'_, '_> {
             && let Some(facts) = new.facts
             && context.health.is_failing(&group.site(&facts.location.id))
         {
-            return self.give_up(Setback::LocationDown);
+            return self.give_up(Failure::LocationDown);
         }
 
         let fingerprint = fingerprint.to_owned();
-        self.give_up(Setback::NeverReady { fingerprint })
+        self.give_up(Failure::NeverReady { fingerprint })
     }
 }

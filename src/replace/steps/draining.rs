@@ -9,7 +9,7 @@ use crate::replace::context::Planner;
 use crate::replace::progress::later;
 use crate::replace::snapshot::Worker;
 use crate::replace::survey::{self, Obstacle};
-use crate::replace::{Setback, Step, Wait, partners, restarts};
+use crate::replace::{Failure, Step, Wait, partners, restarts};
 
 /// While other Nodes are drained, a successor's free capacity can vanish for up to this long.
 const CAPACITY_SETTLE_TIME: Duration = Duration::from_secs(60);
@@ -43,7 +43,7 @@ impl Replacement<'_, '_> {
             if self.successor.is_none() && remembered.listing_may_lag(context.now) {
                 return Advance::Stay(Wait::Successor);
             }
-            return self.give_up(Setback::SuccessorLost);
+            return self.give_up(Failure::SuccessorLost);
         }
 
         if may_shrink_group && is_at_minimum {
@@ -61,7 +61,7 @@ impl Replacement<'_, '_> {
         let waiting_since = remembered.first_in_queue_since(self.progress.since);
 
         if later(waiting_since, self.context.policy.drain_timeout) <= self.context.now {
-            return self.give_up(Setback::NotDrained);
+            return self.give_up(Failure::NotDrained);
         }
         Advance::Stay(wait)
     }
@@ -124,10 +124,10 @@ impl Replacement<'_, '_> {
             // In a full group, the pods fit only once all of the successors have joined.
             if has_settled && is_used_by_others && progress.reason != Reason::Full {
                 if progress.failures == 0 {
-                    return self.give_up(Setback::RoomTaken);
+                    return self.give_up(Failure::RoomTaken);
                 }
                 if new.is_none() {
-                    return self.give_up(Setback::NotDrained);
+                    return self.give_up(Failure::NotDrained);
                 }
             }
         } else {
@@ -136,13 +136,13 @@ impl Replacement<'_, '_> {
 
         let waiting_since = remembered.first_in_queue_since(obstructed_since);
         if later(waiting_since, drain_timeout) <= now {
-            return self.give_up(Setback::NotDrained);
+            return self.give_up(Failure::NotDrained);
         }
 
         // This limit counts from the stored step, so it also holds across restarts of davit.
         let longest_boot = context.group.provision_time.saturating_add(drain_timeout);
         if progress.step != Step::Draining && progress.has_lasted(longest_boot, now) {
-            return self.give_up(Setback::NotDrained);
+            return self.give_up(Failure::NotDrained);
         }
 
         Advance::Stay(obstacle.into_wait())

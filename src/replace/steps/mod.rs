@@ -13,7 +13,7 @@ use super::candidates::Outdated;
 use super::context::{Context, Planner};
 use super::progress::later;
 use super::snapshot::Worker;
-use super::{Machine, Memory, Progress, Setback, Step, Wait, gates, partners, repair};
+use super::{Failure, Machine, Memory, Progress, Step, Wait, gates, partners, repair};
 use crate::model::Reason;
 
 /// The autoscaler waits up to 12 minutes for a drain that it has begun.
@@ -188,7 +188,7 @@ impl<'a> Replacement<'_, 'a> {
         Advance::Enter(self.progress.enter(step, self.context.now))
     }
 
-    fn give_up(&self, failure: Setback) -> Advance {
+    fn give_up(&self, failure: Failure) -> Advance {
         Advance::Enter(self.progress.give_up(failure, self.context.now))
     }
 }

@@ -4,7 +4,7 @@
 use super::{Advance, Replacement};
 use crate::model::{Key, MemberId, Reason};
 use crate::replace::context::Planner;
-use crate::replace::{Member, Memory, Need, Setback, Stage, Step, Wait};
+use crate::replace::{Failure, Member, Memory, Need, Stage, Step, Wait};
 
 impl Replacement<'_, '_> {
     pub(super) fn advance_ordering(&self, member: &MemberId, planner: &mut Planner) -> Advance {
@@ -34,7 +34,7 @@ impl Replacement<'_, '_> {
             if new.is_live() {
                 let fingerprint = group
                     .member_of(new)
-                    .map(|member| member.make.fingerprint())
+                    .map(|member| member.launch_config.fingerprint())
                     .unwrap_or_default();
                 return self.enter(Step::Booting { fingerprint });
             }
@@ -43,7 +43,7 @@ impl Replacement<'_, '_> {
         // The cloud may have rejected the name itself: CloudStack keeps the name of a destroyed VM,
         // and an earlier join token has an id that derives from it. Only the replica that sent the
         // order may drop the name, because only it knows that no create is still in flight.
-        let mut next = self.progress.give_up(Setback::Refused, self.context.now);
+        let mut next = self.progress.give_up(Failure::Refused, self.context.now);
         if has_ordered && member.is_some_and(|member| member.has_failed_order) {
             next.successor = None;
         }

@@ -62,7 +62,7 @@ impl World {
         self.machines
             .iter()
             .map(|server| server.state.as_ref())
-            .positions(|state| state.is_some_and(|state| state.marking.is_retiring))
+            .positions(|state| state.is_some_and(|state| state.replacement.is_retiring))
             .collect()
     }
 }

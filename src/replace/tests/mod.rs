@@ -10,7 +10,7 @@ mod world;
 
 use std::time::Duration;
 
-use super::{Setback, Stage, Step, Wait};
+use super::{Failure, Stage, Step, Wait};
 use crate::model::{Policy, Share};
 use world::World;
 

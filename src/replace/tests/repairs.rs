@@ -199,7 +199,7 @@ fn a_repair_that_starts_again_in_a_failing_location_keeps_the_successor_that_is_
     let mut world = one_dead_node_left_in_a_failing_location();
     assert_eq!(world.successors(), [2]);
 
-    world.state(0).marking = Default::default();
+    world.state(0).replacement = Default::default();
     for _ in 0..10 {
         world.pass(MINUTE);
     }

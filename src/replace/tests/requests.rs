@@ -38,7 +38,7 @@ fn a_request_needs_no_section_and_only_that_of_a_successor_waits_for_its_age() {
 fn a_removal_buys_nothing_and_holds_the_capacity_that_its_pods_need() {
     let mut world = with_pods(&[3, 1]);
 
-    world.state(0).is_unwanted = true;
+    world.state(0).is_removal_requested = true;
     world.settle();
 
     assert_eq!(world.retiring(), [0]);
@@ -49,16 +49,16 @@ fn a_removal_buys_nothing_and_holds_the_capacity_that_its_pods_need() {
     world.settle();
     assert_eq!(world.retiring(), [0]);
 
-    world.state(0).is_unwanted = false;
+    world.state(0).is_removal_requested = false;
     world.settle();
-    assert_eq!(world.state(0).marking, Default::default());
+    assert_eq!(world.state(0).replacement, Default::default());
     assert!(!world.is_held(1));
 }
 
 #[test]
 fn a_removal_says_what_blocks_it() {
     let wait_in = |mut world: World| {
-        world.state(0).is_unwanted = true;
+        world.state(0).is_removal_requested = true;
         world.settle();
         assert!(world.retiring().is_empty() && world.successors().is_empty());
 
@@ -89,7 +89,7 @@ fn a_dead_node_is_removed_while_others_are_dead_too() {
     world.report(0, false);
     world.report(1, false);
 
-    world.state(0).is_unwanted = true;
+    world.state(0).is_removal_requested = true;
     world.settle();
 
     assert_eq!(world.retiring(), [0]);
@@ -109,7 +109,7 @@ fn a_pause_puts_a_replacement_back_and_its_successor_is_used_afterwards() {
         world.is_paused = true;
         world.settle();
         assert_eq!(*world.wait(0), Wait::Resume);
-        assert!(world.retiring().is_empty() && !world.state(0).marking.is_retiring);
+        assert!(world.retiring().is_empty() && !world.state(0).replacement.is_retiring);
 
         if !has_joined {
             world.join(1);
@@ -130,7 +130,7 @@ fn a_removal_that_the_minimum_blocks_does_not_keep_a_node_from_its_repair() {
         unready_for: Some(5 * MINUTE),
         ..Policy::default()
     });
-    world.state(0).is_unwanted = true;
+    world.state(0).is_removal_requested = true;
 
     world.report(0, false);
     world.pass(6 * MINUTE);

@@ -49,7 +49,7 @@ fn the_drain_waits_until_the_restart_has_moved_the_replica_even_under_a_budget_o
         let name = ObjectName::new("shop", "cart");
         world.cluster.budgets.insert(name, Budget::default());
     });
-    assert!(world.state(0).marking.is_retiring);
+    assert!(world.state(0).replacement.is_retiring);
     assert_eq!(world.plan.restarts[0].deployment.to_string(), "shop/cart");
 
     world.restarts.insert(only(), true);

@@ -76,7 +76,7 @@ fn a_pod_that_no_successor_would_take_is_named_and_nothing_is_bought() {
             text.contains("pod shop/old-0-0") && text.contains(cause),
             "{text}"
         );
-        assert!(world.successors().is_empty() && !world.state(0).marking.is_retiring);
+        assert!(world.successors().is_empty() && !world.state(0).replacement.is_retiring);
     }
 }
 
@@ -88,8 +88,8 @@ fn nodes_under_one_disruption_budget_are_released_in_turn() {
     join_successors(&mut world);
     assert_eq!(world.retiring(), [0]);
     assert_eq!(*world.wait(1), Wait::EarlierDrains);
-    assert!(world.is_held(1) && world.state(1).marking.is_retiring);
-    assert!(world.state(0).marking.is_excluded && !world.state(1).marking.is_excluded);
+    assert!(world.is_held(1) && world.state(1).replacement.is_retiring);
+    assert!(world.state(0).replacement.is_excluded && !world.state(1).replacement.is_excluded);
 
     world.remove(0);
     allow_disruptions(&mut world, 0);
@@ -128,14 +128,14 @@ fn a_successor_keeps_its_capacity_until_the_last_old_node_has_used_it() {
 fn a_node_that_is_not_drained_in_its_turn_returns_to_the_load_balancers() {
     let mut world = drifted(1, 1);
     join_successors(&mut world);
-    assert!(world.state(0).marking.is_excluded);
+    assert!(world.state(0).replacement.is_excluded);
 
     world.pass(3 * MINUTE);
-    assert!(!world.state(0).marking.is_excluded);
+    assert!(!world.state(0).replacement.is_excluded);
 
     world.state(0).tainted_for_deletion = Some(world.now);
     world.settle();
-    assert!(world.state(0).marking.is_excluded);
+    assert!(world.state(0).replacement.is_excluded);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_failed_look_up_neither_ends_a_backoff_nor_counts_as_no_drift() {
     world.members[0].offer.problem = Some(CloudError::new(Class::Throttled, "503"));
     world.restart();
     world.settle();
-    assert!(world.state(1).marking.is_outdated);
+    assert!(world.state(1).replacement.is_outdated);
 
     world.members[0].offer = offer;
     world.pass(MINUTE);
@@ -163,7 +163,7 @@ fn a_failed_look_up_neither_ends_a_backoff_nor_counts_as_no_drift() {
     assert!(matches!(
         world.wait(1),
         Wait::Backoff {
-            failure: Setback::NeverReady { .. },
+            failure: Failure::NeverReady { .. },
             ..
         }
     ));
@@ -255,7 +255,7 @@ fn only_the_drains_of_earlier_nodes_put_the_drain_timeout_off() {
         let progress = world.progress(waiting).unwrap();
 
         assert_eq!(
-            progress.failure() == Some(&Setback::NotDrained),
+            progress.failure() == Some(&Failure::NotDrained),
             is_given_up
         );
     }
@@ -322,4 +322,16 @@ fn a_replacement_that_begins_anew_goes_on_with_its_newest_successor() {
 
     let successor = world.progress(0).unwrap().successor.unwrap();
     assert_eq!(successor.text(), world.name(2));
+}
+
+#[test]
+fn the_forecast_buys_a_successor_for_an_empty_node_only_on_request() {
+    let mut world = World::new(rolling(1), &["fsn1"]);
+    world.fill(0, 2, 0);
+    world.user_data = "second".into();
+    world.state(1).is_requested = true;
+
+    let outcomes = Vec::from_iter(crate::replace::forecast(&world.snapshot()).into_values());
+
+    assert!(matches!(outcomes[..], [Ok(None), Ok(Some(_))]));
 }

@@ -26,7 +26,7 @@ fn annotate(world: &mut World, index: usize, successor: &str, step: Value) {
     });
     let fields = stored.as_object_mut().unwrap();
     fields.extend(step.as_object().unwrap().clone());
-    world.state(index).marking.progress = serde_json::from_value(stored).unwrap();
+    world.state(index).replacement.progress = serde_json::from_value(stored).unwrap();
 }
 
 fn ordering() -> Value {
@@ -171,13 +171,13 @@ fn removing_the_annotation_buys_no_second_successor_and_lifts_a_backoff_twice() 
 
     for bought in [1, 2, 3, 3] {
         for _ in 0..3 {
-            world.state(0).marking.progress = None;
+            world.state(0).replacement.progress = None;
             world.settle();
         }
         assert_eq!(world.successors().len(), bought);
 
         world.pass(16 * MINUTE);
-        world.state(0).marking.progress = None;
+        world.state(0).replacement.progress = None;
         world.settle();
         assert_eq!(world.successors().len(), bought);
 
@@ -223,7 +223,7 @@ fn a_successor_that_is_scaled_down_before_it_is_seen_to_run_counts_as_bought() {
 
         world.join(bought);
         world.machines[bought].stage = Stage::Leaving;
-        world.state(0).marking.progress = None;
+        world.state(0).replacement.progress = None;
         world.plan_once();
         world.remove(bought);
     }
@@ -239,7 +239,7 @@ fn a_node_that_hides_its_step_over_a_restart_gets_no_successor_while_the_listing
     world.spec.min_size = 1;
     world.settle();
     let unlisted = world.machines.pop().unwrap();
-    world.state(0).marking.progress = None;
+    world.state(0).replacement.progress = None;
     world.restart();
 
     world.settle();
@@ -284,7 +284,7 @@ fn an_order_that_came_and_went_between_two_plans_delays_the_next() {
     annotate(&mut world, 0, "a-0123456789ab", ordering());
     world.state(0).follow(Some(&without_step), now);
     let with_step = world.state(0).clone();
-    world.state(0).marking.progress = None;
+    world.state(0).replacement.progress = None;
     world.state(0).follow(Some(&with_step), now);
 
     world.user_data = "second".into();

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 
 use crate::model::{
-    self, Image, Key, Make, MemberId, Named, Offer, Policy, Quantity, Shape, Template, Text,
+    self, Image, Key, LaunchConfig, MemberId, Named, Offer, Policy, Quantity, Shape, Template, Text,
 };
 use crate::replace::{
     self, Group, Machine, Member, Memory, Need, Node, NodeState, Plan, Progress, Read, Snapshot,
@@ -243,11 +243,11 @@ impl World {
         self.now += time;
         for _ in 0..20 {
             self.plan_once();
-            if self.plan.markings.is_empty() && self.plan.needs.is_empty() {
+            if self.plan.replacement_states.is_empty() && self.plan.needs.is_empty() {
                 return self.plan_once();
             }
         }
-        panic!("the plans never settle: {:?}", self.plan.markings);
+        panic!("the plans never settle: {:?}", self.plan.replacement_states);
     }
 
     pub fn settle(&mut self) {
@@ -258,8 +258,8 @@ impl World {
         self.plan = replace::plan(&self.snapshot());
 
         for server in &mut self.machines {
-            if let Some(marking) = self.plan.markings.get(&*server.facts.name) {
-                server.state.as_mut().unwrap().marking = marking.clone();
+            if let Some(replacement) = self.plan.replacement_states.get(&*server.facts.name) {
+                server.state.as_mut().unwrap().replacement = replacement.clone();
             }
         }
 
@@ -288,7 +288,7 @@ impl World {
     }
 
     pub fn progress(&mut self, index: usize) -> Option<Progress> {
-        self.state(index).marking.progress.as_deref().cloned()
+        self.state(index).replacement.progress.as_deref().cloned()
     }
 
     pub fn retiring(&self) -> Vec<usize> {
@@ -304,10 +304,10 @@ impl World {
         self.plan.overlay.held.contains(&Key(index as u64))
     }
 
-    fn snapshot(&self) -> Snapshot<'_> {
+    pub fn snapshot(&self) -> Snapshot<'_> {
         let members = self.members.iter().map(|member| Member {
             id: &member.id,
-            make: Make {
+            launch_config: LaunchConfig {
                 group: &self.spec,
                 offer: Some(&member.offer),
                 user_data_hash: Some(&self.user_data),

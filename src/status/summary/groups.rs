@@ -26,7 +26,7 @@ impl<'a> Summary<'a> {
         }
 
         let (min_size, max_size) = fleet.groups.limits_of(group);
-        let capacity = fleet.room_in(group);
+        let capacity = fleet.remaining_capacity_of(group);
         let remaining = fleet.remaining(group);
         let mut members = Vec::new();
         for (member, bounds) in fleet.groups.members_of(group).zip(fleet.bounds_in(group)) {

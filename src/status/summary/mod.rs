@@ -1,4 +1,4 @@
-//! Reads the fleet's state into a [`Report`].
+//! Reads the fleet's state into a [`FleetReport`].
 
 mod groups;
 mod machines;
@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::words::total;
 use super::{
-    BudgetReport, CloudReport, ControlsReport, GroupReport, Leftover, MachineReport, NextPurchase,
-    ProtectedReport, ReplacementReport, Report, volumes,
+    BudgetReport, CloudReport, ControlsReport, FleetReport, GroupReport, Leftover, MachineReport,
+    NextPurchase, ProtectedReport, ReplacementReport, volumes,
 };
 use crate::engine::Engine;
 use crate::fleet::{Member, View};
@@ -23,7 +23,7 @@ struct Summary<'a> {
     calendar: Timestamp,
 }
 
-impl Report {
+impl FleetReport {
     pub fn of(engine: &Engine) -> Self {
         let cluster = engine.config().cluster.clone();
         let calendar = engine.calendar();
@@ -45,7 +45,7 @@ impl Report {
 }
 
 impl MachineReport {
-    /// Every machine and order. Unlike a [`Report`], this grows with the fleet.
+    /// Every machine and order. Unlike a [`FleetReport`], this grows with the fleet.
     pub fn all(engine: &Engine) -> Vec<Self> {
         let calendar = engine.calendar();
         engine.inspect(|fleet| Summary { fleet, calendar }.machines())
@@ -73,7 +73,7 @@ impl Summary<'_> {
         time.unwrap_or(self.calendar)
     }
 
-    fn report(self, cluster: Text) -> Report {
+    fn report(self, cluster: Text) -> FleetReport {
         let fleet = self.fleet;
         let groups: Vec<GroupReport> = fleet
             .groups
@@ -89,7 +89,7 @@ impl Summary<'_> {
             + total(leftovers.iter().filter_map(|machine| machine.monthly_price));
         leftovers.extend(self.leftover_side_resources());
 
-        Report {
+        FleetReport {
             cluster,
             time: self.calendar,
             active: fleet.is_active(),

@@ -3,11 +3,11 @@
 use prometheus::{CounterVec, Opts};
 
 use super::Gauges;
-use crate::status::{GroupReport, Report};
+use crate::status::{FleetReport, GroupReport};
 use crate::telemetry::publish;
 
 impl Gauges<'_> {
-    pub(super) fn costs(&self, report: &Report) {
+    pub(super) fn costs(&self, report: &FleetReport) {
         let groups = || report.groups.iter();
 
         self.add(
@@ -65,7 +65,7 @@ impl Gauges<'_> {
 
     /// These are counters whose totals the fleet keeps. Prometheus could not derive them from the
     /// hourly costs, because a machine may come and go between two scrapes.
-    pub(super) fn bills(&self, report: &Report) {
+    pub(super) fn bills(&self, report: &FleetReport) {
         let add_counter = |name: &str, help: &str, amount_of: fn(&GroupReport) -> f64| {
             let counter = CounterVec::new(Opts::new(name, help), &["group"]).inspect(|counter| {
                 for group in &report.groups {

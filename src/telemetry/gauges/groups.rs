@@ -7,10 +7,10 @@ use strum::VariantArray;
 
 use super::{Gauges, unix_seconds};
 use crate::model::Drift;
-use crate::status::{MemberReport, Report, STATES, STEPS, Status};
+use crate::status::{FleetReport, MemberReport, STATES, STEPS, Status};
 
 impl Gauges<'_> {
-    pub(super) fn groups(&self, report: &Report) {
+    pub(super) fn groups(&self, report: &FleetReport) {
         let groups = || report.groups.iter();
 
         self.add(
@@ -79,7 +79,7 @@ impl Gauges<'_> {
         );
     }
 
-    pub(super) fn members(&self, report: &Report) {
+    pub(super) fn members(&self, report: &FleetReport) {
         self.add(
             "davit_machines",
             ["group", "member", "state"],
@@ -118,7 +118,7 @@ impl Gauges<'_> {
         );
     }
 
-    pub(super) fn retirements(&self, report: &Report) {
+    pub(super) fn retirements(&self, report: &FleetReport) {
         let mut earliest = BTreeMap::new();
         for ([group, id], member) in labelled_members(report) {
             for retirement in &member.retirements {
@@ -153,7 +153,7 @@ impl Gauges<'_> {
         );
     }
 
-    pub(super) fn replacements(&self, report: &Report) {
+    pub(super) fn replacements(&self, report: &FleetReport) {
         let group_names = || {
             report
                 .groups
@@ -223,7 +223,7 @@ impl Gauges<'_> {
 }
 
 /// Every member, with the values of its `group` and `member` labels.
-fn labelled_members(report: &Report) -> impl Iterator<Item = ([&str; 2], &MemberReport)> {
+fn labelled_members(report: &FleetReport) -> impl Iterator<Item = ([&str; 2], &MemberReport)> {
     report.groups.iter().flat_map(|group| {
         group
             .members

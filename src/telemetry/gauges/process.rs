@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Gauges, unix_seconds};
-use crate::status::{Report, Status};
+use crate::status::{FleetReport, Status};
 
 const LEFTOVER_KINDS: [&str; 3] = ["machine", "address", "placement-group"];
 
@@ -61,7 +61,7 @@ impl Gauges<'_> {
         );
     }
 
-    pub(super) fn clouds(&self, report: &Report) {
+    pub(super) fn clouds(&self, report: &FleetReport) {
         self.add(
             "davit_cloud_up",
             ["cloud"],
@@ -108,7 +108,7 @@ impl Gauges<'_> {
         );
     }
 
-    pub(super) fn leftovers(&self, report: &Report) {
+    pub(super) fn leftovers(&self, report: &FleetReport) {
         // Every cloud gets its series, even when it has no leftovers.
         let mut counts = Vec::new();
         let mut costs = Vec::new();

@@ -15,7 +15,7 @@ use crate::fleet::Caller;
 use crate::grpc::Service;
 use crate::grpc::wire::cloud_provider_server::CloudProvider;
 use crate::grpc::wire::*;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 use crate::sim::Simulator;
 use crate::sim::hetzner::{self, Hetzner};
 
@@ -43,9 +43,9 @@ async fn record(
          nodeGroups: [{{name: g, minSize: {min_size}, maxSize: 5, machineType: cx23, location: fsn1, \
          image: ubuntu-24.04, userData: x}}]}}"
     );
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         variables: [("HCLOUD_TOKEN".into(), hetzner::TOKEN.into())].into(),
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
     let config = Config::parse(&text, &surroundings, &Inputs::default()).unwrap();
 

@@ -21,7 +21,7 @@ pub fn read(
         check_path(&extra.path, distribution, &path_at);
         check_writable(&extra.path, format, &path_at);
         if files.iter().any(|earlier| earlier.path == extra.path) {
-            path_at.fault("an earlier file has the same path; keep one of them");
+            path_at.error("an earlier file has the same path; keep one of them");
         }
 
         let secret = extra.secret.unwrap_or(false);
@@ -38,9 +38,9 @@ pub fn read(
 
 fn check_path(path: &str, distribution: Distribution, at: &Place<'_>) {
     if !is_normal_absolute_path(path) {
-        at.fault("write an absolute path to a file, without `.`, `..` or `//`");
+        at.error("write an absolute path to a file, without `.`, `..` or `//`");
     } else if is_reserved(path, distribution) {
-        at.fault("davit writes there itself; choose another path");
+        at.error("davit writes there itself; choose another path");
     }
 }
 
@@ -64,7 +64,7 @@ fn read_mode(extra: &ExtraFile, at: &Place<'_>) -> Option<u32> {
     match u32::from_str_radix(text.trim_start_matches("0o"), 8) {
         Ok(mode) if mode <= 0o777 => Some(mode),
         _ => {
-            at.fault(format!(
+            at.error(format!(
                 "{text:?} is not a mode; write one in octal, such as 0644"
             ));
             None
@@ -92,6 +92,6 @@ fn read_content(extra: &ExtraFile, at: &Place<'_>) -> Option<Vec<u8>> {
 
 pub fn check_writable(path: &str, format: Format, at: &Place<'_>) {
     if format == Format::Ignition && path.starts_with("/usr/") {
-        at.fault("/usr is read-only on systems that use Ignition; use /etc, /opt or /var");
+        at.error("/usr is read-only on systems that use Ignition; use /etc, /opt or /var");
     }
 }

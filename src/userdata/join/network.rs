@@ -34,7 +34,7 @@ impl Network {
     pub fn read(file: &JoinFile, at: &Place<'_>) -> Self {
         let resolvers = file.dns.to_vec();
         if resolvers.len() > MAX_RESOLVERS {
-            at.key("dns").fault(format!(
+            at.key("dns").error(format!(
                 "a node uses at most {MAX_RESOLVERS} resolvers; list fewer"
             ));
         }
@@ -117,7 +117,7 @@ impl Network {
 fn read_address(text: &str, at: &Place<'_>) -> Option<IpAddr> {
     let address = text.trim().parse().ok();
     if address.is_none() {
-        at.fault(format!(
+        at.error(format!(
             "{text:?} is not an IP address; write one such as 10.0.0.1"
         ));
     }

@@ -87,7 +87,7 @@ fn check_keys_apply(file: &JoinFile, distribution: Distribution, at: &Place<'_>)
     let reject = |key: &str| {
         let name = distribution.name();
         at.key(key)
-            .fault(format!("it does not apply to {name}; remove it"));
+            .error(format!("it does not apply to {name}; remove it"));
     };
 
     match distribution {
@@ -117,7 +117,7 @@ fn check_version(group: &Group, at: &Place<'_>) {
         .map_while(|part| part.parse().ok())
         .collect();
     if numbers.len() >= 2 && numbers.as_slice() < OLDEST_KUBEADM.as_slice() {
-        at.fault("`join` needs kubeadm 1.31 or later; use `userDataTemplate` for an older one");
+        at.error("`join` needs kubeadm 1.31 or later; use `userDataTemplate` for an older one");
     }
 }
 
@@ -133,7 +133,7 @@ fn read_endpoint(file: &JoinFile, distribution: Distribution, at: &Place<'_>) ->
 
     let Some(endpoint) = parse_endpoint(text, usual_port) else {
         // The text is not quoted back, because it could be a whole join command with its token.
-        at.fault(format!("this is not a host and port; write one {example}"));
+        at.error(format!("this is not a host and port; write one {example}"));
         return None;
     };
 
@@ -218,7 +218,7 @@ fn check_token(token: &str, path: &str, distribution: Distribution, at: &Place<'
 
     if distribution == Distribution::Kubeadm {
         if !is_bootstrap_token(token) {
-            at.fault(format!(
+            at.error(format!(
                 "{path} does not hold a kubeadm token; put the output of `kubeadm token create` \
                  in it"
             ));
@@ -258,7 +258,7 @@ fn read_hashes(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> V
                  `caCertHash` instead of `unsafeSkipCaVerification`",
             );
         } else {
-            at.fault("`unsafeSkipCaVerification` is set too; keep one of the two");
+            at.error("`unsafeSkipCaVerification` is set too; keep one of the two");
         }
     } else if hashes.is_empty() && !file.per_machine_token {
         at.missing(format!(
@@ -272,7 +272,7 @@ fn read_hashes(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> V
         let hex = hash.strip_prefix("sha256:").unwrap_or(&hash);
         if hex.len() != 64 || !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             at.item(index)
-                .fault(format!("write `sha256:` and 64 hex digits; {SOURCE}"));
+                .error(format!("write `sha256:` and 64 hex digits; {SOURCE}"));
         }
         normalised.push(format!("sha256:{hex}"));
     }
@@ -299,7 +299,7 @@ fn read_release(file: &JoinFile, distribution: Distribution, at: &Place<'_>) -> 
 
     let suffix = format!("+{}", distribution.name());
     if !release.starts_with('v') || !release.contains(&suffix) {
-        at.fault(format!("{release:?} is not a release; {remedy}"));
+        at.error(format!("{release:?} is not a release; {remedy}"));
         return None;
     }
     if release.contains(['{', '}']) {

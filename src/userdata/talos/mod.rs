@@ -45,7 +45,7 @@ pub fn read(file: &TalosFile, group: &Group, group_at: &Place<'_>) -> Option<Tal
     match Worker::parse(&text) {
         Ok(worker) => Some(Talos { worker, node_ip }),
         Err(error) => {
-            at.fault(format!("{path}: {error}"));
+            at.error(format!("{path}: {error}"));
             None
         }
     }

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::settings::{Fault, tree, yaml};
+use crate::settings::{ConfigError, tree, yaml};
 
 /// The document for the host name, from Talos 1.12.
 const HOSTNAME: &str = "HostnameConfig";
@@ -25,7 +25,7 @@ const NODE_KEYS: [(&str, &str); 3] = [
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
     #[error("{0}")]
-    InvalidYaml(Fault),
+    InvalidYaml(ConfigError),
 
     #[error("a value has a form that Talos does not use; remove any YAML tags")]
     UnsupportedValue,

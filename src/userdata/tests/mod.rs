@@ -21,7 +21,7 @@ use serde_json::Value;
 use super::*;
 use crate::config::Config;
 use crate::model::{Class, CloudError, Distribution, JoinCredentials, Named, Shape, UserData};
-use crate::settings::{Faults, Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, ConfigErrors, Inputs};
 
 const NAME: &str = "general-0123456789ab";
 const TOKEN: &str = "abcdef.0123456789abcdef";
@@ -59,7 +59,7 @@ kubelet:
 ";
 
 /// Loads a config whose one group has `keys`, beside these and the usual files.
-fn load_with(defaults: &str, keys: &str, files: &[(&str, &[u8])]) -> Result<Config, Faults> {
+fn load_with(defaults: &str, keys: &str, files: &[(&str, &[u8])]) -> Result<Config, ConfigErrors> {
     let indent = |text: &str| text.replace('\n', "\n    ");
     let text = format!(
         "version: 1\ncluster: prod\n\
@@ -78,9 +78,9 @@ fn load_with(defaults: &str, keys: &str, files: &[(&str, &[u8])]) -> Result<Conf
         fs::write(directory.path().join(name), content).unwrap();
     }
 
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         directory: directory.path().to_owned(),
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
     Config::parse(&text, &surroundings, &Inputs::default())
 }

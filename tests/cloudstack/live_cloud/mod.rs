@@ -272,7 +272,7 @@ impl Api for LiveCloud {
             memory_mib: vm["memory"].as_u64().unwrap_or_default(),
             // Only an admin is shown the size.
             disk_gb: 20,
-            marks: serde_json::from_value(vm["details"].clone()).unwrap_or_default(),
+            labels: serde_json::from_value(vm["details"].clone()).unwrap_or_default(),
             user_data: self.user_data(&text(&vm["id"])),
         };
 

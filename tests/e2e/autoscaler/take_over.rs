@@ -84,7 +84,7 @@ fn deployment(world: &World) -> Value {
 /// Two busy workers, an idle server that is its group's minimum, and an idle one in no group.
 async fn build_fleet(world: &World) -> Pods {
     world.kubelets.edit_new_nodes(|server, node| {
-        if let Some(group) = server.marks.get(GROUP_LABEL) {
+        if let Some(group) = server.labels.get(GROUP_LABEL) {
             node["metadata"]["labels"]["pool"] = group.as_str().into();
         }
     });
@@ -132,7 +132,7 @@ async fn take_over(world: &World, serve: Command) {
     world.wait_until_scheduled(&new_pods).await;
     let new = world.wait_for_size("workers", 3).await.remove(2);
     // Installers, and the way back, go by the label and the name.
-    assert_eq!(new.marks[GROUP_LABEL], "workers");
+    assert_eq!(new.labels[GROUP_LABEL], "workers");
     let suffix = new.name.strip_prefix("workers-").unwrap();
     assert!(suffix.chars().all(|it| it.is_ascii_hexdigit()));
     assert_eq!(new.user_data, user_data("workers").as_bytes());

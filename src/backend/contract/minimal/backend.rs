@@ -64,7 +64,7 @@ impl Minimal {
         Some(Machine {
             id: server.id.into(),
             name: server.name.into(),
-            group: Group::present_name(groups, &group).into(),
+            group: Group::current_name(groups, &group).into(),
             machine_type: named(server.machine_type),
             location: named(server.location),
             phase,

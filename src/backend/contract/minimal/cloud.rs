@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL};
 use crate::sim::{Api, SimMachine};
 
 pub const PAGE_SIZE: usize = 10;
@@ -171,7 +171,7 @@ impl Api for Cloud {
         state.boot();
 
         let labels =
-            |(cluster, group)| [(CLUSTER_MARK.into(), cluster), (GROUP_MARK.into(), group)];
+            |(cluster, group)| [(CLUSTER_LABEL.into(), cluster), (GROUP_LABEL.into(), group)];
         let describe = |server: Server| SimMachine {
             id: server.id,
             name: server.name,
@@ -184,7 +184,7 @@ impl Api for Cloud {
             cpus: 2,
             memory_mib: 4096,
             disk_gb: 40,
-            marks: server.owner.into_iter().flat_map(labels).collect(),
+            labels: server.owner.into_iter().flat_map(labels).collect(),
             user_data: server.user_data,
         };
 

@@ -98,7 +98,7 @@ impl SimulatedFixture for Minimal {
         cloud.0.lock().refusal = Some(Refusal::SoldOut);
     }
 
-    fn close_quota(cloud: &Cloud) {
+    fn exhaust_quota(cloud: &Cloud) {
         cloud.0.lock().refusal = Some(Refusal::Quota);
     }
 

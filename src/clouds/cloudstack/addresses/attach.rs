@@ -146,7 +146,7 @@ impl CloudStack {
         match self.client.send::<Success>(&call).await {
             Ok(reply) if reply.success => Ok(()),
             Ok(_) => Err(CloudError::new(Class::Unknown, "enableStaticNat failed")),
-            Err(refusal) if refusal.class().is_verdict() => {
+            Err(refusal) if refusal.class().is_final() => {
                 // A change to the address or the VM causes the same errors, and a retry would adapt.
                 if self.is_still_attachable(address, vm, network).await? {
                     Err(refusal.into())

@@ -17,7 +17,7 @@ use crate::clouds::cloudstack::client::Call;
 use crate::clouds::cloudstack::cloud::CloudStack;
 use crate::clouds::cloudstack::inventory::Pace;
 use crate::clouds::cloudstack::tags::tag_call;
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL};
 use crate::model::{Class, CloudError, MachineId, Text};
 
 /// The tag's key is this prefix and the time in Unix milliseconds. Its value is the address.
@@ -209,7 +209,7 @@ impl CloudStack {
 
     /// Puts the ownership labels on an address that was associated for the intent.
     pub(super) async fn tag_address(&self, id: &Text, intent: &Intent, group: &str) -> Result<()> {
-        let tags = [(CLUSTER_MARK, &*self.cluster), (GROUP_MARK, group)];
+        let tags = [(CLUSTER_LABEL, &*self.cluster), (GROUP_LABEL, group)];
         let call = tag_call("createTags", "PublicIpAddress", from_ref(id)).with_tags(tags);
         if let Err(refusal) = self.client.run(&call).await?
             && !refusal.says("already on")

@@ -25,7 +25,7 @@ use super::cloud::CloudStack;
 use super::ownership::is_named_for;
 use super::settings::GroupSettings;
 use crate::backend::{Result, Schedule, Watch, inconclusive};
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL};
 use crate::model::{MachineId, Text};
 
 const LIST: &str = "listPublicIpAddresses";
@@ -226,11 +226,11 @@ impl CloudStack {
 
     /// The group that davit associated the address for, if it did.
     fn acquired_for<'a>(&'a self, address: &'a Address) -> Option<&'a str> {
-        if address.is_free() || address.tags.get(CLUSTER_MARK) != Some(&self.cluster) {
+        if address.is_free() || address.tags.get(CLUSTER_LABEL) != Some(&self.cluster) {
             return None;
         }
 
-        let group = address.tags.get(GROUP_MARK)?;
+        let group = address.tags.get(GROUP_LABEL)?;
         Some(self.current_group_name(group))
     }
 

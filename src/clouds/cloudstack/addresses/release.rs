@@ -9,7 +9,7 @@ use crate::clouds::cloudstack::api::{Address, Vm};
 use crate::clouds::cloudstack::client::Call;
 use crate::clouds::cloudstack::cloud::CloudStack;
 use crate::clouds::cloudstack::inventory::Pace;
-use crate::model::names::CLUSTER_MARK;
+use crate::model::names::CLUSTER_LABEL;
 use crate::model::{Class, Machine, Text};
 
 /// Ends the reservation of an address that is being released, even if the task is cancelled.
@@ -119,7 +119,7 @@ impl CloudStack {
     /// Lists the addresses that davit has associated for this cluster.
     pub async fn own_addresses(&self) -> Result<Vec<SideResource>> {
         let call = self.client.scoped(LIST);
-        let call = call.with_tags([(CLUSTER_MARK, &*self.cluster)]);
+        let call = call.with_tags([(CLUSTER_LABEL, &*self.cluster)]);
         let addresses: Vec<Address> = match self.client.list(&call).await {
             // The key's role need not allow this command until a group uses addresses.
             Err(error) if error.class == Class::Denied && !self.uses_addresses() => Vec::new(),

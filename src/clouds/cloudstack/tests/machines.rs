@@ -247,7 +247,7 @@ async fn a_repeat_finds_the_vm_that_took_the_last_of_the_quota() {
 #[tokio::test(start_paused = true)]
 async fn copies_are_not_ours_and_tags_stand_in_for_details() {
     let rig = Rig::default();
-    let tagged = |vm: NewVm| vm.tag(CLUSTER_MARK, CLUSTER).tag(GROUP_MARK, GROUP);
+    let tagged = |vm: NewVm| vm.tag(CLUSTER_LABEL, CLUSTER).tag(GROUP_LABEL, GROUP);
 
     for vm in [
         tagged(NewVm::new(&name(1))),
@@ -256,8 +256,8 @@ async fn copies_are_not_ours_and_tags_stand_in_for_details() {
         tagged(NewVm::new("database")),
         NewVm::new(&name(4)),
         NewVm::new(&name(5))
-            .detail(CLUSTER_MARK, CLUSTER)
-            .detail(GROUP_MARK, GROUP),
+            .detail(CLUSTER_LABEL, CLUSTER)
+            .detail(GROUP_LABEL, GROUP),
     ] {
         rig.cloud.add_vm(vm);
     }
@@ -271,10 +271,10 @@ async fn copies_are_not_ours_and_tags_stand_in_for_details() {
 async fn a_cloud_that_hides_details_loses_no_vm() {
     let rig = Rig::default();
     let details = [
-        CLUSTER_MARK,
-        GROUP_MARK,
+        CLUSTER_LABEL,
+        GROUP_LABEL,
         "davit/name",
-        names::USER_DATA_MARK,
+        names::USER_DATA_LABEL,
     ];
     rig.cloud
         .configure(|settings| settings.hidden_details = details.map(String::from).into());

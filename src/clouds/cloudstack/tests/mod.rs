@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use crate::backend::contract::{self, CLUSTER, Fixture, GROUP, SimulatedFixture, Started};
 use crate::clock::Clock;
-use crate::model::names::{self, CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{self, CLUSTER_LABEL, GROUP_LABEL};
 use crate::model::{Machine, Phase};
 use crate::sim::Fault;
 use crate::sim::cloudstack::{API_KEY, CloudStack, NewVm, Release, SECRET_KEY, cloud_config};
@@ -38,8 +38,8 @@ type Rig = contract::Rig<Account<PLAIN>>;
 /// A VM with davit's ownership labels.
 fn labelled(name: &str, cluster: &str, group: &str) -> NewVm {
     NewVm::new(name)
-        .detail(CLUSTER_MARK, cluster)
-        .detail(GROUP_MARK, group)
+        .detail(CLUSTER_LABEL, cluster)
+        .detail(GROUP_LABEL, group)
         .detail("davit/name", name)
 }
 
@@ -165,7 +165,7 @@ impl<const KIND: u8> SimulatedFixture for Account<KIND> {
         cloud.set_sold_out(machine_type, location, true);
     }
 
-    fn close_quota(cloud: &CloudStack) {
+    fn exhaust_quota(cloud: &CloudStack) {
         cloud.configure(|settings| settings.quota.vms = Some(0));
     }
 

@@ -337,7 +337,7 @@ async fn a_refused_pool_stops_no_other_group_and_loses_no_worker() {
         assert_eq!(backend.changed().await, Ok(false));
 
         let error = backend.find(Find::Id(&workers(&rig)[0])).await.unwrap_err();
-        assert!(!error.class.is_verdict(), "{error}");
+        assert!(!error.class.is_final(), "{error}");
 
         rig.cloud.choose_faults(|_| None);
         assert_eq!(backend.changed().await, Ok(true));

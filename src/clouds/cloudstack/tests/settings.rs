@@ -8,22 +8,22 @@ use proptest::prelude::*;
 use super::super::{ini, user_data};
 use super::*;
 use crate::config::Config;
-use crate::settings::{Faults, Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, ConfigErrors, Inputs};
 use crate::transport::Trust;
 
-fn parse(account: &str, ini: &str) -> Result<Config, Faults> {
+fn parse(account: &str, ini: &str) -> Result<Config, ConfigErrors> {
     let text = format!("version: 1\ncluster: a\nclouds: {{main: {{cloudstack: {{{account}}}}}}}");
     parse_with(&text, ini)
 }
 
-pub fn parse_with(text: &str, ini: &str) -> Result<Config, Faults> {
+pub fn parse_with(text: &str, ini: &str) -> Result<Config, ConfigErrors> {
     let directory = tempfile::tempdir().unwrap();
     std::fs::write(directory.path().join("cloud-config"), ini).unwrap();
     let authority = rcgen::generate_simple_self_signed(["ca".to_owned()]).unwrap();
     std::fs::write(directory.path().join("ca.pem"), authority.cert.pem()).unwrap();
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         directory: directory.path().to_owned(),
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
     Config::parse(text, &surroundings, &Inputs::default())
 }

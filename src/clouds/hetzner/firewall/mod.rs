@@ -221,7 +221,7 @@ impl Firewalls {
     fn owner<'a>(&'a self, firewall: &'a Firewall) -> Option<&'a str> {
         let labelled = owning_group(&firewall.labels, &self.cluster)?;
         let groups = self.groups.values().map(|settings| &*settings.group);
-        Some(Group::present_name(groups, labelled))
+        Some(Group::current_name(groups, labelled))
     }
 
     fn is_wanted(&self, firewall: &Firewall) -> bool {

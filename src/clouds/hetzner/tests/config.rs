@@ -4,7 +4,7 @@ use super::super::DIALECT;
 use super::Rig;
 use crate::config::Config;
 use crate::model::Claim;
-use crate::settings::{Inputs, Surroundings};
+use crate::settings::{ConfigEnvironment, Inputs};
 
 fn errors(group: &str) -> Vec<String> {
     let text = Rig::config_text(&[&format!("name: a, {group}")]);
@@ -17,9 +17,9 @@ fn errors(group: &str) -> Vec<String> {
 /// Only reads the config: no backend is made from it.
 fn account(section: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
     let owned = |(key, value): &(&str, &str)| (key.to_string(), value.to_string());
-    let surroundings = Surroundings {
+    let surroundings = ConfigEnvironment {
         variables: variables.iter().map(owned).collect(),
-        ..Surroundings::default()
+        ..ConfigEnvironment::default()
     };
     let text = format!("version: 1\ncluster: prod\nclouds: {{main: {{hetzner: {section}}}}}");
     Config::parse(&text, &surroundings, &Inputs::default()).map_err(|errors| errors.to_string())

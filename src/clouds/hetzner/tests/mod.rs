@@ -17,7 +17,7 @@ use crate::backend::Result;
 use crate::backend::contract::{self, Fixture, SimulatedFixture, Started};
 use crate::clock::Clock;
 use crate::model::Machine;
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL};
 use crate::sim::hetzner::{Hetzner, Id, NETWORK_ID, NewServer, Quota, ROOT_PASSWORD, TOKEN};
 
 /// The fixture for the contract suite. With `IN_STEPS`, each server needs every step that there is:
@@ -76,7 +76,7 @@ impl<const IN_STEPS: bool> Fixture for Project<IN_STEPS> {
     }
 
     fn add(cloud: &Hetzner, name: &str, owner: Option<(&str, &str)>) -> String {
-        let labels = owner.map(|(cluster, group)| [(CLUSTER_MARK, cluster), (GROUP_MARK, group)]);
+        let labels = owner.map(|(cluster, group)| [(CLUSTER_LABEL, cluster), (GROUP_LABEL, group)]);
         let server = NewServer {
             labels: labels.as_slice().as_flattened(),
             networks: &[NETWORK_ID],
@@ -122,7 +122,7 @@ impl<const IN_STEPS: bool> SimulatedFixture for Project<IN_STEPS> {
         cloud.set_sold_out(machine_type, location, true);
     }
 
-    fn close_quota(cloud: &Hetzner) {
+    fn exhaust_quota(cloud: &Hetzner) {
         cloud.set_quota(Quota::Servers, Some(0));
     }
 

@@ -5,7 +5,7 @@ use crate::status::{GroupReport, MachineReport};
 
 impl Rig {
     fn group_report(&self) -> GroupReport {
-        Report::of(&self.engine).groups.remove(0)
+        FleetReport::of(&self.engine).groups.remove(0)
     }
 }
 

@@ -41,7 +41,7 @@ impl Rig {
     }
 
     fn pending_under(&self, autoscaler: &AutoscalerReport) -> PendingPods {
-        let report = PodsReport::of(&self.engine, &Report::of(&self.engine), autoscaler);
+        let report = PodsReport::of(&self.engine, &FleetReport::of(&self.engine), autoscaler);
         report.pending.unwrap()
     }
 }
@@ -90,7 +90,7 @@ async fn without_the_permission_to_read_the_controls_groups_scale_and_the_status
     rig.run(5).await;
     rig.boot("a", 1).await;
 
-    let problem = Report::of(&rig.engine).controls.problem.unwrap();
+    let problem = FleetReport::of(&rig.engine).controls.problem.unwrap();
     assert!(problem.denied && problem.message.contains("davit-controls"));
 }
 
@@ -151,7 +151,7 @@ async fn a_group_with_no_section_replaces_the_node_that_is_asked_for() {
     rig.run_until_retiring().await;
 
     assert_eq!(rig.answer(&old[1]), ("a-retiring".to_owned(), 0));
-    assert_eq!(rig.marking(&old[0]), Marking::default());
+    assert_eq!(rig.replacement(&old[0]), ReplacementState::default());
 }
 
 #[tokio::test(start_paused = true)]
@@ -219,7 +219,13 @@ async fn a_short_outage_at_the_start_lifts_no_pause_and_a_long_one_is_reported()
 
     rig.run(30).await;
     assert_eq!(rig.bounds(), [(0, 500)]);
-    assert!(Report::of(&rig.engine).controls.problem.unwrap().expected);
+    assert!(
+        FleetReport::of(&rig.engine)
+            .controls
+            .problem
+            .unwrap()
+            .expected
+    );
 }
 
 #[tokio::test(start_paused = true)]

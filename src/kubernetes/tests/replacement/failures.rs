@@ -17,7 +17,10 @@ async fn a_successor_that_never_joins_stops_the_roll_until_the_config_changes() 
             .iter()
             .all(|row| row.waits_for.contains("never became Ready"))
     );
-    assert!(!old.iter().any(|machine| rig.marking(machine).is_retiring));
+    assert!(
+        !old.iter()
+            .any(|machine| rig.replacement(machine).is_retiring)
+    );
 
     rig.reload(replacing(
         json!({"drifted": true}),
@@ -45,7 +48,7 @@ async fn a_successor_that_other_pods_fill_is_followed_by_one_more() {
 
     rig.assert_waits("did not drain it", true);
     assert_eq!(rig.successors().len(), 2);
-    assert!(!rig.marking(&old[0]).is_retiring);
+    assert!(!rig.replacement(&old[0]).is_retiring);
     assert!(
         rig.successors()
             .iter()
@@ -64,12 +67,12 @@ async fn an_outage_or_a_changed_mind_leaves_no_hold_and_no_taint() {
         [rig.answer(&old[0]), rig.answer(&new)],
         [0, 0].map(|minimum| ("a".to_owned(), minimum))
     );
-    assert!(Report::of(&rig.engine).replacement_problem.is_some());
+    assert!(FleetReport::of(&rig.engine).replacement_problem.is_some());
 
     rig.cluster.world().down = false;
     rig.reload(config(&[], &[group("a", json!({}))])).await;
     rig.run(2 * MINUTE).await;
-    assert_eq!(rig.marking(&old[0]), Marking::default());
+    assert_eq!(rig.replacement(&old[0]), ReplacementState::default());
     assert_eq!(rig.successors().len(), 1);
 }
 
@@ -104,7 +107,7 @@ async fn a_node_that_cannot_be_drained_is_passed_over() {
     rig.cluster.world().put_pod(pod);
     rig.reload(drifting(json!({"drifted": true}))).await;
     let new = rig.run_until_retiring().await;
-    assert_eq!(new.marks["davit/replaces"], old[2].name);
+    assert_eq!(new.labels["davit/replaces"], old[2].name);
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,15 +145,15 @@ async fn a_node_that_may_not_be_patched_holds_up_no_other() {
     rig.cluster.world().shielded.insert(old[0].name.clone());
     rig.reload(drifting(json!({"drifted": true}))).await;
     let new = rig.run_until_retiring().await;
-    assert_eq!(new.marks["davit/replaces"], old[1].name);
-    assert!(rig.marking(&old[1]).is_retiring);
+    assert_eq!(new.labels["davit/replaces"], old[1].name);
+    assert!(rig.replacement(&old[1]).is_retiring);
     rig.assert_waits("accept a change to its Node", true);
 
     rig.cluster.world().shielded.clear();
     rig.run(2 * MINUTE).await;
     rig.delete("a-retiring", node_ref(&old[1]));
     rig.run(MINUTE).await;
-    assert_eq!(rig.successors()[1].marks["davit/replaces"], old[0].name);
+    assert_eq!(rig.successors()[1].labels["davit/replaces"], old[0].name);
 }
 
 #[tokio::test(start_paused = true)]
@@ -183,12 +186,12 @@ async fn a_machine_with_a_local_volume_is_neither_replaced_nor_repaired_unless_f
         }
         rig.run(5 * MINUTE).await;
         rig.assert_waits("PersistentVolume db", true);
-        assert!(rig.successors().is_empty() && !rig.marking(&old[0]).is_retiring);
+        assert!(rig.successors().is_empty() && !rig.replacement(&old[0]).is_retiring);
     }
 
     rig.edit(&old[0], |node| node.is_forced = true);
     rig.run(MINUTE).await;
-    assert!(rig.marking(&old[0]).is_retiring);
+    assert!(rig.replacement(&old[0]).is_retiring);
 }
 
 #[tokio::test(start_paused = true)]
@@ -199,7 +202,7 @@ async fn a_volume_that_is_claimed_during_a_replacement_ends_it() {
 
     rig.tie_volume_to(&old[0]);
     rig.run(15).await;
-    assert!(!rig.marking(&old[0]).is_retiring);
+    assert!(!rig.replacement(&old[0]).is_retiring);
     assert_eq!(rig.answer(&old[0]), ("a".to_owned(), 1_000_000));
 }
 

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 use super::{AUTOSCALER, Rig, config, group, node_ref};
 use crate::config::Config;
 use crate::model::{Effect, Taint};
-use crate::replace::{Marking, NodeState};
+use crate::replace::{NodeState, ReplacementState};
 use crate::scheduling::{Pod, PodSpec, PodTemplate, Resources, Toleration};
 use crate::sim::hetzner::{NewServer, Quota};
 use crate::sim::{Api, SimMachine};
-use crate::status::{ReplacementReport, Report};
+use crate::status::{FleetReport, ReplacementReport};
 
 const MINUTE: u64 = 60;
 
@@ -94,16 +94,16 @@ impl Rig {
         self.edit(machine, |node| node.unready_since = Some(self.clock.now()));
     }
 
-    fn marking(&self, machine: &SimMachine) -> Marking {
+    fn replacement(&self, machine: &SimMachine) -> ReplacementState {
         self.cluster.world().nodes[&machine.name]
             .state
-            .marking
+            .replacement
             .clone()
     }
 
     fn successors(&self) -> Vec<SimMachine> {
         let mut machines = self.cloud.machines();
-        machines.retain(|machine| machine.marks.contains_key("davit/replaces"));
+        machines.retain(|machine| machine.labels.contains_key("davit/replaces"));
         machines
     }
 
@@ -117,7 +117,7 @@ impl Rig {
     }
 
     fn rows(&self) -> Vec<ReplacementReport> {
-        Report::of(&self.engine).replacements
+        FleetReport::of(&self.engine).replacements
     }
 
     #[track_caller]
@@ -147,19 +147,22 @@ async fn an_old_machine_retires_only_once_its_successor_takes_pods() {
         .await;
     rig.run(MINUTE).await;
     let [new] = rig.successors().try_into().unwrap();
-    assert_eq!(new.marks["davit/replaces"], old[0].name);
-    assert!(old.iter().all(|machine| rig.marking(machine).is_outdated));
+    assert_eq!(new.labels["davit/replaces"], old[0].name);
+    assert!(
+        old.iter()
+            .all(|machine| rig.replacement(machine).is_outdated)
+    );
     assert_eq!(rig.answer(&old[1]), ("a".to_owned(), 3));
     assert_eq!(rig.engine.advertise_groups()[0].min_size, 2);
 
     rig.join(&new, "3Gi");
     rig.set_taints(&new, &["node.cilium.io/agent-not-ready"]);
     rig.run(MINUTE).await;
-    assert!(!rig.marking(&old[0]).is_retiring);
+    assert!(!rig.replacement(&old[0]).is_retiring);
 
     rig.set_taints(&new, &[]);
     rig.run(15).await;
-    assert!(rig.marking(&old[0]).is_retiring);
+    assert!(rig.replacement(&old[0]).is_retiring);
 
     let answers = [&old[0], &old[1], &new].map(|machine| rig.answer(machine));
     let expected = [("a-retiring", 0), ("a", 1_000_000), ("a", 1_000_000)];
@@ -178,7 +181,7 @@ async fn an_old_machine_retires_only_once_its_successor_takes_pods() {
     rig.delete("a-retiring", node_ref(&old[0]));
     rig.run(MINUTE).await;
     assert!(rig.answer(&new).1 < 2);
-    assert_eq!(rig.successors()[1].marks["davit/replaces"], old[1].name);
+    assert_eq!(rig.successors()[1].labels["davit/replaces"], old[1].name);
 }
 
 #[tokio::test(start_paused = true)]
@@ -257,7 +260,7 @@ async fn a_machine_of_a_withdrawn_type_rolls_for_new_user_data_and_vouches_for_n
     rig.assert_waits("the first successor", false);
 
     rig.reload(by_requirements("#!/bin/sh\n# new\n")).await;
-    assert!(rig.marking(&old[2]).is_outdated);
+    assert!(rig.replacement(&old[2]).is_outdated);
 }
 
 #[tokio::test(start_paused = true)]
@@ -288,7 +291,11 @@ async fn each_kind_of_drift_is_a_reason_and_a_rebuilt_image_only_if_asked() {
             rig.run_until_retiring().await;
         }
         rig.run(MINUTE).await;
-        assert_eq!(rig.marking(&old[0]).is_retiring, is_candidate, "{changes}");
+        assert_eq!(
+            rig.replacement(&old[0]).is_retiring,
+            is_candidate,
+            "{changes}"
+        );
         assert_eq!(rig.rows().len(), usize::from(is_candidate), "{changes}");
     }
 }
@@ -335,7 +342,7 @@ async fn a_failed_read_of_the_node_does_not_end_the_wait_for_volumes() {
 async fn a_renamed_group_keeps_its_nodes_and_buys_none() {
     let (mut rig, old) = Rig::with_nodes(2, json!({})).await;
     rig.reload(config(&[], &[group("b", json!({}))])).await;
-    let leftovers = Report::of(&rig.engine).leftovers;
+    let leftovers = FleetReport::of(&rig.engine).leftovers;
     assert_eq!(
         leftovers
             .iter()

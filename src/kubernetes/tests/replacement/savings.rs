@@ -100,7 +100,7 @@ async fn a_server_from_before_the_rise_and_a_volume_elsewhere_are_no_saving() {
     let [new] = rig.successors().try_into().unwrap();
     assert_eq!(
         [
-            &new.marks["davit/replaces"],
+            &new.labels["davit/replaces"],
             &new.machine_type,
             &new.location
         ],

@@ -158,7 +158,7 @@ fn write_step(world: &World, node: &str, mut step: Value, reason: &str, successo
 /// Adds the server that davit 0.2 would have bought to replace `old`.
 fn add_successor(world: &World, old: &SimMachine, name: &str) {
     let mut labels = vec![(REPLACES_LABEL, old.name.as_str())];
-    for (key, value) in &old.marks {
+    for (key, value) in &old.labels {
         labels.push((key, value));
     }
 
@@ -177,6 +177,6 @@ fn launch_fingerprint(world: &World, machine: &SimMachine) -> String {
         .hetzner
         .server_json(machine.id.parse().unwrap())
         .unwrap();
-    let user_data = &machine.marks["davit/user-data"];
+    let user_data = &machine.labels["davit/user-data"];
     format!("{user_data} {} {NETWORK_ID}", server["image"]["id"])
 }

@@ -62,11 +62,11 @@ async fn roll_in_vain(name: &str, removal_time: Duration, spoil_new_machines: fn
     scene.world.delete(&scene.pods).await;
     spoil_new_machines(&mut scene);
     scene.change_user_data("broken");
-    scene.wait_for_setback("never became Ready").await;
+    scene.wait_for_failure("never became Ready").await;
     let deleted = scene.world.wait_for_a_deletion_within(removal_time).await;
-    assert!(deleted[0].marks.contains_key("davit/replaces"));
+    assert!(deleted[0].labels.contains_key("davit/replaces"));
     scene.davit.restart(&scene.world).await;
-    scene.wait_for_setback("never became Ready").await;
+    scene.wait_for_failure("never became Ready").await;
     scene.autoscaler.wait_for_loops(15).await;
     assert_eq!(names(&scene.world.machines("web")), scene.old);
     assert_eq!(scene.world.hetzner.accepted_create_count(), 4);
@@ -95,12 +95,12 @@ async fn a_blocked_node_buys_nothing_and_a_drain_that_does_not_happen_is_put_bac
         .plane
         .kubectl(&["annotate", "node", node, "davit/replace=true"]);
     scene
-        .wait_for_setback("is annotated as not safe to evict")
+        .wait_for_failure("is annotated as not safe to evict")
         .await;
     assert_eq!(world.hetzner.accepted_create_count(), 3);
 
     annotate("cluster-autoscaler.kubernetes.io/safe-to-evict-");
-    scene.wait_for_setback("did not drain it").await;
+    scene.wait_for_failure("did not drain it").await;
     scene.assert_no_taint("davit-retiring");
     world.wait_for_size("web", 3).await;
     assert!(names(&world.machines("web")).contains(node));

@@ -102,7 +102,7 @@ async fn assert_each_deleted_machine_has_a_successor(world: &World) {
     for old in deleted {
         let mut replaced = joined
             .iter()
-            .filter_map(|new| new.marks.get(REPLACES_LABEL));
+            .filter_map(|new| new.labels.get(REPLACES_LABEL));
         let has_successor = replaced.any(|name| *name == old.name);
         assert!(
             has_successor,

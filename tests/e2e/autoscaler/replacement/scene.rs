@@ -100,7 +100,7 @@ impl Scene {
         assert!(!taints.contains(part), "{taints}");
     }
 
-    pub async fn wait_for_setback(&self, words: &str) {
+    pub async fn wait_for_failure(&self, words: &str) {
         eventually("the replacement to be given up", async || {
             let status = self.davit.status().await;
             let first = &status["replacements"][0];

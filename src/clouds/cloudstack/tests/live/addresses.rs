@@ -49,7 +49,7 @@ async fn a_free_address_is_tagged_and_released() {
 
         let machine = launch(&backend, 1).await;
         assert_eq!(
-            tags(&address_of(&rig, &machine).unwrap())[CLUSTER_MARK],
+            tags(&address_of(&rig, &machine).unwrap())[CLUSTER_LABEL],
             CLUSTER
         );
         assert!(backend.list_side_resources().await.unwrap()[0].in_use);

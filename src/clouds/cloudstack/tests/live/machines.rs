@@ -15,12 +15,12 @@ async fn tags_stand_in_for_details_that_were_removed() {
 
     let tagged = tags(&vm(&rig.cloud, &machine.id));
     assert_eq!(
-        [&tagged[CLUSTER_MARK], &tagged[GROUP_MARK]],
+        [&tagged[CLUSTER_LABEL], &tagged[GROUP_LABEL]],
         [CLUSTER, GROUP]
     );
 
     update(&rig.cloud, &machine.id, ("cleanupdetails", "true"));
-    assert!(!rig.cloud.machines()[0].marks.contains_key(CLUSTER_MARK));
+    assert!(!rig.cloud.machines()[0].labels.contains_key(CLUSTER_LABEL));
 
     let backend = rig.start().await;
     let found = backend.listed().await.remove(&name(1)).unwrap();
@@ -41,7 +41,7 @@ async fn hidden_details_are_noticed_and_tags_stand_in() {
     // The server keeps a setting in a cache for a while.
     let probe = rig.add("probe");
     while vm(&rig.cloud, &probe)["details"]
-        .get(CLUSTER_MARK)
+        .get(CLUSTER_LABEL)
         .is_some()
     {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{DEPLOY, DESTROY, ENDPOINT, launch, name, tags};
 use crate::backend::contract::{self, CLUSTER, Fixture, GROUP, Started};
 use crate::clock::Clock;
-use crate::model::names::{CLUSTER_MARK, GROUP_MARK};
+use crate::model::names::{CLUSTER_LABEL, GROUP_LABEL};
 use live_cloud::{LiveCloud, TARGET, text};
 
 struct Live;
@@ -31,12 +31,12 @@ macro_rules! live_tests {
 // The rest of the contract needs hours to pass, or faults that only a simulator has.
 live_tests!(
     reads::every_member_gets_an_offer,
-    reads::a_fault_of_one_group_stays_in_its_offers,
+    reads::an_error_of_one_group_stays_in_its_offers,
     reads::only_our_machines_are_visible,
     reads::changes_by_others_are_noticed_cheaply,
     reads::reads_change_nothing,
     reads::tidying_nothing_costs_nothing,
-    orders::a_machine_is_made_marked_and_deleted,
+    orders::a_machine_is_created_labelled_and_deleted,
     orders::repeats_are_harmless,
     orders::a_renamed_group_keeps_its_machines,
     orders::a_foreign_machine_of_the_same_name_is_not_taken,
