@@ -99,6 +99,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
         json!({
          "kubernetes": {"events": word, "labelDrift": word, "deleteNodes": word, "learnCapacity": word},
          "defaults": {"join": {"perMachineToken": word}, "hetzner": {"managedFirewall": word}},
+         "nodeGroups": [{"name": "a"}],
         })
     };
     let cases: [(Value, &[&str]); 20] = [
@@ -111,7 +112,7 @@ fn davit_is_granted_only_what_its_config_switches_on() {
             &["scaling create events"],
         ),
         (
-            json!({"defaults": {"join": {"endpoint": "a"}}}),
+            json!({"defaults": {"join": {"endpoint": "a"}}, "nodeGroups": [{"name": "a"}]}),
             &["* list nodes", "* watch nodes"],
         ),
         (

@@ -314,7 +314,7 @@ async fn certificates_that_the_chart_once_made_itself_are_kept() {
 #[ignore = "needs helm, etcd, kubectl and the Kubernetes servers"]
 async fn davit_can_make_and_remove_no_secret_but_its_own_join_tokens() {
     let cluster = Cluster::start().await;
-    cluster.deploy("config: {defaults: {join: {perMachineToken: true}}}");
+    cluster.deploy("config: {nodeGroups: [{name: a, join: {perMachineToken: true}}]}");
     let kubectl = |args: &str| {
         let mut kubectl = cluster.as_davit("kubectl");
         kubectl.arg("--namespace=kube-system").args(args.split(' '));

@@ -72,7 +72,7 @@ async fn what_cannot_work_is_a_warning_that_strict_refuses() {
         ),
         (r##"userData: "#cloud-config\na: [""##, "", "not valid YAML"),
         (r##"userData: "#!/bin/sh\r\ntrue\r\n""##, "", "CRLF"),
-        (JOIN, private, "route"),
+        (JOIN, private, "set `join.gateway`"),
         (JOIN, "maxSize: 300, hetzner: {networks: nodes}", "100"),
         (JOIN, "machineType: [cx23, cax11]", "arch"),
         (JOIN, "kubelet: {kubeReserved: {memory: 500m}}", "500Mi"),

@@ -8,8 +8,14 @@ credentials:
 config:
   kubernetes: {learnCapacity: true, learnVersion: true, labelDrift: true, deleteNodes: true, events: true}
   defaults:
-    join: {perMachineToken: true}
+    join: {distribution: kubeadm, endpoint: "10.0.0.2:6443", perMachineToken: true}
     replace: {restartSingleReplicas: true}
+  nodeGroups:
+    - name: general
+      maxSize: 20
+      machineType: [cx33, cpx32]
+      location: [fsn1, nbg1]
+      image: ubuntu-24.04
 log: {format: json, level: debug}
 autoscaler:
   balance: true
