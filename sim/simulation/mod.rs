@@ -146,7 +146,11 @@ fn a_batch_of_histories_with_workloads_keeps_every_invariant() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in [0, 1, 2, FIRST_SEED_WITH_REPLACEMENT, workloads::FIRST_SEED] {
+    // In these two, a reload wakes both replicas at the same instant.
+    let with_two_replicas = [1_000_058, 3_000_057];
+    let of_each_range = [0, 1, 2, FIRST_SEED_WITH_REPLACEMENT, workloads::FIRST_SEED];
+
+    for seed in of_each_range.into_iter().chain(with_two_replicas) {
         let (first, second) = (history(seed, true).trace, history(seed, true).trace);
         assert!(first.len() > 10);
         assert_eq!(first, second, "seed {seed}");

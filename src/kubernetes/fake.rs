@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use ring::hmac;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::Controllers;
@@ -25,8 +25,9 @@ const WATCH_LAG: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct FakeCluster {
     world: Mutex<World>,
-    /// Wakes the watches whenever someone may have changed the world.
-    touched: watch::Sender<()>,
+    /// Wakes the watches whenever someone may have changed the world. A `watch` channel would wake
+    /// them in a random order, and a simulated history would then not replay.
+    touched: Notify,
 }
 
 #[derive(Default)]
@@ -70,7 +71,7 @@ impl FakeCluster {
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.touched.send_replace(());
+        self.touched.notify_waiters();
         self.world.lock()
     }
 
@@ -84,7 +85,7 @@ impl FakeCluster {
     }
 
     async fn follow(&self, kind: Kind, on_change: OnChange<'_>) -> Result<Infallible> {
-        let mut touched = self.touched.subscribe();
+        let mut touched = self.touched.notified();
         let mut known = self.answer(kind.name(), |world| Ok(world.records(kind)))?;
         on_change(Change::ListingBegins);
         report_changes(&Records::new(), &known, on_change);
@@ -94,9 +95,9 @@ impl FakeCluster {
         on_change(Change::Following);
 
         loop {
-            let _ = touched.changed().await;
+            touched.await;
             sleep(WATCH_LAG).await;
-            touched.mark_unchanged();
+            touched = self.touched.notified();
 
             let records = {
                 let world = self.world.lock();
