@@ -148,6 +148,19 @@ impl Volumes {
             .find(|volume| self.has_lasting_data(volume))
     }
 
+    /// Finds a claimed local volume that selects its Node by a label which none of these Nodes has.
+    /// Its data is then on a machine whose Node has been deleted.
+    pub fn find_stranded<'n>(
+        &self,
+        nodes: impl Iterator<Item = &'n Node> + Clone,
+    ) -> Option<&Volume> {
+        self.by_other_labels
+            .iter()
+            .filter_map(|name| self.volumes.get(name))
+            .filter(|volume| self.has_lasting_data(volume))
+            .find(|volume| !nodes.clone().any(|node| volume.is_reachable_from(node)))
+    }
+
     fn on_host<'a>(&'a self, host: &Text) -> impl Iterator<Item = &'a Volume> {
         let first = (host.clone(), Text::default());
         self.by_host

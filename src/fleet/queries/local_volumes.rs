@@ -23,8 +23,20 @@ impl<'a> View<'a> {
             return None;
         }
 
-        let volumes = &self.cluster.model().volumes;
-        volumes.tied_to(name, node.map(|node| &*node.spec))
+        let model = self.cluster.model();
+        if let Some(volume) = model.volumes.tied_to(name, node.map(|node| &*node.spec)) {
+            return Some(volume);
+        }
+
+        // The Node of a machine from before a restart may have been deleted with all its labels, so
+        // a volume that matches no Node may be on that machine.
+        let may_have_lost_its_node = node.is_none() && entry.ordered.is_none();
+        if !may_have_lost_its_node {
+            return None;
+        }
+        model
+            .volumes
+            .find_stranded(model.nodes.values().map(|node| &**node))
     }
 
     /// Whether a delete has to wait until the volumes are known. It does not if davit has no way to

@@ -112,6 +112,31 @@ async fn a_volume_that_selects_a_label_still_holds_its_machine_long_after_the_no
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_volume_that_matches_no_node_holds_a_machine_that_lost_its_node_before_a_restart() {
+    let (rig, machine) = Rig::with_one_node(json!({})).await;
+    rig.put_volume(volume("disk", "ssd", json!({})));
+    rig.cluster.world().nodes.clear();
+    let mut rig = rig.crash(config(&[], &[group("a", json!({}))])).await;
+    rig.run(60).await;
+
+    let nodes = [unregistered(&machine)];
+    let refusal = rig.engine.delete_nodes(AUTOSCALER, "a", &nodes);
+    assert!(
+        refusal
+            .unwrap_err()
+            .to_string()
+            .contains("PersistentVolume db")
+    );
+
+    rig.cluster.world().put_node("other", "");
+    rig.cluster.world().edit_node("other", |node| {
+        node.labels = [("disk", "ssd")].into_iter().collect()
+    });
+    rig.run(5).await;
+    rig.engine.delete_nodes(AUTOSCALER, "a", &nodes).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_volume_of_an_ephemeral_claim_holds_nothing() {
     let (mut rig, machine) = Rig::with_one_node(json!({})).await;
     let owner =
