@@ -92,7 +92,10 @@ fn choose_member<'a>(
     if *group.name == *wanted
         && let Some(first) = pairs.first()
     {
-        eprintln!("note: using {}, the group's first member", first.member);
+        eprintln!(
+            "note: using {}, the group's first member; name another member to use that",
+            first.member
+        );
         return Ok(Some(&first.member));
     }
 

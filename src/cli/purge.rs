@@ -85,13 +85,15 @@ async fn confirm_and_remove(
         args.print_text(&(describe_nodes(purge, &survey).await + "\n"))?;
     }
     eprintln!(
-        "warning: stop the autoscaler first, or it will order machines again. No node is drained."
+        "warning: purge drains no Node, and an autoscaler that is still running will order machines \
+         again."
     );
 
     let is_confirmed = !args.dry_run && (args.yes || confirm(&config.cluster).await?);
     if !is_confirmed {
         args.print_text(
-            "Dry run: nothing was removed. To remove, type the cluster's name or pass --yes.\n",
+            "Dry run: nothing was removed. To remove these, run the command without --dry-run, and \
+             confirm with the cluster's name or --yes.\n",
         )?;
         return survey.check_complete();
     }

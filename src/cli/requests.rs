@@ -277,7 +277,8 @@ impl Progress {
             return Self::new("waiting", &waits_for, Some(OBSTACLE_TIMEOUT));
         }
         let Some(replacement) = status.replacement_of(&machine.name) else {
-            let waits_for = "davit to pick up the request, which needs `kubernetes.controls`";
+            let waits_for =
+                "davit to pick up the request (it does unless `kubernetes.controls` is off)";
             return Self::new("requested", waits_for, Some(PICK_UP_TIMEOUT));
         };
 

@@ -179,11 +179,12 @@ impl DavitLocator {
         match (namespaces.as_slice(), &self.namespace) {
             ([_], _) => Ok(replicas),
             ([], Some(namespace)) => bail!(
-                "no davit pod runs in the namespace {namespace} of {cluster}; set --namespace to \
-                 davit's own namespace, or pass --url"
+                "no davit pod runs in the namespace {namespace} of {cluster}; wait for it to start, \
+                 set --namespace to davit's own namespace, or pass --url"
             ),
             ([], None) => bail!(
-                "found no running davit pod in {cluster}; set --namespace to davit's own namespace"
+                "found no running davit pod in {cluster}; wait for it to start, or set --namespace \
+                 to davit's own namespace"
             ),
             (several, _) => bail!(
                 "davit runs in several namespaces of {cluster}; set --namespace to one of: {}",

@@ -109,6 +109,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         }
         _ => None,
     };
+    let runs_pods = pod_test.is_some();
+    let on_milestone = |milestone: &Milestone| {
+        print_milestone(milestone);
+        if runs_pods && milestone.stage == Stage::Ready {
+            print_progress("           next come the test pods, which --no-pod-test leaves out");
+        }
+    };
+
     let timeout = args.wait.map(Duration::from_secs);
     let trial = Trial {
         group,
@@ -122,7 +130,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         name: names::machine_name(&copy.group.name, fastrand::u64(..)).into(),
         timeout: timeout.unwrap_or(group.provision_time()),
         keeps_failed_machine: args.keep,
-        on_milestone: &print_milestone,
+        on_milestone: &on_milestone,
     };
 
     print_progress(&format!("Ordering {}.", trial.name));
@@ -192,7 +200,7 @@ fn proposal(group: &Group, offer: &Offer, cluster: Option<&Cluster>) -> String {
     let joining = match cluster.map(|cluster| cluster.sample_node_names.join(", ")) {
         None => "There is no cluster to watch, so the trial ends once the machine runs".to_owned(),
         Some(nodes) if nodes.is_empty() => "It should join a cluster that has no Nodes".to_owned(),
-        Some(nodes) => format!("It should join the cluster that has the Nodes {nodes}"),
+        Some(nodes) => format!("Its Node should appear beside these: {nodes}"),
     };
 
     format!(

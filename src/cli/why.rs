@@ -95,7 +95,7 @@ fn explain_pending_pods(facts: Facts, output: &Output) -> anyhow::Result<Outcome
 fn answers_by_workload(facts: Facts) -> Vec<PodAnswer> {
     let mut equivalent_pods = BTreeMap::<_, Vec<&Pod>>::new();
     for pod in facts.cluster.pods.unschedulable() {
-        let key = (pod.template.family(), pod.spec(), &pod.claims);
+        let key = (pod.template.workload_id(), pod.spec(), &pod.claims);
         equivalent_pods.entry(key).or_default().push(pod);
     }
 

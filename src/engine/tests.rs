@@ -27,7 +27,7 @@ fn on_hetzner(keys: &str) -> String {
     )
 }
 
-/// Group `b` names no network, so that a failure to list those is not the whole cloud's.
+/// Group `b` names no network, so it keeps working when the cloud cannot list its networks.
 fn on_cloudstack(keys: &str) -> String {
     format!(
         "clouds: {{main: {{cloudstack: {{configFile: cloud-config}}}}}}\n\

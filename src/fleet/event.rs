@@ -157,7 +157,7 @@ pub enum EventKind {
     },
     #[display("machine is retiring; the autoscaler will drain and delete its Node")]
     Retiring,
-    #[display("machine has been replaced in {} s (reason: {})", after.as_secs(), reason.name())]
+    #[display("machine is gone after {} s (reason: {})", after.as_secs(), reason.name())]
     Replaced { reason: Reason, after: Duration },
     #[display("replacement of the machine was cancelled")]
     ReplacementCancelled,

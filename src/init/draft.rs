@@ -201,7 +201,7 @@ impl<'a> Draft<'a> {
             "kubectl create namespace davit".to_owned(),
             format!("kubectl -n davit create secret generic {SECRET} {secret_keys}"),
             format!(
-                "helm install davit charts/davit -n davit -f {file} --set image.repository=IMAGE"
+                "helm install davit charts/davit -n davit -f {file} --set image.repository=$IMAGE"
             ),
         ]);
         commands

@@ -139,7 +139,8 @@ impl<'a> LaunchConfig<'a> {
         offer
             .attachments
             .iter()
-            .any(|wanted| wanted.0 == kind && !attached.contains(wanted))
+            .filter(|Attachment(wanted_kind, _)| *wanted_kind == kind)
+            .any(|wanted| !attached.contains(wanted))
     }
 
     /// The reason to replace the machine, if the group's policy replaces it for drift or age.
@@ -173,7 +174,8 @@ impl<'a> LaunchConfig<'a> {
         machine.image_name.as_deref() == Some(&image.name)
     }
 
-    /// A text that changes with everything that decides whether a new machine can join the cluster.
+    /// A text that changes with everything that decides whether a new machine can join the cluster,
+    /// or has drifted. Replacement compares it to tell a broken successor from a changed config.
     pub fn fingerprint(self) -> String {
         let image_id = self.image().map(|image| &image.id);
         let attachment_ids = self

@@ -231,7 +231,7 @@ impl<'a> PodKind<'a> {
 
         Self {
             spec,
-            workload: is_spread.then(|| pod.template.family()),
+            workload: is_spread.then(|| pod.template.workload_id()),
             listed_by: has_volumes.then_some(listed_by),
         }
     }

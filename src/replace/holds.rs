@@ -124,7 +124,7 @@ fn has_spread_replica(context: &Context, worker: &Worker) -> bool {
     let spread_workloads = context
         .pods_to_evict(worker)
         .filter(|pod| pod.spec().location_spread_key().is_some())
-        .map(|pod| pod.template.family());
+        .map(|pod| pod.template.workload_id());
 
     let Snapshot { rules, cluster, .. } = *context.snapshot;
     let scene = Scene::new(cluster, rules, vec![worker.node.spec]);

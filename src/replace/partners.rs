@@ -124,7 +124,7 @@ pub fn largest_pod(context: &Context, worker: &Worker) -> f64 {
 fn has_unready_replica_elsewhere(context: &Context, old: &Worker) -> bool {
     let workloads: BTreeSet<_> = context
         .pods_to_evict(old)
-        .map(|pod| pod.template.family())
+        .map(|pod| pod.template.workload_id())
         .collect();
     let namespaces: BTreeSet<_> = workloads
         .iter()
@@ -135,7 +135,7 @@ fn has_unready_replica_elsewhere(context: &Context, old: &Worker) -> bool {
         for (template, nodes) in context.snapshot.cluster.pods.replicas_in(namespace) {
             if template.is_unready
                 && !template.is_terminating
-                && workloads.contains(&template.family())
+                && workloads.contains(&template.workload_id())
                 && nodes.iter().any(|node| *node != old.node.spec.name)
             {
                 return true;

@@ -59,7 +59,7 @@ impl<'a> Bin<'a> {
     pub fn replicas_of(&self, pod: &PodTemplate) -> usize {
         self.pods
             .iter()
-            .filter(|other| other.family() == pod.family())
+            .filter(|other| other.workload_id() == pod.workload_id())
             .count()
     }
 

@@ -12,7 +12,7 @@ pub enum Misfit {
 
     #[display(
         "has a node selector or affinity on {_0} that the new Node would not match; change it, or \
-         add the label to the group's `labels`"
+         change the group's `labels`, types or locations"
     )]
     NodeSelector(Text),
 

@@ -169,19 +169,20 @@ impl<'a> Packing<'a> {
                 added.pods.push((&pod.template, bin.node));
                 return Ok(index);
             };
-            let misfit = first_misfit.take().unwrap_or(misfit);
+
+            // The first bin is where the pod was meant to go, so its reason is the one to report.
+            let reported = first_misfit.get_or_insert(misfit);
 
             index += 1;
             if self.scene.effort() > self.max_effort {
-                return Err(misfit);
+                return Err(reported.clone());
             }
             if index == bins.len() {
                 let Some(node) = unopened.next() else {
-                    return Err(misfit);
+                    return Err(reported.clone());
                 };
                 bins.push(self.bin_of(node, added));
             }
-            first_misfit = Some(misfit);
         }
     }
 

@@ -173,7 +173,7 @@ impl PodTemplate {
     }
 
     /// A value that is equal for all replicas of one workload.
-    pub fn family(&self) -> WorkloadId<'_> {
+    pub fn workload_id(&self) -> WorkloadId<'_> {
         let identity = match &self.workload {
             Some(controller) => Identity::Controller(controller),
             None => Identity::Labels(&self.labels),

@@ -60,7 +60,7 @@ impl Pods {
         };
         let is_in_namespace = move |(template, _): &Replicas| template.namespace == *namespace;
 
-        // The default spec is not the least one, so pods without labels may sort before the probe.
+        // The default spec does not sort first, so pods without labels may come before the probe.
         let before = self.by_template.range::<PodTemplate, _>(..&probe).rev();
         let after = self.by_template.range::<PodTemplate, _>(&probe..);
 

@@ -30,7 +30,7 @@ pub fn nodes_of_replicas<'a>(
         for replicas @ (template, _) in scene.cluster.pods.replicas_in(namespace) {
             scene.spend(1);
             if !template.is_terminating
-                && let Some(nodes) = by_workload.get_mut(&template.family())
+                && let Some(nodes) = by_workload.get_mut(&template.workload_id())
             {
                 nodes.extend(scene.nodes_of(replicas));
             }
@@ -45,7 +45,7 @@ pub fn keeps_spreads<'a>(scene: &Scene<'a>, moves: &[(&'a Pod, &Node)]) -> bool 
     for &(pod, destination) in moves {
         let template = &pod.template;
         if template.workload.is_some() || template.spec.spread_keys().next().is_some() {
-            let moves = moves_by_workload.entry(template.family()).or_default();
+            let moves = moves_by_workload.entry(template.workload_id()).or_default();
             moves.push((pod, destination));
         }
     }

@@ -185,7 +185,7 @@ impl Example<'_> {
 
         Some(Difference::error(format!(
             "the control plane runs {control_plane_version}, which does not support nodes that run \
-             {release}; set `join.release: {}`",
+             {release}; upgrade the control plane first, or set `join.release: {}`",
             self.node().kubelet_version
         )))
     }

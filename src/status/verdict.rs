@@ -181,7 +181,7 @@ fn machines(machines: &[MachineReport]) -> Vec<Finding> {
         let finding = FindingKind::Drift
             .note(format!("{total} drifted from the config"))
             .because(names)
-            .followed_by("davit replaces drifted machines in groups that set `replace.drifted`.");
+            .followed_by("With `replace.drifted`, davit replaces them one by one.");
         findings.push(finding);
     }
     findings

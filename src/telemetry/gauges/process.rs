@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Gauges, unix_seconds};
 use crate::status::{FleetReport, Status};
 
-const LEFTOVER_KINDS: [&str; 3] = ["machine", "address", "placement-group"];
+const LEFTOVER_KINDS: [&str; 4] = ["machine", "address", "placement-group", "firewall"];
 
 impl Gauges<'_> {
     pub(super) fn process(&self, status: &Status) {
@@ -128,7 +128,7 @@ impl Gauges<'_> {
             "davit_leftovers",
             ["cloud", "kind"],
             "Cloud resources that have this cluster's ownership labels but belong to no group. The \
-             kind is `machine`, `address` or `placement-group`.",
+             kind is `machine`, `address`, `placement-group` or `firewall`.",
             counts,
         );
         self.add(
