@@ -140,14 +140,10 @@ impl Interview<'_> {
 
     async fn ask_max_size(&mut self) -> Result<String> {
         let question = Question::new("Maximum number of machines", "max-size")
-            .with_default(Some(DEFAULT_MAX_SIZE));
-        let answer = self.asker.ask(&self.flags.max_size, question).await?;
+            .with_default(Some(DEFAULT_MAX_SIZE))
+            .expecting("a whole number", |answer| answer.parse::<u32>().is_ok());
 
-        ensure!(
-            answer.parse::<u32>().is_ok(),
-            "--max-size: expected a whole number"
-        );
-        Ok(answer)
+        self.asker.ask(&self.flags.max_size, question).await
     }
 }
 

@@ -144,7 +144,11 @@ impl Interview<'_> {
         let text = "Is the INTERNAL-IP in `kubectl get nodes -o wide` private or public";
         let question = Question::new(text, "node-ip")
             .with_choices(["private", PUBLIC])
-            .allowing_other_answers();
+            .allowing_other_answers()
+            .expecting(
+                "private, public, or a range such as 10.0.0.0/16",
+                |answer| answer.parse::<NodeIp>().is_ok(),
+            );
         let answers = self.asker.ask_for_list(flag, question).await?;
 
         // The public address is the one of the default route, so it needs no setting.

@@ -1,6 +1,6 @@
 //! The questions about a machine: its image, networks, firewall, SSH keys and disk.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::answers::{Answers, MachineSettings, UserData};
 use super::interview::Interview;
@@ -170,18 +170,17 @@ impl Interview<'_> {
     /// images.
     async fn ask_root_disk(&mut self) -> Result<Option<u32>> {
         let text = "Size of the root disk in GiB, or none for the template's size";
-        let question =
-            Question::new(text, "root-disk").with_detected(self.example.and_then(root_disk_gib));
+        let question = Question::new(text, "root-disk")
+            .with_detected(self.example.and_then(root_disk_gib))
+            .expecting("a whole number, or none", |answer| {
+                answer == NONE || answer.parse::<u32>().is_ok()
+            });
 
         let answer = self.asker.ask(&self.flags.root_disk, question).await?;
         if answer == NONE {
             return Ok(None);
         }
-
-        let size = answer
-            .parse()
-            .context("--root-disk: expected a whole number, or none")?;
-        Ok(Some(size))
+        Ok(Some(answer.parse()?))
     }
 }
 

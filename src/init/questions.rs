@@ -21,6 +21,13 @@ pub struct Question {
     allows_several: bool,
     default: Option<String>,
     detected: Option<String>,
+    format: Option<Format>,
+}
+
+/// What a free-form answer has to look like.
+struct Format {
+    description: &'static str,
+    accepts: fn(&str) -> bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,6 +36,8 @@ enum InvalidAnswer {
     Empty,
     #[error("{answer:?} is not one of the choices; {}", printable(.suggestions))]
     NotAChoice { answer: String, suggestions: String },
+    #[error("expected {0}")]
+    Malformed(&'static str),
 }
 
 /// Asks the questions.
@@ -142,6 +151,15 @@ impl Question {
         self
     }
 
+    /// Refuses a free-form answer of another form, so that the user is asked again.
+    pub fn expecting(mut self, description: &'static str, accepts: fn(&str) -> bool) -> Self {
+        self.format = Some(Format {
+            description,
+            accepts,
+        });
+        self
+    }
+
     /// Sets the answer that is suggested to the user, and that is used if there is nobody to ask.
     pub fn with_default(mut self, answer: Option<impl ToString>) -> Self {
         self.default = answer.map(|answer| answer.to_string());
@@ -184,6 +202,11 @@ impl Question {
 
         if answer.is_empty() {
             return Err(InvalidAnswer::Empty);
+        }
+        if let Some(format) = &self.format
+            && !(format.accepts)(answer)
+        {
+            return Err(InvalidAnswer::Malformed(format.description));
         }
         if self.allows_other_answers || self.choices.is_empty() {
             return Ok(answer.to_owned());

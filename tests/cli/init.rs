@@ -23,8 +23,7 @@ fn read(world: &World, name: &str) -> String {
 async fn answers_give_a_config_that_passes_check() {
     let world = World::new().await;
     // A wrong answer is asked again.
-    let answers =
-        "prod\nmoon\nfsn1, nbg1\n\n7\nk3s\n10.0.0.2:6443\nv1.34.1+k3s1\nno\n\nnodes\n\nprivate\n";
+    let answers = "prod\nmoon\nfsn1, nbg1\n\nseven\n7\nk3s\n10.0.0.2:6443\nv1.34.1+k3s1\nno\n\nnodes\n\nprivat\nprivate\n";
     world.hetzner.add_snapshot("ubuntu-2gb-fsn1-1", "x86", &[]);
     run_with_input(&mut world.command(&on_hetzner(&world)), answers).success();
     let config = read(&world, "davit.yaml");
