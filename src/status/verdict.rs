@@ -181,7 +181,7 @@ fn machines(machines: &[MachineReport]) -> Vec<Finding> {
         let finding = FindingKind::Drift
             .note(format!("{total} drifted from the config"))
             .because(names)
-            .followed_by("With `replace.drifted`, davit replaces them one by one.");
+            .followed_by("With `replace.drifted`, davit replaces drifted machines.");
         findings.push(finding);
     }
     findings
