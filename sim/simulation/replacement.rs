@@ -239,6 +239,21 @@ fn record_situations(world: &mut World, before: Option<&Step>, step: &Step) {
     }
 }
 
+/// Whether several Nodes of a location are not Ready, and they are at least half of its Nodes.
+fn has_lost_most_nodes(world: &World, machines: &[SimMachine], location: &str) -> bool {
+    let nodes: Vec<_> = machines
+        .iter()
+        .filter(|machine| machine.location == location)
+        .filter_map(|machine| world.cluster.nodes.get(&machine.id))
+        .collect();
+    let lost = nodes
+        .iter()
+        .filter(|node| !node.has_ready_condition())
+        .count();
+
+    lost >= 2 && 2 * lost >= nodes.len()
+}
+
 fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
     let mut booting = BTreeSet::new();
     let mut booting_by_pair = BTreeSet::new();
@@ -263,8 +278,10 @@ fn check_successors(world: &World, machines: &[SimMachine]) -> Verdict {
         let user_data = machine.labels.get("davit/user-data");
 
         // After a partition or a forged step, an abandoned successor may be in a location or of a
-        // type that davit no longer buys.
-        let is_abandoned = world.conditions.has_outages && !is_awaited;
+        // type that davit no longer buys. Nodes that die together look like a partition.
+        let may_be_abandoned =
+            world.conditions.has_outages || has_lost_most_nodes(world, machines, &machine.location);
+        let is_abandoned = may_be_abandoned && !is_awaited;
         let is_deleted = world.clouds.pods.lock().deletes.contains_key(&machine.id);
         if is_awaited || will_join && !is_deleted {
             let pair = (&machine.machine_type, &machine.location);
