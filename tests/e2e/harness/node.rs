@@ -133,12 +133,14 @@ fn hetzner_zone(location: &str) -> &str {
 
 fn taints(machine: &SimMachine) -> Vec<Value> {
     let taints = kubelet_flag(machine, "--register-with-taints=");
-    let taints = taints.iter().map(|taint| {
-        let (pair, effect) = taint.split_once(':').unwrap();
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        json!({"key": key, "value": value, "effect": effect})
-    });
-    taints.collect()
+    taints.iter().map(|text| taint(text)).collect()
+}
+
+/// Parses a taint in the kubelet's form, `key=value:Effect`.
+pub fn taint(text: &str) -> Value {
+    let (pair, effect) = text.split_once(':').unwrap();
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    json!({"key": key, "value": value, "effect": effect})
 }
 
 /// The items of a list flag, wherever it stands in the machine's user data.

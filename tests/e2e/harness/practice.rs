@@ -226,10 +226,8 @@ fn register_as_k3s(machine: &SimMachine, node: &mut Value) {
         node["metadata"]["labels"][key] = value.into();
     }
     for taint in texts(&agent["node-taint+"]) {
-        let (pair, effect) = taint.split_once(':').unwrap();
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         let taints = node["spec"]["taints"].as_array_mut().unwrap();
-        taints.push(json!({"key": key, "value": value, "effect": effect}));
+        taints.push(super::node::taint(taint));
     }
 }
 
