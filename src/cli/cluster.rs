@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use tokio::sync::OnceCell;
+
 use crate::kubernetes::Connection;
 
 #[derive(clap::Args)]
@@ -16,6 +18,9 @@ pub struct ClusterFlags {
     /// Do not connect to a cluster, even if there is a kubeconfig
     #[arg(long, conflicts_with_all = ["kubeconfig", "context"])]
     no_cluster: bool,
+    /// The connection is opened only once, because opening it may run a login plugin.
+    #[arg(skip)]
+    connection: OnceCell<Option<Connection>>,
 }
 
 impl ClusterFlags {
@@ -33,7 +38,10 @@ impl ClusterFlags {
         if self.no_cluster {
             return Ok(None);
         }
-        Connection::open(self.kubeconfig.clone(), self.context.clone()).await
+
+        let open = || Connection::open(self.kubeconfig.clone(), self.context.clone());
+        let connection = self.connection.get_or_try_init(open).await?;
+        Ok(connection.clone())
     }
 }
 

@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
         eprintln!("warning: {}", printable(&warning.to_string()));
     }
 
-    let connection = args.davit.optional_cluster().await?;
+    let connection = args.davit.cluster.connect().await?;
     let cluster = match &connection {
         Some(connection) => read_cluster(connection, &args.davit).await?,
         None => ClusterView::default(),
@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> anyhow::Result<Outcome> {
 /// Loads the config. Credentials and files that are missing locally are read from davit's pod.
 async fn load(source: &ConfigSource, davit: &DavitLocator) -> anyhow::Result<Config> {
     let inputs = Inputs::default();
-    let Some(cluster) = davit.optional_cluster().await? else {
+    let Some(cluster) = davit.cluster.connect().await? else {
         return source.load(&inputs);
     };
     let Some((form, path)) = source.file() else {

@@ -9,7 +9,6 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use url::Url;
 
@@ -34,9 +33,6 @@ pub struct DavitLocator {
     /// else 127.0.0.1:8087]
     #[arg(long, help_heading = "Cluster", value_parser = parse_base_url)]
     url: Option<Url>,
-    /// The connection is opened only once, because opening it may run a login plugin.
-    #[arg(skip)]
-    connection: OnceCell<Option<Connection>>,
     /// The route that last worked, so that a command that polls does not list the pods every time.
     #[arg(skip)]
     last_route: Mutex<Option<Route>>,
@@ -57,13 +53,8 @@ enum Route {
 }
 
 impl DavitLocator {
-    pub async fn optional_cluster(&self) -> anyhow::Result<Option<Connection>> {
-        let connection = self.connection.get_or_try_init(|| self.cluster.connect());
-        connection.await.cloned()
-    }
-
     pub async fn cluster(&self) -> anyhow::Result<Connection> {
-        let connection = self.optional_cluster().await?;
+        let connection = self.cluster.connect().await?;
         connection.context("there is no kubeconfig; pass --kubeconfig, or set KUBECONFIG")
     }
 
@@ -104,7 +95,7 @@ impl DavitLocator {
         }
 
         let local = Route::Url(LOCAL_URL.parse()?);
-        let Some(cluster) = self.optional_cluster().await? else {
+        let Some(cluster) = self.cluster.connect().await? else {
             return RunningDavit::at(local).await;
         };
         let is_inside_pod = cluster.context.is_none();

@@ -255,6 +255,41 @@ clusters: [{name: a, cluster: {server: 'http://127.0.0.1:9'}}]",
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_login_plugin_runs_no_more_often_than_for_one_connection() {
+    let world = World::new().await;
+    world.configure(GENERAL);
+    world.write(
+        "login.sh",
+        r#"echo >> logins
+echo '{"status": {"token": "secret"}}'"#,
+    );
+    world.write(
+        "with-plugin",
+        "current-context: a
+contexts: [{name: a, context: {cluster: a, user: a}}]
+clusters: [{name: a, cluster: {server: 'http://127.0.0.1:9'}}]
+users:
+  - name: a
+    user:
+      exec: {apiVersion: client.authentication.k8s.io/v1, command: /bin/sh, args: [login.sh]}",
+    );
+
+    let count_logins = |command: &str| {
+        world.write("logins", "");
+        // The cluster cannot be reached, so only the plugin's runs matter.
+        let _ = world.davit(&format!("{command} --kubeconfig with-plugin"));
+
+        let logins = std::fs::read_to_string(world.dir().join("logins")).unwrap();
+        logins.lines().count()
+    };
+
+    // The Kubernetes client decides how often one connection runs the plugin.
+    let for_one_connection = count_logins("status");
+    assert!(for_one_connection > 0);
+    assert_eq!(count_logins(CHECK), for_one_connection);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_clouds_text_cannot_steer_the_terminal() {
     let world = World::new().await;
     world.configure(GENERAL);
