@@ -318,6 +318,9 @@ async fn a_burst_of_5000_pods_over_36_members_is_ordered() {
         .set_quota(davit::testing::hetzner::Quota::Servers, None);
     let mut config = world.init(Cloud::Hetzner, &[THREE_LOCATIONS, "--max-size=500"]);
     config["nodeGroups"][0]["hetzner"]["spread"] = false.into();
+    // A network holds 100 servers. If the autoscaler gives up on the expander after its 5 s,
+    // `least-waste` orders more than that.
+    config["nodeGroups"][0]["hetzner"]["networks"] = json!([]);
 
     let mut pods = Pods::new("batch", 5000).sized([100, 128]);
     pods.spec["containers"][0]["args"] = json!(["x".repeat(1500)]);
