@@ -35,7 +35,6 @@ impl<C: Cloud> Site<C> {
         let config = C::write_config(
             &format!("http://127.0.0.1:9{}", C::BASE_PATH),
             directory.path(),
-            true,
         );
         let (routes, _reconciler) = embed(&config, Arc::new(cloud.clone()), clock)
             .await

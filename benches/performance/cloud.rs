@@ -33,16 +33,12 @@ pub trait Cloud: Api + Sized {
         cloud
     }
 
-    fn write_config(endpoint: &str, directory: &Path, watches: bool) -> PathBuf {
-        let (cloud, mut defaults) = Self::settings(endpoint, directory);
-        // These features watch Nodes by default.
-        let kubernetes = json!({"deleteNodes": watches, "learnCapacity": watches});
-        defaults["protectLocalVolumes"] = watches.into();
+    fn write_config(endpoint: &str, directory: &Path) -> PathBuf {
+        let (cloud, defaults) = Self::settings(endpoint, directory);
         let group = |index| json!({"name": group(index), "maxSize": 2000, "userData": "#cloud-config\n".repeat(150)});
         let groups: Vec<Value> = (0..GROUPS).map(group).collect();
         let config = json!({
             "version": 1, "cluster": "bench", "clouds": {"main": cloud}, "defaults": defaults, "nodeGroups": groups,
-            "kubernetes": kubernetes,
         });
         let path = directory.join("davit.json");
         std::fs::write(&path, config.to_string()).unwrap();

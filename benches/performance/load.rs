@@ -36,7 +36,7 @@ pub async fn measure<C: Cloud>(size: usize, simulator: &Handle) {
         .await
         .unwrap()
         .unwrap();
-    let config = C::write_config(&served.endpoint, directory.path(), true);
+    let config = C::write_config(&served.endpoint, directory.path());
     let (child, mut davit) = start(&config, None).await;
     let pid = child.id().unwrap();
 

@@ -14,7 +14,7 @@ use crate::cloud::Cloud;
 use crate::{load, process};
 
 pub const HEADER: &str = "\
-| Nodes | Peak RSS without the watch | With it |
+| Nodes | Peak RSS without a cluster | With one |
 |---|---|---|";
 /// As many as a kubelet reports.
 const IMAGES: usize = 50;
@@ -32,27 +32,31 @@ pub async fn measure(size: usize) {
     let register = async |node| drop(api.create(&<_>::default(), &object(node)).await.unwrap());
     stream::iter(&nodes).for_each_concurrent(8, register).await;
 
+    let directory = tempfile::tempdir().unwrap();
+    let config = Hetzner::write_config(&served.endpoint, directory.path());
+    let other_watches = node_watches(&plane);
+    let kubeconfig = plane.kubeconfig();
+
     print!("| {size} |");
-    for watches in [false, true] {
-        let directory = tempfile::tempdir().unwrap();
-        let config = Hetzner::write_config(&served.endpoint, directory.path(), watches);
-        let others = node_watches(&plane);
-        let (child, mut davit) = load::start(&config, Some(&plane.kubeconfig())).await;
+    for has_cluster in [false, true] {
+        let kubeconfig = has_cluster.then_some(&*kubeconfig);
+        let (child, mut davit) = load::start(&config, kubeconfig).await;
         load::one_loop(&mut davit, &nodes).await;
+
         // A watch begins only once the list of all Nodes has been read.
         eventually("the watch", async || {
             let count = node_watches(&plane);
-            ensure!(count == others + u32::from(watches), "there are {count}");
+            let expected = other_watches + u32::from(has_cluster);
+            ensure!(count == expected, "there are {count}, and not {expected}");
             Ok(())
         })
         .await;
+
         for _ in 0..load::LOOPS {
             load::one_loop(&mut davit, &nodes).await;
         }
-        print!(
-            " {:.1} MiB |",
-            process::memory(child.id().unwrap(), "VmHWM")
-        );
+        let peak = process::memory(child.id().unwrap(), "VmHWM");
+        print!(" {peak:.1} MiB |");
     }
     println!();
 }
